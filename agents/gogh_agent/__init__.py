@@ -1,0 +1,1 @@
+"""The node agent: reports GPUs to the server and runs the attempts that it is given."""

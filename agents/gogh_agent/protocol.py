@@ -1,0 +1,187 @@
+"""What a node and the server say to each other. Both sides import this module.
+
+The agent POSTs a `Report` to `REPORT_PATH` and gets back `Orders`, one exchange at a time. Beside
+that it GETs `WAIT_PATH?revision=N`, which answers `{"revision": M}` once the node's orders differ
+from revision N, or after `LONG_POLL_S`. Both carry `Authorization: Bearer NODE_TOKEN`.
+
+Messages hold state, not commands, and counters only grow, so repeating or losing one is harmless.
+They hold no wall-clock times, so a node's clock may be wrong. Readers ignore unknown fields, and a
+field added later must have a default.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+REPORT_PATH = "/api/v1/agent/report/"
+WAIT_PATH = "/api/v1/agent/wait/"
+LONG_POLL_S = 20.0
+
+MAX_LOG_BYTES_PER_REPORT = 1024 * 1024
+# Of a longer log, node and server keep the start and the end.
+LOG_HEAD_BYTES = 16 * 1024 * 1024
+LOG_TAIL_BYTES = 16 * 1024 * 1024
+
+
+class EnergyMethod(str, Enum):
+    COUNTER = "counter"  # the card's own energy counter
+    INTEGRATED = "integrated"  # power readings, summed over time
+    SIMULATED = "simulated"
+    UNKNOWN = "unknown"  # the card gives neither reading
+
+
+class Outcome(str, Enum):
+    """How an attempt's processes ended on a node."""
+
+    EXITED = "exited"  # by itself, with any code or signal
+    STOPPED = "stopped"  # because it was no longer in the orders
+    TIME_LIMIT = "time_limit"
+    OUT_OF_MEMORY = "out_of_memory"
+    GPU_OUT_OF_MEMORY = "gpu_out_of_memory"
+    COULD_NOT_START = "could_not_start"  # the job's fault: no such program or directory
+    LAUNCH_FAILED = "launch_failed"  # the node's fault, so worth another try
+    LOST = "lost"  # a reboot, or the supervisor was killed
+
+
+@dataclass(frozen=True)
+class GpuReport:
+    """One card. None is "no reading". `problem` says why jobs cannot use it, if they cannot.
+
+    The counters run from the first report of this `Report.state_id`. `energy_mj` is exactly
+    `idle_mj + foreign_mj` plus all that attempts have ever been charged on this card.
+    `unmetered_s` is the time for which the energy is unknown. `gpu_type` is set on simulated
+    cards only; the server derives a real card's type from its name.
+    """
+
+    uuid: str
+    index: int
+    name: str
+    gpu_type: str = ""
+    problem: str = ""
+    memory_total_gb: float | None = None
+    memory_used_gb: float | None = None
+    utilization_percent: float | None = None
+    temperature_c: float | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+    default_power_limit_w: float | None = None
+    foreign_processes: int = 0
+    energy_method: EnergyMethod = EnergyMethod.UNKNOWN
+    energy_mj: int = 0
+    idle_mj: int = 0
+    foreign_mj: int = 0
+    unmetered_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Steady training speed over a time in which the setting did not change. Final once sent.
+
+    `index` counts from 0 within the attempt. `partner` is the key of the attempt that shared the
+    GPU. `power_w` is the mean whole draw of one of its GPUs. `power_limit_w` is None at the
+    card's default.
+    """
+
+    index: int
+    duration_s: float
+    throughput: float
+    unit: str
+    partner: str | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """All of the attempt's processes are gone. Death by signal N has `exit_code` 128 + N."""
+
+    outcome: Outcome
+    ago_s: float
+    exit_code: int | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class AttemptReport:
+    """An attempt that the node has accepted. It is in every report until the server lets it go.
+
+    `started_ago_s` is None until the command runs. `energy_mj` is cumulative, by GPU UUID, and
+    final once there is an `ending`, as are `log_size` and the stretches. `stretches` are those
+    from `Receipt.stretches` on. `log_base64` starts at byte `log_offset` of all the output, which
+    is past `Receipt.log_offset` only where the node has dropped the middle of a long log.
+    `work_total` is the whole job's, where its output tells.
+    """
+
+    key: str
+    started_ago_s: float | None = None
+    ending: Ending | None = None
+    energy_mj: dict[str, int] = field(default_factory=dict)
+    peak_gpu_memory_gb: float | None = None
+    work_done: float | None = None
+    work_total: float | None = None
+    throughput: float | None = None
+    unit: str = "steps"
+    stretches: list[Stretch] = field(default_factory=list)
+    log_size: int = 0
+    log_offset: int = 0
+    log_base64: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    """All that the node sees.
+
+    `state_id` names the agent's state directory. `sequence` rises with every report, across
+    restarts; the server takes nothing from a report that is not newer than the last.
+    """
+
+    state_id: str
+    sequence: int
+    agent_version: str
+    hostname: str
+    simulated: bool
+    cpus: int
+    memory_gb: float
+    gpus: list[GpuReport] = field(default_factory=list)
+    attempts: list[AttemptReport] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """An attempt that should run on this node. An empty `directory` lets the node make one."""
+
+    key: str
+    job_id: int
+    command: list[str]
+    gpu_uuids: list[str]
+    cpus: int
+    directory: str = ""
+    environment: dict[str, str] = field(default_factory=dict)
+    time_limit_s: float | None = None
+    stop_grace_s: float = 10.0
+    progress_pattern: str = ""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """How much of an attempt the server has stored. `complete` lets the node forget it."""
+
+    key: str
+    log_offset: int
+    stretches: int
+    complete: bool
+
+
+@dataclass(frozen=True)
+class Orders:
+    """The whole set of attempts that should run. The node stops every other one.
+
+    The agent records each new assignment on disk before it sends its next report, so an attempt
+    that is missing from that report was never started.
+    """
+
+    revision: int
+    assignments: list[Assignment]
+    receipts: list[Receipt]
+    report_interval_s: float = 5.0

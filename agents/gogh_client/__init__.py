@@ -1,0 +1,1 @@
+"""The `gogh` command, the API client and the hooks for training code."""

@@ -1,0 +1,1 @@
+"""The Django project: state, API, pages and background work around the core."""

@@ -1,0 +1,1 @@
+"""The pure core of GOGH: no Django, clock, database or network."""

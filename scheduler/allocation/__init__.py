@@ -1,0 +1,1 @@
+"""Chooses where jobs run: a snapshot goes in, a plan comes out."""

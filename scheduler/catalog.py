@@ -1,0 +1,72 @@
+"""The Catalog's vocabulary: what was run, in which setting, and what was seen."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+DEFAULT_UNIT = "steps"
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Workload:
+    """What a job computes, as far as speed goes.
+
+    `batch_size` is 0 where there is none or it is unknown. `scope` is the owning project; the
+    empty scope is the whole site. A scoped workload starts from the site's rows of the same model
+    and batch size, and never sees another project's.
+    """
+
+    model: str
+    batch_size: int = 0
+    scope: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.model} (batch size {self.batch_size})" if self.batch_size else self.model
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """A workload and everything about where it runs that decides its speed.
+
+    `spread` means that the GPUs are on several servers. No power limit is the card's default; no
+    cores or memory means the GPU-proportional share, or that nobody wrote it down.
+    """
+
+    workload: Workload
+    gpu_type: str
+    gpus: int = 1
+    spread: bool = False
+    partner: Workload | None = None
+    power_limit_w: float | None = None
+    cpus: float | None = None
+    memory_gb: float | None = None
+
+
+class Source(StrEnum):
+    """Where a figure comes from."""
+
+    MEASURED = "measured"
+    IMPORTED = "imported"
+    P2 = "p2"  # estimated, from rows of this workload in other settings
+    P1 = "p1"  # estimated, from other workloads only
+    PRIOR = "prior"  # estimated, from GPU specifications only
+
+    @property
+    def is_observed(self) -> bool:
+        return self in (Source.MEASURED, Source.IMPORTED)
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """One row of the Catalog. In a sequence of them, later rows are newer.
+
+    `throughput` is the whole job's units of work per second, and 0 means "does not run".
+    `power_w` is the whole draw of one of its GPUs, the partner's part included.
+    `gpu_memory_gb` is the job's own peak on one GPU.
+    """
+
+    setting: Setting
+    throughput: float
+    unit: str = DEFAULT_UNIT
+    power_w: float | None = None
+    gpu_memory_gb: float | None = None
+    source: Source = Source.IMPORTED

@@ -1,0 +1,36 @@
+"""The boundary between estimation and its users. Importing it loads no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from scheduler.catalog import DEFAULT_UNIT, Setting, Source
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """What to expect of a workload in one setting. Every number is finite.
+
+    `low` and `high` bound an 80% interval, as do the two power bounds. Power is the whole draw of
+    one GPU, the partner's part included. `fit_probability` is the chance that the setting runs at
+    all, and the speeds are those to expect if it does. A setting that was seen not to run has
+    zero for both.
+    """
+
+    throughput: float
+    low: float
+    high: float
+    power_w: float
+    power_low_w: float
+    power_high_w: float
+    source: Source
+    fit_probability: float = 1.0
+    unit: str = DEFAULT_UNIT
+
+
+class Estimates(Protocol):
+    """Anything that can say what to expect: the networks, or a table of true values."""
+
+    def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
+        """Return one estimate per setting, in order. Ask in batches: each call has a cost."""
+        ...

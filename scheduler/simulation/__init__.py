@@ -1,0 +1,1 @@
+"""What simulated GPUs really do. Estimators never see this, only observations of it."""
