@@ -1,0 +1,59 @@
+"""Reads a Catalog from a file of any known format, and writes one in the format asked for."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TextIO
+
+from scheduler.catalog import Observation, Source
+from scheduler.errors import InputError
+from scheduler.formats import catalog_csv, gavel, zeus
+from scheduler.formats.table import count_known_columns
+from scheduler.formats.text_files import quoted, read_text
+from scheduler.hardware import MAX_GPU_TYPE_LENGTH
+
+FORMATS = ("csv", "gavel", "zeus")
+
+_JSON_START = re.compile(r'\s*(\{|\[\s*[\[{"\]])')
+# The two tables have batch_size in common, so one known column says nothing.
+_COLUMNS_THAT_TELL = 2
+
+
+def read_catalog(path: Path, gpu_type: str | None = None) -> list[Observation]:
+    """Read Catalog CSV, Gavel JSON or Zeus CSV. `gpu_type` names the GPU of a Zeus file."""
+    if gpu_type is not None:
+        gpu_type = gpu_type.strip().lower()
+        if not 0 < len(gpu_type) <= MAX_GPU_TYPE_LENGTH:
+            raise InputError(f"a GPU type's name has 1 to {MAX_GPU_TYPE_LENGTH} characters")
+    text = read_text(path)
+    if _JSON_START.match(text):
+        return gavel.parse_gavel(path, text)
+    own_columns = count_known_columns(text, catalog_csv.COLUMNS)
+    zeus_columns = count_known_columns(text, zeus.COLUMNS)
+    if max(own_columns, zeus_columns) < _COLUMNS_THAT_TELL:
+        raise InputError(
+            f"{path}: is not Gavel JSON, Zeus CSV or Catalog CSV, "
+            f"whose header needs {', '.join(catalog_csv.COLUMNS.required)}"
+        )
+    if own_columns < len(catalog_csv.COLUMNS.required) and zeus_columns > own_columns:
+        return zeus.parse_zeus(path, text, gpu_type)
+    return catalog_csv.parse_catalog_csv(path, text)
+
+
+def write_catalog(
+    observations: Iterable[Observation], stream: TextIO, format: str, *, simulated: bool = False
+) -> int:
+    """Write the rows, and return how many of them the format could not hold.
+
+    `simulated` says that the measured rows come from simulated GPUs.
+    """
+    if format not in FORMATS:
+        raise InputError(f"unknown format {quoted(format)}: choose from {', '.join(FORMATS)}")
+    rows = list(observations)
+    if format == "csv":
+        catalog_csv.write_catalog_csv(rows, stream, simulated=simulated)
+        return 0
+    # These two formats have no label, so whatever they hold passes for a real measurement.
+    real_sources = {Source.IMPORTED} if simulated else {Source.IMPORTED, Source.MEASURED}
+    write = gavel.write_gavel if format == "gavel" else zeus.write_zeus
+    return len(rows) - write([row for row in rows if row.source in real_sources], stream)

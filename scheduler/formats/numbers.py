@@ -1,0 +1,67 @@
+"""Reads numbers written with a decimal point or comma, with or without thousands separators."""
+
+import math
+import re
+from collections.abc import Iterable
+
+# Spaces of any width and apostrophes only ever separate thousands.
+_SPACER = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
+_EXPONENT = r"([eE][+-]?\d+)?"
+_WRITTEN_WITH = {
+    ".": re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{2,3}})*,\d{{3}})(\.\d*)?|\.\d+){_EXPONENT}"),
+    ",": re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)(,\d*)?|,\d+){_EXPONENT}"),
+}
+_THOUSANDS_MARK = {".": ",", ",": "."}
+
+
+class NumberError(ValueError):
+    """The message completes a sentence that begins with the value."""
+
+
+def decimal_mark_of(cells: Iterable[str], *, default: str | None) -> str | None:
+    """The decimal mark that a file's numbers show, `default` if none does, None if both occur."""
+    marks: set[str] = set()
+    for cell in cells:
+        if "," in cell or "." in cell:
+            readings = _readings(cell)
+            if len(readings) == 1:
+                marks.update(readings)
+    if not marks:
+        return default
+    return marks.pop() if len(marks) == 1 else None
+
+
+def parse_number(text: str, decimal_mark: str | None, *, whole: bool = False) -> float:
+    """A finite number of at least 0. `decimal_mark` settles a text that reads both ways."""
+    readings = _readings(text)
+    if not readings:
+        raise NumberError("is not a number")
+    if whole:
+        readings = {mark: value for mark, value in readings.items() if value.is_integer()}
+        if not readings:
+            raise NumberError("is not a whole number")
+    low, high = min(readings.values()), max(readings.values())
+    if low < 0:
+        raise NumberError("is negative")
+    if math.isinf(high):
+        raise NumberError("is too large")
+    if low == high:
+        return abs(low)
+    if decimal_mark is None:
+        raise NumberError(f"could be {low:g} or {high:g}: write {low:.4f} or {high:g}")
+    return readings[decimal_mark]
+
+
+def format_number(value: float | None) -> str:
+    """The shortest text that reads back as the same number; empty for None."""
+    return "" if value is None else repr(float(value)).removesuffix(".0")
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The text's value under each decimal mark that it can have been written with."""
+    text = _SPACER.sub("", text.removeprefix("'").replace("−", "-"))
+    return {
+        mark: float(text.replace(_THOUSANDS_MARK[mark], "").replace(mark, "."))
+        for mark, pattern in _WRITTEN_WITH.items()
+        if pattern.fullmatch(text)
+    }

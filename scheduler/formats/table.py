@@ -1,0 +1,236 @@
+"""The one reader of tables, as people and spreadsheets save them, and safe cells for writing."""
+
+import csv
+import difflib
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from scheduler.errors import InputError
+from scheduler.formats.numbers import NumberError, decimal_mark_of, parse_number
+from scheduler.formats.text_files import quoted
+
+DELIMITERS = (",", ";", "\t", "|")
+MAX_WHOLE_NUMBER = 2**31 - 1
+
+_MAX_ROWS_ABOVE_HEADER = 50
+_MISSPELLING_SIMILARITY = 0.9
+_NO_VALUE = {"", "-", "–", "—", "n/a", "na", "#n/a", "null", "none", "\\n"}
+_YES = {"true", "yes", "y", "t", "1", "1.0"}
+_NO = {"false", "no", "n", "f", "0", "0.0"}
+_FORMULA = re.compile(r"['\s]*[=+\-@]")
+_FORCED_TEXT = re.compile(r'="([^"]*)"')
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+Record = tuple[int, list[str]]  # a row's number in the file, and its cells
+
+
+@dataclass(frozen=True, slots=True)
+class Columns:
+    """The columns that a format knows. A file may have others beside them."""
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One row. Its methods give a column's value, or an error that says where it is wrong."""
+
+    path: Path
+    line: int
+    cells: Sequence[str]
+    positions: Mapping[str, int]
+    decimal_mark: str | None
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.path}, row {self.line}: {problem}")
+
+    def cell(self, column: str) -> str:
+        return self.cells[self.positions[column]] if column in self.positions else ""
+
+    def has(self, column: str) -> bool:
+        """Whether the cell holds a value, and not a blank or a word for one such as N/A."""
+        return self.cell(column).lower() not in _NO_VALUE
+
+    def text(self, column: str, *, max_length: int, default: str | None = None) -> str:
+        text = self.cell(column) or default
+        if text is None:
+            raise self.error(f"{column} is empty")
+        if len(text) > max_length:
+            raise self.error(f"{column} {quoted(text)} is longer than {max_length} characters")
+        if _CONTROL_CHARACTER.search(text):
+            raise self.error(f"{column} {quoted(text)} has a control character")
+        return text
+
+    def number(self, column: str, *, positive: bool = False, whole: bool = False) -> float:
+        cell = self.cell(column)
+        if not cell:
+            raise self.error(f"{column} is empty")
+        try:
+            value = parse_number(cell, self.decimal_mark, whole=whole)
+        except NumberError as problem:
+            raise self.error(f"{column} {quoted(cell)} {problem}") from None
+        if positive and value == 0:
+            raise self.error(f"{column} must be above 0")
+        return value
+
+    def optional_number(self, column: str, *, positive: bool = False) -> float | None:
+        return self.number(column, positive=positive) if self.has(column) else None
+
+    def whole_number(self, column: str, *, default: int, positive: bool = False) -> int:
+        if not self.has(column):
+            return default
+        value = self.number(column, positive=positive, whole=True)
+        if value > MAX_WHOLE_NUMBER:
+            raise self.error(f"{column} {quoted(self.cell(column))} is above {MAX_WHOLE_NUMBER}")
+        return int(value)
+
+    def flag(self, column: str) -> bool:
+        word = self.cell(column).lower()
+        if word not in _YES | _NO | _NO_VALUE:
+            raise self.error(f"{column} {quoted(self.cell(column))} must be true or false")
+        return word in _YES
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Known columns stand in `header` in the format's own spelling, others as they were."""
+
+    header: tuple[str, ...]
+    rows: tuple[Row, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Header:
+    """The row that looks most like a format's header."""
+
+    line: int
+    cells: list[str]
+    delimiter: str
+    missing: list[str]
+
+
+def count_known_columns(text: str, columns: Columns) -> int:
+    """How many of a format's required columns the text has, to tell formats apart."""
+    return len(columns.required) - len(_find_header(text, columns).missing)
+
+
+def parse_table(path: Path, text: str, columns: Columns) -> Table:
+    """Read the table in `text`, which came from `path`."""
+    found = _find_header(text, columns)
+    if found.missing:
+        raise InputError(
+            f"{path}: no column named {' or '.join(found.missing)}: "
+            f"the header needs {', '.join(columns.required)}"
+        )
+    header = _name_columns(path, found, columns)
+    records = [
+        (line, _fit_to_header(path, line, cells, header))
+        for line, cells in read_records(path, text, found.delimiter)
+        if line > found.line and cells != found.cells
+    ]
+    known = columns.required + columns.optional
+    positions = {name: index for index, name in enumerate(header) if name in known}
+    return Table(header, make_rows(path, records, positions, found.delimiter))
+
+
+def read_records(path: Path, text: str, delimiter: str) -> Iterator[Record]:
+    """The rows that are neither empty nor comments, with their cells cleaned."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for raw_cells in reader:
+            if reader.line_num > line and _has_open_quote(text, line):
+                raise InputError(f"{path}, row {line}: a quotation mark is never closed")
+            cells = [_clean(cell) for cell in raw_cells]
+            is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[2:])
+            if any(cells) and not is_comment:
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, row {line}: {error}") from error
+
+
+def make_rows(
+    path: Path, records: Sequence[Record], positions: Mapping[str, int], delimiter: str
+) -> tuple[Row, ...]:
+    """Rows that share one reading of the decimal mark."""
+    known_cells = {cells[index] for _, cells in records for index in positions.values()}
+    # Semicolons come from places that write 1.234 for a thousand and more, and a comma in a
+    # number is never plain, so in those files the numbers themselves have to show the mark.
+    is_plain = delimiter != ";" and not any(re.fullmatch(r"\d+,\d+", cell) for cell in known_cells)
+    mark = decimal_mark_of(known_cells, default="." if is_plain else None)
+    return tuple(Row(path, line, cells, positions, mark) for line, cells in records)
+
+
+def safe_cells(cells: Iterable[str]) -> list[str]:
+    """Put an apostrophe before text that a spreadsheet would run. Reading takes it off again."""
+    return [f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells]
+
+
+def _clean(cell: str) -> str:
+    cell = cell.replace("\u200b", "").strip()
+    if forced := _FORCED_TEXT.fullmatch(cell):
+        return forced[1]
+    if cell.startswith("'") and _FORMULA.match(cell):
+        return cell[1:]
+    return cell if cell.isascii() else unicodedata.normalize("NFC", cell)
+
+
+def _has_open_quote(text: str, line: int) -> bool:
+    return text.count('"') % 2 == 1 and text.split("\n", line)[line - 1].count('"') % 2 == 1
+
+
+def _column_key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _find_header(text: str, columns: Columns) -> _Header:
+    best = _Header(0, [], DELIMITERS[0], list(columns.required))
+    for delimiter in DELIMITERS:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for cells in islice(reader, _MAX_ROWS_ABOVE_HEADER):
+                keys = {_column_key(cell) for cell in cells}
+                missing = [name for name in columns.required if _column_key(name) not in keys]
+                if len(missing) < len(best.missing):
+                    best = _Header(reader.line_num, list(map(_clean, cells)), delimiter, missing)
+        except csv.Error:
+            continue
+    return best
+
+
+def _name_columns(path: Path, found: _Header, columns: Columns) -> tuple[str, ...]:
+    known = {_column_key(name): name for name in columns.required + columns.optional}
+    header = [known.get(_column_key(cell), cell) for cell in found.cells]
+    while not header[-1]:
+        header.pop()
+    absent = [key for key, name in known.items() if name not in header]
+    for name in header:
+        if name in known.values():
+            if header.count(name) > 1:
+                raise InputError(f"{path}, row {found.line}: the column {name} is there twice")
+        # Passing over a misspelt partner_model would turn shared speeds into speeds alone.
+        elif close := difflib.get_close_matches(
+            _column_key(name), absent, n=1, cutoff=_MISSPELLING_SIMILARITY
+        ):
+            raise InputError(
+                f"{path}, row {found.line}: unknown column {quoted(name)}: "
+                f"rename it to {known[close[0]]} if that is meant, or else remove it"
+            )
+    return tuple(header)
+
+
+def _fit_to_header(path: Path, line: int, cells: list[str], header: Sequence[str]) -> list[str]:
+    width = len(header)
+    if extra := next(filter(None, cells[width:]), None):
+        raise InputError(
+            f"{path}, row {line}: {quoted(extra)} is beyond the header's {width} columns: "
+            "put quotation marks around a value that holds the separator"
+        )
+    return cells[:width] + [""] * (width - len(cells))

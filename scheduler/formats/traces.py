@@ -1,0 +1,65 @@
+"""Reads job traces: Gavel's, with seven or ten fields a row and no header."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from scheduler.catalog import Workload
+from scheduler.errors import InputError
+from scheduler.formats.gavel import parse_workload
+from scheduler.formats.table import DELIMITERS, Record, Row, make_rows, read_records
+from scheduler.formats.text_files import read_text
+
+# Where the fields that we need stand, by the number of fields in a row.
+_LAYOUTS = {
+    7: {"workload": 0, "total steps": 4, "arrival": 5, "GPUs": 6},
+    10: {"workload": 0, "total steps": 5, "GPUs": 6, "arrival": 9},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class TraceJob:
+    """`work` is in the workload's own unit, the one that its throughput counts."""
+
+    arrival_s: float
+    workload: Workload
+    gpus: int
+    work: float
+
+
+def read_trace(path: Path) -> list[TraceJob]:
+    """The trace's jobs, in file order."""
+    text = read_text(path)
+    delimiter = "\t" if "\t" in text else max(DELIMITERS, key=text.count)
+    records = [_without_padding(record) for record in read_records(path, text, delimiter)]
+    while records and _is_title(records[0]):
+        del records[0]
+    if not records:
+        raise InputError(f"{path}: is not a Gavel trace, whose rows have 7 or 10 fields")
+    width = len(records[0][1])
+    for line, cells in records:
+        if len(cells) != width or width not in _LAYOUTS:
+            raise InputError(
+                f"{path}, row {line}: has {len(cells)} fields, "
+                "and a Gavel trace has 7 in every row or 10 in every row"
+            )
+    return [_job(row) for row in make_rows(path, records, _LAYOUTS[width], delimiter)]
+
+
+def _without_padding(record: Record) -> Record:
+    line, cells = record
+    filled = [index for index, cell in enumerate(cells) if cell]
+    return line, cells[filled[0] : filled[-1] + 1]
+
+
+def _is_title(record: Record) -> bool:
+    _, cells = record
+    return len(cells) <= 2 or not any(cell[:1].isdigit() for cell in cells)
+
+
+def _job(row: Row) -> TraceJob:
+    return TraceJob(
+        arrival_s=row.number("arrival"),
+        workload=parse_workload(row.cell("workload"), f"{row.path}, row {row.line}"),
+        gpus=int(row.number("GPUs", positive=True, whole=True)),
+        work=row.number("total steps", positive=True),
+    )

@@ -1,0 +1,131 @@
+"""What GOGH knows about GPUs before it has measured any: specifications and type names.
+
+The figures are model-compiled from secondary sources and were not checked on the cards. They only
+seed estimates: a node's own readings and the Catalog override them. Idle power is modelled, since
+vendors publish none.
+"""
+
+import re
+from dataclasses import dataclass
+
+from scheduler.errors import InputError
+
+MAX_GPU_TYPE_LENGTH = 64
+MAX_GPUS_OF_A_TYPE = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class GpuSpec:
+    """One model of card. `idle_power_w` is modelled; tensor throughput is dense, not sparse."""
+
+    name: str
+    memory_gb: float
+    tdp_w: float
+    idle_power_w: float
+    fp32_tflops: float
+    fp16_tensor_tflops: float | None
+    mem_bandwidth_gb_s: float
+    release_year: int
+
+
+# Each card with the other names that it goes by, NVML's first.
+_CARDS: dict[GpuSpec, tuple[str, ...]] = {
+    # Data centre. A K80 board shows as two GPUs, and this is one of them.
+    GpuSpec("k80", 12, 150, 28, 4.37, None, 240, 2014): (),
+    GpuSpec("p40", 24, 250, 15, 11.76, None, 346, 2016): (),
+    GpuSpec("p100", 16, 250, 28, 9.3, None, 732, 2016): ("P100-PCIE-16GB", "p100-pcie"),
+    GpuSpec("v100", 16, 250, 30, 14.1, 112, 900, 2017): ("V100-PCIE-16GB", "v100-pcie"),
+    GpuSpec("v100-pcie-32gb", 32, 250, 30, 14.1, 112, 900, 2018): ("v100-32gb",),
+    GpuSpec("v100-sxm2-16gb", 16, 300, 40, 15.7, 125, 900, 2017): ("v100-sxm2",),
+    GpuSpec("v100-sxm2-32gb", 32, 300, 40, 15.7, 125, 900, 2018): (),
+    GpuSpec("t4", 16, 70, 10, 8.1, 65, 320, 2018): (),
+    GpuSpec("a10", 24, 150, 18, 31.2, 125, 600, 2021): (),
+    GpuSpec("a30", 24, 165, 28, 10.3, 165, 933, 2021): (),
+    GpuSpec("a40", 48, 300, 30, 37.4, 149.7, 696, 2020): (),
+    GpuSpec("a100-pcie-40gb", 40, 250, 35, 19.5, 312, 1555, 2020): (),
+    GpuSpec("a100-pcie-80gb", 80, 300, 45, 19.5, 312, 1935, 2021): ("A100 80GB PCIe",),
+    GpuSpec("a100-sxm4-40gb", 40, 400, 55, 19.5, 312, 1555, 2020): ("a100", "a100-40gb"),
+    GpuSpec("a100-sxm4-80gb", 80, 400, 65, 19.5, 312, 2039, 2020): ("a100-80gb",),
+    GpuSpec("l4", 24, 72, 15, 30.3, 121, 300, 2023): (),
+    GpuSpec("l40", 48, 300, 35, 90.5, 181, 864, 2022): (),
+    GpuSpec("l40s", 48, 350, 35, 91.6, 362, 864, 2023): (),
+    GpuSpec("h100-pcie", 80, 350, 50, 51.2, 756, 2039, 2022): (),
+    GpuSpec("h100-sxm", 80, 700, 70, 67, 989, 3350, 2022): ("H100 80GB HBM3", "h100"),
+    GpuSpec("h100-nvl", 94, 400, 60, 60, 835.5, 3900, 2023): (),
+    GpuSpec("h200", 141, 700, 75, 67, 989, 4800, 2024): ("h200-sxm",),
+    GpuSpec("h200-nvl", 141, 600, 70, 60.3, 835.5, 4800, 2024): (),
+    GpuSpec("b200", 180, 1000, 140, 80, 2250, 8000, 2024): (),
+    # Workstation
+    GpuSpec("rtx6000", 24, 260, 20, 16.3, 130.5, 672, 2018): ("Quadro RTX 6000",),
+    GpuSpec("rtx-a5000", 24, 230, 18, 27.8, 111.1, 768, 2021): ("a5000",),
+    GpuSpec("rtx-a6000", 48, 300, 22, 38.7, 154.8, 768, 2020): ("a6000",),
+    GpuSpec("rtx6000-ada", 48, 300, 25, 91.1, 364, 960, 2022): ("RTX 6000 Ada Generation",),
+    GpuSpec("rtx-pro6000-maxq", 96, 300, 20, 110.1, 439, 1792, 2025): (
+        "RTX PRO 6000 Blackwell Max-Q Workstation Edition",
+    ),
+    # Desktop
+    GpuSpec("gtx1080ti", 11, 250, 12, 11.34, None, 484, 2017): (),
+    GpuSpec("titan-xp", 12, 250, 12, 12.15, None, 548, 2017): (),
+    GpuSpec("titan-rtx", 24, 280, 15, 16.3, 130.5, 672, 2018): (),
+    GpuSpec("rtx2080ti", 11, 250, 15, 13.45, 107.6, 616, 2018): (),
+    GpuSpec("rtx3080", 10, 320, 20, 29.8, 119, 760, 2020): (),
+    GpuSpec("rtx3090", 24, 350, 25, 35.6, 142.7, 936, 2020): (),
+    GpuSpec("rtx4080", 16, 320, 15, 48.7, 195, 717, 2022): (),
+    GpuSpec("rtx4090", 24, 450, 20, 82.6, 330, 1008, 2022): (),
+    GpuSpec("rtx5090", 32, 575, 30, 104.8, 419, 1792, 2025): (),
+}
+
+SPECS: tuple[GpuSpec, ...] = tuple(_CARDS)
+
+_BRAND_WORDS = {"nvidia", "geforce", "tesla"}
+
+
+def _words(name: str) -> list[str]:
+    return [word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in _BRAND_WORDS]
+
+
+def _lookup_key(name: str) -> str:
+    return re.sub(f"^({'|'.join(_BRAND_WORDS)})+", "", "".join(_words(name)))
+
+
+_BY_KEY = {
+    _lookup_key(name): spec for spec, aliases in _CARDS.items() for name in (spec.name, *aliases)
+}
+
+
+def find_spec(name: str) -> GpuSpec | None:
+    """The card with this type name, alias or NVML name, in any case and spacing."""
+    return _BY_KEY.get(_lookup_key(name))
+
+
+def gpu_type_of(nvml_name: str) -> str:
+    """The type name of a real card. The Catalog is keyed by it, so a card's must never change."""
+    words = _words(nvml_name)
+    # The V100s run at nearly one speed, and the public measurements do not tell them apart.
+    if words[:1] == ["v100"]:
+        return "v100"
+    if spec := find_spec(nvml_name):
+        return spec.name
+    name = "-".join(word for word in words if word != "generation")
+    name = re.sub(r"\b(rtx|gtx|gt|pro)-(?=\d)", r"\1", name)
+    name = re.sub(r"(?<=\d)-ti\b", "ti", name)
+    return name[:MAX_GPU_TYPE_LENGTH].rstrip("-") or "unknown"
+
+
+def parse_cluster(text: str) -> dict[str, int]:
+    """Read GPU counts written as `v100=4,k80=4`. Names are kept, in lower case."""
+    counts: dict[str, int] = {}
+    for part in filter(str.strip, text.split(",")):
+        name, _, count = (piece.strip() for piece in part.lower().partition("="))
+        if not name or not re.fullmatch(r"[0-9]{1,12}", count):
+            raise InputError(f"{part.strip()!r} is not TYPE=COUNT, as in v100=4,k80=4")
+        if len(name) > MAX_GPU_TYPE_LENGTH:
+            raise InputError(f"a GPU type's name has at most {MAX_GPU_TYPE_LENGTH} characters")
+        if not 1 <= int(count) <= MAX_GPUS_OF_A_TYPE:
+            raise InputError(f"the count of {name!r} must be from 1 to {MAX_GPUS_OF_A_TYPE:,}")
+        if name in counts:
+            raise InputError(f"the GPU type {name!r} is given twice")
+        counts[name] = int(count)
+    if not counts:
+        raise InputError("no GPUs are given: write TYPE=COUNT, as in v100=4,k80=4")
+    return counts
