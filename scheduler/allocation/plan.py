@@ -27,7 +27,12 @@ class Placement:
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Start a job. Its partner is a running job, or another start of the same plan."""
+    """Start a job. Its partner is a running job, or another start of the same plan.
+
+    `floor` is the speed that the job asked for, in units of work per second, and 0 if it asked
+    for none. `best_effort` says that no setting is sure to hold that floor, or to run at all, so
+    the job runs alone where its chances are best.
+    """
 
     job_id: int
     placements: tuple[Placement, ...]
@@ -35,6 +40,10 @@ class Start:
     estimate: Estimate
     reason: str
     partner_job_id: int | None = None
+    floor: float = 0.0
+    best_effort: bool = False
+    partner_estimate: Estimate | None = None
+    partner_floor: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from scheduler.catalog import Workload
 
 MAX_JOBS_PER_GPU = 2
+# Two peak memories are known to fit a card if their sum, times this, does.
+SHARING_MEMORY_MARGIN = 1.1
 
 
 @dataclass(frozen=True, slots=True)
