@@ -1,0 +1,7 @@
+"""`python -m gogh_agent` is `gogh-agent`."""
+
+import sys
+
+from gogh_agent.main import main
+
+sys.exit(main())

@@ -1,0 +1,157 @@
+"""One attempt as the agent sees it: its progress, its partners, and what to report of it."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Mapping
+
+from gogh_agent import bounded_log
+from gogh_agent.attempt_folder import AttemptFolder, Launch
+from gogh_agent.custody import Custody
+from gogh_agent.energy import Meter
+from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, AttemptReport, Ending, Receipt
+from gogh_agent.speed.advance import Advance, from_line
+from gogh_agent.speed.formats import STEPS
+from gogh_agent.speed.stretches import Setting, StretchBuilder
+from gogh_agent.state import AttemptLedger
+
+_PROGRESS_READ_BYTES = 1024 * 1024
+
+
+class Attempt:
+    def __init__(
+        self,
+        folder: AttemptFolder,
+        launch: Launch,
+        ledger: AttemptLedger,
+        meters: Mapping[str, Meter],
+    ) -> None:
+        self.key = launch.assignment.key
+        self.gpu_uuids = launch.assignment.gpu_uuids
+        self.folder = folder
+        self.launch = launch
+        self.ledger = ledger
+        self.custody = Custody(folder, launch)
+        self.receipt = Receipt(self.key, log_offset=0, stretches=0, complete=False)
+        self.partners: list[Attempt] = []
+        self._meters = meters
+        self._builder = StretchBuilder(ledger.stretches, ledger.stretched_until_s, self._power_w)
+        self._progress_offset = 0
+        self._unused: list[Advance] = []
+        self._latest: Advance | None = None
+        self._training_since_s = math.inf
+
+    def held(self, start_s: float, end_s: float) -> bool:
+        """Whether it had its GPUs at some time between the two."""
+        started_s, ended_s = self.folder.started_s, self.folder.ended_s
+        if started_s is None or started_s >= end_s:
+            return False
+        return ended_s is None or ended_s > start_s
+
+    def read_progress(self) -> None:
+        path = self.folder.progress_path
+        offset, data = bounded_log.read(path, self._progress_offset, _PROGRESS_READ_BYTES)
+        whole_lines = data[: data.rfind(b"\n") + 1]
+        self._progress_offset = offset + len(whole_lines)
+        for advance in filter(None, map(from_line, whole_lines.splitlines())):
+            if self._latest is not None and advance.series != self._latest.series:
+                self._training_since_s = math.inf
+            if advance.steps > 0:
+                self._training_since_s = min(self._training_since_s, advance.start_s)
+            self._latest = advance
+            self._unused.append(advance)
+
+    def measure_speed(self) -> None:
+        """Call once every attempt has read its progress, so that partners are up to date."""
+        advances, self._unused = self._unused, []
+        claim = self.folder.claim
+        if self.ledger.final or claim is None or not claim.boot.is_current():
+            return
+        meter = self._meters.get(self.gpu_uuids[0]) if self.gpu_uuids else None
+        limit_w = meter.lowered_power_limit_w() if meter else None
+        for advance in advances:
+            present = [one for one in self.partners if one.held(advance.start_s, advance.end_s)]
+            setting = Setting(present[0].key if present else None, limit_w)
+            settled = len(present) <= 1 and all(one.trained_during(advance) for one in present)
+            self._builder.add(advance, setting, settled)
+        if advances:
+            since_s = advances[-1].end_s
+            self.partners = [one for one in self.partners if one.may_run_after(since_s)]
+        self._note_stretched_until(self._builder.closed_until_s)
+
+    def may_run_after(self, time_s: float) -> bool:
+        return self.folder.ended_s is None or self.folder.ended_s > time_s
+
+    def trained_during(self, advance: Advance) -> bool:
+        latest = self._latest
+        if latest is None or advance.start_s < self._training_since_s:
+            return False
+        has_stopped = latest.paused or self.folder.end is not None
+        return not has_stopped or advance.end_s <= latest.end_s
+
+    def outlive(self, partner: Attempt) -> None:
+        """The partner's folder is going, so a restarted agent could not tell when it was there."""
+        self._note_stretched_until(partner.folder.ended_s or 0.0)
+
+    def finalize(self) -> None:
+        self._builder.close()
+        self.ledger.final = True
+        self.partners = []
+
+    def log_size(self) -> int:
+        return bounded_log.size(self.folder.log_path)
+
+    def report(self, now_s: float, log_limit_bytes: int) -> AttemptReport:
+        started_s, ended_s, end = self.folder.started_s, self.folder.ended_s, self.folder.end
+        ending = None
+        if self.ledger.final and end is not None and ended_s is not None:
+            ending = Ending(end.outcome, max(0.0, now_s - ended_s), end.exit_code, end.detail)
+        log_size = self.log_size()
+        log_offset, log = self._unsent_log(log_size, log_limit_bytes)
+        latest = self._latest
+        return AttemptReport(
+            key=self.key,
+            started_ago_s=None if started_s is None else max(0.0, now_s - started_s),
+            ending=ending,
+            energy_mj=dict(self.ledger.energy_mj),
+            peak_gpu_memory_gb=self.ledger.peak_gpu_memory_gb,
+            work_done=latest.work_done if latest else None,
+            work_total=latest.work_total if latest else None,
+            throughput=self._throughput(),
+            unit=latest.unit if latest else STEPS,
+            stretches=self.ledger.stretches[max(0, self.receipt.stretches) :],
+            log_size=max(log_size, log_offset + len(log)),
+            log_offset=log_offset,
+            log_base64=base64.b64encode(log).decode(),
+        )
+
+    def _unsent_log(self, log_size: int, limit_bytes: int) -> tuple[int, bytes]:
+        offset = min(max(0, self.receipt.log_offset), log_size)
+        if offset >= LOG_HEAD_BYTES:
+            offset = max(offset, log_size - LOG_TAIL_BYTES)
+        else:
+            limit_bytes = min(limit_bytes, LOG_HEAD_BYTES - offset)
+        if offset == log_size:
+            return offset, b""
+        return bounded_log.read(self.folder.log_path, offset, limit_bytes)
+
+    def _throughput(self) -> float | None:
+        """The speed of the last seconds while it runs, and the mean of its stretches after."""
+        if not self.ledger.final:
+            return self._builder.recent_throughput()
+        unit = self._latest.unit if self._latest else STEPS
+        stretches = [stretch for stretch in self.ledger.stretches if stretch.unit == unit]
+        if not stretches:
+            return None
+        work = sum(stretch.throughput * stretch.duration_s for stretch in stretches)
+        return work / sum(stretch.duration_s for stretch in stretches)
+
+    def _note_stretched_until(self, time_s: float) -> None:
+        self.ledger.stretched_until_s = max(self.ledger.stretched_until_s, time_s)
+
+    def _power_w(self, start_s: float, end_s: float, not_before_s: float) -> float | None:
+        meters = (self._meters[uuid] for uuid in self.gpu_uuids if uuid in self._meters)
+        readings = (meter.mean_power_w(start_s, end_s, not_before_s) for meter in meters)
+        known_w = [power_w for power_w in readings if power_w is not None]
+        return sum(known_w) / len(known_w) if known_w else None

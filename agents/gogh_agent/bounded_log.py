@@ -1,0 +1,100 @@
+"""A stream of bytes on disk that keeps its start and its end, however long it grows.
+
+It is a folder of segments, each named by the offset of its first byte.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from pathlib import Path
+
+from gogh_agent.stored import open_private
+
+_SEGMENTS_IN_TAIL = 4
+
+
+class LogWriter:
+    """Never raises: what the disk will not take is dropped, and `gap_note` marks the place."""
+
+    def __init__(self, folder: Path, head_bytes: int, tail_bytes: int, gap_note: bytes) -> None:
+        self._folder = folder
+        self._head_bytes = head_bytes
+        self._tail_bytes = tail_bytes
+        self._gap_note = gap_note
+        self._size = 0
+        self._descriptor: int | None = None
+        self._segment_end = 0
+        self._tail: deque[tuple[Path, int]] = deque()
+        self._has_gap = False
+
+    def write(self, data: bytes) -> None:
+        try:
+            if self._has_gap:
+                self._append(self._gap_note)
+                self._has_gap = False
+            self._append(data)
+        except OSError:
+            self._has_gap = True
+
+    def _append(self, data: bytes) -> None:
+        while data:
+            if self._descriptor is None or self._size == self._segment_end:
+                self._descriptor = self._next_segment()
+            written = os.write(self._descriptor, data[: self._segment_end - self._size])
+            self._size += written
+            data = data[written:]
+
+    def _next_segment(self) -> int:
+        while self._tail and self._tail[0][1] <= self._size - self._tail_bytes:
+            self._tail.popleft()[0].unlink(missing_ok=True)
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        path = self._folder / str(self._size)
+        descriptor = open_private(path, os.O_WRONLY | os.O_APPEND)
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        if self._size < self._head_bytes:
+            self._segment_end = self._head_bytes
+        else:
+            self._segment_end = self._size + self._tail_bytes // _SEGMENTS_IN_TAIL
+            self._tail.append((path, self._segment_end))
+        return descriptor
+
+
+def size(folder: Path) -> int:
+    """How many bytes were ever stored."""
+    while starts := _segment_starts(folder):
+        try:
+            return starts[-1] + (folder / str(starts[-1])).stat().st_size
+        except FileNotFoundError:
+            continue
+    return 0
+
+
+def read(folder: Path, offset: int, limit_bytes: int) -> tuple[int, bytes]:
+    """The first unbroken bytes that are kept at or after `offset`, and where they start."""
+    starts = _segment_starts(folder)
+    data = b""
+    for start, following in zip(starts, [*starts[1:], None]):
+        position = offset + len(data)
+        if following is not None and following <= position:
+            continue
+        if len(data) >= limit_bytes or (data and start != position):
+            break
+        try:
+            with (folder / str(start)).open("rb") as segment:
+                segment.seek(max(0, position - start))
+                piece = segment.read(limit_bytes - len(data))
+        except FileNotFoundError:
+            continue
+        if piece and not data:
+            offset = max(offset, start)
+        data += piece
+    return offset, data
+
+
+def _segment_starts(folder: Path) -> list[int]:
+    try:
+        return sorted(int(entry.name) for entry in os.scandir(folder) if entry.name.isdigit())
+    except FileNotFoundError:
+        return []

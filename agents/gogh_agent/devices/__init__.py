@@ -1,0 +1,1 @@
+"""The GPUs of a node: real ones through NVML, or simulated ones."""

@@ -1,0 +1,33 @@
+"""What the rest of the agent needs from a set of GPUs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from gogh_agent.protocol import GpuReport
+
+
+@dataclass(frozen=True)
+class GpuProcess:
+    """`pid` may belong to another pid namespace, so it is never signalled."""
+
+    pid: int
+    memory_gb: float | None = None
+    utilization_percent: float | None = None
+
+
+@dataclass(frozen=True)
+class GpuSample:
+    """A card at one moment. The energy fields of `gpu` are left for the meter to fill in."""
+
+    gpu: GpuReport
+    counter_mj: int | None = None
+    processes: tuple[GpuProcess, ...] = ()
+
+
+class Backend(Protocol):
+    simulated: bool
+
+    def sample(self, now_s: float) -> list[GpuSample]:
+        """Every card, in the order of its index."""

@@ -1,0 +1,188 @@
+"""Real GPUs, read through NVML. Any one reading may fail without harm to the others."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pynvml
+
+from gogh_agent import processes
+from gogh_agent.devices.backend import GpuProcess, GpuSample
+from gogh_agent.protocol import EnergyMethod, GpuReport
+from gogh_agent.stored import AgentError
+
+_GIB = 1024**3
+# A desktop's display server is on the GPU for good, and must not block it for good.
+_DESKTOP_MEMORY_GB = 0.5
+_MPS_SERVER = "nvidia-cuda-mps"
+_UTILIZATION_HOLDS_S = 2.0
+
+
+@dataclass
+class _Card:
+    handle: Any
+    uuid: str
+    name: str
+    pci_address: tuple[int, int, int] | None
+    problem: str = ""
+    utilization_stamp_us: int = 0
+    utilization_read_s: float = 0.0
+    utilization_by_pid: dict[int, float] | None = None
+
+
+def count_gpus() -> int:
+    """How many NVIDIA GPUs this machine has: 0 if there is no driver."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return 0
+    try:
+        return int(_read(pynvml.nvmlDeviceGetCount) or 0)
+    finally:
+        _read(pynvml.nvmlShutdown)
+
+
+class NvmlGpus:
+    simulated = False
+
+    def __init__(self) -> None:
+        try:
+            pynvml.nvmlInit()
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            raise AgentError(
+                f"cannot use the NVIDIA driver ({error}): install it, or give --simulate FILE"
+            ) from None
+        if count == 0:
+            raise AgentError("the NVIDIA driver finds no GPU; for simulated ones give --simulate")
+        cards = [_open_card(index) for index in range(count)]
+        usable = [card for card in cards if card.handle is not None]
+        if all(card.pci_address for card in usable):
+            usable.sort(key=lambda card: card.pci_address or ())
+        # CUDA does not number the cards that this process may not open, so those go last.
+        self._cards = usable + [card for card in cards if card.handle is None]
+
+    def sample(self, now_s: float) -> list[GpuSample]:
+        return [_sample(card, index, now_s) for index, card in enumerate(self._cards)]
+
+
+def _read(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except (pynvml.NVMLError, UnicodeDecodeError):
+        return None
+
+
+def _open_card(index: int) -> _Card:
+    stand_in = f"unknown-{socket.gethostname()[:40]}-{index}"
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    except pynvml.NVMLError as error:
+        return _Card(None, stand_in, "Unknown GPU", None, f"NVML cannot open it: {error}")
+    uuid = _read(pynvml.nvmlDeviceGetUUID, handle)
+    pci = _read(pynvml.nvmlDeviceGetPciInfo, handle)
+    return _Card(
+        handle,
+        uuid=uuid or stand_in,
+        name=_read(pynvml.nvmlDeviceGetName, handle) or "Unknown GPU",
+        pci_address=(pci.domain, pci.bus, pci.device) if pci else None,
+        problem="" if uuid else "NVML does not give its UUID",
+    )
+
+
+def _sample(card: _Card, index: int, now_s: float) -> GpuSample:
+    handle = card.handle
+    if handle is None:
+        return GpuSample(GpuReport(card.uuid, index, card.name, problem=card.problem))
+    counter_mj = _read(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
+    power_w = _watts(pynvml.nvmlDeviceGetPowerUsage, handle)
+    method = EnergyMethod.UNKNOWN if power_w is None else EnergyMethod.INTEGRATED
+    problem = card.problem or _mode_problem(handle)
+    try:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+    except pynvml.NVMLError as error:
+        memory = None
+        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            problem = "it has fallen off the bus"
+    utilization = _read(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    temperature_c = _read(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU)
+    limit_w = _watts(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+    gpu = GpuReport(
+        uuid=card.uuid,
+        index=index,
+        name=card.name,
+        problem=problem,
+        memory_total_gb=memory.total / _GIB if memory else None,
+        memory_used_gb=memory.used / _GIB if memory else None,
+        utilization_percent=float(utilization.gpu) if utilization else None,
+        temperature_c=None if temperature_c is None else float(temperature_c),
+        power_w=power_w,
+        power_limit_w=limit_w or _watts(pynvml.nvmlDeviceGetPowerManagementLimit, handle),
+        default_power_limit_w=_watts(pynvml.nvmlDeviceGetPowerManagementDefaultLimit, handle),
+        energy_method=method if counter_mj is None else EnergyMethod.COUNTER,
+    )
+    return GpuSample(gpu, counter_mj, _processes(card, now_s))
+
+
+def _watts(function: Callable[..., Any], handle: Any) -> float | None:
+    milliwatts = _read(function, handle)
+    return None if milliwatts is None else milliwatts / 1000
+
+
+def _mode_problem(handle: Any) -> str:
+    mig_modes = _read(pynvml.nvmlDeviceGetMigMode, handle)
+    if mig_modes and mig_modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+        return "MIG is enabled, and GOGH schedules whole GPUs only"
+    if _read(pynvml.nvmlDeviceGetComputeMode, handle) == pynvml.NVML_COMPUTEMODE_PROHIBITED:
+        return "its compute mode is Prohibited"
+    return ""
+
+
+def _processes(card: _Card, now_s: float) -> tuple[GpuProcess, ...]:
+    memory_gb = {
+        pid: used_gb
+        for pid, used_gb in _list(card, "nvmlDeviceGetGraphicsRunningProcesses").items()
+        if used_gb is not None and used_gb > _DESKTOP_MEMORY_GB
+    }
+    memory_gb.update(_list(card, "nvmlDeviceGetMPSComputeRunningProcesses"))
+    memory_gb.update(_list(card, "nvmlDeviceGetComputeRunningProcesses"))
+    pids = [pid for pid in memory_gb if not _is_mps_server(pid)]
+    # One process alone has the whole draw, whatever its utilisation.
+    by_pid = _utilization_by_pid(card, now_s) if len(pids) > 1 else None
+    return tuple(
+        GpuProcess(pid, memory_gb[pid], None if by_pid is None else by_pid.get(pid, 0.0))
+        for pid in pids
+    )
+
+
+def _list(card: _Card, function_name: str) -> dict[int, float | None]:
+    """Memory by pid. Older drivers have only the second version of these functions."""
+    found = _read(getattr(pynvml, function_name), card.handle)
+    if found is None and hasattr(pynvml, function_name + "_v2"):
+        found = _read(getattr(pynvml, function_name + "_v2"), card.handle)
+    return {
+        process.pid: None if process.usedGpuMemory is None else process.usedGpuMemory / _GIB
+        for process in found or []
+    }
+
+
+def _is_mps_server(pid: int) -> bool:
+    status = processes.status(pid)
+    return status is not None and status.name == _MPS_SERVER
+
+
+def _utilization_by_pid(card: _Card, now_s: float) -> dict[int, float] | None:
+    """NVML lists only the processes that were busy since the time stamp, if it has new samples."""
+    samples = _read(pynvml.nvmlDeviceGetProcessUtilization, card.handle, card.utilization_stamp_us)
+    samples = [sample for sample in samples or [] if sample.pid and sample.smUtil <= 100]
+    if samples:
+        samples.sort(key=lambda sample: sample.timeStamp)
+        card.utilization_by_pid = {sample.pid: float(sample.smUtil) for sample in samples}
+        card.utilization_stamp_us = samples[-1].timeStamp
+        card.utilization_read_s = now_s
+    elif now_s - card.utilization_read_s > _UTILIZATION_HOLDS_S:
+        card.utilization_by_pid = None
+    return card.utilization_by_pid

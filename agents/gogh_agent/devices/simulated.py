@@ -1,0 +1,105 @@
+"""Simulated GPUs. Commands really run; the watts and memory come from a truth table."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from gogh_agent import stored
+from gogh_agent.devices.backend import GpuProcess, GpuSample
+from gogh_agent.devices.tenants import Tenant, Tenants, simulation_path
+from gogh_agent.devices.truth import ORDINARY_POWER_SHARE, Card, Simulation, Truth, Workload
+from gogh_agent.protocol import EnergyMethod, GpuReport
+from gogh_agent.state import GpuLedger
+
+
+class SimulatedGpus:
+    """Each card's counter carries on from its ledger, as a real one runs while no agent does."""
+
+    simulated = True
+
+    def __init__(
+        self,
+        simulation: Simulation,
+        state_directory: Path,
+        state_id: str,
+        ledgers: Mapping[str, GpuLedger],
+    ) -> None:
+        stored.save(simulation_path(state_directory), simulation, durable=False)
+        self._truth = Truth(simulation.truth)
+        self._tenants = Tenants(state_directory)
+        self._cards = {
+            f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'{state_id}/{index}/{card.gpu_type}')}": card
+            for index, card in enumerate(simulation.gpus)
+        }
+        self._counters: dict[str, tuple[float, float]] = {
+            gpu_uuid: (ledger.sampled_s, ledger.counter_mj)
+            for gpu_uuid, ledger in ledgers.items()
+            if ledger.sampled_s is not None and ledger.counter_mj is not None
+        }
+
+    def sample(self, now_s: float) -> list[GpuSample]:
+        everyone = self._tenants.read()
+        samples = []
+        for index, gpu_uuid in enumerate(self._cards):
+            tenants = [tenant for tenant in everyone if gpu_uuid in tenant.gpu_uuids]
+            samples.append(self._sample_card(index, gpu_uuid, tenants, now_s))
+        return samples
+
+    def _sample_card(
+        self, index: int, gpu_uuid: str, tenants: list[Tenant], now_s: float
+    ) -> GpuSample:
+        card = self._cards[gpu_uuid]
+        present = [tenant for tenant in tenants if tenant.is_present(now_s)]
+        processes = tuple(
+            GpuProcess(announcement.pid, self._memory_gb(card, announcement.workload))
+            for announcement in (tenant.announcement for tenant in present)
+            if announcement is not None
+        )
+        known_gb = [process.memory_gb for process in processes if process.memory_gb is not None]
+        gpu = GpuReport(
+            uuid=gpu_uuid,
+            index=index,
+            name=f"Simulated {card.gpu_type.upper()}",
+            gpu_type=card.gpu_type,
+            memory_total_gb=card.memory_gb,
+            memory_used_gb=float(sum(known_gb)) if len(known_gb) == len(present) else None,
+            utilization_percent=100.0 if present else 0.0,
+            power_w=self._power_w(card, tenants, now_s),
+            power_limit_w=card.max_power_w,
+            default_power_limit_w=card.max_power_w,
+            energy_method=EnergyMethod.SIMULATED,
+        )
+        return GpuSample(gpu, self._advance_counter(gpu_uuid, tenants, now_s), processes)
+
+    def _advance_counter(self, gpu_uuid: str, tenants: list[Tenant], now_s: float) -> int:
+        since_s, counter_mj = self._counters.get(gpu_uuid, (now_s, 0.0))
+        changes_s = (time_s for tenant in tenants for time_s in tenant.changes_s())
+        edges_s = [since_s, *sorted(edge for edge in changes_s if since_s < edge < now_s), now_s]
+        for start_s, end_s in zip(edges_s, edges_s[1:]):
+            power_w = self._power_w(self._cards[gpu_uuid], tenants, start_s)
+            counter_mj += 1000 * power_w * (end_s - start_s)
+        self._counters[gpu_uuid] = (now_s, counter_mj)
+        return int(counter_mj)
+
+    def _power_w(self, card: Card, tenants: list[Tenant], time_s: float) -> float:
+        workloads = [tenant.workload(time_s) for tenant in tenants if tenant.is_present(time_s)]
+        if not workloads:
+            return card.idle_power_w
+        if len(workloads) == 2 and workloads[0] and workloads[1]:
+            pair = self._truth.row(card.gpu_type, workloads[0], workloads[1])
+            pair = pair or self._truth.row(card.gpu_type, workloads[1], workloads[0])
+            if pair is not None:
+                return pair.power_w
+        return sum(self._power_alone_w(card, workload) for workload in workloads) / len(workloads)
+
+    def _power_alone_w(self, card: Card, workload: Workload | None) -> float:
+        row = self._truth.row(card.gpu_type, workload) if workload else None
+        if row is None:
+            return max(card.idle_power_w, ORDINARY_POWER_SHARE * card.max_power_w)
+        return row.power_w
+
+    def _memory_gb(self, card: Card, workload: Workload) -> float | None:
+        row = self._truth.row(card.gpu_type, workload)
+        return row.gpu_memory_gb if row else None

@@ -1,0 +1,82 @@
+"""Who is on the simulated GPUs, read from the attempts' folders so that it needs no agent."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from gogh_agent import stored
+from gogh_agent.attempt_folder import AttemptFolder, attempts_path
+from gogh_agent.devices.truth import Workload
+
+
+@dataclass(frozen=True)
+class Announcement:
+    """What the demo workload writes into its attempt's folder when it begins."""
+
+    workload: Workload
+    time_s: float
+    pid: int
+
+
+class Tenant:
+    def __init__(self, folder: AttemptFolder, gpu_uuids: list[str]) -> None:
+        self.folder = folder
+        self.gpu_uuids = gpu_uuids
+        self.announcement: Announcement | None = None
+        self._announcement_path = announcement_path(folder.path)
+
+    def refresh(self) -> None:
+        self.folder.refresh()
+        self.announcement = self.announcement or stored.load(Announcement, self._announcement_path)
+
+    def is_present(self, time_s: float) -> bool:
+        started_s, ended_s = self.folder.started_s, self.folder.ended_s
+        if started_s is None or started_s < 0:
+            return False
+        return started_s <= time_s < (math.inf if ended_s is None else ended_s)
+
+    def workload(self, time_s: float) -> Workload | None:
+        """None for an ordinary command."""
+        if self.announcement is None or time_s < self.announcement.time_s:
+            return None
+        return self.announcement.workload
+
+    def changes_s(self) -> list[float]:
+        announced_s = self.announcement.time_s if self.announcement else None
+        times_s = (self.folder.started_s, announced_s, self.folder.ended_s)
+        return [time_s for time_s in times_s if time_s is not None]
+
+
+class Tenants:
+    def __init__(self, state_directory: Path) -> None:
+        self._attempts_path = attempts_path(state_directory)
+        self._known: dict[str, Tenant] = {}
+
+    def read(self) -> list[Tenant]:
+        current = {}
+        for path in self._attempts_path.iterdir():
+            try:
+                tenant = self._known.get(path.name) or _read_tenant(path)
+                if tenant is not None:
+                    tenant.refresh()
+                    current[path.name] = tenant
+            except (stored.AgentError, NotADirectoryError):
+                continue
+        self._known = current
+        return list(current.values())
+
+
+def _read_tenant(path: Path) -> Tenant | None:
+    folder = AttemptFolder(path)
+    launch = folder.read_launch()
+    return None if launch is None else Tenant(folder, launch.assignment.gpu_uuids)
+
+
+def announcement_path(attempt_path: Path) -> Path:
+    return attempt_path / "workload.json"
+
+
+def simulation_path(state_directory: Path) -> Path:
+    return state_directory / "simulation.json"

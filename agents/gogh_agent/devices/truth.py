@@ -1,0 +1,91 @@
+"""The simulation file: which cards there are, and what workloads really do on them."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gogh_agent import wire
+from gogh_agent.stored import AgentError
+
+# What a command that is not the demo workload draws, as a share of the card's maximum.
+ORDINARY_POWER_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Card:
+    gpu_type: str
+    memory_gb: float
+    idle_power_w: float
+    max_power_w: float
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    batch_size: int
+    gpu_type: str
+    throughput: float
+    power_w: float
+    gpus: int = 1
+    partner_model: str | None = None
+    partner_batch_size: int | None = None
+    gpu_memory_gb: float | None = None
+
+
+@dataclass(frozen=True)
+class Simulation:
+    format: int
+    gpus: list[Card]
+    truth: list[Row] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    batch_size: int
+    gpus: int
+
+
+class Truth:
+    def __init__(self, rows: list[Row]) -> None:
+        self._rows = {}
+        for row in rows:
+            own = (row.gpu_type, row.model, row.batch_size, row.gpus)
+            self._rows[(*own, row.partner_model or None, row.partner_batch_size or 0)] = row
+
+    def row(self, gpu_type: str, workload: Workload, partner: Workload | None = None) -> Row | None:
+        own = (gpu_type, workload.model, workload.batch_size, workload.gpus)
+        if partner is None:
+            return self._rows.get((*own, None, 0))
+        return self._rows.get((*own, partner.model, partner.batch_size))
+
+
+def read_simulation(path: Path) -> Simulation:
+    try:
+        simulation = wire.decode(Simulation, path.read_bytes())
+    except OSError as error:
+        raise AgentError(f"cannot read the simulation file {path}: {error.strerror}") from None
+    except wire.WireError as error:
+        raise AgentError(f"{path} is not a simulation file: {error}") from None
+    if simulation.format != 1:
+        raise AgentError(f"{path} has format {simulation.format}, and this agent reads 1")
+    if not simulation.gpus:
+        raise AgentError(f"{path} lists no GPUs")
+    for index, card in enumerate(simulation.gpus):
+        if not card.gpu_type or card.memory_gb <= 0:
+            raise AgentError(f"{path}: gpus[{index}] needs a gpu_type and a memory_gb above 0")
+        if not 0 <= card.idle_power_w <= card.max_power_w:
+            raise AgentError(f"{path}: gpus[{index}] needs 0 <= idle_power_w <= max_power_w")
+    for index, row in enumerate(simulation.truth):
+        if min(row.throughput, row.power_w, row.gpu_memory_gb or 0) < 0:
+            raise AgentError(f"{path}: truth[{index}] has a negative number")
+    return simulation
+
+
+def read_for_model(path: Path, model: str) -> tuple[list[Card], Truth]:
+    """The part of the agent's own checked copy that concerns one model. Quick on a large table."""
+    data = json.loads(path.read_bytes())
+    rows = [Row(**row) for row in data["truth"] if model in (row["model"], row["partner_model"])]
+    return [Card(**card) for card in data["gpus"]], Truth(rows)

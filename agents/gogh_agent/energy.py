@@ -1,0 +1,157 @@
+"""Meters one GPU, and splits every millijoule between attempts, idle and foreign use."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gogh_agent.devices.backend import GpuSample
+from gogh_agent.protocol import GpuReport
+from gogh_agent.state import GpuLedger
+
+# Power readings further apart than this say too little about the time between them.
+LONGEST_INTEGRATION_S = 10.0
+_IMPOSSIBLE_POWER_W = 3000.0
+_COUNTER_LAG_S = 0.25
+_HISTORY_SAMPLES = 1200
+
+
+@dataclass(frozen=True)
+class Holder:
+    """An attempt that had the GPU from `start_s` to `end_s`."""
+
+    key: str
+    start_s: float
+    end_s: float
+    utilization_percent: float | None = None
+
+
+@dataclass(frozen=True)
+class Foreign:
+    processes: int = 0
+    utilization_percent: float | None = None
+
+
+@dataclass(frozen=True)
+class Split:
+    attempts_mj: dict[str, int]
+    idle_mj: int
+    foreign_mj: int
+
+
+def split(
+    energy_mj: int, start_s: float, end_s: float, holders: Sequence[Holder], foreign: Foreign
+) -> Split:
+    """Share out a sample's energy: by time, and among those present by utilisation."""
+    inside_s = {edge for holder in holders for edge in (holder.start_s, holder.end_s)}
+    edges_s = [start_s, *sorted(edge for edge in inside_s if start_s < edge < end_s), end_s]
+    seconds = [0.0] * (len(holders) + 2)
+    idle_slot, foreign_slot = len(holders), len(holders) + 1
+    for from_s, until_s in zip(edges_s, edges_s[1:]):
+        present = {
+            slot: holder.utilization_percent
+            for slot, holder in enumerate(holders)
+            if holder.start_s <= from_s and until_s <= holder.end_s
+        }
+        if foreign.processes:
+            present[foreign_slot] = foreign.utilization_percent
+        for slot, share in _shares(present or {idle_slot: None}).items():
+            seconds[slot] += share * (until_s - from_s)
+    parts_mj = _apportion(energy_mj, seconds)
+    attempts_mj = {holder.key: part_mj for holder, part_mj in zip(holders, parts_mj)}
+    return Split(attempts_mj, parts_mj[idle_slot], parts_mj[foreign_slot])
+
+
+def _shares(utilizations: dict[int, float | None]) -> dict[int, float]:
+    known = {slot: value for slot, value in utilizations.items() if value is not None}
+    total = sum(known.values())
+    if len(known) < len(utilizations) or total <= 0:
+        return dict.fromkeys(utilizations, 1 / len(utilizations))
+    return {slot: value / total for slot, value in known.items()}
+
+
+def _apportion(amount: int, weights: list[float]) -> list[int]:
+    """Whole parts in proportion to the weights, which add up to exactly the amount."""
+    total = sum(weights)
+    parts = [int(amount * (weight / total)) for weight in weights]
+    parts[weights.index(max(weights))] += amount - sum(parts)
+    return parts
+
+
+class Meter:
+    def __init__(self, ledger: GpuLedger, sample: GpuSample) -> None:
+        self.ledger = ledger
+        self._sample = sample
+        self._foreign = Foreign()
+        self._history: deque[tuple[float, float, float]] = deque(maxlen=_HISTORY_SAMPLES)
+
+    def record(
+        self, sample: GpuSample, now_s: float, holders: Sequence[Holder], foreign: Foreign
+    ) -> dict[str, int]:
+        """Account for the time since the last sample. Returns the charges by attempt."""
+        self._sample, self._foreign = sample, foreign
+        ledger = self.ledger
+        since_s = ledger.sampled_s
+        if since_s is not None and (now_s <= since_s or self._counter_lags(now_s - since_s)):
+            return {}
+        energy_mj = None if since_s is None else self._energy_mj(now_s - since_s)
+        ledger.sampled_s, ledger.counter_mj = now_s, sample.counter_mj
+        ledger.power_w = sample.gpu.power_w
+        if since_s is None:
+            return {}
+        if energy_mj is None:
+            ledger.unmetered_s += now_s - since_s
+            return {}
+        parts = split(energy_mj, since_s, now_s, holders, foreign)
+        ledger.energy_mj += energy_mj
+        ledger.idle_mj += parts.idle_mj
+        ledger.foreign_mj += parts.foreign_mj
+        if now_s - since_s <= LONGEST_INTEGRATION_S:
+            self._history.append((since_s, now_s, energy_mj / 1000 / (now_s - since_s)))
+        return parts.attempts_mj
+
+    def report(self) -> GpuReport:
+        return dataclasses.replace(
+            self._sample.gpu,
+            foreign_processes=self._foreign.processes,
+            energy_mj=self.ledger.energy_mj,
+            idle_mj=self.ledger.idle_mj,
+            foreign_mj=self.ledger.foreign_mj,
+            unmetered_s=self.ledger.unmetered_s,
+        )
+
+    def lowered_power_limit_w(self) -> float | None:
+        """The limit in force, or None where that is the card's default."""
+        gpu = self._sample.gpu
+        if gpu.default_power_limit_w in (None, gpu.power_limit_w):
+            return None
+        return gpu.power_limit_w
+
+    def mean_power_w(self, start_s: float, end_s: float, not_before_s: float) -> float | None:
+        energy_j = covered_s = 0.0
+        for from_s, until_s, power_w in reversed(self._history):
+            if until_s <= start_s or from_s < not_before_s:
+                break
+            overlap_s = max(0.0, min(end_s, until_s) - max(start_s, from_s))
+            energy_j += power_w * overlap_s
+            covered_s += overlap_s
+        return energy_j / covered_s if covered_s else None
+
+    def _counter_lags(self, elapsed_s: float) -> bool:
+        """A real counter moves in steps. Waiting for one gives the briefest job its share."""
+        counter_mj = self._sample.counter_mj
+        unmoved = counter_mj is not None and counter_mj == self.ledger.counter_mj
+        return unmoved and elapsed_s < _COUNTER_LAG_S
+
+    def _energy_mj(self, elapsed_s: float) -> int | None:
+        before_mj, after_mj = self.ledger.counter_mj, self._sample.counter_mj
+        if before_mj is not None and after_mj is not None:
+            most_mj = 1000 * _IMPOSSIBLE_POWER_W * (elapsed_s + 1)
+            if 0 <= after_mj - before_mj <= most_mj:
+                return after_mj - before_mj
+        before_w, after_w = self.ledger.power_w, self._sample.gpu.power_w
+        if before_w is None or after_w is None or elapsed_s > LONGEST_INTEGRATION_S:
+            return None
+        return round(1000 * elapsed_s * (before_w + after_w) / 2)

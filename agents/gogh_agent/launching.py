@@ -1,0 +1,94 @@
+"""Works out how an assignment runs on this node, and starts its supervisor."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gogh_agent import stored
+from gogh_agent.attempt_folder import FOLDER_VARIABLE, HOOKS_VARIABLE, AttemptFolder, Launch
+from gogh_agent.protocol import Assignment
+
+_INHERITED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE"),
+    *("LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"),
+)
+# Without site-packages and the user's Python settings, it starts sooner and stays smaller.
+_SUPERVISOR_FLAGS = ("-I", "-S", "-X", "utf8")
+_SUPERVISOR_CODE = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from gogh_agent.supervisor.main import main; main(sys.argv[2])"
+)
+
+
+def choose_cores(
+    wanted: int,
+    gpu_indices: Sequence[int],
+    gpu_count: int,
+    allowed: Sequence[int],
+    taken: Iterable[int],
+) -> list[int]:
+    """Each GPU has an equal run of the cores. A job gets its GPUs' first, the least used first."""
+    own: set[int] = set()
+    for index in gpu_indices:
+        if len(allowed) < gpu_count:
+            own.add(allowed[index % len(allowed)])
+        else:
+            first = index * len(allowed) // gpu_count
+            own.update(allowed[first : (index + 1) * len(allowed) // gpu_count])
+    users = Counter(taken)
+    ranked = sorted(allowed, key=lambda core: (core not in own, users[core]))
+    return sorted(ranked[: max(1, wanted)])
+
+
+def plan_launch(
+    assignment: Assignment, folder: AttemptFolder, gpu_indices: Sequence[int], cores: list[int]
+) -> Launch:
+    state_directory = folder.path.parent.parent
+    directory = state_directory / "jobs" / str(assignment.job_id)
+    if assignment.directory:
+        # A relative directory starts at home, as it would over ssh.
+        directory = Path(os.environ.get("HOME", "/"), assignment.directory.removeprefix("~/"))
+    environment = {
+        "PATH": os.defpath,
+        **_inherited_environment(),
+        "PYTHONUNBUFFERED": "1",
+        "OMP_NUM_THREADS": str(len(cores)),
+        **assignment.environment,
+        "PWD": str(directory),
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, sorted(gpu_indices))),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "GOGH_CPUS": str(len(cores)),
+        "GOGH_JOB_ID": str(assignment.job_id),
+        FOLDER_VARIABLE: str(folder.path),
+        HOOKS_VARIABLE: str(folder.hooks_path),
+    }
+    return Launch(assignment, str(directory), environment, cores)
+
+
+def start_supervisor(folder: AttemptFolder, launch: Launch) -> subprocess.Popen[bytes]:
+    if not launch.assignment.directory:
+        Path(launch.directory).parent.mkdir(mode=0o700, exist_ok=True)
+        Path(launch.directory).mkdir(mode=0o700, exist_ok=True)
+    packages = str(Path(__file__).resolve().parent.parent)
+    errors = stored.open_private(folder.errors_path, os.O_WRONLY | os.O_APPEND)
+    try:
+        return subprocess.Popen(
+            [sys.executable, *_SUPERVISOR_FLAGS, "-c", _SUPERVISOR_CODE, packages, folder.path],
+            cwd="/",
+            env=_inherited_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            start_new_session=True,
+        )
+    finally:
+        os.close(errors)
+
+
+def _inherited_environment() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}

@@ -1,0 +1,90 @@
+"""The `gogh-agent` command: makes this machine's GPUs a node of a GOGH cluster."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gogh_agent.devices.backend import Backend
+from gogh_agent.devices.simulated import SimulatedGpus
+from gogh_agent.devices.truth import read_simulation
+from gogh_agent.loop import Loop
+from gogh_agent.node import Node
+from gogh_agent.server_link import ServerLink
+from gogh_agent.state import StateDirectory
+from gogh_agent.stored import AgentError
+
+logger = logging.getLogger(__name__)
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="gogh-agent", description="Make this machine's GPUs a node of a GOGH cluster."
+    )
+    parser.add_argument("--server", required=True, metavar="URL", help="the server's address")
+    parser.add_argument(
+        "--token-file", required=True, type=Path, metavar="FILE", help="holds this node's token"
+    )
+    parser.add_argument(
+        "--state-dir", type=Path, metavar="DIRECTORY", help="default: $GOGH_HOME/agent"
+    )
+    parser.add_argument(
+        "--simulate", type=Path, metavar="FILE", help="use the simulated GPUs that FILE describes"
+    )
+    return parser.parse_args(arguments)
+
+
+def _read_token(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise AgentError(f"cannot read the token file {path}: {error.strerror}") from None
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    token = content.decode(encoding, errors="replace").strip()
+    if not re.fullmatch(r"[!-~]+", token):
+        raise AgentError(f"the token file {path} must hold the node's token and nothing else")
+    return token
+
+
+def _open_node(path: Path, simulation_file: Path | None) -> tuple[StateDirectory, Backend]:
+    if simulation_file is None:
+        from gogh_agent.devices.nvml import NvmlGpus
+
+        backend = NvmlGpus()
+        return StateDirectory(path), backend
+    simulation = read_simulation(simulation_file)
+    directory = StateDirectory(path)
+    state = directory.state
+    return directory, SimulatedGpus(simulation, directory.path, state.state_id, state.gpus)
+
+
+def _run(options: argparse.Namespace) -> None:
+    if sys.platform != "linux":
+        raise AgentError("the agent runs on Linux only")
+    link = ServerLink(options.server, _read_token(options.token_file))
+    home = Path(os.environ.get("GOGH_HOME") or "~/.gogh").expanduser()
+    directory, backend = _open_node(options.state_dir or home / "agent", options.simulate)
+    if os.geteuid() == 0:
+        logger.warning("The agent runs as root, and so will every job")
+    Loop(Node(directory, backend), link, directory.path).run()
+    logger.info("Stopped; jobs keep running")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parse(arguments)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s gogh-agent: %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _run(options)
+    except (AgentError, OSError) as error:
+        print(f"gogh-agent: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        pass
+    return 0

@@ -1,0 +1,217 @@
+"""The node: observes its GPUs and attempts, reports on them, and carries out orders."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import logging
+import math
+import os
+import re
+import shutil
+import socket
+import time
+from importlib import metadata
+from pathlib import Path
+
+from gogh_agent import launching, ownership, stored
+from gogh_agent.attempt import Attempt
+from gogh_agent.attempt_folder import AttemptFolder, Launch, attempts_path
+from gogh_agent.devices.backend import Backend, GpuSample
+from gogh_agent.energy import Foreign, Holder, Meter
+from gogh_agent.protocol import MAX_LOG_BYTES_PER_REPORT, Assignment, Orders, Outcome, Report
+from gogh_agent.state import AttemptLedger, GpuLedger, StateDirectory
+
+logger = logging.getLogger(__name__)
+
+_GIB = 1024**3
+
+
+class Node:
+    def __init__(self, directory: StateDirectory, backend: Backend) -> None:
+        self.attempts: dict[str, Attempt] = {}
+        self._directory = directory
+        self._state = directory.state
+        self._backend = backend
+        self._meters: dict[str, Meter] = {}
+        self._version = _version()
+        self._adopt()
+
+    def observe(self) -> None:
+        now_s = time.monotonic()
+        samples = self._backend.sample(now_s)
+        # After sampling, so that every start and end within the sample is known.
+        for attempt in self.attempts.values():
+            try:
+                attempt.custody.check()
+            except OSError as error:
+                logger.warning("Cannot update attempt %s: %s", attempt.key, error)
+        for sample in samples:
+            self._meter(sample, now_s)
+        for attempt in self.attempts.values():
+            attempt.read_progress()
+        for attempt in self.attempts.values():
+            attempt.measure_speed()
+            if not attempt.ledger.final and self._is_metered_to_its_end(attempt):
+                attempt.finalize()
+
+    def is_settling(self) -> bool:
+        """Whether an attempt is about to end, and no signal will say when."""
+        return any(
+            attempt.custody.is_clearing_leftovers
+            or (attempt.folder.end is not None and not attempt.ledger.final)
+            for attempt in self.attempts.values()
+        )
+
+    def report(self) -> Report:
+        """The next report, whose sequence number and counters are then on disk."""
+        self._state.sequence += 1
+        self._directory.save()
+        now_s = time.monotonic()
+        attempts = self.attempts.values()
+        talkers = sum(attempt.log_size() > attempt.receipt.log_offset for attempt in attempts)
+        log_bytes_left = MAX_LOG_BYTES_PER_REPORT
+        log_share_bytes = log_bytes_left // max(1, talkers)
+        reports = []
+        for attempt in attempts:
+            reports.append(attempt.report(now_s, max(0, min(log_share_bytes, log_bytes_left))))
+            log_bytes_left -= len(reports[-1].log_base64) * 3 // 4
+        return Report(
+            state_id=self._state.state_id,
+            sequence=self._state.sequence,
+            agent_version=self._version,
+            hostname=socket.gethostname(),
+            simulated=self._backend.simulated,
+            cpus=len(os.sched_getaffinity(0)),
+            memory_gb=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / _GIB,
+            gpus=[meter.report() for meter in self._meters.values()],
+            attempts=reports,
+        )
+
+    def obey(self, orders: Orders, answered: Report) -> None:
+        wanted = {assignment.key: assignment for assignment in orders.assignments}
+        ended = {attempt.key for attempt in answered.attempts if attempt.ending is not None}
+        for receipt in orders.receipts:
+            if receipt.key in self.attempts:
+                self.attempts[receipt.key].receipt = receipt
+                if receipt.complete and receipt.key in ended and receipt.key not in wanted:
+                    self._forget(self.attempts[receipt.key])
+        for attempt in self.attempts.values():
+            if attempt.key not in wanted:
+                attempt.custody.stop()
+        for assignment in wanted.values():
+            self._start(self.attempts.get(assignment.key) or self._accept(assignment))
+
+    def _adopt(self) -> None:
+        for path in sorted(attempts_path(self._directory.path).iterdir()):
+            folder = AttemptFolder(path)
+            launch = folder.read_launch() if path.is_dir() else None
+            if launch is None:
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                self._track(folder, launch)
+                logger.info("Adopted attempt %s", launch.assignment.key)
+        self._state.attempts = {key: attempt.ledger for key, attempt in self.attempts.items()}
+
+    def _accept(self, assignment: Assignment) -> Attempt:
+        folder = AttemptFolder(attempts_path(self._directory.path) / _folder_name(assignment.key))
+        gpus = [meter.report() for meter in self._meters.values()]
+        indices = [gpu.index for gpu in gpus if gpu.uuid in assignment.gpu_uuids]
+        running = (attempt for attempt in self.attempts.values() if attempt.folder.end is None)
+        taken = [core for attempt in running for core in attempt.launch.cores]
+        allowed = sorted(os.sched_getaffinity(0))
+        cores = launching.choose_cores(assignment.cpus, indices, len(gpus), allowed, taken)
+        launch = launching.plan_launch(assignment, folder, indices, cores)
+        folder.path.mkdir(mode=0o700, exist_ok=True)
+        stored.reserve(folder.end_path)
+        stored.save(folder.launch_path, launch)
+        logger.info("Accepted attempt %s of job %d", assignment.key, assignment.job_id)
+        return self._track(folder, launch)
+
+    def _track(self, folder: AttemptFolder, launch: Launch) -> Attempt:
+        ledger = self._state.attempts.setdefault(launch.assignment.key, AttemptLedger())
+        attempt = Attempt(folder, launch, ledger, self._meters)
+        for other in self.attempts.values():
+            if set(other.gpu_uuids) & set(attempt.gpu_uuids):
+                other.partners.append(attempt)
+                attempt.partners.append(other)
+        self.attempts[attempt.key] = attempt
+        return attempt
+
+    def _start(self, attempt: Attempt) -> None:
+        if attempt.folder.claim is not None:
+            return
+        for uuid in attempt.gpu_uuids:
+            meter = self._meters.get(uuid)
+            problem = meter.report().problem if meter else "it is not on this node"
+            if problem:
+                attempt.custody.rule_out(Outcome.LAUNCH_FAILED, f"cannot use {uuid}: {problem}")
+                return
+        attempt.custody.start()
+
+    def _forget(self, attempt: Attempt) -> None:
+        # Without its launch record the folder is no attempt, however far the removal gets.
+        attempt.folder.launch_path.unlink(missing_ok=True)
+        shutil.rmtree(attempt.folder.path, ignore_errors=True)
+        del self.attempts[attempt.key], self._state.attempts[attempt.key]
+        for other in self.attempts.values():
+            if set(other.gpu_uuids) & set(attempt.gpu_uuids):
+                other.outlive(attempt)
+        in_use = {other.launch.directory for other in self.attempts.values()}
+        if not attempt.launch.assignment.directory and attempt.launch.directory not in in_use:
+            with contextlib.suppress(OSError):  # It stays if the job left files in it.
+                Path(attempt.launch.directory).rmdir()
+        if attempt.folder.end is not None:
+            logger.info("Attempt %s is over: %s", attempt.key, attempt.folder.end.outcome.value)
+
+    def _meter(self, sample: GpuSample, now_s: float) -> None:
+        uuid = sample.gpu.uuid
+        if uuid not in self._meters:
+            self._meters[uuid] = Meter(self._state.gpus.setdefault(uuid, GpuLedger()), sample)
+        meter = self._meters[uuid]
+        since_s = now_s if meter.ledger.sampled_s is None else meter.ledger.sampled_s
+        assigned = [
+            attempt
+            for attempt in self.attempts.values()
+            if uuid in attempt.gpu_uuids and not attempt.ledger.final
+        ]
+        supervisors = {attempt.key: attempt.custody.supervisor for attempt in assigned}
+        owners = ownership.find_owners(sample.processes, supervisors)
+        holders = []
+        for attempt in assigned:
+            started_s, ended_s = attempt.folder.started_s, attempt.folder.ended_s
+            if started_s is None or not attempt.held(since_s, now_s):
+                continue
+            owned = owners.by_attempt[attempt.key]
+            if not owned and len(assigned) == 1:
+                owned = owners.unmapped
+            until_s = math.inf if ended_s is None else ended_s
+            utilization_percent = ownership.utilization_percent(owned)
+            holders.append(Holder(attempt.key, started_s, until_s, utilization_percent))
+            if (memory_gb := ownership.memory_gb(owned)) is not None:
+                peak_gb = attempt.ledger.peak_gpu_memory_gb or 0.0
+                attempt.ledger.peak_gpu_memory_gb = max(peak_gb, memory_gb)
+        foreign = Foreign(len(owners.foreign), ownership.utilization_percent(owners.foreign))
+        for key, charge_mj in meter.record(sample, now_s, holders, foreign).items():
+            charged_mj = self.attempts[key].ledger.energy_mj
+            charged_mj[uuid] = charged_mj.get(uuid, 0) + charge_mj
+
+    def _is_metered_to_its_end(self, attempt: Attempt) -> bool:
+        ended_s = attempt.folder.ended_s
+        if ended_s is None:
+            return False
+        ledgers = (self._meters[uuid].ledger for uuid in attempt.gpu_uuids if uuid in self._meters)
+        return all((ledger.sampled_s or 0.0) >= ended_s for ledger in ledgers)
+
+
+def _folder_name(key: str) -> str:
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", key):
+        return key
+    return "_" + hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
+
+
+def _version() -> str:
+    try:
+        return metadata.version("gogh-node")
+    except metadata.PackageNotFoundError:
+        return "unknown"

@@ -1,0 +1,124 @@
+"""Finds and signals processes through /proc. A process is a pid plus its start time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    start_ticks: int
+
+
+@dataclass(frozen=True)
+class Status:
+    process: Process
+    name: str
+    parent_pid: int
+    session: int
+    dead: bool
+
+
+@dataclass(frozen=True)
+class Boot:
+    """One run of the machine. Times in state files are `time.monotonic()` of a named boot."""
+
+    id: str
+    unix_s: float
+
+    def is_current(self) -> bool:
+        return self.id == _boot_id()
+
+    def on_current_clock(self, time_s: float) -> float:
+        if self.is_current():
+            return time_s
+        return min(0.0, time_s + self.unix_s - current_boot().unix_s)
+
+
+@functools.cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def current_boot() -> Boot:
+    return Boot(_boot_id(), time.time() - time.monotonic())
+
+
+def status(pid: int) -> Status | None:
+    try:
+        text = Path(f"/proc/{pid}/stat").read_bytes()
+    except OSError:
+        return None
+    head, _, tail = text.rpartition(b")")
+    fields = tail.split()
+    if len(fields) < 20:
+        return None
+    return Status(
+        process=Process(pid, start_ticks=int(fields[19])),
+        name=head.partition(b"(")[2].decode(errors="replace"),
+        parent_pid=int(fields[1]),
+        session=int(fields[3]),
+        # A process whose first thread has ended shows as a zombie while its other threads run.
+        dead=fields[0] in (b"Z", b"X") and int(fields[17]) <= 1,
+    )
+
+
+def identify(pid: int) -> Process:
+    """A process that cannot have vanished: this one, or a child that was not waited for."""
+    found = status(pid)
+    if found is None:
+        raise ProcessLookupError(f"process {pid} is not in /proc")
+    return found.process
+
+
+def is_alive(process: Process) -> bool:
+    found = status(process.pid)
+    return found is not None and found.process == process and not found.dead
+
+
+def send(process: Process, signal_number: int) -> None:
+    if is_alive(process):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(process.pid, signal_number)
+
+
+def everyone() -> list[Status]:
+    pids = (int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit())
+    return [found for found in map(status, pids) if found is not None]
+
+
+def descendants(root_pids: Iterable[int], among: list[Status]) -> set[Process]:
+    children: dict[int, list[Process]] = {}
+    for candidate in among:
+        children.setdefault(candidate.parent_pid, []).append(candidate.process)
+    found: set[Process] = set()
+    parents = list(root_pids)
+    while parents:
+        for child in children.pop(parents.pop(), []):
+            found.add(child)
+            parents.append(child.pid)
+    return found
+
+
+def lineage(pid: int) -> Iterator[Status]:
+    """The process, its parent, and so on up."""
+    seen = set()
+    while pid not in seen and (found := status(pid)) is not None:
+        seen.add(pid)
+        yield found
+        pid = found.parent_pid
+
+
+def was_started_with(pid: int, variable: str, value: str) -> bool:
+    try:
+        environment = Path(f"/proc/{pid}/environ").read_bytes()
+    except OSError:
+        return False
+    return f"{variable}={value}".encode() in environment.split(b"\0")

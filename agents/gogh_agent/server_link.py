@@ -1,0 +1,102 @@
+"""The agent's two requests to the server, over HTTP."""
+
+from __future__ import annotations
+
+import http.client
+import ipaddress
+import json
+import urllib.error
+import urllib.parse
+import urllib.request
+from dataclasses import dataclass
+from typing import TypeVar
+
+from gogh_agent import wire
+from gogh_agent.protocol import LONG_POLL_S, REPORT_PATH, WAIT_PATH, Orders, Report
+from gogh_agent.stored import AgentError
+
+Reply = TypeVar("Reply")
+
+_TIMEOUT_S = 15.0
+_LONGEST_REPLY_BYTES = 16 * 1024 * 1024
+_LONGEST_DETAIL = 300
+
+
+class LinkError(Exception):
+    """No usable reply came. The message gives the cause."""
+
+
+@dataclass(frozen=True)
+class Revision:
+    revision: int
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect would carry the token to wherever it points."""
+
+    def redirect_request(self, *arguments: object, **options: object) -> None:
+        return None
+
+
+class ServerLink:
+    def __init__(self, url: str, token: str) -> None:
+        self.url = url.rstrip("/")
+        self._headers = {
+            "Authorization": f"Bearer {token}",
+            "Content-Type": "application/json",
+            "Accept": "application/json",
+        }
+        proxies: dict[str, str] | None = {} if _is_loopback(_host(url)) else None
+        self._opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler(proxies), _NoRedirects
+        )
+
+    def exchange(self, report: Report) -> Orders:
+        return self._request(Orders, REPORT_PATH, wire.encode(report), _TIMEOUT_S)
+
+    def wait(self, revision: int) -> int:
+        path = f"{WAIT_PATH}?revision={revision}"
+        return self._request(Revision, path, None, LONG_POLL_S + _TIMEOUT_S).revision
+
+    def _request(self, kind: type[Reply], path: str, body: bytes | None, timeout_s: float) -> Reply:
+        request = urllib.request.Request(self.url + path, body, self._headers)
+        try:
+            with self._opener.open(request, timeout=timeout_s) as response:
+                return wire.decode(kind, response.read(_LONGEST_REPLY_BYTES))
+        except urllib.error.HTTPError as error:
+            with error:
+                raise LinkError(_explain_refusal(error)) from None
+        except wire.WireError as error:
+            raise LinkError(f"the server's reply makes no sense: {error}") from None
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            raise LinkError(f"cannot reach {self.url}: {cause}") from None
+
+
+def _host(url: str) -> str:
+    try:
+        parts = urllib.parse.urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts.hostname
+    except ValueError:
+        pass
+    raise AgentError(f"--server must be an address like https://gogh.example.org, not {url!r}")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def _explain_refusal(error: urllib.error.HTTPError) -> str:
+    if 300 <= error.code < 400:
+        target = error.headers.get("Location")
+        return f"the server redirects to {target}; if that is right, give it as --server"
+    try:
+        detail = str(json.loads(error.read(_LONGEST_REPLY_BYTES))["detail"])
+    except (OSError, ValueError, TypeError, KeyError, RecursionError, http.client.HTTPException):
+        detail = str(error.reason)
+    what = "refused the node's token" if error.code == 401 else "answered"
+    return f"the server {what} ({error.code}): {' '.join(detail.split())[:_LONGEST_DETAIL]}"

@@ -1,0 +1,97 @@
+"""Turns a job's raw output and its hooks' messages into a file of advances, at a bounded cost."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from gogh_agent.bounded_log import LogWriter
+from gogh_agent.speed import formats
+from gogh_agent.speed.formats import Reading, Source
+from gogh_agent.speed.pattern import ProgressPattern
+from gogh_agent.speed.tracker import Tracker
+
+_KEPT_BYTES = 512 * 1024
+_LONGEST_LINE_BYTES = 1000
+_LINE_END = re.compile(rb"[\r\n]")
+# Parsing may take this share of a core, and save up this much for a burst.
+_CPU_SHARE = 0.05
+_BURST_S = 0.1
+
+
+class Listener:
+    def __init__(self, path: Path, pattern: str, complain: Callable[[str], None]) -> None:
+        log = LogWriter(path, head_bytes=0, tail_bytes=_KEPT_BYTES, gap_note=b"\n")
+        self._tracker = Tracker(lambda advance: log.write(advance.to_line()))
+        self._pattern = ProgressPattern(pattern, complain) if pattern else None
+        self._open_line = b""
+        self._open_line_was_read = False
+        self._redrawn = False
+        self._open_message = b""
+        self._allowance_s = _BURST_S
+        self._heard_s = time.monotonic()
+
+    def hear_output(self, data: bytes) -> None:
+        now_s = time.monotonic()
+        earned_s = (now_s - self._heard_s) * _CPU_SHARE
+        self._allowance_s = min(_BURST_S, self._allowance_s + earned_s)
+        self._heard_s = now_s
+        if self._allowance_s <= 0:
+            self._open_line = b""
+            return
+        began_s = time.process_time()
+        self._read_lines(data, now_s, give_up_s=began_s + self._allowance_s)
+        self._allowance_s -= time.process_time() - began_s
+
+    def hear_hooks(self, data: bytes) -> None:
+        *messages, rest = (self._open_message + data).split(b"\n")
+        self._open_message = rest[:_LONGEST_LINE_BYTES]
+        for message in messages:
+            try:
+                fields = json.loads(message)
+                time_s = formats.number(str(fields["time_s"]))
+                reading = Reading(
+                    Source.HOOK,
+                    label=str(fields["pid"]),
+                    count=formats.number(str(fields["steps"])),
+                    total=formats.number(str(fields.get("total"))) or None,
+                    after_break=bool(fields.get("after_break")),
+                )
+            except (ValueError, TypeError, KeyError, RecursionError):
+                continue
+            if time_s is not None and reading.count is not None:
+                self._tracker.add(reading, min(time_s, time.monotonic()))
+
+    def finish(self) -> None:
+        if not self._open_line_was_read:
+            self._read_line(self._open_line, self._heard_s, may_continue=False)
+        self._tracker.finish()
+
+    def _read_lines(self, data: bytes, now_s: float, give_up_s: float) -> None:
+        if self._open_line_was_read and data[:1] in b"\r\n":
+            self._open_line = b""
+        *lines, rest = _LINE_END.split(self._open_line + data)
+        if lines:
+            self._redrawn = data.rfind(b"\r") > data.rfind(b"\n")
+        self._open_line = rest[:_LONGEST_LINE_BYTES]
+        for line in filter(None, lines):
+            if time.process_time() > give_up_s:
+                break
+            self._read_line(line, now_s, may_continue=False)
+        # A bar is drawn with no line end, and waiting for the next one would misdate it.
+        self._open_line_was_read = self._read_line(rest, now_s, may_continue=not self._redrawn)
+
+    def _read_line(self, raw: bytes, now_s: float, may_continue: bool) -> bool:
+        if not raw:
+            return False
+        line = formats.without_escapes(raw[:_LONGEST_LINE_BYTES].decode(errors="replace"))
+        if epoch := formats.read_epoch(line):
+            self._tracker.epoch = epoch
+        reading = self._pattern.read_line(line, may_continue) if self._pattern else None
+        reading = reading or formats.read_line(line)
+        if reading is not None:
+            self._tracker.add(reading, now_s)
+        return reading is not None

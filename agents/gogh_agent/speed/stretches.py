@@ -1,0 +1,143 @@
+"""Gathers an attempt's advances into stretches of steady speed in one setting."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Optional
+
+from gogh_agent.protocol import Stretch
+from gogh_agent.speed import steadiness
+from gogh_agent.speed.advance import Advance
+
+FIRST_STRETCH_S = 3.0
+LONGEST_STRETCH_S = 3600.0
+_GROWTH = 4
+_SHORTEST_STRETCH_S = 0.5
+_FEWEST_STEPS = 2
+_FEWEST_ADVANCES = 3
+_LONGEST_LEVELLING_S = 15.0
+_BLOCK_S = 2.0
+_CONTEXT_ADVANCES = 100
+
+# Mean watts from the first time to the second, from samples that began after the third.
+PowerLookup = Callable[[float, float, float], Optional[float]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    partner: str | None = None
+    power_limit_w: float | None = None
+
+
+@dataclass
+class _Sums:
+    duration_s: float = 0.0
+    steps: float = 0.0
+    energy_j: float = 0.0
+    metered_s: float = 0.0
+
+
+class StretchBuilder:
+    """Appends to `stretches`. `closed_until_s` is the time up to which advances are used up."""
+
+    def __init__(self, stretches: list[Stretch], closed_until_s: float, power: PowerLookup) -> None:
+        self.stretches = stretches
+        self.closed_until_s = closed_until_s
+        self._power = power
+        self._setting = Setting()
+        self._last: Advance | None = None
+        self._recent: deque[Advance] = deque(maxlen=_CONTEXT_ADVANCES)
+        self._start_afresh()
+
+    def add(self, advance: Advance, setting: Setting, settled: bool = True) -> None:
+        """`settled` is false while a partner is coming, going or not training."""
+        if advance.steps <= 0 or advance.duration_s <= 0:
+            return
+        if self._last is not None and advance.series != self._last.series:
+            # Another counter turned out to be the training, so this one was not.
+            self._start_afresh()
+        elif setting != self._setting:
+            self.close()
+        self._setting, self._last = setting, advance
+        self._recent.append(advance)
+        if not settled or advance.end_s <= self.closed_until_s:
+            return
+        self._pending.append(advance)
+        if self._steady_since_s is None:
+            self._look_for_steady_speed()
+        elif steadiness.duration_s(self._pending) >= _BLOCK_S:
+            self._count(steadiness.without_stalls(self._pending, self._recent))
+        if self._sums.duration_s >= self._target_s:
+            self._emit()
+            self._target_s = min(self._target_s * _GROWTH, LONGEST_STRETCH_S)
+
+    def close(self) -> None:
+        """The setting changed, or the job ended."""
+        if self._steady_since_s is None:
+            self._count(self._steady_start())
+        else:
+            self._count(steadiness.without_stalls(self._pending, self._recent))
+        self._emit()
+        self._start_afresh()
+
+    def recent_throughput(self) -> float | None:
+        recent = list(self._recent)
+        steady = steadiness.without_warm_up(steadiness.without_stalls(recent, recent))
+        return steadiness.throughput(steady) if steady else None
+
+    def _start_afresh(self) -> None:
+        self._pending: list[Advance] = []
+        self._recent.clear()
+        self._sums = _Sums()
+        self._steady_since_s: float | None = None
+        self._levelling_since_s: float | None = None
+        self._target_s = FIRST_STRETCH_S
+
+    def _steady_start(self) -> list[Advance]:
+        warm = steadiness.without_warm_up(self._pending)
+        return steadiness.without_stalls(warm, self._pending)
+
+    def _look_for_steady_speed(self) -> None:
+        if steadiness.duration_s(self._pending) < FIRST_STRETCH_S:
+            return
+        steady = self._steady_start()
+        if len(steady) < _FEWEST_ADVANCES or steadiness.duration_s(steady) < FIRST_STRETCH_S:
+            del self._pending[:-_CONTEXT_ADVANCES]
+            return
+        self._levelling_since_s = self._levelling_since_s or steady[-1].end_s
+        waited_s = steady[-1].end_s - self._levelling_since_s
+        if steadiness.is_level(steady) or waited_s >= _LONGEST_LEVELLING_S:
+            self._count(steady)
+        else:
+            del self._pending[0]
+
+    def _count(self, steady: list[Advance]) -> None:
+        self._pending = []
+        if steady and self._steady_since_s is None:
+            self._steady_since_s = steady[0].start_s
+        for advance in steady:
+            self._sums.duration_s += advance.duration_s
+            self._sums.steps += advance.steps
+            power_w = self._power(advance.start_s, advance.end_s, self._steady_since_s or 0.0)
+            if power_w is not None:
+                self._sums.energy_j += power_w * advance.duration_s
+                self._sums.metered_s += advance.duration_s
+
+    def _emit(self) -> None:
+        sums, self._sums = self._sums, _Sums()
+        too_little = sums.duration_s < _SHORTEST_STRETCH_S or sums.steps < _FEWEST_STEPS
+        if self._last is None or too_little:
+            return
+        stretch = Stretch(
+            index=len(self.stretches),
+            duration_s=sums.duration_s,
+            throughput=sums.steps / sums.duration_s,
+            unit=self._last.unit,
+            partner=self._setting.partner,
+            power_w=sums.energy_j / sums.metered_s if sums.metered_s else None,
+            power_limit_w=self._setting.power_limit_w,
+        )
+        self.stretches.append(stretch)
+        self.closed_until_s = self._last.end_s

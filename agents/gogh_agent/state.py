@@ -1,0 +1,88 @@
+"""The agent's state directory, and the counters in it that must survive a restart."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gogh_agent import stored
+from gogh_agent.attempt_folder import attempts_path
+from gogh_agent.processes import Boot, current_boot
+from gogh_agent.protocol import Stretch
+from gogh_agent.stored import AgentError
+
+
+@dataclass
+class GpuLedger:
+    """A card's totals, and the sample up to which they run."""
+
+    energy_mj: int = 0
+    idle_mj: int = 0
+    foreign_mj: int = 0
+    unmetered_s: float = 0.0
+    sampled_s: float | None = None
+    counter_mj: int | None = None
+    power_w: float | None = None
+
+
+@dataclass
+class AttemptLedger:
+    """What the agent measured of an attempt. Nothing changes once it is `final`."""
+
+    energy_mj: dict[str, int] = field(default_factory=dict)
+    peak_gpu_memory_gb: float | None = None
+    stretches: list[Stretch] = field(default_factory=list)
+    stretched_until_s: float = 0.0
+    final: bool = False
+
+
+@dataclass
+class State:
+    """Saved as a whole, so a crash loses a sample's charges together with its place in time."""
+
+    state_id: str
+    boot: Boot
+    sequence: int = 0
+    gpus: dict[str, GpuLedger] = field(default_factory=dict)
+    attempts: dict[str, AttemptLedger] = field(default_factory=dict)
+
+
+class StateDirectory:
+    """Opens the directory and holds its lock for the life of the process."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self._state_path = self.path / "state.json"
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock()
+            self.path.chmod(0o700)
+            attempts_path(self.path).mkdir(mode=0o700, exist_ok=True)
+            saved = stored.load(State, self._state_path)
+            self.state = saved or State(uuid.uuid4().hex, current_boot())
+            if not self.state.boot.is_current():
+                self._forget_readings_from_before_the_reboot()
+            self.save()
+        except OSError as error:
+            raise AgentError(f"cannot use the state directory {path}: {error.strerror}") from None
+
+    def save(self) -> None:
+        self.state.boot = current_boot()
+        stored.save_again(self._state_path, self.state)
+
+    def _lock(self) -> None:
+        descriptor = stored.open_private(self.path / "lock", os.O_RDWR)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise AgentError(f"another agent is using the state directory {self.path}") from None
+
+    def _forget_readings_from_before_the_reboot(self) -> None:
+        for ledger in self.state.gpus.values():
+            if ledger.sampled_s is not None:
+                ledger.sampled_s = self.state.boot.on_current_clock(ledger.sampled_s)
+            ledger.counter_mj = ledger.power_w = None

@@ -1,0 +1,1 @@
+"""The small detached process that runs one attempt and outlives the agent."""

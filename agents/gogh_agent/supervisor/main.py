@@ -1,0 +1,230 @@
+"""Runs one attempt's command, and owns its process tree, its log and its exit status."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import os
+import select
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from gogh_agent import processes, stored
+from gogh_agent.attempt_folder import AttemptFolder, Claim, End, Launch, Start, open_pipe
+from gogh_agent.bounded_log import LogWriter
+from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, Outcome
+from gogh_agent.supervisor import diagnosis
+from gogh_agent.supervisor.diagnosis import Verdict
+
+_PR_SET_CHILD_SUBREAPER = 36
+_READ_BYTES = 65536
+_LAST_OUTPUT_BYTES = 16384
+_KILL_INTERVAL_S = 0.05
+_DRAIN_READS = 64
+_GAP_NOTE = b"\n[gogh] Some output is missing here: the node could not write it to disk.\n"
+
+
+class Signals:
+    """Turns signals into something to select on.
+
+    Catching them also undoes, for the job, any "ignore" that was inherited from the agent's shell.
+    """
+
+    def __init__(self) -> None:
+        self.descriptor, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        self.terminated = False
+        for name in ("SIGCHLD", "SIGUSR1", "SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM"):
+            signal.signal(getattr(signal, name), self._note)
+
+    def _note(self, number: int, _frame: object) -> None:
+        self.terminated = self.terminated or number == signal.SIGTERM
+
+
+class Supervisor:
+    def __init__(self, folder: AttemptFolder, launch: Launch, signals: Signals) -> None:
+        self._folder = folder
+        self._launch = launch
+        self._signals = signals
+        self._log = LogWriter(folder.log_path, LOG_HEAD_BYTES, LOG_TAIL_BYTES, _GAP_NOTE)
+        self._last_output = b""
+        self._oom_kills = diagnosis.OomKills()
+        self._kernel_killed = False
+        self._exit_code: int | None = None
+        self._interruption: Verdict | None = None
+        self._time_limit_at_s = math.inf
+        self._kill_at_s = math.inf
+
+    def run(self) -> Verdict:
+        if self._folder.stop_path.exists():
+            return Verdict(Outcome.STOPPED)
+        try:
+            stored.reserve(self._folder.start_path)
+            hooks = open_pipe(self._folder.hooks_path)
+            output, job_output = os.pipe()
+            _become_subreaper()
+        except OSError as error:
+            return Verdict(Outcome.LAUNCH_FAILED, None, f"the node could not start it: {error}")
+        started_s = time.monotonic()
+        try:
+            self._command = self._spawn(job_output)
+        except (OSError, ValueError) as error:
+            verdict = diagnosis.explain_failure_to_start(self._launch, error)
+            self._note(f"Could not start: {verdict.detail}")
+            return verdict
+        os.close(job_output)
+        os.set_blocking(output, False)
+        with contextlib.suppress(OSError):
+            start = Start(started_s, processes.identify(self._command.pid))
+            stored.save(self._folder.start_path, start, durable=False)
+        self._folder.wake_agent()
+        if self._launch.assignment.time_limit_s is not None:
+            self._time_limit_at_s = started_s + self._launch.assignment.time_limit_s
+        self._watch(output, hooks)
+        return self._verdict()
+
+    def _spawn(self, output: int) -> subprocess.Popen[bytes]:
+        if not self._launch.assignment.command:
+            raise ValueError("the command is empty")
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, allowed.intersection(self._launch.cores) or allowed)
+        try:
+            return subprocess.Popen(
+                self._launch.assignment.command,
+                cwd=self._launch.directory,
+                env=self._launch.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        finally:
+            os.sched_setaffinity(0, allowed)
+
+    def _watch(self, output: int, hooks: int) -> None:
+        """Returns once no process of the job is left."""
+        # Imported late, so that compiling its patterns does not delay the job's start.
+        from gogh_agent.speed.listener import Listener
+
+        pattern = self._launch.assignment.progress_pattern
+        listener = Listener(self._folder.progress_path, pattern, self._note)
+
+        def take(descriptor: int) -> bool:
+            try:
+                data = os.read(descriptor, _READ_BYTES)
+            except BlockingIOError:
+                return False
+            if not data:
+                watched.remove(descriptor)
+            elif descriptor == output:
+                self._log.write(data)
+                self._last_output = (self._last_output + data)[-_LAST_OUTPUT_BYTES:]
+                listener.hear_output(data)
+            elif descriptor == hooks:
+                listener.hear_hooks(data)
+            elif self._folder.stop_path.exists():
+                self._interrupt(Verdict(Outcome.STOPPED))
+            return bool(data)
+
+        watched = [output, hooks, self._signals.descriptor]
+        while self._reap():
+            self._enforce()
+            for descriptor in select.select(watched, [], [], self._patience_s())[0]:
+                take(descriptor)
+        for descriptor in {output, hooks}.intersection(watched):
+            # Bounded, since a process outside the tree may have been handed the pipe.
+            for _ in range(_DRAIN_READS):
+                if not take(descriptor):
+                    break
+        listener.finish()
+
+    def _reap(self) -> bool:
+        """Whether any process is left. Orphans become our children, so none can be missed."""
+        while True:
+            try:
+                pid, wait_status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self._command.pid and self._exit_code is None:
+                code = self._command.returncode = os.waitstatus_to_exitcode(wait_status)
+                self._exit_code = code if code >= 0 else 128 - code
+                self._kernel_killed = self._oom_kills.rose_lately()
+
+    def _enforce(self) -> None:
+        now_s = time.monotonic()
+        self._oom_kills.keep_up()
+        if self._signals.terminated:
+            self._interrupt(Verdict(Outcome.LOST, None, "its supervisor was told to terminate"))
+        if now_s >= self._time_limit_at_s:
+            self._time_limit_at_s = math.inf
+            detail = f"it reached its time limit of {self._launch.assignment.time_limit_s:g} s"
+            self._interrupt(Verdict(Outcome.TIME_LIMIT, None, detail))
+        if self._exit_code is not None:
+            self._terminate()
+        if now_s >= self._kill_at_s:
+            self._kill_at_s = now_s + _KILL_INTERVAL_S
+            _signal_tree(signal.SIGKILL)
+
+    def _interrupt(self, verdict: Verdict) -> None:
+        if self._exit_code is None and self._interruption is None:
+            self._interruption = verdict
+            self._terminate()
+
+    def _terminate(self) -> None:
+        if self._kill_at_s == math.inf:
+            self._kill_at_s = time.monotonic() + self._launch.assignment.stop_grace_s
+            _signal_tree(signal.SIGTERM, signal.SIGCONT)
+
+    def _patience_s(self) -> float:
+        remaining_s = min(self._time_limit_at_s, self._kill_at_s) - time.monotonic()
+        return max(0.0, min(remaining_s, diagnosis.OOM_CHECK_INTERVAL_S))
+
+    def _verdict(self) -> Verdict:
+        assert self._exit_code is not None
+        if self._interruption is not None:
+            return self._interruption._replace(exit_code=self._exit_code)
+        return diagnosis.explain_exit(self._exit_code, self._last_output, self._kernel_killed)
+
+    def _note(self, message: str) -> None:
+        separator = "" if self._last_output[-1:] in (b"", b"\n") else "\n"
+        self._log.write(f"{separator}[gogh] {message}\n".encode(errors="replace"))
+
+
+def _become_subreaper() -> None:
+    library = ctypes.CDLL(None, use_errno=True)
+    if library.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) != 0:
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def _signal_tree(*signal_numbers: int) -> None:
+    # Oldest first: a shell that outlived its child would go on to its next command.
+    tree = processes.descendants([os.getpid()], processes.everyone())
+    for process in sorted(tree, key=lambda member: (member.start_ticks, member.pid)):
+        for number in signal_numbers:
+            processes.send(process, number)
+
+
+def _record(folder: AttemptFolder, verdict: Verdict) -> None:
+    end = End(processes.current_boot(), time.monotonic(), *verdict)
+    while folder.path.exists():
+        try:
+            stored.save(folder.end_path, end)
+        except OSError:
+            time.sleep(1.0)
+        else:
+            folder.wake_agent()
+            return
+
+
+def main(path: str) -> None:
+    folder = AttemptFolder(Path(path))
+    launch = folder.read_launch()
+    signals = Signals()
+    claim = Claim(processes.current_boot(), processes.identify(os.getpid()))
+    if launch is not None and stored.save_if_first(folder.claim_path, claim):
+        _record(folder, Supervisor(folder, launch, signals).run())

@@ -1,0 +1,199 @@
+"""A small server on loopback that speaks the agent protocol, and a real agent to go with it."""
+
+import base64
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from gogh_agent import processes, wire
+from gogh_agent.attempt_folder import AttemptFolder
+from gogh_agent.protocol import REPORT_PATH, Assignment, Orders, Receipt, Report
+from tests.support.waiting import wait_for
+
+TOKEN = "node-token-for-tests"
+CARD = {"gpu_type": "v100", "memory_gb": 16.0, "idle_power_w": 30.0, "max_power_w": 250.0}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        server = self.server
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path != REPORT_PATH or self.headers["Authorization"] != f"Bearer {TOKEN}":
+            self.answer(401, b'{"detail": "Unknown token."}')
+        elif server.fault:
+            server.refused.append(wire.decode(Report, body))
+            self.answer(*server.fault)
+        else:
+            self.answer(200, wire.encode(server.take(wire.decode(Report, body))))
+
+    def do_GET(self):
+        server = self.server
+        server.fetched.append(self.path)
+        known = self.path.partition("revision=")[2]
+        with server.changed:
+            server.changed.wait_for(lambda: str(server.revision) != known, timeout=5)
+        self.answer(200, json.dumps({"revision": server.revision}).encode())
+
+    def answer(self, status, body, headers=()):
+        self.send_response(status)
+        for name, value in [("Content-Length", len(body)), *headers]:
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    """`fault` is a (status, body[, headers]) with which to answer reports, storing nothing."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.changed = threading.Condition()
+        self.revision = 0
+        self.interval_s = 0.2
+        self.fault = None
+        self.assignments, self.latest, self.logs, self.offsets, self.stretches = {}, {}, {}, {}, {}
+        self.reports, self.refused, self.fetched, self.complete = [], [], [], set()
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], (ConnectionError, wire.WireError)):
+            super().handle_error(request, client_address)
+
+    def take(self, report):
+        with self.changed:
+            receipts = [self.take_attempt(attempt) for attempt in report.attempts]
+            self.reports.append(report)
+            return Orders(self.revision, list(self.assignments.values()), receipts, self.interval_s)
+
+    def take_attempt(self, attempt):
+        key = attempt.key
+        data, offset = base64.b64decode(attempt.log_base64), self.offsets.get(key, 0)
+        self.logs.setdefault(key, bytearray()).extend(data[max(0, offset - attempt.log_offset) :])
+        self.offsets[key] = max(offset, attempt.log_offset + len(data))
+        stretches = self.stretches.setdefault(key, [])
+        stretches.extend([one for one in attempt.stretches if one.index >= len(stretches)])
+        self.latest[key] = attempt
+        if attempt.ending:
+            self.assignments.pop(key, None)
+            if self.offsets[key] == attempt.log_size:
+                self.complete.add(key)
+        return Receipt(key, self.offsets[key], len(stretches), key in self.complete)
+
+    def order(self, key, assignment):
+        with self.changed:
+            self.assignments.pop(key, None)
+            if assignment:
+                self.assignments[key] = assignment
+            self.revision += 1
+            self.changed.notify_all()
+
+
+class Cluster:
+    """One server and one agent process. Without `environment`, the GPUs are simulated."""
+
+    def __init__(self, folder, truth=(), gpus=2, environment=None):
+        self.folder = Path(folder)
+        self.state = self.folder / "state"
+        self.server = Server()
+        self.agent = None
+        self.job_ids = itertools.count(1)
+        self.environment = {**os.environ, **(environment or {})}
+        (self.folder / "token").write_text(TOKEN + "\n")
+        python = os.environ.get("GOGH_TEST_AGENT_PYTHON", sys.executable)
+        self.command = [python, "-m", "gogh_agent", "--server", self.server.url]
+        self.command += ["--token-file", self.folder / "token", "--state-dir", self.state]
+        if environment is None:
+            simulation = {"format": 1, "gpus": [CARD] * gpus, "truth": list(truth)}
+            (self.folder / "simulation.json").write_text(json.dumps(simulation))
+            self.command += ["--simulate", self.folder / "simulation.json"]
+
+    def spawn_agent(self):
+        with (self.folder / "agent.log").open("ab") as log:
+            self.agent = subprocess.Popen(self.command, stderr=log, env=self.environment)
+
+    def start_agent(self):
+        self.spawn_agent()
+        self.next_report()
+        return self
+
+    def kill_agent(self, signal_number=signal.SIGKILL):
+        self.agent.send_signal(signal_number)
+        return self.agent.wait(timeout=30)
+
+    def agent_log(self):
+        return (self.folder / "agent.log").read_text()
+
+    def wait(self, condition, what):
+        def checked():
+            assert self.agent.poll() is None, self.agent_log()
+            return condition()
+
+        return wait_for(checked, what, interval_s=0.01)
+
+    def next_report(self):
+        """A report that was put together after this call."""
+        seen = len(self.server.reports)
+        self.wait(lambda: len(self.server.reports) > seen + 1, "a report")
+        return self.server.reports[-1]
+
+    def submit(self, command, gpus=(0,), cpus=1, **options):
+        """A string runs in the shell. Returns the attempt's key."""
+        job_id = next(self.job_ids)
+        key = f"attempt-{job_id}"
+        cards = self.server.reports[-1].gpus
+        uuids = [gpu if isinstance(gpu, str) else cards[gpu].uuid for gpu in gpus]
+        command = ["sh", "-c", command] if isinstance(command, str) else list(map(str, command))
+        self.server.order(key, Assignment(key, job_id, command, uuids, cpus, **options))
+        return key
+
+    def cancel(self, key):
+        self.server.order(key, None)
+
+    def log(self, key):
+        return bytes(self.server.logs.get(key, b"")).decode(errors="replace")
+
+    def first_line(self, key):
+        self.wait(lambda: "\n" in self.log(key), f"output from {key}")
+        return self.log(key).partition("\n")[0]
+
+    def finished(self, key):
+        self.wait(lambda: key in self.server.complete, f"the end of {key}")
+        return self.server.latest[key]
+
+    def run(self, command, **options):
+        return self.finished(self.submit(command, **options))
+
+    def attempt_folder(self, key):
+        folder = AttemptFolder(self.state / "attempts" / key)
+        folder.refresh()
+        return folder
+
+    def assert_energy_adds_up(self):
+        charged_mj = {}
+        for report in list(self.server.reports):
+            charged_mj.update({attempt.key: attempt.energy_mj for attempt in report.attempts})
+            for gpu in report.gpus:
+                jobs_mj = sum(charges.get(gpu.uuid, 0) for charges in charged_mj.values())
+                assert gpu.energy_mj == jobs_mj + gpu.idle_mj + gpu.foreign_mj
+
+    def close(self):
+        if self.agent is not None and self.agent.poll() is None:
+            self.kill_agent()
+        for path in self.state.glob("attempts/*"):
+            claim = self.attempt_folder(path.name).claim
+            if claim and claim.supervisor and processes.is_alive(claim.supervisor):
+                tree = processes.descendants([claim.supervisor.pid], processes.everyone())
+                for process in [*tree, claim.supervisor]:
+                    processes.send(process, signal.SIGKILL)
+        self.server.shutdown()
+        self.server.server_close()
