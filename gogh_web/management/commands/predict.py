@@ -1,0 +1,55 @@
+"""`gogh-server predict`: estimates for a file of settings, with no database."""
+
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from scheduler.formats.catalog_csv import read_queries, write_answers
+from scheduler.formats.catalog_files import read_catalog
+
+COLUMNS = ("throughput", "low", "high", "power_w")
+DETAILS = ("power_low_w", "power_high_w", "fit_probability", "unit", "source")
+
+
+class Command(BaseCommand):
+    help = "Train on a Catalog, refine with newer rows, and estimate the settings in QUERY."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("query", metavar="QUERY", type=Path, help="Catalog CSV of settings")
+        parser.add_argument(
+            "--catalog",
+            type=Path,
+            action="append",
+            required=True,
+            metavar="FILE",
+            help="rows to train on: Catalog CSV, Gavel JSON or Zeus CSV (may be repeated)",
+        )
+        parser.add_argument(
+            "--observed",
+            type=Path,
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="newer rows that refine the estimates (may be repeated)",
+        )
+        parser.add_argument("--details", action="store_true", help=f"add {', '.join(DETAILS)}")
+        parser.add_argument("--seed", type=int, default=0, help="for training (default: 0)")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        catalog = [row for path in options["catalog"] for row in read_catalog(path)]
+        observed = [row for path in options["observed"] for row in read_catalog(path)]
+        queries = read_queries(options["query"])
+
+        from scheduler.estimation.estimator import Estimator
+        from scheduler.estimation.training import train
+
+        estimator = Estimator(train(catalog, options["seed"]), catalog)
+        estimator.observe(observed)
+        estimates = estimator.estimate([query.setting for query in queries.rows])
+        columns = COLUMNS + DETAILS if options["details"] else COLUMNS
+        answers = [{column: getattr(each, column) for column in columns} for each in estimates]
+        write_answers(queries, columns, answers, options.get("stdout") or sys.stdout)

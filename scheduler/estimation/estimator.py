@@ -1,0 +1,218 @@
+"""Answers "what should we expect?" from a model and the present Catalog."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from scheduler.catalog import Observation, Setting, Source, Workload
+from scheduler.estimates import Estimate
+from scheduler.estimation.history import SURPRISING, Cell, Change, History
+from scheduler.estimation.knowledge import SITE, Knowledge, site_place, site_wide
+from scheduler.estimation.model import Model
+from scheduler.estimation.networks import NORMAL_80, corrected
+from scheduler.estimation.power import estimate_power_w
+from scheduler.estimation.priors import Key
+from scheduler.estimation.room import Room
+from scheduler.estimation.statistical import Forecast, Statistics
+from scheduler.estimation.surface import LIVE_CELLS
+
+_READING_SPREAD = 0.02
+_RESCALED_SPREAD = 0.1
+_MOST_CACHED = 200_000
+_MOST_INITIAL_VIEWS = 8
+_LOG_RANGE = 690.0  # what exp() turns into a finite, non-zero float
+
+
+class _Speed(NamedTuple):
+    """A log speed with its bounds."""
+
+    value: float
+    low: float
+    high: float
+    source: Source
+    has_run: bool
+
+
+class Estimator:
+    """Conditions a model on observations. One thread at a time may use it.
+
+    Rows whose throughput is negative or not finite are ignored.
+    """
+
+    def __init__(self, model: Model | None, observations: Iterable[Observation]) -> None:
+        self._model = model or Model()
+        self._knowledge = Knowledge(list(observations))
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        statistics = Statistics.of(self._knowledge, self._model.kernels, self._model.gpu_types)
+        statistics.prepare()
+        room = Room(self._knowledge, statistics.encoder.traits)
+        self._view = _View(self._model, statistics, room)
+        self._initial_views: dict[Workload, _View] = {}
+        site_cells = sum(len(history.cells) for _, history in self._knowledge.workloads(SITE))
+        # Rebuilding costs time in proportion to the site's cells, so it waits for a share of them.
+        self._room_for_new_cells = max(LIVE_CELLS, site_cells // 20)
+
+    def _current(self) -> "_View":
+        if self._room_for_new_cells < 0:
+            self._rebuild()
+        return self._view
+
+    def observe(self, observations: Iterable[Observation]) -> None:
+        """Add rows that are newer than all the others."""
+        for row in observations:
+            change = self._knowledge.add(row)
+            (key,) = self._keys([row.setting])
+            scope = row.setting.workload.scope
+            self._view.note(key, change)
+            if change is not Change.NOTHING:
+                self._initial_views.clear()
+            if scope == SITE and change is Change.NEW_PLACE:
+                self._room_for_new_cells -= 1
+            elif scope == SITE and change is Change.SCALE:
+                self._room_for_new_cells = -1
+
+    def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
+        return self._current().estimate(self._keys(settings))
+
+    def estimate_initial(self, settings: Sequence[Setting]) -> list[Estimate]:
+        """P1's estimates: each as if its workload had no rows, in its project or at the site."""
+        keys = self._keys(settings)
+        by_workload: dict[Workload, list[Key]] = defaultdict(list)
+        for key in keys:
+            by_workload[key[0]].append(key)
+        found: dict[Key, Estimate] = {}
+        for workload, own in by_workload.items():
+            found.update(zip(own, self._initial_view(workload).estimate(own), strict=True))
+        return [found[key] for key in keys]
+
+    def forecast(self, settings: Sequence[Setting]) -> tuple[Forecast, torch.Tensor]:
+        """What the networks are given, and which of the settings go to P2."""
+        return self._current().forecast(self._keys(settings))
+
+    def _initial_view(self, workload: Workload) -> "_View":
+        view = self._current()
+        if not self._knowledge.lineage(workload):
+            return view
+        if workload not in self._initial_views:
+            if len(self._initial_views) >= _MOST_INITIAL_VIEWS:
+                del self._initial_views[next(iter(self._initial_views))]
+            self._initial_views[workload] = view.without(workload)
+        return self._initial_views[workload]
+
+    def _keys(self, settings: Sequence[Setting]) -> list[Key]:
+        place = self._knowledge.priors.place
+        return [(setting.workload, place(setting)) for setting in settings]
+
+
+class _View:
+    """Estimates from one view of the Catalog, cached by project."""
+
+    def __init__(self, model: Model, statistics: Statistics, room: Room) -> None:
+        self._model = model
+        self._statistics = statistics
+        self._room = room
+        self._knowledge = statistics.knowledge
+        self._cache: dict[str, dict[Key, Estimate]] = defaultdict(dict)
+
+    def without(self, workload: Workload) -> "_View":
+        statistics = self._statistics.without(workload)
+        room = self._room.without(statistics.knowledge, statistics.encoder.traits)
+        return _View(self._model, statistics, room)
+
+    def note(self, key: Key, change: Change) -> None:
+        workload, _ = key
+        self._cache[workload.scope].pop(key, None)
+        if change is Change.NOTHING:
+            return
+        self._statistics.note(key, change)
+        self._room.forget(workload)
+        if workload.scope:
+            del self._cache[workload.scope]
+        else:
+            self._cache.clear()
+
+    def estimate(self, keys: Sequence[Key]) -> list[Estimate]:
+        if sum(map(len, self._cache.values())) > _MOST_CACHED:
+            self._cache.clear()
+        cache = self._cache
+        found = [cache[key[0].scope].get(key) for key in keys]
+        missing = dict.fromkeys(key for key, known in zip(keys, found, strict=True) if not known)
+        for key, estimate in zip(missing, self._compute(list(missing)), strict=True):
+            cache[key[0].scope][key] = estimate
+        return [known or cache[key[0].scope][key] for key, known in zip(keys, found, strict=True)]
+
+    def forecast(self, keys: Sequence[Key]) -> tuple[Forecast, torch.Tensor]:
+        has_speed = {job: self._knowledge.has_speed(job) for job in {job for job, _ in keys}}
+        return self._statistics.forecast(keys), torch.tensor([has_speed[job] for job, _ in keys])
+
+    def _compute(self, keys: list[Key]) -> list[Estimate]:
+        if not keys:
+            return []
+        seen = [self._seen(key) for key in keys]
+        unseen = [key for key, speed in zip(keys, seen, strict=True) if speed is None]
+        predicted = iter(self._predict(unseen))
+        results = []
+        powers = estimate_power_w(self._statistics, keys)
+        for key, known, power in zip(keys, seen, powers, strict=True):
+            speed = known or next(predicted)
+            unit = self._statistics.encoder.traits[key[0]].scale.unit
+            if speed.value == -math.inf:
+                results.append(Estimate(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, speed.source, 0.0, unit))
+                continue
+            value, low, high = (math.exp(min(max(x, -_LOG_RANGE), _LOG_RANGE)) for x in speed[:3])
+            fit = 1.0 if speed.has_run else self._room.probability(key)
+            results.append(Estimate(value, low, high, *power, speed.source, fit, unit))
+        return results
+
+    def _seen(self, key: Key) -> _Speed | None:
+        """The speed in this very setting, if it has rows: the workload's own, else the site's."""
+        workload, place = key
+        own = self._knowledge.history(workload)
+        if own and (cell := own.cells.get(place)) and (speed := _read(own, cell)):
+            return speed
+        site = self._knowledge.history(site_wide(workload)) if workload.scope else None
+        cell = site.cells.get(site_place(place)) if site else None
+        if site is None or cell is None:
+            return None
+        if own is None or own.unit is None or not cell.runs:
+            return _read(site, cell)
+        if own.unit != site.unit:
+            return None
+        alone = place.with_partner(None)
+        ours, theirs = self._statistics.speeds_alone(
+            [(workload, alone), (site_wide(workload), alone)]
+        )
+        return _read(site, cell, departure=ours - theirs)
+
+    def _predict(self, keys: list[Key]) -> list[_Speed]:
+        if not keys:
+            return []
+        forecast, is_refined = self.forecast(keys)
+        bounds = torch.stack(corrected(forecast, self._model.correction(forecast, is_refined)), 1)
+        initial = {
+            scope: Source.PRIOR if self._knowledge.is_empty_for(scope) else Source.P1
+            for scope in {workload.scope for workload, _ in keys}
+        }
+        rows = zip(keys, bounds.tolist(), is_refined.tolist(), strict=True)
+        return [
+            _Speed(value, low, high, Source.P2 if refined else initial[job.scope], False)
+            for (job, _), (value, low, high), refined in rows
+        ]
+
+
+def _read(history: History, cell: Cell, departure: float = 0.0) -> _Speed | None:
+    """A cell's speed. Rescaled, for drift or for a project that departs from it, it is P2's."""
+    if not cell.runs:
+        return _Speed(-math.inf, -math.inf, -math.inf, cell.source, False)
+    if cell.speed is None:
+        return None
+    value, source = cell.speed + history.drift, cell.source
+    spread = math.hypot(_READING_SPREAD, cell.scatter / math.sqrt(len(cell.speeds)))
+    if history.is_stale(cell) or abs(departure) > SURPRISING / 3:
+        value, source, spread = value + departure, Source.P2, math.hypot(spread, _RESCALED_SPREAD)
+    return _Speed(value, value - NORMAL_80 * spread, value + NORMAL_80 * spread, source, True)

@@ -1,0 +1,117 @@
+"""A trained model: the kernels' parameters and the networks. It holds no row of the Catalog."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from scheduler.errors import InputError
+from scheduler.estimation.kernels import Kernel, Quantity
+from scheduler.estimation.networks import Architecture, Network, Stage, uncorrected
+from scheduler.estimation.statistical import Forecast
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest"
+_TRAINED_ON = "trained_on"
+
+
+def untrained_kernels(learnt_gpus: int = 0) -> dict[Quantity, Kernel]:
+    return {quantity: Kernel(quantity, learnt_gpus).requires_grad_(False) for quantity in Quantity}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """With no arguments, the untrained model: default kernels and no networks.
+
+    `gpu_types` have parameters of their own in the kernels. `trained_on` holds a hash of each
+    setting that training saw, so that a later comparison can avoid them.
+    """
+
+    kernels: Mapping[Quantity, Kernel] = field(default_factory=untrained_kernels)
+    gpu_types: tuple[str, ...] = ()
+    networks: Mapping[tuple[Stage, Architecture], Network] = field(default_factory=dict)
+    p1: Architecture = Architecture.FEED_FORWARD
+    p2: Architecture = Architecture.FEED_FORWARD
+    trained_on: frozenset[int] = frozenset()
+
+    @property
+    def description(self) -> str:
+        p1, p2 = (
+            architecture if (stage, architecture) in self.networks else "statistical only"
+            for stage, architecture in ((Stage.P1, self.p1), (Stage.P2, self.p2))
+        )
+        return f"P1 {p1}, P2 {p2}"
+
+    def using(self, p1: Architecture, p2: Architecture) -> "Model":
+        return replace(self, p1=p1, p2=p2)
+
+    def correction(self, forecast: Forecast, is_refined: Tensor) -> Tensor:
+        """P1's correction of each estimate, or P2's where the workload has rows of its own."""
+        result = uncorrected(len(forecast)).clone()
+        if first := self.networks.get((Stage.P1, self.p1)):
+            result = first(forecast, result[:, 0])
+        if is_refined.any():
+            second = self.networks.get((Stage.P2, self.p2))
+            shift = result[is_refined, 0]
+            result[is_refined] = (
+                second(forecast[is_refined], shift) if second else uncorrected(len(shift))
+            )
+        return result
+
+    def to_bytes(self) -> bytes:
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "gpu_types": self.gpu_types,
+            "networks": list(self.networks),
+            "p1": self.p1,
+            "p2": self.p2,
+        }
+        tensors = dict(self._modules().state_dict())
+        tensors[_MANIFEST] = torch.tensor(list(json.dumps(manifest).encode()), dtype=torch.uint8)
+        tensors[_TRAINED_ON] = torch.tensor(sorted(self.trained_on), dtype=torch.int64)
+        return safetensors.torch.save(tensors, metadata={"format_version": str(FORMAT_VERSION)})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Model":
+        try:
+            return cls._load(safetensors.torch.load(bytes(data)))
+        except InputError:
+            raise
+        except (
+            safetensors.SafetensorError,
+            KeyError,
+            TypeError,
+            ValueError,
+            RuntimeError,
+        ) as error:
+            raise InputError("the stored model is damaged, or is not a GOGH model") from error
+
+    @classmethod
+    def _load(cls, tensors: dict[str, Tensor]) -> "Model":
+        manifest = json.loads(bytes(tensors.pop(_MANIFEST).tolist()))
+        if manifest["format_version"] != FORMAT_VERSION:
+            raise InputError(
+                f"the stored model has format version {manifest['format_version']!r}, "
+                f"and this release reads version {FORMAT_VERSION}: upgrade GOGH, or retrain"
+            )
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise ValueError("a parameter is not finite")
+        names = [(Stage(stage), Architecture(kind)) for stage, kind in manifest["networks"]]
+        model = cls(
+            kernels=untrained_kernels(len(manifest["gpu_types"])),
+            gpu_types=tuple(manifest["gpu_types"]),
+            networks={name: Network(*name).requires_grad_(False).eval() for name in names},
+            p1=Architecture(manifest["p1"]),
+            p2=Architecture(manifest["p2"]),
+            trained_on=frozenset(tensors.pop(_TRAINED_ON).tolist()),
+        )
+        model._modules().load_state_dict(tensors)
+        return model
+
+    def _modules(self) -> nn.ModuleDict:
+        modules: dict[str, nn.Module] = {str(name): part for name, part in self.kernels.items()}
+        return nn.ModuleDict(modules | {"/".join(name): net for name, net in self.networks.items()})

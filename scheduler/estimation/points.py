@@ -1,0 +1,175 @@
+"""Turns workloads and places into the tables that the kernels read."""
+
+import copy
+import math
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scheduler.catalog import Workload
+from scheduler.estimation.knowledge import SITE, Knowledge, seen_from
+from scheduler.estimation.priors import Key, Place
+from scheduler.estimation.traits import TraitBook
+
+NAME_BUCKETS = 96
+
+
+class JobColumn(IntEnum):
+    """The first five are labels, good only for equality. The name's vector follows the last."""
+
+    SCALE = 0
+    UNIT = 1
+    FAMILY = 2
+    WORKLOAD = 3
+    VARIANT = 4
+    BATCH = 5
+    SPEED = 6
+    POWER = 7
+    HAS_SPEED = 8
+    HAS_POWER = 9
+
+
+class PlaceColumn(IntEnum):
+    """The partner's job columns follow the last."""
+
+    GPU = 0
+    LEARNT_GPU = 1
+    GPU_SPEED = 2
+    CATALOG_SHARE = 3
+    IS_STRANGE = 4
+    THROTTLE = 5
+    LOG_GPUS = 6
+    SPREAD = 7
+    IS_KIN = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Points:
+    """Cells as indices into a table of distinct jobs and one of distinct places."""
+
+    jobs: Tensor
+    places: Tensor
+    job_index: Tensor
+    place_index: Tensor
+
+    def __len__(self) -> int:
+        return len(self.job_index)
+
+    def select(self, chosen: Tensor) -> "Points":
+        jobs, job_index = self.job_index[chosen].unique(return_inverse=True)
+        places, place_index = self.place_index[chosen].unique(return_inverse=True)
+        return Points(self.jobs[jobs], self.places[places], job_index, place_index)
+
+    def job_column(self, column: JobColumn) -> Tensor:
+        return self.jobs[self.job_index, column]
+
+    def place_column(self, column: PlaceColumn) -> Tensor:
+        return self.places[self.place_index, column]
+
+    def summary(self) -> Tensor:
+        """Per cell: the workload, its family, the GPU, the partner, its family, and the batch."""
+        jobs = self.jobs[:, [JobColumn.WORKLOAD, JobColumn.FAMILY, JobColumn.BATCH]][self.job_index]
+        partner = [len(PlaceColumn) + column for column in (JobColumn.WORKLOAD, JobColumn.FAMILY)]
+        places = self.places[:, [PlaceColumn.GPU, *partner]][self.place_index]
+        return torch.cat([jobs[:, :2], places, jobs[:, 2:]], dim=1)
+
+
+class Encoder:
+    """Makes `Points`. `learnt_gpus` are the types for which the kernels have parameters."""
+
+    def __init__(self, knowledge: Knowledge, traits: TraitBook, learnt_gpus: Sequence[str]) -> None:
+        self.knowledge = knowledge
+        self.traits = traits
+        self._learnt = {name: number for number, name in enumerate(learnt_gpus, start=1)}
+        self._labels: dict[object, int] = {}
+        self._site_gpus = {
+            place.gpu_type
+            for _, history in knowledge.workloads(SITE)
+            for place, cell in history.cells.items()
+            if cell.runs
+        }
+        speeds = sorted(knowledge.priors.gpu(name).log_speed for name in self._site_gpus)
+        self._mean_gpu_speed = sum(speeds) / max(len(speeds), 1)
+
+    def without(self, knowledge: Knowledge) -> "Encoder":
+        """The same labels, for a view of the Catalog that hides a workload."""
+        view = copy.copy(self)
+        view.knowledge, view.traits = knowledge, self.traits.without(knowledge)
+        return view
+
+    def points(self, keys: Sequence[Key]) -> Points:
+        jobs: dict[Workload, int] = {}
+        places: dict[tuple[Place, str, bool], int] = {}
+        job_index, place_index = [], []
+        for workload, place in keys:
+            is_kin = place.partner is not None and place.partner.model == workload.model
+            job_index.append(jobs.setdefault(workload, len(jobs)))
+            place_index.append(places.setdefault((place, workload.scope, is_kin), len(places)))
+        columns: dict[Workload | None, list[float]] = {None: [0.0] * len(JobColumn)}
+        place_rows = []
+        for place, scope, is_kin in places:
+            partner = place.partner and seen_from(scope, place.partner)
+            if partner and partner not in columns:
+                columns[partner] = self._job_columns(partner)
+            place_rows.append([*self._place_columns(place), is_kin, *columns[partner]])
+        job_rows = np.array([self._job_columns(job) for job in jobs]).reshape(-1, len(JobColumn))
+        names = np.array([_name_vector(job.model) for job in jobs]).reshape(-1, NAME_BUCKETS)
+        width = len(PlaceColumn) + len(JobColumn)
+        return Points(
+            torch.from_numpy(np.hstack([job_rows, names])),
+            torch.from_numpy(np.array(place_rows, dtype=float).reshape(-1, width)),
+            torch.tensor(job_index, dtype=torch.long),
+            torch.tensor(place_index, dtype=torch.long),
+        )
+
+    def _label(self, name: object) -> int:
+        return self._labels.setdefault(name, len(self._labels) + 1)
+
+    def _job_columns(self, workload: Workload) -> list[float]:
+        traits = self.traits[workload]
+        # A project's own runs may differ from the site's: other code, other data, other hosts.
+        is_variant = workload.scope and self.knowledge.timed(workload)
+        return [
+            self._label(("scale", traits.scale.name)),
+            self._label(("unit", traits.scale.unit)),
+            self._label(("family", workload.model)),
+            self._label((workload.model, workload.batch_size)),
+            self._label(workload) if is_variant else 0,
+            traits.batch,
+            traits.speed or 0.0,
+            traits.power or 0.0,
+            traits.speed is not None,
+            traits.power is not None,
+        ]
+
+    def _place_columns(self, place: Place) -> list[float]:
+        priors = self.knowledge.priors
+        gpu = priors.gpu(place.gpu_type)
+        is_in_catalog = place.gpu_type in self._site_gpus
+        return [
+            self._label(("gpu", place.gpu_type)),
+            self._learnt.get(place.gpu_type, 0),
+            gpu.log_speed - self._mean_gpu_speed if gpu.spec else 0.0,
+            1 / len(self._site_gpus) if is_in_catalog else 0.0,
+            gpu.spec is None and not is_in_catalog,
+            priors.throttle(place),
+            math.log(place.gpus),
+            place.spread,
+        ]
+
+
+@lru_cache(maxsize=4096)
+def _name_vector(model: str) -> np.ndarray:
+    """The name's words and numbers, hashed, so that resnet50 is a little like resnet101."""
+    vector = np.zeros(NAME_BUCKETS)
+    for word in re.findall(r"[^\W\d_]+|\d+", model.lower()) or [model]:
+        code = zlib.crc32(word.encode(errors="replace"))
+        vector[code % NAME_BUCKETS] += 1.0
+    return vector / np.linalg.norm(vector)

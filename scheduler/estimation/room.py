@@ -1,0 +1,150 @@
+"""Whether a setting runs at all: the chance that a job, or a pair of jobs, finds room on a GPU.
+
+Direct evidence comes first, then peak memories, then a logistic model of the site's zero rows.
+"""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+
+from scheduler.catalog import Workload
+from scheduler.estimation.knowledge import SITE, Knowledge, seen_from, site_wide
+from scheduler.estimation.priors import Key, Place
+from scheduler.estimation.traits import TraitBook
+
+_SURELY, _HARDLY = 0.99, 0.02
+# Log odds of not running, with no evidence, on a 16 GB card.
+_ALONE_ODDS, _PAIR_ODDS = -4.5, -2.0
+_MEMORY_SLOPE = -1.2
+_EFFECT_VARIANCE = 4.0
+_PASSES = 40
+_MOST_CELLS = 12_000
+
+_Terms = list[tuple[Hashable, float]]
+
+
+class Room:
+    def __init__(self, knowledge: Knowledge, traits: TraitBook) -> None:
+        self._knowledge = knowledge
+        self._traits = traits
+        self._effects: dict[Hashable, float] = {}
+        self._outcomes: dict[Workload, dict[tuple[str, Workload | None], bool]] = {}
+        outcomes = [
+            ((workload, place), cell.runs)
+            for workload, history in knowledge.workloads(SITE)
+            for place, cell in history.cells.items()
+        ]
+        # With no failure at all, the Catalog may simply not record them.
+        if not all(runs for _, runs in outcomes):
+            self._fit(outcomes[:: 1 + len(outcomes) // _MOST_CELLS])
+
+    def without(self, knowledge: Knowledge, traits: TraitBook) -> "Room":
+        """The same model, for a view of the Catalog that hides a workload."""
+        view = Room(Knowledge(()), traits)
+        view._knowledge = knowledge
+        view._effects = {
+            name: effect for name, effect in self._effects.items() if name not in knowledge.hidden
+        }
+        return view
+
+    def forget(self, workload: Workload) -> None:
+        self._outcomes.pop(workload, None)
+
+    def probability(self, key: Key) -> float:
+        workload, place = key
+        partner = place.partner and seen_from(workload.scope, place.partner)
+        jobs = [workload, partner] if partner else [workload]
+        ran = self._ran(workload, place.gpu_type, partner)
+        if ran is None and partner:
+            ran = self._ran(partner, place.gpu_type, workload)
+        if ran is not None:
+            return _SURELY if ran else _HARDLY
+        if any(self._is_too_large(job, place) for job in jobs):
+            return _HARDLY
+        spec = self._knowledge.priors.gpu(place.gpu_type).spec
+        peaks_gb = [peak_gb for job in jobs if (peak_gb := self._peak_gb(job))]
+        if spec and (len(peaks_gb) == len(jobs) or sum(peaks_gb) > spec.memory_gb):
+            odds = 40 * (sum(peaks_gb) / spec.memory_gb - 0.98)
+        else:
+            odds = self._prior_odds(place)
+            odds += sum(self._effects.get(name, 0.0) * size for name, size in self._terms(key))
+        return min(1 / (1 + math.exp(min(odds, 5.0))), _SURELY)
+
+    def _outcomes_of(self, workload: Workload) -> dict[tuple[str, Workload | None], bool]:
+        if workload not in self._outcomes:
+            outcomes = self._outcomes[workload] = {}
+            history = self._knowledge.history(workload)
+            for place, cell in history.cells.items() if history else ():
+                # On several GPUs or under a limit, a failure may have another cause than memory.
+                if cell.runs or (place.gpus == 1 and place.power_limit_w is None):
+                    where = place.gpu_type, place.partner and site_wide(place.partner)
+                    outcomes[where] = cell.runs and outcomes.get(where, True)
+                if cell.runs:
+                    outcomes.setdefault((place.gpu_type, None), True)
+        return self._outcomes[workload]
+
+    def _ran(self, workload: Workload, gpu_type: str, partner: Workload | None) -> bool | None:
+        where = gpu_type, partner and site_wide(partner)
+        ran = self._outcomes_of(workload).get(where)
+        return self._outcomes_of(site_wide(workload)).get(where) if ran is None else ran
+
+    def _is_too_large(self, workload: Workload, place: Place) -> bool:
+        ran = self._ran(workload, place.gpu_type, None)
+        if ran is not None:
+            return not ran
+        memory_gb = self._memory_gb(place.gpu_type) or math.inf
+        larger = [
+            runs
+            for (gpu_type, partner), runs in self._outcomes_of(workload).items()
+            if partner is None and (self._memory_gb(gpu_type) or 0) >= memory_gb
+        ]
+        return bool(larger) and not any(larger)
+
+    def _memory_gb(self, gpu_type: str) -> float | None:
+        spec = self._knowledge.priors.gpu(gpu_type).spec
+        return spec.memory_gb if spec else None
+
+    def _peak_gb(self, workload: Workload) -> float | None:
+        peaks_gb = (history.gpu_memory_gb for history in self._knowledge.lineage(workload))
+        return next(filter(None, peaks_gb), None)
+
+    def _prior_odds(self, place: Place) -> float:
+        memory_gb = self._memory_gb(place.gpu_type) or 16
+        odds = _PAIR_ODDS if place.partner else _ALONE_ODDS
+        return odds + _MEMORY_SLOPE * math.log(memory_gb / 16)
+
+    def _terms(self, key: Key) -> _Terms:
+        """The effects that add up to the log odds. Every setting has as many."""
+        workload, place = key
+        is_pair = place.partner is not None
+        terms: _Terms = [(("kind", is_pair), 1.0), (("gpu", place.gpu_type, place.gpus > 1), 1.0)]
+        for job, weight in ((workload, 1.0), (place.partner or workload, float(is_pair))):
+            job = site_wide(job)
+            batch = weight * self._traits[job].batch
+            terms += [(job, weight), (("family", job.model), weight)]
+            terms += [(("batch",), batch), (("batch", job.model), batch)]
+        return terms
+
+    def _fit(self, outcomes: list[tuple[Key, bool]]) -> None:
+        """Penalised logistic regression, by damped Newton steps."""
+        numbers: dict[Hashable, int] = {}
+        rows = [self._terms(key) for key, _ in outcomes]
+        names = np.array(
+            [[numbers.setdefault(name, len(numbers)) for name, _ in row] for row in rows]
+        )
+        sizes = np.array([[size for _, size in row] for row in rows])
+        failed = np.array([not runs for _, runs in outcomes])
+        odds = np.array([self._prior_odds(place) for (_, place), _ in outcomes])
+        effects = np.zeros(len(numbers))
+        for _ in range(_PASSES):
+            chance = 1 / (1 + np.exp(-odds.clip(-30, 30)))
+            misfit, curvature = failed - chance, chance * (1 - chance)
+            slope = np.bincount(names.ravel(), (sizes * misfit[:, None]).ravel())
+            # Bounding each row's curvature by its whole norm lets all the effects move at once.
+            bound = np.abs(sizes) * (curvature * np.abs(sizes).sum(1))[:, None]
+            stiffness = np.bincount(names.ravel(), bound.ravel()) + 1 / _EFFECT_VARIANCE
+            step = ((slope - effects / _EFFECT_VARIANCE) / stiffness).clip(-0.5, 0.5)
+            effects += step
+            odds += (step[names] * sizes).sum(1)
+        self._effects = dict(zip(numbers, effects.tolist(), strict=True))

@@ -1,0 +1,193 @@
+"""One quantity over all workloads and places, at a cost that does not grow with the Catalog.
+
+A query is conditioned on three blocks of bounded size: a base that represents the whole site, the
+rest of the query's family, and the cells that are new or belong to the query's project.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from scheduler.catalog import Workload
+from scheduler.estimation import neighbours
+from scheduler.estimation.evidence import Cells, representative
+from scheduler.estimation.gaussian import Block, condition
+from scheduler.estimation.history import Change
+from scheduler.estimation.kernels import Kernel, Quantity
+from scheduler.estimation.knowledge import SITE
+from scheduler.estimation.points import Points
+from scheduler.estimation.priors import Key
+
+BASE_CELLS = 640
+FAMILY_CELLS = 352
+LIVE_CELLS = 128
+_BATCH = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """Log values. The variance is that of a new measurement."""
+
+    mean: Tensor
+    variance: Tensor
+    neighbours: Tensor
+
+
+class Surface:
+    def __init__(self, kernel: Kernel, cells: Cells, like: "Surface | None" = None) -> None:
+        """`like` is a surface on a wider view of the Catalog, whose work is reused if it can be."""
+        self._kernel = kernel
+        self._cells = cells
+        self._knowledge = cells.knowledge
+        self._families: dict[str, dict[Hashable, list[Block]]] = defaultdict(dict)
+        self._chains: dict[str, dict[Hashable, list[Block]]] = defaultdict(dict)
+        if like is None:
+            keys = self._keys_of(workload for workload, _ in self._knowledge.workloads(SITE))
+            self._new: dict[Key, None] = {}
+            self._base_keys = dict.fromkeys(representative(list(keys), BASE_CELLS))
+        else:
+            self._new = dict.fromkeys(filter(self._is_visible, like._new))
+            self._base_keys = dict.fromkeys(filter(self._is_visible, like._base_keys))
+        if like and len(like._base_keys) == len(self._base_keys):
+            self._base: list[Block] = like._base
+        else:
+            self._base = self._extend([], self._current(self._base_keys))
+
+    def note(self, key: Key, change: Change) -> None:
+        """Take in a cell that has changed."""
+        workload, _ = key
+        if workload.scope:
+            self._chains.pop(workload.scope, None)
+            return
+        self._chains.clear()
+        if change is Change.NEW_PLACE and key not in self._base_keys:
+            self._new[key] = None
+        elif key not in self._new:
+            self._families.pop(workload.model, None)
+
+    def predict(self, keys: Sequence[Key]) -> Prediction:
+        parts = [self._predict(keys[at : at + _BATCH]) for at in range(0, len(keys) or 1, _BATCH)]
+        return Prediction(*(torch.cat(columns) for columns in zip(*parts, strict=True)))
+
+    def _predict(self, keys: Sequence[Key]) -> tuple[Tensor, Tensor, Tensor]:
+        mean = torch.tensor([self._cells.prior(key) for key in keys], dtype=torch.float64)
+        if not keys:
+            return mean, mean, neighbours.none(0)
+        points = self._cells.encoder.points(keys)
+        prior_variance = self._kernel.variance(points)
+        variance = prior_variance + self._kernel.noise_variance(points)
+        nothing = torch.zeros(len(keys), 0, dtype=torch.float64)
+        covariance, projected = self._reach(points, self._base, nothing, nothing)
+        departure = torch.zeros_like(mean)
+        found = neighbours.none(len(keys))
+        for chain, numbers in self._groups(keys):
+            chosen = torch.tensor(numbers)
+            covariances, whitened = self._reach(
+                points.select(chosen),
+                chain[len(self._base) :],
+                covariance[chosen],
+                projected[chosen],
+            )
+            departure[chosen] = whitened @ torch.cat([block.whitened for block in chain])
+            variance[chosen] -= whitened.square().sum(1)
+            if self._cells.quantity is not Quantity.POWER:
+                found[chosen] = neighbours.find(chain, points, chosen, covariances)
+        tokens = neighbours.describe(found, points, departure, prior_variance)
+        return mean + departure, variance.clamp(min=1e-4), tokens
+
+    def _reach(
+        self, points: Points, blocks: list[Block], covariance: Tensor, projected: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Carry the points' covariances, plain and whitened, through further blocks."""
+        for block in blocks:
+            more = self._kernel(points, block.points)
+            projected = torch.cat([projected, block.project(more, projected)], dim=1)
+            covariance = torch.cat([covariance, more], dim=1)
+        return covariance, projected
+
+    def _groups(self, keys: Sequence[Key]) -> list[tuple[list[Block], list[int]]]:
+        by_job: dict[tuple[Workload, Hashable], list[int]] = defaultdict(list)
+        is_shared = self._cells.quantity is Quantity.SLOWDOWN
+        for number, (workload, place) in enumerate(keys):
+            by_job[workload, (place.gpus, place.spread) if is_shared else None].append(number)
+        groups: dict[int, tuple[list[Block], list[int]]] = {}
+        for (workload, layout), numbers in by_job.items():
+            if chain := self._chain(workload, layout):
+                groups.setdefault(id(chain), (chain, []))[1].extend(numbers)
+        return list(groups.values())
+
+    def _chain(self, workload: Workload, layout: Hashable) -> list[Block]:
+        chains = self._chains[workload.scope]
+        if (workload, layout) not in chains:
+            family = self._family_chain(workload, layout)
+            live = tuple(self._live_keys(workload))
+            # Workloads that end up with the same evidence share one chain, and one query.
+            if (id(family), live) not in chains:
+                chains[id(family), live] = self._extend(family, self._current(live))
+            chains[workload, layout] = chains[id(family), live]
+        return chains[workload, layout]
+
+    def _family_chain(self, workload: Workload, layout: Hashable) -> list[Block]:
+        known = self._families[workload.model]
+        own = (layout, workload.batch_size)
+        if layout not in known and own not in known:
+            keys = (
+                key
+                for key in self._keys_of(self._siblings(SITE, workload))
+                if key not in self._base_keys and key not in self._new
+                if layout in (None, (key[1].gpus, key[1].spread))
+            )
+            nearest = list(islice(keys, FAMILY_CELLS + 1))
+            known[own if len(nearest) > FAMILY_CELLS else layout] = self._extend(
+                self._base, nearest
+            )
+        return known[own] if own in known else known[layout]
+
+    def _live_keys(self, workload: Workload) -> list[Key]:
+        """The site's new cells and the project's own: all if they are few, else the nearest."""
+        new = list(reversed(self._new))
+        if len(new) > LIVE_CELLS:
+            new.sort(key=lambda key: (key[0].model != workload.model, key[0] != workload))
+        if not workload.scope:
+            return new[:LIVE_CELLS]
+        models = reversed(self._knowledge.models(workload.scope))
+        members = (
+            job for model in models for job, _ in self._knowledge.family(workload.scope, model)
+        )
+        own = list(islice(self._keys_of(members), LIVE_CELLS + 1))
+        if len(own) > LIVE_CELLS:
+            family = islice(self._keys_of(self._siblings(workload.scope, workload)), LIVE_CELLS)
+            own = list(dict.fromkeys([*family, *own]))
+        return new[:LIVE_CELLS] + own[:LIVE_CELLS]
+
+    def _siblings(self, scope: str, workload: Workload) -> list[Workload]:
+        def distance(other: Workload) -> float:
+            return abs(math.log(max(other.batch_size, 1) / max(workload.batch_size, 1)))
+
+        return sorted(
+            (job for job, _ in self._knowledge.family(scope, workload.model)), key=distance
+        )
+
+    def _keys_of(self, workloads: Iterable[Workload]) -> Iterable[Key]:
+        for workload in workloads:
+            if history := self._knowledge.history(workload):
+                yield from reversed(self._cells.keys(workload, history))
+
+    def _current(self, keys: Iterable[Key]) -> list[Key]:
+        """Those keys that are still cells of this quantity."""
+        listed = list(keys)
+        cells = set(self._keys_of({workload for workload, _ in listed}))
+        return [key for key in listed if key in cells]
+
+    def _is_visible(self, key: Key) -> bool:
+        return not self._knowledge.hidden.intersection((key[0], key[1].partner))
+
+    def _extend(self, chain: list[Block], keys: Sequence[Key]) -> list[Block]:
+        if not keys:
+            return chain
+        return [*chain, condition(self._kernel, chain, self._cells.evidence(keys))]

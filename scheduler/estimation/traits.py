@@ -1,0 +1,250 @@
+"""Describes each workload by a few numbers: its scale of work, its speed and its appetite.
+
+Subtracting a family's own level from its speeds is what makes units of work irrelevant.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from statistics import fmean, median
+
+import numpy as np
+
+from scheduler.catalog import DEFAULT_UNIT, Workload
+from scheduler.estimation import priors
+from scheduler.estimation.history import ABSURD, History
+from scheduler.estimation.knowledge import SITE, Knowledge, site_wide
+from scheduler.estimation.priors import Place
+
+_Hardware = tuple[str, int, bool]
+_BACKFITTING_PASSES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """Workloads whose speeds can be compared: as a rule, one family in one unit."""
+
+    name: tuple[object, ...]
+    unit: str
+    log_batch: float
+    level: float
+    # Set where no speed of the family is known: the level is then a guess, this far off.
+    guess_spread: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """`speed` and `power` are log levels on a typical GPU. `batch` is relative to the scale's."""
+
+    scale: Scale
+    batch: float
+    speed: float | None
+    power: float | None
+
+    @property
+    def level(self) -> float:
+        return self.scale.level + priors.batch_slope(self.scale.unit) * self.batch
+
+
+class _Levels:
+    """Splits residuals into a level per workload and an offset per kind of hardware."""
+
+    def __init__(self, samples: list[list[tuple[_Hardware, float, float]]]) -> None:
+        self._offsets: dict[_Hardware, float] = {}
+        flat = [(owner, *sample) for owner, own in enumerate(samples) for sample in own]
+        if not flat:
+            return
+        numbers: dict[_Hardware, int] = {}
+        owners = np.array([sample[0] for sample in flat])
+        kinds = np.array([numbers.setdefault(sample[1], len(numbers)) for sample in flat])
+        values, weights = np.array([sample[2:] for sample in flat]).T
+        offsets = np.zeros(len(numbers))
+        owner_weights = np.maximum(np.bincount(owners, weights), 1e-9)
+        for _ in range(_BACKFITTING_PASSES):
+            levels = np.bincount(owners, weights * (values - offsets[kinds])) / owner_weights
+            residuals = weights * (values - levels[owners])
+            offsets = np.bincount(kinds, residuals) / (np.bincount(kinds, weights) + 0.5)
+        self._offsets = dict(zip(numbers, offsets.tolist(), strict=True))
+
+    def level(self, samples: list[tuple[_Hardware, float, float]]) -> float | None:
+        if not samples:
+            return None
+        values = [value - self._offsets.get(kind, 0.0) for kind, value, _ in samples]
+        return fmean(values, [weight for _, _, weight in samples])
+
+
+class TraitBook:
+    """Traits of any workload, computed on demand and kept until `forget`."""
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self._knowledge = knowledge
+        histories = [history for _, history in knowledge.workloads(SITE)]
+        self._speeds = _Levels([self._speed_samples(history) for history in histories])
+        self._powers = _Levels([self._power_samples(history) for history in histories])
+        self._own: dict[Workload, tuple[float | None, float | None]] = {}
+        self._traits: dict[str, dict[Workload, Traits]] = {}
+        self._scales: dict[tuple[str, str], dict[str, Scale]] = {}
+        self._guesses: dict[str, Scale] = {}
+
+    def without(self, knowledge: Knowledge) -> "TraitBook":
+        """The same book, for a view of the Catalog that hides a workload."""
+        book = TraitBook(Knowledge(()))
+        book._knowledge, book._speeds, book._powers = knowledge, self._speeds, self._powers
+        hidden_models = {workload.model for workload in knowledge.hidden}
+        book._scales = {
+            family: scales
+            for family, scales in self._scales.items()
+            if family[1] not in hidden_models or self._keeps_site_scale(family, knowledge)
+        }
+        return book
+
+    def _keeps_site_scale(self, family: tuple[str, str], knowledge: Knowledge) -> bool:
+        has_site_rows = any(self._knowledge.timed(site_wide(each)) for each in knowledge.hidden)
+        return family[0] == SITE and not has_site_rows
+
+    def forget(self, workload: Workload) -> None:
+        """Take note of new rows. A site's scale stays as it is: the processes are built on it."""
+        self._own.pop(workload, None)
+        family = (workload.scope, workload.model)
+        history = self._knowledge.timed(workload)
+        if workload.scope:
+            self._scales.pop(family, None)
+            self._traits.pop(workload.scope, None)
+            self._guesses.pop(workload.scope, None)
+            return
+        self._traits.clear()
+        if history and history.unit not in self._scales.get(family, {}):
+            kept = self._scales.pop(family, {})
+            self._family_scales(*family).update(kept)
+
+    def __getitem__(self, workload: Workload) -> Traits:
+        known = self._traits.setdefault(workload.scope, {})
+        if workload not in known:
+            known[workload] = self._describe(workload)
+        return known[workload]
+
+    def _describe(self, workload: Workload) -> Traits:
+        knowledge = self._knowledge
+        history = knowledge.timed(workload)
+        if history is None and workload.scope and knowledge.timed(site_wide(workload)):
+            return self[site_wide(workload)]
+        scale = self._scale(workload, history)
+        batch = _log_batch(workload) - scale.log_batch if workload.batch_size > 0 else 0.0
+        if scale.guess_spread is not None:
+            return Traits(scale, 0.0, None, None)
+        if history is None:
+            return Traits(scale, batch, *self._between_siblings(workload, scale.unit))
+        speed, power = self._own_levels(workload, history)
+        traits = Traits(scale, batch, speed, power)
+        if speed is not None and abs(speed - traits.level) > ABSURD + abs(batch):
+            own_scale = Scale((workload, scale.unit), scale.unit, _log_batch(workload), speed)
+            return Traits(own_scale, 0.0, speed, power)
+        return traits
+
+    def _scale(self, workload: Workload, history: History | None) -> Scale:
+        own = self._family_scales(workload.scope, workload.model)
+        site = self._family_scales(SITE, workload.model)
+        unit = history.unit if history else next(iter(own or site), None)
+        return site.get(unit or "") or own.get(unit or "") or self._guess(workload.scope)
+
+    def _family_scales(self, scope: str, model: str) -> dict[str, Scale]:
+        if (scope, model) not in self._scales:
+            members: dict[str, list[tuple[float, float]]] = {}
+            for workload, history in self._knowledge.family(scope, model):
+                speed, _ = self._own_levels(workload, history)
+                if history.unit is not None and speed is not None:
+                    members.setdefault(history.unit, []).append((_log_batch(workload), speed))
+            self._scales[scope, model] = {
+                unit: _scale_of((scope, model, unit), unit, members[unit])
+                for unit in sorted(members, key=lambda unit: -len(members[unit]))
+            }
+        return self._scales[scope, model]
+
+    def _guess(self, scope: str) -> Scale:
+        """The scale of a family never seen: that of the others, in their most common unit."""
+        if scope not in self._guesses:
+            scales = [
+                scale
+                for seen in sorted({SITE, scope})
+                for model in self._knowledge.models(seen)
+                for scale in self._family_scales(seen, model).values()
+            ]
+            units = Counter(scale.unit for scale in scales)
+            unit = max(units, key=units.__getitem__, default=DEFAULT_UNIT)
+            levels = [scale.level for scale in scales if scale.unit == unit]
+            level = median(levels) if levels else priors.TYPICAL_LOG_SPEED
+            squares = sum((each - level) ** 2 for each in levels)
+            variance = (squares + 2 * priors.TYPICAL_LOG_SPEED_SPREAD**2) / (len(levels) + 1)
+            self._guesses[scope] = Scale((), unit, 0.0, level, min(math.sqrt(variance), 5.0))
+        return self._guesses[scope]
+
+    def _between_siblings(self, workload: Workload, unit: str) -> tuple[float | None, float | None]:
+        siblings = [
+            (_log_batch(sibling), self._own_levels(sibling, history))
+            for scope in sorted({SITE, workload.scope})
+            for sibling, history in self._knowledge.family(scope, workload.model)
+            if history.unit == unit
+        ]
+        at = _log_batch(workload)
+        speeds = {batch: speed for batch, (speed, _) in siblings if speed is not None}
+        powers = {batch: power for batch, (_, power) in siblings if power is not None}
+        return _interpolate(speeds, at), _interpolate(powers, at)
+
+    def _own_levels(
+        self, workload: Workload, history: History
+    ) -> tuple[float | None, float | None]:
+        if workload not in self._own:
+            speed = self._speeds.level(self._speed_samples(history))
+            self._own[workload] = speed, self._powers.level(self._power_samples(history))
+        return self._own[workload]
+
+    def _speed_samples(self, history: History) -> list[tuple[_Hardware, float, float]]:
+        rules = self._knowledge.priors
+        timed = [place for place, cell in history.cells.items() if cell.speed is not None]
+        samples = []
+        for place in [place for place in timed if place.partner is None] or timed:
+            sharing = priors.TYPICAL_LOG_SLOWDOWN if place.partner else 0.0
+            speed = (history.cells[place].speed or 0.0) + history.drift
+            samples.append(self._sample(place, speed - rules.log_speed(place) - sharing))
+        return samples
+
+    def _power_samples(self, history: History) -> list[tuple[_Hardware, float, float]]:
+        rules = self._knowledge.priors
+        return [
+            self._sample(place, math.log(power_w) - rules.log_power_w(place))
+            for place, cell in history.cells.items()
+            if place.partner is None and (power_w := cell.power_w)
+        ]
+
+    def _sample(self, place: Place, value: float) -> tuple[_Hardware, float, float]:
+        # One unthrottled GPU says most about the workload, and least about the setting.
+        throttle = self._knowledge.priors.throttle(place)
+        return (
+            (place.gpu_type, place.gpus, place.spread),
+            value,
+            place.gpus**-2 / (1 + 30 * throttle**2),
+        )
+
+
+def _log_batch(workload: Workload) -> float:
+    return math.log(max(workload.batch_size, 1))
+
+
+def _scale_of(name: tuple[object, ...], unit: str, members: list[tuple[float, float]]) -> Scale:
+    sized = [batch for batch, _ in members if batch > 0]
+    centre = fmean(sized) if sized else 0.0
+    slope = priors.batch_slope(unit)
+    levels = [speed - slope * (batch - centre if batch else 0.0) for batch, speed in members]
+    return Scale(name, unit, centre, sorted(levels)[len(levels) // 2])
+
+
+def _interpolate(values: dict[float, float], at: float) -> float | None:
+    """Linear between the neighbours, and at half their slope for a short way outside them."""
+    if len(values) < 2:
+        return next(iter(values.values()), None)
+    batches = sorted(values)
+    inside = min(max(at, batches[0]), batches[-1])
+    first, second = batches[:2] if at < batches[0] else batches[-2:]
+    slope = min(max((values[second] - values[first]) / (second - first), -1.0), 1.0)
+    between = float(np.interp(inside, batches, [values[batch] for batch in batches]))
+    return between + 0.5 * slope * (at - inside)
