@@ -41,6 +41,7 @@ class Attempt:
         self._unused: list[Advance] = []
         self._latest: Advance | None = None
         self._training_since_s = math.inf
+        self._last_throughput: float | None = None
 
     def held(self, start_s: float, end_s: float) -> bool:
         """Whether it had its GPUs at some time between the two."""
@@ -95,6 +96,7 @@ class Attempt:
         self._note_stretched_until(partner.folder.ended_s or 0.0)
 
     def finalize(self) -> None:
+        self._last_throughput = self._builder.recent_throughput()
         self._builder.close()
         self.ledger.final = True
         self.partners = []
@@ -143,7 +145,7 @@ class Attempt:
         unit = self._latest.unit if self._latest else STEPS
         stretches = [stretch for stretch in self.ledger.stretches if stretch.unit == unit]
         if not stretches:
-            return None
+            return self._last_throughput
         work = sum(stretch.throughput * stretch.duration_s for stretch in stretches)
         return work / sum(stretch.duration_s for stretch in stretches)
 

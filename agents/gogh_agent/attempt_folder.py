@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from gogh_agent.protocol import Assignment, Outcome
 
 FOLDER_VARIABLE = "GOGH_ATTEMPT"
 HOOKS_VARIABLE = "GOGH_PROGRESS_PIPE"
+# Not SIGTERM, which is how a machine that shuts down ends a job that nobody wanted stopped.
+STOP_SIGNAL = signal.SIGUSR1
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,6 @@ class AttemptFolder:
         self.claim_path = path / "claim.json"
         self.start_path = path / "start.json"
         self.end_path = path / "end.json"
-        self.stop_path = path / "stop"
         self.hooks_path = path / "hooks"
         self.log_path = path / "log"
         self.progress_path = path / "progress"

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 import subprocess
 import time
 
 from gogh_agent import launching, processes, stored
-from gogh_agent.attempt_folder import FOLDER_VARIABLE, AttemptFolder, Claim, End, Launch
+from gogh_agent.attempt_folder import (
+    FOLDER_VARIABLE,
+    STOP_SIGNAL,
+    AttemptFolder,
+    Claim,
+    End,
+    Launch,
+)
 from gogh_agent.processes import Process
 from gogh_agent.protocol import Outcome
 
@@ -42,7 +48,6 @@ class Custody:
     def stop(self) -> None:
         if self.folder.end is None:
             self._stop_wanted = True
-            os.close(stored.open_private(self.folder.stop_path, os.O_WRONLY))
             if self.folder.claim is None:
                 self.rule_out(Outcome.STOPPED)
             self.check()
@@ -70,12 +75,12 @@ class Custody:
         elif claim.supervisor is None:
             self._end(Outcome.LAUNCH_FAILED, "the agent was interrupted before it started")
         elif not claim.boot.is_current():
-            self._end(Outcome.LOST, "the node restarted")
+            self._end(Outcome.LOST, "the node restarted", time_s=0.0)
         elif not processes.is_alive(claim.supervisor):
             self._take_over()
         elif self._stop_wanted:
             self._stop_wanted = False
-            processes.send(claim.supervisor, signal.SIGUSR1)
+            processes.send(claim.supervisor, STOP_SIGNAL)
 
     def _take_over(self) -> None:
         self.folder.refresh()
@@ -118,7 +123,8 @@ class Custody:
             return f"{detail}: {last_line[:300]}"
         return detail
 
-    def _end(self, outcome: Outcome, detail: str) -> None:
-        end = End(processes.current_boot(), time.monotonic(), outcome, None, detail)
+    def _end(self, outcome: Outcome, detail: str, time_s: float | None = None) -> None:
+        time_s = time.monotonic() if time_s is None else time_s
+        end = End(processes.current_boot(), time_s, outcome, None, detail)
         stored.save(self.folder.end_path, end)
         self.folder.refresh()

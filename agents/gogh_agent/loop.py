@@ -78,11 +78,12 @@ class Loop:
 
     def _milestones(self) -> object:
         """What the server should hear of at once when it changes."""
-        return [
+        attempts = [
             (key, attempt.folder.start, attempt.ledger.final, len(attempt.ledger.stretches))
             for key, attempt in self._node.attempts.items()
             if attempt.folder.start or attempt.ledger.final
         ]
+        return attempts, [uuid for uuid, pids in self._node.foreign_pids.items() if pids]
 
     def _has_unsent_output(self) -> bool:
         attempts = self._node.attempts.values()

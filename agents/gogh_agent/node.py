@@ -30,6 +30,7 @@ _GIB = 1024**3
 class Node:
     def __init__(self, directory: StateDirectory, backend: Backend) -> None:
         self.attempts: dict[str, Attempt] = {}
+        self.foreign_pids: dict[str, set[int]] = {}
         self._directory = directory
         self._state = directory.state
         self._backend = backend
@@ -125,6 +126,7 @@ class Node:
         folder.path.mkdir(mode=0o700, exist_ok=True)
         stored.reserve(folder.end_path)
         stored.save(folder.launch_path, launch)
+        stored.sync_directory(folder.path.parent)
         logger.info("Accepted attempt %s of job %d", assignment.key, assignment.job_id)
         return self._track(folder, launch)
 
@@ -176,7 +178,9 @@ class Node:
             if uuid in attempt.gpu_uuids and not attempt.ledger.final
         ]
         supervisors = {attempt.key: attempt.custody.supervisor for attempt in assigned}
-        owners = ownership.find_owners(sample.processes, supervisors)
+        known_foreign = self.foreign_pids.get(uuid, set())
+        owners = ownership.find_owners(sample.processes, supervisors, known_foreign)
+        self.foreign_pids[uuid] = {process.pid for process in owners.foreign}
         holders = []
         for attempt in assigned:
             started_s, ended_s = attempt.folder.started_s, attempt.folder.ended_s

@@ -30,29 +30,34 @@ def _sees_host_pids() -> bool:
         return False
 
 
-def find_owners(on_gpu: Sequence[GpuProcess], supervisors: Mapping[str, Process | None]) -> Owners:
+def find_owners(
+    on_gpu: Sequence[GpuProcess], supervisors: Mapping[str, Process | None], known_foreign: set[int]
+) -> Owners:
     """`supervisors` has an entry for each attempt that holds the GPU.
 
     NVML gives the host's pids, which mean nothing inside a container. So on a GPU that is held,
-    a process is foreign only if its pid can be looked up and pids are known to be comparable.
+    a process is foreign only if it was so before, or if its pid can be looked up and pids are
+    known to be comparable.
     """
     keys = {supervisor: key for key, supervisor in supervisors.items()}
     by_attempt: dict[str, list[GpuProcess]] = {key: [] for key in supervisors}
     if not supervisors:
         return Owners(by_attempt, list(on_gpu), [])
-    strangers, unmapped = [], []
+    foreign, strangers, unmapped = [], [], []
     for process in on_gpu:
         lineage = list(processes.lineage(process.pid))
         owner = next((keys[link.process] for link in lineage if link.process in keys), None)
         if owner is not None:
             by_attempt[owner].append(process)
+        elif process.pid in known_foreign:
+            foreign.append(process)
         elif lineage and not lineage[0].dead:
             strangers.append(process)
         else:
             unmapped.append(process)
     if _sees_host_pids() or any(by_attempt.values()):
-        return Owners(by_attempt, strangers, unmapped)
-    return Owners(by_attempt, [], unmapped + strangers)
+        return Owners(by_attempt, foreign + strangers, unmapped)
+    return Owners(by_attempt, foreign, unmapped + strangers)
 
 
 def utilization_percent(owned: Sequence[GpuProcess]) -> float | None:

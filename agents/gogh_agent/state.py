@@ -58,8 +58,9 @@ class StateDirectory:
         self._state_path = self.path / "state.json"
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not any(self.path.iterdir()):
+                self.path.chmod(0o700)
             self._lock()
-            self.path.chmod(0o700)
             attempts_path(self.path).mkdir(mode=0o700, exist_ok=True)
             saved = stored.load(State, self._state_path)
             self.state = saved or State(uuid.uuid4().hex, current_boot())
@@ -86,3 +87,5 @@ class StateDirectory:
             if ledger.sampled_s is not None:
                 ledger.sampled_s = self.state.boot.on_current_clock(ledger.sampled_s)
             ledger.counter_mj = ledger.power_w = None
+        for attempt in self.state.attempts.values():
+            attempt.stretched_until_s = 0.0

@@ -49,7 +49,7 @@ def save(path: Path, record: Any, durable: bool = True) -> None:
     _overwrite(_spare(path), _encode(record), durable)
     _spare(path).replace(path)
     if durable:
-        _sync_directory(path.parent)
+        sync_directory(path.parent)
 
 
 def save_again(path: Path, record: Any) -> None:
@@ -61,7 +61,7 @@ def save_again(path: Path, record: Any) -> None:
     text = _encode(record)
     _overwrite(_spare(path), text.ljust((len(text) // _ROOM_BYTES + 2) * _ROOM_BYTES), True)
     _spare(path).replace(path)
-    _sync_directory(path.parent)
+    sync_directory(path.parent)
     with contextlib.suppress(FileNotFoundError):
         previous.replace(_spare(path))
 
@@ -76,7 +76,7 @@ def save_if_first(path: Path, record: Any) -> bool:
         return False
     finally:
         draft.unlink(missing_ok=True)
-    _sync_directory(path.parent)
+    sync_directory(path.parent)
     return True
 
 
@@ -106,7 +106,7 @@ def _overwrite(path: Path, text: bytes, durable: bool) -> None:
             os.fsync(file.fileno())
 
 
-def _sync_directory(path: Path) -> None:
+def sync_directory(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -18,6 +18,8 @@ from tests.support.waiting import wait_for
 
 TOKEN = "node-token-for-tests"
 CARD = {"gpu_type": "v100", "memory_gb": 16.0, "idle_power_w": 30.0, "max_power_w": 250.0}
+# Prints the pid of a double-forked child, in a session of its own, that ignores TERM.
+STUBBORN_ORPHAN = """(setsid sh -c 'trap "" TERM; echo $$; exec sleep 100' &); """
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -72,7 +72,7 @@ class NvmlGpus:
 def _read(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
-    except (pynvml.NVMLError, UnicodeDecodeError):
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError):
         return None
 
 
@@ -142,7 +142,7 @@ def _mode_problem(handle: Any) -> str:
 
 
 def _processes(card: _Card, now_s: float) -> tuple[GpuProcess, ...]:
-    memory_gb = {
+    memory_gb: dict[int, float | None] = {
         pid: used_gb
         for pid, used_gb in _list(card, "nvmlDeviceGetGraphicsRunningProcesses").items()
         if used_gb is not None and used_gb > _DESKTOP_MEMORY_GB
@@ -160,9 +160,10 @@ def _processes(card: _Card, now_s: float) -> tuple[GpuProcess, ...]:
 
 def _list(card: _Card, function_name: str) -> dict[int, float | None]:
     """Memory by pid. Older drivers have only the second version of these functions."""
-    found = _read(getattr(pynvml, function_name), card.handle)
-    if found is None and hasattr(pynvml, function_name + "_v2"):
-        found = _read(getattr(pynvml, function_name + "_v2"), card.handle)
+    found = None
+    for name in (function_name + "_v3", function_name + "_v2"):
+        if found is None and hasattr(pynvml, name):
+            found = _read(getattr(pynvml, name), card.handle)
     return {
         process.pid: None if process.usedGpuMemory is None else process.usedGpuMemory / _GIB
         for process in found or []

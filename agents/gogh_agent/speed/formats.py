@@ -20,7 +20,7 @@ class Source(IntEnum):
 
 
 class Reading(NamedTuple):
-    """One sighting of a counter, or of a rate where there is no `count`.
+    """One sighting of a counter, or of a rate where there is no count of what is `done`.
 
     With both, it sums up a whole pass that was not seen in progress. `aside` marks work that is
     not training, and `after_break` a reading that follows such work.
@@ -28,7 +28,7 @@ class Reading(NamedTuple):
 
     source: Source
     label: str = ""
-    count: float | None = None
+    done: float | None = None
     total: float | None = None
     rate: float | None = None
     unit: str = STEPS
@@ -121,7 +121,7 @@ def _read_bar(line: str, match: re.Match[str], unit: str) -> Reading:
     return Reading(
         Source.BAR,
         label=word[0].lower() if word else "",
-        count=number(match["count"]),
+        done=number(match["count"]),
         total=number(match["total"]) or None,
         unit=unit,
         aside=unit in _BYTE_UNITS or _ASIDE.search(description) is not None,
@@ -148,4 +148,4 @@ def _read_trainer_summary(line: str) -> Reading | None:
     if match is None or float(match[2]) == 0:
         return None
     steps = float(round(float(match[1]) * float(match[2])))
-    return Reading(Source.SUMMARY, count=steps, total=steps, rate=float(match[2]))
+    return Reading(Source.SUMMARY, done=steps, total=steps, rate=float(match[2]))

@@ -30,6 +30,7 @@ class Listener:
         self._open_line = b""
         self._open_line_was_read = False
         self._redrawn = False
+        self._skipped = False
         self._open_message = b""
         self._allowance_s = _BURST_S
         self._heard_s = time.monotonic()
@@ -40,8 +41,11 @@ class Listener:
         self._allowance_s = min(_BURST_S, self._allowance_s + earned_s)
         self._heard_s = now_s
         if self._allowance_s <= 0:
-            self._open_line = b""
+            self._open_line, self._skipped = b"", True
             return
+        if self._skipped:
+            self._skipped = False
+            data = _LINE_END.split(data, maxsplit=1)[-1]
         began_s = time.process_time()
         self._read_lines(data, now_s, give_up_s=began_s + self._allowance_s)
         self._allowance_s -= time.process_time() - began_s
@@ -56,13 +60,13 @@ class Listener:
                 reading = Reading(
                     Source.HOOK,
                     label=str(fields["pid"]),
-                    count=formats.number(str(fields["steps"])),
+                    done=formats.number(str(fields["steps"])),
                     total=formats.number(str(fields.get("total"))) or None,
                     after_break=bool(fields.get("after_break")),
                 )
             except (ValueError, TypeError, KeyError, RecursionError):
                 continue
-            if time_s is not None and reading.count is not None:
+            if time_s is not None and reading.done is not None:
                 self._tracker.add(reading, min(time_s, time.monotonic()))
 
     def finish(self) -> None:

@@ -61,7 +61,7 @@ class ProgressPattern:
         groups = match.groupdict() or {"rate": match[1]}
         count = number(groups.get("step"))
         if count is not None:
-            return Reading(Source.PATTERN, count=count, total=number(groups.get("total")) or None)
+            return Reading(Source.PATTERN, done=count, total=number(groups.get("total")) or None)
         rate = number(groups.get("rate"))
         return Reading(Source.PATTERN, rate=rate) if rate else None
 

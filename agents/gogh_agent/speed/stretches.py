@@ -93,7 +93,7 @@ class StretchBuilder:
         self._sums = _Sums()
         self._steady_since_s: float | None = None
         self._levelling_since_s: float | None = None
-        self._target_s = FIRST_STRETCH_S
+        self._target_s: float = FIRST_STRETCH_S
 
     def _steady_start(self) -> list[Advance]:
         warm = steadiness.without_warm_up(self._pending)

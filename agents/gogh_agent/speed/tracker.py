@@ -21,7 +21,7 @@ class Series:
         self.number = number
         self.latest = reading
         self.epoch = epoch
-        self.count = reading.count or 0.0
+        self.count = reading.done or 0.0
         self.earlier_passes = 0
         self.earlier_work = 0.0
         self.updates = 0
@@ -30,7 +30,7 @@ class Series:
         self.mark_s = time_s
         self.mark_count = self.count
         # The time up to the first step is set-up.
-        self.interrupted = reading.count == 0
+        self.interrupted = reading.done == 0
 
     @property
     def finished(self) -> bool:
@@ -46,6 +46,14 @@ class Series:
             # Keras learns the length of a generator at the end of the first epoch.
             return own.total == reading.total or (own.label == "keras" and own.total is None)
         return abs(own.total - reading.total) <= _TOTAL_TOLERANCE * own.total
+
+    def counts_passes_of(self, inner: Series) -> bool:
+        if self.number >= inner.number or self.latest.source is not Source.BAR:
+            return False
+        # A bar that gets its description after it is first drawn leaves such a twin behind.
+        is_twin = self.latest.total == inner.latest.total and not self.updates
+        ended_before = self.finished and not inner.earlier_passes
+        return not is_twin and not ended_before and self.count <= inner.earlier_passes + 1
 
     def begin_pass(self, count: float, time_s: float) -> None:
         # A bar that is erased when it ends never shows its last steps.
@@ -79,14 +87,14 @@ class Tracker:
         is_new = series is None
         series = series or self._follow(reading, time_s)
         series.seen_s = time_s
-        if reading.count is None:
+        if reading.done is None:
             self._add_rate(series, reading, time_s)
         elif reading.rate is not None:
             if not is_new:
-                series.begin_pass(reading.count, time_s)
-            self._update(series, time_s - reading.count / reading.rate, time_s, reading.count)
+                series.begin_pass(reading.done, time_s)
+            self._update(series, time_s - reading.done / reading.rate, time_s, reading.done)
         else:
-            self._add_count(series, reading, reading.count, time_s)
+            self._add_count(series, reading, reading.done, time_s)
 
     def finish(self) -> None:
         """Record the steps since the last advance."""
@@ -163,7 +171,7 @@ class Tracker:
         self, series: Series, start_s: float, end_s: float, steps: float, paused: bool
     ) -> None:
         done = total = None
-        if series.latest.count is not None:
+        if series.latest.done is not None:
             done = self._work_before(series) + series.earlier_work + series.count
             total = self._work_total(series)
         if done is not None and total is not None and done > total:
@@ -186,10 +194,7 @@ class Tracker:
         if series.epoch is not None and series.epoch.total:
             return total * series.epoch.total
         for outer in self._series:
-            encloses = outer.number < series.number and outer.count <= series.earlier_passes + 1
-            if encloses and outer.latest.source is Source.BAR and outer.latest.total:
-                if outer.finished and not series.earlier_passes:
-                    continue
+            if outer.latest.total and outer.counts_passes_of(series):
                 return total * outer.latest.total
         one_of_many = series.earlier_passes or series.epoch is not None
         return None if one_of_many else total

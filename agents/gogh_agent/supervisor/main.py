@@ -13,7 +13,15 @@ import time
 from pathlib import Path
 
 from gogh_agent import processes, stored
-from gogh_agent.attempt_folder import AttemptFolder, Claim, End, Launch, Start, open_pipe
+from gogh_agent.attempt_folder import (
+    STOP_SIGNAL,
+    AttemptFolder,
+    Claim,
+    End,
+    Launch,
+    Start,
+    open_pipe,
+)
 from gogh_agent.bounded_log import LogWriter
 from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, Outcome
 from gogh_agent.supervisor import diagnosis
@@ -36,12 +44,12 @@ class Signals:
     def __init__(self) -> None:
         self.descriptor, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        self.terminated = False
+        self.received: set[int] = set()
         for name in ("SIGCHLD", "SIGUSR1", "SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM"):
             signal.signal(getattr(signal, name), self._note)
 
     def _note(self, number: int, _frame: object) -> None:
-        self.terminated = self.terminated or number == signal.SIGTERM
+        self.received.add(number)
 
 
 class Supervisor:
@@ -59,7 +67,7 @@ class Supervisor:
         self._kill_at_s = math.inf
 
     def run(self) -> Verdict:
-        if self._folder.stop_path.exists():
+        if STOP_SIGNAL in self._signals.received:
             return Verdict(Outcome.STOPPED)
         try:
             stored.reserve(self._folder.start_path)
@@ -125,8 +133,6 @@ class Supervisor:
                 listener.hear_output(data)
             elif descriptor == hooks:
                 listener.hear_hooks(data)
-            elif self._folder.stop_path.exists():
-                self._interrupt(Verdict(Outcome.STOPPED))
             return bool(data)
 
         watched = [output, hooks, self._signals.descriptor]
@@ -158,7 +164,9 @@ class Supervisor:
     def _enforce(self) -> None:
         now_s = time.monotonic()
         self._oom_kills.keep_up()
-        if self._signals.terminated:
+        if STOP_SIGNAL in self._signals.received:
+            self._interrupt(Verdict(Outcome.STOPPED))
+        if signal.SIGTERM in self._signals.received:
             self._interrupt(Verdict(Outcome.LOST, None, "its supervisor was told to terminate"))
         if now_s >= self._time_limit_at_s:
             self._time_limit_at_s = math.inf

@@ -1,0 +1,167 @@
+"""The NVML back end, through the real pynvml and a fake driver library."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from gogh_agent import ownership, processes
+from gogh_agent.devices.backend import GpuProcess
+from gogh_agent.protocol import EnergyMethod, Outcome
+from tests.agent.stand_in import Cluster
+from tests.support.fake_nvml import GPU_IS_LOST, NO_PERMISSION, NOT_READY, NOT_SUPPORTED, FakeNvml
+
+NO_SUCH_PID = 2**22 + 1
+SLEEPER = "echo $$; exec sleep 100"
+
+
+@pytest.fixture(scope="module")
+def nvml(tmp_path_factory):
+    nvml = FakeNvml(tmp_path_factory.mktemp("driver"))
+    nvml.add_card(handle=NO_PERMISSION)
+    nvml.add_card("last by bus", bus=90, power_w=200)
+    nvml.add_card("first by bus", bus=2)
+    nvml.add_card("no counter", counter=NOT_SUPPORTED, power_w=60)
+    nvml.add_card("no readings", counter=NOT_SUPPORTED, power_mw=NOT_READY)
+    nvml.add_card("partitioned", mig=1, utilization=NOT_SUPPORTED)
+    nvml.add_card("lost", memory_mib=GPU_IS_LOST)
+    return nvml
+
+
+@pytest.fixture(scope="module")
+def node(nvml, tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("node"), environment=nvml.environment)
+    try:
+        yield cluster.start_agent()
+        cluster.assert_energy_adds_up()
+    finally:
+        cluster.close()
+
+
+@pytest.fixture
+def card(node, nvml):
+    """The card "last by bus", with no process or job left on it afterwards."""
+    yield nvml.cards[1]
+    nvml.cards[1].show_processes()
+    nvml.cards[1].show_processes(kind="graphics")
+    for key in list(node.server.assignments):
+        node.cancel(key)
+        node.finished(key)
+
+
+def named(report, name="last by bus"):
+    return next(gpu for gpu in report.gpus if gpu.name == name)
+
+
+def count_gpus(environment):
+    code = "from gogh_agent.devices.nvml import count_gpus; print(count_gpus())"
+    return int(subprocess.check_output([sys.executable, "-c", code], env=environment))
+
+
+def test_gpus_are_counted_and_no_driver_is_none_or_a_one_line_error(nvml, new_node):
+    assert count_gpus({**os.environ, **nvml.environment}) == 7
+    no_driver = new_node(environment={"LD_LIBRARY_PATH": nvml.environment["LD_LIBRARY_PATH"]})
+    assert count_gpus(no_driver.environment) == 0
+    no_driver.spawn_agent()
+    assert no_driver.agent.wait(timeout=60) == 1
+    (line,) = no_driver.agent_log().splitlines()
+    assert "Driver Not Loaded" in line
+    assert "--simulate" in line
+
+
+def test_a_shuffled_nvml_order_still_gives_the_right_card(node, nvml):
+    for fake, index in [(nvml.cards[2], 0), (nvml.cards[1], 5)]:
+        attempt = node.run("echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER", gpus=[fake.uuid])
+        assert node.log(attempt.key) == f"{index} PCI_BUS_ID\n"
+        assert list(attempt.energy_mj) == [fake.uuid]
+        assert attempt.energy_mj[fake.uuid] > 0
+
+
+def test_readings_arrive_in_the_protocols_units(node):
+    report = node.server.reports[-1]
+    gpu = named(report)
+    assert (report.simulated, gpu.gpu_type, gpu.problem) == (False, "", "")
+    assert (gpu.power_w, gpu.power_limit_w, gpu.default_power_limit_w) == (200, 300, 300)
+    assert (gpu.memory_total_gb, gpu.temperature_c) == (16, 40)
+    assert gpu.energy_method == EnergyMethod.COUNTER
+
+
+def test_power_is_integrated_without_a_counter_and_no_reading_is_unknown(node, nvml):
+    attempt = node.run("sleep 0.2", gpus=[nvml.cards[3].uuid, nvml.cards[4].uuid])
+    ran_s = attempt.started_ago_s - attempt.ending.ago_s
+    assert attempt.energy_mj == {nvml.cards[3].uuid: pytest.approx(60_000 * ran_s, rel=0.02)}
+    report = node.server.reports[-1]
+    assert named(report, "no counter").energy_method == EnergyMethod.INTEGRATED
+    blind = named(report, "no readings")
+    assert (blind.energy_method, blind.power_w, blind.energy_mj) == (EnergyMethod.UNKNOWN, None, 0)
+    assert blind.unmetered_s > 0
+    assert blind.temperature_c == 40
+
+
+def test_cards_that_jobs_cannot_use_say_why_and_the_rest_report(node):
+    report = node.server.reports[-1]
+    partitioned = named(report, "partitioned")
+    assert "MIG" in partitioned.problem
+    assert (partitioned.utilization_percent, partitioned.power_w) == (None, 100)
+    assert "fallen off the bus" in named(report, "lost").problem
+    assert "Insufficient Permissions" in report.gpus[-1].problem
+    assert node.run("true", gpus=[partitioned.uuid]).ending.outcome == Outcome.LAUNCH_FAILED
+
+
+def test_a_reloaded_driver_gives_neither_a_negative_nor_a_spike(node, card):
+    before_mj = named(node.next_report()).energy_mj
+    card.restart_counter(0, power_w=200)
+    assert 0 < named(node.next_report()).energy_mj - before_mj < 200 * 1000 * 60
+
+
+def test_foreign_use_is_shown_and_neither_killed_nor_billed_to_a_job(node, card):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as outsider:
+        card.show_processes((outsider.pid, None, 90))
+        before, after = named(node.next_report()), named(node.next_report())
+        assert after.foreign_processes == 1
+        assert after.foreign_mj - before.foreign_mj == after.energy_mj - before.energy_mj > 0
+        key = node.submit(SLEEPER, gpus=[card.uuid])
+        card.show_processes((outsider.pid, None, 90), (int(node.first_line(key)), 1, 10))
+        before, after = node.next_report(), node.next_report()
+        drawn_mj = named(after).energy_mj - named(before).energy_mj
+        foreign_mj = named(after).foreign_mj - named(before).foreign_mj
+        assert foreign_mj == pytest.approx(0.9 * drawn_mj, rel=0.01)
+        node.cancel(key)
+        node.finished(key)
+        assert outsider.poll() is None
+
+
+def test_a_desktop_is_not_foreign_use_but_a_renderer_is(node, card):
+    card.show_processes((NO_SUCH_PID, 0.1, 0), (NO_SUCH_PID + 1, 4, 0), kind="graphics")
+    assert named(node.next_report()).foreign_processes == 1
+
+
+def test_a_pid_that_cannot_be_mapped_does_not_make_our_job_foreign(node, card):
+    key = node.submit(SLEEPER, gpus=[card.uuid])
+    node.first_line(key)
+    card.show_processes((NO_SUCH_PID + 2, 5, 100))
+    report = node.next_report()
+    assert named(report).foreign_processes == 0
+    assert node.server.latest[key].peak_gpu_memory_gb == 5
+
+
+def test_in_a_container_a_host_pid_that_matches_some_local_process_is_not_foreign(monkeypatch):
+    monkeypatch.setattr(ownership, "_sees_host_pids", lambda: False)
+    supervisors = {"job": processes.Process(NO_SUCH_PID, 1)}
+    owners = ownership.find_owners([GpuProcess(os.getpid())], supervisors, set())
+    assert (owners.foreign, owners.unmapped) == ([], [GpuProcess(os.getpid())])
+
+
+def test_partners_split_the_draw_by_their_utilisation(node, card):
+    keys = [node.submit(SLEEPER, gpus=[card.uuid]) for _ in range(2)]
+    busy, quiet = (int(node.first_line(key)) for key in keys)
+    card.show_processes((busy, 2, 60), (quiet, 3, 20))
+    before, after = node.next_report(), node.next_report()
+    busy_mj, quiet_mj = (
+        later.energy_mj[card.uuid] - earlier.energy_mj[card.uuid]
+        for earlier, later in zip(before.attempts, after.attempts, strict=True)
+    )
+    assert busy_mj == pytest.approx(3 * quiet_mj, rel=0.01)
+    assert busy_mj + quiet_mj == named(after).energy_mj - named(before).energy_mj
+    assert [attempt.peak_gpu_memory_gb for attempt in after.attempts] == [2, 3]

@@ -1,0 +1,158 @@
+/* A fake libnvidia-ml.so.1. Each reading is a file, $FAKE_NVML_DIRECTORY/CARD/FIELD, read at
+ * every call. A missing file is "not supported", and "error N" fails with NVML's code N.
+ * Graphics processes have only the older entry point, and MPS has none, as on an old driver. */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9 };
+enum { TEXT_SIZE = 4096, MOST_PROCESSES = 32 };
+static const double COUNTER_STEP_S = 0.05;
+
+typedef unsigned long long wide;
+typedef struct { char legacy_id[16]; unsigned domain, bus, device, id, subsystem; } Pci;
+typedef struct { unsigned pid; wide memory; unsigned gpu_instance, compute_instance; } Process;
+typedef struct { unsigned pid; wide stamp; unsigned sm, memory, encoder, decoder; } Usage;
+typedef struct { unsigned pid; long long memory; int usage; } Row;
+
+static int read_field(void *card, const char *field, char *text) {
+    char path[TEXT_SIZE];
+    int code;
+    snprintf(path, sizeof path, "%s/%d/%s", getenv("FAKE_NVML_DIRECTORY"),
+             (int)(intptr_t)card - 1, field);
+    FILE *file = fopen(path, "r");
+    if (!file) return NOT_SUPPORTED;
+    text[fread(text, 1, TEXT_SIZE - 1, file)] = 0;
+    fclose(file);
+    return sscanf(text, "error %d", &code) == 1 ? code : OK;
+}
+
+static int read_text(void *card, const char *field, char *out, unsigned size) {
+    char text[TEXT_SIZE];
+    int code = read_field(card, field, text);
+    if (code == OK) snprintf(out, size, "%s", text);
+    return code;
+}
+
+static int read_number(void *card, const char *field, unsigned *out) {
+    char text[TEXT_SIZE];
+    int code = read_field(card, field, text);
+    if (code == OK) *out = strtoul(text, NULL, 10);
+    return code;
+}
+
+static unsigned read_rows(void *card, const char *field, Row *rows) {
+    char text[TEXT_SIZE], *rest = text;
+    unsigned count = 0;
+    int used;
+    if (read_field(card, field, text) != OK) return 0;
+    for (Row *row = rows; count < MOST_PROCESSES; row++, count++, rest += used)
+        if (sscanf(rest, "%u %lld %d%n", &row->pid, &row->memory, &row->usage, &used) != 3) break;
+    return count;
+}
+
+static double now_s(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+static int list_processes(void *card, const char *field, unsigned *count, Process *out) {
+    Row rows[MOST_PROCESSES];
+    unsigned room = *count;
+    *count = read_rows(card, field, rows);
+    if (*count > room) return INSUFFICIENT_SIZE;
+    for (unsigned index = 0; index < *count; index++)
+        out[index] = (Process){rows[index].pid, (wide)rows[index].memory, 0, 0};
+    return OK;
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    return getenv("FAKE_NVML_DIRECTORY") ? OK : DRIVER_NOT_LOADED;
+}
+int nvmlShutdown(void) { return OK; }
+const char *nvmlErrorString(int code) { return "Fake error"; }
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    char text[TEXT_SIZE];
+    for (*count = 0; read_field((void *)(intptr_t)(*count + 1), "handle", text) != NOT_SUPPORTED;)
+        ++*count;
+    return OK;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **card) {
+    char text[TEXT_SIZE];
+    *card = (void *)(intptr_t)(index + 1);
+    return read_field(*card, "handle", text);
+}
+
+#define TEXT(function, field) \
+    int function(void *card, char *out, unsigned size) { return read_text(card, field, out, size); }
+#define NUMBER(function, field) \
+    int function(void *card, unsigned *out) { return read_number(card, field, out); }
+
+TEXT(nvmlDeviceGetUUID, "uuid")
+TEXT(nvmlDeviceGetName, "name")
+NUMBER(nvmlDeviceGetPowerUsage, "power_mw")
+NUMBER(nvmlDeviceGetEnforcedPowerLimit, "limit_mw")
+NUMBER(nvmlDeviceGetPowerManagementDefaultLimit, "default_limit_mw")
+NUMBER(nvmlDeviceGetUtilizationRates, "utilization")
+
+int nvmlDeviceGetPciInfo_v3(void *card, Pci *pci) { return read_number(card, "bus", &pci->bus); }
+
+int nvmlDeviceGetTemperature(void *card, unsigned sensor, unsigned *out) {
+    return read_number(card, "temperature_c", out);
+}
+
+int nvmlDeviceGetMigMode(void *card, unsigned *current, unsigned *pending) {
+    return read_number(card, "mig", current);
+}
+
+int nvmlDeviceGetMemoryInfo(void *card, wide *total_free_used) {
+    unsigned total_mib = 0;
+    int code = read_number(card, "memory_mib", &total_mib);
+    Row rows[MOST_PROCESSES];
+    wide used = 0;
+    for (unsigned index = read_rows(card, "compute", rows); index-- > 0;)
+        used += rows[index].memory > 0 ? rows[index].memory : 0;
+    total_free_used[0] = (wide)total_mib << 20;
+    total_free_used[1] = total_free_used[0] - used;
+    total_free_used[2] = used;
+    return code;
+}
+
+/* The field is "millijoules at_seconds milliwatts". Like a real counter, it moves in steps. */
+int nvmlDeviceGetTotalEnergyConsumption(void *card, wide *energy_mj) {
+    char text[TEXT_SIZE];
+    double base_mj, since_s, power_mw;
+    int code = read_field(card, "counter", text);
+    if (code == OK && sscanf(text, "%lf %lf %lf", &base_mj, &since_s, &power_mw) == 3) {
+        wide steps = (now_s() - since_s) / COUNTER_STEP_S;
+        *energy_mj = base_mj + power_mw * steps * COUNTER_STEP_S;
+    }
+    return code;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *card, unsigned *count, Process *out) {
+    return list_processes(card, "compute", count, out);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v2(void *card, unsigned *count, Process *out) {
+    return list_processes(card, "graphics", count, out);
+}
+
+int nvmlDeviceGetProcessUtilization(void *card, Usage *out, unsigned *count, wide since_us) {
+    Row rows[MOST_PROCESSES];
+    unsigned listed = read_rows(card, "compute", rows), busy = 0;
+    if (!out) {
+        *count = MOST_PROCESSES;
+        return INSUFFICIENT_SIZE;
+    }
+    for (unsigned index = 0; index < listed; index++)
+        if (rows[index].usage > 0)
+            out[busy++] = (Usage){rows[index].pid, now_s() * 1e6, rows[index].usage, 0, 0, 0};
+    *count = busy;
+    return busy ? OK : NOT_FOUND;
+}
