@@ -1,6 +1,7 @@
 """Turns the solver's counts into jobs on devices: largest first, each on the tightest node."""
 
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 
 from scheduler.allocation.cluster import FreeGpus
 from scheduler.allocation.ilp import Problem, Solution, SolverError, lifts_hold
@@ -32,7 +33,25 @@ def assign_devices(problem: Problem, solution: Solution) -> list[Assignment]:
                 assignments.append(Assignment(option, jobs, gpu_ids))
             else:
                 raise SolverError(f"its jobs do not pack onto the {option.card.gpu_type} nodes")
-    return assignments
+    return [*assignments, *_fill_gaps(problem, assignments, free)]
+
+
+def _fill_gaps(
+    problem: Problem, assignments: Sequence[Assignment], free: FreeGpus
+) -> Iterator[Assignment]:
+    """A solve that stops short of the optimum may leave a GPU free that a waiting job can use."""
+    started_job_ids = {job.id for assignment in assignments for job in assignment.jobs}
+    options: dict[JobClass, list[Option]] = defaultdict(list)
+    for option in sorted(problem.options, key=lambda option: option.price):
+        if not option.is_shared and free.room_for(option.card, option.free_gpus_needed):
+            options[option.seats[0].job_class].append(option)
+    for job in problem.queue:
+        if job.id in started_job_ids:
+            continue
+        for option in options[problem.class_of[job.id]]:
+            if gpu_ids := free.take(option.card, job.gpus):
+                yield Assignment(option, (job,), gpu_ids)
+                break
 
 
 def _largest_then_fastest(option: Option) -> tuple[int, float]:

@@ -70,7 +70,7 @@ class _Placer:
         for option in self._options[job_class]:
             if option.host:
                 assignment = self._join(job, option, option.host.job_class)
-            elif len(option.seats) == 2:
+            elif option.is_shared:
                 assignment = self._pair_up(job, job_class, option)
             else:
                 assignment = self._start_alone(job, job_class, option)
@@ -112,5 +112,4 @@ class _Placer:
 
 def _preference(option: Option) -> tuple[bool, float]:
     """A GPU of one's own comes first; then the price per job."""
-    is_shared = option.host is not None or len(option.seats) > 1
-    return is_shared, option.price / len(option.seats)
+    return option.is_shared, option.price / len(option.seats)

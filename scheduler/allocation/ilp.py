@@ -18,7 +18,6 @@ import pulp
 
 from scheduler.allocation.cluster import Card, Cluster, FreeGpus
 from scheduler.allocation.greedy import Walk
-from scheduler.allocation.holding import Hold
 from scheduler.allocation.job_classes import JobClass
 from scheduler.allocation.options import Option
 from scheduler.allocation.snapshot import MAX_JOBS_PER_GPU, Job
@@ -55,20 +54,21 @@ class Solution:
 
 def solve(problem: Problem, time_limit_s: float) -> Solution:
     started = Counter(problem.class_of[job_id] for job_id in problem.walk.due_job_ids)
-    contenders = _contenders(problem)
-    if not contenders:
+    urgency = urgencies(problem)
+    if not urgency:
         return _place_cheaply(problem, started, time_limit_s)
-    admitted = _admit_most_urgent(problem, started, contenders, time_limit_s / 2)
+    admitted = _admit_most_urgent(problem, started, urgency, time_limit_s / 2)
     placed = _place_cheaply(problem, admitted.jobs_started(), time_limit_s / 2)
     return Solution(placed.uses, admitted.is_optimal and placed.is_optimal)
 
 
-def urgencies(contenders: Sequence[Job], hold: Hold | None) -> dict[int, int]:
-    """What it costs to leave each job waiting: more for each GPU, the earlier it stands."""
+def urgencies(problem: Problem) -> dict[int, int]:
+    """By job id, the cost of leaving a contender waiting: per GPU, more the earlier it stands."""
+    contenders, hold = _contenders(problem), problem.walk.hold
     urgency = {job.id: (len(contenders) - rank) * job.gpus for rank, job in enumerate(contenders)}
     if hold and hold.job.id in urgency:
         # More than all the later jobs that could share the GPUs that it takes.
-        urgency[hold.job.id] *= MAX_JOBS_PER_GPU + 1
+        urgency[hold.job.id] = (MAX_JOBS_PER_GPU + 1) * max(urgency.values())
     return urgency
 
 
@@ -82,10 +82,11 @@ def _contenders(problem: Problem) -> list[Job]:
     # Jobs that want the same thing form a line, and only its first `most_starts` can be served.
     lines_of: dict[JobClass, set[object]] = defaultdict(set)
     for option in problem.options:
-        is_alone = option.host is None and len(option.seats) == 1
-        line = (option.card, option.free_gpus_needed) if is_alone else option
         for seat in option.seats:
-            lines_of[seat.job_class].add((line, None if is_alone else seat.job_class))
+            if option.is_shared:
+                lines_of[seat.job_class].add((option, seat.job_class))
+            else:
+                lines_of[seat.job_class].add((option.card, option.free_gpus_needed))
     lengths: Counter[object] = Counter()
     contenders = []
     for job in problem.queue:
@@ -99,23 +100,23 @@ def _contenders(problem: Problem) -> list[Job]:
 
 
 def _admit_most_urgent(
-    problem: Problem, due: Counter[JobClass], contenders: Sequence[Job], time_limit_s: float
+    problem: Problem, due: Counter[JobClass], urgency: Mapping[int, int], time_limit_s: float
 ) -> Solution:
     hold = problem.walk.hold
     model = pulp.LpProblem("admission", pulp.LpMaximize)
     starts = {}
     started = {job_class: pulp.LpAffineExpression(constant=n) for job_class, n in due.items()}
-    for rank, job in enumerate(contenders):
+    for rank, job_id in enumerate(urgency):
         # A class's count is whole and goes to its most urgent jobs, so these come out whole too.
-        category = pulp.LpInteger if hold and job is hold.job else pulp.LpContinuous
-        starts[job.id] = model.add_variable(f"starts_{rank}", 0, 1, category)
-        job_class = problem.class_of[job.id]
-        started.setdefault(job_class, pulp.LpAffineExpression()).addterm(starts[job.id], 1)
+        category = pulp.LpInteger if hold and job_id == hold.job.id else pulp.LpContinuous
+        starts[job_id] = model.add_variable(f"starts_{rank}", 0, 1, category)
+        job_class = problem.class_of[job_id]
+        started.setdefault(job_class, pulp.LpAffineExpression()).addterm(starts[job_id], 1)
     hold_is_lifted = starts.get(hold.job.id, 0) if hold else 0
     uses = _add_options(model, problem, started, hold_is_lifted)
-    urgency = urgencies(contenders, hold)
     model.setObjective(pulp.LpAffineExpression({starts[j]: urgency[j] for j in starts}))
-    return _run(model, uses, time_limit_s)
+    # On a long queue HiGHS's presolve runs past the time limit.
+    return _run(model, uses, time_limit_s, presolve="off")
 
 
 def _place_cheaply(problem: Problem, started: Counter[JobClass], time_limit_s: float) -> Solution:
@@ -199,8 +200,13 @@ def _a_running_job_is_joined_once(
         model.addConstraint(pulp.lpSum(variables) <= hosts)
 
 
-def _run(model: pulp.LpProblem, uses: Uses, time_limit_s: float) -> Solution:
-    model.solve(pulp.HiGHS(msg=False, threads=1, gapRel=RELATIVE_GAP, timeLimit=time_limit_s))
+def _run(
+    model: pulp.LpProblem, uses: Uses, time_limit_s: float, presolve: str = "choose"
+) -> Solution:
+    solver = pulp.HiGHS(
+        msg=False, threads=1, gapRel=RELATIVE_GAP, timeLimit=time_limit_s, presolve=presolve
+    )
+    model.solve(solver)
     # `status` says Optimal for a solve that was cut off too; only `sol_status` tells them apart.
     if model.sol_status not in (pulp.LpSolutionOptimal, pulp.LpSolutionIntegerFeasible):
         raise SolverError(f"{model.name}: {pulp.LpSolution[model.sol_status]}")

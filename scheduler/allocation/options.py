@@ -38,6 +38,10 @@ class Option:
     host: Seat | None = None
 
     @property
+    def is_shared(self) -> bool:
+        return self.host is not None or len(self.seats) > 1
+
+    @property
     def free_gpus_needed(self) -> int:
         return 0 if self.host else self.seats[0].job_class.sample.gpus
 

@@ -8,7 +8,7 @@ from scheduler.allocation.holding import Hold
 from scheduler.allocation.job_classes import JobClass, Obstacle
 from scheduler.allocation.snapshot import Job
 
-BACKING_OFF = "Backing off: its last attempt failed, and it pauses before the next."
+BACKING_OFF = "Backing off: it pauses for a while between one attempt and the next."
 
 _MAX_CAUSES_SHOWN = 2
 _WHY_NOT = {
@@ -97,7 +97,7 @@ def _what_is_missing(job_class: JobClass) -> str:
     """The need that the most promising card fails on."""
     job, obstacles = job_class.sample, job_class.obstacles.values()
     if Obstacle.GPU_COUNT in obstacles:
-        return f"no node has {job.gpus} like GPUs of a kind that it can use"
+        return f"no node has {job.gpus} GPUs of one kind that it can use"
     if Obstacle.MEMORY in obstacles:
         if (job.outgrew_gpu_memory_gb or 0) >= (job.gpu_memory_gb or 0):
             return f"it needs more than {job.outgrew_gpu_memory_gb or 0:.4g} GB of GPU memory"

@@ -10,14 +10,14 @@ from typing import TextIO
 
 from scheduler.catalog import DEFAULT_UNIT, Observation, Setting, Workload
 from scheduler.errors import InputError
-from scheduler.formats.limits import MAX_MODEL_LENGTH
+from scheduler.formats.limits import FORBIDDEN_CHARACTER, MAX_MODEL_LENGTH
 from scheduler.formats.table import MAX_WHOLE_NUMBER
 from scheduler.formats.text_files import quoted
 from scheduler.hardware import MAX_GPU_TYPE_LENGTH
 
 _SPREAD_SUFFIX = "_unconsolidated"
 _ALONE = "null"
-_JOB_KEY = re.compile(r"""\(\s*(['"])(?P<name>.+)\1\s*,\s*(?P<gpus>[1-9][0-9]{0,5})\s*\)""")
+_JOB_KEY = re.compile(r"""(?s)\(\s*(['"])(?P<name>.+)\1\s*,\s*(?P<gpus>[1-9][0-9]{0,5})\s*\)""")
 _BATCH_SIZE_SUFFIX = re.compile(r"\(\s*batch\s+size\s+([0-9]{1,30})\s*\)$", re.IGNORECASE)
 
 
@@ -26,8 +26,10 @@ def parse_workload(name: str, where: str) -> Workload:
     suffix = _BATCH_SIZE_SUFFIX.search(name.strip())
     model = _BATCH_SIZE_SUFFIX.sub("", name.strip()).strip()
     batch_size = int(suffix[1]) if suffix else 0
-    if not 0 < len(model) <= MAX_MODEL_LENGTH or not model.isprintable():
-        raise InputError(f"{where}: a model's name has 1 to {MAX_MODEL_LENGTH} printed characters")
+    if not 0 < len(model) <= MAX_MODEL_LENGTH:
+        raise InputError(f"{where}: a model's name has 1 to {MAX_MODEL_LENGTH} characters")
+    if FORBIDDEN_CHARACTER.search(model):
+        raise InputError(f"{where}: the model {quoted(model)} has a control character")
     if batch_size > MAX_WHOLE_NUMBER:
         raise InputError(f"{where}: the batch size is above {MAX_WHOLE_NUMBER}")
     return Workload(model, batch_size)
@@ -127,7 +129,8 @@ def _parse_job_key(key: str, where: str) -> tuple[Workload, int]:
 
 
 def _job_key(workload: Workload, gpus: int) -> str:
-    return repr((str(workload), gpus))
+    name = re.sub(r"([\\'])", r"\\\1", str(workload))
+    return f"('{name}', {gpus})"
 
 
 def _speed(value: object, where: str) -> float:

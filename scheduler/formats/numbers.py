@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 # Spaces of any width and apostrophes only ever separate thousands.
@@ -59,7 +60,8 @@ def format_number(value: float | None) -> str:
 
 def _readings(text: str) -> dict[str, float]:
     """The text's value under each decimal mark that it can have been written with."""
-    text = _SPACER.sub("", text.removeprefix("'").replace("−", "-"))
+    text = unicodedata.normalize("NFKC", text).removeprefix("'").replace("−", "-")
+    text = _SPACER.sub("", text)
     return {
         mark: float(text.replace(_THOUSANDS_MARK[mark], "").replace(mark, "."))
         for mark, pattern in _WRITTEN_WITH.items()

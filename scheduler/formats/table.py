@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from scheduler.errors import InputError
+from scheduler.formats.limits import FORBIDDEN_CHARACTER
 from scheduler.formats.numbers import NumberError, decimal_mark_of, parse_number
 from scheduler.formats.text_files import quoted
 
@@ -24,7 +25,8 @@ _YES = {"true", "yes", "y", "t", "1", "1.0"}
 _NO = {"false", "no", "n", "f", "0", "0.0"}
 _FORMULA = re.compile(r"['\s]*[=+\-@]")
 _FORCED_TEXT = re.compile(r'="([^"]*)"')
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+# A column named for its unit may repeat the unit in its cells, as in "150 W".
+_UNITS = ("w", "gb", "s")
 
 Record = tuple[int, list[str]]  # a row's number in the file, and its cells
 
@@ -63,7 +65,7 @@ class Row:
             raise self.error(f"{column} is empty")
         if len(text) > max_length:
             raise self.error(f"{column} {quoted(text)} is longer than {max_length} characters")
-        if _CONTROL_CHARACTER.search(text):
+        if FORBIDDEN_CHARACTER.search(text):
             raise self.error(f"{column} {quoted(text)} has a control character")
         return text
 
@@ -72,7 +74,7 @@ class Row:
         if not cell:
             raise self.error(f"{column} is empty")
         try:
-            value = parse_number(cell, self.decimal_mark, whole=whole)
+            value = parse_number(_without_unit(cell, column), self.decimal_mark, whole=whole)
         except NumberError as problem:
             raise self.error(f"{column} {quoted(cell)} {problem}") from None
         if positive and value == 0:
@@ -160,17 +162,36 @@ def make_rows(
     path: Path, records: Sequence[Record], positions: Mapping[str, int], delimiter: str
 ) -> tuple[Row, ...]:
     """Rows that share one reading of the decimal mark."""
-    known_cells = {cells[index] for _, cells in records for index in positions.values()}
-    # Semicolons come from places that write 1.234 for a thousand and more, and a comma in a
-    # number is never plain, so in those files the numbers themselves have to show the mark.
-    is_plain = delimiter != ";" and not any(re.fullmatch(r"\d+,\d+", cell) for cell in known_cells)
-    mark = decimal_mark_of(known_cells, default="." if is_plain else None)
+    known_cells = {
+        _without_unit(cells[index], column)
+        for _, cells in records
+        for column, index in positions.items()
+    }
+    mark = _decimal_mark(known_cells, delimiter)
     return tuple(Row(path, line, cells, positions, mark) for line, cells in records)
 
 
 def safe_cells(cells: Iterable[str]) -> list[str]:
     """Put an apostrophe before text that a spreadsheet would run. Reading takes it off again."""
     return [f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells]
+
+
+def _decimal_mark(cells: set[str], delimiter: str) -> str | None:
+    """The file's decimal mark, or None where a number such as 1.234 must not be guessed at."""
+    # Semicolons come from places that write 1.234 for a thousand and more.
+    if delimiter == ";":
+        return decimal_mark_of(cells, default=None)
+    if not any(re.fullmatch(r"[\d.]+,[\d,.]+", cell) for cell in cells):
+        return "."
+    mark = decimal_mark_of(cells, default=None)
+    # One comma typed into a file of decimal points must not turn its 7.176 into 7176.
+    has_bare_point = any(re.fullmatch(r"\d+\.\d+", cell) for cell in cells)
+    return None if mark == "," and has_bare_point else mark
+
+
+def _without_unit(cell: str, column: str) -> str:
+    unit = column.rpartition("_")[2]
+    return cell.lower().removesuffix(unit).rstrip() if unit in _UNITS else cell
 
 
 def _clean(cell: str) -> str:

@@ -1,6 +1,7 @@
 """Turns a user's file into text, whichever encoding and line ends it was saved with."""
 
 import codecs
+import re
 from pathlib import Path
 
 from scheduler.errors import InputError
@@ -19,6 +20,7 @@ _NOT_TEXT = {
     b"\x1f\x8b": "is compressed: unpack it first",
 }
 _DOS_END_OF_FILE = "\x1a"
+_MARKDOWN_FENCE = re.compile(r"\A\s*```\w*$|^```\s*\Z", re.MULTILINE)
 
 
 def read_text(path: Path) -> str:
@@ -36,7 +38,7 @@ def read_text(path: Path) -> str:
     text = text.replace("\ufeff", "").rstrip(_DOS_END_OF_FILE)
     if not text.strip():
         raise InputError(f"{path}: is empty")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return _MARKDOWN_FENCE.sub("", re.sub(r"\r{1,2}\n|\r", "\n", text))
 
 
 def quoted(value: object) -> str:

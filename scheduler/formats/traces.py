@@ -11,8 +11,8 @@ from scheduler.formats.text_files import read_text
 
 # Where the fields that we need stand, by the number of fields in a row.
 _LAYOUTS = {
-    7: {"workload": 0, "total steps": 4, "arrival": 5, "GPUs": 6},
-    10: {"workload": 0, "total steps": 5, "GPUs": 6, "arrival": 9},
+    7: {"workload": 0, "command": 1, "total steps": 4, "arrival": 5, "GPUs": 6},
+    10: {"workload": 0, "command": 1, "total steps": 5, "GPUs": 6, "arrival": 9},
 }
 
 
@@ -57,6 +57,8 @@ def _is_title(record: Record) -> bool:
 
 
 def _job(row: Row) -> TraceJob:
+    if not row.cell("command"):
+        raise row.error("has no command, so it is not a job: remove rows of totals")
     return TraceJob(
         arrival_s=row.number("arrival"),
         workload=parse_workload(row.cell("workload"), f"{row.path}, row {row.line}"),
