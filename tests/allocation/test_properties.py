@@ -6,7 +6,7 @@ from itertools import combinations
 from unittest import mock
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from scheduler.allocation import ilp
@@ -22,7 +22,9 @@ from tests.support.table_estimates import estimate_of
 WORKLOADS = [Workload(name) for name in "abc"]
 SOURCES = [Source.MEASURED] * 4 + [Source.P2] * 3 + [Source.P1]
 seeds = st.integers(0, 2**32)
-examples = settings(max_examples=150, deadline=None, database=None)
+examples = settings(
+    max_examples=150, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 
 
 class RandomEstimates:

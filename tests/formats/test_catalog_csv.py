@@ -2,7 +2,7 @@ import csv
 import io
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from scheduler.catalog import Observation, Setting, Source, Workload
@@ -171,7 +171,7 @@ observations = st.builds(
 )
 
 
-@settings(deadline=None, database=None)
+@settings(deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.lists(observations, max_size=3))
 def test_export_then_import_gives_the_same_rows(tmp_path_factory, rows):
     path = tmp_path_factory.getbasetemp() / "round-trip.csv"
