@@ -21,12 +21,10 @@ def make_images(patterns: torch.Tensor, count: int) -> TensorDataset:
 
 def make_model() -> nn.Module:
     return nn.Sequential(
-        nn.Conv2d(3, 32, kernel_size=3, padding=1),
+        nn.Conv2d(3, 32, kernel_size=3, stride=2, padding=1),
         nn.ReLU(),
-        nn.AvgPool2d(2),
-        nn.Conv2d(32, 64, kernel_size=3, padding=1),
+        nn.Conv2d(32, 64, kernel_size=3, stride=2, padding=1),
         nn.ReLU(),
-        nn.AvgPool2d(2),
         nn.Flatten(),
         nn.Linear(64 * 8 * 8, CLASSES),
     )
@@ -44,7 +42,7 @@ def accuracy(model: nn.Module, batches: DataLoader, device: torch.device) -> flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch-size", type=int, default=32)
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=4)
     options = parser.parse_args()
     if min(options.batch_size, options.epochs) < 1:
         parser.error("--batch-size and --epochs must be at least 1")

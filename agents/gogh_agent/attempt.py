@@ -17,6 +17,7 @@ from gogh_agent.speed.stretches import Setting, StretchBuilder
 from gogh_agent.state import AttemptLedger
 
 _PROGRESS_READ_BYTES = 1024 * 1024
+_THROUGHPUT_REFRESH_S = 2.5
 
 
 class Attempt:
@@ -42,6 +43,7 @@ class Attempt:
         self._latest: Advance | None = None
         self._training_since_s = math.inf
         self._last_throughput: float | None = None
+        self._refresh_throughput_at_s = 0.0
 
     def held(self, start_s: float, end_s: float) -> bool:
         """Whether it had its GPUs at some time between the two."""
@@ -94,6 +96,8 @@ class Attempt:
     def outlive(self, partner: Attempt) -> None:
         """The partner's folder is going, so a restarted agent could not tell when it was there."""
         self._note_stretched_until(partner.folder.ended_s or 0.0)
+        if self._latest is None and partner in self.partners:
+            self.partners.remove(partner)
 
     def finalize(self) -> None:
         self._last_throughput = self._builder.recent_throughput()
@@ -120,7 +124,7 @@ class Attempt:
             peak_gpu_memory_gb=self.ledger.peak_gpu_memory_gb,
             work_done=latest.work_done if latest else None,
             work_total=latest.work_total if latest else None,
-            throughput=self._throughput(),
+            throughput=self._throughput(now_s),
             unit=latest.unit if latest else STEPS,
             stretches=self.ledger.stretches[max(0, self.receipt.stretches) :],
             log_size=max(log_size, log_offset + len(log)),
@@ -138,10 +142,13 @@ class Attempt:
             return offset, b""
         return bounded_log.read(self.folder.log_path, offset, limit_bytes)
 
-    def _throughput(self) -> float | None:
+    def _throughput(self, now_s: float) -> float | None:
         """The speed of the last seconds while it runs, and the mean of its stretches after."""
         if not self.ledger.final:
-            return self._builder.recent_throughput()
+            if self._last_throughput is None or now_s >= self._refresh_throughput_at_s:
+                self._last_throughput = self._builder.recent_throughput()
+                self._refresh_throughput_at_s = now_s + _THROUGHPUT_REFRESH_S
+            return self._last_throughput
         unit = self._latest.unit if self._latest else STEPS
         stretches = [stretch for stretch in self.ledger.stretches if stretch.unit == unit]
         if not stretches:

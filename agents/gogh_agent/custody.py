@@ -7,7 +7,7 @@ import signal
 import subprocess
 import time
 
-from gogh_agent import launching, processes, stored
+from gogh_agent import processes, stored
 from gogh_agent.attempt_folder import (
     FOLDER_VARIABLE,
     STOP_SIGNAL,
@@ -16,6 +16,7 @@ from gogh_agent.attempt_folder import (
     End,
     Launch,
 )
+from gogh_agent.launching import Launcher
 from gogh_agent.processes import Process
 from gogh_agent.protocol import Outcome
 
@@ -37,11 +38,11 @@ class Custody:
     def is_clearing_leftovers(self) -> bool:
         return bool(self._leftovers)
 
-    def start(self) -> None:
+    def start(self, launcher: Launcher) -> None:
         """Start a supervisor, unless one has been started. A second one would lose the claim."""
         if self._child is None and self.folder.claim is None and self.folder.end is None:
             try:
-                self._child = launching.start_supervisor(self.folder, self.launch)
+                self._child = launcher.start(self.folder, self.launch)
             except OSError as error:
                 self.rule_out(Outcome.LAUNCH_FAILED, f"the node could not start it: {error}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -9,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gogh_agent import stored
 from gogh_agent.attempt_folder import FOLDER_VARIABLE, HOOKS_VARIABLE, AttemptFolder, Launch
 from gogh_agent.protocol import Assignment
 
@@ -20,8 +20,7 @@ _INHERITED = (
 # Without site-packages and the user's Python settings, it starts sooner and stays smaller.
 _SUPERVISOR_FLAGS = ("-I", "-S", "-X", "utf8")
 _SUPERVISOR_CODE = (
-    "import sys; sys.path.append(sys.argv[1]); "
-    "from gogh_agent.supervisor.main import main; main(sys.argv[2])"
+    "import sys; sys.path.append(sys.argv[1]); from gogh_agent.supervisor.main import main; main()"
 )
 
 
@@ -70,24 +69,43 @@ def plan_launch(
     return Launch(assignment, str(directory), environment, cores)
 
 
-def start_supervisor(folder: AttemptFolder, launch: Launch) -> subprocess.Popen[bytes]:
-    if not launch.assignment.directory:
-        Path(launch.directory).parent.mkdir(mode=0o700, exist_ok=True)
-        Path(launch.directory).mkdir(mode=0o700, exist_ok=True)
-    packages = str(Path(__file__).resolve().parent.parent)
-    errors = stored.open_private(folder.errors_path, os.O_WRONLY | os.O_APPEND)
-    try:
-        return subprocess.Popen(
-            [sys.executable, *_SUPERVISOR_FLAGS, "-c", _SUPERVISOR_CODE, packages, folder.path],
-            cwd="/",
-            env=_inherited_environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
-            start_new_session=True,
-        )
-    finally:
-        os.close(errors)
+class Launcher:
+    """Keeps one supervisor loaded and waiting, so that a job does not wait for Python to start.
+
+    A supervisor reads its attempt's folder from standard input, and exits if none comes.
+    """
+
+    def __init__(self) -> None:
+        self._spare: subprocess.Popen[bytes] | None = None
+
+    def prepare(self) -> None:
+        if self._spare is None:
+            with contextlib.suppress(OSError):
+                self._spare = _new_supervisor()
+
+    def start(self, folder: AttemptFolder, launch: Launch) -> subprocess.Popen[bytes]:
+        if not launch.assignment.directory:
+            Path(launch.directory).parent.mkdir(mode=0o700, exist_ok=True)
+            Path(launch.directory).mkdir(mode=0o700, exist_ok=True)
+        supervisor, self._spare = self._spare, None
+        if supervisor is None or supervisor.poll() is not None:
+            supervisor = _new_supervisor()
+        assert supervisor.stdin is not None
+        with supervisor.stdin as instructions:
+            instructions.write(os.fsencode(folder.path))
+        return supervisor
+
+
+def _new_supervisor() -> subprocess.Popen[bytes]:
+    packages = Path(__file__).resolve().parent.parent
+    return subprocess.Popen(
+        [sys.executable, *_SUPERVISOR_FLAGS, "-c", _SUPERVISOR_CODE, packages],
+        cwd="/",
+        env=_inherited_environment(),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def _inherited_environment() -> dict[str, str]:

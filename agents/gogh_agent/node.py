@@ -36,6 +36,7 @@ class Node:
         self._backend = backend
         self._meters: dict[str, Meter] = {}
         self._version = _version()
+        self._launcher = launching.Launcher()
         self._adopt()
 
     def observe(self) -> None:
@@ -55,6 +56,8 @@ class Node:
             attempt.measure_speed()
             if not attempt.ledger.final and self._is_metered_to_its_end(attempt):
                 attempt.finalize()
+        if all(attempt.folder.claim for attempt in self.attempts.values()):
+            self._launcher.prepare()
 
     def is_settling(self) -> bool:
         """Whether an attempt is about to end, and no signal will say when."""
@@ -149,7 +152,7 @@ class Node:
             if problem:
                 attempt.custody.rule_out(Outcome.LAUNCH_FAILED, f"cannot use {uuid}: {problem}")
                 return
-        attempt.custody.start()
+        attempt.custody.start(self._launcher)
 
     def _forget(self, attempt: Attempt) -> None:
         # Without its launch record the folder is no attempt, however far the removal gets.

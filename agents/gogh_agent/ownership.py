@@ -45,13 +45,13 @@ def find_owners(
         return Owners(by_attempt, list(on_gpu), [])
     foreign, strangers, unmapped = [], [], []
     for process in on_gpu:
-        lineage = list(processes.lineage(process.pid))
+        lineage = processes.lineage(process.pid)
         owner = next((keys[link.process] for link in lineage if link.process in keys), None)
         if owner is not None:
             by_attempt[owner].append(process)
         elif process.pid in known_foreign:
             foreign.append(process)
-        elif lineage and not lineage[0].dead:
+        elif (status := processes.status(process.pid)) and not status.dead:
             strangers.append(process)
         else:
             unmapped.append(process)

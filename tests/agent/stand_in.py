@@ -61,7 +61,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.changed = threading.Condition()
         self.revision = 0
-        self.interval_s = 0.2
+        self.interval_s = 0.1
         self.fault = None
         self.assignments, self.latest, self.logs, self.offsets, self.stretches = {}, {}, {}, {}, {}
         self.reports, self.refused, self.fetched, self.complete = [], [], [], set()
@@ -101,7 +101,10 @@ class Server(ThreadingHTTPServer):
 
 
 class Cluster:
-    """One server and one agent process. Without `environment`, the GPUs are simulated."""
+    """One server and one agent process. Without `environment`, the GPUs are simulated.
+
+    GOGH_TEST_AGENT_PYTHON names another interpreter for the agent, such as the oldest supported.
+    """
 
     def __init__(self, folder, truth=(), gpus=2, environment=None):
         self.folder = Path(folder)
@@ -124,8 +127,9 @@ class Cluster:
             self.agent = subprocess.Popen(self.command, stderr=log, env=self.environment)
 
     def start_agent(self):
+        seen = len(self.server.reports)
         self.spawn_agent()
-        self.next_report()
+        self.wait(lambda: len(self.server.reports) > seen, "the agent's first report")
         return self
 
     def kill_agent(self, signal_number=signal.SIGKILL):

@@ -1,7 +1,6 @@
 """Output in, stretches out, on a clock that the test moves."""
 
 import random
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -62,7 +61,6 @@ class Job:
 def job(tmp_path, monkeypatch):
     job = Job(tmp_path)
     clock = SimpleNamespace(monotonic=lambda: job.now_s, process_time=lambda: 0.0)
-    assert listener.time is time
     monkeypatch.setattr(listener, "time", clock)
     job.listen()
     return job

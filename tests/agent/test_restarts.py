@@ -49,7 +49,7 @@ def test_a_command_runs_once_however_many_supervisors_are_started(new_node, tmp_
     node.wait(lambda: node.attempt_folder(key).read_launch(), "the intent to be on disk")
     node.kill_agent()
     folder = node.attempt_folder(key)
-    rivals = [launching.start_supervisor(folder, folder.read_launch()) for _ in range(2)]
+    rivals = [launching.Launcher().start(folder, folder.read_launch()) for _ in range(2)]
     node.start_agent()
     (tmp_path / "go").touch()
     assert node.finished(key).ending.exit_code == 0
@@ -78,7 +78,7 @@ def test_a_reboot_loses_the_job_and_signals_no_process_of_the_new_boot(new_node,
 
 def test_no_bad_reply_changes_anything_and_each_cause_is_logged_once(new_node, tmp_path):
     node = new_node()
-    # A proxy that was used would refuse every report.
+    # Through a proxy the path is a whole URL, which the server refuses.
     node.environment.update(http_proxy=node.server.url, no_proxy="", NO_PROXY="")
     key = node.start_agent().submit(WAITING_JOB, directory=str(tmp_path))
     node.first_line(key)

@@ -72,7 +72,7 @@ class NvmlGpus:
 def _read(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
-    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError):
+    except (pynvml.NVMLError, UnicodeDecodeError):
         return None
 
 

@@ -18,8 +18,9 @@ _SHORTEST_STRETCH_S = 0.5
 _FEWEST_STEPS = 2
 _FEWEST_ADVANCES = 3
 _LONGEST_LEVELLING_S = 15.0
-_BLOCK_S = 2.0
+_BLOCK_S = 3.0
 _CONTEXT_ADVANCES = 100
+_RECENT_ADVANCES = 40
 
 # Mean watts from the first time to the second, from samples that began after the third.
 PowerLookup = Callable[[float, float, float], Optional[float]]
@@ -48,6 +49,7 @@ class StretchBuilder:
         self._power = power
         self._setting = Setting()
         self._last: Advance | None = None
+        self._target_s = FIRST_STRETCH_S
         self._recent: deque[Advance] = deque(maxlen=_CONTEXT_ADVANCES)
         self._start_afresh()
 
@@ -67,7 +69,7 @@ class StretchBuilder:
         self._pending.append(advance)
         if self._steady_since_s is None:
             self._look_for_steady_speed()
-        elif steadiness.duration_s(self._pending) >= _BLOCK_S:
+        elif advance.end_s - self._pending[0].start_s >= _BLOCK_S:
             self._count(steadiness.without_stalls(self._pending, self._recent))
         if self._sums.duration_s >= self._target_s:
             self._emit()
@@ -83,7 +85,7 @@ class StretchBuilder:
         self._start_afresh()
 
     def recent_throughput(self) -> float | None:
-        recent = list(self._recent)
+        recent = list(self._recent)[-_RECENT_ADVANCES:]
         steady = steadiness.without_warm_up(steadiness.without_stalls(recent, recent))
         return steadiness.throughput(steady) if steady else None
 
@@ -93,7 +95,7 @@ class StretchBuilder:
         self._sums = _Sums()
         self._steady_since_s: float | None = None
         self._levelling_since_s: float | None = None
-        self._target_s: float = FIRST_STRETCH_S
+        self._target_s = FIRST_STRETCH_S
 
     def _steady_start(self) -> list[Advance]:
         warm = steadiness.without_warm_up(self._pending)

@@ -9,7 +9,9 @@ import os
 import select
 import signal
 import subprocess
+import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from gogh_agent import processes, stored
@@ -24,6 +26,7 @@ from gogh_agent.attempt_folder import (
 )
 from gogh_agent.bounded_log import LogWriter
 from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, Outcome
+from gogh_agent.speed.listener import Listener
 from gogh_agent.supervisor import diagnosis
 from gogh_agent.supervisor.diagnosis import Verdict
 
@@ -58,6 +61,7 @@ class Supervisor:
         self._launch = launch
         self._signals = signals
         self._log = LogWriter(folder.log_path, LOG_HEAD_BYTES, LOG_TAIL_BYTES, _GAP_NOTE)
+        self._listener: Listener | None = None
         self._last_output = b""
         self._oom_kills = diagnosis.OomKills()
         self._kernel_killed = False
@@ -114,38 +118,35 @@ class Supervisor:
 
     def _watch(self, output: int, hooks: int) -> None:
         """Returns once no process of the job is left."""
-        # Imported late, so that compiling its patterns does not delay the job's start.
-        from gogh_agent.speed.listener import Listener
-
         pattern = self._launch.assignment.progress_pattern
-        listener = Listener(self._folder.progress_path, pattern, self._note)
-
-        def take(descriptor: int) -> bool:
-            try:
-                data = os.read(descriptor, _READ_BYTES)
-            except BlockingIOError:
-                return False
-            if not data:
-                watched.remove(descriptor)
-            elif descriptor == output:
-                self._log.write(data)
-                self._last_output = (self._last_output + data)[-_LAST_OUTPUT_BYTES:]
-                listener.hear_output(data)
-            elif descriptor == hooks:
-                listener.hear_hooks(data)
-            return bool(data)
-
-        watched = [output, hooks, self._signals.descriptor]
+        self._listener = Listener(self._folder.progress_path, pattern, self._note)
+        readers: dict[int, Callable[[bytes], None]] = {
+            output: self._take_output,
+            hooks: lambda data: self._listen(Listener.hear_hooks, data),
+            self._signals.descriptor: lambda _: None,
+        }
         while self._reap():
             self._enforce()
-            for descriptor in select.select(watched, [], [], self._patience_s())[0]:
-                take(descriptor)
-        for descriptor in {output, hooks}.intersection(watched):
-            # Bounded, since a process outside the tree may have been handed the pipe.
-            for _ in range(_DRAIN_READS):
-                if not take(descriptor):
-                    break
-        listener.finish()
+            _read_ready(readers, self._patience_s())
+        # Bounded, since a process outside the tree may have been handed a pipe.
+        for _ in range(_DRAIN_READS):
+            if not _read_ready(readers, 0.0):
+                break
+        self._listen(Listener.finish)
+
+    def _take_output(self, data: bytes) -> None:
+        self._log.write(data)
+        self._last_output = (self._last_output + data)[-_LAST_OUTPUT_BYTES:]
+        self._listen(Listener.hear_output, data)
+
+    def _listen(self, method: Callable[..., None], *arguments: bytes) -> None:
+        if self._listener is None:
+            return
+        try:
+            method(self._listener, *arguments)
+        except Exception as error:  # No output is worth the job that printed it.
+            self._listener = None
+            self._note(f"The job's speed is no longer read: {error!r}")
 
     def _reap(self) -> bool:
         """Whether any process is left. Orphans become our children, so none can be missed."""
@@ -203,6 +204,17 @@ class Supervisor:
         self._log.write(f"{separator}[gogh] {message}\n".encode(errors="replace"))
 
 
+def _read_ready(readers: dict[int, Callable[[bytes], None]], timeout_s: float) -> bool:
+    ready = select.select(list(readers), [], [], timeout_s)[0]
+    for descriptor in ready:
+        with contextlib.suppress(BlockingIOError):
+            if data := os.read(descriptor, _READ_BYTES):
+                readers[descriptor](data)
+            else:
+                del readers[descriptor]
+    return bool(ready)
+
+
 def _become_subreaper() -> None:
     library = ctypes.CDLL(None, use_errno=True)
     if library.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) != 0:
@@ -229,8 +241,12 @@ def _record(folder: AttemptFolder, verdict: Verdict) -> None:
             return
 
 
-def main(path: str) -> None:
-    folder = AttemptFolder(Path(path))
+def main() -> None:
+    path = sys.stdin.buffer.read()
+    if not path:
+        return
+    folder = AttemptFolder(Path(os.fsdecode(path)))
+    os.dup2(stored.open_private(folder.errors_path, os.O_WRONLY | os.O_APPEND), sys.stderr.fileno())
     launch = folder.read_launch()
     signals = Signals()
     claim = Claim(processes.current_boot(), processes.identify(os.getpid()))
