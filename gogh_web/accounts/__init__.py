@@ -1,0 +1,1 @@
+"""Users, projects and the secrets that prove who someone is."""

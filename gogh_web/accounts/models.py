@@ -1,0 +1,82 @@
+"""Users, their projects, their API tokens and their one-time login links."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.contrib.auth.models import AbstractUser
+from django.core.validators import RegexValidator
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from gogh_web.accounts.secrets import digest_of, new_secret
+
+LOGIN_LINK_LIFETIME = timedelta(hours=24)
+
+plain_name = RegexValidator(
+    r"\A\w[\w.@+-]*\Z", "A name has letters, digits and . @ + - _ only, and starts with a letter."
+)
+
+
+class Project(models.Model):
+    name = models.CharField(max_length=64, unique=True, validators=[plain_name])
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class User(AbstractUser):
+    """An admin is a superuser."""
+
+    projects = models.ManyToManyField(Project, related_name="members")
+    default_project = models.ForeignKey(Project, models.PROTECT, null=True, related_name="+")
+
+    def usable_projects(self) -> models.QuerySet[Project]:
+        projects = Project.objects.all() if self.is_superuser else self.projects.all()
+        return projects.order_by("name")
+
+
+class ApiToken(models.Model):
+    user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
+    name = models.CharField(max_length=100)
+    digest = models.CharField(max_length=64, unique=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    revoked_at = models.DateTimeField(null=True)
+
+    @classmethod
+    def issue(cls, user: User, name: str) -> tuple["ApiToken", str]:
+        """A new token and its secret, which cannot be read again."""
+        secret = new_secret("gogh")
+        return cls.objects.create(user=user, name=name, digest=digest_of(secret)), secret
+
+    @classmethod
+    def find(cls, secret: str) -> "ApiToken | None":
+        usable = cls.objects.filter(revoked_at=None, user__is_active=True)
+        return usable.select_related("user").filter(digest=digest_of(secret)).first()
+
+    def revoke(self) -> None:
+        ApiToken.objects.filter(pk=self.pk, revoked_at=None).update(revoked_at=timezone.now())
+
+
+class LoginLink(models.Model):
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+    digest = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField()
+
+    @classmethod
+    def issue(cls, user: User, base_url: str = "") -> str:
+        """A URL that logs the user in once. It replaces their earlier links."""
+        secret = new_secret("login")
+        cls.objects.filter(user=user).delete()
+        expires_at = timezone.now() + LOGIN_LINK_LIFETIME
+        cls.objects.create(user=user, digest=digest_of(secret), expires_at=expires_at)
+        return (base_url or settings.PUBLIC_URL) + reverse("login-link", args=[secret])
+
+    @classmethod
+    def redeem(cls, secret: str) -> User | None:
+        usable = cls.objects.filter(expires_at__gt=timezone.now(), user__is_active=True)
+        link = usable.select_related("user").filter(digest=digest_of(secret)).first()
+        if link is None:
+            return None
+        deleted, _ = cls.objects.filter(pk=link.pk).delete()
+        return link.user if deleted else None

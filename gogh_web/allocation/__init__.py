@@ -1,0 +1,1 @@
+"""Rounds: the database becomes a snapshot, and a plan becomes attempts."""

@@ -1,0 +1,68 @@
+"""The routes /api/v1/me/ and /api/v1/tokens/."""
+
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import generics, mixins, serializers, status, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from gogh_web.accounts.models import ApiToken, User
+from gogh_web.api.authentication import user_of
+
+
+class UserSerializer(serializers.ModelSerializer):
+    admin = serializers.BooleanField(source="is_superuser")
+    default_project = serializers.CharField(allow_null=True)
+    projects = serializers.StringRelatedField(many=True)
+
+    class Meta:
+        model = User
+        fields = ["username", "admin", "default_project", "projects"]
+
+
+class TokenSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = ApiToken
+        fields = ["id", "name", "created_at"]
+        read_only_fields = ["created_at"]
+
+
+class NewTokenSerializer(TokenSerializer):
+    token = serializers.SerializerMethodField(help_text="Shown this once.")
+
+    class Meta(TokenSerializer.Meta):
+        fields = [*TokenSerializer.Meta.fields, "token"]
+
+    def get_token(self, token: ApiToken) -> str:
+        return self.context["secret"]
+
+
+class Me(generics.RetrieveAPIView):
+    """Whose token this is."""
+
+    serializer_class = UserSerializer
+
+    def get_object(self) -> User:
+        return user_of(self.request)
+
+
+class TokenViewSet(mixins.ListModelMixin, mixins.DestroyModelMixin, viewsets.GenericViewSet):
+    """Your API tokens. Deleting one revokes it."""
+
+    queryset = ApiToken.objects.none()
+    serializer_class = TokenSerializer
+    lookup_value_regex = "[0-9]+"
+
+    def get_queryset(self) -> QuerySet[ApiToken]:
+        return user_of(self.request).tokens.filter(revoked_at=None).order_by("pk")
+
+    @extend_schema(responses={201: NewTokenSerializer})
+    def create(self, request: Request) -> Response:
+        wanted = TokenSerializer(data=request.data)
+        wanted.is_valid(raise_exception=True)
+        token, secret = ApiToken.issue(user_of(request), wanted.validated_data["name"])
+        shown = NewTokenSerializer(token, context={"secret": secret})
+        return Response(shown.data, status.HTTP_201_CREATED)
+
+    def perform_destroy(self, instance: ApiToken) -> None:
+        instance.revoke()

@@ -1,0 +1,39 @@
+"""Every error has `detail`, one line for a person. A refused body also has `errors`, by field."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rest_framework.exceptions import ValidationError
+from rest_framework.response import Response
+from rest_framework.settings import api_settings
+from rest_framework.views import exception_handler
+
+_WHOLE_BODY = {"detail", api_settings.NON_FIELD_ERRORS_KEY}
+
+
+def handle(error: Exception, context: dict[str, Any]) -> Response | None:
+    response = exception_handler(error, context)
+    if response is not None and isinstance(error, ValidationError):
+        errors = by_field(error)
+        lines = [
+            " ".join(messages if field in _WHOLE_BODY else [f"{field}:", *messages])
+            for field, messages in errors.items()
+        ]
+        response.data = {"detail": " ".join(lines), "errors": errors}
+    return response
+
+
+def by_field(error: ValidationError) -> dict[str, list[str]]:
+    detail = error.detail if isinstance(error.detail, dict) else {"detail": error.detail}
+    return {field: list(_messages(value))[:10] for field, value in detail.items()}
+
+
+def _messages(detail: Any) -> Iterator[str]:
+    if isinstance(detail, dict):
+        for key, value in detail.items():
+            yield from (f"[{key!a}] {message}" for message in _messages(value))
+    elif isinstance(detail, list):
+        for value in detail:
+            yield from _messages(value)
+    else:
+        yield str(detail)

@@ -1,0 +1,139 @@
+"""A job as the API shows it."""
+
+from rest_framework import serializers
+
+from gogh_web.catalog.models import Forecast
+from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent
+from scheduler.lifecycle import JobState
+
+
+class HeldGpuSerializer(serializers.ModelSerializer):
+    node = serializers.CharField(source="gpu.node.name")
+    index = serializers.IntegerField(source="gpu.index")
+    uuid = serializers.CharField(source="gpu.uuid")
+
+    class Meta:
+        model = GpuClaim
+        fields = ["node", "index", "uuid"]
+
+
+class ForecastSerializer(serializers.ModelSerializer):
+    partner_job = serializers.IntegerField(source="partner.job_id", allow_null=True)
+
+    class Meta:
+        model = Forecast
+        fields = [
+            "partner_job",
+            "source",
+            "unit",
+            "throughput",
+            "low",
+            "high",
+            "power_w",
+            "initial_throughput",
+            "measured_throughput",
+            "measured_power_w",
+        ]
+
+
+class AttemptSerializer(serializers.ModelSerializer):
+    gpus = HeldGpuSerializer(source="claims", many=True)
+    forecasts = ForecastSerializer(many=True)
+    energy_j = serializers.FloatField(allow_null=True)
+
+    class Meta:
+        model = Attempt
+        fields = [
+            "number",
+            "gpu_type",
+            "gpus",
+            "placement_reason",
+            "started_at",
+            "ended_at",
+            "end_reason",
+            "exit_code",
+            "measured_throughput",
+            "unit",
+            "peak_gpu_memory_gb",
+            "energy_j",
+            "forecasts",
+        ]
+
+
+class JobSerializer(serializers.ModelSerializer):
+    state = serializers.ChoiceField([state.value for state in JobState])
+    user = serializers.CharField(source="user.username")
+    project = serializers.CharField(source="project.name")
+    command = serializers.ListField(child=serializers.CharField())
+    environment = serializers.SerializerMethodField(help_text="Null for all but the owner.")
+    model = serializers.CharField(source="workload.model")
+    batch_size = serializers.IntegerField(source="workload.batch_size")
+    gpu_types = serializers.ListField(child=serializers.CharField())
+    work_done = serializers.FloatField(source="last_attempt.work_done", allow_null=True)
+    measured_throughput = serializers.FloatField(
+        source="last_attempt.measured_throughput",
+        allow_null=True,
+        help_text="The last attempt's mean steady speed, in `unit` per second.",
+    )
+    unit = serializers.CharField(source="last_attempt.unit", allow_null=True)
+    energy_j = serializers.FloatField(allow_null=True, help_text="All attempts'. Null if unknown.")
+    simulated = serializers.SerializerMethodField(help_text="Whether the GPUs are simulated.")
+    attempts = AttemptSerializer(many=True)
+
+    class Meta:
+        model = Job
+        fields = [
+            "id",
+            "name",
+            "state",
+            "reason",
+            "end_reason",
+            "exit_code",
+            "user",
+            "project",
+            "command",
+            "directory",
+            "environment",
+            "model",
+            "batch_size",
+            "gpus",
+            "gpu_types",
+            "gpu_memory_gb",
+            "total_work",
+            "min_throughput",
+            "min_speed_share",
+            "time_limit_s",
+            "stop_grace_s",
+            "may_share",
+            "progress_pattern",
+            "submitted_at",
+            "started_at",
+            "ended_at",
+            "work_done",
+            "measured_throughput",
+            "unit",
+            "energy_j",
+            "simulated",
+            "attempts",
+        ]
+
+    def get_environment(self, job: Job) -> dict[str, str] | None:
+        return job.environment if job.user_id == self.context["request"].user.pk else None
+
+    def get_simulated(self, job: Job) -> bool:
+        return self.context["simulated"]
+
+
+class JobEventSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = JobEvent
+        fields = ["at", "state", "message"]
+
+
+class LogQuery(serializers.Serializer):
+    attempt = serializers.IntegerField(
+        required=False, min_value=1, max_value=2**31, help_text="By default, the last."
+    )
+    offset = serializers.IntegerField(
+        default=0, min_value=-(2**62), max_value=2**62, help_text="Bytes; negative from the end."
+    )

@@ -1,0 +1,30 @@
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, JsonResponse
+from django.urls import path, re_path
+from django.views.decorators.csrf import csrf_exempt
+from drf_spectacular.views import SpectacularAPIView
+from rest_framework.routers import SimpleRouter
+
+from gogh_web.api import accounts, figures, jobs, nodes
+
+
+@login_not_required
+@csrf_exempt
+def no_such_route(request: HttpRequest) -> JsonResponse:
+    hint = "" if request.path.endswith("/") else " Routes end with a slash."
+    return JsonResponse({"detail": f"No such route.{hint}"}, status=404)
+
+
+router = SimpleRouter()
+router.register("jobs", jobs.JobViewSet, "api-job")
+router.register("tokens", accounts.TokenViewSet, "api-token")
+
+urlpatterns = [
+    *router.urls,
+    path("me/", accounts.Me.as_view()),
+    path("nodes/", nodes.NodeList.as_view()),
+    path("energy/", figures.energy),
+    path("estimate/", figures.estimate),
+    path("schema/", SpectacularAPIView.as_view(), name="api-schema"),
+    re_path("", no_such_route),
+]

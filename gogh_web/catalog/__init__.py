@@ -1,0 +1,1 @@
+"""The stored Catalog, the networks trained from it and their forecasts."""

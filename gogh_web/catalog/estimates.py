@@ -1,0 +1,137 @@
+"""The web processes' side of estimates: read the cache, or ask a worker and wait for it."""
+
+import hashlib
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Count
+from rest_framework import status
+from rest_framework.exceptions import APIException
+
+from gogh_web.accounts.models import User
+from gogh_web.catalog import store
+from gogh_web.catalog.models import EstimateCache, ModelVersion
+from gogh_web.cluster.models import Gpu, Site
+from gogh_web.duties import dispatch, roster
+from gogh_web.jobs import feasibility
+from gogh_web.jobs.models import Job, Workload
+from gogh_web.jobs.requests import WorkRequest
+from gogh_web.jobs.submission import workload_for
+from scheduler.catalog import Source
+from scheduler.estimates import Estimate
+
+WORKER_PATIENCE_S = 20.0
+POLL_S = 0.02
+JOULES_PER_KWH = 3.6e6
+
+
+class NoWorkerError(APIException):
+    status_code = status.HTTP_503_SERVICE_UNAVAILABLE
+    default_detail = "No worker answered in time. Is `gogh-server worker` running?"
+
+
+@dataclass(frozen=True)
+class Range:
+    """An expected value and its 80% interval."""
+
+    expected: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """A job alone on one GPU type. Power is one GPU's, energy all of the job's."""
+
+    gpu_type: str
+    source: str
+    unit: str
+    fit_probability: float
+    throughput: Range
+    power_w: Range
+    duration_s: Range | None
+    energy_kwh: Range | None
+
+
+@dataclass(frozen=True)
+class JobEstimate:
+    model: str
+    batch_size: int
+    gpus: int
+    total_work: float | None
+    simulated: bool
+    gpu_types: list[Outlook]
+
+
+def estimate_job(user: User, data: Any) -> JobEstimate:
+    """What a request would do on each GPU type that could run it, least energy first."""
+    request = WorkRequest(data=data)
+    request.is_valid(raise_exception=True)
+    fields = request.validated_data
+    workload = workload_for(user, fields)
+    gpus, total_work = fields["gpus"], fields.get("total_work")
+    feasibility.check(Job(workload=workload, gpus=gpus, gpu_types=fields["gpu_types"]))
+
+    usable = _types_with(gpus) & set(fields["gpu_types"] or Gpu.objects.types())
+    estimates = {name: value for name, value in _cached(workload, gpus).items() if name in usable}
+    ranked = sorted(estimates, key=lambda name: _energy_per_unit_j(estimates[name]))
+    return JobEstimate(
+        model=workload.model,
+        batch_size=workload.batch_size,
+        gpus=gpus,
+        total_work=total_work,
+        simulated=Site.is_simulated(),
+        gpu_types=[_outlook(name, estimates[name], gpus, total_work) for name in ranked],
+    )
+
+
+def basis_of(model_id: int | None, extent: store.Extent, gpu_types: list[str]) -> str:
+    return hashlib.sha256(repr((model_id, extent, gpu_types)).encode()).hexdigest()
+
+
+def _cached(workload: Workload, gpus: int) -> dict[str, Estimate]:
+    cache, _ = EstimateCache.objects.get_or_create(workload=workload, gpus=gpus)
+    gpu_types = Gpu.objects.in_service().types()
+    if cache.basis != basis_of(ModelVersion.serving_id(), store.extent(), gpu_types):
+        EstimateCache.objects.filter(pk=cache.pk).update(wanted=True)
+        dispatch.request(roster.ESTIMATE)
+        deadline = time.monotonic() + WORKER_PATIENCE_S
+        while EstimateCache.objects.filter(pk=cache.pk, wanted=True).exists():
+            if time.monotonic() > deadline:
+                raise NoWorkerError
+            time.sleep(POLL_S)
+        cache.refresh_from_db()
+    return {
+        gpu_type: Estimate(**{**stored, "source": Source(stored["source"])})
+        for gpu_type, stored in cache.by_gpu_type.items()
+    }
+
+
+def _types_with(gpus: int) -> set[str]:
+    groups = Gpu.objects.in_service().order_by().values("node", "gpu_type").annotate(n=Count("pk"))
+    return {group["gpu_type"] for group in groups if group["n"] >= gpus}
+
+
+def _energy_per_unit_j(estimate: Estimate) -> float:
+    return estimate.power_w / estimate.throughput if estimate.throughput else float("inf")
+
+
+def _outlook(gpu_type: str, estimate: Estimate, gpus: int, total_work: float | None) -> Outlook:
+    duration_s = energy_kwh = None
+    if total_work and estimate.low:
+        speeds = (estimate.throughput, estimate.high, estimate.low)
+        duration_s = Range(*(total_work / speed for speed in speeds))
+        # The interval is the duration's. Power is known far better, and rises with speed.
+        kwh_per_s = gpus * estimate.power_w / JOULES_PER_KWH
+        energy_kwh = Range(*(total_work / speed * kwh_per_s for speed in speeds))
+    return Outlook(
+        gpu_type=gpu_type,
+        source=estimate.source,
+        unit=estimate.unit,
+        fit_probability=estimate.fit_probability,
+        throughput=Range(estimate.throughput, estimate.low, estimate.high),
+        power_w=Range(estimate.power_w, estimate.power_low_w, estimate.power_high_w),
+        duration_s=duration_s,
+        energy_kwh=energy_kwh,
+    )

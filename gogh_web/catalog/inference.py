@@ -1,0 +1,39 @@
+"""The workers' side of estimates: P1 for a workload that someone asks about, P2 on new rows."""
+
+from dataclasses import asdict
+
+from django.db.models import QuerySet
+
+from gogh_web.catalog import serving
+from gogh_web.catalog.estimates import basis_of
+from gogh_web.catalog.models import EstimateCache
+from gogh_web.cluster.models import Gpu
+from gogh_web.duties import dispatch, roster
+from gogh_web.duties.leases import Lease
+from gogh_web.jobs.models import Job
+from scheduler.catalog import Setting
+
+
+def estimate_wanted(lease: Lease) -> None:
+    _refresh(EstimateCache.objects.filter(wanted=True))
+
+
+def refine(lease: Lease) -> None:
+    """Take in new measurements, and carry them to the estimates of the jobs that are about."""
+    _refresh(EstimateCache.objects.filter(workload__in=Job.objects.live().values("workload")))
+    dispatch.request(roster.ALLOCATE, roster.RETRAIN)
+
+
+def _refresh(caches: QuerySet[EstimateCache]) -> None:
+    warm = serving.current()
+    gpu_types = Gpu.objects.in_service().types()
+    basis = basis_of(warm.model_id, warm.extent, gpu_types)
+    for cache in caches.select_related("workload__project"):
+        if cache.basis != basis:
+            workload = cache.workload.as_core()
+            settings = [Setting(workload, gpu_type, cache.gpus) for gpu_type in gpu_types]
+            estimates = map(asdict, warm.estimator.estimate(settings))
+            cache.by_gpu_type = dict(zip(gpu_types, estimates, strict=True))
+        cache.basis = basis
+        cache.wanted = False
+        cache.save()

@@ -1,0 +1,103 @@
+"""The Catalog's rows, the models trained on them, and what those models said."""
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from gogh_web.jobs.models import Attempt, Workload
+from scheduler.catalog import DEFAULT_UNIT
+
+
+class CatalogEntry(models.Model):
+    """A stored `Observation`. Rows are added and deleted, never changed."""
+
+    workload = models.ForeignKey(Workload, models.PROTECT, related_name="entries")
+    gpu_type = models.CharField(max_length=64)
+    gpus = models.PositiveIntegerField(default=1)
+    spread = models.BooleanField(default=False)
+    partner = models.ForeignKey(Workload, models.PROTECT, null=True, related_name="+")
+    power_limit_w = models.FloatField(null=True)
+    cpus = models.FloatField(null=True)
+    memory_gb = models.FloatField(null=True)
+    throughput = models.FloatField()
+    unit = models.CharField(max_length=32, default=DEFAULT_UNIT)
+    power_w = models.FloatField(null=True)
+    gpu_memory_gb = models.FloatField(null=True)
+    source = models.CharField(max_length=16)
+    attempt = models.ForeignKey(Attempt, models.SET_NULL, null=True, related_name="entries")
+    duration_s = models.FloatField(null=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+
+class ModelVersion(models.Model):
+    """One training of P1 and P2. Of those promoted, the newest serves and two keep weights.
+
+    The errors are mean relative errors on the same held-out rows.
+    """
+
+    created_at = models.DateTimeField(default=timezone.now)
+    description = models.CharField(max_length=200)
+    catalog_rows = models.PositiveIntegerField()
+    last_entry_id = models.BigIntegerField()
+    held_out_rows = models.PositiveIntegerField()
+    error = models.FloatField(null=True)
+    serving_error = models.FloatField(null=True)
+    training_s = models.FloatField()
+    promoted = models.BooleanField()
+    weights = models.BinaryField(default=b"")
+
+    @classmethod
+    def serving_id(cls) -> int | None:
+        return cls.objects.filter(promoted=True).aggregate(newest=models.Max("pk"))["newest"]
+
+
+class Forecast(models.Model):
+    """What was expected of an attempt, alone or beside `partner`, stored before it ran so.
+
+    `initial_throughput` is P1's figure, which ignores the workload's own rows. `throughput` is the
+    one that the placement used, and `source` says where that came from. The `measured_` fields
+    are means over the steady time in this setting, and stay null if it counted in another unit.
+    """
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="forecasts")
+    partner = models.ForeignKey(Attempt, models.CASCADE, null=True, related_name="+")
+    model_version = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+    source = models.CharField(max_length=16)
+    unit = models.CharField(max_length=32)
+    initial_throughput = models.FloatField(null=True)
+    throughput = models.FloatField()
+    low = models.FloatField()
+    high = models.FloatField()
+    power_w = models.FloatField()
+    measured_at = models.DateTimeField(null=True, db_index=True)
+    measured_s = models.FloatField(default=0)
+    measured_throughput = models.FloatField(null=True)
+    measured_power_w = models.FloatField(null=True)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint(fields=["attempt", "partner"], name="one_forecast_per_pair"),
+            models.UniqueConstraint(
+                fields=["attempt"], condition=Q(partner=None), name="one_forecast_alone"
+            ),
+        ]
+
+
+class EstimateCache(models.Model):
+    """A workload's estimates alone on each GPU type, left by a worker for the web processes.
+
+    `basis` names the model and the Catalog that they came from.
+    """
+
+    workload = models.ForeignKey(Workload, models.CASCADE, related_name="+")
+    gpus = models.PositiveIntegerField()
+    wanted = models.BooleanField(default=True, db_index=True)
+    basis = models.CharField(max_length=100, blank=True)
+    by_gpu_type = models.JSONField(default=dict)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["workload", "gpus"], name="one_cache_per_workload")
+        ]

@@ -1,0 +1,62 @@
+"""A worker's warm estimator, kept in step with the Catalog and the serving model."""
+
+import logging
+from dataclasses import dataclass
+
+from gogh_web.catalog import store
+from gogh_web.catalog.models import ModelVersion
+from scheduler.errors import InputError
+from scheduler.estimation.estimator import Estimator
+from scheduler.estimation.model import Model
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Serving:
+    estimator: Estimator
+    model_id: int | None
+    extent: store.Extent
+
+
+_serving: Serving | None = None
+
+
+def current() -> Serving:
+    """New rows refine the estimator in place (P2). A new model or a deleted row rebuilds it."""
+    global _serving
+    model_id = ModelVersion.serving_id()
+    if _serving is None or _serving.model_id != model_id or not _caught_up(_serving):
+        rows = store.load()
+        estimator = Estimator(load_model(model_id), list(rows.values()))
+        _serving = Serving(estimator, model_id, store.Extent(len(rows), max(rows, default=0)))
+    return _serving
+
+
+def forget() -> None:
+    global _serving
+    _serving = None
+
+
+def load_model(model_id: int | None) -> Model | None:
+    """Weights that cannot be read leave the estimator without networks, not the queue stuck."""
+    if model_id is None:
+        return None
+    try:
+        return Model.from_bytes(bytes(ModelVersion.objects.get(pk=model_id).weights))
+    except InputError as error:
+        logger.error("model %d cannot be used: %s", model_id, error)
+        return None
+
+
+def _caught_up(serving: Serving) -> bool:
+    extent = store.extent()
+    if extent == serving.extent:
+        return True
+    newer = store.load(after_id=serving.extent.last_id)
+    rows = [row for pk, row in newer.items() if pk <= extent.last_id]
+    if serving.extent.rows + len(rows) != extent.rows:
+        return False
+    serving.estimator.observe(rows)
+    serving.extent = extent
+    return True

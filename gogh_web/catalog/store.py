@@ -1,0 +1,116 @@
+"""Moves observations between the core's form and the database."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.db import transaction
+from django.db.models import Count, Max
+
+from gogh_web.accounts.enrolment import ensure_project
+from gogh_web.catalog.models import CatalogEntry
+from gogh_web.duties import dispatch, roster
+from gogh_web.jobs.models import Workload
+from scheduler import catalog
+from scheduler.catalog import Observation, Setting, Source
+
+_DELETE_BATCH = 500
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Rows never change and ids are never used again, so this identifies the Catalog's content."""
+
+    rows: int
+    last_id: int
+
+
+@dataclass(frozen=True)
+class Imported:
+    added: int
+    replaced: int
+    unchanged: int
+
+
+def extent() -> Extent:
+    found = CatalogEntry.objects.aggregate(rows=Count("pk"), last_id=Max("pk", default=0))
+    return Extent(**found)
+
+
+def load(after_id: int = 0) -> dict[int, Observation]:
+    """The observations by id, oldest first."""
+    entries = list(CatalogEntry.objects.filter(pk__gt=after_id).order_by("pk"))
+    wanted = {entry.workload_id for entry in entries} | {entry.partner_id for entry in entries}
+    stored = Workload.objects.select_related("project").in_bulk(wanted - {None})
+    workloads = {pk: workload.as_core() for pk, workload in stored.items()}
+    return {entry.pk: _observation(entry, workloads) for entry in entries}
+
+
+@transaction.atomic
+def add(observations: Sequence[Observation]) -> Imported:
+    """Importing a file again adds nothing, and a corrected row replaces the imported one."""
+    existing = load()
+    incoming = set(observations)
+    settings = {row.setting for row in incoming if row.source == Source.IMPORTED}
+    outdated = [
+        pk
+        for pk, row in existing.items()
+        if row.source == Source.IMPORTED and row.setting in settings and row not in incoming
+    ]
+    for start in range(0, len(outdated), _DELETE_BATCH):
+        CatalogEntry.objects.filter(pk__in=outdated[start : start + _DELETE_BATCH]).delete()
+
+    known = set(existing.values())
+    new = [row for row in observations if row not in known]
+    named = {row.setting.workload for row in new} | {row.setting.partner for row in new}
+    workloads = {workload: _stored(workload) for workload in named if workload}
+    CatalogEntry.objects.bulk_create((_entry(row, workloads) for row in new), batch_size=1000)
+    if new:
+        dispatch.request(roster.REFINE)
+    return Imported(len(new), len(outdated), len(observations) - len(new))
+
+
+def _stored(workload: catalog.Workload) -> Workload:
+    project = ensure_project(workload.scope) if workload.scope else None
+    return Workload.objects.get_or_create(
+        project=project, model=workload.model, batch_size=workload.batch_size
+    )[0]
+
+
+def _observation(entry: CatalogEntry, workloads: dict[int, catalog.Workload]) -> Observation:
+    setting = Setting(
+        workload=workloads[entry.workload_id],
+        gpu_type=entry.gpu_type,
+        gpus=entry.gpus,
+        spread=entry.spread,
+        partner=workloads[entry.partner_id] if entry.partner_id else None,
+        power_limit_w=entry.power_limit_w,
+        cpus=entry.cpus,
+        memory_gb=entry.memory_gb,
+    )
+    return Observation(
+        setting=setting,
+        throughput=entry.throughput,
+        unit=entry.unit,
+        power_w=entry.power_w,
+        gpu_memory_gb=entry.gpu_memory_gb,
+        source=Source(entry.source),
+    )
+
+
+def _entry(row: Observation, workloads: dict[catalog.Workload, Workload]) -> CatalogEntry:
+    setting = row.setting
+    return CatalogEntry(
+        workload=workloads[setting.workload],
+        gpu_type=setting.gpu_type,
+        gpus=setting.gpus,
+        spread=setting.spread,
+        partner=workloads[setting.partner] if setting.partner else None,
+        power_limit_w=setting.power_limit_w,
+        cpus=setting.cpus,
+        memory_gb=setting.memory_gb,
+        throughput=row.throughput,
+        unit=row.unit,
+        power_w=row.power_w,
+        gpu_memory_gb=row.gpu_memory_gb,
+        source=row.source,
+    )

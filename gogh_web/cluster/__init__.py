@@ -1,0 +1,1 @@
+"""The site, its nodes and their GPUs."""

@@ -1,0 +1,153 @@
+"""The site, its nodes and their GPUs, as the agents last reported them."""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import models, transaction
+from django.utils import timezone
+
+from gogh_web.accounts.models import plain_name
+from gogh_web.accounts.secrets import digest_of, new_secret
+
+MISSED_REPORTS_UNTIL_SILENT = 6
+
+
+class Site(models.Model):
+    """The one row of facts about the whole site.
+
+    Its GPUs are all real or all simulated, as the first node decides, so that the two kinds of
+    figure never meet in one Catalog or ledger. The web processes have been reachable without a
+    break from `listening_since` to `listening_at`.
+    """
+
+    simulated = models.BooleanField(null=True)
+    listening_since = models.DateTimeField(null=True)
+    listening_at = models.DateTimeField(null=True)
+
+    @classmethod
+    def get(cls) -> "Site":
+        return cls.objects.get_or_create(pk=1)[0]
+
+    @classmethod
+    def is_simulated(cls) -> bool:
+        return cls.objects.filter(simulated=True).exists()
+
+    @classmethod
+    def admits(cls, simulated: bool) -> bool:
+        """Whether GPUs of this kind may join. The first to ask settles the site's kind."""
+        if cls.get().simulated is None:
+            cls.objects.filter(simulated=None).update(simulated=simulated)
+        return cls.is_simulated() == simulated
+
+
+class Node(models.Model):
+    """`revision` rises when its orders change. `state_id` and `sequence` are its last report's."""
+
+    name = models.CharField(max_length=100, unique=True, validators=[plain_name])
+    token_digest = models.CharField(max_length=64, blank=True, db_index=True)
+    hostname = models.CharField(max_length=255, blank=True)
+    agent_version = models.CharField(max_length=64, blank=True)
+    cpus = models.PositiveIntegerField(default=0)
+    memory_gb = models.FloatField(default=0)
+    state_id = models.CharField(max_length=64, blank=True)
+    sequence = models.BigIntegerField(default=0)
+    revision = models.BigIntegerField(default=0)
+    last_seen_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def with_token(cls, secret: str) -> "Node | None":
+        return cls.objects.filter(token_digest=digest_of(secret)).first()
+
+    def issue_token(self) -> str:
+        """A new token, which cannot be read again. The old one stops working."""
+        secret = new_secret("goghnode")
+        self.token_digest = digest_of(secret)
+        self.save(update_fields=["token_digest"])
+        return secret
+
+    def revoke_token(self) -> None:
+        self.token_digest = ""
+        self.save(update_fields=["token_digest"])
+
+    def is_reporting(self, now: datetime) -> bool:
+        patience_s = max(10, MISSED_REPORTS_UNTIL_SILENT * settings.REPORT_INTERVAL_S)
+        seen_at = self.last_seen_at
+        return seen_at is not None and now - seen_at < timedelta(seconds=patience_s)
+
+    @property
+    def status(self) -> str:
+        if not self.token_digest:
+            return "revoked"
+        if self.last_seen_at is None:
+            return "new"
+        return "online" if self.is_reporting(timezone.now()) else "silent"
+
+    @classmethod
+    def wake(cls, node_ids: list[int]) -> None:
+        """End these nodes' long polls, once the present transaction is visible."""
+        nodes = cls.objects.filter(pk__in=node_ids)
+        transaction.on_commit(lambda: nodes.update(revision=models.F("revision") + 1), robust=True)
+
+
+class GpuQuerySet(models.QuerySet["Gpu"]):
+    def in_service(self) -> "GpuQuerySet":
+        """The cards that the cluster has, whether or not they can take a job just now."""
+        return self.filter(present=True).exclude(node__token_digest="")
+
+    def types(self) -> list[str]:
+        return list(self.order_by("gpu_type").values_list("gpu_type", flat=True).distinct())
+
+    def most_on_one_node(self) -> int:
+        """The most GPUs that one job could get of these: all of one type, on one node."""
+        groups = self.order_by().values("node", "gpu_type").annotate(cards=models.Count("pk"))
+        return max((group["cards"] for group in groups), default=0)
+
+
+class Gpu(models.Model):
+    """A null reading is unknown. The `booked_` fields are the agent's counters in the ledger."""
+
+    node = models.ForeignKey(Node, models.PROTECT, related_name="gpus")
+    uuid = models.CharField(max_length=100)
+    index = models.PositiveIntegerField()
+    name = models.CharField(max_length=200)
+    gpu_type = models.CharField(max_length=64)
+    present = models.BooleanField(default=True)
+    problem = models.CharField(max_length=500, blank=True)
+    foreign_processes = models.PositiveIntegerField(default=0)
+    memory_total_gb = models.FloatField(null=True)
+    memory_used_gb = models.FloatField(null=True)
+    utilization_percent = models.FloatField(null=True)
+    temperature_c = models.FloatField(null=True)
+    power_w = models.FloatField(null=True)
+    power_limit_w = models.FloatField(null=True)
+    idle_power_w = models.FloatField(null=True)
+    energy_method = models.CharField(max_length=16, default="unknown")
+
+    booked_at = models.DateTimeField(null=True)
+    booked_state_id = models.CharField(max_length=64, blank=True)
+    booked_energy_mj = models.BigIntegerField(default=0)
+    booked_idle_mj = models.BigIntegerField(default=0)
+    booked_unmetered_s = models.FloatField(default=0)
+
+    objects = GpuQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["node_id", "index"]
+        constraints = [models.UniqueConstraint(fields=["node", "uuid"], name="gpu_once_per_node")]
+
+    def __str__(self) -> str:
+        return f"{self.node.name}:{self.index}"
+
+    @property
+    def unavailable(self) -> str:
+        """Why nothing new may start on it, or empty."""
+        if not self.present:
+            return "the node no longer reports it"
+        if self.node.status != "online":
+            return f"its node is {self.node.status}"
+        if self.foreign_processes:
+            return "in use outside GOGH"
+        return self.problem

@@ -1,0 +1,1 @@
+"""Background work, run by Celery or by a local worker."""

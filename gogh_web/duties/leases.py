@@ -1,0 +1,66 @@
+"""Lets one process at a time do a duty, and another take over if it dies."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db import DatabaseError, connection
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from gogh_web.duties.models import Duty
+
+LEASE_S = 15.0
+
+logger = logging.getLogger(__name__)
+
+
+class LeaseLostError(Exception):
+    """Another process has taken the duty over, so this one's result is void."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    name: str
+    token: str
+
+    def renew(self) -> None:
+        """Inside a transaction, this also keeps the lease from changing hands until the commit."""
+        held = Duty.objects.filter(name=self.name, lease_token=self.token)
+        if not held.update(lease_expires_at=Now() + timedelta(seconds=LEASE_S)):
+            raise LeaseLostError(self.name)
+
+
+@contextmanager
+def lease_on(name: str) -> Iterator[Lease | None]:
+    """Hold the duty for the block, or get None if someone else does. Taking it clears `wanted`."""
+    lease = Lease(name, uuid.uuid4().hex)
+    Duty.objects.get_or_create(name=name)
+    free = Duty.objects.filter(Q(lease_token="") | Q(lease_expires_at__lt=Now()), name=name)
+    expires_at = Now() + timedelta(seconds=LEASE_S)
+    if not free.update(wanted=False, lease_token=lease.token, lease_expires_at=expires_at):
+        yield None
+        return
+    done = threading.Event()
+    threading.Thread(target=_keep, args=(lease, done), daemon=True).start()
+    try:
+        yield lease
+    finally:
+        done.set()
+        Duty.objects.filter(name=name, lease_token=lease.token).update(lease_token="")
+
+
+def _keep(lease: Lease, done: threading.Event) -> None:
+    while not done.wait(LEASE_S / 3):
+        try:
+            lease.renew()
+        except LeaseLostError:
+            return
+        except DatabaseError as error:
+            logger.warning("could not renew the lease on %s: %s", lease.name, error)
+        finally:
+            connection.close()

@@ -1,0 +1,33 @@
+"""The worker of a site without Redis: it watches the flags, and keeps the timetable itself."""
+
+import logging
+import time
+from typing import NoReturn
+
+from django.db import connection
+
+from gogh_web.duties.dispatch import perform
+from gogh_web.duties.models import Duty
+from gogh_web.duties.roster import ROSTER, SCHEDULING_QUEUE
+
+PAUSE_AFTER_ERROR_S = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+def work(queue: str) -> NoReturn:
+    kinds = [kind for kind in ROSTER if kind.queue == queue]
+    poll_s = 0.04 if queue == SCHEDULING_QUEUE else 1.0
+    due_at = dict.fromkeys(kinds, 0.0)
+    while True:
+        try:
+            wanted = set(Duty.objects.filter(wanted=True).values_list("name", flat=True))
+            for kind in kinds:
+                if kind.name in wanted or time.monotonic() >= due_at[kind]:
+                    due_at[kind] = time.monotonic() + kind.period_s
+                    perform(kind)
+        except Exception:
+            logger.exception("background work failed, and will be tried again")
+            connection.close()
+            time.sleep(PAUSE_AFTER_ERROR_S)
+        time.sleep(poll_s)

@@ -1,0 +1,31 @@
+"""The background work there is: its function, its queue, and how often it runs unasked.
+
+Functions are named by path, so that a web process can ask for one without loading torch or the
+solver.
+"""
+
+from dataclasses import dataclass
+
+SCHEDULING_QUEUE = "scheduling"
+TRAINING_QUEUE = "training"
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    function: str
+    queue: str
+    period_s: float
+
+    @property
+    def task_name(self) -> str:
+        return f"gogh.{self.name}"
+
+
+ALLOCATE = Kind("allocate", "gogh_web.allocation.rounds.run_round", SCHEDULING_QUEUE, 5)
+ESTIMATE = Kind("estimate", "gogh_web.catalog.inference.estimate_wanted", SCHEDULING_QUEUE, 10)
+REFINE = Kind("refine", "gogh_web.catalog.inference.refine", SCHEDULING_QUEUE, 60)
+WATCH_NODES = Kind("watch_nodes", "gogh_web.exchange.silence.end_lost_work", SCHEDULING_QUEUE, 5)
+RETRAIN = Kind("retrain", "gogh_web.catalog.retraining.retrain_if_due", TRAINING_QUEUE, 60)
+
+ROSTER = (ALLOCATE, ESTIMATE, REFINE, WATCH_NODES, RETRAIN)

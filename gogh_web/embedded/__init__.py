@@ -1,0 +1,1 @@
+"""The whole system on one machine, as `gogh-server up` runs it."""

@@ -1,0 +1,1 @@
+"""The energy ledger and the sums over it."""

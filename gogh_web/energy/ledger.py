@@ -1,0 +1,116 @@
+"""Books the growth of an agent's energy counters into the ledger.
+
+The counters are cumulative, so a repeated report adds nothing and a lost one is made up by the
+next. Times are the server's.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from gogh_agent.protocol import EnergyMethod, GpuReport
+from gogh_web.cluster.models import Gpu
+from gogh_web.energy.models import EnergyCharge, EnergyInterval
+from gogh_web.jobs.models import GpuClaim
+
+BOOKING_INTERVAL_S = 10.0
+# The energy of an outage is spread evenly over intervals of this length, so that sums by time hold.
+LONGEST_INTERVAL_S = 300.0
+MOST_PIECES = 300
+SHORTEST_IDLE_READING_S = 5.0
+
+
+@dataclass(frozen=True)
+class _Growth:
+    idle_mj: int
+    foreign_mj: int
+    claims_mj: Mapping[GpuClaim, int]
+    unmetered_s: float
+
+
+def is_due(gpu: Gpu, now: datetime) -> bool:
+    return gpu.booked_at is None or (now - gpu.booked_at).total_seconds() >= BOOKING_INTERVAL_S
+
+
+def book(
+    gpu: Gpu, report: GpuReport, claims_mj: Mapping[GpuClaim, int], state_id: str, now: datetime
+) -> None:
+    """Book one GPU up to `now`. `claims_mj` are its attempts' counters; the caller saves `gpu`."""
+    if gpu.booked_at is not None:
+        elapsed_s = max(0.0, (now - gpu.booked_at).total_seconds())
+        growth = _growth(gpu, report, claims_mj) if gpu.booked_state_id == state_id else None
+        _write(gpu, report, growth or _Growth(0, 0, {}, elapsed_s), gpu.booked_at, now)
+        if growth:
+            _charge_claims(growth, report)
+            _learn_idle_power(gpu, growth, elapsed_s)
+    for claim, counter_mj in claims_mj.items():
+        claim.booked_mj = counter_mj
+        claim.save(update_fields=["booked_mj", "energy_mj"])
+    gpu.booked_at = now
+    gpu.booked_state_id = state_id
+    gpu.booked_energy_mj = report.energy_mj
+    gpu.booked_idle_mj = report.idle_mj
+    gpu.booked_unmetered_s = report.unmetered_s
+
+
+def _growth(gpu: Gpu, report: GpuReport, counters_mj: Mapping[GpuClaim, int]) -> _Growth | None:
+    """None if a counter fell, as it does when an agent's state is restored from a backup."""
+    claims_mj = {claim: counter - claim.booked_mj for claim, counter in counters_mj.items()}
+    idle_mj = report.idle_mj - gpu.booked_idle_mj
+    # Foreign use is the remainder, and so takes in any attempt that this server does not know.
+    foreign_mj = report.energy_mj - gpu.booked_energy_mj - idle_mj - sum(claims_mj.values())
+    unmetered_s = report.unmetered_s - gpu.booked_unmetered_s
+    if min(idle_mj, foreign_mj, unmetered_s, *claims_mj.values()) < 0:
+        return None
+    return _Growth(idle_mj, foreign_mj, claims_mj, unmetered_s)
+
+
+def _write(gpu: Gpu, report: GpuReport, growth: _Growth, start: datetime, end: datetime) -> None:
+    pieces = min(MOST_PIECES, max(1, math.ceil((end - start).total_seconds() / LONGEST_INTERVAL_S)))
+    charged = {claim: energy_mj for claim, energy_mj in growth.claims_mj.items() if energy_mj}
+    for piece in range(pieces):
+        charges_mj = {claim: _share(total, piece, pieces) for claim, total in charged.items()}
+        jobs_mj = sum(charges_mj.values())
+        idle_mj = _share(growth.idle_mj, piece, pieces)
+        foreign_mj = _share(growth.foreign_mj, piece, pieces)
+        interval = EnergyInterval.objects.create(
+            gpu=gpu,
+            gpu_type=gpu.gpu_type,
+            started_at=start + (end - start) * piece / pieces,
+            ended_at=start + (end - start) * (piece + 1) / pieces,
+            method=report.energy_method.value,
+            device_mj=jobs_mj + idle_mj + foreign_mj,
+            jobs_mj=jobs_mj,
+            idle_mj=idle_mj,
+            foreign_mj=foreign_mj,
+            unmetered_s=growth.unmetered_s / pieces,
+        )
+        EnergyCharge.objects.bulk_create(
+            EnergyCharge(
+                interval=interval,
+                attempt_id=claim.part.attempt_id,
+                energy_mj=energy_mj,
+                split_modelled=len(charged) > 1,
+            )
+            for claim, energy_mj in charges_mj.items()
+        )
+
+
+def _share(total: int, piece: int, pieces: int) -> int:
+    """One of `pieces` near-equal whole parts that add up to `total`."""
+    return total * (piece + 1) // pieces - total * piece // pieces
+
+
+def _charge_claims(growth: _Growth, report: GpuReport) -> None:
+    for claim, energy_mj in growth.claims_mj.items():
+        if energy_mj or report.energy_method != EnergyMethod.UNKNOWN:
+            claim.energy_mj = (claim.energy_mj or 0) + energy_mj
+
+
+def _learn_idle_power(gpu: Gpu, growth: _Growth, elapsed_s: float) -> None:
+    """A card's draw while nothing holds it is what the allocator prices jobs above."""
+    only_idle = not (growth.claims_mj or growth.foreign_mj or growth.unmetered_s)
+    if only_idle and growth.idle_mj and elapsed_s >= SHORTEST_IDLE_READING_S:
+        power_w = growth.idle_mj / 1000 / elapsed_s
+        gpu.idle_power_w = 0.9 * (gpu.idle_power_w or power_w) + 0.1 * power_w

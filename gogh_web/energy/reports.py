@@ -1,0 +1,94 @@
+"""Sums of the ledger over a period. An interval counts where it ends, so periods add up."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import QuerySet, Sum
+
+from gogh_web.accounts.models import User
+from gogh_web.cluster.models import Site
+from gogh_web.energy.models import EnergyCharge, EnergyInterval
+from gogh_web.jobs.models import Job
+
+DEFAULT_PERIOD = timedelta(days=30)
+
+
+@dataclass(frozen=True)
+class GpuTypeEnergy:
+    gpu_type: str
+    jobs_energy_j: float
+    idle_energy_j: float
+    foreign_energy_j: float
+
+
+@dataclass(frozen=True)
+class ProjectEnergy:
+    project: str
+    jobs_energy_j: float
+
+
+@dataclass(frozen=True)
+class EnergyReport:
+    """The GPU boards' energy. The totals are the whole cluster's; projects are those in view."""
+
+    since: datetime
+    until: datetime
+    simulated: bool
+    total_energy_j: float
+    jobs_energy_j: float
+    idle_energy_j: float
+    foreign_energy_j: float
+    unmetered_gpu_s: float
+    by_gpu_type: list[GpuTypeEnergy]
+    by_project: list[ProjectEnergy]
+
+
+def intervals(since: datetime, until: datetime) -> QuerySet[EnergyInterval]:
+    return EnergyInterval.objects.filter(ended_at__gt=since, ended_at__lte=until)
+
+
+def charges(user: User, since: datetime, until: datetime) -> QuerySet[EnergyCharge]:
+    """The charges of the jobs that the user may see."""
+    return EnergyCharge.objects.filter(
+        interval__in=intervals(since, until), attempt__job__in=Job.objects.visible_to(user)
+    )
+
+
+def report(user: User, since: datetime, until: datetime) -> EnergyReport:
+    by_type = (
+        intervals(since, until)
+        .values("gpu_type")
+        .annotate(
+            jobs=Sum("jobs_mj"),
+            idle=Sum("idle_mj"),
+            foreign=Sum("foreign_mj"),
+            unmetered=Sum("unmetered_s"),
+        )
+        .order_by("gpu_type")
+    )
+    by_project = (
+        charges(user, since, until)
+        .values_list("attempt__job__project__name")
+        .annotate(jobs=Sum("energy_mj"))
+        .order_by("-jobs")
+    )
+    jobs_mj = sum(row["jobs"] for row in by_type)
+    idle_mj = sum(row["idle"] for row in by_type)
+    foreign_mj = sum(row["foreign"] for row in by_type)
+    return EnergyReport(
+        since=since,
+        until=until,
+        simulated=Site.is_simulated(),
+        total_energy_j=(jobs_mj + idle_mj + foreign_mj) / 1000,
+        jobs_energy_j=jobs_mj / 1000,
+        idle_energy_j=idle_mj / 1000,
+        foreign_energy_j=foreign_mj / 1000,
+        unmetered_gpu_s=sum(row["unmetered"] for row in by_type),
+        by_gpu_type=[
+            GpuTypeEnergy(
+                row["gpu_type"], row["jobs"] / 1000, row["idle"] / 1000, row["foreign"] / 1000
+            )
+            for row in by_type
+        ],
+        by_project=[ProjectEnergy(name, energy_mj / 1000) for name, energy_mj in by_project],
+    )

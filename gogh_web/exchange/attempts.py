@@ -1,0 +1,106 @@
+"""Applies what a node says of its attempts: output, progress, speed and endings."""
+
+import base64
+from datetime import datetime, timedelta
+
+from gogh_agent.protocol import AttemptReport, Ending, Outcome
+from gogh_agent.wire import WireError
+from gogh_web.catalog import measurements
+from gogh_web.cluster.models import Gpu
+from gogh_web.exchange.bounds import storable
+from gogh_web.jobs import logs, transitions
+from gogh_web.jobs.models import Attempt, Part
+from scheduler.lifecycle import EndReason
+
+SHARED_MEMORY_LIMIT = 0.97
+
+_REASONS = {
+    Outcome.TIME_LIMIT: EndReason.TIME_LIMIT,
+    Outcome.OUT_OF_MEMORY: EndReason.OUT_OF_MEMORY,
+    Outcome.GPU_OUT_OF_MEMORY: EndReason.GPU_OUT_OF_MEMORY,
+    Outcome.COULD_NOT_START: EndReason.COULD_NOT_START,
+    Outcome.LAUNCH_FAILED: EndReason.LAUNCH_FAILED,
+    Outcome.LOST: EndReason.NODE_LOST,
+    Outcome.STOPPED: None,
+}
+
+
+def take_report(part: Part, report: AttemptReport, now: datetime) -> None:
+    attempt = part.attempt
+    if report.started_ago_s is not None and attempt.started_at is None:
+        transitions.mark_started(attempt, _moment(attempt, report.started_ago_s, now))
+    logs.append(part, report.log_offset, _log_bytes(report))
+    for stretch in sorted(report.stretches, key=lambda stretch: stretch.index):
+        if stretch.index >= part.stretches:
+            part.stretches = stretch.index + 1
+            measurements.record(part, stretch, _unit(stretch.unit), report.peak_gpu_memory_gb)
+    part.accepted = True
+    part.log_size = report.log_size
+    part.save(update_fields=["accepted", "log_size", "log_end", "stretches"])
+
+    if part.ended_at is None:
+        Attempt.objects.filter(pk=attempt.pk).update(
+            work_done=report.work_done,
+            work_total=report.work_total,
+            current_throughput=None if report.ending else report.throughput,
+            unit=_unit(report.unit),
+            peak_gpu_memory_gb=report.peak_gpu_memory_gb,
+        )
+        if report.ending:
+            _take_ending(part, report.ending, _moment(attempt, report.ending.ago_s, now))
+
+
+def take_absence(part: Part, now: datetime) -> None:
+    """A live part is missing from its node's report: not fetched yet, or forgotten."""
+    attempt = part.attempt
+    if part.accepted:
+        detail = f"{part.node.name} no longer knows the attempt"
+        transitions.end_attempt(attempt, EndReason.NODE_LOST, now, detail=detail)
+    elif attempt.stop_reason:
+        transitions.end_attempt(attempt, None, now)
+    elif attempt.ended_at is None:
+        return
+    transitions.release(part, now)
+
+
+def relieve_memory(gpu: Gpu) -> None:
+    """When a shared GPU's memory runs short, the newcomer goes, before either job fails."""
+    if not gpu.memory_used_gb or not gpu.memory_total_gb:
+        return
+    if gpu.memory_used_gb < SHARED_MEMORY_LIMIT * gpu.memory_total_gb:
+        return
+    holders = Attempt.objects.filter(parts__claims__in=gpu.claims.filter(transitions.HELD_SEAT))
+    for newcomer in holders.order_by("pk")[1:]:
+        message = f"Stopping, because {gpu} is shared and its memory is nearly full."
+        transitions.ask_to_stop(newcomer, EndReason.EVICTED, message)
+
+
+def _take_ending(part: Part, ending: Ending, at: datetime) -> None:
+    if ending.outcome == Outcome.EXITED:
+        seen: EndReason | None = EndReason.EXIT_CODE
+        if ending.exit_code == 0:
+            seen = EndReason.COMPLETED
+    else:
+        seen = _REASONS[ending.outcome]
+    detail = storable(ending.detail, 1000)
+    room = transitions.end_attempt(
+        part.attempt, seen, at, exit_code=ending.exit_code, detail=detail
+    )
+    if room:
+        measurements.record_misfit(part.attempt, room, at)
+    transitions.release(part, at)
+
+
+def _moment(attempt: Attempt, ago_s: float, now: datetime) -> datetime:
+    return min(now, max(attempt.placed_at, now - timedelta(seconds=ago_s)))
+
+
+def _unit(unit: str) -> str:
+    return storable(unit, 32)
+
+
+def _log_bytes(report: AttemptReport) -> bytes:
+    try:
+        return base64.b64decode(report.log_base64, validate=True)
+    except ValueError:
+        raise WireError(f"the log of attempt {report.key} is not base64") from None

@@ -1,0 +1,68 @@
+"""Checks that a well-formed report is also a sane one, before any of it is stored."""
+
+import dataclasses
+from typing import Any
+
+from gogh_agent.protocol import Report
+from gogh_agent.wire import WireError
+
+_LONGEST_TEXT = {
+    "state_id": 64,
+    "agent_version": 64,
+    "hostname": 255,
+    "uuid": 100,
+    "name": 200,
+    "gpu_type": 64,
+    "key": 64,
+    "partner": 64,
+}
+_LARGEST_NUMBER = {
+    "cpus": 1e6,
+    "index": 1e9,
+    "foreign_processes": 1e9,
+    "exit_code": 1e9,
+    "ago_s": 1e9,
+    "started_ago_s": 1e9,
+}
+_MAY_BE_NEGATIVE = {"temperature_c", "exit_code", "ago_s", "started_ago_s"}
+# These carry a job's own figures and words, and one job must not silence its whole node.
+_CHECKED_WHEN_STORED = {
+    "problem",
+    "detail",
+    "log_base64",
+    "work_done",
+    "work_total",
+    "throughput",
+    "unit",
+}
+
+
+def check_bounds(report: Report) -> None:
+    _check(report, "", "Report")
+    if len({gpu.uuid for gpu in report.gpus}) < len(report.gpus):
+        raise WireError("Report.gpus: a UUID is listed twice")
+    if len({attempt.key for attempt in report.attempts}) < len(report.attempts):
+        raise WireError("Report.attempts: a key is listed twice")
+
+
+def storable(text: str, longest: int) -> str:
+    """Free text, cut to length and without what a database refuses."""
+    return text[:longest].replace("\0", "").encode(errors="replace").decode()
+
+
+def _check(value: Any, name: str, path: str) -> None:
+    if name in _CHECKED_WHEN_STORED:
+        return
+    if dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            _check(getattr(value, field.name), field.name, f"{path}.{field.name}")
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check(item, name, path)
+    elif isinstance(value, str):
+        if value != storable(value, _LONGEST_TEXT.get(name, 200)):
+            raise WireError(f"{path}: too long, or not text")
+    elif isinstance(value, int | float):
+        largest = _LARGEST_NUMBER.get(name, 1e18)
+        if not (-largest if name in _MAY_BE_NEGATIVE else 0) <= value <= largest:
+            raise WireError(f"{path}: out of range")

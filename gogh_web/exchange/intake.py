@@ -1,0 +1,76 @@
+"""Takes in one report, in one transaction, and answers it with the node's orders."""
+
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from gogh_agent.protocol import AttemptReport, Orders, Report
+from gogh_web.cluster.models import Gpu, Node, Site
+from gogh_web.duties import dispatch, roster
+from gogh_web.energy import ledger
+from gogh_web.exchange import attempts, inventory
+from gogh_web.exchange.orders import orders_for
+from gogh_web.jobs.models import GpuClaim, Part
+
+
+class ConflictError(Exception):
+    """The report is well-formed, but does not belong with what the server has."""
+
+
+@transaction.atomic
+def receive(node_id: int, report: Report) -> Orders:
+    # Locking the node puts its reports, and any verdict that it is lost, in one order.
+    node = Node.objects.select_for_update(no_key=True).get(pk=node_id)
+    now = timezone.now()
+    _check_belongs(node, report, now)
+    if report.state_id != node.state_id or report.sequence > node.sequence:
+        _take(node, report, now)
+    return orders_for(node, [attempt.key for attempt in report.attempts])
+
+
+def _check_belongs(node: Node, report: Report, now: datetime) -> None:
+    if not Site.admits(report.simulated):
+        kinds = ("real", "simulated") if report.simulated else ("simulated", "real")
+        raise ConflictError("This site's GPUs are {}, so {} ones cannot join it.".format(*kinds))
+    if report.state_id != node.state_id and node.is_reporting(now):
+        raise ConflictError(f"Another agent is reporting as {node.name}; each needs its own token.")
+
+
+def _take(node: Node, report: Report, now: datetime) -> None:
+    if not node.is_reporting(now):
+        dispatch.request(roster.ALLOCATE)
+    inventory.update_node(node, report, now)
+    gpus = inventory.update_gpus(node, report)
+
+    reported = {attempt.key: attempt for attempt in report.attempts}
+    parts = list(
+        node.parts.filter(Q(ended_at=None) | Q(attempt__key__in=reported))
+        .select_related("attempt__job")
+        .prefetch_related("claims")
+    )
+    live = {part: reported.get(part.attempt.key) for part in parts if part.ended_at is None}
+    # An ending is booked at once, so that a finished job's energy is complete.
+    ending = any(attempt and attempt.ending for attempt in live.values())
+    for gpu, reading in gpus:
+        if ending or ledger.is_due(gpu, now):
+            ledger.book(gpu, reading, _counters_mj(gpu, live), report.state_id, now)
+        gpu.save()
+
+    for part in parts:
+        if attempt := reported.get(part.attempt.key):
+            attempts.take_report(part, attempt, now)
+        else:
+            attempts.take_absence(part, now)
+    for gpu, _ in gpus:
+        attempts.relieve_memory(gpu)
+
+
+def _counters_mj(gpu: Gpu, live: dict[Part, AttemptReport | None]) -> dict[GpuClaim, int]:
+    return {
+        claim: attempt.energy_mj.get(gpu.uuid, 0)
+        for part, attempt in live.items()
+        for claim in part.claims.all()
+        if attempt and claim.gpu_id == gpu.pk
+    }

@@ -1,0 +1,61 @@
+"""The two routes that agents call. A node's token opens these alone, and for that node alone."""
+
+import functools
+from collections.abc import Callable
+
+from django.contrib.auth.decorators import login_not_required
+from django.core.exceptions import RequestDataTooBig
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_GET, require_POST
+
+from gogh_agent import wire
+from gogh_agent.protocol import LONG_POLL_S, Report
+from gogh_web.accounts.secrets import bearer_secret
+from gogh_web.cluster.models import Node
+from gogh_web.exchange import intake, wakeups
+from gogh_web.exchange.bounds import check_bounds
+
+
+def for_nodes(view: Callable[[HttpRequest, Node], HttpResponse]) -> Callable[..., HttpResponse]:
+    @functools.wraps(view)
+    def authenticated(request: HttpRequest) -> HttpResponse:
+        secret = bearer_secret(request.headers.get("Authorization", ""))
+        node = Node.with_token(secret) if secret else None
+        if node is None:
+            return _refusal(401, "This is not a node's token, or it was revoked.")
+        return view(request, node)
+
+    return login_not_required(csrf_exempt(authenticated))
+
+
+@require_POST
+@for_nodes
+def report(request: HttpRequest, node: Node) -> HttpResponse:
+    try:
+        message = wire.decode(Report, request.body)
+        check_bounds(message)
+        orders = intake.receive(node.pk, message)
+    except RequestDataTooBig:
+        return _refusal(413, "The report is too large.")
+    except wire.WireError as error:
+        return _refusal(400, str(error))
+    except intake.ConflictError as error:
+        return _refusal(409, str(error))
+    return HttpResponse(wire.encode(orders), content_type="application/json")
+
+
+@require_GET
+@for_nodes
+def wait(request: HttpRequest, node: Node) -> HttpResponse:
+    try:
+        known = int(request.GET.get("revision", ""))
+    except ValueError:
+        return _refusal(400, "revision must be a whole number.")
+    if node.revision != known:
+        return JsonResponse({"revision": node.revision})
+    return JsonResponse({"revision": wakeups.wait_for_change(node.pk, known, LONG_POLL_S)})
+
+
+def _refusal(status: int, detail: str) -> JsonResponse:
+    return JsonResponse({"detail": detail}, status=status)

@@ -1,0 +1,1 @@
+"""Jobs, their attempts and their logs."""

@@ -1,0 +1,93 @@
+"""Stores an attempt's output in bounded space, and reads it back piece by piece."""
+
+import codecs
+from dataclasses import dataclass
+
+from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
+from gogh_web.jobs.models import Job, Part
+
+PIECE_BYTES = 512 * 1024
+
+
+@dataclass(frozen=True)
+class LogPiece:
+    """Some output, and where to go on: ask next for `next_attempt` and `next_offset`.
+
+    `skipped_bytes` were dropped just before `text`, from the middle of a very long log. `more`
+    says that asking again at once will bring more, and `finished` that nothing ever will.
+    """
+
+    attempt: int
+    text: str
+    skipped_bytes: int
+    next_attempt: int
+    next_offset: int
+    more: bool
+    finished: bool
+
+
+def append(part: Part, offset: int, data: bytes) -> None:
+    """Store what is new in `data`, and move `part.log_end`; the caller saves the part."""
+    end = offset + len(data)
+    if not data or end <= part.log_end:
+        return
+    start = max(offset, part.log_end)
+    part.log_chunks.create(start=start, end=end, data=data[start - offset :])
+    part.log_end = end
+    if end > LOG_HEAD_BYTES + LOG_TAIL_BYTES:
+        part.log_chunks.filter(start__gte=LOG_HEAD_BYTES, end__lte=end - LOG_TAIL_BYTES).delete()
+
+
+def read(job: Job, number: int | None = None, offset: int = 0) -> LogPiece:
+    """Output of attempt `number` (by default the last). A negative offset counts from the end."""
+    # The job was read first, so if it is final then this list of attempts is complete.
+    parts = Part.objects.filter(attempt__job=job, rank=0).select_related("attempt")
+    by_number = {part.attempt.number: part for part in parts}
+    number = number or max(by_number, default=1)
+    part = by_number.get(number)
+    if part is None:
+        return LogPiece(number, "", 0, number, 0, more=False, finished=job.is_final)
+
+    if offset < 0:
+        offset = max(0, part.log_end + offset)
+    start, data = _stored_bytes(part, offset)
+    end = start + len(data)
+    exhausted = end >= part.log_end and _is_closed(part)
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    text = decoder.decode(data, final=exhausted or not _continues_at(part, end))
+    half_character, _ = decoder.getstate()
+
+    skipped = start - offset
+    if exhausted and number + 1 in by_number:
+        return LogPiece(number, text, skipped, number + 1, 0, more=True, finished=False)
+    next_offset = end - len(half_character)
+    finished = exhausted and job.is_final
+    return LogPiece(number, text, skipped, number, next_offset, end < part.log_end, finished)
+
+
+def _is_closed(part: Part) -> bool:
+    if part.ended_at is not None:
+        return part.log_end >= part.log_size or part.node.status != "online"
+    return part.attempt.ended_at is not None  # its node was lost, and may never return
+
+
+def _continues_at(part: Part, offset: int) -> bool:
+    """Whether the byte at `offset` is stored or still to come, as opposed to dropped."""
+    stored = part.log_chunks.filter(start__lte=offset, end__gt=offset)
+    return offset >= part.log_end or stored.exists()
+
+
+def _stored_bytes(part: Part, offset: int) -> tuple[int, bytes]:
+    """An unbroken run of bytes from `offset`, or from the next stored byte, and where it starts."""
+    later = part.log_chunks.filter(end__gt=offset).order_by("end")
+    first_start = later.values_list("start", flat=True).first()
+    if first_start is None:
+        return offset, b""
+    start = max(offset, first_start)
+    data = bytearray()
+    for chunk in later.filter(start__lt=start + PIECE_BYTES):
+        position = start + len(data)
+        if chunk.start > position:
+            break
+        data += chunk.data[position - chunk.start :]
+    return start, bytes(data)

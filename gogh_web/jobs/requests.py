@@ -1,0 +1,167 @@
+"""What a user may ask for. The API, the web form and the demo all pass through these checks."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rest_framework import serializers
+
+from scheduler.commands import MAX_MODEL_LENGTH
+
+MAX_ARGUMENTS = 10_000
+MAX_TEXT_LENGTH = 128 * 1024  # Linux passes no longer argument or variable to a program
+MAX_COMMAND_BYTES = 1024 * 1024
+MAX_GPUS = 100_000
+MAX_BATCH_SIZE = 2**31 - 1
+MAX_DURATION_S = 10 * 366 * 86_400
+
+
+class Verbatim(serializers.CharField):
+    """Text that reaches the command exactly as it was given."""
+
+    def __init__(self, **options: Any) -> None:
+        options.setdefault("max_length", MAX_TEXT_LENGTH)
+        super().__init__(allow_blank=True, trim_whitespace=False, **options)
+
+
+class Amount(serializers.FloatField):
+    """An optional number above zero."""
+
+    def __init__(self, **options: Any) -> None:
+        options.setdefault("max_value", 1e18)
+        super().__init__(required=False, allow_null=True, **options)
+
+    def to_internal_value(self, data: Any) -> float:
+        value = super().to_internal_value(data)
+        if isinstance(data, bool) or not math.isfinite(value) or value <= 0:
+            raise serializers.ValidationError("Must be a number above 0.")
+        return value
+
+
+class WorkRequest(serializers.Serializer):
+    """The part of a request that decides how fast it runs."""
+
+    command = serializers.ListField(
+        child=Verbatim(),
+        required=False,
+        allow_empty=False,
+        max_length=MAX_ARGUMENTS,
+        error_messages={"not_a_list": 'Must be a list of words, such as ["python", "train.py"].'},
+        help_text="The program and its arguments. No shell reads them.",
+    )
+    project = serializers.CharField(
+        required=False, allow_blank=True, max_length=64, help_text="By default, the user's own."
+    )
+    model = serializers.CharField(
+        required=False,
+        allow_blank=True,
+        max_length=MAX_MODEL_LENGTH,
+        help_text="The workload's name in the Catalog. By default, the script's name.",
+    )
+    batch_size = serializers.IntegerField(
+        required=False,
+        allow_null=True,
+        min_value=0,
+        max_value=MAX_BATCH_SIZE,
+        help_text="By default, the value of the command's batch-size flag.",
+    )
+    gpus = serializers.IntegerField(default=1, min_value=1, max_value=MAX_GPUS)
+    gpu_types = serializers.ListField(
+        child=serializers.CharField(max_length=64),
+        default=list,
+        max_length=100,
+        help_text="The types that it may run on. By default, any.",
+    )
+    total_work = Amount(help_text="How many steps the whole job takes.")
+
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        if not isinstance(data, Mapping):
+            raise serializers.ValidationError({"detail": ["The body must be a JSON object."]})
+        if unknown := sorted(set(data) - set(self.fields))[:10]:
+            raise serializers.ValidationError(
+                {ascii(name)[1:-1]: ["No such field."] for name in unknown}
+            )
+        return super().to_internal_value(data)
+
+    def validate_command(self, command: list[str]) -> list[str]:
+        if not command[0].strip():
+            raise serializers.ValidationError("The program's name is empty.")
+        _limit_size(command)
+        return command
+
+    def validate_gpu_types(self, gpu_types: list[str]) -> list[str]:
+        return sorted({gpu_type.lower() for gpu_type in gpu_types})
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if not attrs.get("command") and not attrs.get("model"):
+            raise serializers.ValidationError({"command": ["Give a command or a model."]})
+        return attrs
+
+
+class JobRequest(WorkRequest):
+    name = serializers.CharField(
+        required=False, allow_blank=True, max_length=200, help_text="By default, the workload's."
+    )
+    directory = Verbatim(
+        required=False,
+        max_length=4096,
+        help_text="An absolute path on the node. By default, a new directory there.",
+    )
+    environment = serializers.DictField(child=Verbatim(), default=dict)
+    min_throughput = Amount(help_text="A floor, in steps per second.")
+    min_speed_share = Amount(
+        max_value=1, help_text="A floor, as a share of its speed alone on the best GPU type."
+    )
+    time_limit_s = Amount(max_value=MAX_DURATION_S)
+    gpu_memory_gb = Amount(help_text="Its peak memory on one GPU.")
+    may_share = serializers.BooleanField(
+        default=None,
+        allow_null=True,
+        help_text="Whether it may share a GPU. By default, only if limited to an hour.",
+    )
+    stop_grace_s = serializers.FloatField(
+        default=10, min_value=10, max_value=3600, help_text="The time from TERM to KILL."
+    )
+    progress_pattern = Verbatim(
+        required=False,
+        max_length=1000,
+        help_text="A regular expression for its output, with a group named `step` or `rate`.",
+    )
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        fields = super().get_fields()
+        fields["command"].required = True
+        return fields
+
+    def validate_directory(self, directory: str) -> str:
+        if directory and not directory.startswith("/"):
+            raise serializers.ValidationError("Must be an absolute path.")
+        return directory
+
+    def validate_environment(self, environment: dict[str, str]) -> dict[str, str]:
+        for name in environment:
+            if not name or "=" in name or not name.isprintable():
+                raise serializers.ValidationError(f"{name!a} is not a variable's name.")
+        _limit_size([*environment, *environment.values()])
+        return environment
+
+    def validate_stop_grace_s(self, grace_s: float) -> float:
+        if math.isnan(grace_s):
+            raise serializers.ValidationError("Must be a number.")
+        return grace_s
+
+    def validate_progress_pattern(self, pattern: str) -> str:
+        try:
+            compiled = re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise serializers.ValidationError(f"Not a regular expression: {error}.") from None
+        named = set(compiled.groupindex)
+        if pattern and not (named & {"step", "rate"} or (compiled.groups and not named)):
+            raise serializers.ValidationError(r"Needs a group, such as (?P<step>\d+).")
+        return pattern
+
+
+def _limit_size(texts: list[str]) -> None:
+    if sum(len(text.encode()) for text in texts) > MAX_COMMAND_BYTES:
+        raise serializers.ValidationError("Longer than 1 MiB in all.")

@@ -1,0 +1,46 @@
+"""Says in plain words how an attempt ended and what comes next."""
+
+import signal
+
+from gogh_web.jobs.models import Job
+from scheduler.lifecycle import EndReason, Room, Verdict
+
+_SENTENCES = {
+    EndReason.COMPLETED: "Exited with code 0",
+    EndReason.CANCELLED: "Cancelled",
+    EndReason.OUT_OF_MEMORY: "Ran out of memory",
+    EndReason.GPU_OUT_OF_MEMORY: "Ran out of GPU memory",
+    EndReason.EVICTED: "Stopped because the GPU that it shared ran short of memory",
+    EndReason.COULD_NOT_START: "Could not start",
+    EndReason.LAUNCH_FAILED: "The node failed to launch it",
+    EndReason.NODE_LOST: "Its node was lost",
+}
+_SIGNAL_EXIT_BASE = 128
+
+
+def ending_sentence(job: Job, reason: EndReason, exit_code: int | None, detail: str) -> str:
+    if reason == EndReason.EXIT_CODE:
+        return f"Exited with code {exit_code}{_signal_note(exit_code)}."
+    if reason == EndReason.TIME_LIMIT and job.time_limit_s:
+        return f"Stopped at its time limit of {job.time_limit_s:g} s."
+    sentence = _SENTENCES.get(reason, "Stopped")
+    if detail and reason not in (EndReason.COMPLETED, EndReason.CANCELLED):
+        return f"{sentence}: {detail.rstrip('.')}."
+    return f"{sentence}."
+
+
+def retry_sentence(verdict: Verdict) -> str:
+    if verdict.room == Room.ALONE:
+        return "It will run again, alone on its GPU."
+    if verdict.room == Room.LARGER_GPU:
+        return "It will run again, on a GPU with more memory."
+    if verdict.delay_s:
+        return f"It will be tried again in {verdict.delay_s:g} s."
+    return "It will run again from the start."
+
+
+def _signal_note(exit_code: int | None) -> str:
+    try:
+        return f" ({signal.Signals((exit_code or 0) - _SIGNAL_EXIT_BASE).name})"
+    except ValueError:
+        return ""

@@ -1,0 +1,69 @@
+"""The `gogh-server` command: Django's management commands, with errors as one line."""
+
+import os
+import sys
+
+from django.core.exceptions import ImproperlyConfigured, ValidationError
+from django.core.management import execute_from_command_line
+from django.db import OperationalError
+
+from gogh_web import home
+from scheduler.errors import InputError
+
+USAGE = """\
+usage: gogh-server COMMAND [options]
+
+  up          run everything on this machine
+  user        add users, and give them login links and API tokens
+  project     add projects and their members
+  node        add nodes and manage their tokens
+  catalog     import and export measurements
+  datasets    fetch the public measurements
+  predict     estimate speeds from a Catalog file
+  evaluate    measure the estimators' error on a Catalog file
+
+The cluster form's processes: migrate, web, worker, beat.
+`gogh-server COMMAND --help` gives a command's options."""
+
+# Django's own commands that open the embedded database, and so need its directory.
+_DATABASE_COMMANDS = {"migrate", "showmigrations", "changepassword", "shell", "dbshell"}
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments in ([], ["help"], ["--help"], ["-h"]):
+        print(USAGE)
+        return
+    os.environ["DJANGO_SETTINGS_MODULE"] = "gogh_web.settings"
+    try:
+        _run(arguments)
+    except ValidationError as error:
+        _fail(" ".join(error.messages))
+    except OperationalError as error:
+        _fail(f"the database is not available: {error}")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (InputError, ImproperlyConfigured) as error:
+        _fail(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _run(arguments: list[str]) -> None:
+    if arguments[0] == "up":
+        from gogh_web.embedded.options import choose_site
+
+        choose_site(arguments[1:])
+    elif arguments[0] in _DATABASE_COMMANDS:
+        home.prepare()
+    # Django would put off a mistake in the environment until some later, unrelated line.
+    import gogh_web.settings  # noqa: F401
+
+    execute_from_command_line(["gogh-server", *arguments])
+
+
+def _fail(message: str) -> None:
+    sys.exit(f"gogh-server: {' '.join(message.split())}")

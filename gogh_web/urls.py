@@ -1,0 +1,9 @@
+"""The site's three kinds of route: for agents, for programs and for people."""
+
+from django.urls import include, path
+
+urlpatterns = [
+    path("", include("gogh_web.exchange.urls")),
+    path("api/v1/", include("gogh_web.api.urls")),
+    path("", include("gogh_web.ui.urls")),
+]

@@ -1,0 +1,53 @@
+"""Tells a workload from a command line: the script that it runs, and its batch-size flag."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from scheduler.catalog import Workload
+
+MAX_MODEL_LENGTH = 200
+
+_SHELLS = {"sh", "bash", "zsh", "dash"}
+_SCRIPT_SUFFIXES = (".py", ".sh", ".R", ".jl", ".ipynb")
+_LAUNCHER_MODULES = {"torch.distributed.run", "torch.distributed.launch"}
+# --batch-size, --per_device_train_batch_size, -batch_size, -b, --bs, and Hydra's data.batch_size
+_BATCH_FLAG = re.compile(r"[-+]*([\w.-]*[._-])?batch[-_]?size|--batch|--bs|-bs|-b", re.IGNORECASE)
+_EVALUATION_FLAG = re.compile(r"(?<![a-z])(eval|val|valid|validation|test)(?![a-z])", re.IGNORECASE)
+_BATCH_SIZE = re.compile(r"[0-9]{1,9}")
+
+
+def workload_of(command: Sequence[str], scope: str = "") -> Workload:
+    words = _inside_shell(command)
+    return Workload(_script(words)[:MAX_MODEL_LENGTH], _batch_size(words), scope)
+
+
+def _inside_shell(command: Sequence[str]) -> Sequence[str]:
+    """The words of `bash -c "..."`, or else the command itself."""
+    is_shell = PurePosixPath(command[0]).name in _SHELLS
+    if is_shell and len(command) > 2 and re.fullmatch(r"-[a-z]*c", command[1]):
+        try:
+            return shlex.split(command[2]) or command
+        except ValueError:
+            return command
+    return command
+
+
+def _script(words: Sequence[str]) -> str:
+    for previous, word in zip(["", *words], words, strict=False):
+        if previous == "-m" and word not in _LAUNCHER_MODULES:
+            return word
+        if word.endswith(_SCRIPT_SUFFIXES) and not word.startswith("-"):
+            return PurePosixPath(word).name
+    return PurePosixPath(words[0]).name or words[0]
+
+
+def _batch_size(words: Sequence[str]) -> int:
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        flag, equals, value = word.partition("=")
+        if len(flag) > 100 or not _BATCH_FLAG.fullmatch(flag) or _EVALUATION_FLAG.search(flag):
+            continue
+        if _BATCH_SIZE.fullmatch(size := value if equals else following):
+            return int(size)
+    return 0

@@ -1,0 +1,119 @@
+"""Speaks the agent protocol as a test dictates, with no processes behind it."""
+
+import base64
+import uuid
+from dataclasses import replace
+
+from django.test import Client
+
+from gogh_agent import wire
+from gogh_agent.protocol import (
+    REPORT_PATH,
+    AttemptReport,
+    Ending,
+    EnergyMethod,
+    GpuReport,
+    Orders,
+    Outcome,
+    Report,
+    Stretch,
+)
+from gogh_web.cluster.models import Node
+from gogh_web.duties import dispatch, roster
+from scheduler.hardware import find_spec
+
+
+def allocate():
+    dispatch.perform(roster.ALLOCATE)
+
+
+class ScriptedNode:
+    """Change what it sees with the methods below, then `report()`. Attempts go by job id."""
+
+    def __init__(self, name, gpu_types, simulated=False):
+        self.row = Node.objects.create(name=name)
+        self.token = self.row.issue_token()
+        self.simulated = simulated
+        self.state_id = uuid.uuid4().hex
+        self.sequence = 0
+        self.gpus = [
+            GpuReport(
+                uuid=f"GPU-{name}-{index}",
+                index=index,
+                name=gpu_type,
+                memory_total_gb=find_spec(gpu_type).memory_gb,
+                energy_method=EnergyMethod.COUNTER,
+            )
+            for index, gpu_type in enumerate(gpu_types)
+        ]
+        self.attempts = {}
+        self.assignments = {}
+        self.report()
+
+    def message(self):
+        self.sequence += 1
+        attempts = list(self.attempts.values())
+        return Report(
+            self.state_id, self.sequence, "0", "host", self.simulated, 8, 64, self.gpus, attempts
+        )
+
+    def post(self, body):
+        headers = {"Authorization": f"Bearer {self.token}"}
+        body = body if isinstance(body, bytes) else wire.encode(body)
+        return Client().post(REPORT_PATH, body, "application/json", headers=headers)
+
+    def report(self, message=None):
+        response = self.post(message or self.message())
+        assert response.status_code == 200, response.content
+        orders = wire.decode(Orders, response.content)
+        complete = {receipt.key for receipt in orders.receipts if receipt.complete}
+        self.attempts = {
+            job_id: seen for job_id, seen in self.attempts.items() if seen.key not in complete
+        }
+        return orders
+
+    def start_jobs(self):
+        """Run a round, fetch the orders and start what is new. Returns the assigned jobs' ids."""
+        allocate()
+        assignments = self.report().assignments
+        for assignment in assignments:
+            self.assignments[assignment.job_id] = assignment
+            self.attempts.setdefault(assignment.job_id, AttemptReport(assignment.key, 0.0))
+        self.report()
+        return sorted(assignment.job_id for assignment in assignments)
+
+    def update(self, job_id, **fields):
+        self.attempts[job_id] = replace(self.attempts[job_id], **fields)
+
+    def update_gpu(self, index, **fields):
+        self.gpus[index] = replace(self.gpus[index], **fields)
+
+    def write(self, job_id, data, offset=None):
+        offset = self.attempts[job_id].log_size if offset is None else offset
+        encoded = base64.b64encode(data).decode()
+        self.update(job_id, log_offset=offset, log_base64=encoded, log_size=offset + len(data))
+
+    def measure(self, job_id, throughput, partner=None, power_w=180.0, unit="steps"):
+        earlier = self.attempts[job_id].stretches
+        partner_key = self.assignments[partner].key if partner else None
+        stretch = Stretch(len(earlier), 10.0, throughput, unit, partner_key, power_w)
+        self.update(job_id, stretches=[*earlier, stretch], unit=unit)
+
+    def draw(self, index, idle_mj=0, foreign_mj=0, jobs_mj=None):
+        """Advance a GPU's counters. `jobs_mj` is by job id."""
+        gpu, jobs_mj = self.gpus[index], jobs_mj or {}
+        for job_id, energy_mj in jobs_mj.items():
+            counters = dict(self.attempts[job_id].energy_mj)
+            counters[gpu.uuid] = counters.get(gpu.uuid, 0) + energy_mj
+            self.update(job_id, energy_mj=counters)
+        self.update_gpu(
+            index,
+            energy_mj=gpu.energy_mj + idle_mj + foreign_mj + sum(jobs_mj.values()),
+            idle_mj=gpu.idle_mj + idle_mj,
+            foreign_mj=gpu.foreign_mj + foreign_mj,
+        )
+
+    def end(self, job_id, outcome=Outcome.EXITED, exit_code=0, detail=""):
+        """End the attempt and report it."""
+        self.update(job_id, ending=Ending(outcome, 0.0, exit_code, detail))
+        return self.report()
