@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Count
 from rest_framework import status
 from rest_framework.exceptions import APIException
 
@@ -73,7 +72,8 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
     gpus, total_work = fields["gpus"], fields.get("total_work")
     feasibility.check(Job(workload=workload, gpus=gpus, gpu_types=fields["gpu_types"]))
 
-    usable = _types_with(gpus) & set(fields["gpu_types"] or Gpu.objects.types())
+    usable = Gpu.objects.in_service().types_with(gpus)
+    usable &= set(fields["gpu_types"] or usable)
     estimates = {name: value for name, value in _cached(workload, gpus).items() if name in usable}
     ranked = sorted(estimates, key=lambda name: _energy_per_unit_j(estimates[name]))
     return JobEstimate(
@@ -106,11 +106,6 @@ def _cached(workload: Workload, gpus: int) -> dict[str, Estimate]:
         gpu_type: Estimate(**{**stored, "source": Source(stored["source"])})
         for gpu_type, stored in cache.by_gpu_type.items()
     }
-
-
-def _types_with(gpus: int) -> set[str]:
-    groups = Gpu.objects.in_service().order_by().values("node", "gpu_type").annotate(n=Count("pk"))
-    return {group["gpu_type"] for group in groups if group["n"] >= gpus}
 
 
 def _energy_per_unit_j(estimate: Estimate) -> float:

@@ -100,10 +100,18 @@ class GpuQuerySet(models.QuerySet["Gpu"]):
     def types(self) -> list[str]:
         return list(self.order_by("gpu_type").values_list("gpu_type", flat=True).distinct())
 
+    def types_with(self, count: int) -> set[str]:
+        """The types of which one job could get this many."""
+        return {gpu_type for gpu_type, cards in self._groups() if cards >= count}
+
     def most_on_one_node(self) -> int:
-        """The most GPUs that one job could get of these: all of one type, on one node."""
-        groups = self.order_by().values("node", "gpu_type").annotate(cards=models.Count("pk"))
-        return max((group["cards"] for group in groups), default=0)
+        return max((cards for _, cards in self._groups()), default=0)
+
+    def _groups(self) -> list[tuple[str, int]]:
+        """A job's GPUs are of one type and size, on one node."""
+        groups = self.order_by().values("node", "gpu_type", "memory_total_gb")
+        counted = groups.annotate(cards=models.Count("pk"))
+        return [(group["gpu_type"], group["cards"]) for group in counted]
 
 
 class Gpu(models.Model):

@@ -1,0 +1,36 @@
+"""The first admin and the local node, with tokens that stay the same from one start to the next."""
+
+from pathlib import Path
+
+from gogh_web import home
+from gogh_web.accounts.enrolment import add_user
+from gogh_web.accounts.models import ApiToken, User
+from gogh_web.cluster.models import Node
+
+FIRST_ADMIN = "admin"
+LOCAL_NODE = "local"
+
+
+def first_admin() -> User:
+    admin = User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first()
+    return admin or add_user(FIRST_ADMIN, admin=True, projects=["default"])
+
+
+def admin_token(admin: User, directory: Path) -> str:
+    path = directory / "admin-token"
+    token = ApiToken.find(_saved(path))
+    if token is None or token.user != admin:
+        home.write_private(path, ApiToken.issue(admin, "gogh-server up")[1])
+    return _saved(path)
+
+
+def node_token_file(directory: Path) -> tuple[Node, Path]:
+    path = directory / "node-token"
+    node, _ = Node.objects.get_or_create(name=LOCAL_NODE)
+    if Node.with_token(_saved(path)) != node:
+        home.write_private(path, node.issue_token())
+    return node, path
+
+
+def _saved(path: Path) -> str:
+    return path.read_text().strip() if path.exists() else ""

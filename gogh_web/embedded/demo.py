@@ -1,0 +1,117 @@
+"""The demo's simulated GPUs, and the example jobs that arrive on them."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from rest_framework.exceptions import ValidationError
+
+from gogh_web import home
+from gogh_web.accounts.enrolment import ensure_project
+from gogh_web.accounts.models import User
+from gogh_web.catalog import store
+from gogh_web.jobs import submission, transitions
+from gogh_web.jobs.models import Job, JobQuerySet
+from scheduler.catalog import DEFAULT_UNIT, Observation, Source, Workload
+from scheduler.formats.catalog_files import read_catalog
+from scheduler.lifecycle import JobState
+from scheduler.simulation.analytical import demo_truth
+from scheduler.simulation.node_file import describe_node
+
+DEFAULT_GPUS = {"a100": 2, "v100": 4, "t4": 2, "k80": 2}
+EXAMPLES_PROJECT = "demo-examples"
+SHORTEST_JOB_S = 20
+LONGEST_JOB_S = 70
+MOST_EXAMPLES = 16
+EXAMPLES_PER_GPU = 0.9
+
+
+class Demo:
+    """The truth is the imported measurements if they cover the GPUs, and else our own model."""
+
+    def __init__(self, gpu_counts: dict[str, int] | None, admin: User, directory: Path) -> None:
+        _copy_real_catalog(directory)
+        imported = [
+            row
+            for row in store.load().values()
+            if row.source == Source.IMPORTED and row.unit == DEFAULT_UNIT
+        ]
+        imported_types = sorted({row.setting.gpu_type for row in imported})[:4]
+        self.gpu_counts = gpu_counts or dict.fromkeys(imported_types, 4) or DEFAULT_GPUS
+        imported = [row for row in imported if row.setting.gpu_type in self.gpu_counts]
+        self.is_modelled = not _speeds_alone(imported)
+        self._truth = demo_truth(self.gpu_counts) if self.is_modelled else imported
+        self._speeds = _speeds_alone(self._truth)
+        self._admin = admin
+        self._random = random.Random()
+        self._next_arrival_at = 0.0
+        self.node_file = directory / "simulated-node.json"
+        home.write_private(self.node_file, json.dumps(describe_node(self.gpu_counts, self._truth)))
+
+    def let_jobs_arrive(self) -> None:
+        """Top up the example jobs, but never ahead of anyone's waiting job."""
+        if time.monotonic() < self._next_arrival_at:
+            return
+        wanted = min(MOST_EXAMPLES, int(EXAMPLES_PER_GPU * sum(self.gpu_counts.values())) or 1)
+        live = examples().count()
+        self._next_arrival_at = time.monotonic() + self._random.uniform(0, 6 * live / wanted)
+        others_wait = Job.objects.filter(state=JobState.QUEUED).exclude(pk__in=examples()).exists()
+        if live < wanted and not others_wait:
+            ensure_project(EXAMPLES_PROJECT)
+            with suppress(ValidationError):  # the local node's token was revoked, say
+                submission.submit(self._admin, self._example())
+
+    def _example(self) -> dict[str, object]:
+        workload = self._random.choice(sorted(self._speeds))
+        speeds = self._speeds[workload]
+        duration_s = self._random.uniform(SHORTEST_JOB_S, LONGEST_JOB_S)
+        steps = max(1, round(duration_s * sum(speeds.values()) / len(speeds)))
+        return {
+            "name": f"example: {workload}"[:200],
+            "project": EXAMPLES_PROJECT,
+            "command": [
+                *(sys.executable, "-m", "gogh_agent.demo_workload", f"--model={workload.model}"),
+                *(f"--batch-size={workload.batch_size}", f"--steps={steps}"),
+            ],
+            "model": workload.model,
+            "batch_size": workload.batch_size,
+            "gpu_types": [] if len(speeds) == len(self.gpu_counts) else list(speeds),
+            "total_work": steps,
+            "min_speed_share": self._random.choice([None, None, None, 0.5]),
+            "time_limit_s": 1800,
+        }
+
+
+def examples() -> JobQuerySet:
+    return Job.objects.live().filter(project__name=EXAMPLES_PROJECT)
+
+
+def cancel_examples(admin: User) -> None:
+    for job_id in examples().values_list("pk", flat=True):
+        transitions.cancel(job_id, admin)
+
+
+def _speeds_alone(truth: list[Observation]) -> dict[Workload, dict[str, float]]:
+    speeds: dict[Workload, dict[str, float]] = defaultdict(dict)
+    for row in truth:
+        setting = row.setting
+        if row.throughput and setting.gpus == 1 and not setting.partner and not setting.spread:
+            speeds[setting.workload][setting.gpu_type] = row.throughput
+    return dict(speeds)
+
+
+def _copy_real_catalog(directory: Path) -> None:
+    """Files imported into the real site reach the demo too. Nothing goes the other way."""
+    if os.environ.get("DATABASE_URL") or not home.database_file(demo=False).exists():
+        return
+    copy = directory / "real-catalog.csv"
+    export = [sys.executable, "-P", "-m", "gogh_web", "catalog", "export", f"--output={copy}"]
+    if subprocess.run(export, env={**os.environ, home.DEMO_VARIABLE: "0"}).returncode == 0:
+        store.add([row for row in read_catalog(copy) if row.source == Source.IMPORTED])
+        copy.unlink()

@@ -1,0 +1,50 @@
+"""The options of `up`. They choose the database, so they are read before Django starts."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError
+
+from gogh_agent.devices.nvml import count_gpus
+from gogh_web import home
+from gogh_web.management.base import tell
+from scheduler.errors import InputError
+from scheduler.hardware import parse_cluster
+
+PURPOSE = "Run the web server, the workers and an agent on this machine, on loopback."
+MOST_SIMULATED_GPUS = 512
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--port", type=_port, default=8000, help="0 picks a free one")
+    parser.add_argument("--demo", action="store_true", help="simulate GPUs even if there are some")
+    parser.add_argument(
+        "--gpus", type=_cluster, metavar="TYPE=N,...", help="the simulated GPUs; implies --demo"
+    )
+    parser.add_argument("--idle", action="store_true", help="no example jobs in the demo")
+
+
+def choose_site(arguments: list[str]) -> None:
+    parser = ArgumentParser(prog="gogh-server up", description=PURPOSE)
+    add_arguments(parser)
+    chosen, _ = parser.parse_known_args(arguments)
+    demo = bool(chosen.demo or chosen.gpus)
+    if not demo and count_gpus() == 0:
+        tell("No NVIDIA GPU was found, so this is a demo on simulated GPUs.")
+        demo = True
+    os.environ[home.DEMO_VARIABLE] = str(int(demo))
+    os.environ.setdefault("GOGH_REPORT_INTERVAL_S", "2")
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise ArgumentTypeError(f"a port is a number from 0 to 65535, not {text!r}")
+    return int(text)
+
+
+def _cluster(text: str) -> dict[str, int]:
+    try:
+        counts = parse_cluster(text)
+    except InputError as error:
+        raise ArgumentTypeError(str(error)) from None
+    if sum(counts.values()) > MOST_SIMULATED_GPUS:
+        raise ArgumentTypeError(f"one machine simulates at most {MOST_SIMULATED_GPUS} GPUs")
+    return counts

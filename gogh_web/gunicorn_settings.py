@@ -1,0 +1,25 @@
+"""How `gogh-server web` runs gunicorn."""
+
+import threading
+import time
+from typing import Any
+
+wsgi_app = "gogh_web.wsgi"
+worker_class = "gthread"
+threads = 256  # each agent's long poll holds one
+graceful_timeout = 5
+control_socket_disable = True
+loglevel = "warning"
+
+
+def post_worker_init(worker: Any) -> None:
+    threading.Thread(target=_end_long_polls_on_exit, args=(worker,), daemon=True).start()
+
+
+def _end_long_polls_on_exit(worker: Any) -> None:
+    from gogh_web.exchange import wakeups
+
+    while True:
+        time.sleep(0.2)
+        if not worker.alive:
+            wakeups.release_all()

@@ -1,0 +1,56 @@
+"""`gogh-server catalog`"""
+
+import io
+import sys
+from pathlib import Path
+from typing import Any
+
+from django.core.management import CommandParser
+
+from gogh_web.catalog import store
+from gogh_web.cluster.models import Site
+from gogh_web.management.base import SiteCommand, tell
+from scheduler.formats.catalog_files import FORMATS, read_catalog, write_catalog
+
+
+class Command(SiteCommand):
+    help = "Import and export the Catalog: Catalog CSV, Gavel JSON or Zeus CSV."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        importing = actions.add_parser("import", help="add all of the files' rows, or none")
+        importing.add_argument("files", nargs="+", type=Path, metavar="FILE")
+        importing.add_argument("--gpu-type", help="a Zeus file's GPU, if its name does not tell")
+        exporting = actions.add_parser("export", help="write the measured and imported rows")
+        exporting.add_argument("--format", choices=FORMATS, default="csv")
+        exporting.add_argument("--output", type=Path, help="default: standard output")
+
+    def handle(self, *args: Any, action: str, **options: Any) -> None:
+        if action == "import":
+            self.import_files(options["files"], options["gpu_type"])
+        else:
+            self.export(options["format"], options["output"])
+
+    def import_files(self, paths: list[Path], gpu_type: str | None) -> None:
+        observations = []
+        for path in paths:
+            rows = read_catalog(path, gpu_type)
+            tell(f"{path}: {len(rows)} rows")
+            observations += rows
+        result = store.add(observations)
+        self.stdout.write(
+            f"Added {result.added} rows, which replace {result.replaced}; "
+            f"{result.unchanged} were there already."
+        )
+
+    def export(self, format: str, output: Path | None) -> None:
+        text = io.StringIO()
+        rows = store.load().values()
+        left_out = write_catalog(rows, text, format, simulated=Site.is_simulated())
+        # UTF-8 whatever the locale, so that the file reads back the same anywhere.
+        if output:
+            output.write_bytes(text.getvalue().encode())
+        else:
+            sys.stdout.buffer.write(text.getvalue().encode())
+        if left_out:
+            tell(f"Left out {left_out} rows that the {format} format cannot hold.")

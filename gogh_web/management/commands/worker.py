@@ -1,0 +1,38 @@
+"""`gogh-server worker`"""
+
+import os
+from typing import Any
+
+from django.conf import settings
+from django.core.management import CommandParser
+
+from gogh_web.duties import local
+from gogh_web.duties.roster import SCHEDULING_QUEUE, TRAINING_QUEUE
+from gogh_web.management.base import SiteCommand, become
+
+TRAINING_NICENESS = 10
+
+
+class Command(SiteCommand):
+    help = "Do one queue's background work: as a Celery worker if REDIS_URL is set, else directly."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument(
+            "--queue", choices=[SCHEDULING_QUEUE, TRAINING_QUEUE], default=SCHEDULING_QUEUE
+        )
+
+    def handle(self, *args: Any, queue: str, **options: Any) -> None:
+        # The matrices are small: more threads only fight the web processes for cores.
+        for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+            os.environ.setdefault(variable, "1")
+        if queue == TRAINING_QUEUE:
+            os.nice(TRAINING_NICENESS)
+        if not settings.REDIS_URL:
+            local.work(queue)
+        # Celery's caution about root is about pickle, and only JSON is accepted here.
+        os.environ.update(C_FORCE_ROOT="1", CELERY_SKIP_CHECKS="1")
+        become(
+            *("celery", "--quiet", "--app", "gogh_web.duties.celery", "worker"),
+            *("--queues", queue, "--hostname", f"{queue}@%h", "--concurrency", "1"),
+            *("--without-gossip", "--without-mingle", "--without-heartbeat"),
+        )

@@ -1,0 +1,14 @@
+"""The web application, for gunicorn or any other threaded WSGI server."""
+
+import os
+import threading
+
+from django.core.wsgi import get_wsgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gogh_web.settings")
+os.environ["GOGH_WEB_PROCESS"] = "1"
+application = get_wsgi_application()
+
+from gogh_web.exchange.silence import keep_noting_listening  # noqa: E402
+
+threading.Thread(target=keep_noting_listening, daemon=True).start()

@@ -1,0 +1,226 @@
+"""GOGH as real processes, in its two forms, with what a test needs to use it from outside."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+import uuid
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psycopg
+
+from tests.support.needs import variable
+from tests.support.waiting import wait_for
+
+BIN = Path(sys.executable).parent
+FINAL_STATES = ("succeeded", "failed", "cancelled")
+
+_opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Stack:
+    """Use one as a context manager: leaving it cancels its jobs and ends its processes."""
+
+    def __init__(self, home, environment=None):
+        self.home = Path(home)
+        self.home.mkdir(parents=True, exist_ok=True)
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("GOGH_", "DJANGO_", "PYTEST_"))
+        }
+        self.environment = {
+            **inherited,
+            "GOGH_HOME": str(self.home),
+            "XDG_CONFIG_HOME": str(self.home / "config"),
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            **(environment or {}),
+        }
+        self.url = self.token = None
+        self.processes = {}
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        try:
+            if self.token:
+                self._cancel_jobs()
+        except OSError:
+            pass  # the test left the server down
+        finally:
+            for name in reversed(list(self.processes)):
+                self.stop(name)
+            for log in sorted(self.home.glob("*.log")):
+                print(f"--- {log.name}\n{log.read_text(errors='replace')[-4000:]}")
+
+    def _cancel_jobs(self):
+        live = "jobs/?state=queued&state=running&page_size=500"
+        for job in self.get(live)["results"]:
+            self.request("POST", f"jobs/{job['id']}/cancel/")
+        wait_for(lambda: self.get(live)["count"] == 0, "the leftover jobs to end", 30)
+
+    def spawn(self, name, *command):
+        with (self.home / f"{name}.log").open("a") as log:
+            self.processes[name] = subprocess.Popen(
+                command, env=self.environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def stop(self, name, signum=signal.SIGTERM):
+        """Signal one of the stack's processes, and return its exit code."""
+        process = self.processes.pop(name)
+        process.send_signal(signum)
+        try:
+            return process.wait(30)
+        finally:
+            process.kill()
+
+    def output(self, name):
+        return (self.home / f"{name}.log").read_text()
+
+    def run(self, *command, check=True, **options):
+        options.setdefault("env", self.environment)
+        words = [str(word) for word in command]
+        result = subprocess.run(words, capture_output=True, text=True, timeout=180, **options)
+        assert not check or result.returncode == 0, result.stderr
+        return result
+
+    def server(self, *arguments, **options):
+        return self.run(BIN / "gogh-server", *arguments, **options)
+
+    def gogh(self, *arguments, **options):
+        options.setdefault(
+            "env", {**self.environment, "GOGH_URL": self.url, "GOGH_TOKEN": self.token}
+        )
+        return self.run(BIN / "gogh", *arguments, **options)
+
+    def add_simulated_node(self, name, gpus, *truth_files):
+        """Start one more agent process, as an admin would on another machine."""
+        token_file, node_file = self.home / f"{name}.token", self.home / f"{name}.json"
+        token_file.write_text(self.server("node", "add", name).stdout)
+        truth = ["--truth", *truth_files] if truth_files else []
+        node_file.write_text(self.server("node", "simulate", "--gpus", gpus, *truth).stdout)
+        self.spawn(
+            name,
+            *(BIN / "gogh-agent", "--server", self.url, "--token-file", token_file),
+            *("--state-dir", self.home / name, "--simulate", node_file),
+        )
+        online = {"name": name, "status": "online"}.items()
+        wait_for(
+            lambda: any(online <= node.items() for node in self.get("nodes/")["results"]),
+            f"{name} to report",
+        )
+
+    def request(self, method, path, body=None):
+        """The status and JSON of an API call. A body of bytes is sent as it is."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        request = urllib.request.Request(f"{self.url}/api/v1/{path}", data, headers, method=method)
+        try:
+            with _opener.open(request, timeout=60) as response:
+                return response.status, json.load(response)
+        except urllib.error.HTTPError as error:
+            return error.code, json.load(error)
+
+    def get(self, path):
+        status, body = self.request("GET", path)
+        assert status == 200, body
+        return body
+
+    def submit(self, command, **fields):
+        status, body = self.request("POST", "jobs/", {"command": command, **fields})
+        assert status == 201, body
+        return body["id"]
+
+    def wait_for_state(self, job_id, *states, timeout_s=120):
+        """The job, once it is in one of the states; by default, once it has ended."""
+        states = states or FINAL_STATES
+
+        def reached():
+            job = self.get(f"jobs/{job_id}/")
+            return job if job["state"] in states else None
+
+        return wait_for(reached, f"job {job_id} to be {' or '.join(states)}", timeout_s, 0.1)
+
+    def log(self, job_id):
+        return self.get(f"jobs/{job_id}/log/")["text"]
+
+
+class EmbeddedStack(Stack):
+    """`gogh-server up`. `login_link` is the link that it printed."""
+
+    def __init__(self, home, *options, environment=None):
+        super().__init__(home, environment)
+        self.options = options or ("--idle", "--gpus", "v100=2,k80=2")
+
+    def start(self):
+        earlier = self.output("up") if (self.home / "up.log").exists() else ""
+        self.spawn("up", BIN / "gogh-server", "up", "--port", "0", *self.options)
+
+        def link():
+            assert self.processes["up"].poll() is None, self.output("up")
+            lines = self.output("up")[len(earlier) :].splitlines()
+            return next((line.split()[-1] for line in lines if line.startswith("Log in")), None)
+
+        self.login_link = wait_for(link, "`up` to print its link", 120)
+        client = json.loads((self.home / "client.json").read_text())
+        self.url, self.token = client["url"], client["token"]
+
+
+class ClusterStack(Stack):
+    """The processes of docker-compose.yml, started directly, on a database of their own."""
+
+    def __init__(self, home, environment=None):
+        self._admin_url = variable("GOGH_TEST_DATABASE_URL", "a Postgres server for tests")
+        redis_url = variable("GOGH_TEST_REDIS_URL", "a Redis server for tests")
+        self._database = f"gogh_{uuid.uuid4().hex}"
+        database_url = urlsplit(self._admin_url)._replace(path=f"/{self._database}").geturl()
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        services = {
+            "DATABASE_URL": database_url,
+            "REDIS_URL": redis_url,
+            "GOGH_PUBLIC_URL": f"http://{self.address}",
+        }
+        super().__init__(home, {**services, **(environment or {})})
+
+    def start(self):
+        self._administer(f"CREATE DATABASE {self._database}")
+        self.server("migrate")
+        for name in ("web", "scheduling", "training", "beat"):
+            self.start_service(name)
+        self.login_link = self.server("user", "add", "admin", "--admin").stdout.strip()
+        self.url = self.environment["GOGH_PUBLIC_URL"]
+        self.token = self.server("user", "token", "admin").stdout.strip()
+        self.wait_until_serving()
+
+    def start_service(self, name):
+        arguments = {"web": ["web", "--bind", self.address], "beat": ["beat"]}
+        self.spawn(name, BIN / "gogh-server", *arguments.get(name, ["worker", "--queue", name]))
+
+    def wait_until_serving(self):
+        def answers():
+            try:
+                return self.get("me/")
+            except OSError:
+                return None
+
+        wait_for(answers, "the web server to answer")
+
+    def __exit__(self, *_):
+        super().__exit__()
+        self._administer(f"DROP DATABASE IF EXISTS {self._database} WITH (FORCE)")
+
+    def _administer(self, statement):
+        with psycopg.connect(self._admin_url, autocommit=True) as connection:
+            connection.execute(statement)
