@@ -1,0 +1,174 @@
+"""Turns what a person types into a job request. The request's own checks stay in `jobs`."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django import forms
+
+from gogh_web.accounts.models import User
+from gogh_web.cluster.models import Gpu
+from gogh_web.jobs.models import new_key
+
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_SHELL_OPERATOR = re.compile(r"[|&;<>]+")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*(s|m|min|h|d)")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_CODE = {"class": "code", "spellcheck": "false", "autocapitalize": "none"}
+
+_ALWAYS_SHOWN = ("key", "command", "directory", "gpus")
+_TYPED_IN = {
+    "min_throughput": "min_speed",
+    "min_speed_share": "min_speed",
+    "time_limit_s": "time_limit",
+}
+
+
+class JobForm(forms.Form):
+    key = forms.CharField(widget=forms.HiddenInput, initial=new_key, max_length=64, required=False)
+    command = forms.CharField(
+        widget=forms.TextInput({**_CODE, "placeholder": "python train.py --batch-size 64"}),
+        help_text="Split into words as a shell would, but nothing is expanded: no $VAR, ~ or *.",
+    )
+    directory = forms.CharField(
+        required=False,
+        widget=forms.TextInput(_CODE),
+        help_text="An absolute path on the node. By default, a new directory there.",
+    )
+    gpus = forms.IntegerField(label="GPUs", initial=1, min_value=1, required=False)
+    name = forms.CharField(required=False, help_text="By default, the workload's.")
+    project = forms.ChoiceField(required=False)
+    model = forms.CharField(
+        required=False, help_text="Its name in the Catalog. By default, the script's."
+    )
+    batch_size = forms.IntegerField(required=False, help_text="By default, read from the command.")
+    total_work = forms.FloatField(
+        label="Total work (steps)", required=False, help_text="Needed to estimate time and energy."
+    )
+    min_speed = forms.CharField(
+        label="Minimum speed",
+        required=False,
+        help_text="Steps per second, as in 12.5, or a share of its best, as in 80%.",
+    )
+    time_limit = forms.CharField(required=False, help_text="As in 90s, 30m, 12h or 7d.")
+    gpu_memory_gb = forms.FloatField(
+        label="Peak GPU memory (GB)", required=False, help_text="On one GPU."
+    )
+    may_share = forms.TypedChoiceField(
+        label="May share a GPU",
+        required=False,
+        choices=[("", "As the site decides"), ("yes", "Yes"), ("no", "No")],
+        coerce=lambda answer: answer == "yes",
+        empty_value=None,
+    )
+    gpu_types = forms.MultipleChoiceField(
+        label="GPU types",
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="With none ticked, any.",
+    )
+    environment = forms.CharField(
+        required=False,
+        strip=False,
+        widget=forms.Textarea({**_CODE, "rows": 3}),
+        help_text="One NAME=VALUE a line. The pages show the values to you alone.",
+    )
+    progress_pattern = forms.CharField(
+        required=False,
+        strip=False,
+        widget=forms.TextInput(_CODE),
+        help_text=r"A regular expression such as step (?P&lt;step&gt;\d+), for output that is "
+        "not from tqdm, Lightning, Keras or Hugging Face.",
+    )
+
+    def __init__(self, user: User, data: Mapping[str, Any] | None = None) -> None:
+        super().__init__(data, label_suffix="")
+        self._offer("project", list(user.usable_projects().values_list("name", flat=True)))
+        self._offer("gpu_types", Gpu.objects.in_service().types())
+        self.initial["project"] = str(user.default_project or "")
+
+    def _offer(self, name: str, choices: Sequence[str]) -> None:
+        field = self.fields[name]
+        assert isinstance(field, forms.ChoiceField)
+        field.choices = [(choice, choice) for choice in choices]
+
+    @property
+    def folded_fields(self) -> list[forms.BoundField]:
+        return [field for field in self if field.name not in _ALWAYS_SHOWN]
+
+    @property
+    def is_unfolded(self) -> bool:
+        """Nothing that was typed, and no error, is hidden behind the fold."""
+        folded = self.folded_fields
+        return self.is_bound and any(field.errors or _was_typed(field) for field in folded)
+
+    def clean_command(self) -> list[str]:
+        line = self.cleaned_data["command"]
+        try:
+            words = shlex.split(line)
+        except ValueError as error:
+            raise forms.ValidationError(f"{error}.") from None
+        if operator := _SHELL_OPERATOR.search(_QUOTED.sub(" ", line)):
+            raise forms.ValidationError(
+                f"No shell reads this line, so {operator[0]} would not work. "
+                f"Run it in one: bash -c {shlex.quote(line)}"
+            )
+        if _ASSIGNMENT.match(line):
+            raise forms.ValidationError(f"Put {words[0]} in Environment, under More options.")
+        return words
+
+    def clean_environment(self) -> dict[str, str]:
+        environment = {}
+        for number, line in enumerate(re.split(r"\r?\n", self.cleaned_data["environment"]), 1):
+            name, equals, value = line.partition("=")
+            if equals and len(name.split()) == 1:
+                environment[name.strip()] = value
+            elif line.strip():
+                raise forms.ValidationError(f"Line {number} is not NAME=VALUE.")
+        return environment
+
+    def clean_min_speed(self) -> dict[str, float]:
+        text = self.cleaned_data["min_speed"]
+        if not text:
+            return {}
+        try:
+            amount = float(text.removesuffix("%"))
+        except ValueError:
+            raise forms.ValidationError(
+                "Write a speed, as in 12.5, or a share, as in 80%."
+            ) from None
+        if not text.endswith("%"):
+            return {"min_throughput": amount}
+        if not 0 < amount <= 100:
+            raise forms.ValidationError("A share is above 0% and at most 100%.")
+        return {"min_speed_share": amount / 100}
+
+    def clean_time_limit(self) -> float | None:
+        text = self.cleaned_data["time_limit"]
+        if not text:
+            return None
+        match = _DURATION.fullmatch(text.lower())
+        if match is None:
+            raise forms.ValidationError("Write a number and a unit, as in 90s, 30m, 12h or 7d.")
+        return float(match[1]) * _SECONDS[match[2]]
+
+    def as_request(self) -> dict[str, Any]:
+        """The body that the API would be sent. What was left empty is left out."""
+        fields = dict(self.cleaned_data)
+        del fields["key"]
+        fields["time_limit_s"] = fields.pop("time_limit")
+        fields.update(fields.pop("min_speed"))
+        return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+
+    def add_refusal(self, errors: Mapping[str, Sequence[str]]) -> None:
+        """Put the request's errors beside the fields that they were typed in."""
+        for request_field, messages in errors.items():
+            name = _TYPED_IN.get(request_field, request_field)
+            for message in messages:
+                self.add_error(name if name in self.fields else None, message)
+
+
+def _was_typed(field: forms.BoundField) -> bool:
+    return bool(field.data) and field.data != field.initial

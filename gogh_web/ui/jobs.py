@@ -1,0 +1,152 @@
+"""The list of jobs, one job's page, and its cancel button."""
+
+from dataclasses import dataclass
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST, require_safe
+
+from gogh_web.accounts.models import User
+from gogh_web.catalog.models import Forecast
+from gogh_web.jobs import transitions
+from gogh_web.jobs.models import Attempt, Job
+from gogh_web.ui.context import viewer_of
+from gogh_web.ui.occupants import Occupant, occupants
+from scheduler.lifecycle import JobState
+
+JOBS_PER_PAGE = 50
+LONGEST_SEARCH = 200
+MOST_EVENTS = 100
+LOG_TAIL_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: float
+    total: float | None
+    left_s: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A forecast beside its outcome. `partner` is None for the time alone."""
+
+    attempt: Attempt
+    forecast: Forecast
+    partner: Occupant | None
+
+    @property
+    def error(self) -> float | None:
+        measured = self.forecast.measured_throughput
+        return abs(self.forecast.throughput - measured) / measured if measured else None
+
+
+@dataclass(frozen=True)
+class LogStart:
+    attempt: int
+    offset: int
+
+
+@require_safe
+def listing(request: HttpRequest) -> HttpResponse:
+    search = request.GET.get("q", "").replace("\0", "").strip()[:LONGEST_SEARCH]
+    jobs = Job.objects.visible_to(viewer_of(request)).filter(_matching(search))
+    counts = dict(jobs.values_list("state").annotate(Count("pk")))
+    state = request.GET.get("state", "")
+    if state in list(JobState):
+        jobs = jobs.filter(state=state)
+    else:
+        state = ""
+    rows = jobs.select_related("user", "project").prefetch_related("attempts__parts__claims")
+    context = {
+        "page": Paginator(rows.order_by("-pk"), JOBS_PER_PAGE).get_page(request.GET.get("page")),
+        "search": search,
+        "state": state,
+        "states": [(name.value, counts.get(name, 0)) for name in JobState],
+        "total": sum(counts.values()),
+    }
+    return render(request, "jobs/list.html", context)
+
+
+@require_safe
+def detail(request: HttpRequest, job_id: int) -> HttpResponse:
+    viewer = viewer_of(request)
+    job = get_object_or_404(Job.objects.visible_to(viewer).with_details(), pk=job_id)
+    is_owner = job.user_id == viewer.pk
+    context = {
+        "job": job,
+        "attempt": job.last_attempt,
+        "progress": _progress(job),
+        "comparisons": _comparisons(viewer, job),
+        "environment": [
+            (name, value if is_owner else None) for name, value in sorted(job.environment.items())
+        ],
+        "split_modelled": any(
+            forecast.partner_id for run in job.attempts.all() for forecast in run.forecasts.all()
+        ),
+        "events": list(job.events.order_by("-pk")[:MOST_EVENTS])[::-1],
+        "may_cancel": not job.is_final and job.may_be_cancelled_by(viewer),
+        "log": _log_start(job, request.GET.get("attempt", "")),
+    }
+    return render(request, "jobs/detail.html", context)
+
+
+@require_POST
+def cancel(request: HttpRequest, job_id: int) -> HttpResponse:
+    viewer = viewer_of(request)
+    job = get_object_or_404(Job.objects.visible_to(viewer), pk=job_id)
+    if not job.may_be_cancelled_by(viewer):
+        raise PermissionDenied("Only its owner or an admin may cancel a job.")
+    if job.is_final:
+        messages.info(request, "The job had already ended.")
+    transitions.cancel(job.pk, viewer)
+    return redirect("job", job.pk)
+
+
+def _matching(search: str) -> Q:
+    """Every word must be in the job's name, workload, user or project, or be its number."""
+    wanted = Q()
+    for word in search.split():
+        found = (
+            Q(name__icontains=word)
+            | Q(workload__model__icontains=word)
+            | Q(user__username__icontains=word)
+            | Q(project__name__icontains=word)
+        )
+        if word.removeprefix("#").isdecimal():
+            found |= Q(pk=int(word.removeprefix("#")))
+        wanted &= found
+    return wanted
+
+
+def _progress(job: Job) -> Progress | None:
+    attempt = job.last_attempt
+    if attempt is None or attempt.work_done is None:
+        return None
+    done, total = attempt.work_done, job.total_work or attempt.work_total
+    if total and total > done and attempt.current_throughput and attempt.ended_at is None:
+        return Progress(done, total, (total - done) / attempt.current_throughput)
+    return Progress(done, total, None)
+
+
+def _comparisons(viewer: User, job: Job) -> list[Comparison]:
+    forecasts = [(run, forecast) for run in job.attempts.all() for forecast in run.forecasts.all()]
+    partners = occupants(viewer, (row.partner.job_id for _, row in forecasts if row.partner))
+    return [
+        Comparison(run, forecast, partners[forecast.partner.job_id] if forecast.partner else None)
+        for run, forecast in forecasts
+    ]
+
+
+def _log_start(job: Job, wanted: str) -> LogStart:
+    """The tail of the attempt that was asked for, by default the last."""
+    by_number = {str(attempt.number): attempt for attempt in job.attempts.all()}
+    attempt = by_number.get(wanted, job.last_attempt)
+    if attempt is None:
+        return LogStart(1, 0)
+    stored = next((part.log_end for part in attempt.parts.all()), 0)
+    return LogStart(attempt.number, max(0, stored - LOG_TAIL_BYTES))

@@ -1,0 +1,120 @@
+"""The front page: what each GPU is doing, what it did lately, and what is waiting."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.core.paginator import Paginator
+from django.db.models import Count, Exists, OuterRef, Prefetch, Sum, prefetch_related_objects
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from gogh_web.accounts.models import User
+from gogh_web.cluster.models import Gpu, Node
+from gogh_web.jobs.models import GpuClaim, Job
+from gogh_web.jobs.transitions import HELD_SEAT
+from gogh_web.ui.context import viewer_of
+from gogh_web.ui.occupants import Occupant, occupants
+from gogh_web.ui.periods import PERIODS, chosen_period
+from gogh_web.ui.timeline import timeline
+from scheduler.lifecycle import JobState
+
+NODES_PER_PAGE = 12
+MOST_WAITING_JOBS = 20
+
+
+@dataclass(frozen=True)
+class Headline:
+    """`power_w` sums the `gpus_read` cards whose draw is known just now."""
+
+    gpus: int
+    gpus_busy: int
+    gpus_read: int
+    power_w: float | None
+    running: int
+    waiting: int
+
+
+@dataclass(frozen=True)
+class GpuGlance:
+    """The readings are None while the node is not reporting: its last ones are not the present."""
+
+    gpu: Gpu
+    holders: list[Occupant]
+    power_w: float | None
+    memory_used_gb: float | None
+
+
+@dataclass(frozen=True)
+class NodeGlance:
+    node: Node
+    gpus: list[GpuGlance]
+
+
+@require_safe
+def page(request: HttpRequest) -> HttpResponse:
+    viewer = viewer_of(request)
+    period = chosen_period(request, default="1h")
+    all_nodes = list(Node.objects.order_by("name"))
+    nodes = Paginator(all_nodes, NODES_PER_PAGE).get_page(request.GET.get("page"))
+    glances = _glances(viewer, list(nodes))
+    gpus = [glance.gpu for node in glances for glance in node.gpus]
+    context = {
+        "headline": _headline(all_nodes),
+        "page": nodes,
+        "nodes": glances,
+        "periods": PERIODS,
+        "period": period,
+        "timeline": timeline(viewer, gpus, period.length),
+        "waiting": _waiting(viewer),
+    }
+    return render(request, "placements.html", context)
+
+
+def _headline(nodes: Sequence[Node]) -> Headline:
+    cards = Gpu.objects.in_service()
+    held = GpuClaim.objects.filter(HELD_SEAT, gpu=OuterRef("pk"))
+    online = [node.pk for node in nodes if node.status == "online"]
+    draw = cards.filter(node__in=online).aggregate(read=Count("power_w"), total=Sum("power_w"))
+    jobs = dict(Job.objects.live().values_list("state").annotate(Count("pk")))
+    return Headline(
+        gpus=cards.count(),
+        gpus_busy=cards.filter(Exists(held)).count(),
+        gpus_read=draw["read"],
+        power_w=draw["total"],
+        running=jobs.get(JobState.RUNNING, 0),
+        waiting=jobs.get(JobState.QUEUED, 0),
+    )
+
+
+def _glances(viewer: User, nodes: list[Node]) -> list[NodeGlance]:
+    prefetch_related_objects(nodes, Prefetch("gpus", Gpu.objects.order_by("index", "pk")))
+    claims = GpuClaim.objects.filter(HELD_SEAT, gpu__node__in=nodes)
+    seats = list(claims.values_list("gpu_id", "part__attempt__job_id"))
+    known = occupants(viewer, (job_id for _, job_id in seats))
+    holders = defaultdict(list)
+    for gpu_id, job_id in seats:
+        holders[gpu_id].append(known[job_id])
+    return [
+        NodeGlance(node, [_glance(gpu, holders[gpu.pk]) for gpu in node.gpus.all()])
+        for node in nodes
+    ]
+
+
+def _glance(gpu: Gpu, holders: list[Occupant]) -> GpuGlance:
+    if gpu.present and gpu.node.status == "online":
+        return GpuGlance(gpu, holders, gpu.power_w, gpu.memory_used_gb)
+    return GpuGlance(gpu, holders, None, None)
+
+
+def _waiting(viewer: User) -> dict[str, object]:
+    """The viewer's share of the queue, oldest first, and how many others there are."""
+    queued = Job.objects.filter(state=JobState.QUEUED)
+    visible = Job.objects.visible_to(viewer).filter(state=JobState.QUEUED)
+    jobs = list(visible.select_related("user").order_by("pk")[:MOST_WAITING_JOBS])
+    return {
+        "jobs": jobs,
+        "more": max(0, visible.count() - MOST_WAITING_JOBS),
+        "strangers": queued.exclude(pk__in=visible).count(),
+    }

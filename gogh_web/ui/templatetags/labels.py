@@ -1,0 +1,47 @@
+"""The labels that look and read the same on every page."""
+
+from django import template
+from django.utils.html import format_html
+
+from gogh_web.jobs.models import Attempt
+from gogh_web.jobs.wording import ending_sentence
+from scheduler.catalog import Source
+from scheduler.lifecycle import EndReason
+
+register = template.Library()
+
+_ORIGINS: dict[str, str] = {
+    Source.IMPORTED: "imported measurement",
+    Source.P2: "estimated by P2 from its other runs",
+    Source.P1: "rough guess by P1: never measured",
+    Source.PRIOR: "rough guess from GPU specifications: never measured",
+}
+
+
+@register.simple_tag(takes_context=True)
+def gpu_colour(context: template.Context, name: str) -> str:
+    return context["palette"].colour(name)
+
+
+@register.simple_tag(takes_context=True)
+def gpu_type(context: template.Context, name: str) -> str:
+    colour = gpu_colour(context, name)
+    return format_html('<span class="swatch" style="--colour: {}">{}</span>', colour, name)
+
+
+@register.simple_tag
+def job_state(state: str) -> str:
+    return format_html('<span class="state {0}">{0}</span>', state)
+
+
+@register.simple_tag(takes_context=True)
+def origin(context: template.Context, source: str) -> str:
+    """Where an expected speed came from."""
+    if source == Source.MEASURED:
+        return f"earlier run, {context['speed_origin']}"
+    return _ORIGINS.get(source, "estimated")
+
+
+@register.simple_tag
+def ending(attempt: Attempt) -> str:
+    return ending_sentence(attempt.job, EndReason(attempt.end_reason), attempt.exit_code, "")

@@ -1,0 +1,63 @@
+// Draws each figure's JSON with Plotly in the page's colours, and again when either changes.
+
+const CONFIG = { displayModeBar: false, responsive: true, showTips: false };
+const drawn = new WeakMap();
+
+function variable(name) {
+  return getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+}
+
+function withColours(key, value) {
+  const reference = key === "color" && typeof value === "string" && value.match(/^var\((.+)\)$/);
+  return reference ? variable(reference[1]) : value;
+}
+
+function theme() {
+  const line = variable("--line");
+  const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true };
+  return {
+    font: { family: variable("--sans"), size: 12, color: variable("--muted") },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    margin: { t: 28, r: 8, b: 44, l: 48 },
+    xaxis: { ...axis, showline: true, title: { standoff: 6 } },
+    yaxis: { ...axis, title: { standoff: 8 } },
+    showlegend: true,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    hovermode: "closest",
+    hoverlabel: {
+      bgcolor: variable("--panel"),
+      bordercolor: variable("--edge"),
+      font: { family: variable("--sans"), color: variable("--text") },
+    },
+    // On a touch screen, a drag has to scroll the page.
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+  };
+}
+
+function followLink({ points }) {
+  if (points[0]?.customdata) location.assign(points[0].customdata);
+}
+
+async function draw(plot, { evenIfUnchanged }) {
+  const json = plot.parentElement.querySelector("script").textContent;
+  const isNew = !drawn.has(plot);
+  const isBeingRead = plot.querySelector(".hovertext") && plot.matches(":hover");
+  if (!evenIfUnchanged && (drawn.get(plot) === json || isBeingRead)) return;
+  drawn.set(plot, json);
+  const { data, layout } = JSON.parse(json, withColours);
+  if (layout.height) plot.style.height = `${layout.height}px`;
+  const kept = { template: { layout: theme() }, uirevision: "keep the reader's zoom" };
+  await Plotly.react(plot, data, { ...layout, ...kept }, CONFIG);
+  if (isNew) plot.on("plotly_click", followLink);
+}
+
+function drawAll(options) {
+  for (const plot of document.querySelectorAll(".plot")) draw(plot, options);
+}
+
+drawAll({ evenIfUnchanged: true });
+document.addEventListener("refreshed", () => drawAll({ evenIfUnchanged: false }));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  drawAll({ evenIfUnchanged: true });
+});
