@@ -48,7 +48,7 @@ class Estimator:
         self._rebuild()
 
     def _rebuild(self) -> None:
-        statistics = Statistics.of(self._knowledge, self._model.kernels, self._model.gpu_types)
+        statistics = self._model.statistics(self._knowledge)
         statistics.prepare()
         room = Room(self._knowledge, statistics.encoder.traits)
         self._view = _View(self._model, statistics, room)

@@ -29,15 +29,16 @@ _ASKED_PER_STEP = 400
 
 @dataclass(frozen=True, slots=True)
 class Examples:
-    """`truth` is log speed. `workload` numbers the held-out workload that each example is about."""
+    """`truth` is log speed. `family` numbers the family of the held-out workload."""
 
     forecast: Forecast
     is_refined: Tensor
     truth: Tensor
-    workload: Tensor
+    family: Tensor
+    is_of_new_family: Tensor
 
     def __getitem__(self, chosen: Tensor) -> "Examples":
-        columns = (self.is_refined, self.truth, self.workload)
+        columns = (self.is_refined, self.truth, self.family, self.is_of_new_family)
         return Examples(self.forecast[chosen], *(column[chosen] for column in columns))
 
     def __len__(self) -> int:
@@ -46,8 +47,8 @@ class Examples:
 
 def make_examples(model: Model, cells: Sequence[Observation], seed: int) -> Examples | None:
     chance = random.Random(seed)
-    numbers: dict[Workload, int] = {}
-    forecasts, stages, truths, workloads = [], [], [], []
+    numbers: dict[str, int] = {}
+    forecasts, stages, truths, families, are_new = [], [], [], [], []
     for held_out, dealt, played in _PLAN:
         for fold in islice(folds(cells, held_out, chance, dealt), played):
             estimator = Estimator(model, fold.catalog)
@@ -59,11 +60,13 @@ def make_examples(model: Model, cells: Sequence[Observation], seed: int) -> Exam
                 forecasts.append(forecast)
                 stages.append(is_refined)
                 truths += [math.log(row.throughput) for _, row in asked]
-                workloads += [numbers.setdefault(job, len(numbers)) for job, _ in asked]
+                families += [numbers.setdefault(job.model, len(numbers)) for job, _ in asked]
+                are_new += [held_out is HeldOut.FAMILY] * len(asked)
     if not forecasts:
         return None
     truth = torch.tensor(truths, dtype=torch.float64)
-    return Examples(Forecast.join(forecasts), torch.cat(stages), truth, torch.tensor(workloads))
+    labels = torch.tensor(families), torch.tensor(are_new)
+    return Examples(Forecast.join(forecasts), torch.cat(stages), truth, *labels)
 
 
 def _steps(

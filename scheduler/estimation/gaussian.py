@@ -28,6 +28,7 @@ class Block:
     points: Points
     # Per cell: prior variance, value, value less what the others predict, then `points.summary()`.
     summary: Tensor
+    noise_variance: Tensor
     coupling: Tensor
     factor: Tensor
     whitened: Tensor
@@ -49,7 +50,8 @@ def condition(kernel: Kernel, earlier: list[Block], evidence: Evidence) -> Block
     covariance = kernel(points, points)
     prior_variance = covariance.diagonal().clone()
     covariance -= coupling @ coupling.T
-    covariance.diagonal().add_(kernel.noise_variance(points) + evidence.extra_noise)
+    noise = kernel.noise_variance(points) + evidence.extra_noise
+    covariance.diagonal().add_(noise)
     factor = cholesky(covariance)
 
     precision = torch.cholesky_inverse(factor)
@@ -61,7 +63,7 @@ def condition(kernel: Kernel, earlier: list[Block], evidence: Evidence) -> Block
         factor = cholesky(covariance)
     whitened = torch.linalg.solve_triangular(factor, residuals[:, None], upper=False)[:, 0]
     summary = torch.column_stack([prior_variance, evidence.values, surprise, points.summary()])
-    return Block(points, summary, coupling, factor, whitened)
+    return Block(points, summary, noise + excess * _OUTLIER, coupling, factor, whitened)
 
 
 def cholesky(covariance: Tensor) -> Tensor:
@@ -75,12 +77,25 @@ def cholesky(covariance: Tensor) -> Tensor:
     return factor
 
 
-def likelihood_loss(kernel: Kernel, evidence: Evidence) -> Tensor:
-    """A number with the gradient of minus the log marginal likelihood, though not its value."""
+def fitting_loss(kernel: Kernel, evidence: Evidence, left_out_share: float) -> Tensor:
+    """A number with the gradient of the loss, though not its value.
+
+    The loss mixes the marginal likelihood with a heavy-tailed score of each cell predicted from
+    the others. On the first alone, a few wild cells pass for noise everywhere, and blur the rest.
+    """
     noise = kernel.noise_variance(evidence.points) + evidence.extra_noise
     covariance = kernel(evidence.points, evidence.points) + torch.diag(noise)
-    with torch.no_grad():
-        precision = torch.cholesky_inverse(cholesky(covariance))
-        weights = precision @ evidence.values
-        slope = 0.5 * (precision - torch.outer(weights, weights))
+    precision = torch.cholesky_inverse(cholesky(covariance.detach()))
+    weights, diagonal = precision @ evidence.values, precision.diagonal()
+    slope = (1 - left_out_share) * 0.5 * (precision - torch.outer(weights, weights))
+    if left_out_share:
+        # The score is 2.5 log(1 + z² / 3) - log(diagonal) / 2, with z² = weights² / diagonal.
+        z_squared = weights.square() / diagonal
+        by_z_squared = 2.5 / (3 + z_squared)
+        by_weights = by_z_squared * 2 * weights / diagonal
+        by_diagonal = -(by_z_squared * z_squared + 0.5) / diagonal
+        left_out = (
+            torch.outer(precision @ by_weights, weights) + (precision * by_diagonal) @ precision
+        )
+        slope -= left_out_share * left_out
     return (slope * covariance).sum()

@@ -52,23 +52,23 @@ _POWER = (
     (0.04, 0.02, 0.03,     0.03, 0.02,   0.02, 0.02,   0.02),
 )
 _SLOWDOWN = (
-    # Partners: any, of like speed, of one family, of near batch size, the same, both kin to the job
-    # on any GPUs                          on the same GPUs
-    (0.15, 0.08, 0.06, 0.06, 0.02, 0.04,   0.10, 0.05, 0.05, 0.05, 0.02, 0.04),
-    (0.03, 0.01, 0.01, 0.01, 0.01, 0.01,   0.02, 0.01, 0.01, 0.01, 0.01, 0.01),
-    (0.05, 0.03, 0.02, 0.02, 0.01, 0.02,   0.04, 0.02, 0.02, 0.02, 0.01, 0.02),
-    (0.08, 0.03, 0.02, 0.02, 0.01, 0.02,   0.03, 0.02, 0.02, 0.02, 0.01, 0.02),
-    (0.03, 0.01, 0.01, 0.01, 0.01, 0.01,   0.02, 0.01, 0.01, 0.01, 0.01, 0.01),
-    (0.08, 0.03, 0.04, 0.03, 0.01, 0.04,   0.06, 0.03, 0.05, 0.03, 0.01, 0.04),
-    (0.02, 0.01, 0.01, 0.01, 0.01, 0.01,   0.02, 0.01, 0.01, 0.01, 0.01, 0.01),
-    (0.06, 0.02, 0.03, 0.03, 0.01, 0.02,   0.05, 0.02, 0.04, 0.04, 0.01, 0.02),
-    (0.03, 0.01, 0.01, 0.01, 0.01, 0.01,   0.04, 0.02, 0.02, 0.02, 0.01, 0.02),
+    # Partners: any, like in speed, one family, near batch size, the same, kin to the job, like in
+    # manners. First on any GPUs, then on the same GPUs.
+    (0.15, 0.08, 0.06, 0.06, 0.02, 0.04, 0.08,   0.10, 0.05, 0.05, 0.05, 0.02, 0.04, 0.05),
+    (0.03, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01,   0.02, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01),
+    (0.05, 0.03, 0.02, 0.02, 0.01, 0.02, 0.03,   0.04, 0.02, 0.02, 0.02, 0.01, 0.02, 0.02),
+    (0.08, 0.03, 0.02, 0.02, 0.01, 0.02, 0.03,   0.03, 0.02, 0.02, 0.02, 0.01, 0.02, 0.02),
+    (0.03, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01,   0.02, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01),
+    (0.08, 0.03, 0.04, 0.03, 0.01, 0.04, 0.03,   0.06, 0.03, 0.05, 0.03, 0.01, 0.04, 0.03),
+    (0.02, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01,   0.02, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01),
+    (0.06, 0.02, 0.03, 0.03, 0.01, 0.02, 0.02,   0.05, 0.02, 0.04, 0.04, 0.01, 0.02, 0.02),
+    (0.03, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01,   0.04, 0.02, 0.02, 0.02, 0.01, 0.02, 0.02),
 )
 # Never learnt: how a project's runs depart from the site's, for the same workload.
 _VARIANT = {
     Quantity.SPEED: (0.6, 0.06, 0.03, 0.03, 0.02, 0.04, 0.02, 0.05),
     Quantity.POWER: (0.2, 0.03, 0.02, 0.05, 0.02, 0.02, 0.02, 0.02),
-    Quantity.SLOWDOWN: (0.06, 0.01, 0.01, 0.01, 0.01, 0.0, 0.03, 0.01, 0.01, 0.01, 0.02, 0.0),
+    Quantity.SLOWDOWN: (0.06, *[0.01] * 6, 0.03, *[0.01] * 6),
 }
 # fmt: on
 _DEFAULTS = {Quantity.SPEED: _SPEED, Quantity.POWER: _POWER, Quantity.SLOWDOWN: _SLOWDOWN}
@@ -81,12 +81,16 @@ _LENGTHS = {
     "count": 1.5,
     "partner_speed": 1.2,
     "partner_batch": 2.0,
+    "caused": 0.3,
+    "suffered": 0.3,
 }
 _DEFAULT_NOISE = 0.03
 
 
 class Kernel(nn.Module):
     """Every parameter is a departure from the default, so all zeros is the untrained kernel."""
+
+    gpu_sympathy: Tensor
 
     def __init__(self, quantity: Quantity, learnt_gpus: int) -> None:
         super().__init__()
@@ -102,9 +106,14 @@ class Kernel(nn.Module):
         self.place_terms = _zeros(1, columns)
         self.lengths = _zeros(len(_LENGTHS))
         self.noise = _zeros(1)
-        # The first of each stands for every type without parameters, and stays at zero.
+        # The first of each stands for every type without parameters of its own.
         self.gpu_amplitudes = _zeros(learnt_gpus + 1)
         self.gpu_speeds = _zeros(learnt_gpus + 1)
+        self.gpu_noise = _zeros(learnt_gpus + 1)
+        self.gpu_job_terms = _zeros(rows + len(self._fixed), learnt_gpus + 1)
+        self.gpu_partner_terms = _zeros(columns // 2, learnt_gpus + 1)
+        # How much of the partner's surprise in a pairing the job shares. Not fitted by gradient.
+        self.register_buffer("gpu_sympathy", torch.zeros(learnt_gpus + 1, dtype=torch.float64))
 
     def penalty(self) -> Tensor:
         """Minus the log prior: what keeps a small Catalog's parameters near the defaults."""
@@ -116,6 +125,9 @@ class Kernel(nn.Module):
             (self.noise, 0.7),
             (self.gpu_amplitudes, 0.5),
             (self.gpu_speeds, 0.4),
+            (self.gpu_noise, 0.4),
+            (self.gpu_job_terms, 0.4),
+            (self.gpu_partner_terms, 0.4),
         )
         return sum(((values / spread) ** 2).sum() for values, spread in spreads) / torch.tensor(2)
 
@@ -137,11 +149,9 @@ class Kernel(nn.Module):
         return (jobs[:, points.job_index] * places[:, points.place_index]).sum(0)
 
     def noise_variance(self, points: Points) -> Tensor:
-        amplitude = self._amplitudes()[points.place_column(Where.LEARNT_GPU).long()]
-        return _LEAST_NOISE**2 + (_DEFAULT_NOISE * self.noise.exp() * amplitude) ** 2
-
-    def _amplitudes(self) -> Tensor:
-        return torch.cat([self.gpu_amplitudes[:1] * 0, self.gpu_amplitudes[1:]]).exp()
+        gpu = points.place_column(Where.LEARNT_GPU).long()
+        departure = self.noise + self.gpu_amplitudes[gpu] + self.gpu_noise[gpu]
+        return _LEAST_NOISE**2 + (_DEFAULT_NOISE * departure.exp()) ** 2
 
     def _factors(self, pairs: "_Pairs") -> tuple[Tensor, Tensor]:
         """Two stacks of small matrices, over jobs and over places, with the weights folded in."""
@@ -150,18 +160,17 @@ class Kernel(nn.Module):
         weights = torch.cat([learnt, self._fixed]) ** 2
         jobs = _job_terms(*pairs.jobs, lengths)
         if self.quantity is Quantity.SLOWDOWN:
-            return jobs, torch.tensordot(weights, self._shared_terms(*pairs.places, lengths), 1)
+            return jobs, self._shared_terms(*pairs.places, lengths, weights)
         return torch.tensordot(weights.T, jobs, 1), self._alone_terms(*pairs.places, lengths)
 
     def _amplitude(self, places: Tensor) -> Tensor:
-        learnt = self._amplitudes()[places[Where.LEARNT_GPU].long()]
+        learnt = self.gpu_amplitudes[places[Where.LEARNT_GPU].long()].exp()
         return learnt * (1 + 2 * places[Where.IS_STRANGE])
 
     def _gpu_speed(self, places: Tensor) -> Tensor:
         learnt = places[Where.LEARNT_GPU].long()
-        departure = self.gpu_speeds[learnt] - self.gpu_speeds[1:].sum() / max(
-            len(self.gpu_speeds) - 1, 1
-        )
+        average = self.gpu_speeds[1:].sum() / max(len(self.gpu_speeds) - 1, 1)
+        departure = self.gpu_speeds[learnt] - average
         return places[Where.GPU_SPEED] + departure * (learnt > 0)
 
     def _alone_terms(self, a: Tensor, b: Tensor, lengths: dict[str, Tensor]) -> Tensor:
@@ -187,7 +196,9 @@ class Kernel(nn.Module):
             ]
         )
 
-    def _shared_terms(self, a: Tensor, b: Tensor, lengths: dict[str, Tensor]) -> Tensor:
+    def _shared_terms(
+        self, a: Tensor, b: Tensor, lengths: dict[str, Tensor], weights: Tensor
+    ) -> Tensor:
         same_count = (a[Where.LOG_GPUS] == b[Where.LOG_GPUS]) & (a[Where.SPREAD] == b[Where.SPREAD])
         same_gpus = (a[Where.GPU] == b[Where.GPU]) * (0.5 + 0.5 * same_count.double())
         same_gpus = same_gpus * self._amplitude(a) * self._amplitude(b)
@@ -199,12 +210,22 @@ class Kernel(nn.Module):
                 torch.ones_like(same),
                 _like_speed(p, q, lengths["partner_speed"], same),
                 family,
-                family * _matern(p[Job.BATCH] - q[Job.BATCH], lengths["partner_batch"]),
+                family * matern(p[Job.BATCH] - q[Job.BATCH], lengths["partner_batch"]),
                 same,
                 a[Where.IS_KIN] * b[Where.IS_KIN],
+                _bell(a[Where.SLOWDOWN_CAUSED] - b[Where.SLOWDOWN_CAUSED], lengths["caused"])
+                * _bell(
+                    a[Where.SLOWDOWN_SUFFERED] - b[Where.SLOWDOWN_SUFFERED], lengths["suffered"]
+                ),
             ]
         )
-        return torch.cat([partners * (0.7 + 0.3 * same_count.double()), partners * same_gpus])
+        on_any, on_same = weights.chunk(2, dim=1)
+        gpu = a[Where.LEARNT_GPU].long()
+        # Cards share in different ways, so each type has its own mix of the terms.
+        own_mix = torch.tensordot(on_same, partners * (2 * self.gpu_partner_terms[:, gpu]).exp(), 1)
+        own_mix = own_mix * (2 * self.gpu_job_terms[:, gpu]).exp()
+        any_mix = torch.tensordot(on_any, partners * (0.7 + 0.3 * same_count.double()), 1)
+        return any_mix.addcmul(own_mix, same_gpus)
 
 
 class _Pairs:
@@ -241,7 +262,7 @@ def _job_terms(a: Tensor, b: Tensor, names: Tensor, lengths: dict[str, Tensor]) 
             names**2,
             family,
             family * batch_product,
-            family * _matern(batch_gap, lengths["batch"]),
+            family * matern(batch_gap, lengths["batch"]),
             same,
             ((a[Job.VARIANT] == b[Job.VARIANT]) & (a[Job.VARIANT] > 0)).double(),
             (a[Job.SCALE] == b[Job.SCALE]).double(),
@@ -263,14 +284,14 @@ def _bell(gap: Tensor, length: Tensor) -> Tensor:
     return torch.exp(-0.5 * (gap / length).square().clamp(max=100))
 
 
-def _matern(gap: Tensor, length: Tensor) -> Tensor:
+def matern(gap: Tensor, length: Tensor) -> Tensor:
     distance = gap.abs() * (math.sqrt(3) / length)
     return (1 + distance) * torch.exp(-distance)
 
 
 def _growing(a: Tensor, b: Tensor, length: Tensor, power: float) -> Tensor:
     """Smooth curves that all start from zero."""
-    return a**power * b**power * _matern(a - b, length)
+    return a**power * b**power * matern(a - b, length)
 
 
 def _combine_on_grid(jobs: Tensor, places: Tensor, left: Points, right: Points) -> Tensor:

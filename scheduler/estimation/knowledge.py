@@ -76,6 +76,14 @@ class Knowledge:
     def has_speed(self, workload: Workload) -> bool:
         return any(history.unit is not None for history in self.lineage(workload))
 
+    def has_relatives(self, workload: Workload) -> bool:
+        """Whether its family was seen at another batch size, in its project or at the site."""
+        return any(
+            other.batch_size != workload.batch_size and other not in self.hidden
+            for scope in (SITE, workload.scope)
+            for other in self._families.get(scope, {}).get(workload.model, ())
+        )
+
     def is_empty_for(self, scope: str) -> bool:
         return not any(
             self.timed(workload) for seen in {SITE, scope} for workload, _ in self.workloads(seen)

@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 
 from scheduler.estimation.examples import Examples
-from scheduler.estimation.networks import Architecture, Network, Stage, corrected
+from scheduler.estimation.networks import Architecture, Network, Stage, corrected, uncorrected
 
-STEPS = {Stage.P1: 100, Stage.P2: 240}
-_BATCH = 256
+STEPS = {Stage.P1: 60, Stage.P2: 180}
+_BATCH = 192
 _LEARNING_RATE = 0.01
 _CHECK_EVERY = 20
 _FEWEST_EXAMPLES = 40
 _VALIDATION_SHARE = 4
 _COVERAGE = 0.8
+_RESTRAINT = 8.0
 
 
 def train_networks(
@@ -26,11 +27,11 @@ def train_networks(
     chosen = dict.fromkeys(Stage, Architecture.FEED_FORWARD)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        # Whole workloads validate: their examples are near copies of each other.
-        order = torch.randperm(int(examples.workload.max()) + 1)
+        # Whole families validate: the examples of one are near copies of each other.
+        order = torch.randperm(int(examples.family.max()) + 1)
         for stage in Stage:
             own = examples[examples.is_refined == (stage is Stage.P2)]
-            validates = order[own.workload] % _VALIDATION_SHARE == 0
+            validates = order[own.family] % _VALIDATION_SHARE == 0
             if min(int(validates.sum()), int((~validates).sum())) < _FEWEST_EXAMPLES:
                 continue
             earlier = _first_shifts(networks, own)
@@ -59,32 +60,37 @@ def _train(
     training = (~validates).nonzero()[:, 0]
     validation, validation_earlier = own[validates], earlier[validates]
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.1, fused=True)
+    families = len(own.family.unique())
     best_loss, best_state = math.inf, network.state_dict()
     for step in range(steps + 1):
         if step % _CHECK_EVERY == 0:
             with torch.no_grad():
-                loss = float(_loss(network, validation, validation_earlier))
+                loss = float(_loss(network, validation, validation_earlier, families))
             if loss < best_loss:
                 best_loss, best_state = loss, copy.deepcopy(network.state_dict())
         optimiser.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
         batch = training[torch.randint(len(training), (_BATCH,))]
         optimiser.zero_grad()
-        _loss(network, own[batch], earlier[batch]).backward()
+        _loss(network, own[batch], earlier[batch], families).backward()
         optimiser.step()
     network.load_state_dict(best_state)
     network.requires_grad_(False).eval()
     return best_loss
 
 
-def _loss(network: Network, batch: Examples, earlier: Tensor) -> Tensor:
+def _loss(network: Network, batch: Examples, earlier: Tensor, families: int) -> Tensor:
     """Relative error plus the interval's pinball loss, both in standard deviations."""
-    estimate, low, high = corrected(batch.forecast, network(batch.forecast, earlier))
+    correction = network(batch.forecast, earlier)
+    estimate, low, high = corrected(batch.forecast, correction)
     miss = estimate - batch.truth
     # Past a factor of two the error grows no faster than the miss, so one bad row cannot steer.
     relative = miss.clamp(max=0.7).expm1().abs() + 2 * (miss - 0.7).clamp(min=0)
     tail = (1 - _COVERAGE) / 2
     pinball = tail * (high - low) + (low - batch.truth).relu() + (batch.truth - high).relu()
-    return ((relative + pinball) / batch.forecast.spread).mean()
+    # What holds for a new family is learnt from one case per family, however many rows each has.
+    change = (correction - uncorrected(len(batch))).square().sum(1)
+    restraint = batch.is_of_new_family * _RESTRAINT / families
+    return ((relative + pinball) / batch.forecast.spread + restraint * change).mean()
 
 
 def _calibrate(network: Network, own: Examples, earlier: Tensor, validates: Tensor) -> None:
@@ -93,6 +99,6 @@ def _calibrate(network: Network, own: Examples, earlier: Tensor, validates: Tens
     miss = (own.truth - own.forecast.mean) / own.forecast.spread - shift
     needed = torch.maximum(-miss / below, miss / above)
     both = needed[validates].quantile(_COVERAGE) * needed[~validates].quantile(_COVERAGE)
-    # A few workloads cannot show that an interval is too wide for the next one.
-    workloads = len(own.workload.unique())
-    network.widening.fill_(float(both.sqrt().clamp(0.3, 3)) ** (workloads / (workloads + 3)))
+    # A few families cannot show that an interval is too wide for the next one.
+    families = len(own.family.unique())
+    network.widening.fill_(float(both.sqrt().clamp(0.3, 3)) ** (families / (families + 2)))

@@ -10,9 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from scheduler.errors import InputError
+from scheduler.estimation.analogy import Analogies, AnalogyKernel
 from scheduler.estimation.kernels import Kernel, Quantity
+from scheduler.estimation.knowledge import Knowledge
 from scheduler.estimation.networks import Architecture, Network, Stage, uncorrected
-from scheduler.estimation.statistical import Forecast
+from scheduler.estimation.points import Encoder
+from scheduler.estimation.statistical import Forecast, Statistics
+from scheduler.estimation.traits import TraitBook
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest"
@@ -32,6 +36,7 @@ class Model:
     """
 
     kernels: Mapping[Quantity, Kernel] = field(default_factory=untrained_kernels)
+    analogy_kernel: AnalogyKernel = field(default_factory=AnalogyKernel)
     gpu_types: tuple[str, ...] = ()
     networks: Mapping[tuple[Stage, Architecture], Network] = field(default_factory=dict)
     p1: Architecture = Architecture.FEED_FORWARD
@@ -45,6 +50,10 @@ class Model:
             for stage, architecture in ((Stage.P1, self.p1), (Stage.P2, self.p2))
         )
         return f"P1 {p1}, P2 {p2}"
+
+    def statistics(self, knowledge: Knowledge) -> Statistics:
+        encoder = Encoder(knowledge, TraitBook(knowledge), self.gpu_types)
+        return Statistics(self.kernels, Analogies(self.analogy_kernel, knowledge), encoder)
 
     def using(self, p1: Architecture, p2: Architecture) -> "Model":
         return replace(self, p1=p1, p2=p2)
@@ -114,4 +123,5 @@ class Model:
 
     def _modules(self) -> nn.ModuleDict:
         modules: dict[str, nn.Module] = {str(name): part for name, part in self.kernels.items()}
+        modules["analogy"] = self.analogy_kernel
         return nn.ModuleDict(modules | {"/".join(name): net for name, net in self.networks.items()})

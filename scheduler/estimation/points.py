@@ -15,6 +15,7 @@ from torch import Tensor
 
 from scheduler.catalog import Workload
 from scheduler.estimation.knowledge import SITE, Knowledge, seen_from
+from scheduler.estimation.manners import Manners
 from scheduler.estimation.priors import Key, Place
 from scheduler.estimation.traits import TraitBook
 
@@ -48,6 +49,8 @@ class PlaceColumn(IntEnum):
     LOG_GPUS = 6
     SPREAD = 7
     IS_KIN = 8
+    SLOWDOWN_CAUSED = 9
+    SLOWDOWN_SUFFERED = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +91,7 @@ class Encoder:
         self.knowledge = knowledge
         self.traits = traits
         self._learnt = {name: number for number, name in enumerate(learnt_gpus, start=1)}
+        self._manners = Manners(knowledge)
         self._labels: dict[object, int] = {}
         self._site_gpus = {
             place.gpu_type
@@ -118,9 +122,12 @@ class Encoder:
             partner = place.partner and seen_from(scope, place.partner)
             if partner and partner not in columns:
                 columns[partner] = self._job_columns(partner)
-            place_rows.append([*self._place_columns(place), is_kin, *columns[partner]])
+            manners = [0.0, 0.0]
+            if partner:
+                manners = self._manners.of(partner, place.gpu_type, self.knowledge)
+            place_rows.append([*self._place_columns(place), is_kin, *manners, *columns[partner]])
         job_rows = np.array([self._job_columns(job) for job in jobs]).reshape(-1, len(JobColumn))
-        names = np.array([_name_vector(job.model) for job in jobs]).reshape(-1, NAME_BUCKETS)
+        names = np.array([name_vector(job.model) for job in jobs]).reshape(-1, NAME_BUCKETS)
         width = len(PlaceColumn) + len(JobColumn)
         return Points(
             torch.from_numpy(np.hstack([job_rows, names])),
@@ -128,6 +135,9 @@ class Encoder:
             torch.tensor(job_index, dtype=torch.long),
             torch.tensor(place_index, dtype=torch.long),
         )
+
+    def learnt_gpu(self, gpu_type: str) -> int:
+        return self._learnt.get(gpu_type, 0)
 
     def _label(self, name: object) -> int:
         return self._labels.setdefault(name, len(self._labels) + 1)
@@ -155,7 +165,7 @@ class Encoder:
         is_in_catalog = place.gpu_type in self._site_gpus
         return [
             self._label(("gpu", place.gpu_type)),
-            self._learnt.get(place.gpu_type, 0),
+            self.learnt_gpu(place.gpu_type),
             gpu.log_speed - self._mean_gpu_speed if gpu.spec else 0.0,
             1 / len(self._site_gpus) if is_in_catalog else 0.0,
             gpu.spec is None and not is_in_catalog,
@@ -166,7 +176,7 @@ class Encoder:
 
 
 @lru_cache(maxsize=4096)
-def _name_vector(model: str) -> np.ndarray:
+def name_vector(model: str) -> np.ndarray:
     """The name's words and numbers, hashed, so that resnet50 is a little like resnet101."""
     vector = np.zeros(NAME_BUCKETS)
     for word in re.findall(r"[^\W\d_]+|\d+", model.lower()) or [model]:

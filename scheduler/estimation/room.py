@@ -5,6 +5,7 @@ Direct evidence comes first, then peak memories, then a logistic model of the si
 
 import math
 from collections.abc import Hashable
+from functools import cached_property
 
 import numpy as np
 
@@ -28,21 +29,23 @@ class Room:
     def __init__(self, knowledge: Knowledge, traits: TraitBook) -> None:
         self._knowledge = knowledge
         self._traits = traits
-        self._effects: dict[Hashable, float] = {}
         self._outcomes: dict[Workload, dict[tuple[str, Workload | None], bool]] = {}
+
+    @cached_property
+    def _effects(self) -> dict[Hashable, float]:
         outcomes = [
             ((workload, place), cell.runs)
-            for workload, history in knowledge.workloads(SITE)
+            for workload, history in self._knowledge.workloads(SITE)
             for place, cell in history.cells.items()
         ]
         # With no failure at all, the Catalog may simply not record them.
-        if not all(runs for _, runs in outcomes):
-            self._fit(outcomes[:: 1 + len(outcomes) // _MOST_CELLS])
+        if all(runs for _, runs in outcomes):
+            return {}
+        return self._fit(outcomes[:: 1 + len(outcomes) // _MOST_CELLS])
 
     def without(self, knowledge: Knowledge, traits: TraitBook) -> "Room":
         """The same model, for a view of the Catalog that hides a workload."""
-        view = Room(Knowledge(()), traits)
-        view._knowledge = knowledge
+        view = Room(knowledge, traits)
         view._effects = {
             name: effect for name, effect in self._effects.items() if name not in knowledge.hidden
         }
@@ -126,7 +129,7 @@ class Room:
             terms += [(("batch",), batch), (("batch", job.model), batch)]
         return terms
 
-    def _fit(self, outcomes: list[tuple[Key, bool]]) -> None:
+    def _fit(self, outcomes: list[tuple[Key, bool]]) -> dict[Hashable, float]:
         """Penalised logistic regression, by damped Newton steps."""
         numbers: dict[Hashable, int] = {}
         rows = [self._terms(key) for key, _ in outcomes]
@@ -147,4 +150,4 @@ class Room:
             step = ((slope - effects / _EFFECT_VARIANCE) / stiffness).clip(-0.5, 0.5)
             effects += step
             odds += (step[names] * sizes).sum(1)
-        self._effects = dict(zip(numbers, effects.tolist(), strict=True))
+        return dict(zip(numbers, effects.tolist(), strict=True))

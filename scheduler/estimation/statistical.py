@@ -4,23 +4,25 @@ The networks take it as input and learn its correction.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from scheduler.catalog import Workload
 from scheduler.estimation import neighbours
+from scheduler.estimation.analogy import Analogies
 from scheduler.estimation.evidence import PowerCells, SlowdownCells, SpeedCells
 from scheduler.estimation.history import Change
 from scheduler.estimation.kernels import SCALE_VARIANCE, Kernel, Quantity
-from scheduler.estimation.knowledge import Knowledge, seen_from, site_wide
+from scheduler.estimation.knowledge import seen_from, site_wide
 from scheduler.estimation.points import Encoder
-from scheduler.estimation.priors import Key
+from scheduler.estimation.priors import Key, Place
 from scheduler.estimation.surface import Surface
-from scheduler.estimation.traits import TraitBook
 
 QUERY_WIDTH = 16
 
@@ -50,30 +52,48 @@ class Forecast:
         return Forecast(*(torch.cat(column) for column in columns))
 
 
+class _Part(NamedTuple):
+    """One factor of the speed. `hint` is how far a second source has moved it."""
+
+    mean: Tensor
+    variance: Tensor
+    hint: Tensor
+    tokens: Tensor
+
+    @staticmethod
+    def empty(count: int) -> "_Part":
+        tokens = torch.zeros(count, neighbours.OTHERS + neighbours.OWN, neighbours.TOKEN_WIDTH)
+        mean, variance, hint = torch.zeros(3, count, dtype=torch.float64)
+        return _Part(mean, variance, hint, tokens)
+
+    def fill(self, chosen: Tensor, values: "_Part") -> None:
+        for column, value in zip(self, values, strict=True):
+            column[chosen] = value
+
+
 class Statistics:
     """The three processes, conditioned on one view of the Catalog. Each is built on first use."""
 
     def __init__(
-        self, kernels: Mapping[Quantity, Kernel], encoder: Encoder, like: "Statistics | None" = None
+        self,
+        kernels: Mapping[Quantity, Kernel],
+        analogies: Analogies,
+        encoder: Encoder,
+        like: "Statistics | None" = None,
     ) -> None:
         self.encoder = encoder
         self.knowledge = encoder.knowledge
         self._kernels = kernels
+        self._analogies = analogies
         self.speed_cells = SpeedCells(encoder)
         self.power_cells = PowerCells(encoder)
         self.slowdown_cells = SlowdownCells(encoder, self.speeds_alone)
         self._like = like
 
-    @classmethod
-    def of(
-        cls, knowledge: Knowledge, kernels: Mapping[Quantity, Kernel], learnt_gpus: Sequence[str]
-    ) -> "Statistics":
-        return cls(kernels, Encoder(knowledge, TraitBook(knowledge), learnt_gpus))
-
     def without(self, workload: Workload) -> "Statistics":
         """As if the workload had never been seen, as a job or as a partner."""
         encoder = self.encoder.without(self.knowledge.without(workload))
-        return Statistics(self._kernels, encoder, like=self)
+        return Statistics(self._kernels, self._analogies, encoder, like=self)
 
     @cached_property
     def _speed(self) -> Surface:
@@ -97,6 +117,7 @@ class Statistics:
     def note(self, key: Key, change: Change) -> None:
         workload, place = key
         self.encoder.traits.forget(workload)
+        self._analogies.forget(workload)
         alone = (workload, place.with_partner(None))
         if place.partner is None:
             self._speed.note(key, change)
@@ -121,71 +142,106 @@ class Statistics:
             speeds.update(zip(missing, self._speed.predict(missing).mean.tolist(), strict=True))
         return [speeds[key] or 0.0 for key in keys]
 
+    def mirror(self, key: Key) -> Key | None:
+        """The partner's side of a pairing, if it was measured and this project may see it."""
+        workload, place = key
+        partner = place.partner
+        if partner is None or partner == workload or partner.scope != workload.scope:
+            return None
+        history, theirs = self.knowledge.timed(partner), place.with_partner(workload)
+        if (
+            history is None
+            or history.log_speed(theirs) is None
+            or workload in self.knowledge.hidden
+        ):
+            return None
+        return partner, theirs
+
+    def surprises(self, keys: Sequence[Key]) -> Tensor:
+        """How unexpected each measured slowdown is, in standard deviations with tails drawn in."""
+        return 2 * (self._slowdown.surprises(keys) / 2).asinh()
+
     def forecast(self, keys: Sequence[Key]) -> Forecast:
         numbers: dict[Key, int] = {}
         alone_keys = ((job, place.with_partner(None)) for job, place in keys)
         index = torch.tensor([numbers.setdefault(key, len(numbers)) for key in alone_keys])
-        alone, alone_variance, is_measured, tokens = (
-            column[index] for column in self._alone(list(numbers))
-        )
+        alone = _Part(*(column[index] for column in self._alone(list(numbers))))
         is_pair = torch.tensor([place.partner is not None for _, place in keys])
-        slowdown, slowdown_variance = torch.zeros(2, len(keys), dtype=torch.float64)
+        shared = _Part.empty(len(keys))
         if is_pair.any():
-            shared = self._slowdown.predict([key for key in keys if key[1].partner])
-            slowdown[is_pair], slowdown_variance[is_pair] = shared.mean, shared.variance
-            tokens[is_pair] = shared.neighbours
-        spread = (alone_variance + slowdown_variance).sqrt().clamp(min=0.01)
+            shared.fill(is_pair, self._shared([key for key in keys if key[1].partner]))
+        spread = (alone.variance + shared.variance).sqrt().clamp(min=0.01)
+        tokens = torch.where(is_pair[:, None, None], shared.tokens, alone.tokens)
         tokens[:, :, :2] = (tokens[:, :, :2] / spread[:, None, None]).asinh()
-        figures = [is_pair, is_measured, spread.log() + 2, slowdown_variance / spread**2, slowdown]
+        is_measured = alone.variance == 0
+        figures = [is_pair, is_measured, spread.log() + 2, shared.variance / spread**2, shared.mean]
         facts = torch.tensor([self._facts(key) for key in keys])
-        mirror = facts[:, -1:] * (facts[:, -2:-1] + slowdown[:, None].float() + 1)
-        query = torch.column_stack([*(figure.float() for figure in figures), facts, mirror])
-        ceiling = torch.where(is_pair & is_measured, alone, math.inf)
-        return Forecast(alone + slowdown.clamp(max=0), spread, ceiling, query, tokens)
+        query = torch.column_stack([*figures, alone.hint, shared.hint, facts]).float()
+        ceiling = torch.where(is_pair & is_measured, alone.mean, math.inf)
+        return Forecast(alone.mean + shared.mean.clamp(max=0), spread, ceiling, query, tokens)
 
-    def _alone(self, keys: list[Key]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _alone(self, keys: list[Key]) -> "_Part":
         measured = [self._measured_alone(key) for key in keys]
-        is_measured = torch.tensor([speed is not None for speed in measured])
-        mean = torch.tensor([speed or 0.0 for speed in measured], dtype=torch.float64)
-        variance = torch.zeros_like(mean)
-        tokens = torch.zeros(len(keys), neighbours.OTHERS + neighbours.OWN, neighbours.TOKEN_WIDTH)
+        part = _Part.empty(len(keys))
+        part.mean[:] = torch.tensor([speed or 0.0 for speed in measured], dtype=torch.float64)
         missing = [key for key, speed in zip(keys, measured, strict=True) if speed is None]
         if missing:
-            predicted = self._speed.predict(missing)
-            guesses = [self.encoder.traits[job].scale.guess_spread for job, _ in missing]
-            # With no row of the family, the doubt about its level is that among other families.
-            swap = [0.0 if guess is None else guess**2 - SCALE_VARIANCE for guess in guesses]
-            mean[~is_measured], tokens[~is_measured] = predicted.mean, predicted.neighbours
-            variance[~is_measured] = (predicted.variance + torch.tensor(swap)).clamp(min=1e-4)
-        return mean, variance, is_measured, tokens
+            part.fill(torch.tensor([speed is None for speed in measured]), self._unseen(missing))
+        return part
+
+    def _unseen(self, keys: list[Key]) -> "_Part":
+        """The process and the analogy, weighted heavily towards the surer of the two."""
+        predicted = self._speed.predict(keys)
+        guesses = [self.encoder.traits[job].scale.guess_spread for job, _ in keys]
+        # With no row of the family, the doubt about its level is that among other families.
+        swap = [0.0 if guess is None else guess**2 - SCALE_VARIANCE for guess in guesses]
+        variance = (predicted.variance + torch.tensor(swap)).clamp(min=1e-4)
+        places: dict[Workload, list[Place]] = defaultdict(list)
+        for job, place in keys:
+            places[job].append(place)
+        found = {
+            (job, place): answer
+            for job in places.keys() - self.knowledge.hidden
+            for place, answer in zip(
+                places[job], self._analogies.predict(job, places[job]), strict=True
+            )
+        }
+        other = torch.tensor([found.get(key) or (0.0, 1e9) for key in keys], dtype=torch.float64)
+        weight = variance**2 / (variance**2 + other[:, 1] ** 2)
+        shift = weight * (other[:, 0] - predicted.mean)
+        variance = torch.lerp(variance, other[:, 1], weight)
+        hint = (shift / variance.sqrt()).asinh()
+        return _Part(predicted.mean + shift, variance, hint, predicted.neighbours)
+
+    def _shared(self, keys: list[Key]) -> "_Part":
+        """The process, moved by whatever was surprising in the partner's speed in the pairing."""
+        predicted = self._slowdown.predict(keys)
+        mirrors = [self.mirror(key) for key in keys]
+        hint = torch.zeros_like(predicted.mean)
+        if any(mirrors):
+            surprises = self.surprises([mirror for mirror in mirrors if mirror])
+            hint[torch.tensor([mirror is not None for mirror in mirrors])] = surprises
+            gpus = [self.encoder.learnt_gpu(place.gpu_type) for _, place in keys]
+            hint *= self._kernels[Quantity.SLOWDOWN].gpu_sympathy[gpus]
+        mean = predicted.mean + hint * predicted.variance.sqrt()
+        return _Part(mean, predicted.variance, hint, predicted.neighbours)
 
     def _facts(self, key: Key) -> list[float]:
         workload, place = key
         traits = self.encoder.traits[workload]
         history = self.knowledge.timed(workload)
         partner = place.partner and seen_from(workload.scope, place.partner)
-        mirror = self._partners_slowdown(key, partner) if partner else None
         return [
             traits.scale.guess_spread is not None,
+            self.knowledge.has_relatives(workload),
             math.log1p(min(len(history.cells), 100)) / 2 if history else 0.0,
             min(max(traits.batch, -3), 3) / 2,
             self.knowledge.priors.throttle(place),
             math.log(min(place.gpus, 16)),
             place.spread,
             partner is not None and partner.model == workload.model,
-            partner == workload,
-            mirror or 0.0,
-            mirror is not None,
+            partner is not None and self.knowledge.has_relatives(partner),
         ]
-
-    def _partners_slowdown(self, key: Key, partner: Workload) -> float | None:
-        workload, place = key
-        history = self.knowledge.timed(partner)
-        shared = history.log_speed(place.with_partner(workload)) if history else None
-        if history is None or shared is None or workload in self.knowledge.hidden:
-            return None
-        alone = history.log_speed(place.with_partner(None))
-        return None if alone is None else min(max(shared - alone, -3.0), 0.1)
 
     def powers_alone(self, keys: Sequence[Key]) -> list[tuple[float, float]]:
         """Log watts, and their standard deviation."""

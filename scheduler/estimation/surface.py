@@ -23,7 +23,7 @@ from scheduler.estimation.knowledge import SITE
 from scheduler.estimation.points import Points
 from scheduler.estimation.priors import Key
 
-BASE_CELLS = 640
+BASE_CELLS = 512
 FAMILY_CELLS = 352
 LIVE_CELLS = 128
 _BATCH = 2048
@@ -46,6 +46,7 @@ class Surface:
         self._knowledge = cells.knowledge
         self._families: dict[str, dict[Hashable, list[Block]]] = defaultdict(dict)
         self._chains: dict[str, dict[Hashable, list[Block]]] = defaultdict(dict)
+        self._noise: dict[Key, float] = {}
         if like is None:
             keys = self._keys_of(workload for workload, _ in self._knowledge.workloads(SITE))
             self._new: dict[Key, None] = {}
@@ -73,6 +74,19 @@ class Surface:
     def predict(self, keys: Sequence[Key]) -> Prediction:
         parts = [self._predict(keys[at : at + _BATCH]) for at in range(0, len(keys) or 1, _BATCH)]
         return Prediction(*(torch.cat(columns) for columns in zip(*parts, strict=True)))
+
+    def surprises(self, keys: Sequence[Key]) -> Tensor:
+        """How far each of these cells is from what the others predict, in standard deviations."""
+        predicted = self.predict(keys)
+        evidence = self._cells.evidence(keys)
+        priors = torch.tensor([self._cells.prior(key) for key in keys], dtype=torch.float64)
+        residuals = evidence.values + priors - predicted.mean
+        usual_noise = self._kernel.noise_variance(evidence.points)
+        noise = torch.tensor([self._noise.get(key, math.inf) for key in keys], dtype=torch.float64)
+        # A cell pulls the process towards itself by this share, which is undone here.
+        doubt = (predicted.variance - usual_noise).clamp(min=0)
+        pull = (doubt / noise).clamp(max=0.95)
+        return residuals / (1 - pull) / (doubt / (1 - pull) + usual_noise).sqrt()
 
     def _predict(self, keys: Sequence[Key]) -> tuple[Tensor, Tensor, Tensor]:
         mean = torch.tensor([self._cells.prior(key) for key in keys], dtype=torch.float64)
@@ -190,4 +204,6 @@ class Surface:
     def _extend(self, chain: list[Block], keys: Sequence[Key]) -> list[Block]:
         if not keys:
             return chain
-        return [*chain, condition(self._kernel, chain, self._cells.evidence(keys))]
+        block = condition(self._kernel, chain, self._cells.evidence(keys))
+        self._noise.update(zip(keys, block.noise_variance.tolist(), strict=True))
+        return [*chain, block]

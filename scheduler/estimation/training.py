@@ -41,8 +41,8 @@ class Retraining:
 def train(observations: Sequence[Observation], seed: int = 0) -> Model:
     cells = _bounded(distinct_cells(observations), random.Random(seed))
     pooled = [_pooled(row) for row in cells]
-    kernels, gpu_types = fit_kernels(Knowledge(pooled), seed)
-    model = Model(kernels, gpu_types, trained_on=frozenset(_mark(row.setting) for row in cells))
+    marks = frozenset(_mark(row.setting) for row in cells)
+    model = replace(fit_kernels(Knowledge(pooled), seed), trained_on=marks)
     examples = make_examples(model, pooled, seed)
     if examples is None:
         return model

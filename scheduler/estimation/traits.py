@@ -188,7 +188,7 @@ class TraitBook:
         at = _log_batch(workload)
         speeds = {batch: speed for batch, (speed, _) in siblings if speed is not None}
         powers = {batch: power for batch, (_, power) in siblings if power is not None}
-        return _interpolate(speeds, at), _interpolate(powers, at)
+        return interpolate(speeds, at), interpolate(powers, at)
 
     def _own_levels(
         self, workload: Workload, history: History
@@ -238,7 +238,7 @@ def _scale_of(name: tuple[object, ...], unit: str, members: list[tuple[float, fl
     return Scale(name, unit, centre, sorted(levels)[len(levels) // 2])
 
 
-def _interpolate(values: dict[float, float], at: float) -> float | None:
+def interpolate(values: dict[float, float], at: float) -> float | None:
     """Linear between the neighbours, and at half their slope for a short way outside them."""
     if len(values) < 2:
         return next(iter(values.values()), None)
