@@ -38,8 +38,10 @@ function morphChildren(current, fresh) {
     if (kept) morph(kept, child);
     const node = kept ?? child;
     // Moving a node takes its focus away, so one that is already far enough along stays put.
-    if (!kept || !follows(kept, previous)) {
-      current.insertBefore(node, previous ? previous.nextSibling : current.firstChild);
+    // Spaces are all alike, and go wherever they are needed.
+    if (!kept || kindOf(kept) === "space" || !follows(kept, previous)) {
+      const next = previous ? previous.nextSibling : current.firstChild;
+      if (node !== next) current.insertBefore(node, next);
     }
     previous = node;
   }

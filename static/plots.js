@@ -14,14 +14,21 @@ function withColours(key, value) {
 
 function theme() {
   const line = variable("--line");
-  const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true };
+  const axis = {
+    gridcolor: line,
+    linecolor: line,
+    zeroline: false,
+    automargin: true,
+    ticklabelstandoff: 4,
+    title: { font: { size: 12 }, standoff: 8 },
+  };
   return {
     font: { family: variable("--sans"), size: 12, color: variable("--muted") },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     margin: { t: 28, r: 8, b: 44, l: 48 },
-    xaxis: { ...axis, showline: true, title: { standoff: 6 } },
-    yaxis: { ...axis, title: { standoff: 8 } },
+    xaxis: { ...axis, showline: true },
+    yaxis: axis,
     showlegend: true,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "closest",

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from gogh_web.accounts.models import User
 from gogh_web.catalog.models import Forecast
@@ -79,7 +80,8 @@ def outcomes(viewer: User) -> list[Outcome]:
         measured_throughput__gt=0,
         attempt__job__in=Job.objects.visible_to(viewer),
     )
-    rows = measured.order_by("-measured_at", "-pk").values_list(
+    latest = measured.order_by("-measured_at", "-pk")[:MOST_FORECASTS]
+    rows: Iterable[tuple[Any, ...]] = latest.values_list(
         "attempt__job_id",
         "attempt__job__name",
         "attempt__gpu_type",
@@ -94,7 +96,7 @@ def outcomes(viewer: User) -> list[Outcome]:
         "power_w",
         "measured_power_w",
     )
-    return [Outcome(*row) for row in rows[:MOST_FORECASTS]][::-1]
+    return [Outcome(*row) for row in rows][::-1]
 
 
 def by_kind(rows: Sequence[Outcome]) -> dict[str, list[Outcome]]:

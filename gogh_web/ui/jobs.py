@@ -21,6 +21,7 @@ from scheduler.lifecycle import JobState
 JOBS_PER_PAGE = 50
 LONGEST_SEARCH = 200
 MOST_EVENTS = 100
+MOST_FORECASTS = 30
 LOG_TAIL_BYTES = 256 * 1024
 
 
@@ -135,6 +136,7 @@ def _progress(job: Job) -> Progress | None:
 
 def _comparisons(viewer: User, job: Job) -> list[Comparison]:
     forecasts = [(run, forecast) for run in job.attempts.all() for forecast in run.forecasts.all()]
+    forecasts = forecasts[-MOST_FORECASTS:]
     partners = occupants(viewer, (row.partner.job_id for _, row in forecasts if row.partner))
     return [
         Comparison(run, forecast, partners[forecast.partner.job_id] if forecast.partner else None)

@@ -1,11 +1,11 @@
 """The front page: what each GPU is doing, what it did lately, and what is waiting."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from django.core.paginator import Paginator
-from django.db.models import Count, Exists, OuterRef, Prefetch, Sum, prefetch_related_objects
+from django.db.models import Count, Exists, OuterRef, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
@@ -20,7 +20,7 @@ from gogh_web.ui.periods import PERIODS, chosen_period
 from gogh_web.ui.timeline import timeline
 from scheduler.lifecycle import JobState
 
-NODES_PER_PAGE = 12
+GPUS_PER_PAGE = 64
 MOST_WAITING_JOBS = 20
 
 
@@ -56,13 +56,15 @@ class NodeGlance:
 def page(request: HttpRequest) -> HttpResponse:
     viewer = viewer_of(request)
     period = chosen_period(request, default="1h")
-    all_nodes = list(Node.objects.order_by("name"))
-    nodes = Paginator(all_nodes, NODES_PER_PAGE).get_page(request.GET.get("page"))
-    glances = _glances(viewer, list(nodes))
+    # A node with no GPUs takes one place, with None for its GPU.
+    places = Node.objects.order_by("name", "gpus__index", "gpus__pk").values_list("pk", "gpus")
+    shown = Paginator(list(places), GPUS_PER_PAGE).get_page(request.GET.get("page"))
+    nodes = Node.objects.in_bulk()
+    glances = _glances(viewer, nodes, list(shown))
     gpus = [glance.gpu for node in glances for glance in node.gpus]
     context = {
-        "headline": _headline(all_nodes),
-        "page": nodes,
+        "headline": _headline(nodes.values()),
+        "page": shown,
         "nodes": glances,
         "periods": PERIODS,
         "period": period,
@@ -72,7 +74,7 @@ def page(request: HttpRequest) -> HttpResponse:
     return render(request, "placements.html", context)
 
 
-def _headline(nodes: Sequence[Node]) -> Headline:
+def _headline(nodes: Iterable[Node]) -> Headline:
     cards = Gpu.objects.in_service()
     held = GpuClaim.objects.filter(HELD_SEAT, gpu=OuterRef("pk"))
     online = [node.pk for node in nodes if node.status == "online"]
@@ -88,18 +90,21 @@ def _headline(nodes: Sequence[Node]) -> Headline:
     )
 
 
-def _glances(viewer: User, nodes: list[Node]) -> list[NodeGlance]:
-    prefetch_related_objects(nodes, Prefetch("gpus", Gpu.objects.order_by("index", "pk")))
-    claims = GpuClaim.objects.filter(HELD_SEAT, gpu__node__in=nodes)
+def _glances(
+    viewer: User, nodes: Mapping[int, Node], places: Sequence[tuple[int, int | None]]
+) -> list[NodeGlance]:
+    gpus = Gpu.objects.select_related("node").in_bulk([gpu_id for _, gpu_id in places if gpu_id])
+    claims = GpuClaim.objects.filter(HELD_SEAT, gpu__in=gpus)
     seats = list(claims.values_list("gpu_id", "part__attempt__job_id"))
     known = occupants(viewer, (job_id for _, job_id in seats))
     holders = defaultdict(list)
-    for gpu_id, job_id in seats:
-        holders[gpu_id].append(known[job_id])
-    return [
-        NodeGlance(node, [_glance(gpu, holders[gpu.pk]) for gpu in node.gpus.all()])
-        for node in nodes
-    ]
+    for held_id, job_id in seats:
+        holders[held_id].append(known[job_id])
+    glances = {node_id: NodeGlance(nodes[node_id], []) for node_id, _ in places}
+    for node_id, gpu_id in places:
+        if gpu_id:
+            glances[node_id].gpus.append(_glance(gpus[gpu_id], holders[gpu_id]))
+    return list(glances.values())
 
 
 def _glance(gpu: Gpu, holders: list[Occupant]) -> GpuGlance:

@@ -1,4 +1,4 @@
-"""The cluster's power over time, from the ledger: a bounded number of steps, with gaps left open."""
+"""The cluster's power over time, from the ledger, in a bounded number of steps and with gaps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

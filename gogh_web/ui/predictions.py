@@ -57,9 +57,12 @@ def _agreement_figure(rows: Sequence[Outcome]) -> plots.Figure:
         )
     units = {row.unit for row in rows}
     unit = plots.label(units.pop()) if len(units) == 1 else "units of work"
+    # Ticks at 1, 2 and 5 would crowd an axis that spans many powers of ten.
+    scale = {"type": "log", "dtick": "D2" if ends[1] / ends[0] < 1000 else None}
+    scale["minorloglabels"] = "complete"
     layout = {
-        "xaxis": plots.axis(f"Measured speed ({unit}/s)", type="log", minorloglabels="complete"),
-        "yaxis": plots.axis(f"Predicted speed ({unit}/s)", type="log", minorloglabels="complete"),
+        "xaxis": plots.axis(f"Measured speed ({unit}/s)", **scale),
+        "yaxis": plots.axis(f"Predicted speed ({unit}/s)", **scale),
     }
     return {"data": traces, "layout": layout}
 
@@ -74,7 +77,7 @@ def _history_figure(rows: Sequence[Outcome]) -> plots.Figure:
         }
     ]
     for kind, group in by_kind(rows).items():
-        points = _points(f"Used: {kind}", group, "var(--accent)", _SYMBOLS[kind])
+        points = _points(kind, group, "var(--accent)", _SYMBOLS[kind])
         traces.append({**points, **_over_time(group, [row.error for row in group])})
     traces.append(_trend(with_initial, initial_errors, "var(--neutral)"))
     traces.append(_trend(rows, [row.error for row in rows], "var(--accent)"))

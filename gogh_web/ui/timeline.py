@@ -19,7 +19,8 @@ from gogh_web.ui.templatetags.quantities import elapsed
 
 MOST_BARS = 600
 SHORTEST_SPAN = timedelta(minutes=1)
-ROW_HEIGHT_PX = 26
+ROW_HEIGHT_PX = 28
+TALLEST_PX = 1100
 MARGINS_PX = 90
 BAR_THICKNESS = 0.84
 
@@ -98,14 +99,14 @@ def _figure(
             for gpu_type in sorted(by_type)
         ],
         "layout": {
-            "height": MARGINS_PX + ROW_HEIGHT_PX * max(3, len(gpus)),
+            "height": min(TALLEST_PX, MARGINS_PX + ROW_HEIGHT_PX * max(3, len(gpus))),
             "barmode": "overlay",
             "uniformtext": {"mode": "hide", "minsize": 10},
             "xaxis": plots.time_axis((since, until)),
             "yaxis": plots.axis(
                 "GPU",
                 tickvals=list(range(len(gpus))),
-                ticktext=[f"{plots.label(gpu.node, 24)}:{gpu.index} " for gpu in gpus],
+                ticktext=[f"{plots.label(gpu.node, 24)}:{gpu.index}" for gpu in gpus],
                 range=[len(gpus) - 0.5, -0.5],
                 fixedrange=True,
                 showgrid=False,
@@ -129,7 +130,7 @@ def _trace(gpu_type: str, colour: str, bars: Sequence[Bar], since: datetime) -> 
             (bar.end - start) / timedelta(milliseconds=1)
             for bar, start in zip(bars, starts, strict=True)
         ],
-        "text": [plots.label(bar.occupant.name, 24) for bar in bars],
+        "text": [plots.label(bar.occupant.name, 22) for bar in bars],
         "textposition": "inside",
         "insidetextanchor": "start",
         "textangle": 0,

@@ -13,8 +13,8 @@ register = template.Library()
 _ORIGINS: dict[str, str] = {
     Source.IMPORTED: "imported measurement",
     Source.P2: "estimated by P2 from its other runs",
-    Source.P1: "rough guess by P1: never measured",
-    Source.PRIOR: "rough guess from GPU specifications: never measured",
+    Source.P1: "rough guess by P1, from other workloads",
+    Source.PRIOR: "rough guess, from GPU specifications",
 }
 
 

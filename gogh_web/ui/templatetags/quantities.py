@@ -58,7 +58,7 @@ def duration(duration_s: float | None) -> str:
     if duration_s is None or not math.isfinite(duration_s):
         return UNKNOWN
     left_s = max(0, round(duration_s))
-    words = []
+    words: list[str] = []
     for name, size_s in _TIME_UNITS_S:
         count, left_s = divmod(left_s, size_s)
         if count or words:

@@ -1,0 +1,99 @@
+import shlex
+import sys
+
+from playwright.sync_api import expect
+
+NAME = "<b>bold</b> & <i>"
+TRAINING = (
+    "import time, tqdm; print('\\x1b[31m<b>red</b>\\x1b[0m', flush=True); "
+    "[time.sleep(0.02) for _ in tqdm.trange(100000)]"
+)
+PAGES = ["/", "/jobs/", "/jobs/new/", "/energy/", "/predictions/", "/account/"]
+PHONE = {"width": 360, "height": 740}
+
+
+def test_a_job_is_estimated_submitted_watched_and_cancelled(page, stack):
+    page.goto("/")
+    page.get_by_role("link", name="New job").click()
+    page.get_by_label("Command").fill(shlex.join([sys.executable, "-c", TRAINING]))
+    page.get_by_role("button", name="Estimate").click()
+    expect(page.locator("#estimate")).to_contain_text("rough guess")
+    page.get_by_text("More options", exact=True).click()
+    page.get_by_label("Name", exact=True).fill(NAME)
+    page.get_by_label("Total work").fill("100000")
+    page.get_by_role("button", name="Estimate").click()
+    expect(page.locator("#estimate td", has_text="kWh")).to_have_count(2)
+    page.get_by_role("button", name="Submit").dblclick()
+
+    expect(page.locator("h1")).to_contain_text(NAME)
+    job_url = page.url
+    cancel = page.get_by_role("button", name="Cancel job")
+    cancel.focus()
+    page.locator("code.block").evaluate("command => getSelection().selectAllChildren(command)")
+    expect(page.locator("#summary")).to_contain_text("of steady running")
+    expect(page.locator("#log div")).to_have_count(2)
+    expect(page.locator("#log div").first).to_have_text("<b>red</b>")
+    expect(page.locator("#log div").last).to_contain_text("it/s")
+    expect(cancel).to_be_focused()
+    assert "tqdm.trange" in page.evaluate("getSelection().toString()")
+    assert stack.get("jobs/")["count"] == 1
+
+    page.goto("/")
+    expect(page.locator("#timeline .bartext")).to_have_text(NAME)
+    page.goto(job_url)
+    page.once("dialog", lambda dialog: dialog.accept())
+    cancel.click()
+    expect(page.locator("h1 .state")).to_have_text("cancelled")
+    expect(page.locator("#log-status")).to_have_text("The output has ended.")
+
+    page.set_viewport_size(PHONE)
+    page.emulate_media(color_scheme="dark")
+    figures = 0
+    for path in [*PAGES, job_url]:
+        page.goto(path)
+        drawn = page.locator(".plot:has(.main-svg)")
+        expect(drawn).to_have_count(page.locator(".plot").count())
+        figures += drawn.count()
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
+    assert figures == 4
+
+
+def test_a_list_gains_rows_without_losing_focus_and_rests_while_hidden(page, stack):
+    first = stack.submit(["true"], name="first")
+    page.clock.install()
+    page.goto("/jobs/")
+    link = page.locator(f"#job-{first} a")
+    link.focus()
+    refreshes = []
+    page.on("request", lambda request: refreshes.append(request.url))
+    page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
+    second = stack.submit(["true"], name="second")
+    page.clock.run_for(60_000)
+    assert refreshes == []
+
+    page.evaluate("delete document.hidden; document.dispatchEvent(new Event('visibilitychange'))")
+    expect(page.locator("tbody tr").first).to_have_id(f"job-{second}")
+    expect(link).to_be_focused()
+
+
+def test_the_log_draws_progress_bars_as_a_terminal_would_in_bounded_space(page):
+    def screen(*pieces):
+        return page.evaluate(
+            """async (pieces) => {
+                const terminal = new (await import("/static/terminal.js")).Terminal();
+                pieces.forEach((piece) => terminal.write(piece));
+                return terminal.lines.map((line) => line.text);
+            }""",
+            list(pieces),
+        )
+
+    page.goto("/account/")
+    assert screen("a\r\n 10%\r 2", "0%") == ["a", " 20%"]
+    assert screen("\router 0\n\rinner 0\x1b[A", "\n\rinner 1\x1b[A\router 1") == [
+        "outer 1",
+        "inner 1",
+    ]
+    assert screen("\x1b", "[1;3", "2mgreen\x1b[0m\x1b]0;ti", "tle\x07!") == ["green!"]
+    assert screen("a long line\r\x1b[Kshort 1\b2") == ["short 2"]
+    flood = screen("line\n" * 50_000, "x" * 100_000)
+    assert (len(flood), max(map(len, flood))) == (2000, 2000)

@@ -1,0 +1,164 @@
+import html
+
+import pytest
+
+from gogh_web.catalog import estimates
+from gogh_web.duties import dispatch, roster
+from gogh_web.jobs.models import Job
+from gogh_web.ui import jobs as job_pages
+
+
+@pytest.fixture(autouse=True)
+def logged_in(client, people):
+    client.force_login(people.owner)
+
+
+@pytest.fixture
+def send(client):
+    def sent(**fields):
+        return client.post("/jobs/new/", {"key": "k", "command": "python train.py", **fields})
+
+    return sent
+
+
+def test_the_form_submits_every_field(node, send):
+    response = send(
+        command="python 'my train.py' --tag \"a|b\" $HOME \\;",
+        directory="/data",
+        gpus="1",
+        name="nightly",
+        project="vision",
+        model="resnet",
+        batch_size="0",
+        total_work="1000",
+        min_speed="80%",
+        time_limit="1.5h",
+        gpu_memory_gb="4",
+        may_share="no",
+        gpu_types=["v100"],
+        environment="SEED=1\r\n\r\nFLAGS=a=b c",
+        progress_pattern=r"step (?P<step>\d+)",
+    )
+    job = Job.objects.get()
+    assert response["Location"] == f"/jobs/{job.pk}/"
+    assert job.command == ["python", "my train.py", "--tag", "a|b", "$HOME", ";"]
+    assert (job.name, job.directory, str(job.workload)) == ("nightly", "/data", "resnet")
+    assert (job.total_work, job.min_speed_share, job.time_limit_s) == (1000, 0.8, 5400)
+    assert (job.gpu_memory_gb, job.may_share, job.gpu_types) == (4, False, ["v100"])
+    assert job.environment == {"SEED": "1", "FLAGS": "a=b c"}
+    assert job.progress_pattern == r"step (?P<step>\d+)"
+
+
+@pytest.mark.parametrize(
+    ("field", "typed", "error"),
+    [
+        ("command", "make && python train.py", "bash -c 'make && python train.py'"),
+        ("command", "python train.py|tee log", "bash -c"),
+        ("command", "python train.py >log", "bash -c"),
+        ("command", "python 'train.py", "No closing quotation"),
+        ("command", "SEED=1 python train.py", "Environment"),
+        ("directory", "data", "absolute path"),
+        ("gpus", "9", "the most that it could get is 1"),
+        ("min_speed", "150%", "at most 100%"),
+        ("min_speed", "-3", "above 0"),
+        ("time_limit", "30", "a number and a unit"),
+        ("time_limit", "0s", "above 0"),
+        ("environment", "export SEED=1", "Line 1"),
+        ("progress_pattern", "step (", "Not a regular expression"),
+    ],
+)
+def test_an_error_stands_beside_its_field_and_keeps_what_was_typed(node, send, field, typed, error):
+    page = send(**{field: typed})
+    form = page.context["form"]
+    assert list(form.errors) == [field]
+    assert error in form.errors[field][0]
+    assert html.escape(typed) in page.text
+    assert ("<details open>" in page.text) == (field not in ("command", "directory", "gpus"))
+    assert not Job.objects.exists()
+
+
+def test_a_double_click_makes_one_job_and_an_edited_form_another(send):
+    assert send()["Location"] == send()["Location"]
+    assert Job.objects.count() == 1
+    send(name="edited")
+    send(key="a fresh form")
+    assert Job.objects.count() == 3
+
+
+def test_an_estimate_of_a_new_workload_is_called_a_guess_and_submits_nothing(
+    node, send, monkeypatch
+):
+    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(roster.ESTIMATE))
+    page = send(action="estimate", total_work="1000", time_limit="1h")
+    assert "these figures are a rough guess" in page.text
+    assert " kWh<" in page.text
+    assert not Job.objects.exists()
+
+
+def test_an_estimate_with_no_worker_says_so(node, send, monkeypatch):
+    monkeypatch.setattr(estimates, "WORKER_PATIENCE_S", 0)
+    assert "No worker answered" in send(action="estimate").text
+
+
+def test_the_list_filters_searches_and_pages(client, node, submit, monkeypatch):
+    def listed(**query):
+        return [job.pk for job in client.get("/jobs/", query).context["page"]]
+
+    monkeypatch.setattr(job_pages, "JOBS_PER_PAGE", 2)
+    first = submit(name="Alpha run")
+    node.start_jobs()
+    second, third = submit(name="beta run"), submit(name="100%")
+    assert (listed(), listed(page=2)) == ([third, second], [first])
+    assert listed(state="running") == [first]
+    assert listed(q="run ALPHA") == [first]
+    assert listed(q="run", state="queued") == [second]
+    assert listed(q="%") == [third]
+    assert listed(q=f"#{second}") == [second]
+
+
+def test_a_job_shows_its_progress_and_its_speed_against_the_forecast(client, node, submit):
+    job = submit(total_work=1000)
+    node.start_jobs()
+    unmeasured = client.get(f"/jobs/{job}/").text
+    assert "Runs alone on v100" in unmeasured
+    assert "rough guess" in unmeasured
+    assert "0 Wh" not in unmeasured
+
+    node.measure(job, 12.5)
+    node.update(job, work_done=250, throughput=12.5)
+    node.report()
+    page = client.get(f"/jobs/{job}/").text
+    assert "12.5 steps/s" in page
+    assert "An estimated 1 min to go" in page
+
+
+def test_a_long_log_is_opened_at_its_tail(client, node, submit):
+    job = submit()
+    node.start_jobs()
+    node.write(job, b"x" * (job_pages.LOG_TAIL_BYTES + 7))
+    node.report()
+    assert 'data-attempt="1" data-offset="7"' in client.get(f"/jobs/{job}/").text
+
+
+def test_only_the_owner_sees_the_values_of_the_environment(client, people, submit):
+    path = f"/jobs/{submit(environment={'API_KEY': 'hush'})}/"
+    assert "API_KEY=hush" in client.get(path).text
+    for other in (people.teammate, people.admin):
+        client.force_login(other)
+        assert "API_KEY" in client.get(path).text
+        assert "hush" not in client.get(path).text
+
+
+def test_only_a_post_by_the_owner_or_an_admin_cancels(client, people, submit, show):
+    job = submit()
+    path = f"/jobs/{job}/cancel/"
+    assert client.get(path).status_code == 405
+    client.force_login(people.outsider)
+    assert client.post(path).status_code == 404
+    client.force_login(people.teammate)
+    assert path not in client.get(f"/jobs/{job}/").text
+    assert client.post(path).status_code == 403
+    assert show(job)["state"] == "queued"
+
+    client.force_login(people.owner)
+    assert "Cancelled by owner" in client.post(path, follow=True).text
