@@ -1,4 +1,4 @@
-"""The product's settings, kept away from any real site. GOGH_TEST_DATABASE_URL picks Postgres."""
+"""The product's settings, kept away from any real site. GOGH_TEST_DATABASE may be postgres."""
 
 import atexit
 import os
@@ -20,8 +20,8 @@ from gogh_web.settings import DATABASES  # noqa: E402
 
 SECRET_KEY = os.urandom(32).hex()
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
-if url := os.environ.get("GOGH_TEST_DATABASE_URL"):
-    DATABASES["default"] = dj_database_url.parse(url)
+if os.environ.get("GOGH_TEST_DATABASE") == "postgres":
+    DATABASES["default"] = dj_database_url.parse(os.environ["GOGH_TEST_POSTGRES_URL"])
 else:
     # A file, as in production: an in-memory database locks differently between threads.
     DATABASES["default"]["TEST"] = {"NAME": f"{os.environ['GOGH_HOME']}/test.sqlite3"}

@@ -9,6 +9,7 @@ import sys
 import urllib.error
 import urllib.request
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -84,6 +85,17 @@ class Stack:
             return process.wait(30)
         finally:
             process.kill()
+
+    def descendants(self):
+        """The pids of the stack's processes, their children, and so on."""
+        parents = {}
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
+        pids = [process.pid for process in self.processes.values()]
+        for pid in pids:
+            pids += [child for child, parent in parents.items() if parent == pid]
+        return pids
 
     def output(self, name):
         return (self.home / f"{name}.log").read_text()
@@ -181,7 +193,7 @@ class ClusterStack(Stack):
     """The processes of docker-compose.yml, started directly, on a database of their own."""
 
     def __init__(self, home, environment=None):
-        self._admin_url = variable("GOGH_TEST_DATABASE_URL", "a Postgres server for tests")
+        self._admin_url = variable("GOGH_TEST_POSTGRES_URL", "a Postgres server for tests")
         redis_url = variable("GOGH_TEST_REDIS_URL", "a Redis server for tests")
         self._database = f"gogh_{uuid.uuid4().hex}"
         database_url = urlsplit(self._admin_url)._replace(path=f"/{self._database}").geturl()

@@ -29,8 +29,7 @@ class Command(SiteCommand):
             os.nice(TRAINING_NICENESS)
         if not settings.REDIS_URL:
             local.work(queue)
-        # Celery's caution about root is about pickle, and only JSON is accepted here.
-        os.environ.update(C_FORCE_ROOT="1", CELERY_SKIP_CHECKS="1")
+        os.environ["CELERY_SKIP_CHECKS"] = "1"
         become(
             *("celery", "--quiet", "--app", "gogh_web.duties.celery", "worker"),
             *("--queues", queue, "--hostname", f"{queue}@%h", "--concurrency", "1"),

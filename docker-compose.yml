@@ -1,0 +1,75 @@
+# The cluster form. docs/administration.md says how to start it.
+name: gogh
+
+x-server: &server
+  build: .
+  restart: unless-stopped
+  environment:
+    DATABASE_URL: postgres://gogh:${POSTGRES_PASSWORD:?put a random password in .env}@postgres/gogh
+    REDIS_URL: redis://redis:6379/0
+    GOGH_SECRET_KEY: ${GOGH_SECRET_KEY:?put a random key in .env}
+    GOGH_PUBLIC_URL: ${GOGH_PUBLIC_URL:-http://127.0.0.1:8000}
+    GOGH_ALLOWED_HOSTS: ${GOGH_ALLOWED_HOSTS:-}
+    GOGH_TIME_ZONE: ${GOGH_TIME_ZONE:-}
+    GOGH_SPEED_PRICE_W: ${GOGH_SPEED_PRICE_W:-}
+    GOGH_SHARING: ${GOGH_SHARING:-}
+    GOGH_NODE_LOST_AFTER_S: ${GOGH_NODE_LOST_AFTER_S:-}
+    GOGH_REPORT_INTERVAL_S: ${GOGH_REPORT_INTERVAL_S:-}
+  depends_on:
+    migrate:
+      condition: service_completed_successfully
+    redis:
+      condition: service_healthy
+
+services:
+  postgres:
+    image: postgres:15
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: gogh
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?put a random password in .env}
+    volumes:
+      - database:/var/lib/postgresql/data
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, gogh]
+      interval: 2s
+      retries: 30
+
+  # It holds only reminders to look at the database, so it saves nothing.
+  redis:
+    image: redis:7
+    restart: unless-stopped
+    command: [redis-server, --save, ""]
+    healthcheck:
+      test: [CMD, redis-cli, ping]
+      interval: 2s
+      retries: 30
+
+  migrate:
+    <<: *server
+    command: [migrate]
+    restart: "no"
+    depends_on:
+      postgres:
+        condition: service_healthy
+
+  web:
+    <<: *server
+    command: [web, --bind, "0.0.0.0:8000"]
+    ports:
+      - ${GOGH_LISTEN:-127.0.0.1:8000}:8000
+
+  scheduling:
+    <<: *server
+    command: [worker, --queue, scheduling]
+
+  training:
+    <<: *server
+    command: [worker, --queue, training]
+
+  beat:
+    <<: *server
+    command: [beat]
+
+volumes:
+  database:

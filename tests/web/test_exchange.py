@@ -1,0 +1,112 @@
+"""Reports that are repeated, late, malformed or from the wrong agent, and the long poll."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+from django.test import Client
+
+from gogh_agent.protocol import WAIT_PATH
+from gogh_web.catalog.models import CatalogEntry
+from gogh_web.cluster.models import Gpu
+from gogh_web.exchange import wakeups
+from tests.support.scripted_node import ScriptedNode, allocate
+from tests.support.waiting import wait_for
+
+
+def test_a_report_delivered_twice_counts_once(node, submit, show, api):
+    job = submit()
+    node.start_jobs()
+    node.write(job, b"hello\n")
+    node.measure(job, 12)
+    node.draw(0, jobs_mj={job: 5000})
+    message = node.message()
+    node.report(message)
+    node.report(message)
+    node.report()  # the same content under a new number, as after a lost reply
+    node.end(job)
+    assert api.get(f"/api/v1/jobs/{job}/log/").json()["text"] == "hello\n"
+    assert CatalogEntry.objects.count() == 1
+    assert show(job)["energy_j"] == api.get("/api/v1/energy/").json()["total_energy_j"] == 5
+
+
+def test_a_late_report_does_not_make_a_running_job_look_forgotten(node, submit, show):
+    late = node.message()
+    job = submit()
+    node.start_jobs()
+    node.report(late)
+    assert show(job)["state"] == "running"
+
+
+def test_a_second_agent_cannot_use_a_token_that_is_in_use(node):
+    response = node.post(replace(node.message(), state_id="another"))
+    assert response.status_code == 409
+    assert "own token" in response.json()["detail"]
+
+
+def test_simulated_gpus_cannot_join_a_real_site(node):
+    with pytest.raises(AssertionError, match="simulated ones cannot join"):
+        ScriptedNode("node-b", ["v100"], simulated=True)
+    assert Gpu.objects.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda report: b"<html>", "not JSON"),
+        (lambda report: b'{"sequence": 1}', "state_id: missing"),
+        (lambda report: replace(report, cpus="many"), "cpus: expected int"),
+        (lambda report: replace(report, cpus=-1), "cpus: out of range"),
+        (lambda report: replace(report, hostname="a\0b"), "hostname"),
+        (lambda report: replace(report, gpus=report.gpus * 2), "listed twice"),
+    ],
+)
+def test_a_bad_report_is_refused_with_its_field(node, spoil, cause):
+    response = node.post(spoil(node.message()))
+    assert response.status_code == 400
+    assert cause in response.json()["detail"]
+
+
+def test_one_jobs_absurd_figures_neither_silence_its_node_nor_enter_the_catalog(node, submit):
+    job = submit()
+    node.start_jobs()
+    node.measure(job, 1e300, unit="\0" + "x" * 100)
+    node.report()
+    assert not CatalogEntry.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("reading", "words"),
+    [({"foreign_processes": 1}, "outside GOGH"), ({"problem": "MIG is on"}, "MIG is on")],
+)
+def test_an_unusable_gpu_blocks_placement_and_says_why(node, submit, show, reading, words):
+    node.update_gpu(0, **reading)
+    node.report()
+    job = submit()
+    assert node.start_jobs() == []
+    assert words in show(job)["reason"]
+
+    node.update_gpu(0, foreign_processes=0, problem="")
+    node.report()
+    assert node.start_jobs() == [job]
+
+
+def test_a_gpu_that_vanishes_takes_no_job(submit):
+    node = ScriptedNode("node-a", ["v100", "v100"])
+    del node.gpus[0]
+    node.report()
+    first, _ = submit(), submit()
+    assert node.start_jobs() == [first]
+    assert node.assignments[first].gpu_uuids == [node.gpus[0].uuid]
+
+
+def test_a_long_poll_ends_when_the_node_gets_a_job(node, submit):
+    revision = node.report().revision
+    client = Client(headers={"Authorization": f"Bearer {node.token}"})
+    with ThreadPoolExecutor(1) as pool:
+        poll = pool.submit(client.get, WAIT_PATH, {"revision": revision})
+        wait_for(lambda: wakeups._waiters, "the poll to begin")
+        submit()
+        assert not poll.done()
+        allocate()
+        assert poll.result(10).json()["revision"] > revision

@@ -1,0 +1,89 @@
+"""A round commits only what still holds, and duties survive repeats and dead workers."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from gogh_web.allocation import rounds
+from gogh_web.duties import dispatch, roster
+from gogh_web.duties.leases import lease_on
+from gogh_web.duties.models import Duty
+from gogh_web.jobs import transitions
+from gogh_web.jobs.models import Attempt
+from tests.support.scripted_node import ScriptedNode, allocate
+
+
+@pytest.fixture
+def while_solving(monkeypatch):
+    """Have something happen between the next round's snapshot and its commit."""
+
+    def arrange(change):
+        def decide_then_change(*arguments):
+            monkeypatch.undo()
+            plan = rounds.decide(*arguments)
+            change()
+            return plan
+
+        monkeypatch.setattr(rounds, "decide", decide_then_change)
+
+    return arrange
+
+
+def is_wanted(kind):
+    return Duty.objects.filter(name=kind.name, wanted=True).exists()
+
+
+def test_a_job_cancelled_during_the_solve_does_not_start(node, submit, people, while_solving):
+    cancelled, following = submit(), submit()
+    while_solving(lambda: transitions.cancel(cancelled, people.owner))
+    allocate()
+    assert not Attempt.objects.exists()
+    assert is_wanted(roster.ALLOCATE)
+    assert node.start_jobs() == [following]
+
+
+def test_a_gpu_taken_by_foreign_use_during_the_solve_is_not_given_out(node, submit, while_solving):
+    submit()
+    node.update_gpu(0, foreign_processes=1)
+    while_solving(node.report)
+    allocate()
+    assert not Attempt.objects.exists()
+
+
+def test_a_round_that_lost_its_lease_commits_nothing(node, submit, while_solving):
+    submit()
+    while_solving(lambda: Duty.objects.update(lease_token="successor"))
+    allocate()
+    assert not Attempt.objects.exists()
+    assert Duty.objects.get(name="allocate").lease_token == "successor"
+
+
+def test_one_process_holds_a_duty_until_its_lease_runs_out(node, submit):
+    submit()
+    with lease_on("allocate"):
+        allocate()
+        assert not Attempt.objects.exists()
+        Duty.objects.update(lease_expires_at=timezone.now() - timedelta(seconds=1))
+        allocate()
+        assert Attempt.objects.exists()
+
+
+def test_a_job_gets_all_of_its_gpus_or_none(submit):
+    node = ScriptedNode("node-a", ["v100", "v100"])
+    small = submit()
+    node.start_jobs()
+    large = submit(gpus=2)
+    assert node.start_jobs() == [small]
+    node.end(small)
+    assert node.start_jobs() == [large]
+    assert (len(node.assignments[large].gpu_uuids), node.assignments[large].cpus) == (2, 8)
+
+
+def test_a_request_outlives_a_redis_that_is_away(settings, monkeypatch):
+    from gogh_web.duties.celery import app
+
+    settings.REDIS_URL = "redis+socket:///nonexistent/redis.sock"
+    monkeypatch.setitem(app.conf, "broker_write_url", settings.REDIS_URL)
+    dispatch.request(roster.ALLOCATE)
+    assert is_wanted(roster.ALLOCATE)
