@@ -1,0 +1,26 @@
+"""The `gogh` command. Its flags and JSON are kept stable; the modules in here are private."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from gogh_client.cli import arguments, terminal
+from gogh_client.cli.errors import EXIT_INTERRUPTED, CommandError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        options = arguments.parse(sys.argv[1:] if argv is None else argv)
+        # Only the chosen command's module is loaded, to keep start-up short.
+        module, function = options.handler.split(":")
+        return getattr(importlib.import_module(f"{__name__}.{module}"), function)(options) or 0
+    except CommandError as error:
+        terminal.note(str(error))
+        return error.exit_code
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except (KeyError, TypeError) as error:
+        terminal.note(f"The answer is not what GOGH's API gives ({error!r}). Check the URL.")
+        return 1

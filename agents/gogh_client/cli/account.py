@@ -1,0 +1,77 @@
+"""`gogh login`, `gogh logout` and `gogh --version`."""
+
+from __future__ import annotations
+
+import getpass
+import sys
+from argparse import Namespace
+
+from gogh_client.cli import logins, terminal
+from gogh_client.cli.errors import CommandError
+from gogh_client.cli.server import Server, is_loopback
+
+
+def login(options: Namespace) -> None:
+    url = logins.checked_url(options.url, "The URL")
+    if url.startswith("http:") and not is_loopback(url):
+        terminal.note("Warning: over http://, anyone on the network can read the token.")
+    token = logins.checked_token(_read_token(url), "The token")
+    offered = logins.Login(url, token, "your input")
+    user = Server(offered).get("me/")
+    summary = f"Logged in to {url} as {user['username']}."
+    logins.save(offered)
+    if options.json:
+        terminal.print_json({"url": url, **user})
+    else:
+        terminal.print_lines([summary])
+    _warn_if_overridden()
+
+
+def logout(options: Namespace) -> None:
+    removed = logins.forget()
+    if options.json:
+        terminal.print_json({"removed": removed})
+    elif removed:
+        terminal.print_lines(["Logged out. The token stays valid until it is revoked."])
+    else:
+        terminal.print_lines(["There was no saved login."])
+    try:
+        terminal.note(f"Commands still use the token from {logins.find().origin}.")
+    except CommandError:
+        return
+
+
+def version(options: Namespace) -> None:
+    from importlib import metadata
+
+    try:
+        number = metadata.version("gogh-node")
+    except metadata.PackageNotFoundError:
+        raise CommandError("The version is unknown: gogh-node is not installed.") from None
+    if options.json:
+        terminal.print_json({"version": number})
+    else:
+        terminal.print_lines([f"gogh {number}"])
+
+
+def _read_token(url: str) -> str:
+    if sys.stdin is None:
+        return ""
+    if not sys.stdin.isatty():
+        return sys.stdin.buffer.readline(4096).decode("utf-8-sig", "replace")
+    try:
+        return getpass.getpass(f"API token for {url}: ")
+    except (EOFError, UnicodeError):
+        return ""
+
+
+def _warn_if_overridden() -> None:
+    try:
+        used = logins.find()
+    except CommandError as error:
+        terminal.note(f"Warning: {error}")
+        return
+    if used.file != logins.saved_file():
+        terminal.note(
+            f"Warning: {used.origin} comes first, so commands here do not use this login."
+        )

@@ -1,0 +1,82 @@
+"""`gogh nodes` and `gogh energy`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+from gogh_client.cli import figures, terminal
+from gogh_client.cli.server import Document, Server
+
+_NODE_HEADINGS = ("NODE", "STATUS", "GPU", "TYPE", "JOBS", "BUSY", "MEMORY", "POWER", "NOTE")
+_ENERGY_PARTS = ("jobs_energy_j", "idle_energy_j", "foreign_energy_j")
+
+
+def nodes(options: Namespace) -> None:
+    listed, _ = Server().listing("nodes/", "name")
+    if options.json:
+        terminal.print_json(listed)
+    elif listed:
+        rows = [row for node in listed for row in _node_rows(node)]
+        terminal.print_lines(terminal.table([_NODE_HEADINGS, *rows]))
+    else:
+        terminal.note("No nodes yet. Jobs wait until an admin adds one and starts `gogh-agent`.")
+
+
+def energy(options: Namespace) -> None:
+    report = Server().get("energy/", since=options.since, until=options.until)
+    if options.json:
+        terminal.print_json(report)
+    else:
+        terminal.print_lines(_energy_lines(report))
+
+
+def _node_rows(node: Document) -> Iterator[list[str]]:
+    if not node["gpus"]:
+        yield [node["name"], node["status"], *["-"] * 6, "it has reported no GPUs"]
+    for gpu in node["gpus"]:
+        notes = ["simulated" if gpu["energy_method"] == "simulated" else "", gpu["unavailable"]]
+        # A silent node's last readings say nothing about the present.
+        readings = gpu if node["status"] == "online" else {}
+        busy_percent = readings.get("utilization_percent")
+        yield [
+            node["name"],
+            node["status"],
+            str(gpu["index"]),
+            gpu["gpu_type"],
+            ",".join(map(str, gpu["jobs"])) or "-",
+            "?" if busy_percent is None else f"{busy_percent:.0f}%",
+            f"{_reading(readings.get('memory_used_gb'))}/{_reading(gpu['memory_total_gb'])} GB",
+            f"{_reading(readings.get('power_w'))}/{_reading(gpu['power_limit_w'])} W",
+            "; ".join(filter(None, notes)),
+        ]
+
+
+def _reading(value: float | None) -> str:
+    return "?" if value is None else figures.number(value)
+
+
+def _energy_lines(report: Document) -> Iterator[str]:
+    kind = "Simulated" if report["simulated"] else "Measured"
+    since, until = figures.local_time(report["since"]), figures.local_time(report["until"])
+    if report["total_energy_j"]:
+        yield from (f"{kind} GPU energy from {since} to {until}", "")
+        rows = [_energy_row(part["gpu_type"], part) for part in report["by_gpu_type"]]
+        headings = ["GPU TYPE", "JOBS", "IDLE", "FOREIGN", "TOTAL"]
+        yield from terminal.table([headings, *rows, _energy_row("all", report)])
+    else:
+        yield f"No energy was metered from {since} to {until}."
+    if projects := report["by_project"]:
+        rows = [[part["project"], figures.energy(part["jobs_energy_j"])] for part in projects]
+        yield from ("", *terminal.table([["PROJECT", "JOBS"], *rows]))
+    if report["unmetered_gpu_s"]:
+        unmetered = figures.duration(report["unmetered_gpu_s"])
+        yield from ("", f"{unmetered} of GPU time had no reading. Its energy is unknown.")
+
+
+def _energy_row(label: str, record: Document) -> list[str]:
+    parts_j = [record[part] for part in _ENERGY_PARTS]
+    if not any(parts_j):
+        # A card that is switched on draws something, so this type gave no reading.
+        return [label, *[figures.UNKNOWN] * 4]
+    return [label, *map(figures.energy, [*parts_j, sum(parts_j)])]

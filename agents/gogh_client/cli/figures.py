@@ -1,0 +1,84 @@
+"""Writes quantities for people. A figure that is missing reads as unknown, never as 0."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from datetime import datetime, timezone
+from typing import Any
+
+UNKNOWN = "unknown"
+JOULES_PER_WH = 3600
+SOURCES = {
+    "measured": "measured",
+    "imported": "imported",
+    "p2": "estimated (P2)",
+    "p1": "estimated (P1)",
+    "prior": "estimated (prior)",
+}
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all of the whole ones."""
+    if value == 0 or not 1e-6 <= abs(value) < 1e15:
+        return f"{value:.3g}"
+    decimals = max(0, 2 - math.floor(math.log10(abs(value))))
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def quantity(value: float | None, unit: str) -> str:
+    return UNKNOWN if value is None else f"{number(value)} {unit}"
+
+
+def speed(throughput: float | None, unit: str | None) -> str:
+    return quantity(throughput, f"{unit or 'steps'}/s")
+
+
+def energy(energy_j: float | None, simulated: bool = False) -> str:
+    if energy_j is None:
+        return UNKNOWN
+    energy_wh = energy_j / JOULES_PER_WH
+    text = quantity(energy_wh, "Wh") if energy_wh < 1000 else quantity(energy_wh / 1000, "kWh")
+    return f"{text} (simulated)" if simulated else text
+
+
+def duration(duration_s: float | None) -> str:
+    if duration_s is None:
+        return UNKNOWN
+    if duration_s < 59.95:
+        return f"{duration_s:.1f}".removesuffix(".0") + "s"
+    minutes, seconds = divmod(round(duration_s), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours:02}h"
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
+
+
+def interval(span: Mapping[str, float] | None, write: Callable[[float], str] = number) -> str:
+    if span is None:
+        return UNKNOWN
+    return f"{write(span['expected'])} ({write(span['low'])} to {write(span['high'])})"
+
+
+def local_time(timestamp: str) -> str:
+    return _moment(timestamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def elapsed_s(record: Mapping[str, Any]) -> float | None:
+    """From the start of a job or an attempt to its end, or to now."""
+    if not record["started_at"]:
+        return None
+    end = _moment(record["ended_at"]) if record["ended_at"] else datetime.now(timezone.utc)
+    return max(0.0, (end - _moment(record["started_at"])).total_seconds())
+
+
+def workload(record: Mapping[str, Any]) -> str:
+    batch_size = record["batch_size"]
+    return f"{record['model']}, batch size {batch_size}" if batch_size else record["model"]
+
+
+def _moment(timestamp: str) -> datetime:
+    # Python reads "Z" only from 3.11 on.
+    return datetime.fromisoformat(timestamp.replace("Z", "+00:00"))

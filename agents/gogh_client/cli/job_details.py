@@ -1,0 +1,104 @@
+"""Lays out one job for `gogh show`: its state, what was asked, and each attempt."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+
+from gogh_client.cli import figures, terminal
+from gogh_client.cli.server import Document
+
+Rows = Iterator[tuple[str, str]]
+
+
+def describe(job: Document, page_url: str) -> list[str]:
+    rows = [*_status(job), *_request(job), *_results(job), ("Page", page_url)]
+    for attempt in job["attempts"]:
+        rows += [("", ""), *_attempt(attempt, job["simulated"])]
+    return terminal.table(rows)
+
+
+def _status(job: Document) -> Rows:
+    yield f"Job {job['id']}", job["name"]
+    yield "State", job["state"]
+    yield "Reason", job["reason"]
+    if job["exit_code"] is not None:
+        yield "Exit code", str(job["exit_code"])
+    yield "Owner", f"{job['user']}, in project {job['project']}"
+    for label in ("Submitted", "Started", "Ended"):
+        if timestamp := job[f"{label.lower()}_at"]:
+            yield label, figures.local_time(timestamp)
+
+
+def _request(job: Document) -> Rows:
+    yield "Command", shlex.join(job["command"])
+    yield "Directory", job["directory"] or "a new one on the node"
+    yield "Workload", figures.workload(job)
+    yield "GPUs", f"{job['gpus']} of {' or '.join(job['gpu_types']) or 'any type'}"
+    if job["gpu_memory_gb"]:
+        yield "GPU memory", figures.quantity(job["gpu_memory_gb"], "GB")
+    if job["min_throughput"]:
+        yield "Floor", figures.speed(job["min_throughput"], job["unit"])
+    if job["min_speed_share"]:
+        yield "Floor", f"{figures.number(100 * job['min_speed_share'])}% of its best speed"
+    if job["time_limit_s"]:
+        yield "Time limit", figures.duration(job["time_limit_s"])
+    if job["may_share"] is not None:
+        yield "May share", "yes" if job["may_share"] else "no"
+    if job["progress_pattern"]:
+        yield "Pattern", job["progress_pattern"]
+
+
+def _results(job: Document) -> Rows:
+    if not job["attempts"]:
+        return
+    if job["work_done"] is not None:
+        total = f" of {figures.number(job['total_work'])}" if job["total_work"] else ""
+        yield "Work done", f"{figures.number(job['work_done'])}{total} {job['unit']}"
+    yield "Speed", _measured(job["measured_throughput"], job["unit"], job["simulated"])
+    yield "Energy", figures.energy(job["energy_j"], job["simulated"])
+
+
+def _attempt(attempt: Document, simulated: bool) -> Rows:
+    cards = ", ".join(f"{gpu['node']}:{gpu['index']}" for gpu in attempt["gpus"])
+    kind = f"simulated {attempt['gpu_type']}" if simulated else attempt["gpu_type"]
+    yield f"Attempt {attempt['number']}", f"{kind} ({cards})"
+    yield "  Placement", attempt["placement_reason"]
+    if attempt["started_at"]:
+        since = figures.local_time(attempt["started_at"])
+        yield "  Ran", f"{figures.duration(figures.elapsed_s(attempt))}, from {since}"
+    if attempt["end_reason"]:
+        code = "" if attempt["exit_code"] is None else f", exit code {attempt['exit_code']}"
+        yield "  End", attempt["end_reason"].replace("exit_code", "exited") + code
+    for forecast in attempt["forecasts"]:
+        yield from _forecast(forecast, simulated)
+    if attempt["peak_gpu_memory_gb"] is not None:
+        yield "  Peak memory", figures.quantity(attempt["peak_gpu_memory_gb"], "GB")
+    yield "  Energy", figures.energy(attempt["energy_j"], simulated)
+
+
+def _forecast(forecast: Document, simulated: bool) -> Rows:
+    partner = forecast["partner_job"]
+    setting = f"beside job {partner}" if partner else "alone"
+    expected = figures.speed(forecast["throughput"], forecast["unit"])
+    bounds = f"80% interval {figures.number(forecast['low'])} to {figures.number(forecast['high'])}"
+    watts = figures.quantity(forecast["power_w"], "W")
+    source = figures.SOURCES.get(forecast["source"], forecast["source"])
+    yield "  Forecast", f"{setting}: {expected} ({bounds}) at {watts}; source: {source}"
+
+    measured = figures.speed(forecast["measured_throughput"], forecast["unit"])
+    if forecast["measured_power_w"] is not None:
+        measured += f" at {figures.quantity(forecast['measured_power_w'], 'W')}"
+    if forecast["measured_throughput"]:
+        error = forecast["throughput"] / forecast["measured_throughput"] - 1
+        measured += ", on a simulated GPU" if simulated else ""
+        measured += f"; the forecast was off by {error:+.0%}"
+    yield "  Measured", f"{setting}: {measured}"
+
+
+def _measured(throughput: float | None, unit: str | None, simulated: bool) -> str:
+    if throughput is None:
+        return f"{figures.UNKNOWN}: no steady progress has been read from its output"
+    return (
+        f"{figures.speed(throughput, unit)}, measured{' on a simulated GPU' if simulated else ''}"
+    )

@@ -1,0 +1,135 @@
+"""Finds the server and the token. The two always come from one place, as a pair."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from gogh_client.cli.errors import CommandError
+
+FORMAT = 1
+
+
+# A dataclass would load `inspect`, which is slow for a command that should answer at once.
+class Login(NamedTuple):
+    url: str
+    token: str
+    origin: str
+    file: Path | None = None
+
+
+def find() -> Login:
+    url, token = os.environ.get("GOGH_URL"), os.environ.get("GOGH_TOKEN")
+    if url and token:
+        return Login(checked_url(url, "GOGH_URL"), checked_token(token, "GOGH_TOKEN"), "GOGH_TOKEN")
+    if token:
+        raise CommandError("GOGH_TOKEN is set without GOGH_URL. Set both, or neither.")
+    wanted = checked_url(url, "GOGH_URL") if url else None
+    for file in _files():
+        login = read(file)
+        if login and wanted in (None, login.url):
+            return login
+    if wanted:
+        raise CommandError(f"No token for {wanted}. Set GOGH_TOKEN, or run `gogh login {wanted}`.")
+    raise CommandError(
+        "Not logged in. Run `gogh login URL`, set GOGH_URL and GOGH_TOKEN, "
+        "or start a server with `gogh-server up`."
+    )
+
+
+def reread(login: Login) -> Login:
+    """The same login after a restart, which may have changed its port and its token.
+
+    A file that now names another host is ignored: there, a job's id means some other job.
+    """
+    try:
+        fresh = read(login.file) if login.file else None
+    except CommandError:
+        return login
+    if fresh and urlsplit(fresh.url).hostname == urlsplit(login.url).hostname:
+        return fresh
+    return login
+
+
+def read(file: Path) -> Login | None:
+    try:
+        stored = json.loads(file.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise CommandError(f"Cannot read {file}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        stored = None
+    fields = stored if isinstance(stored, dict) else {}
+    if fields.get("format", FORMAT) != FORMAT:
+        raise CommandError(f"{file} is in a format that this release does not know. Upgrade gogh.")
+    url, token = fields.get("url"), fields.get("token")
+    if not isinstance(url, str) or not isinstance(token, str):
+        raise CommandError(f'{file} is not JSON with a "url" and a "token". Remove it and log in.')
+    url = checked_url(url, f"The URL in {file}")
+    return Login(url, checked_token(token, f"The token in {file}"), str(file), file)
+
+
+def save(login: Login) -> None:
+    file = saved_file()
+    draft = file.with_name(f"{file.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
+            json.dump({"format": FORMAT, "url": login.url, "token": login.token}, stream)
+        draft.replace(file)
+    except OSError as error:
+        raise CommandError(f"Cannot write {file}: {error.strerror}.") from None
+
+
+def forget() -> bool:
+    """Whether there was a saved login."""
+    try:
+        saved_file().unlink()
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise CommandError(f"Cannot remove {saved_file()}: {error.strerror}.") from None
+    return True
+
+
+def saved_file() -> Path:
+    return expanded(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "gogh" / "login.json"
+
+
+def expanded(path: str) -> Path:
+    # Path.expanduser raises for an account with no home directory.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def checked_url(url: str, what: str) -> str:
+    """The site's address, with no slash or API path at its end."""
+    url = url.strip()
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            if "@" in parts.netloc:
+                raise CommandError(f"{what} must not hold a user name or password.")
+            if re.fullmatch(r"[!-~]+", url):
+                path = parts.path.rstrip("/").removesuffix("/api/v1")
+                return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+    except ValueError:
+        pass
+    raise CommandError(f"{what} must look like https://HOST or http://HOST:PORT, not {url!r}.")
+
+
+def checked_token(token: str, what: str) -> str:
+    if not re.fullmatch(r"[!-~]{1,1000}", token.strip()):
+        raise CommandError(f"{what} is empty, or has spaces or characters that no token has.")
+    return token.strip()
+
+
+def _files() -> list[Path]:
+    files = [saved_file(), expanded("~/.gogh/client.json")]
+    if home := os.environ.get("GOGH_HOME"):
+        files.insert(0, expanded(home) / "client.json")
+    return files

@@ -1,0 +1,118 @@
+"""Reads the values of options: durations, sizes, floors and moments."""
+
+from __future__ import annotations
+
+import math
+import re
+from argparse import ArgumentTypeError
+from datetime import datetime, timedelta, timezone
+
+STATES = ("queued", "running", "succeeded", "failed", "cancelled")
+
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_UNITS_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_WITH_UNITS = "".join(f"(?:({_NUMBER}){unit})?" for unit in _UNITS_S)
+_CLOCK = r"(?:(\d+)-)?(\d+):([0-5]?\d):([0-5]?\d)"
+_UNITS_GB = {"": 1, "m": 1 / 1024, "g": 1, "t": 1024}
+_SET_BY_GOGH = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GOGH_CPUS", "GOGH_JOB_ID")
+
+
+def amount(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a number above 0.")
+
+
+def whole_number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more.")
+    return int(text)
+
+
+def job_id(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise ArgumentTypeError(f"{text!r} is not a job's number. `gogh ls` shows them.")
+    return int(text)
+
+
+def duration_s(text: str) -> float:
+    text = text.strip()
+    if re.fullmatch(_NUMBER, text) and float(text):
+        raise ArgumentTypeError(f"{text} needs a unit: write {text}s, {text}m or {text}h.")
+    if re.fullmatch(r"\d+:\d+", text):
+        raise ArgumentTypeError(f"{text} is ambiguous: write {text}:00 or 0:{text} (H:M:S).")
+    match = re.fullmatch(_WITH_UNITS, text.lower()) or re.fullmatch(_CLOCK, text)
+    counts = match.groups("0") if match else ()
+    total_s = sum(float(count) * unit_s for count, unit_s in zip(counts, _UNITS_S.values()))
+    if not 0 < total_s < math.inf:
+        raise ArgumentTypeError(
+            f"{text!r} is not a duration above 0, such as 90s, 30m, 2h, 7d or 1:30:00."
+        )
+    return total_s
+
+
+def grace_s(text: str) -> float:
+    """Unlike a time limit, a grace is counted in seconds everywhere, so it needs no unit."""
+    return amount(text) if re.fullmatch(_NUMBER, text) else duration_s(text)
+
+
+def memory_gb(text: str) -> float:
+    match = re.fullmatch(rf"({_NUMBER}) ?(?:([mgt])(?:i?b)?)?", text.strip().lower())
+    if not match or not 0 < float(match[1]) < math.inf:
+        raise ArgumentTypeError(f"{text!r} is not a size above 0, such as 12, 12G or 500M.")
+    return float(match[1]) * _UNITS_GB[match[2] or ""]
+
+
+def speed_floor(text: str) -> dict[str, float]:
+    """The API's field for this kind of floor, with its value."""
+    try:
+        if not text.endswith("%"):
+            return {"min_throughput": amount(text)}
+        if (percent := amount(text[:-1])) <= 100:
+            return {"min_speed_share": percent / 100}
+    except ArgumentTypeError:
+        pass
+    raise ArgumentTypeError(
+        f"{text!r} is neither a speed above 0, such as 12.5, nor a share up to 100%, such as 80%."
+    )
+
+
+def variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE.")
+    if name in _SET_BY_GOGH:
+        raise ArgumentTypeError(f"GOGH sets {name} itself. Choose GPUs by --gpus and --gpu-type.")
+    return name, value
+
+
+def names(text: str) -> list[str]:
+    listed = [name.strip() for name in text.split(",") if name.strip()]
+    if not listed:
+        raise ArgumentTypeError("The name is empty.")
+    return listed
+
+
+def states(text: str) -> list[str]:
+    listed = names(text.lower())
+    for state in listed:
+        if state not in STATES:
+            raise ArgumentTypeError(f"{state!r} is not one of {', '.join(STATES)}.")
+    return listed
+
+
+def moment(text: str) -> str:
+    """An ISO 8601 time in UTC, from a date, a time (local unless it has a zone) or an age."""
+    try:
+        if re.match(r"\d{4}-\d\d-\d\d", text):
+            named = datetime.fromisoformat(text.upper().replace("Z", "+00:00"))
+            return named.astimezone(timezone.utc).isoformat()
+        age_s = 0 if text == "now" else duration_s(text)
+        return (datetime.now(timezone.utc) - timedelta(seconds=age_s)).isoformat()
+    except (ArgumentTypeError, ValueError, OverflowError):
+        raise ArgumentTypeError(
+            f"{text!r} is not a time, such as 2026-03-01, 2026-03-01T14:00 or 7d (ago)."
+        ) from None
