@@ -1,0 +1,110 @@
+"""The real `gogh` command, as a process, against one embedded stack."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.stack import BIN, EmbeddedStack
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with EmbeddedStack(tmp_path_factory.mktemp("home"), "--idle", "--gpus", "v100=1,k80=1") as up:
+        yield up
+
+
+def start(stack, *arguments):
+    """Without GOGH_URL, so that the command finds the server by `client.json`."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([BIN / "gogh", *arguments], env=stack.environment, text=True, **pipes)
+
+
+def test_run_prints_the_log_and_exits_with_the_jobs_code(stack):
+    result = stack.gogh("run", "sh", "-c", "echo hello; exit 7", check=False)
+    assert (result.returncode, result.stdout) == (7, "hello\n")
+    assert "Exited with code 7. Speed unknown" in result.stderr
+
+
+def test_a_script_runs_here_with_my_environment_and_no_execute_bit(stack, tmp_path):
+    (tmp_path / "job").write_text('#!/bin/sh\n#SBATCH -G 2\necho "$1 $MINE $GIVEN $PWD"\n')
+    variables = {**stack.environment, "MINE": "mine"}
+    words = ("run", "--json", "--env", "GIVEN=a=b", "job", "--gpus")
+    result = stack.gogh(*words, cwd=tmp_path, env=variables)
+    job = json.loads(result.stdout)
+    assert "#SBATCH lines of job are not read" in result.stderr
+    logged = json.loads(stack.gogh("logs", "--json", job["id"]).stdout)
+    assert logged["text"] == f"--gpus mine a=b {tmp_path}\n"
+    assert "GOGH_HOME" not in job["environment"]
+
+
+def test_a_repeated_key_gives_the_same_job_and_its_name_cannot_steer_a_terminal(stack):
+    words = ("submit", "--idempotency-key", "once", "--name", "red\x1b[31m", "--", "true")
+    job_id = int(stack.gogh(*words).stdout)
+    assert int(stack.gogh(*words).stdout) == job_id
+    assert r"red\x1b[31m" in stack.gogh("ls", "--limit", "1").stdout
+    assert r"red\x1b[31m" in stack.gogh("show", job_id).stdout
+
+
+def test_a_waiting_run_says_why_and_ctrl_c_cancels_it(stack):
+    holder = stack.gogh("submit", "--gpu-type", "k80", "--", "sleep", "60").stdout.strip()
+    with start(stack, "run", "--json", "--gpu-type", "k80", "--", "true") as waiting:
+        assert any("Queued:" in line for line in waiting.stderr)
+        waiting.send_signal(signal.SIGINT)
+        assert json.load(waiting.stdout)["state"] == "cancelled"
+    assert waiting.returncode == 130
+    result = stack.gogh("cancel", "99999", holder, check=False)
+    assert result.returncode == 1
+    assert stack.wait_for_state(holder)["state"] == "cancelled"
+
+
+def test_figures_from_simulated_gpus_say_so(stack):
+    estimate = stack.gogh("estimate", "--total-work", "1000", "--model", "unseen").stdout
+    assert "simulated GPU" in estimate
+    assert "never measured" in estimate
+    assert stack.gogh("nodes").stdout.count("simulated") >= 2
+    assert json.loads(stack.gogh("energy", "--json", "--since", "1h").stdout)["simulated"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["submit", "--gpu-type", "h100", "true"], "--gpu-type: This cluster has no h100"),
+        (["submit", "--time", "1h", "true"], "did you mean --time-limit"),
+        (["show", "99999"], "no job 99999"),
+    ],
+)
+def test_a_refusal_is_one_line_in_the_users_own_terms(stack, words, cause):
+    result = stack.gogh(*words, check=False)
+    assert result.returncode != 0
+    (line,) = result.stderr.splitlines()
+    assert cause in line
+
+
+def test_a_login_is_checked_saved_privately_and_kept_from_other_servers(stack, tmp_path):
+    variables = {"HOME": str(tmp_path)}
+    saved = tmp_path / ".config/gogh/login.json"
+    assert stack.gogh("login", stack.url, input="wrong", env=variables, check=False).returncode
+    assert not saved.exists()
+    stack.gogh("login", stack.url, input=stack.token + "\n", env=variables)
+    assert saved.stat().st_mode & 0o777 == 0o600
+    assert json.loads(stack.gogh("nodes", "--json", env=variables).stdout)
+    elsewhere = {**variables, "GOGH_URL": f"{stack.url}/another-site"}
+    assert "No token for" in stack.gogh("ls", env=elsewhere, check=False).stderr
+    stack.gogh("logout", env=variables)
+    assert "Not logged in" in stack.gogh("ls", env=variables, check=False).stderr
+
+
+def test_run_rides_out_a_restart_on_another_port(stack, tmp_path):
+    script = f"echo before; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo after"
+    with start(stack, "run", "--", "sh", "-c", script) as running:
+        try:
+            assert running.stdout.readline() == "before\n"
+            stack.stop("up")
+            (tmp_path / "go").touch()
+            stack.start()
+            assert running.communicate(timeout=60)[0] == "after\n"
+        finally:
+            running.kill()
+    assert running.returncode == 0

@@ -1,0 +1,74 @@
+"""The command against a loopback server that gives scripted answers."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from gogh_client.cli import main
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Gives its `answers` in order. None drops the connection."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            site.keys.append(self.headers.get("Idempotency-Key"))
+            if answer := site.answers.pop(0):
+                status, body = answer
+                self.send_response_only(status)
+                self.send_header("Location", "/moved/")
+                self.end_headers()
+                self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
+
+        def do_POST(self):
+            self.do_GET()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as site:
+        site.keys = []
+        threading.Thread(target=site.serve_forever, args=(0.01,)).start()
+        monkeypatch.setenv("GOGH_URL", f"http://127.0.0.1:{site.server_port}")
+        monkeypatch.setenv("GOGH_TOKEN", "token")
+        yield site
+        site.shutdown()
+
+
+@pytest.mark.parametrize(("status", "cause"), [(302, "redirects"), (502, "502"), (200, "URL")])
+def test_an_html_page_is_one_line_and_no_redirect_is_followed(server, capfd, status, cause):
+    server.answers = [(status, "<html>\n</html>")]
+    assert main(["ls"]) == 1
+    (line,) = capfd.readouterr().err.splitlines()
+    assert cause in line
+    assert len(server.keys) == 1
+
+
+def test_a_submission_whose_answer_was_lost_is_repeated_with_the_same_key(server, capfd):
+    server.answers = [None, (200, {"id": 5})]
+    assert main(["submit", "--", "true"]) == 0
+    assert capfd.readouterr().out == "5\n"
+    assert server.keys[0] == server.keys[1] is not None
+
+
+def test_ls_pages_through_and_lists_each_job_once(server, capfd):
+    pages = [
+        {"next": "2", "results": [{"id": 2}]},
+        {"next": None, "results": [{"id": 2}, {"id": 1}]},
+    ]
+    server.answers = [(200, {"count": 2, **page}) for page in pages]
+    main(["ls", "--json"])
+    assert json.loads(capfd.readouterr().out) == [{"id": 2}, {"id": 1}]
+
+
+def test_logs_cross_attempts_and_say_where_bytes_were_dropped(server, capfd):
+    piece = {"next_attempt": 2, "next_offset": 0, "more": True, "finished": False}
+    server.answers = [
+        (200, {**piece, "text": "one\n", "skipped_bytes": 0}),
+        (200, {**piece, "text": "two\n", "skipped_bytes": 9, "more": False}),
+    ]
+    main(["logs", "1"])
+    output = capfd.readouterr()
+    assert output.out == "one\ntwo\n"
+    assert "9 bytes were dropped here, after byte 0 of attempt 2" in output.err

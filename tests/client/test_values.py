@@ -1,0 +1,48 @@
+"""What the options' values mean, and which variables a job inherits."""
+
+from argparse import ArgumentTypeError
+
+import pytest
+
+from gogh_client.cli import environment, values
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "expected"),
+    [
+        (values.duration_s, "1h30m", 5400),
+        (values.duration_s, "7d", 604_800),
+        (values.duration_s, "36:00:05", 129_605),
+        (values.memory_gb, "12", 12),
+        (values.memory_gb, "512M", 0.5),
+        (values.speed_floor, "80%", {"min_speed_share": 0.8}),
+        (values.speed_floor, "12.5", {"min_throughput": 12.5}),
+        (values.moment, "2026-03-01T14:00+02:00", "2026-03-01T12:00:00+00:00"),
+    ],
+)
+def test_a_value_is_read_in_the_apis_unit(read, text, expected):
+    assert read(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "fix"),
+    [
+        (values.duration_s, "30", "30s, 30m or 30h"),
+        (values.duration_s, "10:30", "10:30:00 or 0:10:30"),
+        (values.duration_s, "0s", "above 0"),
+        (values.memory_gb, "-1", "500M"),
+        (values.speed_floor, "120%", "up to 100%"),
+        (values.speed_floor, "nan", "above 0"),
+        (values.variable, "NAME", "NAME=VALUE"),
+    ],
+)
+def test_an_unclear_value_is_refused_with_the_fix(read, text, fix):
+    with pytest.raises(ArgumentTypeError, match=fix):
+        read(text)
+
+
+def test_a_job_inherits_the_users_variables_and_none_of_the_servers():
+    own = {"PATH": "/venv/bin", "DATABASE_URL": "postgres://"}
+    others = {"GOGH_TOKEN": "secret", "OMP_NUM_THREADS": "64", "SHLVL": "2", "RAW": "\udcff"}
+    assert environment.inherited({**own, **others}) == own
+    assert environment.inherited({**own, "GOGH_SECRET_KEY": "key"}) == {"PATH": "/venv/bin"}
