@@ -16,6 +16,7 @@ def server(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            site.paths.append(self.path)
             site.keys.append(self.headers.get("Idempotency-Key"))
             if answer := site.answers.pop(0):
                 status, body = answer
@@ -28,7 +29,7 @@ def server(monkeypatch):
             self.do_GET()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as site:
-        site.keys = []
+        site.keys, site.paths = [], []
         threading.Thread(target=site.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("GOGH_URL", f"http://127.0.0.1:{site.server_port}")
         monkeypatch.setenv("GOGH_TOKEN", "token")
@@ -72,3 +73,11 @@ def test_logs_cross_attempts_and_say_where_bytes_were_dropped(server, capfd):
     output = capfd.readouterr()
     assert output.out == "one\ntwo\n"
     assert "9 bytes were dropped here, after byte 0 of attempt 2" in output.err
+
+
+def test_no_proxy_is_used_for_loopback(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("no_proxy", "")
+    server.answers = [(200, {"id": 1})]
+    main(["show", "--json", "1"])
+    assert server.paths == ["/api/v1/jobs/1/"]  # a proxy is asked for the whole URL
