@@ -2,6 +2,7 @@
 
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false };
 const drawn = new WeakMap();
+const zoomed = new WeakSet();
 
 function variable(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(name).trim();
@@ -46,6 +47,11 @@ function followLink({ points }) {
   if (points[0]?.customdata) location.assign(points[0].customdata);
 }
 
+function noteZoom(plot, change) {
+  if ("xaxis.range[0]" in change) zoomed.add(plot);
+  if ("xaxis.range" in change || "xaxis.autorange" in change) zoomed.delete(plot);
+}
+
 async function draw(plot, { evenIfUnchanged }) {
   const json = plot.parentElement.querySelector("script").textContent;
   const isNew = !drawn.has(plot);
@@ -54,9 +60,14 @@ async function draw(plot, { evenIfUnchanged }) {
   drawn.set(plot, json);
   const { data, layout } = JSON.parse(json, withColours);
   if (layout.height) plot.style.height = `${layout.height}px`;
-  const kept = { template: { layout: theme() }, uirevision: "keep the reader's zoom" };
+  // A time axis moves on with each refresh, which Plotly would put before the reader's zoom.
+  if (zoomed.has(plot)) layout.xaxis.range = plot.layout.xaxis.range;
+  const kept = { template: { layout: theme() }, uirevision: "keep what the reader chose" };
   await Plotly.react(plot, data, { ...layout, ...kept }, CONFIG);
-  if (isNew) plot.on("plotly_click", followLink);
+  if (isNew) {
+    plot.on("plotly_click", followLink);
+    plot.on("plotly_relayout", (change) => noteZoom(plot, change));
+  }
 }
 
 function drawAll(options) {

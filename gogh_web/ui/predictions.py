@@ -106,7 +106,7 @@ def _over_time(rows: Sequence[Outcome], errors: Sequence[float]) -> plots.Trace:
 def _trend(rows: Sequence[Outcome], errors: Sequence[float], colour: str) -> plots.Trace:
     windows = (errors[max(0, end - TREND_WINDOW) : end] for end in range(1, len(errors) + 1))
     return {
-        **_over_time(rows, [statistics.median(window) for window in windows]),
+        **_over_time(rows, [statistics.fmean(window) for window in windows]),
         "mode": "lines",
         "line": {"color": colour, "width": 2},
         "hoverinfo": "skip",
