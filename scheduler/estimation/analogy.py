@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from scheduler.catalog import Workload
 from scheduler.estimation.history import History
-from scheduler.estimation.kernels import matern
 from scheduler.estimation.knowledge import SITE, Knowledge, site_wide
+from scheduler.estimation.likeness import matern
 from scheduler.estimation.points import name_vector
 from scheduler.estimation.priors import Place
 
@@ -124,9 +124,11 @@ class Analogies:
 
     def predict(self, job: Workload, places: Sequence[Place]) -> list[tuple[float, float] | None]:
         """Log speeds with their variances, or None where too few workloads offer an analogy."""
-        job = job if self._knowledge.timed(job) else site_wide(job)
-        history = self._knowledge.timed(job)
-        if history is None or len(self._donors) < _FEWEST_DONORS:
+        history, inherited = self._knowledge.timed(job), self._knowledge.timed(site_wide(job))
+        if history is None:
+            job, history = site_wide(job), inherited
+        # For a project's own runs of a site's workload, nothing is a better analogy than that one.
+        if history is None or (job.scope and inherited) or len(self._donors) < _FEWEST_DONORS:
             return [None] * len(places)
         answers = self._answers.setdefault(job, {})
         missing = [place for place in places if place not in answers]

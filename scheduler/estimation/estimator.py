@@ -150,6 +150,7 @@ class _View:
         has_speed = {job: self._knowledge.has_speed(job) for job in {job for job, _ in keys}}
         return self._statistics.forecast(keys), torch.tensor([has_speed[job] for job, _ in keys])
 
+    @torch.inference_mode()
     def _compute(self, keys: list[Key]) -> list[Estimate]:
         if not keys:
             return []

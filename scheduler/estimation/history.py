@@ -109,6 +109,9 @@ class History:
         known = self if self._speed_rows else self.inherited
         if known is None or known.unit != row.unit or not known._speed_rows:
             return False
+        expected = None if known is self else known.log_speed(place)
+        if expected is not None:
+            return abs(math.log(row.throughput) - expected) > IMPLAUSIBLE
         lowest, highest = known._levels
         return not lowest - ABSURD < self._level(place, row) - known.drift < highest + ABSURD
 
@@ -139,7 +142,10 @@ class History:
         before = cell.speed if cell.runs else None
         had_power = bool(cell.powers_w)
         if row.source is Source.MEASURED and cell.source is not Source.MEASURED:
-            cell.speeds, cell.powers_w = cell.speeds[-1:], cell.powers_w[-1:]
+            # A measurement replaces imported rows, unless it takes one of them to outvote it.
+            jump = math.log(row.throughput) - self.drift - (cell.speed or 0.0)
+            cell.speeds = cell.speeds[-1:] if abs(jump) > IMPLAUSIBLE else []
+            cell.powers_w = [] if positive(row.power_w) else cell.powers_w
         cell.runs, cell.source, cell.drift_when_seen = True, row.source, self.drift
         self._add_power(cell, place, positive(row.power_w))
         value = math.log(row.throughput) - self.drift

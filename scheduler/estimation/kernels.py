@@ -10,6 +10,8 @@ from enum import StrEnum
 import torch
 from torch import Tensor, nn
 
+from scheduler.estimation import likeness
+from scheduler.estimation.likeness import Array
 from scheduler.estimation.points import JobColumn as Job
 from scheduler.estimation.points import PlaceColumn as Where
 from scheduler.estimation.points import Points
@@ -25,7 +27,7 @@ class Quantity(StrEnum):
     SLOWDOWN = "slowdown"
 
 
-# Default standard deviations, in log units. Rows are the terms of `_job_terms`. A zero stays zero:
+# Default standard deviations, in log units. Rows are the terms of `job_terms`. A zero stays zero:
 # the traits come from a workload's level, so they must not be used to explain that level.
 # fmt: off
 _SPEED = (
@@ -95,12 +97,12 @@ class Kernel(nn.Module):
     def __init__(self, quantity: Quantity, learnt_gpus: int) -> None:
         super().__init__()
         self.quantity = quantity
-        self._defaults = torch.tensor(_DEFAULTS[quantity], dtype=torch.float64)
+        defaults = torch.tensor(_DEFAULTS[quantity], dtype=torch.float64)
         level = [math.sqrt(SCALE_VARIANCE) * (quantity is Quantity.SPEED)]
-        level += [0.0] * (self._defaults.shape[1] - 1)
-        self._fixed = torch.tensor([_VARIANT[quantity], level], dtype=torch.float64)
-        self._lengths = torch.tensor(list(_LENGTHS.values()), dtype=torch.float64)
-        rows, columns = self._defaults.shape
+        level += [0.0] * (defaults.shape[1] - 1)
+        fixed = torch.tensor([_VARIANT[quantity], level], dtype=torch.float64)
+        lengths = torch.tensor(list(_LENGTHS.values()), dtype=torch.float64)
+        rows, columns = defaults.shape
         self.terms = _zeros(rows, columns)
         self.job_terms = _zeros(rows, 1)
         self.place_terms = _zeros(1, columns)
@@ -110,10 +112,14 @@ class Kernel(nn.Module):
         self.gpu_amplitudes = _zeros(learnt_gpus + 1)
         self.gpu_speeds = _zeros(learnt_gpus + 1)
         self.gpu_noise = _zeros(learnt_gpus + 1)
-        self.gpu_job_terms = _zeros(rows + len(self._fixed), learnt_gpus + 1)
+        self.gpu_job_terms = _zeros(rows + len(fixed), learnt_gpus + 1)
         self.gpu_partner_terms = _zeros(columns // 2, learnt_gpus + 1)
         # How much of the partner's surprise in a pairing the job shares. Not fitted by gradient.
         self.register_buffer("gpu_sympathy", torch.zeros(learnt_gpus + 1, dtype=torch.float64))
+        self._tensors: dict[str, Tensor] = dict(self.named_parameters())
+        self._tensors |= {"defaults": defaults, "fixed": fixed, "default_lengths": lengths}
+        # These share their memory with the parameters, so they follow training and loading.
+        self._views = {name: each.detach().numpy() for name, each in self._tensors.items()}
 
     def penalty(self) -> Tensor:
         """Minus the log prior: what keeps a small Catalog's parameters near the defaults."""
@@ -133,9 +139,15 @@ class Kernel(nn.Module):
 
     def forward(self, left: Points, right: Points) -> Tensor:
         """The covariance of every left cell with every right one."""
-        jobs, places = self._factors(_Pairs(left, right))
-        cells = len(left) * len(right)
-        if jobs[0].numel() * places[0].numel() < 8 * cells:
+        a_jobs, b_jobs, a_places, b_places = self._arrays(
+            left.jobs, right.jobs, left.places, right.places
+        )
+        names = a_jobs[:, len(Job) :] @ b_jobs[:, len(Job) :].T
+        jobs, places = self._factors(
+            (a_jobs.T[:, :, None], b_jobs.T[:, None, :], names),
+            (a_places.T[:, :, None], b_places.T[:, None, :]),
+        )
+        if jobs[0].numel() * places[0].numel() < 8 * len(left) * len(right):
             return _combine_on_grid(jobs, places, left, right)
         total = torch.zeros(len(left), len(right), dtype=torch.float64)
         for job_term, place_term in zip(jobs, places, strict=True):
@@ -145,153 +157,38 @@ class Kernel(nn.Module):
         return total
 
     def variance(self, points: Points) -> Tensor:
-        jobs, places = self._factors(_Pairs(points, None))
+        job_table, place_table = self._arrays(points.jobs.T, points.places.T)
+        jobs, places = self._factors(
+            (job_table, job_table, job_table[0] * 0 + 1), (place_table, place_table)
+        )
         return (jobs[:, points.job_index] * places[:, points.place_index]).sum(0)
 
     def noise_variance(self, points: Points) -> Tensor:
-        gpu = points.place_column(Where.LEARNT_GPU).long()
-        departure = self.noise + self.gpu_amplitudes[gpu] + self.gpu_noise[gpu]
-        return _LEAST_NOISE**2 + (_DEFAULT_NOISE * departure.exp()) ** 2
+        departure = self.noise + self.gpu_amplitudes + self.gpu_noise
+        by_gpu = _LEAST_NOISE**2 + (_DEFAULT_NOISE * departure.exp()).square()
+        return by_gpu[points.place_column(Where.LEARNT_GPU).long()]
 
-    def _factors(self, pairs: "_Pairs") -> tuple[Tensor, Tensor]:
+    def _arrays(self, *tensors: Tensor) -> list[Array]:
+        return [each if self.noise.requires_grad else each.numpy() for each in tensors]
+
+    def _factors(
+        self, jobs: tuple[Array, Array, Array], places: tuple[Array, Array]
+    ) -> tuple[Tensor, Tensor]:
         """Two stacks of small matrices, over jobs and over places, with the weights folded in."""
-        lengths = dict(zip(_LENGTHS, self._lengths * self.lengths.exp(), strict=True))
-        learnt = self._defaults * (self.terms + self.job_terms + self.place_terms).exp()
-        weights = torch.cat([learnt, self._fixed]) ** 2
-        jobs = _job_terms(*pairs.jobs, lengths)
+        learnt = self._tensors if self.noise.requires_grad else self._views
+        xp = likeness.library(learnt["terms"])
+        lengths = dict(
+            zip(_LENGTHS, learnt["default_lengths"] * xp.exp(learnt["lengths"]), strict=True)
+        )
+        departures = learnt["terms"] + learnt["job_terms"] + learnt["place_terms"]
+        weights = xp.concatenate([learnt["defaults"] * xp.exp(departures), learnt["fixed"]]) ** 2
+        job_terms = likeness.job_terms(*jobs, lengths)
         if self.quantity is Quantity.SLOWDOWN:
-            return jobs, self._shared_terms(*pairs.places, lengths, weights)
-        return torch.tensordot(weights.T, jobs, 1), self._alone_terms(*pairs.places, lengths)
-
-    def _amplitude(self, places: Tensor) -> Tensor:
-        learnt = self.gpu_amplitudes[places[Where.LEARNT_GPU].long()].exp()
-        return learnt * (1 + 2 * places[Where.IS_STRANGE])
-
-    def _gpu_speed(self, places: Tensor) -> Tensor:
-        learnt = places[Where.LEARNT_GPU].long()
-        average = self.gpu_speeds[1:].sum() / max(len(self.gpu_speeds) - 1, 1)
-        departure = self.gpu_speeds[learnt] - average
-        return places[Where.GPU_SPEED] + departure * (learnt > 0)
-
-    def _alone_terms(self, a: Tensor, b: Tensor, lengths: dict[str, Tensor]) -> Tensor:
-        same_gpu = (a[Where.GPU] == b[Where.GPU]).double()
-        amplitudes = self._amplitude(a) * self._amplitude(b)
-        # Centred on the Catalog's types, so that these terms carry differences and not levels.
-        share = torch.maximum(a[Where.CATALOG_SHARE], b[Where.CATALOG_SHARE])
-        centring = share - a[Where.CATALOG_SHARE] - b[Where.CATALOG_SHARE]
-        by_name = (same_gpu + centring) * amplitudes
-        throttle = _growing(a[Where.THROTTLE], b[Where.THROTTLE], lengths["throttle"], power=1.5)
-        count = _growing(a[Where.LOG_GPUS], b[Where.LOG_GPUS], lengths["count"], power=0.5)
-        spread = a[Where.SPREAD] * b[Where.SPREAD] * (0.5 + 0.25 * same_gpu + 0.25 * count)
-        return torch.stack(
-            [
-                torch.ones_like(same_gpu),
-                self._gpu_speed(a) * self._gpu_speed(b),
-                by_name,
-                throttle,
-                throttle * same_gpu * amplitudes,
-                count,
-                count * same_gpu * amplitudes,
-                spread,
-            ]
-        )
-
-    def _shared_terms(
-        self, a: Tensor, b: Tensor, lengths: dict[str, Tensor], weights: Tensor
-    ) -> Tensor:
-        same_count = (a[Where.LOG_GPUS] == b[Where.LOG_GPUS]) & (a[Where.SPREAD] == b[Where.SPREAD])
-        same_gpus = (a[Where.GPU] == b[Where.GPU]) * (0.5 + 0.5 * same_count.double())
-        same_gpus = same_gpus * self._amplitude(a) * self._amplitude(b)
-        p, q = a[len(Where) :], b[len(Where) :]
-        same = (p[Job.WORKLOAD] == q[Job.WORKLOAD]).double()
-        family = (p[Job.FAMILY] == q[Job.FAMILY]).double()
-        partners = torch.stack(
-            [
-                torch.ones_like(same),
-                _like_speed(p, q, lengths["partner_speed"], same),
-                family,
-                family * matern(p[Job.BATCH] - q[Job.BATCH], lengths["partner_batch"]),
-                same,
-                a[Where.IS_KIN] * b[Where.IS_KIN],
-                _bell(a[Where.SLOWDOWN_CAUSED] - b[Where.SLOWDOWN_CAUSED], lengths["caused"])
-                * _bell(
-                    a[Where.SLOWDOWN_SUFFERED] - b[Where.SLOWDOWN_SUFFERED], lengths["suffered"]
-                ),
-            ]
-        )
-        on_any, on_same = weights.chunk(2, dim=1)
-        gpu = a[Where.LEARNT_GPU].long()
-        # Cards share in different ways, so each type has its own mix of the terms.
-        own_mix = torch.tensordot(on_same, partners * (2 * self.gpu_partner_terms[:, gpu]).exp(), 1)
-        own_mix = own_mix * (2 * self.gpu_job_terms[:, gpu]).exp()
-        any_mix = torch.tensordot(on_any, partners * (0.7 + 0.3 * same_count.double()), 1)
-        return any_mix.addcmul(own_mix, same_gpus)
-
-
-class _Pairs:
-    """Tables laid out by column, to broadcast into all pairs or, with no right, the diagonal."""
-
-    def __init__(self, left: Points, right: Points | None) -> None:
-        if right is None:
-            jobs, places = left.jobs.T.contiguous(), left.places.T.contiguous()
-            self.jobs = jobs, jobs, torch.ones(len(left.jobs), dtype=torch.float64)
-            self.places = places, places
-            return
-        names = left.jobs[:, len(Job) :] @ right.jobs[:, len(Job) :].T
-        self.jobs = (*_crossed(left.jobs[:, : len(Job)], right.jobs[:, : len(Job)]), names)
-        self.places = _crossed(left.places, right.places)
-
-
-def _crossed(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-    return left.T.contiguous()[:, :, None], right.T.contiguous()[:, None, :]
-
-
-def _job_terms(a: Tensor, b: Tensor, names: Tensor, lengths: dict[str, Tensor]) -> Tensor:
-    same = (a[Job.WORKLOAD] == b[Job.WORKLOAD]).double()
-    family = (a[Job.FAMILY] == b[Job.FAMILY]).double()
-    batch_gap = a[Job.BATCH] - b[Job.BATCH]
-    batch_product = a[Job.BATCH] * b[Job.BATCH]
-    any_batch = batch_product + (batch_product / lengths["any_batch"]) ** 2
-    power = _bell(a[Job.POWER] - b[Job.POWER], lengths["power"])
-    return torch.stack(
-        [
-            torch.ones_like(same),
-            any_batch * (a[Job.UNIT] == b[Job.UNIT]),
-            _like_speed(a, b, lengths["speed"], same),
-            _where_known(power, a[Job.HAS_POWER], b[Job.HAS_POWER], same),
-            names**2,
-            family,
-            family * batch_product,
-            family * matern(batch_gap, lengths["batch"]),
-            same,
-            ((a[Job.VARIANT] == b[Job.VARIANT]) & (a[Job.VARIANT] > 0)).double(),
-            (a[Job.SCALE] == b[Job.SCALE]).double(),
-        ]
-    )
-
-
-def _like_speed(a: Tensor, b: Tensor, length: Tensor, same: Tensor) -> Tensor:
-    likeness = _bell(a[Job.SPEED] - b[Job.SPEED], length) * (a[Job.UNIT] == b[Job.UNIT])
-    return _where_known(likeness, a[Job.HAS_SPEED], b[Job.HAS_SPEED], same)
-
-
-def _where_known(likeness: Tensor, a_known: Tensor, b_known: Tensor, same: Tensor) -> Tensor:
-    """A workload whose trait is unknown is like itself and nothing else."""
-    return a_known * b_known * likeness + (1 - a_known) * (1 - b_known) * same
-
-
-def _bell(gap: Tensor, length: Tensor) -> Tensor:
-    return torch.exp(-0.5 * (gap / length).square().clamp(max=100))
-
-
-def matern(gap: Tensor, length: Tensor) -> Tensor:
-    distance = gap.abs() * (math.sqrt(3) / length)
-    return (1 + distance) * torch.exp(-distance)
-
-
-def _growing(a: Tensor, b: Tensor, length: Tensor, power: float) -> Tensor:
-    """Smooth curves that all start from zero."""
-    return a**power * b**power * matern(a - b, length)
+            place_terms = likeness.weighted_sharing_terms(*places, lengths, learnt, weights)
+        else:
+            job_terms = likeness.mix(weights.T, job_terms)
+            place_terms = likeness.alone_terms(*places, lengths, learnt)
+        return torch.as_tensor(job_terms), torch.as_tensor(place_terms)
 
 
 def _combine_on_grid(jobs: Tensor, places: Tensor, left: Points, right: Points) -> Tensor:

@@ -42,7 +42,7 @@ class Manners:
         ]
 
     def of(self, workload: Workload, gpu_type: str, view: Knowledge) -> list[float]:
-        """The slowdown that it causes, and the one that it suffers. Failing its own, its family's."""
+        """The slowdowns that it or its family causes and suffers, and whether either is known."""
         workload = site_wide(workload)
         result = []
         for table in self._tables:
@@ -54,5 +54,5 @@ class Manners:
                     if (sibling, gpu_type) in table
                 }
                 value = interpolate(siblings, math.log(max(workload.batch_size, 1)))
-            result.append(value or 0.0)
-        return result
+            result.append(value)
+        return [*(value or 0.0 for value in result), result != [None, None]]

@@ -22,6 +22,9 @@ FORMAT_VERSION = 1
 _MANIFEST = "manifest"
 _TRAINED_ON = "trained_on"
 
+# Every matrix here is small. More threads gain nothing, and stall each other on a busy machine.
+torch.set_num_threads(1)
+
 
 def untrained_kernels(learnt_gpus: int = 0) -> dict[Quantity, Kernel]:
     return {quantity: Kernel(quantity, learnt_gpus).requires_grad_(False) for quantity in Quantity}

@@ -51,6 +51,7 @@ class PlaceColumn(IntEnum):
     IS_KIN = 8
     SLOWDOWN_CAUSED = 9
     SLOWDOWN_SUFFERED = 10
+    HAS_MANNERS = 11
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +123,7 @@ class Encoder:
             partner = place.partner and seen_from(scope, place.partner)
             if partner and partner not in columns:
                 columns[partner] = self._job_columns(partner)
-            manners = [0.0, 0.0]
+            manners = [0.0, 0.0, 0.0]
             if partner:
                 manners = self._manners.of(partner, place.gpu_type, self.knowledge)
             place_rows.append([*self._place_columns(place), is_kin, *manners, *columns[partner]])

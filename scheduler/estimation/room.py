@@ -25,10 +25,18 @@ _MOST_CELLS = 12_000
 _Terms = list[tuple[Hashable, float]]
 
 
+def _place_terms(place: Place) -> _Terms:
+    return [
+        ("pair" if place.partner else "alone", 1.0),
+        (("gpu", place.gpu_type, place.gpus > 1), 1.0),
+    ]
+
+
 class Room:
     def __init__(self, knowledge: Knowledge, traits: TraitBook) -> None:
         self._knowledge = knowledge
         self._traits = traits
+        self._sizes: dict[Workload, float] = {}
         self._outcomes: dict[Workload, dict[tuple[str, Workload | None], bool]] = {}
 
     @cached_property
@@ -46,8 +54,9 @@ class Room:
     def without(self, knowledge: Knowledge, traits: TraitBook) -> "Room":
         """The same model, for a view of the Catalog that hides a workload."""
         view = Room(knowledge, traits)
+        hidden = {(job.model, job.batch_size) for job in knowledge.hidden}
         view._effects = {
-            name: effect for name, effect in self._effects.items() if name not in knowledge.hidden
+            name: effect for name, effect in self._effects.items() if name not in hidden
         }
         return view
 
@@ -70,9 +79,17 @@ class Room:
         if spec and (len(peaks_gb) == len(jobs) or sum(peaks_gb) > spec.memory_gb):
             odds = 40 * (sum(peaks_gb) / spec.memory_gb - 0.98)
         else:
-            odds = self._prior_odds(place)
-            odds += sum(self._effects.get(name, 0.0) * size for name, size in self._terms(key))
+            odds = self._prior_odds(place) + self._sum(_place_terms(place))
+            odds += sum(self._size(job) for job in jobs)
         return min(1 / (1 + math.exp(min(odds, 5.0))), _SURELY)
+
+    def _sum(self, terms: _Terms) -> float:
+        return sum(self._effects.get(name, 0.0) * weight for name, weight in terms)
+
+    def _size(self, workload: Workload) -> float:
+        if workload not in self._sizes:
+            self._sizes[workload] = self._sum(self._job_terms(workload))
+        return self._sizes[workload]
 
     def _outcomes_of(self, workload: Workload) -> dict[tuple[str, Workload | None], bool]:
         if workload not in self._outcomes:
@@ -117,22 +134,25 @@ class Room:
         odds = _PAIR_ODDS if place.partner else _ALONE_ODDS
         return odds + _MEMORY_SLOPE * math.log(memory_gb / 16)
 
-    def _terms(self, key: Key) -> _Terms:
-        """The effects that add up to the log odds. Every setting has as many."""
-        workload, place = key
-        is_pair = place.partner is not None
-        terms: _Terms = [(("kind", is_pair), 1.0), (("gpu", place.gpu_type, place.gpus > 1), 1.0)]
-        for job, weight in ((workload, 1.0), (place.partner or workload, float(is_pair))):
-            job = site_wide(job)
-            batch = weight * self._traits[job].batch
-            terms += [(job, weight), (("family", job.model), weight)]
-            terms += [(("batch",), batch), (("batch", job.model), batch)]
-        return terms
+    def _job_terms(self, workload: Workload) -> _Terms:
+        """The effects through which a job's size enters the log odds."""
+        model, batch = workload.model, self._traits[site_wide(workload)].batch
+        levels: _Terms = [((model, workload.batch_size), 1.0), (("family", model), 1.0)]
+        return [*levels, (("batch",), batch), (("batch", model), batch)]
 
     def _fit(self, outcomes: list[tuple[Key, bool]]) -> dict[Hashable, float]:
         """Penalised logistic regression, by damped Newton steps."""
         numbers: dict[Hashable, int] = {}
-        rows = [self._terms(key) for key, _ in outcomes]
+        jobs = {job for (workload, place), _ in outcomes for job in (workload, place.partner)}
+        terms = {job: self._job_terms(job) for job in jobs if job}
+        # A job alone gets its own terms again at no weight, so that all rows are as long.
+        absent = {job: [(name, 0.0) for name, _ in terms[job]] for job in terms}
+        rows = [
+            _place_terms(place)
+            + terms[job]
+            + (terms[place.partner] if place.partner else absent[job])
+            for (job, place), _ in outcomes
+        ]
         names = np.array(
             [[numbers.setdefault(name, len(numbers)) for name, _ in row] for row in rows]
         )

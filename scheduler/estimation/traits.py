@@ -135,6 +135,14 @@ class TraitBook:
         if history is None:
             return Traits(scale, batch, *self._between_siblings(workload, scale.unit))
         speed, power = self._own_levels(workload, history)
+        if power is None:
+            _, power = self._between_siblings(workload, scale.unit)
+        if workload.scope and knowledge.timed(site_wide(workload)):
+            # It stays the same workload, however this project's few runs of it came out.
+            site = self[site_wide(workload)]
+            power = site.power
+            if site.scale.unit == scale.unit:
+                return site
         traits = Traits(scale, batch, speed, power)
         if speed is not None and abs(speed - traits.level) > ABSURD + abs(batch):
             own_scale = Scale((workload, scale.unit), scale.unit, _log_batch(workload), speed)

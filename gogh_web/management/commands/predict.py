@@ -2,11 +2,13 @@
 
 import sys
 from argparse import ArgumentParser
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from django.core.management.base import BaseCommand
 
+from scheduler.catalog import Source
 from scheduler.formats.catalog_csv import read_queries, write_answers
 from scheduler.formats.catalog_files import read_catalog
 
@@ -48,7 +50,7 @@ class Command(BaseCommand):
         from scheduler.estimation.training import train
 
         estimator = Estimator(train(catalog, options["seed"]), catalog)
-        estimator.observe(observed)
+        estimator.observe(replace(row, source=Source.MEASURED) for row in observed)
         estimates = estimator.estimate([query.setting for query in queries.rows])
         columns = COLUMNS + DETAILS if options["details"] else COLUMNS
         answers = [{column: getattr(each, column) for column in columns} for each in estimates]

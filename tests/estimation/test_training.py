@@ -1,0 +1,102 @@
+"""Training, storing and promoting models."""
+
+import json
+import math
+from dataclasses import replace
+
+import pytest
+import safetensors.torch
+import torch
+
+from scheduler.catalog import Observation, Setting, Workload
+from scheduler.errors import InputError
+from scheduler.estimation.estimator import Estimator
+from scheduler.estimation.examples import make_examples
+from scheduler.estimation.learning import train_networks
+from scheduler.estimation.model import Model
+from scheduler.estimation.networks import Architecture, Stage, corrected
+from scheduler.estimation.training import retrain, train
+from tests.estimation.made_up import catalog, measured
+
+SCRIPT = Workload("train.py", scope="owner")
+ASKED = [Setting(job, "new", 2, partner=SCRIPT) for job in (SCRIPT, Workload("vision", 32))]
+
+
+def test_a_stored_model_gives_the_same_estimates(model, site_rows):
+    loaded = Model.from_bytes(model.to_bytes())
+    assert len(loaded.networks) == len(Stage) * len(Architecture)
+    assert (loaded.description, loaded.trained_on) == (model.description, model.trained_on)
+    assert Estimator(loaded, site_rows).estimate(ASKED) == Estimator(model, site_rows).estimate(
+        ASKED
+    )
+
+
+def test_damaged_bytes_are_refused(model):
+    for data in (b"", b"not a model", model.to_bytes()[:-9], safetensors.torch.save({})):
+        with pytest.raises(InputError, match="damaged"):
+            Model.from_bytes(data)
+
+
+def test_a_later_format_is_refused_by_name():
+    manifest = torch.tensor(list(json.dumps({"format_version": 99}).encode()), dtype=torch.uint8)
+    with pytest.raises(InputError, match="version 99"):
+        Model.from_bytes(safetensors.torch.save({"manifest": manifest}))
+
+
+def test_every_network_learns_a_bias_that_the_statistics_miss(model, site_rows):
+    examples = make_examples(model, site_rows, seed=0)
+    examples = examples[~examples.is_of_new_family]
+    forecast = examples.forecast
+    forecast = replace(forecast, ceiling=torch.full_like(forecast.ceiling, math.inf))
+    biased = replace(examples, forecast=forecast, truth=forecast.mean - forecast.spread)
+    networks, _ = train_networks(biased, seed=0)
+    for architecture in Architecture:
+        trained = replace(model, networks=networks).using(architecture, architecture)
+        estimate, _, _ = corrected(forecast, trained.correction(forecast, biased.is_refined))
+        misses = (estimate - biased.truth).abs() / forecast.spread
+        assert misses[biased.is_refined].mean() < 0.3
+        assert misses[~biased.is_refined].mean() < 0.3
+
+
+@pytest.mark.parametrize("throughputs", [[], [5.0], [0.0], [math.nan, -1.0], [5.0, 5.0, 6.0]])
+def test_a_tiny_catalog_trains_and_is_not_promoted(throughputs):
+    rows = [measured(Setting(SCRIPT, "v100"), throughput) for throughput in throughputs]
+    outcome = retrain(rows, None)
+    assert (outcome.promoted, outcome.error, outcome.held_out_rows) == (False, None, 0)
+    loaded = Model.from_bytes(outcome.model.to_bytes())
+    assert Estimator(loaded, rows).estimate(ASKED)[0].throughput > 0
+
+
+def test_a_model_that_beats_having_none_is_promoted():
+    outcome = retrain(catalog(pairs=False), None)
+    assert outcome.held_out_rows >= 4
+    assert outcome.promoted
+    assert outcome.error < outcome.serving_error
+
+
+def test_rows_that_the_serving_model_trained_on_decide_nothing(model, site_rows):
+    repeats = [replace(row, setting=replace(row.setting, cpus=4)) for row in site_rows[::12]]
+    outcome = retrain(repeats, model)
+    assert (outcome.promoted, outcome.held_out_rows) == (False, 0)
+
+
+def test_a_challenger_that_is_no_better_is_not_promoted():
+    rows = catalog(pairs=False)
+    first = retrain(rows, None)
+    again = retrain(rows, replace(first.model, trained_on=frozenset()))
+    assert again.error == again.serving_error == first.error
+    assert not again.promoted
+
+
+def test_projects_rows_train_the_model_without_being_stored_in_it():
+    rows = [
+        Observation(
+            replace(row.setting, workload=replace(row.setting.workload, scope="owner")),
+            row.throughput,
+        )
+        for row in catalog(pairs=False)
+    ]
+    trained = train(rows)
+    assert trained.gpu_types == ("middle", "new", "old")
+    assert b"owner" not in trained.to_bytes()
+    assert b"vision" not in trained.to_bytes()
