@@ -10,6 +10,7 @@ from scheduler.catalog import Workload
 MAX_MODEL_LENGTH = 200
 
 _SHELLS = {"sh", "bash", "zsh", "dash"}
+_RUNNER = re.compile(rf"{'|'.join(_SHELLS)}|python[0-9.]*|env|nice|time|perl|julia|Rscript")
 _SCRIPT_SUFFIXES = (".py", ".sh", ".R", ".jl", ".ipynb")
 _LAUNCHER_MODULES = {"torch.distributed.run", "torch.distributed.launch"}
 # --batch-size, --per_device_train_batch_size, -batch_size, -b, --bs, and Hydra's data.batch_size
@@ -40,6 +41,12 @@ def _script(words: Sequence[str]) -> str:
             return word
         if word.endswith(_SCRIPT_SUFFIXES) and not word.startswith("-"):
             return PurePosixPath(word).name
+    for word in words:
+        name = PurePosixPath(word).name
+        if word == "-c":
+            break  # what follows is code, not a name
+        if name and not (_RUNNER.fullmatch(name) or word.startswith("-") or "=" in word):
+            return name
     return PurePosixPath(words[0]).name or words[0]
 
 

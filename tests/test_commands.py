@@ -25,6 +25,9 @@ from scheduler.commands import workload_of
         ("python run.py --batch-size", "run.py", 0),
         ("bash -lc 'cd src && python train.py --bs 32'", "train.py", 32),
         ('bash -c "echo \'unclosed"', "bash", 0),
+        ("/usr/bin/env bash -e /runs/job.sbatch", "job.sbatch", 0),
+        ("env SEED=1 python3.12 fit", "fit", 0),
+        ("python -c 'print(1)'", "python", 0),
         ("/opt/bin/trainer --batch 12", "trainer", 12),
     ],
 )

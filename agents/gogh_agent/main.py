@@ -37,6 +37,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--simulate", type=Path, metavar="FILE", help="use the simulated GPUs that FILE describes"
     )
+    parser.add_argument("--quiet", action="store_true", help="log warnings only")
     return parser.parse_args(arguments)
 
 
@@ -78,7 +79,8 @@ def _run(options: argparse.Namespace) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(arguments)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s gogh-agent: %(message)s")
+    level = logging.WARNING if options.quiet else logging.INFO
+    logging.basicConfig(level=level, format="%(asctime)s gogh-agent: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         _run(options)

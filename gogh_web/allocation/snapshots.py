@@ -89,9 +89,11 @@ def _peaks_seen_gb() -> dict[tuple[int, str], float]:
         peak_gpu_memory_gb__gt=0,
         job__command_digest__in=Job.objects.live().values("command_digest"),
     )
-    peaks = finished.order_by().values_list("job__project", "job__command_digest")
-    peaks = peaks.annotate(peak=Max("peak_gpu_memory_gb"))
-    return {(project_id, digest): peak_gb for project_id, digest, peak_gb in peaks}
+    commands = finished.order_by().values("job__project", "job__command_digest")
+    return {
+        (row["job__project"], row["job__command_digest"]): row["peak_gb"]
+        for row in commands.annotate(peak_gb=Max("peak_gpu_memory_gb"))
+    }
 
 
 def _job(

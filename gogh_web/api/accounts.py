@@ -13,7 +13,7 @@ from gogh_web.api.authentication import user_of
 class UserSerializer(serializers.ModelSerializer):
     admin = serializers.BooleanField(source="is_superuser")
     default_project = serializers.CharField(allow_null=True)
-    projects = serializers.StringRelatedField(many=True)
+    projects = serializers.ListField(source="projects.all", child=serializers.CharField())
 
     class Meta:
         model = User

@@ -8,8 +8,10 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
+from django.utils import timezone
 from rest_framework.exceptions import ValidationError
 
 from gogh_web import home
@@ -20,7 +22,7 @@ from gogh_web.jobs import submission, transitions
 from gogh_web.jobs.models import Job, JobQuerySet
 from scheduler.catalog import DEFAULT_UNIT, Observation, Source, Workload
 from scheduler.formats.catalog_files import read_catalog
-from scheduler.lifecycle import JobState
+from scheduler.lifecycle import EndReason, JobState
 from scheduler.simulation.analytical import demo_truth
 from scheduler.simulation.node_file import describe_node
 
@@ -29,7 +31,8 @@ EXAMPLES_PROJECT = "demo-examples"
 SHORTEST_JOB_S = 20
 LONGEST_JOB_S = 70
 MOST_EXAMPLES = 16
-EXAMPLES_PER_GPU = 0.9
+EXAMPLES_PER_GPU = 1.3
+USERS_PATIENCE = timedelta(seconds=1.5)
 
 
 class Demo:
@@ -48,21 +51,36 @@ class Demo:
         self.is_modelled = not _speeds_alone(imported)
         self._truth = demo_truth(self.gpu_counts) if self.is_modelled else imported
         self._speeds = _speeds_alone(self._truth)
+        self._peaks_gb = {
+            row.setting.workload: row.gpu_memory_gb for row in self._truth if row.gpu_memory_gb
+        }
         self._admin = admin
         self._random = random.Random()
         self._next_arrival_at = 0.0
         self.node_file = directory / "simulated-node.json"
         home.write_private(self.node_file, json.dumps(describe_node(self.gpu_counts, self._truth)))
 
-    def let_jobs_arrive(self) -> None:
-        """Top up the example jobs, but never ahead of anyone's waiting job."""
-        if time.monotonic() < self._next_arrival_at:
-            return
-        wanted = min(MOST_EXAMPLES, int(EXAMPLES_PER_GPU * sum(self.gpu_counts.values())) or 1)
+    def tend_examples(self) -> None:
+        """Keep a few more examples about than there are GPUs, but never in a user's way."""
+        waiting = Job.objects.filter(state=JobState.QUEUED).exclude(pk__in=examples())
+        if waiting.exists():
+            if waiting.filter(submitted_at__lt=timezone.now() - USERS_PATIENCE).exists():
+                self._give_way()
+        elif time.monotonic() >= self._next_arrival_at:
+            self._let_one_arrive()
+
+    def _give_way(self) -> None:
+        """Empty the queue of examples, and end the running ones one by one."""
+        queued = examples().filter(state=JobState.QUEUED)
+        stopping = examples().filter(attempts__stop_reason=EndReason.CANCELLED)
+        for job in queued or stopping or examples().order_by("-pk")[:1]:
+            transitions.cancel(job.pk, self._admin)
+
+    def _let_one_arrive(self) -> None:
+        wanted = min(MOST_EXAMPLES, round(EXAMPLES_PER_GPU * sum(self.gpu_counts.values())))
         live = examples().count()
-        self._next_arrival_at = time.monotonic() + self._random.uniform(0, 6 * live / wanted)
-        others_wait = Job.objects.filter(state=JobState.QUEUED).exclude(pk__in=examples()).exists()
-        if live < wanted and not others_wait:
+        self._next_arrival_at = time.monotonic() + self._random.uniform(0, 4 * live / wanted)
+        if live < wanted:
             ensure_project(EXAMPLES_PROJECT)
             with suppress(ValidationError):  # the local node's token was revoked, say
                 submission.submit(self._admin, self._example())
@@ -73,7 +91,7 @@ class Demo:
         duration_s = self._random.uniform(SHORTEST_JOB_S, LONGEST_JOB_S)
         steps = max(1, round(duration_s * sum(speeds.values()) / len(speeds)))
         return {
-            "name": f"example: {workload}"[:200],
+            "name": f"{workload.model} {workload.batch_size or ''}"[:200],
             "project": EXAMPLES_PROJECT,
             "command": [
                 *(sys.executable, "-m", "gogh_agent.demo_workload", f"--model={workload.model}"),
@@ -82,6 +100,7 @@ class Demo:
             "model": workload.model,
             "batch_size": workload.batch_size,
             "gpu_types": [] if len(speeds) == len(self.gpu_counts) else list(speeds),
+            "gpu_memory_gb": self._peaks_gb.get(workload),
             "total_work": steps,
             "min_speed_share": self._random.choice([None, None, None, 0.5]),
             "time_limit_s": 1800,

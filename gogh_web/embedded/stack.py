@@ -7,12 +7,13 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from django.conf import settings
 from django.db import Error, connection
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from gogh_web import home
@@ -49,11 +50,12 @@ def run(port: int, gpu_counts: dict[str, int] | None, *, idle: bool) -> None:
         began = timezone.now()
         servers = _start_servers(listener)
         cleanup.callback(processes.stop, servers)
+        # A first report that sat in the queue would date its energy wrongly.
+        _wait_for(Site.objects.filter(listening_at__gt=began), servers, stopping)
         agent = _start_agent(url, token_file, directory, demo)
         cleanup.callback(processes.stop, [agent])
         children = [*servers, agent]
-        reported = Node.objects.filter(pk=node.pk, last_seen_at__gt=began)
-        _wait_until_ready(lambda: reported.exists() or stopping.is_set(), children)
+        _wait_for(Node.objects.filter(pk=node.pk, last_seen_at__gt=began), children, stopping)
         if not stopping.is_set():
             link = LoginLink.issue(admin, "" if os.environ.get("GOGH_PUBLIC_URL") else url)
             client_file.write(url, credentials.admin_token(admin, directory))
@@ -117,18 +119,17 @@ def _start_agent(url: str, token_file: Path, directory: Path, demo: Demo | None)
     arguments = [f"--server={url}", f"--token-file={token_file}", f"--state-dir={directory}/agent"]
     if demo:
         arguments.append(f"--simulate={demo.node_file}")
-    return Child("agent", "gogh_agent", *arguments)
+    return Child("agent", "gogh_agent", "--quiet", *arguments)
 
 
-def _wait_until_ready(is_ready: Callable[[], bool], children: list[Child]) -> None:
+def _wait_for(sign_of_life: QuerySet, children: list[Child], stopping: threading.Event) -> None:
     deadline = time.monotonic() + START_PATIENCE_S
-    while not is_ready():
+    while not sign_of_life.exists() and not stopping.wait(0.05):
         for child in children:
             if child.has_exited:
                 raise InputError(f"the {child.name} could not start; its reason is above")
         if time.monotonic() > deadline:
-            raise InputError(f"the agent did not report within {START_PATIENCE_S:g} s")
-        time.sleep(0.05)
+            raise InputError(f"GOGH was not ready within {START_PATIENCE_S:g} s")
 
 
 def _describe(node: Node, demo: Demo | None) -> None:
@@ -147,7 +148,7 @@ def _tend(children: list[Child], demo: Demo | None) -> None:
         child.revive()
     try:
         if demo:
-            demo.let_jobs_arrive()
+            demo.tend_examples()
     except Error as error:
         tell(f"No example job this time: {error}")
         connection.close()

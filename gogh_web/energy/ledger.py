@@ -18,7 +18,6 @@ BOOKING_INTERVAL_S = 10.0
 # The energy of an outage is spread evenly over intervals of this length, so that sums by time hold.
 LONGEST_INTERVAL_S = 300.0
 MOST_PIECES = 300
-SHORTEST_IDLE_READING_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def book(
         _write(gpu, report, growth or _Growth(0, 0, {}, elapsed_s), gpu.booked_at, now)
         if growth:
             _charge_claims(growth, report)
-            _learn_idle_power(gpu, growth, elapsed_s)
+            _learn_idle_power(gpu, growth, report.power_w)
     for claim, counter_mj in claims_mj.items():
         claim.booked_mj = counter_mj
         claim.save(update_fields=["booked_mj", "energy_mj"])
@@ -108,9 +107,8 @@ def _charge_claims(growth: _Growth, report: GpuReport) -> None:
             claim.energy_mj = (claim.energy_mj or 0) + energy_mj
 
 
-def _learn_idle_power(gpu: Gpu, growth: _Growth, elapsed_s: float) -> None:
+def _learn_idle_power(gpu: Gpu, growth: _Growth, power_w: float | None) -> None:
     """A card's draw while nothing holds it is what the allocator prices jobs above."""
     only_idle = not (growth.claims_mj or growth.foreign_mj or growth.unmetered_s)
-    if only_idle and growth.idle_mj and elapsed_s >= SHORTEST_IDLE_READING_S:
-        power_w = growth.idle_mj / 1000 / elapsed_s
+    if only_idle and power_w:
         gpu.idle_power_w = 0.9 * (gpu.idle_power_w or power_w) + 0.1 * power_w

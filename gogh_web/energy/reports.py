@@ -15,10 +15,13 @@ DEFAULT_PERIOD = timedelta(days=30)
 
 @dataclass(frozen=True)
 class GpuTypeEnergy:
+    """The energy of `unmetered_gpu_s` is unknown, and is in none of the sums."""
+
     gpu_type: str
     jobs_energy_j: float
     idle_energy_j: float
     foreign_energy_j: float
+    unmetered_gpu_s: float
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,11 @@ def report(user: User, since: datetime, until: datetime) -> EnergyReport:
         unmetered_gpu_s=sum(row["unmetered"] for row in by_type),
         by_gpu_type=[
             GpuTypeEnergy(
-                row["gpu_type"], row["jobs"] / 1000, row["idle"] / 1000, row["foreign"] / 1000
+                row["gpu_type"],
+                row["jobs"] / 1000,
+                row["idle"] / 1000,
+                row["foreign"] / 1000,
+                row["unmetered"],
             )
             for row in by_type
         ],

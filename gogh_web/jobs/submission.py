@@ -54,7 +54,7 @@ def _create(user: User, fields: dict[str, Any], idempotency_key: str) -> Job:
     resolved = {"name", "project", "model", "batch_size"}
     job = Job(
         user=user,
-        project_id=workload.project_id,
+        project=_project(user, fields.get("project")),
         name=fields.get("name") or workload.model,
         workload=workload,
         workload_named=bool(fields.get("model")),

@@ -33,7 +33,12 @@ def start_reason(
         f"({_ORIGINS[estimate.source]}).",
         f"Expected draw: {draw}{' for the two together' if partner else ''}.",
     ]
-    if job_class.waived is Obstacle.FLOOR:
+    if job_class.waived is Obstacle.FLOOR and not job_class.sample.min_throughput:
+        sentences.append(
+            "This is the type expected to be fastest, and no other is sure to reach "
+            f"{job_class.sample.min_speed_share:.0%} of its speed."
+        )
+    elif job_class.waived is Obstacle.FLOOR:
         sentences.append(
             f"No GPU here is sure to hold its floor of {speed(job_class.floor, estimate.unit)}, "
             "so it gets the type expected to be fastest."

@@ -39,7 +39,7 @@ def test_the_compose_file_is_valid_and_has_no_default_secret():
     assert queues - {None} == {kind.queue for kind in roster.ROSTER}
 
 
-def test_jobs_survive_a_dead_web_server_a_flushed_redis_and_repeated_tasks(tmp_path):
+def test_jobs_survive_a_dead_web_server_and_lost_or_repeated_tasks(tmp_path):
     runs, gate = tmp_path / "runs", tmp_path / "gate"
     script = f"echo ran | tee -a {runs}; until [ -e {gate} ]; do sleep 0.1; done"
     with ClusterStack(tmp_path / "home") as stack:
@@ -49,9 +49,8 @@ def test_jobs_survive_a_dead_web_server_a_flushed_redis_and_repeated_tasks(tmp_p
 
         stack.stop("scheduling")
         second = stack.submit(["sh", "-c", script])
-        for pid in stack.descendants():
-            if b"gunicorn" in Path(f"/proc/{pid}/cmdline").read_bytes():
-                os.kill(pid, signal.SIGKILL)
+        for pid in stack.descendants_running(b"gunicorn"):
+            os.kill(pid, signal.SIGKILL)
         stack.stop("web", signal.SIGKILL)
         gate.touch()
         broker = stack.environment["REDIS_URL"]

@@ -79,11 +79,7 @@ def test_cancelling_ends_the_processes(stack):
 
 def test_web_processes_load_neither_torch_nor_the_solver(stack):
     assert stack.request("POST", "estimate/", {"model": "anything"})[0] == 200
-    web_pids = [pid for pid in stack.descendants() if b"gunicorn" in read(pid, "cmdline")]
+    web_pids = stack.descendants_running(b"gunicorn")
     assert len(web_pids) >= 2
     for pid in web_pids:
-        assert not re.search(rb"libtorch|highspy", read(pid, "maps"))
-
-
-def read(pid, name):
-    return Path(f"/proc/{pid}/{name}").read_bytes()
+        assert not re.search(rb"libtorch|highspy", Path(f"/proc/{pid}/maps").read_bytes())

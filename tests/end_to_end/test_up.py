@@ -64,7 +64,7 @@ def test_real_gpus_are_used_and_a_killed_up_takes_its_running_job_back(tmp_path)
         assert second.returncode == 1
         assert f"already running from {stack.home}, at {stack.url}" in second.stderr
 
-        servers = [pid for pid in stack.descendants() if b"gogh_web" in command_of(pid)]
+        servers = stack.descendants_running(b"gogh_web")
         stack.stop("up", signal.SIGKILL)
         wait_for(lambda: not any(map(is_alive, servers)), "the servers to follow `up`")
         stack.start()
@@ -73,13 +73,6 @@ def test_real_gpus_are_used_and_a_killed_up_takes_its_running_job_back(tmp_path)
         job = stack.wait_for_state(job_id)
         assert (job["state"], job["simulated"], len(job["attempts"])) == ("succeeded", False, 1)
         assert job["energy_j"] > 0
-
-
-def command_of(pid):
-    try:
-        return Path(f"/proc/{pid}/cmdline").read_bytes()
-    except OSError:
-        return b""
 
 
 def test_imported_measurements_become_the_demos_truth(tmp_path):

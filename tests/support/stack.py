@@ -97,6 +97,15 @@ class Stack:
             pids += [child for child, parent in parents.items() if parent == pid]
         return pids
 
+    def descendants_running(self, word):
+        """Those whose command line holds these bytes."""
+        pids = []
+        for pid in self.descendants():
+            with suppress(OSError):
+                if word in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    pids.append(pid)
+        return pids
+
     def output(self, name):
         return (self.home / f"{name}.log").read_text()
 

@@ -2,10 +2,11 @@
 
 import django.db.models.deletion
 import django.utils.timezone
-import gogh_web.jobs.models
-import scheduler.lifecycle
 from django.conf import settings
 from django.db import migrations, models
+
+import gogh_web.jobs.models
+import scheduler.lifecycle
 
 
 class Migration(migrations.Migration):
