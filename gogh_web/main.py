@@ -2,9 +2,10 @@
 
 import os
 import sys
+from typing import NoReturn
 
 from django.core.exceptions import ImproperlyConfigured, ValidationError
-from django.core.management import execute_from_command_line
+from django.core.management import CommandParser, execute_from_command_line
 from django.db import OperationalError
 
 from gogh_web import home
@@ -35,6 +36,8 @@ def main() -> None:
         print(USAGE)
         return
     os.environ["DJANGO_SETTINGS_MODULE"] = "gogh_web.settings"
+    # Django makes every command's parser, and offers no hook for a shorter error.
+    CommandParser.error = _usage_error  # type: ignore[method-assign, assignment]
     try:
         _run(arguments)
     except ValidationError as error:
@@ -63,6 +66,10 @@ def _run(arguments: list[str]) -> None:
     import gogh_web.settings  # noqa: F401
 
     execute_from_command_line(["gogh-server", *arguments])
+
+
+def _usage_error(parser: CommandParser, message: str) -> NoReturn:
+    parser.exit(2, f"{parser.prog}: {message} (see --help)\n")
 
 
 def _fail(message: str) -> None:

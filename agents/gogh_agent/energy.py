@@ -42,9 +42,17 @@ class Split:
 
 
 def split(
-    energy_mj: int, start_s: float, end_s: float, holders: Sequence[Holder], foreign: Foreign
+    energy_mj: int,
+    start_s: float,
+    end_s: float,
+    holders: Sequence[Holder],
+    foreign: Foreign,
+    idle_power_w: float | None = None,
 ) -> Split:
-    """Share out a sample's energy: by time, and among those present by utilisation."""
+    """Share out a sample's energy: by time, and among those present by utilisation.
+
+    Given `idle_power_w`, the time in which nobody had the GPU is charged no more than that.
+    """
     inside_s = {edge for holder in holders for edge in (holder.start_s, holder.end_s)}
     edges_s = [start_s, *sorted(edge for edge in inside_s if start_s < edge < end_s), end_s]
     seconds = [0.0] * (len(holders) + 2)
@@ -59,9 +67,14 @@ def split(
             present[foreign_slot] = foreign.utilization_percent
         for slot, share in _shares(present or {idle_slot: None}).items():
             seconds[slot] += share * (until_s - from_s)
-    parts_mj = _apportion(energy_mj, seconds)
+    idle_s, seconds[idle_slot] = seconds[idle_slot], 0.0
+    idle_mj = round(energy_mj * idle_s / (end_s - start_s)) if any(seconds) else energy_mj
+    if idle_power_w is not None and any(seconds):
+        idle_mj = min(idle_mj, round(1000 * idle_power_w * idle_s))
+    idle_mj = min(idle_mj, energy_mj)
+    parts_mj = _apportion(energy_mj - idle_mj, seconds)
     attempts_mj = {holder.key: part_mj for holder, part_mj in zip(holders, parts_mj)}
-    return Split(attempts_mj, parts_mj[idle_slot], parts_mj[foreign_slot])
+    return Split(attempts_mj, idle_mj, parts_mj[foreign_slot])
 
 
 def _shares(utilizations: dict[int, float | None]) -> dict[int, float]:
@@ -74,7 +87,7 @@ def _shares(utilizations: dict[int, float | None]) -> dict[int, float]:
 
 def _apportion(amount: int, weights: list[float]) -> list[int]:
     """Whole parts in proportion to the weights, which add up to exactly the amount."""
-    total = sum(weights)
+    total = sum(weights) or 1.0
     parts = [int(amount * (weight / total)) for weight in weights]
     parts[weights.index(max(weights))] += amount - sum(parts)
     return parts
@@ -104,7 +117,12 @@ class Meter:
         if energy_mj is None:
             ledger.unmetered_s += now_s - since_s
             return {}
-        parts = split(energy_mj, since_s, now_s, holders, foreign)
+        is_free = not foreign.processes and all(holder.end_s < now_s for holder in holders)
+        if is_free and sample.gpu.power_w is not None:
+            ledger.idle_power_w = sample.gpu.power_w
+        # Over a long gap, a split by time would book most of an ended job's energy as idle.
+        idle_power_w = ledger.idle_power_w if now_s - since_s > LONGEST_INTEGRATION_S else None
+        parts = split(energy_mj, since_s, now_s, holders, foreign, idle_power_w)
         ledger.energy_mj += energy_mj
         ledger.idle_mj += parts.idle_mj
         ledger.foreign_mj += parts.foreign_mj

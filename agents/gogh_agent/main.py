@@ -10,6 +10,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from gogh_agent.devices.backend import Backend
 from gogh_agent.devices.simulated import SimulatedGpus
@@ -23,8 +24,13 @@ from gogh_agent.stored import AgentError
 logger = logging.getLogger(__name__)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="gogh-agent", description="Make this machine's GPUs a node of a GOGH cluster."
     )
     parser.add_argument("--server", required=True, metavar="URL", help="the server's address")

@@ -133,7 +133,8 @@ class Report:
     """All that the node sees.
 
     `state_id` names the agent's state directory. `sequence` rises with every report, across
-    restarts; the server takes nothing from a report that is not newer than the last.
+    restarts; while the node keeps reporting, the server takes nothing from a report that is not
+    newer than the last.
     """
 
     state_id: str

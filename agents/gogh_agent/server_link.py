@@ -18,7 +18,8 @@ from gogh_agent.stored import AgentError
 Reply = TypeVar("Reply")
 
 _TIMEOUT_S = 15.0
-_LONGEST_REPLY_BYTES = 16 * 1024 * 1024
+# Far above a full node of jobs with the longest commands and environments that the server takes.
+_LONGEST_REPLY_BYTES = 1024 * 1024 * 1024
 _LONGEST_DETAIL = 300
 
 

@@ -26,6 +26,7 @@ class GpuLedger:
     sampled_s: float | None = None
     counter_mj: int | None = None
     power_w: float | None = None
+    idle_power_w: float | None = None
 
 
 @dataclass

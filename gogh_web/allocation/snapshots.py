@@ -36,12 +36,12 @@ def take(now: datetime) -> core.Snapshot:
     work_done: dict[int, float] = {}
     for claim in GpuClaim.objects.filter(HELD_SEAT).select_related("part__attempt"):
         attempt = claim.part.attempt
-        if attempt.ended_at or attempt.stop_reason or attempt.job_id not in running_ids:
+        if attempt.ended_at or attempt.job_id not in running_ids:
             emptying.add(str(claim.gpu_id))
             continue
         held[attempt.job_id].append(str(claim.gpu_id))
         work_done[attempt.job_id] = attempt.work_done or 0.0
-        if claim.first_seat and claim.second_seat:
+        if attempt.stop_reason or (claim.first_seat and claim.second_seat):
             exclusive.add(attempt.job_id)
 
     peaks_gb = _peaks_seen_gb()

@@ -16,10 +16,11 @@ from scheduler.lifecycle import Room
 # Outside these, a figure is a misread log and not a speed.
 SLOWEST = 1e-9
 FASTEST = 1e12
+LONGEST_STRETCH_S = 366 * 86_400
 
 
 def record(part: Part, stretch: Stretch, unit: str, peak_gpu_memory_gb: float | None) -> None:
-    if not SLOWEST < stretch.throughput < FASTEST or stretch.duration_s <= 0:
+    if not SLOWEST < stretch.throughput < FASTEST or not 0 < stretch.duration_s < LONGEST_STRETCH_S:
         return
     attempt = part.attempt
     partner = None

@@ -12,6 +12,10 @@ from gogh_web.accounts.secrets import digest_of, new_secret
 MISSED_REPORTS_UNTIL_SILENT = 6
 
 
+def silent_after() -> timedelta:
+    return timedelta(seconds=max(10, MISSED_REPORTS_UNTIL_SILENT * settings.REPORT_INTERVAL_S))
+
+
 class Site(models.Model):
     """The one row of facts about the whole site.
 
@@ -73,9 +77,7 @@ class Node(models.Model):
         self.save(update_fields=["token_digest"])
 
     def is_reporting(self, now: datetime) -> bool:
-        patience_s = max(10, MISSED_REPORTS_UNTIL_SILENT * settings.REPORT_INTERVAL_S)
-        seen_at = self.last_seen_at
-        return seen_at is not None and now - seen_at < timedelta(seconds=patience_s)
+        return self.last_seen_at is not None and now - self.last_seen_at < silent_after()
 
     @property
     def status(self) -> str:

@@ -3,6 +3,8 @@
 import os
 from argparse import ArgumentParser, ArgumentTypeError
 
+from django.core.management import CommandParser
+
 from gogh_agent.devices.nvml import count_gpus
 from gogh_web import home
 from gogh_web.management.base import tell
@@ -23,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def choose_site(arguments: list[str]) -> None:
-    parser = ArgumentParser(prog="gogh-server up", description=PURPOSE)
+    parser = CommandParser(prog="gogh-server up", description=PURPOSE)
     add_arguments(parser)
     chosen, _ = parser.parse_known_args(arguments)
     demo = bool(chosen.demo or chosen.gpus)

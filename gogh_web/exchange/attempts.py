@@ -27,6 +27,8 @@ _REASONS = {
 
 def take_report(part: Part, report: AttemptReport, now: datetime) -> None:
     attempt = part.attempt
+    if attempt.ended_at and part.ended_at is None:
+        transitions.reinstate(attempt, part.node)
     if report.started_ago_s is not None and attempt.started_at is None:
         transitions.mark_started(attempt, _moment(attempt, report.started_ago_s, now))
     logs.append(part, report.log_offset, _log_bytes(report))

@@ -33,6 +33,7 @@ _CHECKED_WHEN_STORED = {
     "work_done",
     "work_total",
     "throughput",
+    "duration_s",
     "unit",
 }
 

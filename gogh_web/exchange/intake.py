@@ -3,15 +3,15 @@
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from gogh_agent.protocol import AttemptReport, Orders, Report
 from gogh_web.cluster.models import Gpu, Node, Site
 from gogh_web.duties import dispatch, roster
 from gogh_web.energy import ledger
-from gogh_web.exchange import attempts, inventory
+from gogh_web.exchange import attempts, inventory, silence
 from gogh_web.exchange.orders import orders_for
+from gogh_web.jobs import transitions
 from gogh_web.jobs.models import GpuClaim, Part
 
 
@@ -25,7 +25,7 @@ def receive(node_id: int, report: Report) -> Orders:
     node = Node.objects.select_for_update(no_key=True).get(pk=node_id)
     now = timezone.now()
     _check_belongs(node, report, now)
-    if report.state_id != node.state_id or report.sequence > node.sequence:
+    if (report.state_id, report.sequence) != (node.state_id, node.sequence):
         _take(node, report, now)
     return orders_for(node, [attempt.key for attempt in report.attempts])
 
@@ -34,22 +34,24 @@ def _check_belongs(node: Node, report: Report, now: datetime) -> None:
     if not Site.admits(report.simulated):
         kinds = ("real", "simulated") if report.simulated else ("simulated", "real")
         raise ConflictError("This site's GPUs are {}, so {} ones cannot join it.".format(*kinds))
-    if report.state_id != node.state_id and node.is_reporting(now):
+    if not node.is_reporting(now):
+        return  # its agent may have new state, or state restored from a backup
+    if report.state_id != node.state_id:
         raise ConflictError(f"Another agent is reporting as {node.name}; each needs its own token.")
+    if report.sequence < node.sequence:
+        raise ConflictError("This report is older than one that was already taken.")
 
 
 def _take(node: Node, report: Report, now: datetime) -> None:
     if not node.is_reporting(now):
         dispatch.request(roster.ALLOCATE)
+        if node.last_seen_at:
+            silence.note_return(now)
     inventory.update_node(node, report, now)
     gpus = inventory.update_gpus(node, report)
 
     reported = {attempt.key: attempt for attempt in report.attempts}
-    parts = list(
-        node.parts.filter(Q(ended_at=None) | Q(attempt__key__in=reported))
-        .select_related("attempt__job")
-        .prefetch_related("claims")
-    )
+    parts = _locked_parts(node, list(reported))
     live = {part: reported.get(part.attempt.key) for part in parts if part.ended_at is None}
     # An ending is booked at once, so that a finished job's energy is complete.
     ending = any(attempt and attempt.ending for attempt in live.values())
@@ -65,6 +67,23 @@ def _take(node: Node, report: Report, now: datetime) -> None:
             attempts.take_absence(part, now)
     for gpu, _ in gpus:
         attempts.relieve_memory(gpu)
+
+
+def _locked_parts(node: Node, reported_keys: list[str]) -> list[Part]:
+    """The node's live parts and those that it reports, read once their jobs are locked."""
+    # Two queries, since their OR would scan all that the node has ever run.
+    job_ids = {
+        part_id: job_id
+        for parts in (
+            node.parts.filter(ended_at=None),
+            node.parts.filter(attempt__key__in=reported_keys),
+        )
+        for part_id, job_id in parts.values_list("pk", "attempt__job_id")
+    }
+    transitions.lock_jobs(job_ids.values())
+    return list(
+        node.parts.filter(pk__in=job_ids).select_related("attempt__job").prefetch_related("claims")
+    )
 
 
 def _counters_mj(gpu: Gpu, live: dict[Part, AttemptReport | None]) -> dict[GpuClaim, int]:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NoReturn
 
 from django.conf import settings
@@ -10,7 +10,7 @@ from django.db import Error, connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from gogh_web.cluster.models import Node, Site
+from gogh_web.cluster.models import Node, Site, silent_after
 from gogh_web.duties.leases import Lease
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Attempt
@@ -40,6 +40,16 @@ def keep_noting_listening() -> NoReturn:
         finally:
             connection.close()
         time.sleep(HEARTBEAT_S)
+
+
+def note_return(now: datetime) -> None:
+    """A silent node is back. If all were silent, the fault was on the way to the server.
+
+    The others then get a fresh grace period, and time to claim their jobs before those run again.
+    """
+    if not Node.objects.filter(last_seen_at__gt=now - silent_after()).exists():
+        Site.objects.update(listening_since=now)
+        transitions.postpone_lost_jobs(until=now + silent_after())
 
 
 def end_lost_work(lease: Lease) -> None:

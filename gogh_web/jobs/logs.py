@@ -7,6 +7,7 @@ from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
 from gogh_web.jobs.models import Job, Part
 
 PIECE_BYTES = 512 * 1024
+SMALL_CHUNK_BYTES = 8 * 1024
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,16 @@ def append(part: Part, offset: int, data: bytes) -> None:
     if not data or end <= part.log_end:
         return
     start = max(offset, part.log_end)
-    part.log_chunks.create(start=start, end=end, data=data[start - offset :])
+    last = part.log_chunks.filter(end=start, start__gt=start - SMALL_CHUNK_BYTES).first()
+    if last:  # a progress bar would otherwise leave a row for every report
+        last.data, last.end = bytes(last.data) + data[start - offset :], end
+        last.save(update_fields=["data", "end"])
+    else:
+        part.log_chunks.create(start=start, end=end, data=data[start - offset :])
     part.log_end = end
     if end > LOG_HEAD_BYTES + LOG_TAIL_BYTES:
-        part.log_chunks.filter(start__gte=LOG_HEAD_BYTES, end__lte=end - LOG_TAIL_BYTES).delete()
+        middle = part.log_chunks.filter(end__range=(LOG_HEAD_BYTES, end - LOG_TAIL_BYTES))
+        middle.filter(start__gte=LOG_HEAD_BYTES).delete()
 
 
 def read(job: Job, number: int | None = None, offset: int = 0) -> LogPiece:

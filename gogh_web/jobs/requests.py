@@ -154,7 +154,7 @@ class JobRequest(WorkRequest):
     def validate_progress_pattern(self, pattern: str) -> str:
         try:
             compiled = re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
+        except (re.error, ValueError, OverflowError, RecursionError) as error:
             raise serializers.ValidationError(f"Not a regular expression: {error}.") from None
         named = set(compiled.groupindex)
         if pattern and not (named & {"step", "rate"} or (compiled.groups and not named)):

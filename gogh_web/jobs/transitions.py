@@ -1,6 +1,6 @@
 """Every change of a job's state: a conditional UPDATE, with its event in the same transaction."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -131,8 +131,10 @@ def end_attempt(
         return None
 
     memory_gb = max((claim.gpu.memory_total_gb or 0 for claim in attempt.claims), default=0)
-    had_partner = bool(partners_of(attempt, since=at))
-    verdict = judge(AttemptEnd(reason, earlier_alike, had_partner, _larger_exists(job, memory_gb)))
+    lacked_room = reason == EndReason.GPU_OUT_OF_MEMORY
+    had_partner = lacked_room and bool(partners_of(attempt, since=at))
+    larger_exists = lacked_room and _larger_exists(job, memory_gb)
+    verdict = judge(AttemptEnd(reason, earlier_alike, had_partner, larger_exists))
     sentence = ending_sentence(job, reason, exit_code, detail)
     fields: dict[str, Any]
     if verdict.state == JobState.QUEUED:
@@ -147,6 +149,33 @@ def end_attempt(
     _move(job.pk, JobState.RUNNING, verdict.state, sentence, **fields)
     dispatch.request(roster.ALLOCATE)
     return verdict.room
+
+
+@transaction.atomic
+def reinstate(attempt: Attempt, node: Node) -> None:
+    """Take back an attempt that was given up with its node, unless another has replaced it."""
+    job = _lock(attempt.job_id)
+    if job.state != JobState.QUEUED or job.attempts.filter(number__gt=attempt.number).exists():
+        return
+    lost = Attempt.objects.filter(pk=attempt.pk, end_reason=EndReason.NODE_LOST)
+    if lost.update(ended_at=None, end_reason=""):
+        reason = f"{node} is back, and the attempt goes on. {attempt.placement_reason}"
+        _move(job.pk, JobState.QUEUED, JobState.RUNNING, reason, not_before=None)
+        attempt.refresh_from_db()
+
+
+def postpone_lost_jobs(until: datetime) -> None:
+    """Keep back the queued jobs whose last processes may still be alive on a lost node."""
+    unconfirmed = Part.objects.filter(ended_at=None, attempt__end_reason=EndReason.NODE_LOST)
+    jobs = Job.objects.filter(pk__in=unconfirmed.values("attempt__job"), state=JobState.QUEUED)
+    jobs.update(not_before=until)
+
+
+def lock_jobs(job_ids: Iterable[int]) -> None:
+    """Locks are taken in one order, node then job then attempt, so that none can deadlock."""
+    list(
+        Job.objects.select_for_update(no_key=True).filter(pk__in=job_ids).order_by("pk").only("pk")
+    )
 
 
 def partners_of(attempt: Attempt, *, since: datetime) -> list[Attempt]:
@@ -165,7 +194,8 @@ def _true_reason(attempt: Attempt, seen: EndReason | None) -> EndReason:
 
 
 def _larger_exists(job: Job, memory_gb: float) -> bool:
-    larger = Gpu.objects.in_service().filter(memory_total_gb__gt=memory_gb * LARGER_GPU_FACTOR)
+    usable = Gpu.objects.in_service().filter(problem="")
+    larger = usable.filter(memory_total_gb__gt=memory_gb * LARGER_GPU_FACTOR)
     if job.gpu_types:
         larger = larger.filter(gpu_type__in=job.gpu_types)
     return memory_gb > 0 and larger.most_on_one_node() >= job.gpus

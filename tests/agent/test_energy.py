@@ -67,6 +67,13 @@ def test_a_counter_covers_the_time_when_the_agent_was_down():
     assert (charges[-1], ledger.idle_mj, ledger.unmetered_s) == ({"job": 2000}, 6000, 0)
 
 
+def test_a_job_that_ended_while_the_agent_was_down_gets_all_but_the_idle_draw():
+    job_mj, idle_mj = 300_000 * 3600, 30_000 * 9 * 3600
+    readings = (0, 0, 300.0), (10 * 3600, job_mj + idle_mj, 30.0)
+    ledger, charges = meter_over(*readings, holders=[Holder("job", -5, 3600)])
+    assert (charges[-1], ledger.idle_mj) == ({"job": job_mj}, idle_mj)
+
+
 def test_a_job_between_two_steps_of_the_counter_gets_its_share():
     readings = [(0, 0, 80.0), (0.0625, 0, 80.0), (0.125, 10_000, 80.0)]
     _, charges = meter_over(*readings, holders=[Holder("job", 0, 0.03125)])

@@ -96,6 +96,7 @@ def test_imported_measurements_become_the_demos_truth(tmp_path):
         (["user", "list"], {"GOGH_SHARING": "often"}, "GOGH_SHARING must be one of"),
         (["user", "list"], {"DATABASE_URL": "nonsense"}, "DATABASE_URL must look like"),
         (["user", "list"], {"DATABASE_URL": "postgres://%2Fnowhere/gogh"}, "not available"),
+        (["node", "add"], {}, "required: name"),
         (["beat"], {}, "needs REDIS_URL"),
     ],
 )
@@ -104,5 +105,5 @@ def test_an_error_is_one_clear_line(tmp_path, arguments, environment, cause):
         words = [word.format(taken=taken.getsockname()[1]) for word in arguments]
         result = Stack(tmp_path, environment).server(*words, check=False)
     assert result.returncode != 0
-    assert cause in result.stderr.splitlines()[-1]
-    assert "Traceback" not in result.stderr
+    (line,) = result.stderr.splitlines()
+    assert cause in line

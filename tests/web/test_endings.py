@@ -20,10 +20,10 @@ def cancel(api):
     return lambda job_id: api.post(f"/api/v1/jobs/{job_id}/cancel/").json()
 
 
-def fall_silent(node, server_up_for=2 * LONG_AGO):
+def fall_silent(node):
     now = timezone.now()
     Node.objects.filter(pk=node.row.pk).update(last_seen_at=now - LONG_AGO)
-    Site.objects.update(listening_since=now - server_up_for, listening_at=now)
+    Site.objects.update(listening_since=now - 2 * LONG_AGO, listening_at=now)
     dispatch.perform(roster.WATCH_NODES)
 
 
@@ -119,6 +119,29 @@ def test_a_superseded_attempt_is_stopped_and_cannot_change_its_job(node, submit,
     assert show(job)["state"] == "running"
     assert [attempt["end_reason"] for attempt in show(job)["attempts"]] == ["node_lost", ""]
     assert node.start_jobs() == [following]
+
+
+def test_jobs_outlive_a_break_between_the_server_and_all_nodes(node, submit, show):
+    other = ScriptedNode("node-b", ["v100"])
+    jobs = [submit(), submit()]
+    (ends,), (goes_on,) = node.start_jobs(), other.start_jobs()
+    fall_silent(node)
+    fall_silent(other)
+    assert [show(job)["state"] for job in jobs] == ["queued", "queued"]
+
+    node.end(ends)
+    assert show(ends)["state"] == "succeeded"
+    assert node.start_jobs() == [], "the other node gets time to come back too"
+    assert other.start_jobs() == [goes_on]
+    assert [len(show(job)["attempts"]) for job in jobs] == [1, 1]
+
+
+def test_a_job_cancelled_while_its_node_was_lost_is_stopped_when_it_returns(node, submit, cancel):
+    job = submit()
+    node.start_jobs()
+    fall_silent(node)
+    assert cancel(job)["state"] == "cancelled"
+    assert node.report().assignments == []
 
 
 def test_after_a_server_outage_every_node_gets_a_fresh_grace_period(node, submit, show):

@@ -2,14 +2,19 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.test import Client
+from django.utils import timezone
 
-from gogh_agent.protocol import WAIT_PATH
+from gogh_agent.protocol import WAIT_PATH, Ending, Outcome, Stretch
 from gogh_web.catalog.models import CatalogEntry
-from gogh_web.cluster.models import Gpu
+from gogh_web.cluster.models import Gpu, Node
 from gogh_web.exchange import wakeups
+from gogh_web.jobs import transitions
+from gogh_web.jobs.models import Job
 from tests.support.scripted_node import ScriptedNode, allocate
 from tests.support.waiting import wait_for
 
@@ -34,8 +39,36 @@ def test_a_late_report_does_not_make_a_running_job_look_forgotten(node, submit, 
     late = node.message()
     job = submit()
     node.start_jobs()
-    node.report(late)
+    assert node.post(late).status_code == 409
     assert show(job)["state"] == "running"
+
+
+def test_an_agent_restored_from_a_backup_is_heard_again_after_a_silence(node, submit, show):
+    job = submit()
+    node.start_jobs()
+    node.sequence = 0
+    Node.objects.update(last_seen_at=timezone.now() - timedelta(minutes=1))
+    node.end(job)
+    assert show(job)["state"] == "succeeded"
+
+
+def test_cancellations_that_race_with_endings_all_go_through(submit, people):
+    node = ScriptedNode("node-a", ["v100"] * 8)
+    jobs = [submit() for _ in node.gpus]
+    node.start_jobs()
+
+    def cancel_all():
+        for job in reversed(jobs):
+            transitions.cancel(job, people.owner)
+        connection.close()
+
+    for job in jobs:
+        node.update(job, ending=Ending(Outcome.EXITED, 0.0, 0))
+    with ThreadPoolExecutor(1) as pool:
+        cancelling = pool.submit(cancel_all)
+        node.report()
+        cancelling.result()
+    assert not Job.objects.live().exists()
 
 
 def test_a_second_agent_cannot_use_a_token_that_is_in_use(node):
@@ -70,7 +103,8 @@ def test_a_bad_report_is_refused_with_its_field(node, spoil, cause):
 def test_one_jobs_absurd_figures_neither_silence_its_node_nor_enter_the_catalog(node, submit):
     job = submit()
     node.start_jobs()
-    node.measure(job, 1e300, unit="\0" + "x" * 100)
+    absurd = [Stretch(0, 1.0, 1e300, "\0" + "x" * 100), Stretch(1, 2e18, 1e-8, "steps")]
+    node.update(job, stretches=absurd)
     node.report()
     assert not CatalogEntry.objects.exists()
 

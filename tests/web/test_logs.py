@@ -31,6 +31,7 @@ def test_overlapping_pieces_are_stored_once(node, job, read):
         node.report()
     assert read()["text"] == "abcdefgh"
     assert read(offset=-3)["text"] == "fgh"
+    assert LogChunk.objects.count() == 1
 
 
 def test_a_character_cut_in_two_waits_for_its_other_half_and_bad_bytes_show(node, job, read):
@@ -68,6 +69,7 @@ def test_following_goes_on_into_the_next_attempt(node, job, read):
 def test_a_long_log_keeps_its_start_and_end_and_says_what_it_dropped(node, job, read, monkeypatch):
     monkeypatch.setattr(logs, "LOG_HEAD_BYTES", 20)
     monkeypatch.setattr(logs, "LOG_TAIL_BYTES", 20)
+    monkeypatch.setattr(logs, "SMALL_CHUNK_BYTES", 10)
     for line in range(10):
         node.write(job, f"line {line:4}\n".encode())
         node.report()

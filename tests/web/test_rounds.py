@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from gogh_agent.protocol import Outcome
 from gogh_web.allocation import rounds
 from gogh_web.duties import dispatch, roster
 from gogh_web.duties.leases import lease_on
@@ -78,6 +79,18 @@ def test_a_job_gets_all_of_its_gpus_or_none(submit):
     node.end(small)
     assert node.start_jobs() == [large]
     assert (len(node.assignments[large].gpu_uuids), node.assignments[large].cpus) == (2, 8)
+
+
+def test_gpus_held_for_a_large_job_stay_held_while_another_job_stops(submit, people):
+    node = ScriptedNode("node-a", ["v100"] * 3)
+    small = submit()
+    node.start_jobs()
+    large = submit(gpus=3)
+    submit()
+    transitions.cancel(small, people.owner)
+    assert node.start_jobs() == []
+    node.end(small, Outcome.STOPPED, 143)
+    assert node.start_jobs() == [large]
 
 
 def test_a_request_outlives_a_redis_that_is_away(settings, monkeypatch):

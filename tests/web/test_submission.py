@@ -48,6 +48,7 @@ def test_arguments_reach_the_node_exactly_as_given(node, submit):
         ({"time_limit_s": -5}, "time_limit_s", "above 0"),
         ({"stop_grace_s": "NaN"}, "stop_grace_s", "number"),
         ({"progress_pattern": "("}, "progress_pattern", "Not a regular expression"),
+        ({"progress_pattern": "(?a)(?u)(x)"}, "progress_pattern", "Not a regular expression"),
         ({"progress_pattern": "step"}, "progress_pattern", "Needs a group"),
         ({"project": "speech"}, "project", "not in a project named speech"),
     ],

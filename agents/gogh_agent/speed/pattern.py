@@ -40,7 +40,7 @@ class ProgressPattern:
         try:
             with _limited_cpu():
                 self._pattern = re.compile(text)
-        except (re.error, OverflowError, RecursionError, _TooSlowError) as error:
+        except (re.error, ValueError, OverflowError, RecursionError, _TooSlowError) as error:
             self._switch_off(str(error))
             return
         names = set(self._pattern.groupindex)

@@ -30,6 +30,7 @@ from gogh_agent.speed.listener import Listener
 from gogh_agent.supervisor import diagnosis
 from gogh_agent.supervisor.diagnosis import Verdict
 
+_TERMINATED = Verdict(Outcome.LOST, None, "its supervisor was told to terminate")
 _PR_SET_CHILD_SUBREAPER = 36
 _READ_BYTES = 65536
 _LAST_OUTPUT_BYTES = 16384
@@ -159,6 +160,9 @@ class Supervisor:
                 return True
             if pid == self._command.pid and self._exit_code is None:
                 code = self._command.returncode = os.waitstatus_to_exitcode(wait_status)
+                # A machine that shuts down signals the job and its supervisor together.
+                if signal.SIGTERM in self._signals.received:
+                    self._interrupt(_TERMINATED)
                 self._exit_code = code if code >= 0 else 128 - code
                 self._kernel_killed = self._oom_kills.rose_lately()
 
@@ -168,7 +172,7 @@ class Supervisor:
         if STOP_SIGNAL in self._signals.received:
             self._interrupt(Verdict(Outcome.STOPPED))
         if signal.SIGTERM in self._signals.received:
-            self._interrupt(Verdict(Outcome.LOST, None, "its supervisor was told to terminate"))
+            self._interrupt(_TERMINATED)
         if now_s >= self._time_limit_at_s:
             self._time_limit_at_s = math.inf
             detail = f"it reached its time limit of {self._launch.assignment.time_limit_s:g} s"
@@ -195,6 +199,8 @@ class Supervisor:
 
     def _verdict(self) -> Verdict:
         assert self._exit_code is not None
+        if self._exit_code == 128 + signal.SIGTERM and signal.SIGTERM in self._signals.received:
+            self._interruption = self._interruption or _TERMINATED
         if self._interruption is not None:
             return self._interruption._replace(exit_code=self._exit_code)
         return diagnosis.explain_exit(self._exit_code, self._last_output, self._kernel_killed)
