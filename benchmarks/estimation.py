@@ -67,7 +67,7 @@ def run(name: str, seeds: range) -> bool:
     else:
         rows = zeus() if name == "zeus" else torchvision()
         scenarios = [*ON_ONE_TYPE, NEW_TYPE]
-    results = evaluate(rows, scenarios, seeds, show_progress=sys.stderr.isatty())
+    results = evaluate(rows, scenarios, seeds, show_progress=True)
     print(f"== {name}, {len(seeds)} seed(s)\n\n{report.as_text(results, rows[0].unit)}\n")
 
     verdicts = []

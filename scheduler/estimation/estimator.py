@@ -70,7 +70,10 @@ class Estimator:
             scope = row.setting.workload.scope
             self._view.note(key, change)
             if change is not Change.NOTHING:
-                self._initial_views.clear()
+                views = self._initial_views.items()
+                self._initial_views = {
+                    job: view for job, view in views if scope not in (SITE, job.scope)
+                }
             if scope == SITE and change is Change.NEW_PLACE:
                 self._room_for_new_cells -= 1
             elif scope == SITE and change is Change.SCALE:

@@ -155,7 +155,7 @@ def representative(keys: list[Key], count: int) -> list[Key]:
     for key in keys:
         workload, place = key
         strata[workload][place.gpu_type, bool(place.partner) and place.gpus > 1].append(key)
-    ranked = []
+    ranked: list[tuple[float, int, Key]] = []
     for own_strata in strata.values():
         rarity = min(per_gpu[cells[0][1].gpu_type] for cells in own_strata.values()) / commonest
         workload_rank = 0.4 * chance.random() * rarity

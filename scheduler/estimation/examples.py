@@ -35,10 +35,9 @@ class Examples:
     is_refined: Tensor
     truth: Tensor
     family: Tensor
-    is_of_new_family: Tensor
 
     def __getitem__(self, chosen: Tensor) -> "Examples":
-        columns = (self.is_refined, self.truth, self.family, self.is_of_new_family)
+        columns = (self.is_refined, self.truth, self.family)
         return Examples(self.forecast[chosen], *(column[chosen] for column in columns))
 
     def __len__(self) -> int:
@@ -48,7 +47,7 @@ class Examples:
 def make_examples(model: Model, cells: Sequence[Observation], seed: int) -> Examples | None:
     chance = random.Random(seed)
     numbers: dict[str, int] = {}
-    forecasts, stages, truths, families, are_new = [], [], [], [], []
+    forecasts, stages, truths, families = [], [], [], []
     for held_out, dealt, played in _PLAN:
         for fold in islice(folds(cells, held_out, chance, dealt), played):
             estimator = Estimator(model, fold.catalog)
@@ -61,12 +60,10 @@ def make_examples(model: Model, cells: Sequence[Observation], seed: int) -> Exam
                 stages.append(is_refined)
                 truths += [math.log(row.throughput) for _, row in asked]
                 families += [numbers.setdefault(job.model, len(numbers)) for job, _ in asked]
-                are_new += [held_out is HeldOut.FAMILY] * len(asked)
     if not forecasts:
         return None
     truth = torch.tensor(truths, dtype=torch.float64)
-    labels = torch.tensor(families), torch.tensor(are_new)
-    return Examples(Forecast.join(forecasts), torch.cat(stages), truth, *labels)
+    return Examples(Forecast.join(forecasts), torch.cat(stages), truth, torch.tensor(families))
 
 
 def _steps(

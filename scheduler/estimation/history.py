@@ -137,7 +137,9 @@ class History:
     def _accept(self, place: Place, row: Observation) -> Change:
         self.unit = row.unit
         self._speed_rows += 1
-        self.gpu_memory_gb = positive(row.gpu_memory_gb) or self.gpu_memory_gb
+        memory_gb = positive(row.gpu_memory_gb) or self.gpu_memory_gb
+        resized = not math.isclose(memory_gb or 0, self.gpu_memory_gb or 0, rel_tol=NEGLIGIBLE)
+        self.gpu_memory_gb = memory_gb
         cell = self.cells.get(place) or self.cells.setdefault(place, Cell(row.source))
         before = cell.speed if cell.runs else None
         had_power = bool(cell.powers_w)
@@ -159,7 +161,7 @@ class History:
         if before is None:
             return Change.NEW_PLACE
         moved = abs(cell.speed - before) > NEGLIGIBLE or had_power != bool(cell.powers_w)
-        return Change.VALUE if moved else Change.NOTHING
+        return Change.VALUE if moved or resized else Change.NOTHING
 
     def _add_power(self, cell: Cell, place: Place, power_w: float | None) -> None:
         if power_w is None:

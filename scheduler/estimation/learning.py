@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from scheduler.estimation.examples import Examples
-from scheduler.estimation.networks import Architecture, Network, Stage, corrected, uncorrected
+from scheduler.estimation.networks import Architecture, Network, Stage, corrected
 
 STEPS = {Stage.P1: 60, Stage.P2: 180}
 _BATCH = 192
@@ -16,7 +16,7 @@ _CHECK_EVERY = 20
 _FEWEST_EXAMPLES = 40
 _VALIDATION_SHARE = 4
 _COVERAGE = 0.8
-_RESTRAINT = 8.0
+_FAMILIES_FOR_HALF_TRUST = 30
 
 
 def train_networks(
@@ -60,37 +60,32 @@ def _train(
     training = (~validates).nonzero()[:, 0]
     validation, validation_earlier = own[validates], earlier[validates]
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.1, fused=True)
-    families = len(own.family.unique())
     best_loss, best_state = math.inf, network.state_dict()
     for step in range(steps + 1):
         if step % _CHECK_EVERY == 0:
             with torch.no_grad():
-                loss = float(_loss(network, validation, validation_earlier, families))
+                loss = float(_loss(network, validation, validation_earlier))
             if loss < best_loss:
                 best_loss, best_state = loss, copy.deepcopy(network.state_dict())
         optimiser.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
         batch = training[torch.randint(len(training), (_BATCH,))]
         optimiser.zero_grad()
-        _loss(network, own[batch], earlier[batch], families).backward()
+        _loss(network, own[batch], earlier[batch]).backward()
         optimiser.step()
     network.load_state_dict(best_state)
     network.requires_grad_(False).eval()
     return best_loss
 
 
-def _loss(network: Network, batch: Examples, earlier: Tensor, families: int) -> Tensor:
+def _loss(network: Network, batch: Examples, earlier: Tensor) -> Tensor:
     """Relative error plus the interval's pinball loss, both in standard deviations."""
-    correction = network(batch.forecast, earlier)
-    estimate, low, high = corrected(batch.forecast, correction)
+    estimate, low, high = corrected(batch.forecast, network(batch.forecast, earlier))
     miss = estimate - batch.truth
     # Past a factor of two the error grows no faster than the miss, so one bad row cannot steer.
     relative = miss.clamp(max=0.7).expm1().abs() + 2 * (miss - 0.7).clamp(min=0)
     tail = (1 - _COVERAGE) / 2
     pinball = tail * (high - low) + (low - batch.truth).relu() + (batch.truth - high).relu()
-    # What holds for a new family is learnt from one case per family, however many rows each has.
-    change = (correction - uncorrected(len(batch))).square().sum(1)
-    restraint = batch.is_of_new_family * _RESTRAINT / families
-    return ((relative + pinball) / batch.forecast.spread + restraint * change).mean()
+    return ((relative + pinball) / batch.forecast.spread).mean()
 
 
 def _calibrate(network: Network, own: Examples, earlier: Tensor, validates: Tensor) -> None:
@@ -102,3 +97,5 @@ def _calibrate(network: Network, own: Examples, earlier: Tensor, validates: Tens
     # A few families cannot show that an interval is too wide for the next one.
     families = len(own.family.unique())
     network.widening.fill_(float(both.sqrt().clamp(0.3, 3)) ** (families / (families + 2)))
+    # What holds for a new family was learnt from one case per family, however many rows each had.
+    network.trust_in_new_families.fill_(families / (families + _FAMILIES_FOR_HALF_TRUST))

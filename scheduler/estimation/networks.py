@@ -16,7 +16,6 @@ from scheduler.estimation.statistical import QUERY_WIDTH, Forecast
 NORMAL_80 = 1.2816
 _WIDTH = 24
 _LARGEST_SHIFT = 2.0
-_LARGEST_CAUTION = 0.35
 
 
 class Architecture(StrEnum):
@@ -76,6 +75,7 @@ _BODIES = {
 
 class Network(nn.Module):
     widening: Tensor
+    trust_in_new_families: Tensor
 
     def __init__(self, stage: Stage, architecture: Architecture) -> None:
         super().__init__()
@@ -88,6 +88,7 @@ class Network(nn.Module):
         nn.init.zeros_(self.head.bias)
         # Set from held-out examples, so that the interval covers 80% of them.
         self.register_buffer("widening", torch.ones(()))
+        self.register_buffer("trust_in_new_families", torch.ones(()))
 
     def forward(self, forecast: Forecast, earlier_shift: Tensor) -> Tensor:
         """`earlier_shift` is P1's answer, for P2, and zero for P1 itself."""
@@ -96,7 +97,9 @@ class Network(nn.Module):
         state = self.body(nn.functional.silu(query), nn.functional.silu(tokens))
         raw = self.head(nn.functional.silu(state))
         shift = _LARGEST_SHIFT * (raw[:, :1] / _LARGEST_SHIFT).tanh()
-        return torch.cat([shift, NORMAL_80 * self.widening * raw[:, 1:].tanh().exp()], dim=1)
+        log_widths = raw[:, 1:].tanh() + self.widening.log()
+        trust = torch.where(forecast.has_relatives, 1.0, self.trust_in_new_families)[:, None]
+        return torch.cat([trust * shift, NORMAL_80 * (trust * log_widths).exp()], dim=1)
 
 
 def uncorrected(count: int) -> Tensor:
@@ -108,10 +111,7 @@ def corrected(forecast: Forecast, correction: Tensor) -> tuple[Tensor, Tensor, T
     """The log estimate and its bounds."""
     shift, below, above = (correction * forecast.spread[:, None]).unbind(1)
     centre = forecast.mean + shift
-    # Of a log-normal speed, the guess with the least relative error lies one variance below the
-    # median: guessing high can cost any multiple of the truth, and guessing low at most all of it.
-    caution = forecast.spread.square().clamp(max=_LARGEST_CAUTION)
-    estimate = torch.minimum(centre - caution, forecast.ceiling)
+    estimate = torch.minimum(centre - forecast.caution, forecast.ceiling)
     low = torch.minimum(centre - below, estimate - 0.01)
     high = torch.minimum(centre + above, forecast.ceiling + 0.02)
     return estimate, low, high

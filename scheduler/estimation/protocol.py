@@ -109,7 +109,10 @@ def _dealt(groups: list[list[Item]], chance: random.Random, most: int) -> list[s
 
 
 def _without_types(cells: Sequence[Observation], types: set[str]) -> Fold:
-    return _fold(cells, HeldOut.GPU_TYPE, lambda row: row.setting.gpu_type in types)
+    """Only workloads that are still known from another type are asked about."""
+    fold = _fold(cells, HeldOut.GPU_TYPE, lambda row: row.setting.gpu_type in types)
+    known = {row.setting.workload for row in fold.catalog if row.throughput}
+    return replace(fold, hidden={job: rows for job, rows in fold.hidden.items() if job in known})
 
 
 def _without_workloads(

@@ -25,6 +25,7 @@ from scheduler.estimation.priors import Key, Place
 from scheduler.estimation.surface import Surface
 
 QUERY_WIDTH = 16
+_LARGEST_CAUTION = 0.4
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,7 @@ class Forecast:
 
     mean: Tensor
     spread: Tensor
+    caution: Tensor  # how far below the mean the estimate of least relative error lies
     ceiling: Tensor  # the speed alone, for a pair whose job was measured alone; else infinity
     query: Tensor
     tokens: Tensor
@@ -43,8 +45,13 @@ class Forecast:
     def __len__(self) -> int:
         return len(self.mean)
 
+    @property
+    def has_relatives(self) -> Tensor:
+        """Whether the job's family is known from another batch size: the last of the facts."""
+        return self.query[:, -1] > 0
+
     def _columns(self) -> tuple[Tensor, ...]:
-        return self.mean, self.spread, self.ceiling, self.query, self.tokens
+        return self.mean, self.spread, self.caution, self.ceiling, self.query, self.tokens
 
     @staticmethod
     def join(parts: Sequence["Forecast"]) -> "Forecast":
@@ -125,9 +132,7 @@ class Statistics:
         elif self._measured_alone(alone) is None:
             self._speed.note(alone, change)
         # A speed alone is the denominator of every slowdown beside it.
-        is_new_pair = place.partner is not None and change is Change.NEW_PLACE
-        if is_new_pair or change is not Change.NEW_PLACE or workload.scope:
-            self._slowdown.note(key, change)
+        self._slowdown.note(key, change if place.partner else Change.VALUE)
 
     def _measured_alone(self, key: Key) -> float | None:
         workload, place = key
@@ -178,7 +183,11 @@ class Statistics:
         facts = torch.tensor([self._facts(key) for key in keys])
         query = torch.column_stack([*figures, alone.hint, shared.hint, facts]).float()
         ceiling = torch.where(is_pair & is_measured, alone.mean, math.inf)
-        return Forecast(alone.mean + shared.mean.clamp(max=0), spread, ceiling, query, tokens)
+        # Guessing high can cost any multiple of the truth, and guessing low at most all of it. For
+        # a log-normal speed that makes one variance; a slowdown's is mostly in its tails.
+        caution = (alone.variance + shared.variance / 2).clamp(max=_LARGEST_CAUTION)
+        mean = alone.mean + shared.mean.clamp(max=0)
+        return Forecast(mean, spread, caution, ceiling, query, tokens)
 
     def _alone(self, keys: list[Key]) -> "_Part":
         measured = [self._measured_alone(key) for key in keys]
@@ -233,7 +242,6 @@ class Statistics:
         partner = place.partner and seen_from(workload.scope, place.partner)
         return [
             traits.scale.guess_spread is not None,
-            self.knowledge.has_relatives(workload),
             math.log1p(min(len(history.cells), 100)) / 2 if history else 0.0,
             min(max(traits.batch, -3), 3) / 2,
             self.knowledge.priors.throttle(place),
@@ -241,6 +249,7 @@ class Statistics:
             place.spread,
             partner is not None and partner.model == workload.model,
             partner is not None and self.knowledge.has_relatives(partner),
+            self.knowledge.has_relatives(workload),
         ]
 
     def powers_alone(self, keys: Sequence[Key]) -> list[tuple[float, float]]:

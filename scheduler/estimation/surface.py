@@ -99,6 +99,7 @@ class Surface:
         covariance, projected = self._reach(points, self._base, nothing, nothing)
         departure = torch.zeros_like(mean)
         found = neighbours.none(len(keys))
+        has_neighbours = self._cells.quantity is not Quantity.POWER
         for chain, numbers in self._groups(keys):
             chosen = torch.tensor(numbers)
             covariances, whitened = self._reach(
@@ -109,10 +110,11 @@ class Surface:
             )
             departure[chosen] = whitened @ torch.cat([block.whitened for block in chain])
             variance[chosen] -= whitened.square().sum(1)
-            if self._cells.quantity is not Quantity.POWER:
+            if has_neighbours:
                 found[chosen] = neighbours.find(chain, points, chosen, covariances)
-        tokens = neighbours.describe(found, points, departure, prior_variance)
-        return mean + departure, variance.clamp(min=1e-4), tokens
+        if has_neighbours:
+            found = neighbours.describe(found, points, departure, prior_variance)
+        return mean + departure, variance.clamp(min=1e-4), found
 
     def _reach(
         self, points: Points, blocks: list[Block], covariance: Tensor, projected: Tensor
@@ -205,5 +207,7 @@ class Surface:
         if not keys:
             return chain
         block = condition(self._kernel, chain, self._cells.evidence(keys))
-        self._noise.update(zip(keys, block.noise_variance.tolist(), strict=True))
+        # A project's cells come last. What they imply about the site's must stay with the project.
+        noises = zip(keys, block.noise_variance.tolist(), strict=True)
+        self._noise.update(pair for pair in noises if pair[0][0].scope == keys[-1][0].scope)
         return [*chain, block]

@@ -39,6 +39,7 @@ class Retraining:
 
 
 def train(observations: Sequence[Observation], seed: int = 0) -> Model:
+    seed %= 2**32
     cells = _bounded(distinct_cells(observations), random.Random(seed))
     pooled = [_pooled(row) for row in cells]
     marks = frozenset(_mark(row.setting) for row in cells)

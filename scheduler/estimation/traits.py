@@ -113,6 +113,7 @@ class TraitBook:
             self._guesses.pop(workload.scope, None)
             return
         self._traits.clear()
+        self._guesses.clear()
         if history and history.unit not in self._scales.get(family, {}):
             kept = self._scales.pop(family, {})
             self._family_scales(*family).update(kept)

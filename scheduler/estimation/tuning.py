@@ -21,7 +21,7 @@ _LEARNING_RATE = 0.12
 _MOST_LEARNT_GPUS = 64
 _MOST_MIRRORED = 2_000
 # Sharing has the wild cells; speed and power are mostly asked far from any cell.
-_LEFT_OUT_SHARE = {Quantity.SPEED: 0.0, Quantity.POWER: 0.0, Quantity.SLOWDOWN: 0.7}
+_LEFT_OUT_SHARE = {Quantity.SPEED: 0.0, Quantity.POWER: 0.0, Quantity.SLOWDOWN: 0.6}
 
 
 def fit_kernels(knowledge: Knowledge, seed: int) -> Model:

@@ -44,7 +44,7 @@ def test_predict_names_a_bad_row_in_one_line(run, tmp_path):
     result = run("predict", "--catalog", bad, bad)
     assert (result.returncode, result.stdout) == (1, "")
     (message,) = result.stderr.splitlines()
-    assert "line 3" in message
+    assert "row 3" in message
 
 
 def test_evaluate_prints_the_comparison_and_writes_a_plot(run, tmp_path):

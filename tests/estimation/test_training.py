@@ -45,7 +45,7 @@ def test_a_later_format_is_refused_by_name():
 
 def test_every_network_learns_a_bias_that_the_statistics_miss(model, site_rows):
     examples = make_examples(model, site_rows, seed=0)
-    examples = examples[~examples.is_of_new_family]
+    examples = examples[examples.forecast.has_relatives]
     forecast = examples.forecast
     forecast = replace(forecast, ceiling=torch.full_like(forecast.ceiling, math.inf))
     biased = replace(examples, forecast=forecast, truth=forecast.mean - forecast.spread)

@@ -1,5 +1,6 @@
 """`gogh-server predict`: estimates for a file of settings, with no database."""
 
+import io
 import sys
 from argparse import ArgumentParser
 from dataclasses import replace
@@ -54,4 +55,7 @@ class Command(BaseCommand):
         estimates = estimator.estimate([query.setting for query in queries.rows])
         columns = COLUMNS + DETAILS if options["details"] else COLUMNS
         answers = [{column: getattr(each, column) for column in columns} for each in estimates]
+        # The answer is a file like the query, so it is UTF-8 whatever the terminal's locale.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         write_answers(queries, columns, answers, options.get("stdout") or sys.stdout)
