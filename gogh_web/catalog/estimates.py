@@ -14,11 +14,12 @@ from gogh_web.catalog.models import EstimateCache, ModelVersion
 from gogh_web.cluster.models import Gpu, Site
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs import feasibility
-from gogh_web.jobs.models import Job, Workload
+from gogh_web.jobs.models import Attempt, Job, Workload
 from gogh_web.jobs.requests import WorkRequest
 from gogh_web.jobs.submission import workload_for
 from scheduler.catalog import Source
 from scheduler.estimates import Estimate
+from scheduler.lifecycle import EndReason
 
 WORKER_PATIENCE_S = 20.0
 POLL_S = 0.02
@@ -69,7 +70,8 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
     request.is_valid(raise_exception=True)
     fields = request.validated_data
     workload = workload_for(user, fields)
-    gpus, total_work = fields["gpus"], fields.get("total_work")
+    gpus = fields["gpus"]
+    total_work = fields.get("total_work") or _work_last_time(workload, fields.get("command"), gpus)
     feasibility.check(Job(workload=workload, gpus=gpus, gpu_types=fields["gpu_types"]))
 
     usable = Gpu.objects.in_service().types_with(gpus)
@@ -88,6 +90,13 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
 
 def basis_of(model_id: int | None, extent: store.Extent, gpu_types: list[str]) -> str:
     return hashlib.sha256(repr((model_id, extent, gpu_types)).encode()).hexdigest()
+
+
+def _work_last_time(workload: Workload, command: list[str] | None, gpus: int) -> float | None:
+    """How much the project's last finished run of the very same command did."""
+    same = Job.objects.filter(workload=workload, command=command or [], gpus=gpus)
+    finished = Attempt.objects.filter(job__in=same, end_reason=EndReason.COMPLETED, work_done__gt=0)
+    return finished.order_by("-pk").values_list("work_done", flat=True).first()
 
 
 def _cached(workload: Workload, gpus: int) -> dict[str, Estimate]:

@@ -1,10 +1,12 @@
 """The two routes that agents call. A node's token opens these alone, and for that node alone."""
 
 import functools
+import logging
 from collections.abc import Callable
 
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import RequestDataTooBig
+from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_GET, require_POST
@@ -16,15 +18,21 @@ from gogh_web.cluster.models import Node
 from gogh_web.exchange import intake, wakeups
 from gogh_web.exchange.bounds import check_bounds
 
+logger = logging.getLogger(__name__)
+
 
 def for_nodes(view: Callable[[HttpRequest, Node], HttpResponse]) -> Callable[..., HttpResponse]:
     @functools.wraps(view)
     def authenticated(request: HttpRequest) -> HttpResponse:
         secret = bearer_secret(request.headers.get("Authorization", ""))
-        node = Node.with_token(secret) if secret else None
-        if node is None:
-            return _refusal(401, "This is not a node's token, or it was revoked.")
-        return view(request, node)
+        try:
+            node = Node.with_token(secret) if secret else None
+            if node is None:
+                return _refusal(401, "This is not a node's token, or it was revoked.")
+            return view(request, node)
+        except OperationalError as error:
+            logger.warning("the database is not available: %s", error)
+            return _refusal(503, "The server cannot use its database just now.")
 
     return login_not_required(csrf_exempt(authenticated))
 

@@ -31,7 +31,10 @@ def _lines(answer: Document) -> Iterator[str]:
         return
     kind = "simulated GPU" if answer["simulated"] else "GPU"
     plural = "" if answer["gpus"] == 1 else "s"
-    yield f"{figures.workload(answer)}, alone on {answer['gpus']} {kind}{plural}"
+    work = (
+        f", for {answer['total_work']:,.0f} {outlooks[0]['unit']}" if answer["total_work"] else ""
+    )
+    yield f"{figures.workload(answer)}, alone on {answer['gpus']} {kind}{plural}{work}"
     yield from ("Least energy first, with 80% intervals.", "")
 
     totals = ["DURATION", "ENERGY (kWh)"] if answer["total_work"] else []
