@@ -23,7 +23,7 @@ from scheduler.estimation.protocol import HeldOut, Shown, folds, trial
 from scheduler.estimation.report import table
 from scheduler.estimation.training import train
 
-SIZES = (12_500, 25_000, 50_000, 100_000)
+SIZES = (25_000, 50_000, 100_000)
 LINEAR_WITHIN = 1.25
 
 

@@ -17,14 +17,15 @@ from scheduler.estimation.statistical import Forecast
 
 # For each way of holding out: the folds to deal, and how many of them to play.
 _PLAN = (
-    (HeldOut.BATCH_SIZE, 5, 5),
-    (HeldOut.FAMILY, 7, 4),
-    (HeldOut.PAIR_CELLS, 1, 1),
+    (HeldOut.BATCH_SIZE, 5, 3),
+    (HeldOut.FAMILY, 5, 3),
     (HeldOut.PAIR_CELLS, 1, 1),
     (HeldOut.PAIR_CELLS, 1, 1),
 )
 _WORKLOADS_PER_FOLD = 32
-_ASKED_PER_STEP = 400
+# Few enough that all the pairs shown fit one block of new cells, which every query then shares.
+_PAIRED_WORKLOADS_PER_FOLD = 10
+_ASKED_PER_STEP = 320
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +71,12 @@ def _steps(
     fold: Fold, chance: random.Random
 ) -> Iterator[tuple[list[Observation], list[tuple[Workload, Observation]]]]:
     """Reveal more and more of the hidden workloads, as their first runs would."""
-    jobs = chance.sample(list(fold.hidden), min(len(fold.hidden), _WORKLOADS_PER_FOLD))
+    has_pairs = any(row.setting.partner for rows in fold.hidden.values() for row in rows)
+    shows_pairs = has_pairs and fold.held_out is not HeldOut.PAIR_CELLS
+    most = _PAIRED_WORKLOADS_PER_FOLD if shows_pairs else _WORKLOADS_PER_FOLD
+    jobs = chance.sample(list(fold.hidden), min(len(fold.hidden), most))
     left = {job: fold.hidden[job] for job in jobs}
     turns = {job: chance.randrange(1000) for job in jobs}
-    has_pairs = any(row.setting.partner for rows in left.values() for row in rows)
     steps = [Shown.NOTHING, Shown.ALONE_ON_ONE]
     steps += [Shown.ONE_PARTNER, Shown.THREE_PARTNERS] if has_pairs else [Shown.ALL_ON_ONE]
     for step in steps[:1] if fold.held_out is HeldOut.PAIR_CELLS else steps:

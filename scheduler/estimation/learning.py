@@ -9,8 +9,8 @@ from torch import Tensor
 from scheduler.estimation.examples import Examples
 from scheduler.estimation.networks import Architecture, Network, Stage, corrected
 
-STEPS = {Stage.P1: 60, Stage.P2: 180}
-_BATCH = 192
+STEPS = {Stage.P1: 60, Stage.P2: 120}
+_BATCH = 128
 _LEARNING_RATE = 0.01
 _CHECK_EVERY = 20
 _FEWEST_EXAMPLES = 40
