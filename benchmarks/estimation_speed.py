@@ -61,6 +61,7 @@ def latencies() -> bool:
     for fold in folds(gavel(), HeldOut.BATCH_SIZE, chance):
         with building.lap():
             estimator = Estimator(model, fold.catalog)
+            estimator.warm_up()  # as the scheduling worker does
         known = sorted({row.setting.workload for row in fold.catalog})
         gpu_types = sorted({row.setting.gpu_type for row in fold.catalog})
         # A serving estimator has answered earlier rounds, though never about these workloads.

@@ -29,6 +29,7 @@ def current() -> Serving:
     if _serving is None or _serving.model_id != model_id or not _caught_up(_serving):
         rows = store.load()
         estimator = Estimator(load_model(model_id), list(rows.values()))
+        estimator.warm_up()
         _serving = Serving(estimator, model_id, store.Extent(len(rows), max(rows, default=0)))
     return _serving
 

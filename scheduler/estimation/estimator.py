@@ -62,6 +62,10 @@ class Estimator:
             self._rebuild()
         return self._view
 
+    def warm_up(self) -> None:
+        """Do now what first queries would otherwise do. Worth it if many are to come."""
+        self._current().warm_up()
+
     def observe(self, observations: Iterable[Observation]) -> None:
         """Add rows that are newer than all the others."""
         for row in observations:
@@ -126,6 +130,11 @@ class _View:
         statistics = self._statistics.without(workload)
         room = self._room.without(statistics.knowledge, statistics.encoder.traits)
         return _View(self._model, statistics, room)
+
+    def warm_up(self) -> None:
+        self._room.warm_up()
+        for surface in self._statistics.prepare():
+            surface.warm_up()
 
     def note(self, key: Key, change: Change) -> None:
         workload, _ = key

@@ -6,6 +6,7 @@ Direct evidence comes first, then peak memories, then a logistic model of the si
 import math
 from collections.abc import Hashable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,14 @@ _MOST_CELLS = 12_000
 _Terms = list[tuple[Hashable, float]]
 
 
+class _Need(NamedTuple):
+    """What one workload asks of one GPU type. `size` is its part of the log odds of failing."""
+
+    is_too_large: bool
+    peak_gb: float | None
+    size: float
+
+
 def _place_terms(place: Place) -> _Terms:
     return [
         ("pair" if place.partner else "alone", 1.0),
@@ -36,7 +45,7 @@ class Room:
     def __init__(self, knowledge: Knowledge, traits: TraitBook) -> None:
         self._knowledge = knowledge
         self._traits = traits
-        self._sizes: dict[Workload, float] = {}
+        self._needs: dict[tuple[Workload, str], _Need] = {}
         self._outcomes: dict[Workload, dict[tuple[str, Workload | None], bool]] = {}
 
     @cached_property
@@ -60,8 +69,12 @@ class Room:
         }
         return view
 
+    def warm_up(self) -> None:
+        _ = self._effects
+
     def forget(self, workload: Workload) -> None:
         self._outcomes.pop(workload, None)
+        self._needs.clear()
 
     def probability(self, key: Key) -> float:
         workload, place = key
@@ -72,24 +85,28 @@ class Room:
             ran = self._ran(partner, place.gpu_type, workload)
         if ran is not None:
             return _SURELY if ran else _HARDLY
-        if any(self._is_too_large(job, place) for job in jobs):
+        needs = [self._need(job, place) for job in jobs]
+        if any(need.is_too_large for need in needs):
             return _HARDLY
         spec = self._knowledge.priors.gpu(place.gpu_type).spec
-        peaks_gb = [peak_gb for job in jobs if (peak_gb := self._peak_gb(job))]
+        peaks_gb = [need.peak_gb for need in needs if need.peak_gb]
         if spec and (len(peaks_gb) == len(jobs) or sum(peaks_gb) > spec.memory_gb):
             odds = 40 * (sum(peaks_gb) / spec.memory_gb - 0.98)
         else:
             odds = self._prior_odds(place) + self._sum(_place_terms(place))
-            odds += sum(self._size(job) for job in jobs)
+            odds += sum(need.size for need in needs)
         return min(1 / (1 + math.exp(min(odds, 5.0))), _SURELY)
 
     def _sum(self, terms: _Terms) -> float:
         return sum(self._effects.get(name, 0.0) * weight for name, weight in terms)
 
-    def _size(self, workload: Workload) -> float:
-        if workload not in self._sizes:
-            self._sizes[workload] = self._sum(self._job_terms(workload))
-        return self._sizes[workload]
+    def _need(self, workload: Workload, place: Place) -> _Need:
+        need = self._needs.get((workload, place.gpu_type))
+        if need is None:
+            size = self._sum(self._job_terms(workload))
+            need = _Need(self._is_too_large(workload, place), self._peak_gb(workload), size)
+            self._needs[workload, place.gpu_type] = need
+        return need
 
     def _outcomes_of(self, workload: Workload) -> dict[tuple[str, Workload | None], bool]:
         if workload not in self._outcomes:

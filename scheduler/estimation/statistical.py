@@ -96,6 +96,7 @@ class Statistics:
         self.power_cells = PowerCells(encoder)
         self.slowdown_cells = SlowdownCells(encoder, self.speeds_alone)
         self._like = like
+        self._powers: dict[Key, tuple[float, float]] = {}  # every new job asks for its partners'
 
     def without(self, workload: Workload) -> "Statistics":
         """As if the workload had never been seen, as a job or as a partner."""
@@ -125,6 +126,7 @@ class Statistics:
         workload, place = key
         self.encoder.traits.forget(workload)
         self._analogies.forget(workload)
+        self._powers.clear()
         alone = (workload, place.with_partner(None))
         if place.partner is None:
             self._speed.note(key, change)
@@ -254,7 +256,8 @@ class Statistics:
 
     def powers_alone(self, keys: Sequence[Key]) -> list[tuple[float, float]]:
         """Log watts, and their standard deviation."""
-        if not keys:
-            return []
-        predicted = self._power.predict(keys)
-        return list(zip(predicted.mean.tolist(), predicted.variance.sqrt().tolist(), strict=True))
+        if missing := [key for key in keys if key not in self._powers]:
+            predicted = self._power.predict(missing)
+            figures = zip(predicted.mean.tolist(), predicted.variance.sqrt().tolist(), strict=True)
+            self._powers.update(zip(missing, figures, strict=True))
+        return [self._powers[key] for key in keys]

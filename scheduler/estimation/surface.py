@@ -27,6 +27,7 @@ BASE_CELLS = 512
 FAMILY_CELLS = 352
 LIVE_CELLS = 128
 _BATCH = 2048
+_WARM_WORKLOADS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,12 @@ class Surface:
             self._new[key] = None
         elif key not in self._new:
             self._families.pop(workload.model, None)
+
+    def warm_up(self) -> None:
+        """Condition on the site's families now, so that no query of theirs has to."""
+        layout = (1, False) if self._cells.quantity is Quantity.SLOWDOWN else None
+        for workload, _ in islice(self._knowledge.workloads(SITE), _WARM_WORKLOADS):
+            self._family_chain(workload, layout)
 
     def predict(self, keys: Sequence[Key]) -> Prediction:
         parts = [self._predict(keys[at : at + _BATCH]) for at in range(0, len(keys) or 1, _BATCH)]

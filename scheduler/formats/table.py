@@ -195,7 +195,7 @@ def _without_unit(cell: str, column: str) -> str:
 
 
 def _clean(cell: str) -> str:
-    cell = cell.replace("\u200b", "").strip()
+    cell = cell.replace("\u200b", "").replace("\xa0", " ").strip()
     if forced := _FORCED_TEXT.fullmatch(cell):
         return forced[1]
     if cell.startswith("'") and _FORMULA.match(cell):

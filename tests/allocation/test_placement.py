@@ -89,12 +89,19 @@ def test_a_floor_is_held_against_the_low_end_of_the_estimate(floor):
     assert "A free slow is not sure to hold its speed floor" in reason(plan, 2)
 
 
-def test_a_floor_that_nothing_is_sure_to_hold_gets_the_fastest_type():
+@pytest.mark.parametrize(
+    ("floor", "words"),
+    [
+        ({"min_throughput": 1.6}, "No GPU here is sure to hold its floor of 1.6 steps/s"),
+        ({"min_speed_share": 0.8}, "no other is sure to reach 80% of its speed"),
+    ],
+)
+def test_a_floor_that_nothing_is_sure_to_hold_gets_the_fastest_type(floor, words):
     guess = {Setting(UNSEEN, "fast"): estimate_of(2, 900, Source.P1, spread=0.9)}
-    jobs = [job(number, UNSEEN, min_speed_share=0.8) for number in (1, 2)]
+    jobs = [job(number, UNSEEN, **floor) for number in (1, 2)]
     plan = plan_for(scene(MIXED, *jobs), guess)
     assert places(plan) == {1: "f0"}
-    assert "No GPU here is sure to hold its floor of 1.6 steps/s" in reason(plan, 1)
+    assert words in reason(plan, 1)
 
 
 def test_an_unavailable_gpu_is_left_alone_and_named_as_the_cause():

@@ -114,6 +114,18 @@ def test_a_pair_draws_more_than_either_job_and_no_more_than_both(estimator):
     assert max(alone_w) <= one(estimator, VISION, "new", partner=ranking).power_w < sum(alone_w)
 
 
+def test_warming_up_changes_no_answer_and_a_new_row_still_does(model, site_rows, newcomer):
+    cold, warm = Estimator(model, site_rows), Estimator(model, site_rows)
+    warm.warm_up()
+    seen, asked = (Setting(newcomer, gpu_type) for gpu_type in list(GAINS)[:2])
+    before = warm.estimate([asked])[0]
+    assert astuple(before)[:6] == pytest.approx(astuple(cold.estimate([asked])[0])[:6], rel=0.01)
+
+    drawn_w = warm.estimate([seen])[0].power_w
+    warm.observe([Observation(seen, 10, power_w=0.6 * drawn_w, source=Source.MEASURED)])
+    assert warm.estimate([asked])[0].power_w < 0.95 * before.power_w
+
+
 def test_an_empty_catalog_answers_from_the_prior():
     estimate = one(Estimator(None, []), STRANGER, "a100")
     assert estimate.source is Source.PRIOR

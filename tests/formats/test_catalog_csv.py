@@ -33,6 +33,7 @@ SAVED_AS = {
     "spelt-out header": CLEAN.replace("batch_size", "Batch Size").replace("r_w", "r (W)").encode(),
     "units and N/A": CLEAN.replace("180.25", "180.25 W").replace("125,", "125,N/A").encode(),
     "a column of notes": CLEAN.replace("power_w", "power_w,notes").encode(),
+    "no-break spaces": CLEAN.replace(" ", "\xa0").replace("1234", "1\xa0234").encode(),
     "markdown fence": f"```csv\n{CLEAN}```\n".encode(),
 }
 
