@@ -114,16 +114,19 @@ def test_a_pair_draws_more_than_either_job_and_no_more_than_both(estimator):
     assert max(alone_w) <= one(estimator, VISION, "new", partner=ranking).power_w < sum(alone_w)
 
 
-def test_warming_up_changes_no_answer_and_a_new_row_still_does(model, site_rows, newcomer):
+def test_warming_up_changes_no_answer(model, site_rows, newcomer):
     cold, warm = Estimator(model, site_rows), Estimator(model, site_rows)
     warm.warm_up()
-    seen, asked = (Setting(newcomer, gpu_type) for gpu_type in list(GAINS)[:2])
-    before = warm.estimate([asked])[0]
-    assert astuple(before)[:6] == pytest.approx(astuple(cold.estimate([asked])[0])[:6], rel=0.01)
+    asked = [Setting(newcomer, gpu_type) for gpu_type in GAINS]
+    for first, second in zip(cold.estimate(asked), warm.estimate(asked), strict=True):
+        assert astuple(first)[:6] == pytest.approx(astuple(second)[:6], rel=0.01)
 
-    drawn_w = warm.estimate([seen])[0].power_w
-    warm.observe([Observation(seen, 10, power_w=0.6 * drawn_w, source=Source.MEASURED)])
-    assert warm.estimate([asked])[0].power_w < 0.95 * before.power_w
+
+def test_a_measured_draw_reaches_types_that_were_asked_about_before(estimator):
+    seen, asked = (Setting(Workload("stranger"), gpu_type) for gpu_type in list(GAINS)[:2])
+    expected_w, before_w = (each.power_w for each in estimator.estimate([seen, asked]))
+    estimator.observe([Observation(seen, 10, power_w=0.6 * expected_w, source=Source.MEASURED)])
+    assert estimator.estimate([asked])[0].power_w < 0.9 * before_w
 
 
 def test_an_empty_catalog_answers_from_the_prior():
