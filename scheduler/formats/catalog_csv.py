@@ -91,6 +91,7 @@ def write_answers(
 def _query(row: Row) -> Query:
     setting = _setting(row)
     cells = list(row.cells)
+    cells[row.positions["gpu_type"]] = setting.gpu_type
     # Answers have decimal points, so a setting written as 187,5 is respelt to match them.
     plain_cells = _setting_cells(setting)
     for column in ("batch_size", "partner_batch_size", "power_limit_w", "cpus", "memory_gb"):

@@ -198,6 +198,6 @@ def test_answers_keep_the_order_and_the_extra_columns_of_their_queries(tmp_path)
     write_answers(queries, ["throughput", "low"], answers, stream)
     assert stream.getvalue().splitlines() == [
         "model,batch_size,gpu_type,power_limit_w,throughput,note,low",
-        "LM,20,V100,187.5,2.5,'=first,2",
+        "LM,20,v100,187.5,2.5,'=first,2",
         "A3C,,k80,,4,second,",
     ]

@@ -54,8 +54,15 @@ class Command(BaseCommand):
         estimator.observe(replace(row, source=Source.MEASURED) for row in observed)
         estimates = estimator.estimate([query.setting for query in queries.rows])
         columns = COLUMNS + DETAILS if options["details"] else COLUMNS
-        answers = [{column: getattr(each, column) for column in columns} for each in estimates]
+        answers = [
+            {column: _rounded(getattr(each, column)) for column in columns} for each in estimates
+        ]
         # The answer is a file like the query, so it is UTF-8 whatever the terminal's locale.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
         write_answers(queries, columns, answers, options.get("stdout") or sys.stdout)
+
+
+def _rounded(value: float | str) -> float | str:
+    """Without the last digits, which only show a trip through logarithms."""
+    return value if isinstance(value, str) else float(f"{value:.10g}")
