@@ -3,6 +3,8 @@
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import groupby
 from pathlib import PurePosixPath
 
 from scheduler.catalog import Workload
@@ -10,7 +12,8 @@ from scheduler.catalog import Workload
 MAX_MODEL_LENGTH = 200
 
 _SHELLS = {"sh", "bash", "zsh", "dash"}
-_RUNNER = re.compile(rf"{'|'.join(_SHELLS)}|python[0-9.]*|env|nice|time|perl|julia|Rscript")
+_RUNNER = re.compile(rf"{'|'.join(_SHELLS)}|python[0-9.]*|env|exec|nice|time|perl|julia|Rscript")
+_SET_UP = {".", "cd", "conda", "echo", "export", "mkdir", "module", "set", "source"}
 _SCRIPT_SUFFIXES = (".py", ".sh", ".R", ".jl", ".ipynb")
 _LAUNCHER_MODULES = {"torch.distributed.run", "torch.distributed.launch"}
 # --batch-size, --per_device_train_batch_size, -batch_size, -b, --bs, and Hydra's data.batch_size
@@ -25,13 +28,16 @@ def workload_of(command: Sequence[str], scope: str = "") -> Workload:
 
 
 def _inside_shell(command: Sequence[str]) -> Sequence[str]:
-    """The words of `bash -c "..."`, or else the command itself."""
+    """The words of `bash -c "..."` less its set-up steps, or else the command itself."""
     is_shell = PurePosixPath(command[0]).name in _SHELLS
     if is_shell and len(command) > 2 and re.fullmatch(r"-[a-z]*c", command[1]):
-        try:
-            return shlex.split(command[2]) or command
-        except ValueError:
-            return command
+        lexer = shlex.shlex(command[2].replace("\n", " ; "), posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        lexer.commenters = ""
+        with suppress(ValueError):
+            groups = groupby(list(lexer), key=lambda word: set(word) <= set("();&|"))
+            steps = [list(words) for is_operator, words in groups if not is_operator]
+            return [word for step in steps if step[0] not in _SET_UP for word in step] or command
     return command
 
 

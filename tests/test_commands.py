@@ -28,6 +28,8 @@ from scheduler.commands import workload_of
         ("/usr/bin/env bash -e /runs/job.sbatch", "job.sbatch", 0),
         ("env SEED=1 python3.12 fit", "fit", 0),
         ("python -c 'print(1)'", "python", 0),
+        ("sh -c '. env.sh; cd run && (exec ./fit --bs 4)'", "fit", 4),
+        ("sh -c 'echo hello'", "sh", 0),
         ("/opt/bin/trainer --batch 12", "trainer", 12),
     ],
 )
