@@ -44,11 +44,11 @@ def test_jobs_survive_a_dead_web_server_and_lost_or_repeated_tasks(tmp_path):
     script = f"echo ran | tee -a {runs}; until [ -e {gate} ]; do sleep 0.1; done"
     with ClusterStack(tmp_path / "home") as stack:
         stack.add_simulated_node("node-a", "v100=1")
-        first = stack.submit(["sh", "-c", script])
+        first = stack.submit(["sh", "-c", script], time_limit_s=300)
         wait_for(lambda: stack.log(first), "the first job to start")
 
         stack.stop("scheduling")
-        second = stack.submit(["sh", "-c", script])
+        second = stack.submit(["sh", "-c", script], time_limit_s=300)
         for pid in stack.descendants_running(b"gunicorn"):
             os.kill(pid, signal.SIGKILL)
         stack.stop("web", signal.SIGKILL)

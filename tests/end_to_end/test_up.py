@@ -33,7 +33,7 @@ def test_the_demo_lives_and_stopping_it_ends_the_examples_but_not_a_users_job(tm
             return [job for job in jobs if job["measured_throughput"] and job["simulated"]]
 
         wait_for(measured_examples, "an example job to be measured", interval_s=0.3)
-        job_id = stack.submit(["sh", "-c", script])
+        job_id = stack.submit(["sh", "-c", script], time_limit_s=300)
         pid = int(wait_for(lambda: stack.log(job_id), "the user's job to start"))
         token, processes = stack.token, stack.descendants()
         assert stack.stop("up") == 0
@@ -57,7 +57,8 @@ def test_real_gpus_are_used_and_a_killed_up_takes_its_running_job_back(tmp_path)
     gate = tmp_path / "gate"
     with EmbeddedStack(tmp_path / "home", "--idle", environment=nvml.environment) as stack:
         assert "GPUs: 1 x a40" in stack.output("up")
-        job_id = stack.submit(["sh", "-c", f"echo on; until [ -e {gate} ]; do sleep 0.1; done"])
+        script = f"echo on; until [ -e {gate} ]; do sleep 0.1; done"
+        job_id = stack.submit(["sh", "-c", script], time_limit_s=300)
         wait_for(lambda: stack.log(job_id), "the job to start")
 
         second = stack.server("up", "--port", "0", check=False)
