@@ -35,7 +35,7 @@ class Outcome(str, Enum):
     """How an attempt's processes ended on a node."""
 
     EXITED = "exited"  # by itself, with any code or signal
-    STOPPED = "stopped"  # because it was no longer in the orders
+    STOPPED = "stopped"  # it was no longer in the orders, or ended after being told to vacate
     TIME_LIMIT = "time_limit"
     OUT_OF_MEMORY = "out_of_memory"
     GPU_OUT_OF_MEMORY = "gpu_out_of_memory"
@@ -52,6 +52,9 @@ class GpuReport:
     `idle_mj + foreign_mj` plus all that attempts have ever been charged on this card.
     `unmetered_s` is the time for which the energy is unknown. `gpu_type` is set on simulated
     cards only; the server derives a real card's type from its name.
+
+    `min_power_limit_w` is given only while the agent may set the card's limit, from there up to
+    `default_power_limit_w`. Otherwise `power_limit_problem` says why it may not.
     """
 
     uuid: str
@@ -72,6 +75,8 @@ class GpuReport:
     idle_mj: int = 0
     foreign_mj: int = 0
     unmetered_s: float = 0.0
+    min_power_limit_w: float | None = None
+    power_limit_problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,8 @@ class Stretch:
 
     `index` counts from 0 within the attempt. `partner` is the key of the attempt that shared the
     GPU. `power_w` is the mean whole draw of one of its GPUs. `power_limit_w` is None at the
-    card's default.
+    card's default, and otherwise the assignment's limit, which was in force throughout.
+    `utilization_percent` is the mean over its GPUs and its time.
     """
 
     index: int
@@ -90,6 +96,7 @@ class Stretch:
     partner: str | None = None
     power_w: float | None = None
     power_limit_w: float | None = None
+    utilization_percent: float | None = None
 
 
 @dataclass(frozen=True)
@@ -111,6 +118,9 @@ class AttemptReport:
     from `Receipt.stretches` on. `log_base64` starts at byte `log_offset` of all the output, which
     is past `Receipt.log_offset` only where the node has dropped the middle of a long log.
     `work_total` is the whole job's, where its output tells.
+
+    `ready` says that a part of a gang has passed its checks and waits only for `Gang.go`. `port` is
+    the one that the node chose: a service's `GOGH_PORT`, or the master port of a gang's rank 0.
     """
 
     key: str
@@ -126,6 +136,8 @@ class AttemptReport:
     log_size: int = 0
     log_offset: int = 0
     log_base64: str = ""
+    ready: bool = False
+    port: int | None = None
 
 
 @dataclass(frozen=True)
@@ -134,7 +146,7 @@ class Report:
 
     `state_id` names the agent's state directory. `sequence` rises with every report, across
     restarts; while the node keeps reporting, the server takes nothing from a report that is not
-    newer than the last.
+    newer than the last. `address` is how other machines reach the node.
     """
 
     state_id: str
@@ -146,11 +158,41 @@ class Report:
     memory_gb: float
     gpus: list[GpuReport] = field(default_factory=list)
     attempts: list[AttemptReport] = field(default_factory=list)
+    address: str = ""
+
+
+@dataclass(frozen=True)
+class Gang:
+    """This node's place in an attempt on several nodes, each with the same number of GPUs.
+
+    No command starts before `go`, which the server gives once every part is ready. `master_port`
+    is known by then.
+    """
+
+    rank: int
+    nodes: int
+    master_address: str
+    master_port: int | None = None
+    go: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpointing:
+    """Where a job keeps its state, and how it is warned. `signal` is a name such as USR1."""
+
+    directory: str
+    signal: str = "TERM"
+    grace_s: float = 120.0
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """An attempt that should run on this node. An empty `directory` lets the node make one."""
+    """An attempt that should run on this node. An empty `directory` lets the node make one.
+
+    `power_limit_w`, `vacate` and the gang's `go` may change while it is assigned. Of two limits on
+    one GPU the higher holds, and None is the card's default. `vacate` asks a job with
+    `checkpointing` to save its state and end. `attempt` counts the job's attempts from 1.
+    """
 
     key: str
     job_id: int
@@ -162,6 +204,13 @@ class Assignment:
     time_limit_s: float | None = None
     stop_grace_s: float = 10.0
     progress_pattern: str = ""
+    attempt: int = 1
+    power_limit_w: float | None = None
+    gang: Gang | None = None
+    checkpointing: Checkpointing | None = None
+    vacate: bool = False
+    service: bool = False
+    replica: int = 0
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def decide(snapshot: Snapshot, estimates: Estimates, policy: Policy) -> Plan:
     if not problem.walk.assignments:
         return _plan((), SolverStatus.NOT_NEEDED, snapshot, problem, pricing)
     try:
-        solution = ilp.solve(problem, policy.solver_time_limit_s)
+        solution = ilp.solve(problem, policy.solver_time_limit_s or 5.0)
         status = SolverStatus.OPTIMAL if solution.is_optimal else SolverStatus.FEASIBLE
         plan = _plan(assign_devices(problem, solution), status, snapshot, problem, pricing)
         if violations := validate(plan, snapshot):

@@ -1,18 +1,37 @@
 """What a round decides, and the policy that it decides by. Importing it loads no solver."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from scheduler.catalog import Setting
 from scheduler.estimates import Estimate
 
 
+class PolicyName(StrEnum):
+    GOGH = "gogh"  # least energy and time
+    MIN_POWER = "min-power"  # least watts at this moment
+    TYPE_BLIND = "type-blind"  # any free GPU, at random
+    FASTEST_FIRST = "fastest-first"  # the fastest free GPU
+
+
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """`speed_price_w` is λ: how many watts a second of a job's running time is worth."""
+    """`speed_price_w` is λ: how many watts a second of a job's running time is worth.
 
+    `move_cost_s` is how long a moved job holds GPUs without working. The three switches turn off
+    parts of the policy `gogh`, which is the only one that has them. With no `solver_time_limit_s`
+    the solver stops on its gap or node count alone, so the plan does not depend on the machine.
+    """
+
+    name: PolicyName = PolicyName.GOGH
     speed_price_w: float = 150.0
-    solver_time_limit_s: float = 5.0
+    move_cost_s: float = 60.0
+    power_limits: bool = True
+    moves: bool = True
+    exploration: bool = True
+    solver_time_limit_s: float | None = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +46,11 @@ class Placement:
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Start a job. Its partner is a running job, or another start of the same plan.
+    """Start a job or a replica. Its partner is a running job, or another start of the same plan.
 
-    `floor` is the speed that the job asked for, in units of work per second, and 0 if it asked
-    for none. `best_effort` says that no setting is sure to hold that floor, or to run at all, so
-    the job runs alone where its chances are best.
+    `floor` is the speed that it must hold, in units of work per second, and 0 if there is none.
+    `best_effort` says that no setting is sure to hold that floor, or to run at all, or that the
+    policy does not look at floors.
     """
 
     job_id: int
@@ -44,25 +63,57 @@ class Start:
     best_effort: bool = False
     partner_estimate: Estimate | None = None
     partner_floor: float = 0.0
+    replica: int = 0
 
 
 @dataclass(frozen=True, slots=True)
-class Wait:
+class Stop:
+    """End an attempt of a checkpointable job, which returns to the queue, or a service's replica.
+
+    The GPUs in `destination` are kept for the job, as long as its snapshots carry them.
+    """
+
+    job_id: int
+    reason: str
+    replica: int = 0
+    destination: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class LimitChange:
+    """Give a running attempt's GPUs the power limit of `setting`. Partners each get one."""
+
+    job_id: int
+    setting: Setting
+    estimate: Estimate
+    reason: str
+    replica: int = 0
+
+
+class Wait(NamedTuple):
     job_id: int
     reason: str
 
 
 class SolverStatus(StrEnum):
-    NOT_NEEDED = "not_needed"  # no waiting job had anywhere to go
+    NOT_NEEDED = "not_needed"  # there was nothing to choose, or the policy has no solver
     OPTIMAL = "optimal"
-    FEASIBLE = "feasible"  # the best found before the time limit
+    FEASIBLE = "feasible"  # the best found before the solver's limit
     GREEDY = "greedy"  # the solver failed, or its plan did not pass validation
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """Every waiting job of the snapshot is in exactly one of `starts` and `waits`."""
+    """Every waiting job of the snapshot is in exactly one of `starts` and `waits`.
+
+    A service is in `starts` once for each new replica, and in `waits` while its replicas, old and
+    new, are not sure to hold its rate. Under a power cap, `budgets_w` has the most that each GPU
+    with a job is expected to draw.
+    """
 
     starts: tuple[Start, ...]
     waits: tuple[Wait, ...]
     status: SolverStatus
+    stops: tuple[Stop, ...] = ()
+    limits: tuple[LimitChange, ...] = ()
+    budgets_w: Mapping[str, float] = field(default_factory=dict)

@@ -11,7 +11,11 @@ SHARING_MEMORY_MARGIN = 1.1
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
-    """One card. `unavailable` says why nothing new may start on it, and is empty if it may."""
+    """One card. `unavailable` says why nothing new may start on it, and is empty if it may.
+
+    Its power limit may be set from `min_limit_w` to `default_limit_w`, and not at all if either is
+    None. `foreign_power_w` is what it draws above idle for work that is not GOGH's.
+    """
 
     id: str
     node: str
@@ -19,6 +23,9 @@ class Gpu:
     memory_gb: float | None
     idle_power_w: float
     unavailable: str = ""
+    default_limit_w: float | None = None
+    min_limit_w: float | None = None
+    foreign_power_w: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,36 +36,68 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
-    """A job that waits, or that holds the GPUs in `gpu_ids`.
+class Service:
+    """What makes a job a service: the rate that its replicas must hold together, if any."""
 
-    `gpu_types` pins it, unless empty. A floor is `min_throughput` in units of work per second, or
-    `min_speed_share` of its speed alone on the best type it may use, or the higher of the two.
+    required_rate: float | None = None
+    max_replicas: int = 1
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Job:
+    """A job that waits, or an attempt that holds the GPUs in `gpu_ids`.
+
+    It needs from `gpus` to `max_gpus` GPUs, in equal parts on at most `max_nodes` nodes.
+    `gpu_types` pins it, unless empty. Its floor is the highest of `min_throughput`, in units of
+    work per second, `min_speed_share` of its speed alone on the best type it may use, and the
+    speed that does `remaining_work` by `deadline_s`.
+
     `gpu_memory_gb` is its peak on one GPU, declared or seen with the same arguments.
     `outgrew_gpu_memory_gb` is the largest card on which it ran out of memory alone. Two jobs may
     share a GPU only if both have the same `sharing_group`, and None shares with nobody.
     `workload_named` says that the user named the workload, so the Catalog's pair cells apply.
+
+    Of an attempt, `started_s` is when its command started, and None before that. `throughput` is
+    its last steady speed with its present partner and power limit, and None until there is one.
+    It is `stopping` once it has been asked to. `destination` is that of the `Stop` which moves it,
+    from then until it starts again.
     """
 
     id: int
     workload: Workload
     submitted_s: float
     gpus: int = 1
+    max_gpus: int | None = None
+    max_nodes: int = 1
     gpu_types: frozenset[str] = frozenset()
     remaining_work: float | None = None
     min_throughput: float | None = None
     min_speed_share: float | None = None
+    deadline_s: float | None = None
     gpu_memory_gb: float | None = None
     outgrew_gpu_memory_gb: float | None = None
     sharing_group: str | None = None
     workload_named: bool = False
+    checkpointable: bool = False
+    service: Service | None = None
     not_before_s: float = 0.0
+    destination: tuple[str, ...] = ()
+
     gpu_ids: tuple[str, ...] = ()
+    replica: int = 0
+    power_limit_w: float | None = None
+    started_s: float | None = None
+    throughput: float | None = None
+    stopping: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """The cluster at `now_s`. Waiting jobs stand in queue order, most deserving first."""
+    """The cluster at `now_s`. Waiting jobs stand in queue order, most deserving first.
+
+    A service stands in `waiting` for as long as it lives, since it may need more replicas, and
+    each of its replicas is in `running`. `power_cap_w` bounds the draw of all the GPUs together.
+    """
 
     now_s: float
     nodes: tuple[Node, ...]
@@ -66,3 +105,4 @@ class Snapshot:
     waiting: tuple[Job, ...]
     running: tuple[Job, ...] = ()
     seed: int = 0
+    power_cap_w: float | None = None
