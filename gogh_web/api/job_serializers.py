@@ -2,8 +2,9 @@
 
 from rest_framework import serializers
 
+from gogh_web.api.records import serializer_for
 from gogh_web.catalog.models import Forecast
-from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent
+from gogh_web.jobs.models import Attempt, Endpoint, GpuClaim, Job, JobEvent
 from scheduler.lifecycle import JobState
 
 
@@ -45,8 +46,10 @@ class AttemptSerializer(serializers.ModelSerializer):
         model = Attempt
         fields = [
             "number",
+            "replica",
             "gpu_type",
             "gpus",
+            "power_limit_w",
             "placement_reason",
             "started_at",
             "ended_at",
@@ -78,6 +81,8 @@ class JobSerializer(serializers.ModelSerializer):
     unit = serializers.CharField(source="last_attempt.unit", allow_null=True)
     energy_j = serializers.FloatField(allow_null=True, help_text="All attempts'. Null if unknown.")
     simulated = serializers.SerializerMethodField(help_text="Whether the GPUs are simulated.")
+    checkpoint_directory = serializers.CharField(source="checkpoint_path")
+    endpoints = serializer_for(Endpoint)(many=True, help_text="A service's running replicas.")
     attempts = AttemptSerializer(many=True)
 
     class Meta:
@@ -97,15 +102,26 @@ class JobSerializer(serializers.ModelSerializer):
             "model",
             "batch_size",
             "gpus",
+            "max_gpus",
+            "max_nodes",
             "gpu_types",
             "gpu_memory_gb",
             "total_work",
             "min_throughput",
             "min_speed_share",
+            "deadline",
             "time_limit_s",
             "stop_grace_s",
             "may_share",
             "progress_pattern",
+            "checkpointable",
+            "checkpoint_directory",
+            "checkpoint_signal",
+            "checkpoint_grace_s",
+            "service",
+            "required_rate",
+            "max_replicas",
+            "endpoints",
             "submitted_at",
             "started_at",
             "ended_at",

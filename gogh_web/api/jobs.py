@@ -18,7 +18,7 @@ from gogh_web.api.records import serializer_for
 from gogh_web.cluster.models import Site
 from gogh_web.jobs import logs, submission, transitions
 from gogh_web.jobs.models import Job
-from gogh_web.jobs.requests import JobRequest
+from gogh_web.jobs.requests import JobRequest, Scale
 from scheduler.lifecycle import JobState
 
 IDEMPOTENCY_HEADER = "Idempotency-Key"
@@ -66,12 +66,21 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         job, is_new = submission.submit(user_of(request), request.data, key)
         return self._present(job, status.HTTP_201_CREATED if is_new else status.HTTP_200_OK)
 
+    @extend_schema(request=Scale)
+    def partial_update(self, request: Request, pk: str) -> Response:
+        """Change a service's required rate or its most replicas. A round follows at once."""
+        job = self.get_object()
+        if not job.may_be_changed_by(user_of(request)):
+            raise PermissionDenied("Only its owner or an admin may change a job.")
+        submission.rescale(user_of(request), job, request.data)
+        return self._present(job)
+
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, pk: str) -> Response:
         """A running job becomes `cancelled` once its processes are gone. An ended one stays."""
         job = self.get_object()
-        if not job.may_be_cancelled_by(user_of(request)):
+        if not job.may_be_changed_by(user_of(request)):
             raise PermissionDenied("Only its owner or an admin may cancel a job.")
         transitions.cancel(job.pk, user_of(request))
         return self._present(job)

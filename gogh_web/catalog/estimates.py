@@ -72,9 +72,12 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
     workload = workload_for(user, fields)
     gpus = fields["gpus"]
     total_work = fields.get("total_work") or _work_last_time(workload, fields.get("command"), gpus)
-    feasibility.check(Job(workload=workload, gpus=gpus, gpu_types=fields["gpu_types"]))
+    max_nodes = fields["max_nodes"]
+    feasibility.check(
+        Job(workload=workload, gpus=gpus, max_nodes=max_nodes, gpu_types=fields["gpu_types"])
+    )
 
-    usable = Gpu.objects.in_service().types_with(gpus)
+    usable = Gpu.objects.in_service().types_with(gpus, None, max_nodes)
     usable &= set(fields["gpu_types"] or usable)
     estimates = {name: value for name, value in _cached(workload, gpus).items() if name in usable}
     ranked = sorted(estimates, key=lambda name: _energy_per_unit_j(estimates[name]))

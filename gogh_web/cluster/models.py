@@ -1,5 +1,6 @@
 """The site, its nodes and their GPUs, as the agents last reported them."""
 
+from collections import defaultdict
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -50,6 +51,7 @@ class Node(models.Model):
     name = models.CharField(max_length=100, unique=True, validators=[plain_name])
     token_digest = models.CharField(max_length=64, blank=True, db_index=True)
     hostname = models.CharField(max_length=255, blank=True)
+    address = models.CharField(max_length=255, blank=True)
     agent_version = models.CharField(max_length=64, blank=True)
     cpus = models.PositiveIntegerField(default=0)
     memory_gb = models.FloatField(default=0)
@@ -75,6 +77,10 @@ class Node(models.Model):
     def revoke_token(self) -> None:
         self.token_digest = ""
         self.save(update_fields=["token_digest"])
+
+    @property
+    def reachable_at(self) -> str:
+        return self.address or self.hostname
 
     def is_reporting(self, now: datetime) -> bool:
         return self.last_seen_at is not None and now - self.last_seen_at < silent_after()
@@ -102,18 +108,28 @@ class GpuQuerySet(models.QuerySet["Gpu"]):
     def types(self) -> list[str]:
         return list(self.order_by("gpu_type").values_list("gpu_type", flat=True).distinct())
 
-    def types_with(self, count: int) -> set[str]:
-        """The types of which one job could get this many."""
-        return {gpu_type for gpu_type, cards in self._groups() if cards >= count}
+    def types_with(self, gpus: int, max_gpus: int | None, max_nodes: int) -> set[str]:
+        """The types of which one job could get a count in this range."""
+        return {
+            gpu_type
+            for gpu_type, nodes, per_node in self._shapes(max_nodes)
+            if gpus <= nodes * min(per_node, (max_gpus or gpus) // nodes)
+        }
 
-    def most_on_one_node(self) -> int:
-        return max((cards for _, cards in self._groups()), default=0)
+    def most_for_one_job(self, max_nodes: int) -> int:
+        return max((nodes * per_node for _, nodes, per_node in self._shapes(max_nodes)), default=0)
 
-    def _groups(self) -> list[tuple[str, int]]:
-        """A job's GPUs are of one type and size, on one node."""
+    def _shapes(self, max_nodes: int) -> list[tuple[str, int, int]]:
+        """For each type and number of nodes, how many cards of one size all those nodes have."""
         groups = self.order_by().values("node", "gpu_type", "memory_total_gb")
-        counted = groups.annotate(cards=models.Count("pk"))
-        return [(group["gpu_type"], group["cards"]) for group in counted]
+        counts: dict[tuple[str, float | None], list[int]] = defaultdict(list)
+        for group in groups.annotate(cards=models.Count("pk")):
+            counts[group["gpu_type"], group["memory_total_gb"]].append(group["cards"])
+        return [
+            (gpu_type, nodes, per_node)
+            for (gpu_type, _), cards in counts.items()
+            for nodes, per_node in enumerate(sorted(cards, reverse=True)[:max_nodes], 1)
+        ]
 
 
 class Gpu(models.Model):

@@ -3,6 +3,7 @@
 from typing import NoReturn
 
 from django.db.models import Max, Q
+from django.utils import timezone
 from rest_framework.exceptions import ValidationError
 
 from gogh_web.catalog.models import CatalogEntry
@@ -12,6 +13,8 @@ from gogh_web.jobs.models import Job
 
 def check(job: Job) -> None:
     """A cluster with no GPUs yet takes any job, which then waits for them."""
+    if job.deadline and job.deadline <= timezone.now():
+        _refuse("deadline", "It has already passed.")
     cards = Gpu.objects.in_service()
     known_types = cards.types()
     if not known_types:
@@ -23,14 +26,24 @@ def check(job: Job) -> None:
         cards = cards.filter(gpu_type__in=job.gpu_types)
     if job.gpu_memory_gb:
         cards = _large_enough(cards, job.gpu_memory_gb)
-    if job.gpus > (most := cards.most_on_one_node()):
-        _refuse(
-            "gpus",
-            f"A job's GPUs are of one type on one node, and the most that it could get is {most}, "
-            f"not {job.gpus}.",
-        )
-    if job.min_throughput:
+    if not cards.types_with(job.gpus, job.max_gpus, job.max_nodes):
+        _refuse("gpus", _why_no_shape(job, cards))
+    if job.min_throughput and job.max_gpus in (None, job.gpus):
         _check_floor(job, job.min_throughput, cards.types())
+
+
+def _why_no_shape(job: Job, cards: GpuQuerySet) -> str:
+    most = cards.most_for_one_job(job.max_nodes)
+    where = "on one node"
+    if job.max_nodes > 1:
+        where = f"in equal parts on at most {job.max_nodes} nodes"
+    if job.gpus <= most:
+        return f"A job's GPUs are of one type, {where}, and {job.gpus} cannot be divided so."
+    would_spread = not job.service and cards.types_with(job.gpus, job.max_gpus, job.gpus)
+    return (
+        f"A job's GPUs are of one type, {where}, and the most that it could get is {most}, "
+        f"not {job.gpus}.{' A higher max_nodes would let it run.' if would_spread else ''}"
+    )
 
 
 def _large_enough(cards: GpuQuerySet, memory_gb: float) -> GpuQuerySet:

@@ -3,13 +3,16 @@
 States change in `transitions.py` only.
 """
 
+import posixpath
 import shlex
 import uuid
+from dataclasses import dataclass
 
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from gogh_agent.protocol import Checkpointing
 from gogh_web.accounts.models import Project, User
 from gogh_web.cluster.models import Gpu, Node
 from scheduler import catalog
@@ -45,6 +48,15 @@ class Workload(models.Model):
         return catalog.Workload(self.model, self.batch_size, scope)
 
 
+@dataclass(frozen=True)
+class Endpoint:
+    """Where a service's running replica was told to listen."""
+
+    replica: int
+    host: str
+    port: int
+
+
 class JobQuerySet(models.QuerySet["Job"]):
     def visible_to(self, user: User) -> "JobQuerySet":
         """The one rule for pages, API and logs: owner, project member or admin."""
@@ -58,7 +70,9 @@ class JobQuerySet(models.QuerySet["Job"]):
     def with_details(self) -> "JobQuerySet":
         """Everything that a job's properties and its attempts' read, in a fixed set of queries."""
         return self.select_related("user", "project", "workload").prefetch_related(
-            "attempts__parts__claims__gpu__node", "attempts__forecasts__partner"
+            "attempts__parts__node",
+            "attempts__parts__claims__gpu__node",
+            "attempts__forecasts__partner",
         )
 
 
@@ -73,15 +87,25 @@ class Job(models.Model):
     workload = models.ForeignKey(Workload, models.PROTECT, related_name="jobs")
     workload_named = models.BooleanField(default=False)
     gpus = models.PositiveIntegerField(default=1)
+    max_gpus = models.PositiveIntegerField(null=True)
+    max_nodes = models.PositiveIntegerField(default=1)
     gpu_types = models.JSONField(default=list)
     gpu_memory_gb = models.FloatField(null=True)
     total_work = models.FloatField(null=True)
     min_throughput = models.FloatField(null=True)
     min_speed_share = models.FloatField(null=True)
+    deadline = models.DateTimeField(null=True)
     time_limit_s = models.FloatField(null=True)
     stop_grace_s = models.FloatField(default=10)
     may_share = models.BooleanField(null=True)
     progress_pattern = models.TextField(blank=True)
+    checkpointable = models.BooleanField(default=False)
+    checkpoint_directory = models.TextField(blank=True)
+    checkpoint_signal = models.CharField(max_length=8, default=Checkpointing.signal)
+    checkpoint_grace_s = models.FloatField(default=Checkpointing.grace_s)
+    service = models.BooleanField(default=False)
+    required_rate = models.FloatField(null=True)
+    max_replicas = models.PositiveIntegerField(default=1)
     idempotency_key = models.CharField(max_length=200, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)
 
@@ -126,7 +150,23 @@ class Job(models.Model):
     def energy_j(self) -> float | None:
         return _sum_of_known([attempt.energy_j for attempt in self.attempts.all()])
 
-    def may_be_cancelled_by(self, user: User) -> bool:
+    @property
+    def checkpoint_path(self) -> str:
+        """By default under the job's directory, which every node that runs it has to see."""
+        if self.checkpoint_directory or not self.checkpointable:
+            return self.checkpoint_directory
+        return posixpath.join(self.directory, "gogh-checkpoints", str(self.pk))
+
+    @property
+    def replicas(self) -> list["Attempt"]:
+        live = [attempt for attempt in self.attempts.all() if attempt.ended_at is None]
+        return sorted(live, key=lambda attempt: attempt.replica) if self.service else []
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        return [endpoint for attempt in self.replicas if (endpoint := attempt.endpoint)]
+
+    def may_be_changed_by(self, user: User) -> bool:
         return user.is_superuser or self.user_id == user.pk
 
 
@@ -173,6 +213,15 @@ class Attempt(models.Model):
         energy_mj = _sum_of_known([claim.energy_mj for claim in self.claims])
         return None if energy_mj is None else energy_mj / 1000
 
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """A replica's, from its command's start until it is asked to stop or its node is silent."""
+        part = self.parts.all()[0]
+        runs = self.started_at and not self.ended_at and not self.stop_reason
+        if runs and part.port and part.node.status == "online":
+            return Endpoint(self.replica, part.node.reachable_at, part.port)
+        return None
+
 
 class Part(models.Model):
     """An attempt's processes on one node. It ends when the node confirms that they are gone.
@@ -187,6 +236,7 @@ class Part(models.Model):
     cpus = models.PositiveIntegerField()
     memory_gb = models.FloatField()
     accepted = models.BooleanField(default=False)
+    port = models.PositiveIntegerField(null=True)
     ended_at = models.DateTimeField(null=True)
     stretches = models.PositiveIntegerField(default=0)
     log_size = models.BigIntegerField(default=0)

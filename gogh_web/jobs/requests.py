@@ -2,9 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
+from django.utils import timezone
 from rest_framework import serializers
 
 from scheduler.commands import MAX_MODEL_LENGTH
@@ -13,8 +15,23 @@ MAX_ARGUMENTS = 10_000
 MAX_TEXT_LENGTH = 128 * 1024  # Linux passes no longer argument or variable to a program
 MAX_COMMAND_BYTES = 1024 * 1024
 MAX_GPUS = 100_000
+MAX_REPLICAS = 10_000
 MAX_BATCH_SIZE = 2**31 - 1
 MAX_DURATION_S = 10 * 366 * 86_400
+CHECKPOINT_SIGNALS = ("TERM", "INT", "HUP", "USR1", "USR2")
+
+_ONLY_WITH = {
+    "checkpointable": ("checkpoint_directory", "checkpoint_signal", "checkpoint_grace_s"),
+    "service": ("required_rate", "max_replicas"),
+}
+_NOT_FOR_SERVICES = {
+    "total_work": "A service has no end.",
+    "deadline": "A service has no end.",
+    "time_limit_s": "A service has no end.",
+    "min_throughput": "A service's speed is set by required_rate.",
+    "min_speed_share": "A service's speed is set by required_rate.",
+    "checkpointable": "A service's replicas are replaced, not moved.",
+}
 
 
 class Verbatim(serializers.CharField):
@@ -30,7 +47,8 @@ class Amount(serializers.FloatField):
 
     def __init__(self, **options: Any) -> None:
         options.setdefault("max_value", 1e18)
-        super().__init__(required=False, allow_null=True, **options)
+        options.setdefault("allow_null", True)
+        super().__init__(required=False, **options)
 
     def to_internal_value(self, data: Any) -> float:
         value = super().to_internal_value(data)
@@ -39,7 +57,35 @@ class Amount(serializers.FloatField):
         return value
 
 
-class WorkRequest(serializers.Serializer):
+class Strict(serializers.Serializer):
+    """Refuses a field that it does not know, which is more often a slip than a wish."""
+
+    default_error_messages = {"unknown": "No such field."}
+
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        if not isinstance(data, Mapping):
+            raise serializers.ValidationError({"detail": ["The body must be a JSON object."]})
+        if unknown := sorted(set(data) - set(self.fields))[:10]:
+            raise serializers.ValidationError(
+                {ascii(name)[1:-1]: [self.error_messages["unknown"]] for name in unknown}
+            )
+        return super().to_internal_value(data)
+
+
+class Scale(Strict):
+    """What may be changed while a service lives."""
+
+    default_error_messages = {"unknown": "Only required_rate and max_replicas can be changed."}
+
+    required_rate = Amount(
+        help_text="What a service's replicas must do together, per second. With none, one runs."
+    )
+    max_replicas = serializers.IntegerField(
+        required=False, min_value=1, max_value=MAX_REPLICAS, help_text="By default, 1."
+    )
+
+
+class WorkRequest(Strict):
     """The part of a request that decides how fast it runs."""
 
     command = serializers.ListField(
@@ -67,6 +113,12 @@ class WorkRequest(serializers.Serializer):
         help_text="By default, the value of the command's batch-size flag.",
     )
     gpus = serializers.IntegerField(default=1, min_value=1, max_value=MAX_GPUS)
+    max_nodes = serializers.IntegerField(
+        default=1,
+        min_value=1,
+        max_value=MAX_GPUS,
+        help_text="Its GPUs may be in equal parts on up to this many nodes.",
+    )
     gpu_types = serializers.ListField(
         child=serializers.CharField(max_length=64),
         default=list,
@@ -74,15 +126,6 @@ class WorkRequest(serializers.Serializer):
         help_text="The types that it may run on. By default, any.",
     )
     total_work = Amount(help_text="How many steps the whole job takes.")
-
-    def to_internal_value(self, data: Any) -> dict[str, Any]:
-        if not isinstance(data, Mapping):
-            raise serializers.ValidationError({"detail": ["The body must be a JSON object."]})
-        if unknown := sorted(set(data) - set(self.fields))[:10]:
-            raise serializers.ValidationError(
-                {ascii(name)[1:-1]: ["No such field."] for name in unknown}
-            )
-        return super().to_internal_value(data)
 
     def validate_command(self, command: list[str]) -> list[str]:
         if not command[0].strip():
@@ -99,7 +142,11 @@ class WorkRequest(serializers.Serializer):
         return attrs
 
 
-class JobRequest(WorkRequest):
+class JobRequest(WorkRequest, Scale):
+    """A job. Only `command` is required."""
+
+    default_error_messages = Strict.default_error_messages
+
     name = serializers.CharField(
         required=False, allow_blank=True, max_length=200, help_text="By default, the workload's."
     )
@@ -109,6 +156,18 @@ class JobRequest(WorkRequest):
         help_text="An absolute path on the node. By default, a new directory there.",
     )
     environment = serializers.DictField(child=Verbatim(), default=dict)
+    max_gpus = serializers.IntegerField(
+        required=False,
+        allow_null=True,
+        min_value=1,
+        max_value=MAX_GPUS,
+        help_text="It can use any count from `gpus` to this.",
+    )
+    deadline = serializers.DateTimeField(
+        required=False,
+        allow_null=True,
+        help_text="When it should have done `total_work`. It is not stopped if it is late.",
+    )
     min_throughput = Amount(help_text="A floor, in steps per second.")
     min_speed_share = Amount(
         max_value=1, help_text="A floor, as a share of its speed alone on the best GPU type."
@@ -118,7 +177,8 @@ class JobRequest(WorkRequest):
     may_share = serializers.BooleanField(
         default=None,
         allow_null=True,
-        help_text="Whether it may share a GPU. By default, only if limited to an hour.",
+        help_text="Whether it may share a GPU. "
+        "By default, only if checkpointable or limited to an hour.",
     )
     stop_grace_s = serializers.FloatField(
         default=10, min_value=10, max_value=3600, help_text="The time from TERM to KILL."
@@ -127,6 +187,26 @@ class JobRequest(WorkRequest):
         required=False,
         max_length=1000,
         help_text="A regular expression for its output, with a group named `step` or `rate`.",
+    )
+    checkpointable = serializers.BooleanField(
+        default=False, help_text="It saves its state when warned and resumes, so it may be moved."
+    )
+    checkpoint_directory = Verbatim(
+        required=False,
+        max_length=4096,
+        help_text="An absolute path that every node sees. "
+        "By default, gogh-checkpoints/ID under `directory`.",
+    )
+    checkpoint_signal = serializers.CharField(
+        required=False, help_text=f"The warning: {', '.join(CHECKPOINT_SIGNALS)}. By default, TERM."
+    )
+    checkpoint_grace_s = Amount(
+        allow_null=False,
+        max_value=3600,
+        help_text="The time from the warning until it is stopped. By default, 120.",
+    )
+    service = serializers.BooleanField(
+        default=False, help_text="It has no end, and runs as replicas that each get a GOGH_PORT."
     )
 
     def get_fields(self) -> dict[str, serializers.Field]:
@@ -138,6 +218,19 @@ class JobRequest(WorkRequest):
         if directory and not directory.startswith("/"):
             raise serializers.ValidationError("Must be an absolute path.")
         return directory
+
+    validate_checkpoint_directory = validate_directory
+
+    def validate_checkpoint_signal(self, signal: str) -> str:
+        name = signal.upper().removeprefix("SIG")
+        if name not in CHECKPOINT_SIGNALS:
+            raise serializers.ValidationError(f"Must be one of {', '.join(CHECKPOINT_SIGNALS)}.")
+        return name
+
+    def validate_deadline(self, deadline: datetime | None) -> datetime | None:
+        if deadline and (deadline - timezone.now()).total_seconds() > MAX_DURATION_S:
+            raise serializers.ValidationError("Must be within ten years.")
+        return deadline
 
     def validate_environment(self, environment: dict[str, str]) -> dict[str, str]:
         for name in environment:
@@ -160,6 +253,30 @@ class JobRequest(WorkRequest):
         if pattern and not (named & {"step", "rate"} or (compiled.groups and not named)):
             raise serializers.ValidationError(r"Needs a group, such as (?P<step>\d+).")
         return pattern
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if errors := {name: [cause] for name, cause in _contradictions(attrs)}:
+            raise serializers.ValidationError(errors)
+        return attrs
+
+
+def _contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for switch, dependants in _ONLY_WITH.items():
+        for name in dependants:
+            if fields.get(name) and not fields[switch]:
+                yield name, f"Only for a job with {switch} set."
+    if (fields.get("max_gpus") or fields["gpus"]) < fields["gpus"]:
+        yield "max_gpus", f"Must not be below gpus, which is {fields['gpus']}."
+    if fields.get("deadline") and not fields.get("total_work"):
+        yield "deadline", "Needs total_work, to know what speed meets it."
+    if fields["checkpointable"] and not (
+        fields.get("directory") or fields.get("checkpoint_directory")
+    ):
+        yield "checkpointable", "Needs a directory or a checkpoint_directory that every node sees."
+    if fields["service"]:
+        yield from ((name, cause) for name, cause in _NOT_FOR_SERVICES.items() if fields.get(name))
+        if fields["max_nodes"] > 1:
+            yield "max_nodes", "Each replica of a service runs on one node."
 
 
 def _limit_size(texts: list[str]) -> None:

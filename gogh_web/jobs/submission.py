@@ -1,4 +1,4 @@
-"""Turns a user's request into a queued job."""
+"""Turns a user's request into a queued job, or a change to a service."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from rest_framework.exceptions import APIException, ValidationError
 from gogh_web.accounts.models import Project, User
 from gogh_web.jobs import feasibility, transitions
 from gogh_web.jobs.models import Job, Workload
-from gogh_web.jobs.requests import JobRequest
+from gogh_web.jobs.requests import JobRequest, Scale
 from scheduler import catalog
 from scheduler.commands import workload_of
 
@@ -19,6 +19,11 @@ from scheduler.commands import workload_of
 class KeyReusedError(APIException):
     status_code = status.HTTP_409_CONFLICT
     default_detail = "This idempotency key was already used for a different request."
+
+
+class EndedError(APIException):
+    status_code = status.HTTP_409_CONFLICT
+    default_detail = "The service has ended."
 
 
 def submit(user: User, data: Any, idempotency_key: str = "") -> tuple[Job, bool]:
@@ -34,6 +39,19 @@ def submit(user: User, data: Any, idempotency_key: str = "") -> tuple[Job, bool]
         if earlier := _earlier_job(user, idempotency_key, fields):
             return earlier, False
         raise
+
+
+def rescale(user: User, job: Job, data: Any) -> None:
+    request = Scale(data=data)
+    request.is_valid(raise_exception=True)
+    if not job.service:
+        raise ValidationError({"detail": [f"Job {job.pk} is not a service."]})
+    if not request.validated_data:
+        raise ValidationError({"detail": ["Give required_rate or max_replicas."]})
+    try:
+        transitions.rescale(job.pk, user, request.validated_data)
+    except transitions.StateChangedError:
+        raise EndedError from None
 
 
 def workload_for(user: User, fields: dict[str, Any]) -> Workload:
@@ -88,4 +106,4 @@ def _earlier_job(user: User, idempotency_key: str, fields: dict[str, Any]) -> Jo
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()

@@ -12,7 +12,7 @@ from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent, Part
-from gogh_web.jobs.wording import ending_sentence, retry_sentence
+from gogh_web.jobs.wording import ending_sentence, rescaling_sentence, retry_sentence
 from scheduler.allocation.plan import Start
 from scheduler.lifecycle import TRANSITIONS, AttemptEnd, EndReason, JobState, Room, judge
 
@@ -85,6 +85,16 @@ def cancel(job_id: int, user: User) -> None:
         dispatch.request(roster.ALLOCATE)
     for attempt in job.attempts.filter(ended_at=None):
         ask_to_stop(attempt, EndReason.CANCELLED, f"Cancelled by {user}; stopping.")
+
+
+@transaction.atomic
+def rescale(job_id: int, user: User, changes: Mapping[str, Any]) -> None:
+    """Change a live service's `required_rate` or `max_replicas`."""
+    if not Job.objects.live().filter(pk=job_id, service=True).update(**changes):
+        raise StateChangedError(f"job {job_id} is not a live service")
+    job = Job.objects.get(pk=job_id)
+    JobEvent.objects.create(job=job, state=job.state, message=rescaling_sentence(job, user))
+    dispatch.request(roster.ALLOCATE)
 
 
 @transaction.atomic
@@ -198,7 +208,7 @@ def _larger_exists(job: Job, memory_gb: float) -> bool:
     larger = usable.filter(memory_total_gb__gt=memory_gb * LARGER_GPU_FACTOR)
     if job.gpu_types:
         larger = larger.filter(gpu_type__in=job.gpu_types)
-    return memory_gb > 0 and larger.most_on_one_node() >= job.gpus
+    return memory_gb > 0 and bool(larger.types_with(job.gpus, job.max_gpus, job.max_nodes))
 
 
 def _lock(job_id: int) -> Job:

@@ -2,6 +2,7 @@
 
 import signal
 
+from gogh_web.accounts.models import User
 from gogh_web.jobs.models import Job
 from scheduler.lifecycle import EndReason, Room, Verdict
 
@@ -37,6 +38,11 @@ def retry_sentence(verdict: Verdict) -> str:
     if verdict.delay_s:
         return f"It will be tried again in {verdict.delay_s:g} s."
     return "It will run again from the start."
+
+
+def rescaling_sentence(job: Job, user: User) -> str:
+    rate = f"{job.required_rate:g} per second" if job.required_rate else "no particular rate"
+    return f"{user} asked for {rate}, from at most {job.max_replicas} replicas."
 
 
 def _signal_note(exit_code: int | None) -> str:

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django import forms
+from django.conf import settings
 
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import new_key
+from gogh_web.jobs.requests import CHECKPOINT_SIGNALS
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_OPERATOR = re.compile(r"[|&;<>]+")
@@ -44,6 +46,12 @@ class JobForm(forms.Form):
         required=False, help_text="Its name in the Catalog. By default, the script's."
     )
     batch_size = forms.IntegerField(required=False, help_text="By default, read from the command.")
+    max_gpus = forms.IntegerField(
+        label="Most GPUs", required=False, help_text="If it can use more than it needs."
+    )
+    max_nodes = forms.IntegerField(
+        label="Most nodes", required=False, help_text="Its GPUs may be in equal parts on this many."
+    )
     total_work = forms.FloatField(
         label="Total work (steps)", required=False, help_text="Needed to estimate time and energy."
     )
@@ -51,6 +59,11 @@ class JobForm(forms.Form):
         label="Minimum speed",
         required=False,
         help_text="Steps per second, as in 12.5, or a share of its best, as in 80%.",
+    )
+    deadline = forms.DateTimeField(
+        required=False,
+        widget=forms.DateTimeInput({"type": "datetime-local"}),
+        help_text=f"In {settings.TIME_ZONE}. Needs the total work.",
     )
     time_limit = forms.CharField(required=False, help_text="As in 90s, 30m, 12h or 7d.")
     gpu_memory_gb = forms.FloatField(
@@ -81,6 +94,31 @@ class JobForm(forms.Form):
         widget=forms.TextInput(_CODE),
         help_text=r"A regular expression such as step (?P&lt;step&gt;\d+), for output that is "
         "not from tqdm, Lightning, Keras or Hugging Face.",
+    )
+    checkpointable = forms.BooleanField(
+        required=False, help_text="It saves its state when warned and resumes, so it may be moved."
+    )
+    checkpoint_directory = forms.CharField(
+        required=False,
+        widget=forms.TextInput(_CODE),
+        help_text="A path that every node sees. By default, under the job's directory.",
+    )
+    checkpoint_signal = forms.ChoiceField(
+        label="Warning signal",
+        required=False,
+        choices=[("", "TERM"), *((name, name) for name in CHECKPOINT_SIGNALS if name != "TERM")],
+    )
+    checkpoint_grace_s = forms.FloatField(
+        label="Time to save (s)", required=False, help_text="By default, 120."
+    )
+    service = forms.BooleanField(
+        required=False, help_text="It has no end, and runs as replicas that each get a GOGH_PORT."
+    )
+    required_rate = forms.FloatField(
+        required=False, help_text="Per second, over all of its replicas. With none, one runs."
+    )
+    max_replicas = forms.IntegerField(
+        label="Most replicas", required=False, help_text="By default, 1."
     )
 
     def __init__(self, user: User, data: Mapping[str, Any] | None = None) -> None:
@@ -153,6 +191,10 @@ class JobForm(forms.Form):
         if match is None:
             raise forms.ValidationError("Write a number and a unit, as in 90s, 30m, 12h or 7d.")
         return float(match[1]) * _SECONDS[match[2]]
+
+    def clean_deadline(self) -> str | None:
+        deadline = self.cleaned_data["deadline"]
+        return deadline.isoformat() if deadline else None
 
     def as_request(self) -> dict[str, Any]:
         """The body that the API would be sent. What was left empty is left out."""

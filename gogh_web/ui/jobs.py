@@ -90,7 +90,7 @@ def detail(request: HttpRequest, job_id: int) -> HttpResponse:
             forecast.partner_id for run in job.attempts.all() for forecast in run.forecasts.all()
         ),
         "events": list(job.events.order_by("-pk")[:MOST_EVENTS])[::-1],
-        "may_cancel": not job.is_final and job.may_be_cancelled_by(viewer),
+        "may_cancel": not job.is_final and job.may_be_changed_by(viewer),
         "log": _log_start(job, request.GET.get("attempt", "")),
     }
     return render(request, "jobs/detail.html", context)
@@ -100,7 +100,7 @@ def detail(request: HttpRequest, job_id: int) -> HttpResponse:
 def cancel(request: HttpRequest, job_id: int) -> HttpResponse:
     viewer = viewer_of(request)
     job = get_object_or_404(Job.objects.visible_to(viewer), pk=job_id)
-    if not job.may_be_cancelled_by(viewer):
+    if not job.may_be_changed_by(viewer):
         raise PermissionDenied("Only its owner or an admin may cancel a job.")
     if job.is_final:
         messages.info(request, "The job had already ended.")

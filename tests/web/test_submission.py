@@ -50,6 +50,19 @@ def test_arguments_reach_the_node_exactly_as_given(node, submit):
         ({"progress_pattern": "("}, "progress_pattern", "Not a regular expression"),
         ({"progress_pattern": "(?a)(?u)(x)"}, "progress_pattern", "Not a regular expression"),
         ({"progress_pattern": "step"}, "progress_pattern", "Needs a group"),
+        ({"gpus": 2, "max_gpus": 1}, "max_gpus", "not be below gpus"),
+        ({"deadline": "tomorrow"}, "deadline", "wrong format"),
+        ({"deadline": "2001-01-01T00:00Z", "total_work": 5}, "deadline", "already passed"),
+        ({"deadline": "9999-12-31T00:00Z", "total_work": 5}, "deadline", "ten years"),
+        ({"deadline": "2001-01-01T00:00Z"}, "deadline", "Needs total_work"),
+        ({"checkpointable": True}, "checkpointable", "that every node sees"),
+        ({"checkpoint_directory": "relative"}, "checkpoint_directory", "absolute"),
+        ({"checkpoint_signal": "KILL"}, "checkpoint_signal", "one of TERM"),
+        ({"checkpoint_signal": "USR1"}, "checkpoint_signal", "with checkpointable set"),
+        ({"checkpoint_grace_s": None}, "checkpoint_grace_s", "null"),
+        ({"required_rate": 5}, "required_rate", "with service set"),
+        ({"service": True, "time_limit_s": 5}, "time_limit_s", "no end"),
+        ({"service": True, "max_nodes": 2}, "max_nodes", "on one node"),
         ({"project": "speech"}, "project", "not in a project named speech"),
     ],
 )
@@ -92,6 +105,40 @@ def test_a_floor_is_refused_only_when_every_type_was_seen_to_miss_it(api):
 
     store.add([Observation(Setting(Workload("net"), "v100"), 20)])
     assert "The best is 20, on v100" in api.post(JOBS, request).json()["detail"]
+
+
+def test_a_job_may_need_more_gpus_than_a_node_has_if_they_divide_over_its_nodes(api):
+    for name, gpu_types in {"a": ["v100"] * 3, "b": ["v100"] * 2, "c": ["k80"] * 3}.items():
+        ScriptedNode(name, gpu_types)
+
+    def refusal(**fields):
+        return api.post(JOBS, {"command": ["true"], **fields}).json().get("detail")
+
+    assert refusal(gpus=4, max_nodes=2) is None
+    assert "is 3, not 4. A higher max_nodes" in refusal(gpus=4)
+    assert refusal(gpus=6, max_nodes=3).endswith("is 4, not 6.")
+    ScriptedNode("d", ["v100"] * 3)
+    assert "5 cannot be divided" in refusal(gpus=5, max_nodes=2)
+    assert refusal(gpus=5, max_gpus=6, max_nodes=2) is None
+
+
+def test_checkpoints_go_under_the_jobs_directory_by_default(submit, show):
+    job = show(submit(checkpointable=True, directory="/shared", checkpoint_signal="sigusr1"))
+    assert job["checkpoint_directory"] == f"/shared/gogh-checkpoints/{job['id']}"
+    assert (job["checkpoint_signal"], job["checkpoint_grace_s"]) == ("USR1", 120)
+
+
+def test_only_a_live_services_rate_and_replicas_can_be_changed(submit, api, api_as, people):
+    service, training = f"{JOBS}{submit(service=True)}/", f"{JOBS}{submit()}/"
+    changed = api.patch(service, {"required_rate": 40, "max_replicas": 3}).json()
+    assert (changed["required_rate"], changed["max_replicas"], changed["endpoints"]) == (40, 3, [])
+    assert api.patch(service, {"required_rate": None}).json()["max_replicas"] == 3
+    assert "Only required_rate" in api.patch(service, {"gpus": 2}).json()["detail"]
+    assert "not a service" in api.patch(training, {"max_replicas": 2}).json()["detail"]
+    assert api_as(people.teammate).patch(service, {"max_replicas": 9}).status_code == 403
+    assert api_as(people.outsider).patch(service, {"max_replicas": 9}).status_code == 404
+    api.post(f"{service}cancel/")
+    assert api.patch(service, {"max_replicas": 9}).status_code == 409
 
 
 def test_a_job_submitted_before_any_node_waits_for_one(submit, show):
