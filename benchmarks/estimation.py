@@ -16,6 +16,7 @@ from scheduler.estimation import report
 from scheduler.estimation.evaluation import DEFAULT, NEAREST, SCENARIOS, Scenario, evaluate
 from scheduler.estimation.protocol import HeldOut, Shown
 from scheduler.formats.catalog_files import read_catalog
+from scheduler.text_tables import percent, table
 
 GAVEL_TARGETS = {
     (HeldOut.BATCH_SIZE, Shown.NOTHING): 0.16,
@@ -79,10 +80,10 @@ def run(name: str, seeds: range) -> bool:
             continue
         score = result.speed[DEFAULT]
         is_covered = COVERAGE[0] <= (score.coverage or 0) <= COVERAGE[1]
-        error = [f"{100 * score.error:.2f}%", report.percent(target), _word(score.error <= target)]
-        verdicts.append([*scenario, *error, report.percent(score.coverage), _word(is_covered)])
+        error = [f"{100 * score.error:.2f}%", percent(target), _word(score.error <= target)]
+        verdicts.append([*scenario, *error, percent(score.coverage), _word(is_covered)])
     header = ["Held out", "Observed", "Error", "Target", "", "Coverage", "72% to 88%"]
-    print(report.table(header, verdicts, text_columns=2), end="\n\n", flush=True)
+    print(table(header, verdicts, text_columns=2), end="\n\n", flush=True)
     return not any(_word(False) in verdict for verdict in verdicts)
 
 

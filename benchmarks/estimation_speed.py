@@ -20,8 +20,8 @@ from benchmarks.estimation import gavel
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.protocol import HeldOut, Shown, folds, trial
-from scheduler.estimation.report import table
 from scheduler.estimation.training import train
+from scheduler.text_tables import table
 
 SIZES = (25_000, 50_000, 100_000)
 LINEAR_WITHIN = 1.25

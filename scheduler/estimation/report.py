@@ -1,6 +1,6 @@
 """Presents an evaluation: tables for the terminal, and a plot as one self-contained HTML file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import fmean
 
 from plotly import graph_objects, subplots
@@ -8,27 +8,11 @@ from plotly import graph_objects, subplots
 from scheduler.estimation.evaluation import DEFAULT, NEAREST, STATISTICAL, Method, Result, Scenario
 from scheduler.estimation.networks import Architecture
 from scheduler.estimation.protocol import HeldOut, Shown
+from scheduler.text_tables import percent, table
 
 Results = Mapping[Scenario, Result]
 
 _COLOURS = {NEAREST: "#9aa3ad", STATISTICAL: "#7fb2e5", DEFAULT: "#1f5fa8"}
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    """The first columns hold text and are set left; the others hold figures and are set right."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = []
-    for row in (header, ["-" * width for width in widths], *rows):
-        cells = [
-            cell.ljust(width) if number < text_columns else cell.rjust(width)
-            for number, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ]
-        lines.append("  ".join(cells).rstrip())
-    return "\n".join(lines)
-
-
-def percent(share: float | None) -> str:
-    return "" if share is None else f"{100 * share:.1f}%"
 
 
 def as_text(results: Results, unit: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads job traces: Gavel's, with seven or ten fields a row and no header."""
+"""Reads job traces: Trace CSV, and Gavel's, with seven or ten fields a row and no header."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,9 +6,27 @@ from pathlib import Path
 from scheduler.catalog import Workload
 from scheduler.errors import InputError
 from scheduler.formats.gavel import parse_workload
-from scheduler.formats.table import DELIMITERS, Record, Row, make_rows, read_records
+from scheduler.formats.limits import MAX_MODEL_LENGTH
+from scheduler.formats.table import (
+    DELIMITERS,
+    Columns,
+    Record,
+    Row,
+    count_known_columns,
+    make_rows,
+    parse_table,
+    read_records,
+)
 from scheduler.formats.text_files import read_text
 
+COLUMNS = Columns(
+    required=("arrival_s", "model", "batch_size", "gpus", "work"),
+    optional=("min_throughput", "deadline_s", "user"),
+)
+
+# A header that someone has put above a Gavel trace may have "gpus" and "model" too.
+_COLUMNS_THAT_TELL = 3
+_NOR_CSV = f"nor is it Trace CSV, whose header needs {', '.join(COLUMNS.required)}"
 # Where the fields that we need stand, by the number of fields in a row.
 _LAYOUTS = {
     7: {"workload": 0, "command": 1, "total steps": 4, "arrival": 5, "GPUs": 6},
@@ -18,31 +36,59 @@ _LAYOUTS = {
 
 @dataclass(frozen=True, slots=True)
 class TraceJob:
-    """`work` is in the workload's own unit, the one that its throughput counts."""
+    """`work` is in the workload's own unit, the one that its throughput counts.
+
+    `deadline_s` is on the same clock as `arrival_s`.
+    """
 
     arrival_s: float
     workload: Workload
     gpus: int
     work: float
+    min_throughput: float | None = None
+    deadline_s: float | None = None
 
 
 def read_trace(path: Path) -> list[TraceJob]:
     """The trace's jobs, in file order."""
     text = read_text(path)
+    if count_known_columns(text, COLUMNS) < _COLUMNS_THAT_TELL:
+        return _parse_gavel_trace(path, text)
+    jobs = [_csv_job(row) for row in parse_table(path, text, COLUMNS).rows]
+    if not jobs:
+        raise InputError(f"{path}: has a header and no jobs")
+    return jobs
+
+
+def _csv_job(row: Row) -> TraceJob:
+    model = row.text("model", max_length=MAX_MODEL_LENGTH)
+    return TraceJob(
+        arrival_s=row.number("arrival_s"),
+        workload=Workload(model, row.whole_number("batch_size", default=0)),
+        gpus=row.whole_number("gpus", default=1, positive=True),
+        work=row.number("work", positive=True),
+        min_throughput=row.optional_number("min_throughput") or None,
+        deadline_s=row.optional_number("deadline_s"),
+    )
+
+
+def _parse_gavel_trace(path: Path, text: str) -> list[TraceJob]:
     delimiter = "\t" if "\t" in text else max(DELIMITERS, key=text.count)
     records = [_without_padding(record) for record in read_records(path, text, delimiter)]
     while records and _is_title(records[0]):
         del records[0]
     if not records:
-        raise InputError(f"{path}: is not a Gavel trace, whose rows have 7 or 10 fields")
+        raise InputError(
+            f"{path}: is not a Gavel trace, whose rows have 7 or 10 fields, {_NOR_CSV}"
+        )
     width = len(records[0][1])
     for line, cells in records:
         if len(cells) != width or width not in _LAYOUTS:
             raise InputError(
                 f"{path}, row {line}: has {len(cells)} fields, "
-                "and a Gavel trace has 7 in every row or 10 in every row"
+                f"and a Gavel trace has 7 in every row or 10 in every row; {_NOR_CSV}"
             )
-    return [_job(row) for row in make_rows(path, records, _LAYOUTS[width], delimiter)]
+    return [_gavel_job(row) for row in make_rows(path, records, _LAYOUTS[width], delimiter)]
 
 
 def _without_padding(record: Record) -> Record:
@@ -56,7 +102,7 @@ def _is_title(record: Record) -> bool:
     return len(cells) <= 2 or not any(cell[:1].isdigit() for cell in cells)
 
 
-def _job(row: Row) -> TraceJob:
+def _gavel_job(row: Row) -> TraceJob:
     if not row.cell("command"):
         raise row.error("has no command, so it is not a job: remove rows of totals")
     return TraceJob(

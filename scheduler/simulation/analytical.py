@@ -6,12 +6,14 @@ measurement, so no figure from here says anything about real hardware.
 
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.hardware import GpuSpec, find_spec
 
-GPU_COUNTS = (1, 2, 4)
+GPU_COUNTS = (1, 2, 4, 8)
+# The power limits that have rows, as shares of the default.
+LIMIT_SHARES = (0.4, 0.6, 0.8)
 
 _REFERENCE_TFLOPS = 14.0
 _REFERENCE_BANDWIDTH_GB_S = 900.0
@@ -23,6 +25,8 @@ _USABLE_MEMORY_SHARE = 0.95
 _AWAKE_POWER_SHARE = 0.3
 _SHARING_OVERHEAD = 0.04
 _CONTENTION = 0.35
+# A card's draw above idle grows faster than its clock, so a limit costs less speed than watts.
+_CLOCK_EXPONENT = 0.4
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +68,10 @@ class _Run:
 
 
 def demo_truth(gpu_types: Iterable[str]) -> list[Observation]:
-    """Each demo workload on each type: alone on 1, 2 and 4 GPUs, and on one with each partner."""
+    """Each demo workload on each type: alone on 1 to 8 GPUs, and on one with each partner.
+
+    A setting that runs has rows at lower power limits, and then one at the default.
+    """
     return [row for gpu_type in dict.fromkeys(gpu_types) for row in _rows_of(gpu_type)]
 
 
@@ -90,9 +97,9 @@ def _rows_of(gpu_type: str) -> Iterator[Observation]:
     runs = [_run(family, size, spec) for family in _FAMILIES for size in family.batch_sizes]
     for run in runs:
         for gpus in GPU_COUNTS:
-            yield _alone(run, gpu_type, gpus, spec)
+            yield from _alone(run, gpu_type, gpus, spec)
         for partner in runs:
-            yield _shared(run, partner, gpu_type, spec)
+            yield from _shared(run, partner, gpu_type, spec)
 
 
 def _run(family: _Family, batch_size: int, spec: GpuSpec) -> _Run:
@@ -111,31 +118,40 @@ def _run(family: _Family, batch_size: int, spec: GpuSpec) -> _Run:
     return _Run(workload, step_s, family.sync_s, gpu_s / step_s, memory_gb)
 
 
-def _alone(run: _Run, gpu_type: str, gpus: int, spec: GpuSpec) -> Observation:
+def _alone(run: _Run, gpu_type: str, gpus: int, spec: GpuSpec) -> list[Observation]:
     setting = Setting(run.workload, gpu_type, gpus)
     if run.memory_gb > spec.memory_gb * _USABLE_MEMORY_SHARE:
-        return Observation(setting, 0.0)
+        return [Observation(setting, 0.0)]
     step_s = run.step_s + run.sync_s * (gpus - 1)
-    return _observation(setting, run, gpus / step_s, run.busy_share * run.step_s / step_s, spec)
+    return _at_limits(setting, run, gpus / step_s, run.busy_share * run.step_s / step_s, spec)
 
 
-def _shared(run: _Run, partner: _Run, gpu_type: str, spec: GpuSpec) -> Observation:
+def _shared(run: _Run, partner: _Run, gpu_type: str, spec: GpuSpec) -> list[Observation]:
     setting = Setting(run.workload, gpu_type, partner=partner.workload)
     if run.memory_gb + partner.memory_gb > spec.memory_gb * _USABLE_MEMORY_SHARE:
-        return Observation(setting, 0.0)
+        return [Observation(setting, 0.0)]
     demand = run.busy_share + partner.busy_share
     contention = _CONTENTION * run.busy_share * partner.busy_share
     slowdown = max(1.0, demand) * (1 + _SHARING_OVERHEAD + contention)
-    return _observation(setting, run, 1 / (run.step_s * slowdown), min(1.0, demand), spec)
+    return _at_limits(setting, run, 1 / (run.step_s * slowdown), min(1.0, demand), spec)
 
 
-def _observation(
+def _at_limits(
     setting: Setting, run: _Run, throughput: float, busy_share: float, spec: GpuSpec
-) -> Observation:
+) -> list[Observation]:
+    """A limit below the free draw lowers the clock, which stretches the GPU's part of a step."""
     power_share = _AWAKE_POWER_SHARE + (0.95 - _AWAKE_POWER_SHARE) * busy_share
-    return Observation(
-        setting,
-        round(throughput, 3),
-        power_w=round(spec.idle_power_w + (spec.tdp_w - spec.idle_power_w) * power_share, 1),
-        gpu_memory_gb=round(run.memory_gb, 2),
-    )
+    free_w = spec.idle_power_w + (spec.tdp_w - spec.idle_power_w) * power_share
+    rows = []
+    for limit_w in (*(float(round(share * spec.tdp_w)) for share in LIMIT_SHARES), None):
+        power_w = min(free_w, limit_w or free_w)
+        clock = ((power_w - spec.idle_power_w) / (free_w - spec.idle_power_w)) ** _CLOCK_EXPONENT
+        rows.append(
+            Observation(
+                replace(setting, power_limit_w=limit_w),
+                round(throughput / (1 + busy_share * (1 / clock - 1)), 3),
+                power_w=round(power_w, 1),
+                gpu_memory_gb=round(run.memory_gb, 2),
+            )
+        )
+    return rows

@@ -29,13 +29,12 @@ def describe_node(gpu_counts: Mapping[str, int], truth: Sequence[Observation]) -
 
 
 def _default_rows(truth: Sequence[Observation]) -> list[Observation]:
-    """Per setting on one server, the newest row of those nearest to the defaults."""
+    """Per setting, the newest row of those nearest to the default cores and memory."""
     chosen: dict[tuple[object, ...], Observation] = {}
     for row in truth:
         setting = row.setting
-        if setting.spread:
-            continue
-        key = (_name(setting.workload), _name(setting.partner), setting.gpu_type, setting.gpus)
+        place = (setting.gpu_type, setting.gpus, setting.spread, setting.power_limit_w)
+        key = (_name(setting.workload), _name(setting.partner), *place)
         if key not in chosen or _nearness(setting) >= _nearness(chosen[key].setting):
             chosen[key] = row
     return list(chosen.values())
@@ -46,7 +45,7 @@ def _name(workload: Workload | None) -> tuple[str, int] | None:
 
 
 def _nearness(setting: Setting) -> list[float]:
-    limits = (setting.power_limit_w, setting.cpus, setting.memory_gb)
+    limits = (setting.cpus, setting.memory_gb)
     return [math.inf if limit is None else limit for limit in limits]
 
 
@@ -55,11 +54,16 @@ def _card(gpu_type: str, rows: Sequence[Observation]) -> dict[str, Any]:
     own_rows = [row for row in rows if row.setting.gpu_type == gpu_type]
     # The truth outranks the specification: a card holds what was seen to run on it.
     peaks_gb = [row.gpu_memory_gb or 0 for row in own_rows if row.throughput > 0]
+    limits_w = [row.setting.power_limit_w for row in own_rows if row.setting.power_limit_w]
+    max_power_w = max([spec.tdp_w, *limits_w, *(row.power_w or 0 for row in own_rows)])
+    # A card takes limits only where the truth says what they do.
+    has_choice = len({row.setting.power_limit_w for row in own_rows}) > 1
     return {
         "gpu_type": gpu_type,
         "memory_gb": float(max([spec.memory_gb, *peaks_gb])),
         "idle_power_w": float(spec.idle_power_w),
-        "max_power_w": float(max([spec.tdp_w, *(row.power_w or 0 for row in own_rows)])),
+        "max_power_w": float(max_power_w),
+        "min_power_limit_w": float(min(limits_w)) if has_choice else None,
     }
 
 
@@ -70,6 +74,8 @@ def _truth_entry(row: Observation) -> dict[str, Any]:
         "batch_size": setting.workload.batch_size,
         "gpu_type": setting.gpu_type,
         "gpus": setting.gpus,
+        "spread": setting.spread,
+        "power_limit_w": setting.power_limit_w,
         "partner_model": partner.model if partner else None,
         "partner_batch_size": partner.batch_size if partner else None,
         "throughput": row.throughput,
@@ -83,4 +89,5 @@ def _modelled_power_w(row: Observation) -> float:
     if row.throughput == 0:
         return float(spec.idle_power_w)
     share = _POWER_SHARE_SHARED if row.setting.partner else _POWER_SHARE_ALONE
-    return round(spec.idle_power_w + (spec.tdp_w - spec.idle_power_w) * share, 1)
+    power_w = round(spec.idle_power_w + (spec.tdp_w - spec.idle_power_w) * share, 1)
+    return min(power_w, row.setting.power_limit_w or power_w)

@@ -1,0 +1,46 @@
+"""Runs policies on one scenario, each knowing what it is allowed to."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from scheduler.allocation.plan import Policy
+from scheduler.catalog import Observation
+from scheduler.simulation.engine import BASELINES, Scenario, simulate
+from scheduler.simulation.learning import Learner
+from scheduler.simulation.outcome import Outcome
+from scheduler.simulation.truth import plain
+
+if TYPE_CHECKING:
+    from scheduler.estimation.model import Model
+
+
+class StartingCatalog:
+    """What the scheduler knows at the start. It is trained on once, when first needed."""
+
+    def __init__(self, rows: Sequence[Observation], seed: int = 0) -> None:
+        self._rows = [plain(row) for row in rows]
+        self._seed = seed
+
+    @cached_property
+    def model(self) -> "Model | None":
+        from scheduler.estimation.training import train
+
+        return train(self._rows, self._seed) if self._rows else None
+
+    def learner(self, scenario: Scenario) -> Learner:
+        # Torch takes seconds to load, and the oracle and the baselines do without it.
+        from scheduler.estimation.estimator import Estimator
+
+        return Learner(Estimator(self.model, self._rows), scenario.fleet.truth.has_pair)
+
+
+def reads_truth(policy: Policy, catalog: StartingCatalog | None) -> bool:
+    return catalog is None or policy.name in BASELINES
+
+
+def run(scenario: Scenario, policy: Policy, catalog: StartingCatalog | None) -> Outcome:
+    """No Catalog means the oracle. The baselines read the truth in any case."""
+    if catalog is None or reads_truth(policy, catalog):
+        return simulate(scenario, policy)
+    return simulate(scenario, policy, catalog.learner(scenario))

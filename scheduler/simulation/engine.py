@@ -1,0 +1,332 @@
+"""Replays a trace: discrete events, with the live system's `decide` after each."""
+
+import heapq
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from scheduler.allocation.decide import decide
+from scheduler.allocation.memo import Memo
+from scheduler.allocation.plan import Plan, Policy, PolicyName, Start
+from scheduler.allocation.snapshot import Job, Snapshot
+from scheduler.allocation.validate import validate
+from scheduler.catalog import Observation, Source, Workload
+from scheduler.formats.traces import TraceJob
+from scheduler.simulation.fleet import Fleet
+from scheduler.simulation.learning import Learner
+from scheduler.simulation.outcome import Outcome
+from scheduler.simulation.peaks import peak_memories_gb
+from scheduler.simulation.physics import Attempt, Physics
+
+BASELINES = (PolicyName.TYPE_BLIND, PolicyName.FASTEST_FIRST)
+NOISE = 0.03
+# A job reports its speed after working this long in one setting.
+WARM_UP_S = 60.0
+# A job that cannot run in its setting dies after this long.
+FAILURE_S = 30.0
+# The live system also has rounds by the clock. Here one follows each long silence.
+QUIET_S = 900.0
+_MOST_FAILURES = 20
+_MOST_ROUNDS_AT_ONCE = 8
+# A snapshot's remaining work lags by at most this share, as a live job's reports do.
+_PROGRESS_STEP = 0.02
+
+Watcher = Callable[[Snapshot, Plan], None]
+_Handler = Callable[[Attempt], None]
+
+
+class InvalidPlanError(Exception):
+    """The allocator made a plan that `validate` refuses."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    """`noise` is the standard deviation of a reading's logarithm.
+
+    `floor_share` gives each job a floor: that share of its speed alone on its best type.
+    """
+
+    fleet: Fleet
+    trace: Sequence[TraceJob]
+    seed: int = 0
+    noise: float = NOISE
+    floor_share: float | None = None
+    power_cap_w: float | None = None
+
+
+def simulate(
+    scenario: Scenario, policy: Policy, learner: Learner | None = None, watch: Watcher | None = None
+) -> Outcome:
+    """With no learner, the policy reads the truth. `watch` is shown every round."""
+    return _Simulation(scenario, replace(policy, solver_time_limit_s=None), learner, watch).run()
+
+
+class _Simulation:
+    def __init__(
+        self, scenario: Scenario, policy: Policy, learner: Learner | None, watch: Watcher | None
+    ) -> None:
+        self._scenario = scenario
+        self._fleet = scenario.fleet
+        self._policy = policy
+        self._learner = learner
+        self._watch = watch
+        self._memo = learner.memo if learner else Memo(self._fleet.truth)
+        self._physics = Physics(self._fleet)
+        self._outcome = Outcome(self._fleet, scenario.trace, self._physics.stretches)
+        self._chance = random.Random(f"readings {scenario.seed}")
+        self._true_peaks_gb = peak_memories_gb(self._fleet)
+        self._peaks_seen_gb: dict[Workload, float] = {}
+
+        self._now_s = 0.0
+        self._events: list[tuple[float, int, int, _Handler, Attempt]] = []
+        self._serials = count()
+        # Events hold for one stretch: each running job's present one has a serial number.
+        self._stretch_of: dict[int, int] = {}
+        self._waiting: dict[int, Job] = {}
+        self._running: dict[int, Job] = {}
+        self._true_floors: dict[int, float] = {}
+        self._moving: set[int] = set()
+        self._failures: Counter[int] = Counter()
+        self._wait_reasons: dict[int, str] = {}
+        self._round_is_due = False
+        self._quiet_round_s = math.inf
+
+    def run(self) -> Outcome:
+        trace = self._scenario.trace
+        arrivals = sorted(range(len(trace)), key=lambda job: (trace[job].arrival_s, job))[::-1]
+        while True:
+            arrival_s = trace[arrivals[-1]].arrival_s if arrivals else math.inf
+            self._now_s = min(arrival_s, self._next_event_s(), self._quiet_round_s)
+            if self._now_s == math.inf:
+                break
+            while self._next_event_s() <= self._now_s:
+                *_, handle, attempt = heapq.heappop(self._events)
+                handle(attempt)
+            while arrivals and trace[arrivals[-1]].arrival_s <= self._now_s:
+                self._arrive(arrivals.pop())
+            self._follow_changes()
+            self._hold_rounds()
+        for job_id in self._waiting:
+            reason = self._wait_reasons.get(job_id, "no round placed it")
+            self._outcome.unfinished[job_id] = f"still waits on an empty cluster: {reason}"
+        return self._outcome
+
+    # Events
+
+    def _next_event_s(self) -> float:
+        while self._events:
+            at_s, _, stretch, _, attempt = self._events[0]
+            if self._stretch_of.get(attempt.job.id) == stretch:
+                return at_s
+            heapq.heappop(self._events)
+        return math.inf
+
+    def _expect(self, at_s: float, handle: _Handler, attempt: Attempt) -> None:
+        stretch = self._stretch_of[attempt.job.id]
+        heapq.heappush(self._events, (at_s, next(self._serials), stretch, handle, attempt))
+
+    def _arrive(self, job_id: int) -> None:
+        job = self._scenario.trace[job_id]
+        speeds = self._fleet.true_speeds(job.workload, job.gpus)
+        if not speeds:
+            self._outcome.unfinished[job_id] = self._why_nowhere(job)
+            return
+        share = self._scenario.floor_share
+        self._true_floors[job_id] = max(
+            job.min_throughput or 0, (share or 0) * max(speeds.values())
+        )
+        may_share = job.gpus == 1 and job.workload in self._true_peaks_gb
+        self._round_is_due |= may_share or self._physics.free_gpus > 0 or not self._waiting
+        self._waiting[job_id] = Job(
+            id=job_id,
+            workload=job.workload,
+            submitted_s=job.arrival_s,
+            gpus=job.gpus,
+            max_nodes=max(
+                self._fleet.nodes_needed(name, job.gpus) or 1 for name in self._fleet.counts
+            ),
+            remaining_work=job.work,
+            min_throughput=job.min_throughput,
+            min_speed_share=share,
+            deadline_s=job.deadline_s,
+            gpu_memory_gb=self._peaks_seen_gb.get(job.workload),
+            sharing_group="trace" if may_share else None,
+            workload_named=True,
+            checkpointable=True,
+        )
+
+    def _why_nowhere(self, job: TraceJob) -> str:
+        if job.workload not in self._fleet.truth.workloads:
+            return f"the truth has no rows for {job.workload}"
+        if not any(self._fleet.nodes_needed(name, job.gpus) for name in self._fleet.counts):
+            return f"no GPU type has {job.gpus} GPUs in equal parts on its nodes"
+        return f"{job.workload} does not run on any GPU type that has {job.gpus} to give"
+
+    def _finish(self, attempt: Attempt) -> None:
+        job = self._end(attempt.job.id)
+        self._outcome.finished_s[job.id] = self._now_s
+        peak_gb = self._true_peaks_gb.get(job.workload)
+        # The oracle knows which pairs run, and has no use for peaks.
+        if self._learner and peak_gb and job.workload not in self._peaks_seen_gb:
+            self._peaks_seen_gb[job.workload] = peak_gb
+            for jobs in (self._waiting, self._running):
+                for other in jobs.values():
+                    if other.workload == job.workload:
+                        jobs[other.id] = replace(other, gpu_memory_gb=peak_gb)
+
+    def _fail(self, attempt: Attempt) -> None:
+        setting = attempt.setting
+        self._report(attempt)
+        job = self._end(attempt.job.id)
+        self._outcome.failures += 1
+        self._failures[job.id] += 1
+        if self._failures[job.id] >= _MOST_FAILURES:
+            self._outcome.unfinished[job.id] = f"failed to run {_MOST_FAILURES} times"
+        elif setting.partner:
+            self._requeue(replace(job, sharing_group=None))
+        elif setting.gpu_type in self._fleet.true_speeds(job.workload, job.gpus):
+            self._requeue(job)
+        else:
+            others = frozenset(job.gpu_types or self._fleet.counts) - {setting.gpu_type}
+            self._requeue(replace(job, gpu_types=others))
+
+    def _report(self, attempt: Attempt) -> None:
+        job, noise = self._running[attempt.job.id], self._scenario.noise if self._learner else 0.0
+        truth = self._fleet.truth
+        throughput = attempt.throughput * self._chance.lognormvariate(0, noise)
+        power_w = truth.of(attempt.setting).power_w * self._chance.lognormvariate(0, noise)
+        self._running[job.id] = replace(job, throughput=throughput)
+        if self._learner:
+            reading = Observation(
+                attempt.setting,
+                throughput,
+                truth.unit(job.workload),
+                power_w or None,
+                self._true_peaks_gb.get(job.workload),
+                Source.MEASURED,
+            )
+            self._round_is_due |= self._learner.note(reading)
+            self._round_is_due |= bool(self._true_floors[job.id] or job.deadline_s)
+
+    def _end(self, job_id: int) -> Job:
+        """Take the job off its GPUs, and return it as it would wait."""
+        attempt = self._physics.end(job_id, self._now_s)
+        del self._stretch_of[job_id]
+        self._round_is_due = True
+        running = self._running.pop(job_id)
+        self._follow_changes()
+        return replace(
+            attempt.job,
+            remaining_work=attempt.work_left,
+            gpu_memory_gb=running.gpu_memory_gb,
+            destination=(),
+        )
+
+    def _requeue(self, job: Job) -> None:
+        queue = sorted([*self._waiting.values(), job], key=lambda job: (job.submitted_s, job.id))
+        self._waiting = {job.id: job for job in queue}
+
+    def _follow_changes(self) -> None:
+        """Work out anew what comes next for each attempt whose setting has changed."""
+        for job_id, attempt in self._physics.changed.items():
+            self._stretch_of[job_id] = next(self._serials)
+            self._running[job_id] = replace(
+                self._running.get(job_id, attempt.job),
+                gpu_ids=attempt.gpu_ids,
+                started_s=attempt.started_s,
+                power_limit_w=attempt.setting.power_limit_w,
+                remaining_work=attempt.work_left,
+                throughput=None,
+                destination=(),
+            )
+            begins_s = max(self._now_s, attempt.works_from_s)
+            if attempt.throughput:
+                ends_s = begins_s + attempt.work_left / attempt.throughput
+                self._expect(ends_s, self._finish, attempt)
+                if self._policy.name not in BASELINES:
+                    self._expect(begins_s + WARM_UP_S, self._report, attempt)
+            elif attempt.partner is None or _seniority(attempt) > _seniority(attempt.partner):
+                self._expect(self._now_s + FAILURE_S, self._fail, attempt)
+        self._physics.changed.clear()
+
+    # Rounds
+
+    def _hold_rounds(self) -> None:
+        is_quiet = self._quiet_round_s <= self._now_s
+        if is_quiet:
+            self._quiet_round_s = math.inf
+        is_due, self._round_is_due = self._round_is_due, False
+        if not (is_due or is_quiet) or not self._could_change():
+            return
+        for _ in range(_MOST_ROUNDS_AT_ONCE):
+            plan = self._round()
+            self._round_is_due = False
+            if not plan.stops:
+                break
+        has_acted = plan.starts or plan.stops or plan.limits
+        if self._policy.name is PolicyName.GOGH and (is_due or has_acted):
+            self._quiet_round_s = self._now_s + QUIET_S
+
+    def _could_change(self) -> bool:
+        if self._policy.name in BASELINES:
+            return bool(self._waiting) and self._physics.free_gpus > 0
+        return bool(self._waiting or self._running)
+
+    def _round(self) -> Plan:
+        snapshot = self._snapshot()
+        plan = decide(snapshot, self._memo, self._policy)
+        if violations := validate(plan, snapshot):
+            raise InvalidPlanError(f"at {self._now_s:.0f} s, {violations[0]}")
+        if self._watch:
+            self._watch(snapshot, plan)
+        self._outcome.rounds += 1
+        if not self._running:
+            self._wait_reasons = dict(plan.waits)
+        for stop in plan.stops:
+            self._requeue(replace(self._end(stop.job_id), destination=stop.destination))
+            self._moving.add(stop.job_id)
+            self._outcome.moves += 1
+        for change in plan.limits:
+            self._physics.set_limit(change.job_id, change.setting.power_limit_w, self._now_s)
+        for start in plan.starts:
+            self._start(start)
+        self._follow_changes()
+        return plan
+
+    def _snapshot(self) -> Snapshot:
+        for job_id, attempt in self._physics.attempts.items():
+            job, work_left = self._running[job_id], attempt.work_left_at(self._now_s)
+            if work_left < (1 - _PROGRESS_STEP) * (job.remaining_work or 0.0):
+                self._running[job_id] = replace(job, remaining_work=work_left)
+        return Snapshot(
+            now_s=self._now_s,
+            nodes=self._fleet.nodes,
+            gpus=self._fleet.gpus,
+            waiting=tuple(self._waiting.values()),
+            running=tuple(self._running.values()),
+            seed=self._scenario.seed * 1_000_003 + self._outcome.rounds,
+            power_cap_w=self._scenario.power_cap_w,
+        )
+
+    def _start(self, start: Start) -> None:
+        job = self._waiting.pop(start.job_id)
+        pause_s = self._policy.move_cost_s if job.id in self._moving else 0.0
+        self._moving.discard(job.id)
+        attempt = Attempt(
+            job=job,
+            gpu_ids=tuple(gpu for placement in start.placements for gpu in placement.gpu_ids),
+            setting=replace(start.setting, spread=len(start.placements) > 1),
+            true_floor=self._true_floors[job.id],
+            work_left=job.remaining_work or 0.0,
+            started_s=self._now_s,
+            works_from_s=self._now_s + pause_s,
+            since_s=self._now_s,
+        )
+        self._physics.start(attempt, self._now_s)
+
+
+def _seniority(attempt: Attempt) -> tuple[float, int]:
+    return attempt.started_s, attempt.job.id

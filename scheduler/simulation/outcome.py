@@ -1,0 +1,136 @@
+"""What came of a simulation, and the figures that sum it up."""
+
+import csv
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from statistics import fmean
+from typing import TextIO
+
+from scheduler.formats.table import safe_cells
+from scheduler.formats.traces import TraceJob
+from scheduler.simulation.fleet import Fleet
+from scheduler.simulation.physics import Stretch
+
+RUN_COLUMNS = ("job", "gpu_id", "gpu_type", "start_s", "end_s", "power_limit_w", "partner")
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """The keys of `simulate --json`. All of it is simulated."""
+
+    jobs: int
+    jobs_finished: int
+    mean_jct_s: float
+    p99_jct_s: float
+    mean_wait_s: float
+    makespan_s: float
+    job_energy_j: float
+    cluster_energy_j: float
+    modelled_energy_share: float
+    peak_power_w: float
+    gpu_hours: float
+    shared_time_share: float
+    floor_violations: int
+    under_floor_share: float
+    deadlines_missed: int
+    moves: int
+    failed_starts: int
+    rounds: int
+
+
+@dataclass(slots=True)
+class Outcome:
+    """Jobs are numbered by their place in the trace. `unfinished` says why each never finished."""
+
+    fleet: Fleet
+    trace: Sequence[TraceJob]
+    stretches: list[Stretch]
+    finished_s: dict[int, float] = field(default_factory=dict)
+    unfinished: dict[int, str] = field(default_factory=dict)
+    moves: int = 0
+    failures: int = 0
+    rounds: int = 0
+
+    @property
+    def begin_s(self) -> float:
+        return min(job.arrival_s for job in self.trace)
+
+    def completion_times_s(self) -> list[float]:
+        """From arrival to end, of the jobs that finished, shortest first."""
+        return sorted(end_s - self.trace[job].arrival_s for job, end_s in self.finished_s.items())
+
+    def power_steps(self) -> list[tuple[float, float]]:
+        """The cluster's draw in watts, idle GPUs included, from each time at which it changes."""
+        idle_w = {gpu.id: gpu.idle_power_w for gpu in self.fleet.gpus}
+        changes_w = defaultdict(float, {self.begin_s: sum(idle_w.values())})
+        for stretch in self.stretches:
+            above_idle_w = stretch.power_w - idle_w[stretch.gpu_ids[0]] * gpus_held(stretch)
+            changes_w[stretch.start_s] += above_idle_w
+            changes_w[stretch.end_s] -= above_idle_w
+        times_s = sorted(changes_w)
+        return list(zip(times_s, accumulate(map(changes_w.__getitem__, times_s)), strict=True))
+
+    def summary(self) -> Summary:
+        stretches, times_s, steps = self.stretches, self.completion_times_s(), self.power_steps()
+        job_energy_j = math.fsum(map(energy_j, stretches))
+        modelled_j = math.fsum(energy_j(each) for each in stretches if each.power_is_modelled)
+        working_s = sum(each.working_s for each in stretches)
+        shared_s = sum(each.working_s for each in stretches if each.partner is not None)
+        slow = [each for each in stretches if each.is_under_floor]
+        held_s = sum(_duration_s(each) for each in stretches if each.job in self.finished_s)
+        return Summary(
+            jobs=len(self.trace),
+            jobs_finished=len(times_s),
+            mean_jct_s=fmean(times_s) if times_s else 0.0,
+            p99_jct_s=times_s[math.ceil(0.99 * len(times_s)) - 1] if times_s else 0.0,
+            mean_wait_s=max(round(_share(sum(times_s) - held_s, len(times_s)), 6), 0.0),
+            makespan_s=steps[-1][0] - self.begin_s,
+            job_energy_j=job_energy_j,
+            cluster_energy_j=math.fsum(
+                power_w * (until_s - from_s) for (from_s, power_w), (until_s, _) in pairwise(steps)
+            ),
+            modelled_energy_share=_share(modelled_j, job_energy_j),
+            peak_power_w=max(power_w for _, power_w in steps),
+            gpu_hours=sum(_duration_s(each) * gpus_held(each) for each in stretches) / 3600,
+            shared_time_share=_share(shared_s, working_s),
+            floor_violations=len({each.job for each in slow}),
+            under_floor_share=_share(sum(each.working_s for each in slow), working_s),
+            deadlines_missed=sum(
+                job.deadline_s is not None
+                and self.finished_s.get(number, math.inf) > job.deadline_s
+                for number, job in enumerate(self.trace)
+            ),
+            moves=self.moves,
+            failed_starts=self.failures,
+            rounds=self.rounds,
+        )
+
+    def write_runs(self, stream: TextIO) -> None:
+        """One row for each stretch and GPU. An empty limit is the default."""
+        writer = csv.writer(stream, lineterminator="\n")
+        writer.writerow(RUN_COLUMNS)
+        for each in sorted(self.stretches, key=lambda each: (each.start_s, each.job)):
+            for gpu_id in each.gpu_ids:
+                names = safe_cells([gpu_id, each.setting.gpu_type])
+                limit_w = each.setting.power_limit_w
+                writer.writerow([each.job, *names, each.start_s, each.end_s, limit_w, each.partner])
+
+
+def energy_j(stretch: Stretch) -> float:
+    return stretch.power_w * _duration_s(stretch)
+
+
+def gpus_held(stretch: Stretch) -> float:
+    """Partners hold half a GPU each."""
+    return len(stretch.gpu_ids) if stretch.partner is None else 0.5
+
+
+def _duration_s(stretch: Stretch) -> float:
+    return stretch.end_s - stretch.start_s
+
+
+def _share(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
