@@ -1,0 +1,220 @@
+"""`gogh-server simulate`: policies on a simulated cluster, with no database."""
+
+import json
+import math
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from gogh_web.management.base import positive_integer
+from scheduler.allocation.plan import Policy, PolicyName
+from scheduler.catalog import Observation
+from scheduler.errors import InputError
+from scheduler.formats.catalog_files import read_catalog
+from scheduler.formats.traces import read_trace
+from scheduler.hardware import parse_cluster
+from scheduler.simulation import comparison, load, report
+from scheduler.simulation.engine import BASELINES, NOISE, InvalidPlanError, Scenario
+from scheduler.simulation.fleet import GPUS_PER_NODE, Fleet
+from scheduler.simulation.outcome import Outcome
+from scheduler.simulation.truth import Truth
+
+GENERATED_JOBS = 2000
+_DEFAULTS = Policy()
+_NAMES = ", ".join(PolicyName)
+
+
+class Command(BaseCommand):
+    help = "Replay a trace of jobs on a simulated cluster, under one policy or several."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        files: dict[str, Any] = {"type": Path, "nargs": "+", "action": "extend", "metavar": "FILE"}
+        add = parser.add_argument_group("what to simulate").add_argument
+        add("--cluster", required=True, metavar="TYPE=COUNT,...", help="as in a40=16,p100=16")
+        add("--truth", required=True, help="what the GPUs really do, as Catalog files", **files)
+        add("--catalog", default=[], help="what the scheduler knows at the start", **files)
+        add("--oracle", action="store_true", help="let the scheduler read the truth")
+        add(
+            "--policy",
+            type=_policy_names,
+            action="extend",
+            metavar="NAME",
+            help=f"{_NAMES}; repeat it or use commas to compare several (default: gogh)",
+        )
+        add("--trace", type=Path, metavar="FILE", help="Trace CSV, or one of Gavel's traces")
+        add(
+            "--load",
+            type=_number(0.001, 1000),
+            metavar="SHARE",
+            help="in place of a trace, generate this share of the load that type-blind can serve",
+        )
+        add("--jobs", type=positive_integer, metavar="N", help=f"for --load ({GENERATED_JOBS})")
+        add("--seed", type=int, default=0, metavar="N", help="(default: 0)")
+
+        add = parser.add_argument_group("the cluster and its jobs").add_argument
+        for flag, kind, default, unit, text in (
+            ("--gpus-per-node", positive_integer, GPUS_PER_NODE, "N", ""),
+            ("--idle-power", _number(0, 1e4), None, "WATTS", "of a GPU (default: by its type)"),
+            ("--power-cap", _number(1, 1e12), None, "WATTS", "on all the GPUs together"),
+            (
+                "--floor",
+                _number(0, 1),
+                None,
+                "SHARE",
+                "of each job's best speed, that it must hold",
+            ),
+            ("--noise", _number(0, 1), NOISE, "SHARE", "the readings' standard deviation"),
+            ("--move-cost", _number(0, 1e9), _DEFAULTS.move_cost_s, "SECONDS", "of held GPU"),
+        ):
+            text += " (default: %(default)g)" * (default is not None)
+            add(flag, type=kind, default=default, metavar=unit, help=text)
+
+        add = parser.add_argument_group("the policy gogh").add_argument
+        add(
+            "--speed-price",
+            type=_number(0, 1e9),
+            default=_DEFAULTS.speed_price_w,
+            metavar="WATTS",
+            help="the dial: 0 saves most energy, and more runs jobs faster (default: %(default)g)",
+        )
+        add("--no-power-limits", action="store_true", help="keep every GPU at its default limit")
+        add("--no-moves", action="store_true", help="never move a running job")
+        add("--no-exploration", action="store_true", help="never try a setting to learn of it")
+
+        add = parser.add_argument_group("output").add_argument
+        add("--json", action="store_true", help="print JSON in place of the table")
+        add("--runs", type=Path, metavar="FILE", help="write each stretch of one setting, as CSV")
+        add("--report", type=Path, metavar="FILE", help="write the table and plots, as HTML")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        policies = [_policy(name, options) for name in options["policy"] or [PolicyName.GOGH]]
+        _check_outputs(options, len(set(policies)))
+        scenario = _scenario(options)
+        known = _rows(options["catalog"])
+        catalog = None if options["oracle"] else comparison.StartingCatalog(known, options["seed"])
+
+        outcomes: dict[str, Outcome] = {}
+        documents: dict[str, dict[str, object]] = {}
+        for policy in dict.fromkeys(policies):
+            try:
+                outcome = comparison.run(scenario, policy, catalog)
+            except InvalidPlanError as error:
+                raise CommandError(f"{policy.name} made an invalid plan: {error}") from error
+            lines = report.unfinished_lines(outcome)
+            if not outcome.finished_s:
+                raise InputError(f"no job finished under {policy.name}: {lines[0]}")
+            for line in lines:
+                self.stderr.write(f"{policy.name}: {line}", style_func=str)
+            is_oracle = comparison.reads_truth(policy, catalog)
+            note = " (oracle)" if is_oracle and policy.name not in BASELINES else ""
+            outcomes[policy.name + note] = outcome
+            documents[policy.name] = _document(policy, outcome, is_oracle)
+        self._present(outcomes, documents, options)
+
+    def _present(
+        self,
+        outcomes: dict[str, Outcome],
+        documents: dict[str, dict[str, object]],
+        options: dict[str, Any],
+    ) -> None:
+        if options["json"]:
+            several = {"simulated": True, "policies": documents}
+            document = several if len(documents) > 1 else next(iter(documents.values()))
+            self.stdout.write(json.dumps(document, indent=2))
+        else:
+            self.stdout.write(report.as_text(outcomes))
+        if options["runs"]:
+            with options["runs"].open("w", encoding="utf-8", newline="") as stream:
+                next(iter(outcomes.values())).write_runs(stream)
+        if options["report"]:
+            options["report"].write_text(report.as_html(outcomes), encoding="utf-8")
+
+
+def _policy(name: PolicyName, options: dict[str, Any]) -> Policy:
+    return Policy(
+        name,
+        speed_price_w=options["speed_price"],
+        move_cost_s=options["move_cost"],
+        power_limits=not options["no_power_limits"],
+        moves=not options["no_moves"],
+        exploration=not options["no_exploration"],
+    )
+
+
+def _check_outputs(options: dict[str, Any], policies: int) -> None:
+    """Refuse now what would otherwise fail, or destroy an input, after the simulation."""
+    if options["runs"] and policies > 1:
+        raise InputError("--runs holds one policy's runs: give one --policy")
+    inputs = [*options["truth"], *options["catalog"], options["trace"]]
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, (options["runs"], options["report"])):
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"{path}: an output needs a file name in a folder that exists")
+        if path.resolve() in taken:
+            raise InputError(f"{path}: is named twice, and would be overwritten")
+        taken.add(path.resolve())
+
+
+def _scenario(options: dict[str, Any]) -> Scenario:
+    if (options["trace"] is None) == (options["load"] is None):
+        raise InputError("give either --trace FILE, or --load SHARE to generate jobs")
+    if options["trace"] and options["jobs"]:
+        raise InputError("--jobs goes with --load: a trace is replayed whole")
+    counts = parse_cluster(options["cluster"])
+    truth = Truth(_rows(options["truth"]))
+    fleet = Fleet(counts, truth, options["gpus_per_node"], options["idle_power"])
+    idle_w = sum(gpu.idle_power_w for gpu in fleet.gpus)
+    if (options["power_cap"] or math.inf) <= idle_w:
+        raise InputError(f"--power-cap must be above the {idle_w:g} W that the GPUs draw when idle")
+    seed = options["seed"]
+    if options["trace"]:
+        trace = read_trace(options["trace"])
+    else:
+        trace = load.generate(fleet, options["load"], options["jobs"] or GENERATED_JOBS, seed)
+    return Scenario(
+        fleet, trace, seed, options["noise"], options["floor"] or None, options["power_cap"]
+    )
+
+
+def _rows(paths: list[Path]) -> list[Observation]:
+    return [row for path in paths for row in read_catalog(path)]
+
+
+def _document(policy: Policy, outcome: Outcome, is_oracle: bool) -> dict[str, object]:
+    return {
+        "simulated": True,
+        "policy": policy.name,
+        "estimates": "truth" if is_oracle else "learned",
+        "cluster": outcome.fleet.counts,
+        **asdict(outcome.summary()),
+        "unfinished": [
+            {"job": job, "reason": why} for job, why in sorted(outcome.unfinished.items())
+        ],
+    }
+
+
+def _policy_names(text: str) -> list[PolicyName]:
+    try:
+        return [PolicyName(name.strip().lower()) for name in text.split(",")]
+    except ValueError:
+        raise ArgumentTypeError(f"must be among {_NAMES}, not {text!r}") from None
+
+
+def _number(lowest: float, highest: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not lowest <= value <= highest:
+            raise ArgumentTypeError(
+                f"must be a number from {lowest:g} to {highest:g}, not {text!r}"
+            )
+        return value
+
+    return parse
