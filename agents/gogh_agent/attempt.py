@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from gogh_agent import bounded_log
 from gogh_agent.attempt_folder import AttemptFolder, Launch
 from gogh_agent.custody import Custody
-from gogh_agent.energy import Meter
+from gogh_agent.energy import Load, Meter, mean_load
 from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, AttemptReport, Ending, Receipt
 from gogh_agent.speed.advance import Advance, from_line
 from gogh_agent.speed.formats import STEPS
@@ -31,19 +31,23 @@ class Attempt:
         self.key = launch.assignment.key
         self.gpu_uuids = launch.assignment.gpu_uuids
         self.folder = folder
-        self.launch = launch
         self.ledger = ledger
         self.custody = Custody(folder, launch)
         self.receipt = Receipt(self.key, log_offset=0, stretches=0, complete=False)
         self.partners: list[Attempt] = []
         self._meters = meters
-        self._builder = StretchBuilder(ledger.stretches, ledger.stretched_until_s, self._power_w)
+        self._builder = StretchBuilder(ledger.stretches, ledger.stretched_until_s, self._load)
         self._progress_offset = 0
         self._unused: list[Advance] = []
         self._latest: Advance | None = None
         self._training_since_s = math.inf
         self._last_throughput: float | None = None
         self._refresh_throughput_at_s = 0.0
+        self._setting = Setting()
+
+    @property
+    def launch(self) -> Launch:
+        return self.custody.launch
 
     def held(self, start_s: float, end_s: float) -> bool:
         """Whether it had its GPUs at some time between the two."""
@@ -71,13 +75,14 @@ class Attempt:
         claim = self.folder.claim
         if self.ledger.final or claim is None or not claim.boot.is_current():
             return
-        meter = self._meters.get(self.gpu_uuids[0]) if self.gpu_uuids else None
-        limit_w = meter.lowered_power_limit_w() if meter else None
         for advance in advances:
             present = [one for one in self.partners if one.held(advance.start_s, advance.end_s)]
-            setting = Setting(present[0].key if present else None, limit_w)
+            limit = self._limit_during(advance)
+            setting = Setting(present[0].key if present else None, *(limit or ()))
             settled = len(present) <= 1 and all(one.trained_during(advance) for one in present)
-            self._builder.add(advance, setting, settled)
+            self._builder.add(advance, setting, settled and limit is not None)
+            if setting != self._setting:
+                self._setting, self._last_throughput = setting, None
         if advances:
             since_s = advances[-1].end_s
             self.partners = [one for one in self.partners if one.may_run_after(since_s)]
@@ -130,6 +135,8 @@ class Attempt:
             log_size=max(log_size, log_offset + len(log)),
             log_offset=log_offset,
             log_base64=base64.b64encode(log).decode(),
+            ready=self.folder.is_ready,
+            port=self.launch.reported_port,
         )
 
     def _unsent_log(self, log_size: int, limit_bytes: int) -> tuple[int, bytes]:
@@ -159,8 +166,21 @@ class Attempt:
     def _note_stretched_until(self, time_s: float) -> None:
         self.ledger.stretched_until_s = max(self.ledger.stretched_until_s, time_s)
 
-    def _power_w(self, start_s: float, end_s: float, not_before_s: float) -> float | None:
-        meters = (self._meters[uuid] for uuid in self.gpu_uuids if uuid in self._meters)
-        readings = (meter.mean_power_w(start_s, end_s, not_before_s) for meter in meters)
-        known_w = [power_w for power_w in readings if power_w is not None]
-        return sum(known_w) / len(known_w) if known_w else None
+    def _own_meters(self) -> list[Meter]:
+        return [self._meters[uuid] for uuid in self.gpu_uuids if uuid in self._meters]
+
+    def _limit_during(self, advance: Advance) -> tuple[float | None, float] | None:
+        """The one limit of all its GPUs, and since when. None if there was no one limit."""
+        limits_w: set[float | None] = set()
+        since_s = 0.0
+        for meter in self._own_meters():
+            period = meter.ledger.limit_during(advance.start_s, advance.end_s)
+            if period is None and meter.ledger.limits:
+                return None
+            limits_w.add(period.limit_w if period and period.lowered else None)
+            since_s = max(since_s, period.from_s if period else 0.0)
+        return (next(iter(limits_w), None), since_s) if len(limits_w) <= 1 else None
+
+    def _load(self, start_s: float, end_s: float, not_before_s: float) -> Load:
+        loads = (meter.load(start_s, end_s, not_before_s) for meter in self._own_meters())
+        return mean_load((load, 1.0) for load in loads)

@@ -1,12 +1,12 @@
 """An attempt's folder, through which the agent and the supervisor talk.
 
-Each record is written once, in this order: launch (agent), claim, start, end (supervisor). Only
-the process that creates the claim may run the command, which is why it never runs twice.
+The records come in this order: launch (agent), claim, start, end (supervisor). Only the launch is
+ever written again, when the orders change. Only the process that creates the claim may run the
+command, which is why it never runs twice.
 """
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 from dataclasses import dataclass
@@ -16,10 +16,13 @@ from gogh_agent import stored
 from gogh_agent.processes import Boot, Process
 from gogh_agent.protocol import Assignment, Outcome
 
-FOLDER_VARIABLE = "GOGH_ATTEMPT"
+FOLDER_VARIABLE = "GOGH_ATTEMPT_FOLDER"
 HOOKS_VARIABLE = "GOGH_PROGRESS_PIPE"
+CHECKPOINTS_VARIABLE = "GOGH_CHECKPOINT_DIR"
 # Not SIGTERM, which is how a machine that shuts down ends a job that nobody wanted stopped.
 STOP_SIGNAL = signal.SIGUSR1
+# Makes a supervisor read the launch record again.
+REVISED_SIGNAL = signal.SIGHUP
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,18 @@ class Launch:
     directory: str
     environment: dict[str, str]
     cores: list[int]
+    service_port: int | None = None
+    master_port: int | None = None
+
+    @property
+    def reported_port(self) -> int | None:
+        return self.master_port if self.assignment.gang else self.service_port
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it is a part of a gang that may not start yet."""
+        gang = self.assignment.gang
+        return gang is not None and not (gang.go and gang.master_port)
 
 
 @dataclass(frozen=True)
@@ -64,6 +79,8 @@ class AttemptFolder:
         self.claim_path = path / "claim.json"
         self.start_path = path / "start.json"
         self.end_path = path / "end.json"
+        self.ready_path = path / "ready"
+        self.warned_path = path / "warned"
         self.hooks_path = path / "hooks"
         self.log_path = path / "log"
         self.progress_path = path / "progress"
@@ -71,6 +88,7 @@ class AttemptFolder:
         self.claim: Claim | None = None
         self.start: Start | None = None
         self.end: End | None = None
+        self.is_ready = False
 
     def read_launch(self) -> Launch | None:
         return stored.load(Launch, self.launch_path)
@@ -81,6 +99,7 @@ class AttemptFolder:
         # Newest first, so that a record is never seen without those that came before it.
         self.end = stored.load(End, self.end_path)
         self.start = self.start or stored.load(Start, self.start_path)
+        self.is_ready = self.end is None and self.ready_path.exists()
         self.claim = self.claim or stored.load(Claim, self.claim_path)
 
     @property
@@ -93,17 +112,25 @@ class AttemptFolder:
     def ended_s(self) -> float | None:
         return None if self.end is None else self.end.boot.on_current_clock(self.end.time_s)
 
-    def wake_agent(self) -> None:
-        with contextlib.suppress(OSError):
+    def wake_agent(self) -> bool:
+        """Whether an agent is there to hear it."""
+        try:
             descriptor = os.open(wake_path(self.path.parent.parent), os.O_WRONLY | os.O_NONBLOCK)
             try:
                 os.write(descriptor, b".")
             finally:
                 os.close(descriptor)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return True
 
 
 def attempts_path(state_directory: Path) -> Path:
     return state_directory / "attempts"
+
+
+def power_limits_path(state_directory: Path) -> Path:
+    return state_directory / "power-limits"
 
 
 def wake_path(state_directory: Path) -> Path:

@@ -10,6 +10,7 @@ import time
 from gogh_agent import processes, stored
 from gogh_agent.attempt_folder import (
     FOLDER_VARIABLE,
+    REVISED_SIGNAL,
     STOP_SIGNAL,
     AttemptFolder,
     Claim,
@@ -27,6 +28,8 @@ class Custody:
         self.launch = launch
         self._child: subprocess.Popen[bytes] | None = None
         self._stop_wanted = False
+        # An earlier agent may have died between writing the launch and saying so.
+        self._revised = True
         self._leftovers: set[Process] = set()
         self._kill_leftovers_at_s: float | None = None
 
@@ -35,16 +38,26 @@ class Custody:
         return self.folder.claim.supervisor if self.folder.claim else None
 
     @property
+    def has_begun(self) -> bool:
+        return self._child is not None or self.folder.claim is not None
+
+    @property
     def is_clearing_leftovers(self) -> bool:
         return bool(self._leftovers)
 
     def start(self, launcher: Launcher) -> None:
         """Start a supervisor, unless one has been started. A second one would lose the claim."""
-        if self._child is None and self.folder.claim is None and self.folder.end is None:
+        if not self.has_begun and self.folder.end is None:
             try:
                 self._child = launcher.start(self.folder, self.launch)
             except OSError as error:
                 self.rule_out(Outcome.LAUNCH_FAILED, f"the node could not start it: {error}")
+
+    def revise(self, launch: Launch) -> None:
+        if launch != self.launch and self.folder.end is None:
+            stored.save(self.folder.launch_path, launch)
+            self.launch, self._revised = launch, True
+            self.check()
 
     def stop(self) -> None:
         if self.folder.end is None:
@@ -82,6 +95,9 @@ class Custody:
         elif self._stop_wanted:
             self._stop_wanted = False
             processes.send(claim.supervisor, STOP_SIGNAL)
+        elif self._revised:
+            self._revised = False
+            processes.send(claim.supervisor, REVISED_SIGNAL)
 
     def _take_over(self) -> None:
         self.folder.refresh()
@@ -108,7 +124,7 @@ class Custody:
             command = self.folder.start.command
             leader = processes.status(command.pid)
             session = command.pid if leader is None or leader.process == command else None
-        marker = self.launch.environment[FOLDER_VARIABLE]
+        marker = str(self.folder.path)
         found = {
             status.process
             for status in living

@@ -1,4 +1,4 @@
-"""A stand-in for a training job on simulated GPUs: it advances at the truth table's speed."""
+"""A stand-in for a job on simulated GPUs: it advances at the truth table's speed."""
 
 from __future__ import annotations
 
@@ -6,19 +6,23 @@ import argparse
 import math
 import os
 import sys
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from gogh_agent import stored
-from gogh_agent.attempt_folder import FOLDER_VARIABLE
+from gogh_agent.attempt_folder import CHECKPOINTS_VARIABLE, FOLDER_VARIABLE, AttemptFolder
 from gogh_agent.devices.tenants import (
     Announcement,
     Tenant,
     Tenants,
     announcement_path,
+    read_limits_w,
     simulation_path,
 )
-from gogh_agent.devices.truth import Workload, read_for_model
+from gogh_agent.devices.truth import Row, Workload, read_for_model
+from gogh_client import checkpoint
 
 _REDRAW_S = 0.2
 _BAR_WIDTH = 20
@@ -33,39 +37,51 @@ class Gpus:
         if not folder or not simulation_path(Path(folder).parent.parent).exists():
             sys.exit("The demo workload runs only as a GOGH job on simulated GPUs.")
         self._folder = Path(folder)
-        state_directory = self._folder.parent.parent
-        cards, self._truth = read_for_model(simulation_path(state_directory), model)
-        indices = [int(index) for index in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
-        self._gpu_type = cards[indices[0]].gpu_type
-        self._workload = Workload(model, batch_size, len(indices))
+        self._state_directory = self._folder.parent.parent
+        cards, self._truth = read_for_model(simulation_path(self._state_directory), model)
+        launch = AttemptFolder(self._folder).read_launch()
+        assert launch is not None
+        self._uuids = launch.assignment.gpu_uuids
+        self._card = cards[int(os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0])]
+        gang = launch.assignment.gang
+        self.is_first_part = gang is None or gang.rank == 0
+        gpus = len(self._uuids) * (gang.nodes if gang else 1)
+        self._workload = Workload(model, batch_size, gpus, spread=gang is not None)
         self.description = (
-            f"{model} (batch size {batch_size}) on {len(indices)} simulated {self._gpu_type}"
+            f"{model} (batch size {batch_size}) on {gpus} simulated {self._card.gpu_type}"
         )
-        alone = self._truth.row(self._gpu_type, self._workload)
-        if alone is None:
-            sys.exit(f"The simulation's truth table has no row for {self.description}.")
-        if alone.throughput == 0:
+        if self._row_alone().throughput == 0:
             sys.exit(f"{_OUT_OF_MEMORY} There is no room for {self.description}.")
-        self._throughput_alone = alone.throughput
-        self._tenants = Tenants(state_directory)
+        self._tenants = Tenants(self._state_directory)
         self._began_s = time.monotonic()
         announcement = Announcement(self._workload, self._began_s, os.getpid())
         stored.save(announcement_path(self._folder), announcement, durable=False)
 
     def throughput(self) -> float:
-        partners = self._partners()
+        partners, alone = self._partners(), self._row_alone().throughput
         announcement = partners[0].announcement if len(partners) == 1 else None
         if announcement is not None:
-            own = self._truth.row(self._gpu_type, self._workload, announcement.workload)
-            theirs = self._truth.row(self._gpu_type, announcement.workload, self._workload)
+            own = self._row(self._workload, announcement.workload)
+            theirs = self._row(announcement.workload, self._workload)
             if any(row is not None and row.throughput == 0 for row in (own, theirs)):
                 if announcement.time_s < self._began_s:
                     partner = announcement.workload.model
                     sys.exit(f"\n{_OUT_OF_MEMORY} There is no room beside {partner}.")
-                return self._throughput_alone
+                return alone
             if own is not None:
                 return own.throughput
-        return self._throughput_alone / (1 + len(partners))
+        return alone / (1 + len(partners))
+
+    def _row(self, workload: Workload, partner: Workload | None = None) -> Row | None:
+        limits_w = read_limits_w(self._state_directory)
+        limit_w = min(limits_w.get(uuid, self._card.max_power_w) for uuid in self._uuids)
+        return self._truth.row(self._card, limit_w, workload, partner)
+
+    def _row_alone(self) -> Row:
+        row = self._row(self._workload)
+        if row is None:
+            sys.exit(f"The simulation's truth table has no row for {self.description}.")
+        return row
 
     def _partners(self) -> list[Tenant]:
         try:
@@ -73,8 +89,7 @@ class Gpus:
         except FileNotFoundError:
             sys.exit("\nThe simulated GPUs are gone: the agent's state directory was removed.")
         others = [tenant for tenant in tenants if tenant.folder.path != self._folder]
-        own = {gpu for tenant in tenants if tenant not in others for gpu in tenant.gpu_uuids}
-        now_s = time.monotonic()
+        own, now_s = set(self._uuids), time.monotonic()
         return [other for other in others if own & set(other.gpu_uuids) and other.is_present(now_s)]
 
 
@@ -84,43 +99,86 @@ def _clock(seconds: float) -> str:
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes:02}:{seconds:02}"
 
 
-def _draw(done: int, steps: int, elapsed_s: float, throughput: float) -> None:
-    bar = ("█" * (_BAR_WIDTH * done // steps)).ljust(_BAR_WIDTH)
+def _draw(done: int, steps: int | None, elapsed_s: float, throughput: float) -> None:
     speed = f"{throughput:5.2f}it/s" if throughput >= 1 else f"{1 / throughput:5.2f}s/it"
-    times = f"{_clock(elapsed_s)}<{_clock((steps - done) / throughput)}"
-    line = f"\rTraining: {100 * done // steps:3}%|{bar}| {done}/{steps} [{times}, {speed}]"
+    if steps is None:
+        line = f"\rServing: {done}it [{_clock(elapsed_s)}, {speed}]"
+    else:
+        bar = ("█" * (_BAR_WIDTH * done // steps)).ljust(_BAR_WIDTH)
+        times = f"{_clock(elapsed_s)}<{_clock((steps - done) / throughput)}"
+        line = f"\rTraining: {100 * done // steps:3}%|{bar}| {done}/{steps} [{times}, {speed}]"
     os.write(sys.stderr.fileno(), line.encode())
 
 
-def train(gpus: Gpus, steps: int) -> None:
+def _work(gpus: Gpus, done: float, steps: int | None) -> Iterator[int]:
+    """Yields the steps done at every redraw. With no `steps` there is no end."""
     began_s = last_s = time.monotonic()
-    done = 0.0
+    end = steps or math.inf
     throughput = gpus.throughput()
-    while done < steps:
+    while done < end:
         _draw(int(done), steps, last_s - began_s, throughput)
+        yield int(done)
         throughput = gpus.throughput()
         # Waking as a step completes dates each count exactly, however slow the steps are.
-        goal = min(steps, math.floor(done + throughput * _REDRAW_S))
+        goal = min(end, math.floor(done + throughput * _REDRAW_S))
         wait_s = (goal - done) / throughput if goal > done else _REDRAW_S
         time.sleep(max(0.0, last_s + wait_s - time.monotonic()))
         now_s = time.monotonic()
         done += throughput * (now_s - last_s)
         last_s = now_s
-    _draw(steps, steps, last_s - began_s, throughput)
+    _draw(int(end), steps, last_s - began_s, throughput)
+
+
+def train(gpus: Gpus, steps: int) -> None:
+    saved = checkpoint.directory(".") / f"demo-steps-{os.environ['GOGH_JOB_ID']}"
+    resumes = CHECKPOINTS_VARIABLE in os.environ and saved.exists()
+    first = int(saved.read_text()) if resumes else 0
+    print(f"Training {gpus.description}" + (f", from step {first}" if resumes else ""), flush=True)
+    for done in _work(gpus, first, steps):
+        if checkpoint.should_stop():
+            if gpus.is_first_part:
+                with checkpoint.saving(saved) as draft:
+                    draft.write_text(str(done))
+            sys.exit(f"\nSaved at step {done}.")
+    if resumes and gpus.is_first_part:
+        saved.unlink(missing_ok=True)
+    print(f"\nFinished {steps} steps.")
+
+
+def serve(gpus: Gpus, host: str, port: int) -> None:
+    """Works as if requests never ran out, and answers a GET with what it is."""
+    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send_response_only(200)
+            self.send_header("Content-Type", "text/plain; charset=utf-8")
+            self.end_headers()
+            self.wfile.write(f"Replica {os.environ['GOGH_REPLICA']}: {gpus.description}\n".encode())
+
+    threading.Thread(
+        target=ThreadingHTTPServer((host, port), Handler).serve_forever, daemon=True
+    ).start()
+    print(f"Serving {gpus.description}, on port {port}", flush=True)
+    for _ in _work(gpus, 0, None):
+        if checkpoint.should_stop():
+            return
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m gogh_agent.demo_workload", description=__doc__)
     parser.add_argument("--model", required=True)
     parser.add_argument("--batch-size", type=int, default=0, help="0 for a model that has none")
-    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--steps", type=int, help="leave it out in a service")
+    parser.add_argument("--host", default="127.0.0.1", help="where a service listens")
     arguments = parser.parse_args()
-    if arguments.steps < 1:
-        parser.error("--steps must be at least 1")
-    gpus = Gpus(arguments.model, arguments.batch_size)
-    print(f"Training {gpus.description}", flush=True)
-    train(gpus, arguments.steps)
-    print(f"\nFinished {arguments.steps} steps.")
+    if arguments.steps is None and "GOGH_PORT" in os.environ:
+        gpus = Gpus(arguments.model, arguments.batch_size)
+        serve(gpus, arguments.host, int(os.environ["GOGH_PORT"]))
+    elif arguments.steps is None or arguments.steps < 1:
+        parser.error("--steps must be at least 1, unless the job is a service")
+    else:
+        train(Gpus(arguments.model, arguments.batch_size), arguments.steps)
 
 
 if __name__ == "__main__":

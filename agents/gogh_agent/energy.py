@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gogh_agent.devices.backend import GpuSample
 from gogh_agent.protocol import GpuReport
@@ -39,6 +40,24 @@ class Split:
     attempts_mj: dict[str, int]
     idle_mj: int
     foreign_mj: int
+
+
+class Load(NamedTuple):
+    """How hard a GPU worked over some time."""
+
+    power_w: float | None = None
+    utilization_percent: float | None = None
+
+
+def mean_load(weighted: Iterable[tuple[Load, float]]) -> Load:
+    """Each reading's mean, over the loads that have it."""
+    loads = list(weighted)
+    means = []
+    for index in range(len(Load._fields)):
+        known = [(value, weight) for load, weight in loads if (value := load[index]) is not None]
+        total = sum(weight for _, weight in known)
+        means.append(sum(value * weight for value, weight in known) / total if total else None)
+    return Load(*means)
 
 
 def split(
@@ -98,7 +117,7 @@ class Meter:
         self.ledger = ledger
         self._sample = sample
         self._foreign = Foreign()
-        self._history: deque[tuple[float, float, float]] = deque(maxlen=_HISTORY_SAMPLES)
+        self._history: deque[tuple[float, float, Load]] = deque(maxlen=_HISTORY_SAMPLES)
 
     def record(
         self, sample: GpuSample, now_s: float, holders: Sequence[Holder], foreign: Foreign
@@ -127,7 +146,11 @@ class Meter:
         ledger.idle_mj += parts.idle_mj
         ledger.foreign_mj += parts.foreign_mj
         if now_s - since_s <= LONGEST_INTEGRATION_S:
-            self._history.append((since_s, now_s, energy_mj / 1000 / (now_s - since_s)))
+            # Utilisation is read at the sample's end, and says nothing of a job that had left.
+            stayed = all(holder.end_s >= now_s for holder in holders)
+            utilization_percent = sample.gpu.utilization_percent if stayed else None
+            load = Load(energy_mj / 1000 / (now_s - since_s), utilization_percent)
+            self._history.append((since_s, now_s, load))
         return parts.attempts_mj
 
     def report(self) -> GpuReport:
@@ -140,22 +163,13 @@ class Meter:
             unmetered_s=self.ledger.unmetered_s,
         )
 
-    def lowered_power_limit_w(self) -> float | None:
-        """The limit in force, or None where that is the card's default."""
-        gpu = self._sample.gpu
-        if gpu.default_power_limit_w in (None, gpu.power_limit_w):
-            return None
-        return gpu.power_limit_w
-
-    def mean_power_w(self, start_s: float, end_s: float, not_before_s: float) -> float | None:
-        energy_j = covered_s = 0.0
-        for from_s, until_s, power_w in reversed(self._history):
+    def load(self, start_s: float, end_s: float, not_before_s: float) -> Load:
+        overlaps = []
+        for from_s, until_s, load in reversed(self._history):
             if until_s <= start_s or from_s < not_before_s:
                 break
-            overlap_s = max(0.0, min(end_s, until_s) - max(start_s, from_s))
-            energy_j += power_w * overlap_s
-            covered_s += overlap_s
-        return energy_j / covered_s if covered_s else None
+            overlaps.append((load, max(0.0, min(end_s, until_s) - max(start_s, from_s))))
+        return mean_load(overlaps)
 
     def _counter_lags(self, elapsed_s: float) -> bool:
         """A real counter moves in steps. Waiting for one gives the briefest job its share."""

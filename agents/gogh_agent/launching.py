@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from gogh_agent.attempt_folder import FOLDER_VARIABLE, HOOKS_VARIABLE, AttemptFolder, Launch
+from gogh_agent import distributed, network
+from gogh_agent.attempt_folder import (
+    CHECKPOINTS_VARIABLE,
+    FOLDER_VARIABLE,
+    HOOKS_VARIABLE,
+    AttemptFolder,
+    Launch,
+)
 from gogh_agent.protocol import Assignment
 
 _INHERITED = (
@@ -45,28 +53,65 @@ def choose_cores(
 
 
 def plan_launch(
-    assignment: Assignment, folder: AttemptFolder, gpu_indices: Sequence[int], cores: list[int]
+    assignment: Assignment,
+    folder: AttemptFolder,
+    gpu_indices: Sequence[int],
+    cores: list[int],
+    taken_ports: Collection[int | None],
 ) -> Launch:
     state_directory = folder.path.parent.parent
     directory = state_directory / "jobs" / str(assignment.job_id)
     if assignment.directory:
         # A relative directory starts at home, as it would over ssh.
-        directory = Path(os.environ.get("HOME", "/"), assignment.directory.removeprefix("~/"))
+        directory = _resolve(assignment.directory, _home())
+    gang = assignment.gang
+    is_master = gang.rank == 0 if gang else len(assignment.gpu_uuids) > 1
+    service_port = network.free_port(taken_ports) if assignment.service else None
+    master_port = network.free_port([*taken_ports, service_port]) if is_master else None
     environment = {
         "PATH": os.defpath,
         **_inherited_environment(),
         "PYTHONUNBUFFERED": "1",
-        "OMP_NUM_THREADS": str(len(cores)),
+        "OMP_NUM_THREADS": str(max(1, len(cores) // max(1, len(gpu_indices)))),
+        **distributed.on_one_node(assignment, master_port),
         **assignment.environment,
+        **distributed.in_gang(assignment),
         "PWD": str(directory),
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, sorted(gpu_indices))),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "GOGH_CPUS": str(len(cores)),
+        "GOGH_GPUS": str(len(assignment.gpu_uuids) * (gang.nodes if gang else 1)),
         "GOGH_JOB_ID": str(assignment.job_id),
+        "GOGH_ATTEMPT": str(assignment.attempt),
         FOLDER_VARIABLE: str(folder.path),
         HOOKS_VARIABLE: str(folder.hooks_path),
     }
-    return Launch(assignment, str(directory), environment, cores)
+    if checkpointing := assignment.checkpointing:
+        environment[CHECKPOINTS_VARIABLE] = str(_resolve(checkpointing.directory, directory))
+        environment["GOGH_CHECKPOINT_SIGNAL"] = checkpointing.signal
+    if assignment.service:
+        environment.update(GOGH_PORT=str(service_port), GOGH_REPLICA=str(assignment.replica))
+    return Launch(assignment, str(directory), environment, cores, service_port, master_port)
+
+
+def revised(launch: Launch, ordered: Assignment) -> Launch:
+    """The launch with those changes that an assignment may have. A warning is not taken back."""
+    assignment = dataclasses.replace(
+        launch.assignment,
+        power_limit_w=ordered.power_limit_w,
+        vacate=launch.assignment.vacate or ordered.vacate,
+        gang=ordered.gang if launch.is_held and ordered.gang else launch.assignment.gang,
+    )
+    environment = {**launch.environment, **distributed.in_gang(assignment)}
+    return dataclasses.replace(launch, assignment=assignment, environment=environment)
+
+
+def _home() -> Path:
+    return Path(os.environ.get("HOME", "/"))
+
+
+def _resolve(path: str, start: Path) -> Path:
+    return _home() / path[2:] if path.startswith("~/") else start / path
 
 
 class Launcher:

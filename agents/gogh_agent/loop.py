@@ -7,6 +7,7 @@ server does not hold up metering.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import logging
 import os
 import queue
@@ -16,6 +17,7 @@ import threading
 import time
 from pathlib import Path
 
+from gogh_agent import network
 from gogh_agent.attempt_folder import open_pipe, wake_path
 from gogh_agent.node import Node
 from gogh_agent.protocol import LOG_HEAD_BYTES, Orders, Report
@@ -35,7 +37,8 @@ _THREAD_WAKE = b"-"
 
 
 class Loop:
-    def __init__(self, node: Node, link: ServerLink, state_directory: Path) -> None:
+    def __init__(self, node: Node, link: ServerLink, state_directory: Path, address: str) -> None:
+        self._address = address
         self._node = node
         self._link = link
         self._wake = open_pipe(wake_path(state_directory))
@@ -57,14 +60,19 @@ class Loop:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._leave)
         threading.Thread(target=self._wait_for_new_orders, daemon=True).start()
-        while not self._leaving:
-            self._take_reply()
-            if time.monotonic() >= self._observe_at_s or self._report_is_due():
-                self._observe()
-            if self._report_is_due():
-                self._send()
-            self._sleep()
-        self._send_last_report()
+        try:
+            while not self._leaving:
+                self._take_reply()
+                if time.monotonic() >= self._observe_at_s or self._report_is_due():
+                    self._observe()
+                if self._report_is_due():
+                    self._send()
+                self._sleep()
+            self._send_last_report()
+        finally:
+            # In this order: a supervisor that finds the pipe closed sees to the limits itself.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._wake, inheritable=False)
+            self._node.leave()
 
     def _leave(self, _number: int, _frame: object) -> None:
         self._leaving = True
@@ -83,7 +91,9 @@ class Loop:
             for key, attempt in self._node.attempts.items()
             if attempt.folder.start or attempt.ledger.final
         ]
-        return attempts, [uuid for uuid, pids in self._node.foreign_pids.items() if pids]
+        ready = [key for key, attempt in self._node.attempts.items() if attempt.folder.is_ready]
+        foreign = [uuid for uuid, pids in self._node.foreign_pids.items() if pids]
+        return attempts, ready, foreign, self._node.lowered_limits_w()
 
     def _has_unsent_output(self) -> bool:
         attempts = self._node.attempts.values()
@@ -112,7 +122,8 @@ class Loop:
 
     def _exchange(self, report: Report) -> None:
         try:
-            self._replies.put(self._link.exchange(report))
+            address = self._address or network.address_towards(self._link.url)
+            self._replies.put(self._link.exchange(dataclasses.replace(report, address=address)))
         except Exception as error:  # Without a reply of some kind, no report would follow.
             self._replies.put(error if isinstance(error, LinkError) else LinkError(repr(error)))
         self._wake_main_thread()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import ipaddress
 import logging
 import os
 import re
@@ -14,6 +16,7 @@ from typing import NoReturn
 
 from gogh_agent.devices.backend import Backend
 from gogh_agent.devices.simulated import SimulatedGpus
+from gogh_agent.devices.tenants import simulation_path
 from gogh_agent.devices.truth import read_simulation
 from gogh_agent.loop import Loop
 from gogh_agent.node import Node
@@ -29,6 +32,14 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
 
+def _address(text: str) -> str:
+    with contextlib.suppress(ValueError):
+        return str(ipaddress.ip_address(text.strip("[]")))
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a host name or IP address, without port")
+    return text
+
+
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser(
         prog="gogh-agent", description="Make this machine's GPUs a node of a GOGH cluster."
@@ -42,6 +53,15 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument(
         "--simulate", type=Path, metavar="FILE", help="use the simulated GPUs that FILE describes"
+    )
+    parser.add_argument(
+        "--address",
+        type=_address,
+        metavar="HOST",
+        help="how other machines reach this one (default: its address on the way to the server)",
+    )
+    parser.add_argument(
+        "--no-power-limits", action="store_true", help="leave the GPUs' power limits alone"
     )
     parser.add_argument("--quiet", action="store_true", help="log warnings only")
     return parser.parse_args(arguments)
@@ -64,7 +84,9 @@ def _open_node(path: Path, simulation_file: Path | None) -> tuple[StateDirectory
         from gogh_agent.devices.nvml import NvmlGpus
 
         backend = NvmlGpus()
-        return StateDirectory(path), backend
+        directory = StateDirectory(path)
+        simulation_path(directory.path).unlink(missing_ok=True)
+        return directory, backend
     simulation = read_simulation(simulation_file)
     directory = StateDirectory(path)
     state = directory.state
@@ -79,7 +101,8 @@ def _run(options: argparse.Namespace) -> None:
     directory, backend = _open_node(options.state_dir or home / "agent", options.simulate)
     if os.geteuid() == 0:
         logger.warning("The agent runs as root, and so will every job")
-    Loop(Node(directory, backend), link, directory.path).run()
+    node = Node(directory, backend, sets_limits=not options.no_power_limits)
+    Loop(node, link, directory.path, options.address or "").run()
     logger.info("Stopped; jobs keep running")
 
 

@@ -11,6 +11,7 @@ import re
 import shutil
 import socket
 import time
+from collections.abc import Container
 from importlib import metadata
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from gogh_agent.attempt import Attempt
 from gogh_agent.attempt_folder import AttemptFolder, Launch, attempts_path
 from gogh_agent.devices.backend import Backend, GpuSample
 from gogh_agent.energy import Foreign, Holder, Meter
+from gogh_agent.power_limits import PowerLimits
 from gogh_agent.protocol import MAX_LOG_BYTES_PER_REPORT, Assignment, Orders, Outcome, Report
 from gogh_agent.state import AttemptLedger, GpuLedger, StateDirectory
 
@@ -28,13 +30,14 @@ _GIB = 1024**3
 
 
 class Node:
-    def __init__(self, directory: StateDirectory, backend: Backend) -> None:
+    def __init__(self, directory: StateDirectory, backend: Backend, sets_limits: bool) -> None:
         self.attempts: dict[str, Attempt] = {}
         self.foreign_pids: dict[str, set[int]] = {}
         self._directory = directory
         self._state = directory.state
         self._backend = backend
         self._meters: dict[str, Meter] = {}
+        self._limits = PowerLimits(directory.path, backend, self._state.gpus, sets_limits)
         self._version = _version()
         self._launcher = launching.Launcher()
         self._adopt()
@@ -52,6 +55,7 @@ class Node:
             self._meter(sample, now_s)
         for attempt in self.attempts.values():
             attempt.read_progress()
+        self._hold_limits()
         for attempt in self.attempts.values():
             attempt.measure_speed()
             if not attempt.ledger.final and self._is_metered_to_its_end(attempt):
@@ -66,6 +70,17 @@ class Node:
             or (attempt.folder.end is not None and not attempt.ledger.final)
             for attempt in self.attempts.values()
         )
+
+    def lowered_limits_w(self) -> dict[str, float]:
+        latest = {uuid: meter.ledger.limits[-1:] for uuid, meter in self._meters.items()}
+        return {uuid: one.limit_w for uuid in latest for one in latest[uuid] if one.lowered}
+
+    def leave(self) -> None:
+        """A card keeps its limit only while a job is on it, whose supervisor will put it back."""
+        for attempt in self.attempts.values():
+            attempt.folder.refresh()
+        running = [attempt for attempt in self._limit_holders() if attempt.custody.has_begun]
+        self._limits.restore_all_but({uuid for attempt in running for uuid in attempt.gpu_uuids})
 
     def report(self) -> Report:
         """The next report, whose sequence number and counters are then on disk."""
@@ -88,7 +103,7 @@ class Node:
             simulated=self._backend.simulated,
             cpus=len(os.sched_getaffinity(0)),
             memory_gb=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / _GIB,
-            gpus=[meter.report() for meter in self._meters.values()],
+            gpus=[self._limits.describe(meter.report()) for meter in self._meters.values()],
             attempts=reports,
         )
 
@@ -104,7 +119,27 @@ class Node:
             if attempt.key not in wanted:
                 attempt.custody.stop()
         for assignment in wanted.values():
-            self._start(self.attempts.get(assignment.key) or self._accept(assignment))
+            attempt = self.attempts.get(assignment.key) or self._accept(assignment)
+            attempt.custody.revise(launching.revised(attempt.launch, assignment))
+            self._hold_limits(attempt.gpu_uuids)
+            self._start(attempt)
+
+    def _limit_holders(self) -> list[Attempt]:
+        attempts = self.attempts.values()
+        return [one for one in attempts if one.folder.end is None and not one.launch.is_held]
+
+    def _hold_limits(self, only: Container[str] | None = None) -> None:
+        holders = self._limit_holders()
+        wanted_w = {}
+        for uuid in self._meters:
+            asked_w = [
+                attempt.launch.assignment.power_limit_w or math.inf
+                for attempt in holders
+                if uuid in attempt.gpu_uuids
+            ]
+            if only is None or uuid in only:
+                wanted_w[uuid] = max(asked_w, default=math.inf)
+        self._limits.hold(wanted_w)
 
     def _adopt(self) -> None:
         for path in sorted(attempts_path(self._directory.path).iterdir()):
@@ -121,11 +156,12 @@ class Node:
         folder = AttemptFolder(attempts_path(self._directory.path) / _folder_name(assignment.key))
         gpus = [meter.report() for meter in self._meters.values()]
         indices = [gpu.index for gpu in gpus if gpu.uuid in assignment.gpu_uuids]
-        running = (attempt for attempt in self.attempts.values() if attempt.folder.end is None)
-        taken = [core for attempt in running for core in attempt.launch.cores]
+        running = [attempt.launch for attempt in self.attempts.values() if not attempt.folder.end]
+        taken = [core for other in running for core in other.cores]
+        ports = [port for other in running for port in (other.service_port, other.master_port)]
         allowed = sorted(os.sched_getaffinity(0))
         cores = launching.choose_cores(assignment.cpus, indices, len(gpus), allowed, taken)
-        launch = launching.plan_launch(assignment, folder, indices, cores)
+        launch = launching.plan_launch(assignment, folder, indices, cores, ports)
         folder.path.mkdir(mode=0o700, exist_ok=True)
         stored.reserve(folder.end_path)
         stored.save(folder.launch_path, launch)

@@ -107,6 +107,11 @@ def descendants(root_pids: Iterable[int], among: list[Status]) -> set[Process]:
     return found
 
 
+def oldest_first(root_pid: int, among: list[Status]) -> list[Process]:
+    """The order for signals: a shell that outlived its child would go on to its next command."""
+    return sorted(descendants([root_pid], among), key=lambda one: (one.start_ticks, one.pid))
+
+
 def lineage(pid: int) -> Iterator[Status]:
     """The process, its parent, and so on up."""
     seen = set()
@@ -114,6 +119,25 @@ def lineage(pid: int) -> Iterator[Status]:
         seen.add(pid)
         yield found
         pid = found.parent_pid
+
+
+def catches(pid: int, signal_number: int) -> bool:
+    """Whether the process has a handler for the signal."""
+    try:
+        _, _, rest = Path(f"/proc/{pid}/status").read_bytes().partition(b"\nSigCgt:")
+        return bool(int(rest.split()[0], 16) >> (signal_number - 1) & 1)
+    except (OSError, IndexError, ValueError):
+        return False
+
+
+def programs(pid: int) -> list[str]:
+    """The file names of its executable and of the first words of its command line."""
+    try:
+        executable = Path(f"/proc/{pid}/exe").readlink()
+        words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:4]
+    except OSError:
+        return []
+    return [executable.name, *(Path(os.fsdecode(word)).name for word in words)]
 
 
 def was_started_with(pid: int, variable: str, value: str) -> bool:

@@ -85,8 +85,9 @@ class Stretch:
 
     `index` counts from 0 within the attempt. `partner` is the key of the attempt that shared the
     GPU. `power_w` is the mean whole draw of one of its GPUs. `power_limit_w` is None at the
-    card's default, and otherwise the assignment's limit, which was in force throughout.
-    `utilization_percent` is the mean over its GPUs and its time.
+    card's default, and otherwise the limit that was in force throughout: the assignment's, unless
+    its partner's is higher or the card's range is narrower. `utilization_percent` is the mean over
+    its GPUs and its time.
     """
 
     index: int

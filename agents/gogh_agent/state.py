@@ -16,8 +16,18 @@ from gogh_agent.stored import AgentError
 
 
 @dataclass
+class LimitPeriod:
+    """A time in which a card was seen at one power limit. `lowered` is false at its default."""
+
+    limit_w: float
+    lowered: bool
+    from_s: float
+    until_s: float
+
+
+@dataclass
 class GpuLedger:
-    """A card's totals, and the sample up to which they run."""
+    """A card's totals, the sample up to which they run, and its last few power limits."""
 
     energy_mj: int = 0
     idle_mj: int = 0
@@ -27,6 +37,14 @@ class GpuLedger:
     counter_mj: int | None = None
     power_w: float | None = None
     idle_power_w: float | None = None
+    limits: list[LimitPeriod] = field(default_factory=list)
+
+    def limit_during(self, start_s: float, end_s: float) -> LimitPeriod | None:
+        """None if the limit changed between the two times, or may have."""
+        for period in reversed(self.limits):
+            if period.from_s <= start_s:
+                return period if period is self.limits[-1] or end_s <= period.until_s else None
+        return None
 
 
 @dataclass
@@ -88,5 +106,6 @@ class StateDirectory:
             if ledger.sampled_s is not None:
                 ledger.sampled_s = self.state.boot.on_current_clock(ledger.sampled_s)
             ledger.counter_mj = ledger.power_w = None
+            ledger.limits = []
         for attempt in self.state.attempts.values():
             attempt.stretched_until_s = 0.0

@@ -1,6 +1,7 @@
 """A small server on loopback that speaks the agent protocol, and a real agent to go with it."""
 
 import base64
+import dataclasses
 import itertools
 import json
 import os
@@ -18,6 +19,7 @@ from tests.support.waiting import wait_for
 
 TOKEN = "node-token-for-tests"
 CARD = {"gpu_type": "v100", "memory_gb": 16.0, "idle_power_w": 30.0, "max_power_w": 250.0}
+CARD["min_power_limit_w"] = 100.0
 # Prints the pid of a double-forked child, in a session of its own, that ignores TERM.
 STUBBORN_ORPHAN = """(setsid sh -c 'trap "" TERM; echo $$; exec sleep 100' &); """
 
@@ -152,15 +154,18 @@ class Cluster:
         self.wait(lambda: len(self.server.reports) > seen + 1, "a report")
         return self.server.reports[-1]
 
-    def submit(self, command, gpus=(0,), cpus=1, **options):
+    def submit(self, command, gpus=(0,), cpus=1, job_id=None, **options):
         """A string runs in the shell. Returns the attempt's key."""
-        job_id = next(self.job_ids)
-        key = f"attempt-{job_id}"
+        number = next(self.job_ids)
+        key, job_id = f"attempt-{number}", job_id or number
         cards = self.server.reports[-1].gpus
         uuids = [gpu if isinstance(gpu, str) else cards[gpu].uuid for gpu in gpus]
         command = ["sh", "-c", command] if isinstance(command, str) else list(map(str, command))
         self.server.order(key, Assignment(key, job_id, command, uuids, cpus, **options))
         return key
+
+    def change(self, key, **fields):
+        self.server.order(key, dataclasses.replace(self.server.assignments[key], **fields))
 
     def cancel(self, key):
         self.server.order(key, None)
@@ -183,6 +188,9 @@ class Cluster:
         folder = AttemptFolder(self.state / "attempts" / key)
         folder.refresh()
         return folder
+
+    def signal_command(self, key, signal_number):
+        processes.send(self.attempt_folder(key).start.command, signal_number)
 
     def assert_energy_adds_up(self):
         charged_mj = {}

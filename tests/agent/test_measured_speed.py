@@ -44,6 +44,7 @@ def row(model, throughput, power_w, partner=None, gpus=1):
 
 TRUTH = [
     row("quick", 40, 180),
+    {**row("quick", 20, 100), "power_limit_w": 100},
     row("quick", 70, 170, gpus=2),
     row("other", 10, 120),
     row("quick", 25, 220, partner="other"),
@@ -87,17 +88,24 @@ def node(tmp_path_factory):
         cluster.close()
 
 
-def test_speed_and_watts_follow_the_truth_for_each_partner_and_gpu_count(node):
+def test_speed_and_watts_follow_the_truth_for_each_partner_gpu_count_and_limit(node):
     host = node.submit(demo("quick", 260))
     slow = node.submit(demo("slow", 5), gpus=[1])
     wide = node.submit(demo("quick", 140), gpus=[2, 3])
+    limited = node.submit(demo("quick", 180), gpus=[4], power_limit_w=175)
     wait_for_steps(node, host, 50)
     guest = node.submit(demo("other", 16))
+    wait_for_steps(node, limited, 60)
+    node.change(limited, power_limit_w=None)
     assert measured(node, guest) == [near(host, 8, 220)]
     alone = near(None, 40, 180)
     assert measured(node, host)[:3] == [alone, near(guest, 25, 220), alone]
     assert measured(node, slow)[0] == near(None, 0.9, 100)
     assert measured(node, wide) == [near(None, 70, 170)]
+    assert measured(node, limited) == [near(None, 30, 140), alone]
+    stretches = node.server.stretches[limited]
+    assert [one.power_limit_w for one in stretches] == [175, None]
+    assert [one.utilization_percent for one in stretches] == [pytest.approx(100)] * 2
     attempt = node.server.latest[host]
     assert (attempt.work_done, attempt.work_total, attempt.peak_gpu_memory_gb) == (260, 260, 3)
 

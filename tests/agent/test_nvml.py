@@ -61,7 +61,7 @@ def count_gpus(environment):
 
 def test_gpus_are_counted_and_no_driver_is_none_or_a_one_line_error(nvml, new_node):
     assert count_gpus({**os.environ, **nvml.environment}) == 7
-    no_driver = new_node(environment={"LD_LIBRARY_PATH": nvml.environment["LD_LIBRARY_PATH"]})
+    no_driver = new_node(environment={**nvml.environment, "FAKE_NVML_UNLOADED": "1"})
     assert count_gpus(no_driver.environment) == 0
     no_driver.spawn_agent()
     assert no_driver.agent.wait(timeout=60) == 1

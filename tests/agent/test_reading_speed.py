@@ -7,6 +7,7 @@ import pytest
 from tqdm import tqdm
 
 from gogh_agent import bounded_log
+from gogh_agent.energy import Load
 from gogh_agent.speed import listener
 from gogh_agent.speed.advance import from_line
 from gogh_agent.speed.stretches import Setting, StretchBuilder
@@ -41,7 +42,7 @@ class Job:
         self.listener.finish()
         _, lines = bounded_log.read(self.folder, 0, 10**7)
         advances = [from_line(line) for line in lines.splitlines()]
-        builder = StretchBuilder([], 0.0, lambda *times_s: None)
+        builder = StretchBuilder([], 0.0, lambda *times_s: Load())
         for advance in advances:
             builder.add(advance, Setting())
         builder.close()

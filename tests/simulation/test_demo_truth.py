@@ -17,7 +17,15 @@ def speed(workload, gpu_type="v100", **setting):
 
 def test_every_demo_workload_has_a_row_alone_on_several_gpus_and_with_each_partner():
     assert all(workload.model.startswith("demo-") for workload in DEMO_WORKLOADS)
-    assert len(TRUTH) == len(TYPES) * len(DEMO_WORKLOADS) * (3 + len(DEMO_WORKLOADS))
+    at_default = [setting for setting in TRUTH if setting.power_limit_w is None]
+    assert len(at_default) == len(TYPES) * len(DEMO_WORKLOADS) * (4 + len(DEMO_WORKLOADS))
+
+
+def test_a_power_limit_is_kept_and_costs_less_speed_than_it_saves_watts():
+    free, limited = (TRUTH[Setting(HEAVY, "v100", power_limit_w=limit)] for limit in (None, 150))
+    assert limited.power_w / free.power_w < limited.throughput / free.throughput < 1
+    assert speed(LIGHT, power_limit_w=150) == speed(LIGHT)
+    assert all(row.power_w <= key.power_limit_w for key, row in TRUTH.items() if key.power_limit_w)
 
 
 def test_more_gpus_help_but_less_than_in_proportion():
@@ -50,32 +58,34 @@ def test_a_type_outside_the_table_runs_within_its_made_up_limits():
     assert all(spec.idle_power_w < row.power_w < spec.tdp_w for row in running)
 
 
-def test_a_node_file_lists_each_card_and_the_default_rows_of_its_types():
+def test_a_node_file_lists_each_card_and_the_rows_of_its_types():
     net = Workload("net", 32)
     truth = [
-        Observation(Setting(net, "v100", power_limit_w=250), 31.5, power_w=180.0),
-        Observation(Setting(net, "v100", power_limit_w=100), 20.0, power_w=99.0),
+        Observation(Setting(net, "v100", power_limit_w=300), 31.5, power_w=180.0),
+        Observation(Setting(net, "v100", power_limit_w=300, cpus=1), 9.0),
+        Observation(Setting(net, "v100", power_limit_w=100), 20.0),
         Observation(Setting(net, "v100", gpus=2, spread=True), 40.0),
         Observation(Setting(net, "k80"), 5.0),
     ]
-    card = {"gpu_type": "v100", "memory_gb": 16.0, "idle_power_w": 30.0, "max_power_w": 250.0}
-    assert json.loads(json.dumps(describe_node({"v100": 2}, truth))) == {
-        "format": 1,
-        "gpus": [card, card],
-        "truth": [
-            {
-                "model": "net",
-                "batch_size": 32,
-                "gpu_type": "v100",
-                "gpus": 1,
-                "partner_model": None,
-                "partner_batch_size": None,
-                "throughput": 31.5,
-                "power_w": 180.0,
-                "gpu_memory_gb": None,
-            }
-        ],
+    node = json.loads(json.dumps(describe_node({"v100": 2}, truth)))
+    card = {"gpu_type": "v100", "memory_gb": 16, "idle_power_w": 30, "max_power_w": 300}
+    assert (node["format"], node["gpus"]) == (1, [{**card, "min_power_limit_w": 100}] * 2)
+    first, limited, spread = node["truth"]
+    assert first == {
+        "model": "net",
+        "batch_size": 32,
+        "gpu_type": "v100",
+        "gpus": 1,
+        "spread": False,
+        "power_limit_w": 300,
+        "partner_model": None,
+        "partner_batch_size": None,
+        "throughput": 31.5,
+        "power_w": 180.0,
+        "gpu_memory_gb": None,
     }
+    assert (limited["power_w"], spread["spread"]) == (100, True)
+    assert describe_node({"k80": 1}, truth)["gpus"][0]["min_power_limit_w"] is None
 
 
 def test_watts_are_modelled_where_the_truth_has_none():

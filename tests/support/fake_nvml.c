@@ -1,4 +1,4 @@
-/* A fake libnvidia-ml.so.1. Each reading is a file, $FAKE_NVML_DIRECTORY/CARD/FIELD, read at
+/* A fake libnvidia-ml.so.1. Each reading is a file, DIRECTORY/CARD/FIELD, read at
  * every call. A missing file is "not supported", and "error N" fails with NVML's code N.
  * Graphics processes have only the older entry point, and MPS has none, as on an old driver. */
 #include <stdint.h>
@@ -7,7 +7,8 @@
 #include <string.h>
 #include <time.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9 };
+enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6 };
+enum { INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9 };
 enum { TEXT_SIZE = 4096, MOST_PROCESSES = 32 };
 static const double COUNTER_STEP_S = 0.05;
 
@@ -20,8 +21,7 @@ typedef struct { unsigned pid; long long memory; int usage; } Row;
 static int read_field(void *card, const char *field, char *text) {
     char path[TEXT_SIZE];
     int code;
-    snprintf(path, sizeof path, "%s/%d/%s", getenv("FAKE_NVML_DIRECTORY"),
-             (int)(intptr_t)card - 1, field);
+    snprintf(path, sizeof path, "%s/%d/%s", DIRECTORY, (int)(intptr_t)card - 1, field);
     FILE *file = fopen(path, "r");
     if (!file) return NOT_SUPPORTED;
     text[fread(text, 1, TEXT_SIZE - 1, file)] = 0;
@@ -70,7 +70,7 @@ static int list_processes(void *card, const char *field, unsigned *count, Proces
 }
 
 int nvmlInitWithFlags(unsigned flags) {
-    return getenv("FAKE_NVML_DIRECTORY") ? OK : DRIVER_NOT_LOADED;
+    return getenv("FAKE_NVML_UNLOADED") ? DRIVER_NOT_LOADED : OK;
 }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "Fake error"; }
@@ -97,8 +97,31 @@ TEXT(nvmlDeviceGetUUID, "uuid")
 TEXT(nvmlDeviceGetName, "name")
 NUMBER(nvmlDeviceGetPowerUsage, "power_mw")
 NUMBER(nvmlDeviceGetEnforcedPowerLimit, "limit_mw")
+NUMBER(nvmlDeviceGetPowerManagementLimit, "limit_mw")
 NUMBER(nvmlDeviceGetPowerManagementDefaultLimit, "default_limit_mw")
 NUMBER(nvmlDeviceGetUtilizationRates, "utilization")
+
+int nvmlDeviceGetPowerManagementLimitConstraints(void *card, unsigned *least, unsigned *most) {
+    int code = read_number(card, "min_limit_mw", least);
+    return code == OK ? read_number(card, "max_limit_mw", most) : code;
+}
+
+/* The field "setter" holds an error, "deaf" for a call that succeeds to no effect, or nothing. */
+int nvmlDeviceSetPowerManagementLimit(void *card, unsigned limit_mw) {
+    char setter[TEXT_SIZE], draft[TEXT_SIZE], path[TEXT_SIZE];
+    unsigned least, most;
+    int code = read_field(card, "setter", setter), index = (int)(intptr_t)card - 1;
+    if (code == OK) code = nvmlDeviceGetPowerManagementLimitConstraints(card, &least, &most);
+    if (code != OK || strcmp(setter, "deaf") == 0) return code;
+    if (limit_mw < least || limit_mw > most) return INVALID_ARGUMENT;
+    snprintf(draft, sizeof draft, "%s/%d/limit_draft", DIRECTORY, index);
+    snprintf(path, sizeof path, "%s/%d/limit_mw", DIRECTORY, index);
+    FILE *file = fopen(draft, "w");
+    if (!file) return NOT_SUPPORTED;
+    fprintf(file, "%u", limit_mw);
+    fclose(file);
+    return rename(draft, path) == 0 ? OK : NOT_SUPPORTED;
+}
 
 int nvmlDeviceGetPciInfo_v3(void *card, Pci *pci) { return read_number(card, "bus", &pci->bus); }
 

@@ -34,6 +34,10 @@ class FakeCard:
             draft.write_text(str(value))
             draft.replace(self.folder / name)
 
+    @property
+    def limit_w(self):
+        return int((self.folder / "limit_mw").read_text()) / 1000
+
     def restart_counter(self, energy_mj, power_w):
         self.set(counter=f"{energy_mj} {time.monotonic()} {power_w * 1000}")
 
@@ -53,12 +57,10 @@ class FakeNvml:
         self.cards = []
         source = Path(__file__).with_suffix(".c")
         library = self.folder / "libnvidia-ml.so.1"
-        subprocess.run([program("cc"), "-shared", "-fPIC", "-o", library, source], check=True)
+        flags = ["-shared", "-fPIC", f'-DDIRECTORY="{self.folder}"']
+        subprocess.run([program("cc"), *flags, "-o", library, source], check=True)
         search_path = filter(None, [str(self.folder), os.environ.get("LD_LIBRARY_PATH")])
-        self.environment = {
-            "LD_LIBRARY_PATH": os.pathsep.join(search_path),
-            "FAKE_NVML_DIRECTORY": str(self.folder),
-        }
+        self.environment = {"LD_LIBRARY_PATH": os.pathsep.join(search_path)}
 
     def add_card(self, name="Tesla V100-SXM2-16GB", power_w=100, **fields):
         """A card with a steady draw and an energy counter. `fields` are as for `FakeCard.set`."""
@@ -66,6 +68,7 @@ class FakeNvml:
         card.restart_counter(5_000_000_000, power_w)
         card.set(uuid=card.uuid, name=name, bus=len(self.cards) + 1, memory_mib=16384)
         card.set(power_mw=int(power_w * 1000), limit_mw=300_000, default_limit_mw=300_000)
+        card.set(min_limit_mw=100_000, max_limit_mw=350_000, setter="")
         card.set(utilization=0, temperature_c=40, handle="")
         card.set(**fields)
         self.cards.append(card)

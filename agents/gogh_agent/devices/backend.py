@@ -26,8 +26,19 @@ class GpuSample:
     processes: tuple[GpuProcess, ...] = ()
 
 
+class LimitError(Exception):
+    """A card's power limit cannot be read or set. Says why."""
+
+
 class Backend(Protocol):
     simulated: bool
 
     def sample(self, now_s: float) -> list[GpuSample]:
         """Every card, in the order of its index."""
+
+    def power_limit_w(self, uuid: str) -> float:
+        """The limit that the card was last given. It may enforce a lower one."""
+
+    def min_power_limit_w(self, uuid: str) -> float: ...
+
+    def set_power_limit(self, uuid: str, limit_w: float) -> None: ...

@@ -10,7 +10,7 @@ from typing import Any
 import pynvml
 
 from gogh_agent import processes
-from gogh_agent.devices.backend import GpuProcess, GpuSample
+from gogh_agent.devices.backend import GpuProcess, GpuSample, LimitError
 from gogh_agent.protocol import EnergyMethod, GpuReport
 from gogh_agent.stored import AgentError
 
@@ -19,6 +19,12 @@ _GIB = 1024**3
 _DESKTOP_MEMORY_GB = 0.5
 _MPS_SERVER = "nvidia-cuda-mps"
 _UTILIZATION_HOLDS_S = 2.0
+_NO_LIMITS = "the card or its driver has no adjustable power limit"
+_LIMIT_PROBLEMS = {
+    pynvml.NVML_ERROR_NO_PERMISSION: "the agent may not set power limits: that needs root",
+    pynvml.NVML_ERROR_NOT_SUPPORTED: _NO_LIMITS,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: _NO_LIMITS,
+}
 
 
 @dataclass
@@ -67,6 +73,25 @@ class NvmlGpus:
 
     def sample(self, now_s: float) -> list[GpuSample]:
         return [_sample(card, index, now_s) for index, card in enumerate(self._cards)]
+
+    def power_limit_w(self, uuid: str) -> float:
+        return self._call(pynvml.nvmlDeviceGetPowerManagementLimit, uuid) / 1000
+
+    def min_power_limit_w(self, uuid: str) -> float:
+        return self._call(pynvml.nvmlDeviceGetPowerManagementLimitConstraints, uuid)[0] / 1000
+
+    def set_power_limit(self, uuid: str, limit_w: float) -> None:
+        self._call(pynvml.nvmlDeviceSetPowerManagementLimit, uuid, round(1000 * limit_w))
+
+    def _call(self, function: Callable[..., Any], uuid: str, *arguments: int) -> Any:
+        handle = next((card.handle for card in self._cards if card.uuid == uuid), None)
+        if handle is None:
+            raise LimitError("NVML cannot open the card")
+        try:
+            return function(handle, *arguments)
+        except pynvml.NVMLError as error:
+            failure = f"NVML failed on the power limit: {error}"
+            raise LimitError(_LIMIT_PROBLEMS.get(error.value, failure)) from None
 
 
 def _read(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
 from gogh_agent import stored
-from gogh_agent.devices.backend import GpuProcess, GpuSample
-from gogh_agent.devices.tenants import Tenant, Tenants, simulation_path
+from gogh_agent.devices.backend import GpuProcess, GpuSample, LimitError
+from gogh_agent.devices.tenants import (
+    Tenant,
+    Tenants,
+    read_limits_w,
+    save_limits_w,
+    simulation_path,
+)
 from gogh_agent.devices.truth import ORDINARY_POWER_SHARE, Card, Simulation, Truth, Workload
 from gogh_agent.protocol import EnergyMethod, GpuReport
 from gogh_agent.state import GpuLedger
@@ -29,6 +36,8 @@ class SimulatedGpus:
         stored.save(simulation_path(state_directory), simulation, durable=False)
         self._truth = Truth(simulation.truth)
         self._tenants = Tenants(state_directory)
+        self._state_directory = state_directory
+        self._limits_w = read_limits_w(state_directory)
         self._cards = {
             f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'{state_id}/{index}/{card.gpu_type}')}": card
             for index, card in enumerate(simulation.gpus)
@@ -46,6 +55,28 @@ class SimulatedGpus:
             tenants = [tenant for tenant in everyone if gpu_uuid in tenant.gpu_uuids]
             samples.append(self._sample_card(index, gpu_uuid, tenants, now_s))
         return samples
+
+    def power_limit_w(self, uuid: str) -> float:
+        if uuid not in self._cards:
+            raise LimitError("it is not on this node")
+        return self._limits_w.get(uuid, self._cards[uuid].max_power_w)
+
+    def min_power_limit_w(self, uuid: str) -> float:
+        min_w = self._cards[uuid].min_power_limit_w
+        if min_w is None:
+            raise LimitError("the simulation has no figures for this card at other power limits")
+        return min_w
+
+    def set_power_limit(self, uuid: str, limit_w: float) -> None:
+        if limit_w == self.power_limit_w(uuid):
+            return
+        tenants = [tenant for tenant in self._tenants.read() if uuid in tenant.gpu_uuids]
+        self._advance_counter(uuid, tenants, time.monotonic())
+        limits_w = {**self._limits_w, uuid: limit_w}
+        if limit_w == self._cards[uuid].max_power_w:
+            del limits_w[uuid]
+        save_limits_w(self._state_directory, limits_w)
+        self._limits_w = limits_w
 
     def _sample_card(
         self, index: int, gpu_uuid: str, tenants: list[Tenant], now_s: float
@@ -66,8 +97,8 @@ class SimulatedGpus:
             memory_total_gb=card.memory_gb,
             memory_used_gb=float(sum(known_gb)) if len(known_gb) == len(present) else None,
             utilization_percent=100.0 if present else 0.0,
-            power_w=self._power_w(card, tenants, now_s),
-            power_limit_w=card.max_power_w,
+            power_w=self._power_w(gpu_uuid, tenants, now_s),
+            power_limit_w=self.power_limit_w(gpu_uuid),
             default_power_limit_w=card.max_power_w,
             energy_method=EnergyMethod.SIMULATED,
         )
@@ -78,28 +109,30 @@ class SimulatedGpus:
         changes_s = (time_s for tenant in tenants for time_s in tenant.changes_s())
         edges_s = [since_s, *sorted(edge for edge in changes_s if since_s < edge < now_s), now_s]
         for start_s, end_s in zip(edges_s, edges_s[1:]):
-            power_w = self._power_w(self._cards[gpu_uuid], tenants, start_s)
+            power_w = self._power_w(gpu_uuid, tenants, start_s)
             counter_mj += 1000 * power_w * (end_s - start_s)
         self._counters[gpu_uuid] = (now_s, counter_mj)
         return int(counter_mj)
 
-    def _power_w(self, card: Card, tenants: list[Tenant], time_s: float) -> float:
+    def _power_w(self, gpu_uuid: str, tenants: list[Tenant], time_s: float) -> float:
+        card, limit_w = self._cards[gpu_uuid], self.power_limit_w(gpu_uuid)
         workloads = [tenant.workload(time_s) for tenant in tenants if tenant.is_present(time_s)]
         if not workloads:
             return card.idle_power_w
         if len(workloads) == 2 and workloads[0] and workloads[1]:
-            pair = self._truth.row(card.gpu_type, workloads[0], workloads[1])
-            pair = pair or self._truth.row(card.gpu_type, workloads[1], workloads[0])
+            pair = self._truth.row(card, limit_w, workloads[0], workloads[1])
+            pair = pair or self._truth.row(card, limit_w, workloads[1], workloads[0])
             if pair is not None:
                 return pair.power_w
-        return sum(self._power_alone_w(card, workload) for workload in workloads) / len(workloads)
+        alone_w = [self._power_alone_w(card, limit_w, workload) for workload in workloads]
+        return sum(alone_w) / len(alone_w)
 
-    def _power_alone_w(self, card: Card, workload: Workload | None) -> float:
-        row = self._truth.row(card.gpu_type, workload) if workload else None
+    def _power_alone_w(self, card: Card, limit_w: float, workload: Workload | None) -> float:
+        row = self._truth.row(card, limit_w, workload) if workload else None
         if row is None:
-            return max(card.idle_power_w, ORDINARY_POWER_SHARE * card.max_power_w)
+            return max(card.idle_power_w, min(limit_w, ORDINARY_POWER_SHARE * card.max_power_w))
         return row.power_w
 
     def _memory_gb(self, card: Card, workload: Workload) -> float | None:
-        row = self._truth.row(card.gpu_type, workload)
+        row = self._truth.row(card, card.max_power_w, workload)
         return row.gpu_memory_gb if row else None

@@ -9,6 +9,7 @@ from pathlib import Path
 from gogh_agent import stored
 from gogh_agent.attempt_folder import AttemptFolder, attempts_path
 from gogh_agent.devices.truth import Workload
+from gogh_agent.processes import Boot, current_boot
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,14 @@ class Announcement:
     workload: Workload
     time_s: float
     pid: int
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The simulated cards' power limits, by UUID. Like real ones, they last until a reboot."""
+
+    boot: Boot
+    limits_w: dict[str, float]
 
 
 class Tenant:
@@ -76,6 +85,22 @@ def _read_tenant(path: Path) -> Tenant | None:
 
 def announcement_path(attempt_path: Path) -> Path:
     return attempt_path / "workload.json"
+
+
+def read_limits_w(state_directory: Path) -> dict[str, float]:
+    try:
+        limits = stored.load(Limits, _limits_path(state_directory))
+    except stored.AgentError:  # It is not flushed to disk, so a power cut can leave it empty.
+        return {}
+    return limits.limits_w if limits and limits.boot.is_current() else {}
+
+
+def save_limits_w(state_directory: Path, limits_w: dict[str, float]) -> None:
+    stored.save(_limits_path(state_directory), Limits(current_boot(), limits_w), durable=False)
+
+
+def _limits_path(state_directory: Path) -> Path:
+    return state_directory / "simulated-limits.json"
 
 
 def simulation_path(state_directory: Path) -> Path:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +21,7 @@ class Card:
     memory_gb: float
     idle_power_w: float
     max_power_w: float
+    min_power_limit_w: float | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Row:
     partner_model: str | None = None
     partner_batch_size: int | None = None
     gpu_memory_gb: float | None = None
+    power_limit_w: float | None = None
+    spread: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,20 +51,47 @@ class Workload:
     model: str
     batch_size: int
     gpus: int
+    spread: bool = False
 
 
 class Truth:
-    def __init__(self, rows: list[Row]) -> None:
-        self._rows = {}
-        for row in rows:
-            own = (row.gpu_type, row.model, row.batch_size, row.gpus)
-            self._rows[(*own, row.partner_model or None, row.partner_batch_size or 0)] = row
+    """Linear between the power limits and the GPU counts that have rows, and flat outside them."""
 
-    def row(self, gpu_type: str, workload: Workload, partner: Workload | None = None) -> Row | None:
-        own = (gpu_type, workload.model, workload.batch_size, workload.gpus)
-        if partner is None:
-            return self._rows.get((*own, None, 0))
-        return self._rows.get((*own, partner.model, partner.batch_size))
+    def __init__(self, rows: list[Row]) -> None:
+        self._rows: dict[tuple[object, ...], dict[int, list[Row]]] = {}
+        for row in rows:
+            own = (row.gpu_type, row.model, row.batch_size, row.spread)
+            key = (*own, row.partner_model or None, row.partner_batch_size or 0)
+            self._rows.setdefault(key, {}).setdefault(row.gpus, []).append(row)
+
+    def row(
+        self, card: Card, limit_w: float, workload: Workload, partner: Workload | None = None
+    ) -> Row | None:
+        own = (card.gpu_type, workload.model, workload.batch_size)
+        other = (partner.model, partner.batch_size) if partner else (None, 0)
+        by_gpus = self._rows.get((*own, workload.spread, *other))
+        by_gpus = by_gpus or self._rows.get((*own, False, *other))
+        if not by_gpus:
+            return None
+        at_limit: dict[float, Row] = {
+            gpus: _between({row.power_limit_w or card.max_power_w: row for row in rows}, limit_w)
+            for gpus, rows in by_gpus.items()
+        }
+        return _between(at_limit, workload.gpus)
+
+
+def _between(rows: Mapping[float, Row], position: float) -> Row:
+    below = max((known for known in rows if known <= position), default=min(rows))
+    above = min((known for known in rows if known >= position), default=max(rows))
+    low, high = rows[below], rows[above]
+    if below == above:
+        return low
+    share = (position - below) / (above - below)
+    return dataclasses.replace(
+        high,
+        throughput=low.throughput + share * (high.throughput - low.throughput),
+        power_w=low.power_w + share * (high.power_w - low.power_w),
+    )
 
 
 def read_simulation(path: Path) -> Simulation:
@@ -78,8 +110,13 @@ def read_simulation(path: Path) -> Simulation:
             raise AgentError(f"{path}: gpus[{index}] needs a gpu_type and a memory_gb above 0")
         if not 0 <= card.idle_power_w <= card.max_power_w:
             raise AgentError(f"{path}: gpus[{index}] needs 0 <= idle_power_w <= max_power_w")
+        if (
+            card.min_power_limit_w is not None
+            and not 0 < card.min_power_limit_w <= card.max_power_w
+        ):
+            raise AgentError(f"{path}: gpus[{index}] needs 0 < min_power_limit_w <= max_power_w")
     for index, row in enumerate(simulation.truth):
-        if min(row.throughput, row.power_w, row.gpu_memory_gb or 0) < 0:
+        if min(row.throughput, row.power_w, row.gpu_memory_gb or 0, row.power_limit_w or 0) < 0:
             raise AgentError(f"{path}: truth[{index}] has a negative number")
     return simulation
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Optional
+from dataclasses import dataclass, field
 
+from gogh_agent.energy import Load
 from gogh_agent.protocol import Stretch
 from gogh_agent.speed import steadiness
 from gogh_agent.speed.advance import Advance
@@ -22,31 +22,48 @@ _BLOCK_S = 3.0
 _CONTEXT_ADVANCES = 100
 _RECENT_ADVANCES = 40
 
-# Mean watts from the first time to the second, from samples that began after the third.
-PowerLookup = Callable[[float, float, float], Optional[float]]
+# The mean load from the first time to the second, from samples that began after the third.
+LoadLookup = Callable[[float, float, float], Load]
 
 
 @dataclass(frozen=True)
 class Setting:
+    """`limit_since_s` tells apart two limits that were each the card's default."""
+
     partner: str | None = None
     power_limit_w: float | None = None
+    limit_since_s: float = 0.0
+
+
+@dataclass
+class _Mean:
+    total: float = 0.0
+    duration_s: float = 0.0
+
+    def add(self, value: float | None, duration_s: float) -> None:
+        if value is not None:
+            self.total += value * duration_s
+            self.duration_s += duration_s
+
+    def value(self) -> float | None:
+        return self.total / self.duration_s if self.duration_s else None
 
 
 @dataclass
 class _Sums:
     duration_s: float = 0.0
     steps: float = 0.0
-    energy_j: float = 0.0
-    metered_s: float = 0.0
+    power_w: _Mean = field(default_factory=_Mean)
+    utilization_percent: _Mean = field(default_factory=_Mean)
 
 
 class StretchBuilder:
     """Appends to `stretches`. `closed_until_s` is the time up to which advances are used up."""
 
-    def __init__(self, stretches: list[Stretch], closed_until_s: float, power: PowerLookup) -> None:
+    def __init__(self, stretches: list[Stretch], closed_until_s: float, load: LoadLookup) -> None:
         self.stretches = stretches
         self.closed_until_s = closed_until_s
-        self._power = power
+        self._load = load
         self._setting = Setting()
         self._last: Advance | None = None
         self._target_s = FIRST_STRETCH_S
@@ -54,7 +71,7 @@ class StretchBuilder:
         self._start_afresh()
 
     def add(self, advance: Advance, setting: Setting, settled: bool = True) -> None:
-        """`settled` is false while a partner is coming, going or not training."""
+        """`settled` is false while a partner comes, goes or does not train, or a limit changes."""
         if advance.steps <= 0 or advance.duration_s <= 0:
             return
         if self._last is not None and advance.series != self._last.series:
@@ -122,10 +139,9 @@ class StretchBuilder:
         for advance in steady:
             self._sums.duration_s += advance.duration_s
             self._sums.steps += advance.steps
-            power_w = self._power(advance.start_s, advance.end_s, self._steady_since_s or 0.0)
-            if power_w is not None:
-                self._sums.energy_j += power_w * advance.duration_s
-                self._sums.metered_s += advance.duration_s
+            load = self._load(advance.start_s, advance.end_s, self._steady_since_s or 0.0)
+            self._sums.power_w.add(load.power_w, advance.duration_s)
+            self._sums.utilization_percent.add(load.utilization_percent, advance.duration_s)
 
     def _emit(self) -> None:
         sums, self._sums = self._sums, _Sums()
@@ -138,8 +154,9 @@ class StretchBuilder:
             throughput=sums.steps / sums.duration_s,
             unit=self._last.unit,
             partner=self._setting.partner,
-            power_w=sums.energy_j / sums.metered_s if sums.metered_s else None,
+            power_w=sums.power_w.value(),
             power_limit_w=self._setting.power_limit_w,
+            utilization_percent=sums.utilization_percent.value(),
         )
         self.stretches.append(stretch)
         self.closed_until_s = self._last.end_s

@@ -26,7 +26,7 @@ _GPU_MEMORY_ERROR = (
 _HOST_MEMORY_ERROR = (
     rb"(?m)^MemoryError\b|_ArrayMemoryError|std::bad_alloc|DefaultCPUAllocator: (?:can't|not en)"
 )
-_NODE_FAULTS = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO)
+NODE_FAULTS = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO)
 
 
 class Verdict(NamedTuple):
@@ -75,7 +75,7 @@ def explain_failure_to_start(launch: Launch, error: Exception) -> Verdict:
     if not isinstance(error, OSError):
         detail = f"the command or its environment is not valid: {error}"
         return Verdict(Outcome.COULD_NOT_START, NOT_EXECUTABLE, detail)
-    if error.errno in _NODE_FAULTS:
+    if error.errno in NODE_FAULTS:
         return Verdict(Outcome.LAUNCH_FAILED, None, f"the node could not start it: {error}")
     missing = error.errno == errno.ENOENT
     program = launch.assignment.command[0]

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from gogh_agent import processes, stored
 from gogh_agent.attempt_folder import (
+    REVISED_SIGNAL,
     STOP_SIGNAL,
     AttemptFolder,
     Claim,
@@ -23,12 +24,14 @@ from gogh_agent.attempt_folder import (
     Launch,
     Start,
     open_pipe,
+    power_limits_path,
 )
 from gogh_agent.bounded_log import LogWriter
 from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, Outcome
 from gogh_agent.speed.listener import Listener
-from gogh_agent.supervisor import diagnosis
+from gogh_agent.supervisor import diagnosis, preparation
 from gogh_agent.supervisor.diagnosis import Verdict
+from gogh_agent.supervisor.warning import Notice
 
 _TERMINATED = Verdict(Outcome.LOST, None, "its supervisor was told to terminate")
 _PR_SET_CHILD_SUBREAPER = 36
@@ -36,6 +39,10 @@ _READ_BYTES = 65536
 _LAST_OUTPUT_BYTES = 16384
 _KILL_INTERVAL_S = 0.05
 _DRAIN_READS = 64
+_RESTORE_TIMEOUT_S = 60.0
+_RESTORE_CODE = (
+    "import sys; sys.path.append(sys.argv[1]); from gogh_agent.restoring import main; main()"
+)
 _GAP_NOTE = b"\n[gogh] Some output is missing here: the node could not write it to disk.\n"
 
 
@@ -70,15 +77,21 @@ class Supervisor:
         self._interruption: Verdict | None = None
         self._time_limit_at_s = math.inf
         self._kill_at_s = math.inf
+        self._notice: Notice | None = None
 
     def run(self) -> Verdict:
-        if STOP_SIGNAL in self._signals.received:
+        if self._is_unwanted():
             return Verdict(Outcome.STOPPED)
+        if verdict := preparation.prepare(self._launch):
+            self._note(f"Could not start: {verdict.detail}")
+            return verdict
         try:
             stored.reserve(self._folder.start_path)
             hooks = open_pipe(self._folder.hooks_path)
             output, job_output = os.pipe()
             _become_subreaper()
+            if verdict := self._wait_for_gang():
+                return verdict
         except OSError as error:
             return Verdict(Outcome.LAUNCH_FAILED, None, f"the node could not start it: {error}")
         started_s = time.monotonic()
@@ -99,9 +112,29 @@ class Supervisor:
         self._watch(output, hooks)
         return self._verdict()
 
+    def _is_unwanted(self) -> bool:
+        return STOP_SIGNAL in self._signals.received or self._launch.assignment.vacate
+
+    def _wait_for_gang(self) -> Verdict | None:
+        if self._launch.is_held:
+            self._folder.ready_path.touch(mode=0o600)
+            self._folder.wake_agent()
+        while self._launch.is_held:
+            _read_ready({self._signals.descriptor: lambda _: None}, diagnosis.OOM_CHECK_INTERVAL_S)
+            self._take_revision()
+            if self._is_unwanted() or not self._folder.launch_path.exists():
+                return Verdict(Outcome.STOPPED)
+            if signal.SIGTERM in self._signals.received:
+                return _TERMINATED
+        return None
+
+    def _take_revision(self) -> None:
+        if REVISED_SIGNAL in self._signals.received:
+            self._signals.received.discard(REVISED_SIGNAL)
+            with contextlib.suppress(OSError, stored.AgentError):
+                self._launch = self._folder.read_launch() or self._launch
+
     def _spawn(self, output: int) -> subprocess.Popen[bytes]:
-        if not self._launch.assignment.command:
-            raise ValueError("the command is empty")
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, allowed.intersection(self._launch.cores) or allowed)
         try:
@@ -169,6 +202,10 @@ class Supervisor:
     def _enforce(self) -> None:
         now_s = time.monotonic()
         self._oom_kills.keep_up()
+        self._take_revision()
+        is_at_work = self._exit_code is None and self._interruption is None
+        if is_at_work and self._launch.assignment.vacate:
+            self._vacate()
         if STOP_SIGNAL in self._signals.received:
             self._interrupt(Verdict(Outcome.STOPPED))
         if signal.SIGTERM in self._signals.received:
@@ -177,23 +214,48 @@ class Supervisor:
             self._time_limit_at_s = math.inf
             detail = f"it reached its time limit of {self._launch.assignment.time_limit_s:g} s"
             self._interrupt(Verdict(Outcome.TIME_LIMIT, None, detail))
-        if self._exit_code is not None:
+        if self._notice is not None:
+            self._notice.keep_up()
+            is_saving = self._exit_code is None or self._notice.is_heeded()
+            if now_s >= self._notice.expires_s or not is_saving:
+                self._terminate()
+        elif self._exit_code is not None:
             self._terminate()
         if now_s >= self._kill_at_s:
             self._kill_at_s = now_s + _KILL_INTERVAL_S
             _signal_tree(signal.SIGKILL)
 
+    def _vacate(self) -> None:
+        self._interruption = Verdict(Outcome.STOPPED)
+        checkpointing = self._launch.assignment.checkpointing
+        if checkpointing is None:
+            self._terminate()
+            return
+        # The move is GOGH's choice, so the time limit does not cut the save short.
+        self._time_limit_at_s = math.inf
+        self._note(
+            f"Warning the job with {checkpointing.signal}: "
+            f"it has {checkpointing.grace_s:g} s to save its state and end."
+        )
+        self._notice = Notice(checkpointing)
+        with contextlib.suppress(OSError):
+            self._folder.warned_path.touch(mode=0o600)
+
     def _interrupt(self, verdict: Verdict) -> None:
         if self._exit_code is None and self._interruption is None:
             self._interruption = verdict
-            self._terminate()
+        self._terminate()
 
     def _terminate(self) -> None:
+        self._notice = None
         if self._kill_at_s == math.inf:
             self._kill_at_s = time.monotonic() + self._launch.assignment.stop_grace_s
             _signal_tree(signal.SIGTERM, signal.SIGCONT)
 
     def _patience_s(self) -> float:
+        if self._notice is not None:
+            # No signal tells of a grandchild's end.
+            return _KILL_INTERVAL_S
         remaining_s = min(self._time_limit_at_s, self._kill_at_s) - time.monotonic()
         return max(0.0, min(remaining_s, diagnosis.OOM_CHECK_INTERVAL_S))
 
@@ -228,9 +290,7 @@ def _become_subreaper() -> None:
 
 
 def _signal_tree(*signal_numbers: int) -> None:
-    # Oldest first: a shell that outlived its child would go on to its next command.
-    tree = processes.descendants([os.getpid()], processes.everyone())
-    for process in sorted(tree, key=lambda member: (member.start_ticks, member.pid)):
+    for process in processes.oldest_first(os.getpid(), processes.everyone()):
         for number in signal_numbers:
             processes.send(process, number)
 
@@ -243,8 +303,18 @@ def _record(folder: AttemptFolder, verdict: Verdict) -> None:
         except OSError:
             time.sleep(1.0)
         else:
-            folder.wake_agent()
+            if not folder.wake_agent():
+                _restore_power_limits(folder.path.parent.parent)
             return
+
+
+def _restore_power_limits(state_directory: Path) -> None:
+    """In a process of its own, since this one has no site-packages and so no NVML."""
+    if any(power_limits_path(state_directory).glob("*.json")):
+        packages = Path(__file__).resolve().parents[2]
+        command = [sys.executable, "-c", _RESTORE_CODE, str(packages), str(state_directory)]
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, stdin=subprocess.DEVNULL, timeout=_RESTORE_TIMEOUT_S)
 
 
 def main() -> None:

@@ -1,0 +1,82 @@
+"""Warns a job that it must save its state and end, without getting in the way of that.
+
+Signalling every process would kill the data loader's workers, which fails the training step, and
+would make torchrun kill its ranks after 30 seconds. Signalling the command alone would stop at a
+shell. So on each branch of the process tree, the first process that handles the signal and is no
+mere wrapper gets it.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+
+from gogh_agent import processes
+from gogh_agent.processes import Process, Status
+from gogh_agent.protocol import Checkpointing
+
+_SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
+# These handle signals, but only to end their children. torchrun calls itself pt_elastic.
+_LAUNCHERS = {
+    *("pt_elastic", "torchrun", "torch.distributed.run", "torch.distributed.launch"),
+    *("accelerate", "deepspeed", "deepspeed.launcher.launch", "mpirun", "mpiexec", "timeout"),
+}
+
+
+def signal_named(name: str) -> int:
+    try:
+        return signal.Signals["SIG" + name.upper().removeprefix("SIG")]
+    except KeyError:
+        raise ValueError(f"there is no signal {name}") from None
+
+
+class Notice:
+    """A warning that has been given to this process's descendants.
+
+    The shells above the warned processes are paused until those have ended, and are warned then.
+    Left running, a shell would take the early exit for success and go on to its next line; warned
+    at once, it might clean up under the save.
+    """
+
+    def __init__(self, checkpointing: Checkpointing) -> None:
+        self.expires_s = time.monotonic() + checkpointing.grace_s
+        self._signal = signal_named(checkpointing.signal)
+        everyone = [status for status in processes.everyone() if not status.dead]
+        self._children: dict[int, list[Status]] = {}
+        for status in everyone:
+            self._children.setdefault(status.parent_pid, []).append(status)
+        self._shells: list[Process] = []
+        self._warned = self._listeners_below(os.getpid())
+        for shell in self._shells:
+            processes.send(shell, signal.SIGSTOP)
+        # With no handler anywhere there is nothing to wait for, and the signal ends the job.
+        for process in self._warned or processes.oldest_first(os.getpid(), everyone):
+            processes.send(process, self._signal)
+
+    def is_heeded(self) -> bool:
+        """Whether a warned process is still at work."""
+        return any(map(processes.is_alive, self._warned))
+
+    def keep_up(self) -> None:
+        if self._shells and not self.is_heeded():
+            self._warned, self._shells = self._shells[::-1], []
+            for number in (self._signal, signal.SIGCONT):
+                for shell in self._warned:
+                    processes.send(shell, number)
+
+    def _listeners_below(self, pid: int) -> list[Process]:
+        return [one for child in self._children.pop(pid, []) for one in self._listeners(child)]
+
+    def _listeners(self, status: Status) -> list[Process]:
+        pid = status.process.pid
+        programs = processes.programs(pid)
+        is_shell = not _SHELLS.isdisjoint(programs[:1])
+        is_launcher = not _LAUNCHERS.isdisjoint([status.name, *programs])
+        itself = [status.process] if processes.catches(pid, self._signal) else []
+        if itself and not is_shell and not is_launcher:
+            return itself
+        below = self._listeners_below(pid)
+        if below and is_shell:
+            self._shells.append(status.process)
+        return below or itself
