@@ -32,7 +32,8 @@ class StartingCatalog:
         # Torch takes seconds to load, and the oracle and the baselines do without it.
         from scheduler.estimation.estimator import Estimator
 
-        return Learner(Estimator(self.model, self._rows), scenario.fleet.truth.has_pair)
+        estimator = Estimator(self.model, self._rows)
+        return Learner(estimator, len(self._rows), scenario.fleet.truth.has_pair)
 
 
 def reads_truth(policy: Policy, catalog: StartingCatalog | None) -> bool:

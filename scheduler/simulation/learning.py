@@ -1,7 +1,12 @@
-"""What the scheduler comes to know in a simulation: readings go in, and estimates come out."""
+"""What the scheduler comes to know in a simulation: readings go in, and estimates come out.
+
+A call to the estimator costs much the same for one setting as for fifty, and a reading moves every
+estimate a little. So estimates are kept until a reading bears on them, and renewed in batches.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from scheduler.allocation.memo import Memo
@@ -13,47 +18,88 @@ if TYPE_CHECKING:
     from scheduler.estimation.estimator import Estimator
 
 READINGS_OF_A_SETTING = 3
+GROWTH_THAT_RENEWS_ALL = 0.1
+_FEWEST_ROWS_THAT_RENEW_ALL = 8
+_MOST_PARTNERS_AHEAD = 32
 
 
 class Learner:
     """Feeds an estimator with readings, and keeps a memo of its estimates in step.
 
-    One that `is_frozen` ignores them, which shows what learning is worth.
+    `has_pair` says which pairings can be simulated; the others are ruled out. A learner that
+    `is_frozen` ignores readings, which shows what learning is worth.
     """
 
-    def __init__(self, estimator: "Estimator", is_simulated: Callable[[Setting], bool]) -> None:
+    def __init__(
+        self, estimator: "Estimator", catalog_rows: int, has_pair: Callable[[Setting], bool]
+    ) -> None:
         self._estimator = estimator
-        self.memo = Memo(_SimulatedPairs(estimator, is_simulated))
-        self.is_frozen = False
+        self._shelf = _Shelf(estimator, has_pair)
         self._readings: Counter[Setting] = Counter()
-        self._repeats: dict[Workload, list[Observation]] = defaultdict(list)
+        self._rows = self._rows_at_renewal = catalog_rows
+        self.memo = Memo(self._shelf)
+        self.is_frozen = False
 
     def note(self, reading: Observation) -> bool:
-        """Take a reading, and say whether estimates have changed.
-
-        A setting's first reading counts at once. Its repeats wait for the workload's next news.
-        """
-        if self.is_frozen:
-            return False
-        setting, workload = reading.setting, reading.setting.workload
+        """Take a reading, and say whether it is the first of its setting."""
+        setting = reading.setting
         self._readings[setting] += 1
-        if self._readings[setting] > 1:
-            if self._readings[setting] <= READINGS_OF_A_SETTING:
-                self._repeats[workload].append(reading)
+        if self.is_frozen or self._readings[setting] > READINGS_OF_A_SETTING:
             return False
-        self._estimator.observe([*self._repeats.pop(workload, ()), reading])
-        self.memo.forget([workload])
-        return True
+        self._estimator.observe([reading])
+        is_first = self._readings[setting] == 1
+        self._rows += is_first
+        growth = max(GROWTH_THAT_RENEWS_ALL * self._rows_at_renewal, _FEWEST_ROWS_THAT_RENEW_ALL)
+        if self._rows >= self._rows_at_renewal + growth:
+            self._rows_at_renewal = self._rows
+            self._shelf.outdate()
+            self.memo.forget()
+            return True
+        if is_first and setting.partner is None:
+            self._shelf.outdate(setting.workload)
+        self._shelf.renew(setting)
+        self.memo.forget([setting.workload])
+        return is_first
 
 
-class _SimulatedPairs:
-    """Rules out the pairs of which the truth has no row, since they cannot be simulated."""
+class _Shelf:
+    """Estimates by workload. It asks the estimator ahead for what is likely to be wanted next."""
 
-    def __init__(self, source: Estimates, is_simulated: Callable[[Setting], bool]) -> None:
+    def __init__(self, source: Estimates, has_pair: Callable[[Setting], bool]) -> None:
         self._source = source
-        self._is_simulated = is_simulated
+        self._has_pair = has_pair
+        self._kept: dict[Workload, dict[Setting, Estimate]] = defaultdict(dict)
+        self._ever_asked: dict[Workload, dict[Setting, None]] = defaultdict(dict)
+        self._partners: dict[Workload, None] = {}
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
-        asked = [each for each in settings if each.partner is None or self._is_simulated(each)]
-        found = dict(zip(asked, self._source.estimate(asked), strict=True))
-        return [found.get(setting) or exact(DOES_NOT_RUN, "") for setting in settings]
+        if missing := [each for each in settings if each not in self._kept[each.workload]]:
+            for setting in missing:
+                self._ever_asked[setting.workload][setting] = None
+                if setting.partner and len(self._partners) < _MOST_PARTNERS_AHEAD:
+                    self._partners[setting.partner] = None
+            for workload in dict.fromkeys(setting.workload for setting in missing):
+                missing += self._ever_asked[workload]
+            for alone in dict.fromkeys(replace(s, partner=None) for s in missing if s.partner):
+                missing += [replace(alone, partner=partner) for partner in self._partners]
+            self._fetch(each for each in missing if each not in self._kept[each.workload])
+        return [self._kept[setting.workload][setting] for setting in settings]
+
+    def renew(self, setting: Setting) -> None:
+        self._fetch([setting])
+
+    def outdate(self, workload: Workload | None = None) -> None:
+        if workload is None:
+            self._kept.clear()
+        else:
+            self._kept.pop(workload, None)
+
+    def _fetch(self, settings: Iterable[Setting]) -> None:
+        asked = []
+        for setting in dict.fromkeys(settings):
+            if setting.partner is None or self._has_pair(setting):
+                asked.append(setting)
+            else:
+                self._kept[setting.workload][setting] = exact(DOES_NOT_RUN, "")
+        for setting, estimate in zip(asked, self._source.estimate(asked), strict=True):
+            self._kept[setting.workload][setting] = estimate
