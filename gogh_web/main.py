@@ -18,6 +18,7 @@ usage: gogh-server COMMAND [options]
   user        add users, and give them login links and API tokens
   project     add projects and their members
   node        add nodes and manage their tokens
+  policy      show and set how the allocator decides
   catalog     import and export measurements
   datasets    fetch the public measurements
   predict     estimate speeds from a Catalog file

@@ -76,7 +76,6 @@ def _plotly_files() -> Path:
 
 REDIS_URL = os.environ.get("REDIS_URL", "")
 PUBLIC_URL = (os.environ.get("GOGH_PUBLIC_URL") or "http://127.0.0.1:8000").rstrip("/")
-SPEED_PRICE_W = _number("GOGH_SPEED_PRICE_W", 150)
 SHARING = _choice("GOGH_SHARING", ("cautious", "project", "site", "off"))
 NODE_LOST_AFTER_S = _number("GOGH_NODE_LOST_AFTER_S", 300)
 REPORT_INTERVAL_S = _number("GOGH_REPORT_INTERVAL_S", 5)

@@ -1,11 +1,13 @@
 """A job's states, the moves between them, and what follows when an attempt ends."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
 NODE_LOSS_RETRIES = 3
 LAUNCH_RETRIES = 3
 FIRST_BACKOFF_S = 5.0
+MOST_BACKOFF_DOUBLINGS = 6
 
 
 class JobState(StrEnum):
@@ -40,6 +42,23 @@ class EndReason(StrEnum):
     COULD_NOT_START = "could_not_start"
     LAUNCH_FAILED = "launch_failed"
     NODE_LOST = "node_lost"
+    MOVED = "moved"  # a checkpointable job that the allocator asked to save its state and go
+    RETIRED = "retired"  # a replica that the allocator no longer wanted
+
+
+# Where the parts of a gang fail in several ways, one of these brings on those after it.
+_CAUSES_FIRST = (
+    EndReason.NODE_LOST,
+    EndReason.LAUNCH_FAILED,
+    EndReason.COULD_NOT_START,
+    EndReason.GPU_OUT_OF_MEMORY,
+    EndReason.OUT_OF_MEMORY,
+    EndReason.TIME_LIMIT,
+    EndReason.MOVED,
+    EndReason.RETIRED,
+    EndReason.EVICTED,
+    EndReason.EXIT_CODE,
+)
 
 
 class Room(StrEnum):
@@ -51,12 +70,17 @@ class Room(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class AttemptEnd:
-    """`earlier_alike` counts the job's earlier attempts that ended for the same reason."""
+    """`earlier_alike` counts the job's earlier attempts that ended for the same reason.
+
+    Of a service, it counts only those of the same replica, and only recent ones.
+    """
 
     reason: EndReason
     earlier_alike: int = 0
     had_partner: bool = False
     larger_gpu_exists: bool = False
+    service: bool = False
+    job_has_run: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,13 +90,37 @@ class Verdict:
     room: Room | None = None
 
 
+def root_cause(reasons: Collection[EndReason]) -> EndReason:
+    """Why an attempt ended, given why each of its parts did. Success needs all of them."""
+    ranked = (EndReason.CANCELLED, *_CAUSES_FIRST, EndReason.COMPLETED)
+    return min(reasons, key=ranked.index)
+
+
 def judge(end: AttemptEnd) -> Verdict:
-    """Decide what becomes of the job. Each cause outside the job has its own retry budget."""
+    """Decide what becomes of the job, if it has no other replica."""
+    verdict = _judge_run(end)
+    if not end.service or end.reason == EndReason.CANCELLED:
+        return verdict
+    if end.reason == EndReason.COULD_NOT_START and not end.job_has_run:
+        return verdict
+    if verdict.room or end.reason in (EndReason.RETIRED, EndReason.NODE_LOST):
+        return Verdict(JobState.QUEUED, room=verdict.room)
+    return Verdict(JobState.QUEUED, delay_s=_backoff_s(end))
+
+
+def _backoff_s(end: AttemptEnd) -> float:
+    return FIRST_BACKOFF_S * 2 ** min(end.earlier_alike, MOST_BACKOFF_DOUBLINGS)
+
+
+def _judge_run(end: AttemptEnd) -> Verdict:
+    """Each cause outside the job has its own retry budget, and GOGH's own choices need none."""
     match end.reason:
         case EndReason.COMPLETED:
             return Verdict(JobState.SUCCEEDED)
         case EndReason.CANCELLED:
             return Verdict(JobState.CANCELLED)
+        case EndReason.MOVED:
+            return Verdict(JobState.QUEUED)
         case EndReason.EVICTED:
             return Verdict(JobState.QUEUED, room=Room.ALONE)
         case EndReason.GPU_OUT_OF_MEMORY if end.had_partner:
@@ -82,5 +130,5 @@ def judge(end: AttemptEnd) -> Verdict:
         case EndReason.NODE_LOST if end.earlier_alike < NODE_LOSS_RETRIES:
             return Verdict(JobState.QUEUED)
         case EndReason.LAUNCH_FAILED if end.earlier_alike < LAUNCH_RETRIES:
-            return Verdict(JobState.QUEUED, delay_s=FIRST_BACKOFF_S * 2**end.earlier_alike)
+            return Verdict(JobState.QUEUED, delay_s=_backoff_s(end))
     return Verdict(JobState.FAILED)

@@ -1,7 +1,14 @@
-"""The record of recent rounds that started something."""
+"""The site's policy, and the record of recent rounds that changed something."""
 
 from django.db import models
 from django.utils import timezone
+
+
+class PolicyChoice(models.Model):
+    """A field of `SitePolicy` that an admin has set. The others follow the release's defaults."""
+
+    name = models.CharField(max_length=32, primary_key=True)
+    value = models.JSONField()
 
 
 class Round(models.Model):

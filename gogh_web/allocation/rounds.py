@@ -2,26 +2,25 @@
 
 import logging
 import time
-from collections import defaultdict
+from collections import Counter
 
-from django.conf import settings
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from gogh_web.allocation import forecasts, snapshots
+from gogh_web.allocation import forecasts, policy, snapshots
 from gogh_web.allocation.models import Round
 from gogh_web.catalog import serving
 from gogh_web.duties import dispatch, roster
 from gogh_web.duties.leases import Lease
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Job
+from gogh_web.jobs.wording import serving_sentence
 from scheduler.allocation.decide import decide
-from scheduler.allocation.plan import Plan, Policy
+from scheduler.allocation.plan import LimitChange, Plan, Start, Stop
+from scheduler.allocation.snapshot import Snapshot
 from scheduler.allocation.validate import validate
-from scheduler.lifecycle import JobState
 
 ROUNDS_KEPT = 1000
-_UPDATE_BATCH = 500
 
 logger = logging.getLogger(__name__)
 
@@ -31,45 +30,57 @@ class StalePlanError(Exception):
 
 
 def run_round(lease: Lease) -> None:
-    if not Job.objects.filter(state=JobState.QUEUED).exists():
+    if not Job.objects.live().exists():
         return
     began = time.monotonic()
     snapshot = snapshots.take(timezone.now())
+    # After the snapshot, so that the estimates know of every speed that it shows.
     warm = serving.current()
-    plan = decide(snapshot, warm.estimator, Policy(speed_price_w=settings.SPEED_PRICE_W))
-    expected = forecasts.expectations(plan.starts, warm)
+    plan = decide(snapshot, warm.memo, policy.current().as_core())
+    expected = forecasts.expectations(plan, snapshot, warm)
+    actions: list[Start | LimitChange | Stop] = [*plan.starts, *plan.limits, *plan.stops]
+    acted_on = {action.job_id for action in actions}
+    reasons = _new_reasons(plan, snapshot)
+    if not acted_on and not reasons:
+        return
     try:
         with transaction.atomic():
             lease.renew()
-            if plan.starts:
-                _start_jobs(plan)
+            transitions.lock_jobs([*acted_on, *reasons])
+            if acted_on:
+                _apply(plan)
                 forecasts.record(expected, warm.model_id)
                 _record_round(plan, time.monotonic() - began)
-            _explain_waits(plan)
+            transitions.explain(reasons)
     except (StalePlanError, transitions.StateChangedError, IntegrityError) as error:
         logger.info("planning again: %s", error)
         dispatch.request(roster.ALLOCATE)
 
 
-def _start_jobs(plan: Plan) -> None:
+def _apply(plan: Plan) -> None:
     fresh = snapshots.take(timezone.now())
     if violations := validate(plan, fresh):
         raise StalePlanError("; ".join(violations))
-    gpus = snapshots.gpus_by_id()
-    sharers = {job.id for job in fresh.waiting if job.sharing_group is not None}
-    for start in plan.starts:
-        transitions.start(start, gpus, shares=start.job_id in sharers)
+    for limit in plan.limits:
+        transitions.set_limit(limit)
+    for stop in plan.stops:
+        transitions.stop(stop)
+    transitions.start(plan.starts, {job.id for job in fresh.waiting if job.sharing_group})
 
 
-def _explain_waits(plan: Plan) -> None:
-    stored = dict(Job.objects.filter(state=JobState.QUEUED).values_list("pk", "reason"))
-    changed: dict[str, list[int]] = defaultdict(list)
-    for wait in plan.waits:
-        if stored.get(wait.job_id, wait.reason) != wait.reason:
-            changed[wait.reason].append(wait.job_id)
-    for reason, job_ids in changed.items():
-        for start in range(0, len(job_ids), _UPDATE_BATCH):
-            transitions.explain_wait(job_ids[start : start + _UPDATE_BATCH], reason)
+def _new_reasons(plan: Plan, snapshot: Snapshot) -> dict[int, str]:
+    """Why each job waits and how each service stands, where that is not what it already says."""
+    replicas = Counter(job.id for job in snapshot.running if job.service and not job.stopping)
+    replicas.update(start.job_id for start in plan.starts)
+    replicas.subtract(stop.job_id for stop in plan.stops)
+    reasons = {
+        job.id: serving_sentence(replicas[job.id])
+        for job in snapshot.waiting
+        if job.service and replicas[job.id] > 0
+    }
+    reasons.update(plan.waits)
+    stored = Job.objects.open_to_starts().values_list("pk", "reason")
+    return {job_id: reasons[job_id] for job_id, old in stored if reasons.get(job_id, old) != old}
 
 
 def _record_round(plan: Plan, duration_s: float) -> None:

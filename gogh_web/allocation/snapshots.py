@@ -1,84 +1,152 @@
-"""Reads the database into the core's snapshot."""
+"""Reads the database into the core's snapshot, in a few queries whatever its size."""
 
-from collections import defaultdict
+from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from django.conf import settings
-from django.db.models import Max
+from django.db.models import F, Max
 
-from gogh_web.cluster.models import Gpu
-from gogh_web.jobs.models import Attempt, GpuClaim, Job
-from gogh_web.jobs.transitions import HELD_SEAT
+from gogh_web.allocation import holdings, policy
+from gogh_web.allocation.holdings import Holding
+from gogh_web.cluster.models import Gpu, Node
+from gogh_web.jobs.models import Attempt, Job, Workload
 from scheduler.allocation import snapshot as core
 from scheduler.hardware import find_spec
 from scheduler.lifecycle import EndReason, JobState
 
-# By default a job shares only if it has this little to lose.
+# By default a job that cannot resume shares only if it has this little to lose.
 SHORT_JOB_S = 3600
 UNKNOWN_IDLE_POWER_W = 30.0
 
-
-def gpus_by_id() -> dict[str, Gpu]:
-    return {str(gpu.pk): gpu for gpu in Gpu.objects.select_related("node")}
+_JOB_COLUMNS = (
+    *("id", "state", "project_id", "project_name", "command_digest", "submitted_at"),
+    *("workload_id", "workload_named", "gpus", "max_gpus", "max_nodes", "gpu_types"),
+    *("total_work", "shown_total_work", "saved_work", "time_limit_s", "not_before"),
+    *("min_throughput", "min_speed_share", "deadline", "checkpointable", "destination"),
+    *("gpu_memory_gb", "outgrew_gpu_memory_gb", "may_share", "must_run_alone"),
+    *("service", "required_rate", "max_replicas"),
+)
 
 
 def take(now: datetime) -> core.Snapshot:
-    jobs = list(
-        Job.objects.live()
-        .select_related("workload__project", "project")
-        .defer("command", "environment")
-        .order_by("pk")
-    )
-    running_ids = {job.pk for job in jobs if job.state == JobState.RUNNING}
-    held: dict[int, list[str]] = defaultdict(list)
-    emptying: set[str] = set()
-    exclusive: set[int] = set()
-    work_done: dict[int, float] = {}
-    for claim in GpuClaim.objects.filter(HELD_SEAT).select_related("part__attempt"):
-        attempt = claim.part.attempt
-        if attempt.ended_at or attempt.job_id not in running_ids:
-            emptying.add(str(claim.gpu_id))
-            continue
-        held[attempt.job_id].append(str(claim.gpu_id))
-        work_done[attempt.job_id] = attempt.work_done or 0.0
-        if attempt.stop_reason or (claim.first_seat and claim.second_seat):
-            exclusive.add(attempt.job_id)
+    """The queries may see different moments. What does not agree is left out, its GPUs held."""
+    live: Any = Job.objects.live().annotate(project_name=F("project__name")).order_by("pk")
+    rows = {row.id: row for row in live.values_list(*_JOB_COLUMNS, named=True)}
+    held = holdings.read()
+    cards = _cards()
+    jobs = _jobs(rows)
 
-    peaks_gb = _peaks_seen_gb()
-    views = [
-        _job(
-            job,
-            gpu_ids=tuple(held[job.pk]),
-            work_done=work_done.get(job.pk, 0.0),
-            seen_peak_gb=peaks_gb.get((job.project_id, job.command_digest)),
-            sharing_group=None if job.pk in exclusive else sharing_group(job),
-        )
-        for job in jobs
-    ]
-    in_use = {gpu_id for gpu_ids in held.values() for gpu_id in gpu_ids}
-    gpus = [
-        gpu
-        for gpu_id, gpu in gpus_by_id().items()
+    running = []
+    in_use: set[str] = set()
+    emptying: set[str] = set()
+    cancelled: set[int] = set()
+    for holding in held:
+        row = rows.get(holding.attempt.job_id)
+        if holding.attempt.ended_at or not row or row.state != JobState.RUNNING:
+            emptying.update(holding.gpu_ids)
+            continue
+        in_use.update(holding.gpu_ids)
+        running.append(_attempt(jobs[row.id], row, holding, cards[holding.gpu_ids[0]]))
+        if holding.attempt.stop_reason == EndReason.CANCELLED:
+            cancelled.add(row.id)
+
+    shown = {
+        gpu_id: gpu
+        for gpu_id, gpu in cards.items()
         if gpu_id in in_use or (gpu.present and gpu.node.token_digest)
-    ]
-    nodes = {gpu.node.name: gpu.node for gpu in gpus}
+    }
+    nodes = {gpu.node.name: gpu.node for gpu in shown.values()}
     return core.Snapshot(
         now_s=now.timestamp(),
         nodes=tuple(core.Node(name, node.cpus, node.memory_gb) for name, node in nodes.items()),
-        gpus=tuple(_gpu(gpu, str(gpu.pk) in emptying) for gpu in gpus),
-        waiting=tuple(view for view in views if view.id not in running_ids),
-        running=tuple(view for view in views if view.gpu_ids),
+        gpus=tuple(_gpu(gpu, key in in_use, key in emptying) for key, gpu in shown.items()),
+        waiting=tuple(
+            job
+            for job in jobs.values()
+            if rows[job.id].state == JobState.QUEUED or (job.service and job.id not in cancelled)
+        ),
+        running=tuple(sorted(running, key=lambda job: (job.id, job.replica))),
+        power_cap_w=policy.current().power_cap_w,
     )
 
 
-def sharing_group(job: Job) -> str | None:
-    if settings.SHARING == "off" or job.may_share is False or job.must_run_alone or job.gpus > 1:
+def _cards() -> dict[str, Gpu]:
+    gpus = list(Gpu.objects.all())
+    nodes = Node.objects.in_bulk()
+    for gpu in gpus:
+        gpu.node = nodes[gpu.node_id]
+    return {str(gpu.pk): gpu for gpu in gpus}
+
+
+def _jobs(rows: dict[int, Any]) -> dict[int, core.Job]:
+    """Each job as it would wait."""
+    wanted = {row.workload_id for row in rows.values()}
+    stored = Workload.objects.select_related("project").in_bulk(wanted)
+    workloads = {pk: workload.as_core() for pk, workload in stored.items()}
+    peaks_gb = _peaks_seen_gb()
+    sharing = settings.SHARING
+    return {
+        row.id: core.Job(
+            id=row.id,
+            workload=workloads[row.workload_id],
+            submitted_s=row.submitted_at.timestamp(),
+            gpus=row.gpus,
+            max_gpus=row.max_gpus,
+            max_nodes=row.max_nodes,
+            gpu_types=frozenset(row.gpu_types),
+            remaining_work=_remaining(row, row.shown_total_work, row.saved_work),
+            min_throughput=row.min_throughput,
+            min_speed_share=row.min_speed_share,
+            deadline_s=_seconds(row.deadline),
+            gpu_memory_gb=row.gpu_memory_gb or peaks_gb.get((row.project_id, row.command_digest)),
+            outgrew_gpu_memory_gb=row.outgrew_gpu_memory_gb,
+            sharing_group=_sharing_group(row, sharing),
+            workload_named=row.workload_named,
+            checkpointable=row.checkpointable,
+            service=core.Service(row.required_rate, row.max_replicas) if row.service else None,
+            not_before_s=_seconds(row.not_before) or 0.0,
+            destination=tuple(row.destination),
+        )
+        for row in rows.values()
+    }
+
+
+def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu) -> core.Job:
+    attempt = holding.attempt
+    # An agent that has lost the right to set limits leaves the card at its default.
+    power_limit_w = attempt.power_limit_w if card.takes_limits else None
+    may_share = holding.has_a_free_seat and not holding.is_stopping
+    return replace(
+        job,
+        remaining_work=_remaining(row, attempt.work_total, attempt.work_done),
+        sharing_group=job.sharing_group if may_share else None,
+        gpu_ids=tuple(holding.gpu_ids),
+        replica=attempt.replica,
+        power_limit_w=power_limit_w,
+        started_s=_seconds(attempt.started_at),
+        throughput=holding.throughput(power_limit_w),
+        stopping=holding.is_stopping,
+    )
+
+
+def _remaining(row: Any, shown_total: float | None, done: float | None) -> float | None:
+    total = row.total_work or shown_total
+    return max(0.0, total - (done or 0.0)) if total and not row.service else None
+
+
+def _seconds(moment: datetime | None) -> float | None:
+    return moment.timestamp() if moment else None
+
+
+def _sharing_group(row: Any, sharing: str) -> str | None:
+    if sharing == "off" or row.may_share is False or row.must_run_alone or row.gpus > 1:
         return None
-    if settings.SHARING == "site":
+    if sharing == "site":
         return "*"  # no project has this name
-    is_short = job.time_limit_s is not None and job.time_limit_s <= SHORT_JOB_S
-    if job.may_share or is_short or settings.SHARING == "project":
-        return job.project.name
+    is_short = row.time_limit_s is not None and row.time_limit_s <= SHORT_JOB_S
+    if row.may_share or row.checkpointable or is_short or sharing == "project":
+        return row.project_name
     return None
 
 
@@ -96,39 +164,19 @@ def _peaks_seen_gb() -> dict[tuple[int, str], float]:
     }
 
 
-def _job(
-    job: Job,
-    *,
-    gpu_ids: tuple[str, ...],
-    work_done: float,
-    seen_peak_gb: float | None,
-    sharing_group: str | None,
-) -> core.Job:
-    return core.Job(
-        id=job.pk,
-        workload=job.workload.as_core(),
-        submitted_s=job.submitted_at.timestamp(),
-        gpus=job.gpus,
-        gpu_types=frozenset(job.gpu_types),
-        remaining_work=max(0.0, job.total_work - work_done) if job.total_work else None,
-        min_throughput=job.min_throughput,
-        min_speed_share=job.min_speed_share,
-        gpu_memory_gb=job.gpu_memory_gb or seen_peak_gb,
-        outgrew_gpu_memory_gb=job.outgrew_gpu_memory_gb,
-        sharing_group=sharing_group,
-        workload_named=job.workload_named,
-        not_before_s=job.not_before.timestamp() if job.not_before else 0.0,
-        gpu_ids=gpu_ids,
-    )
-
-
-def _gpu(gpu: Gpu, emptying: bool) -> core.Gpu:
+def _gpu(gpu: Gpu, in_use: bool, emptying: bool) -> core.Gpu:
     spec = find_spec(gpu.gpu_type)
+    idle_power_w = gpu.idle_power_w or (spec.idle_power_w if spec else UNKNOWN_IDLE_POWER_W)
+    # What an ended attempt still draws counts against the cap like a stranger's work.
+    works_for_others = not in_use and (emptying or gpu.foreign_processes > 0)
     return core.Gpu(
         id=str(gpu.pk),
         node=gpu.node.name,
         gpu_type=gpu.gpu_type,
         memory_gb=gpu.memory_total_gb,
-        idle_power_w=gpu.idle_power_w or (spec.idle_power_w if spec else UNKNOWN_IDLE_POWER_W),
+        idle_power_w=idle_power_w,
         unavailable=gpu.unavailable or ("an earlier job is still stopping" if emptying else ""),
+        default_limit_w=gpu.default_power_limit_w,
+        min_limit_w=gpu.min_power_limit_w if gpu.takes_limits else None,
+        foreign_power_w=max(0.0, (gpu.power_w or 0.0) - idle_power_w) if works_for_others else 0.0,
     )

@@ -12,10 +12,11 @@ class HeldGpuSerializer(serializers.ModelSerializer):
     node = serializers.CharField(source="gpu.node.name")
     index = serializers.IntegerField(source="gpu.index")
     uuid = serializers.CharField(source="gpu.uuid")
+    rank = serializers.IntegerField(source="part.rank", help_text="Of its node in the attempt.")
 
     class Meta:
         model = GpuClaim
-        fields = ["node", "index", "uuid"]
+        fields = ["node", "index", "uuid", "rank"]
 
 
 class ForecastSerializer(serializers.ModelSerializer):
@@ -25,6 +26,7 @@ class ForecastSerializer(serializers.ModelSerializer):
         model = Forecast
         fields = [
             "partner_job",
+            "power_limit_w",
             "source",
             "unit",
             "throughput",
@@ -51,6 +53,7 @@ class AttemptSerializer(serializers.ModelSerializer):
             "gpus",
             "power_limit_w",
             "placement_reason",
+            "stop_message",
             "started_at",
             "ended_at",
             "end_reason",
@@ -149,6 +152,9 @@ class JobEventSerializer(serializers.ModelSerializer):
 class LogQuery(serializers.Serializer):
     attempt = serializers.IntegerField(
         required=False, min_value=1, max_value=2**31, help_text="By default, the last."
+    )
+    rank = serializers.IntegerField(
+        default=0, min_value=0, max_value=2**31 - 1, help_text="Which node's, if it has several."
     )
     offset = serializers.IntegerField(
         default=0, min_value=-(2**62), max_value=2**62, help_text="Bytes; negative from the end."

@@ -92,7 +92,10 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         query = LogQuery(data=request.query_params)
         query.is_valid(raise_exception=True)
         wanted = query.validated_data
-        piece = logs.read(self.get_object(), wanted.get("attempt"), wanted["offset"])
+        job = self.get_object()
+        if wanted["rank"] >= job.max_nodes:
+            raise ValidationError({"rank": [f"Must be below its max_nodes, {job.max_nodes}."]})
+        piece = logs.read(job, wanted.get("attempt"), wanted["offset"], wanted["rank"])
         return Response(LogPieceSerializer(piece).data)
 
     @extend_schema(responses=JobEventSerializer(many=True))

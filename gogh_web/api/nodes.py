@@ -4,12 +4,14 @@ from django.db.models import Prefetch
 from rest_framework import generics, serializers
 
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.jobs.models import GpuClaim
-from gogh_web.jobs.transitions import HELD_SEAT
+from gogh_web.jobs.models import HELD_SEAT, GpuClaim
 
 
 class GpuSerializer(serializers.ModelSerializer):
-    """A null reading is unknown. `unavailable` says why no job may start on it, if none may."""
+    """A null reading is unknown. `unavailable` says why no job may start on it, if none may.
+
+    `min_power_limit_w` is given only if GOGH may set its limit; else `power_limit_problem` is why.
+    """
 
     unavailable = serializers.CharField()
     jobs = serializers.SerializerMethodField()
@@ -29,6 +31,9 @@ class GpuSerializer(serializers.ModelSerializer):
             "temperature_c",
             "power_w",
             "power_limit_w",
+            "default_power_limit_w",
+            "min_power_limit_w",
+            "power_limit_problem",
             "energy_method",
         ]
 
@@ -46,6 +51,7 @@ class NodeSerializer(serializers.ModelSerializer):
             "name",
             "status",
             "hostname",
+            "address",
             "agent_version",
             "last_seen_at",
             "cpus",

@@ -5,7 +5,7 @@ from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from gogh_web.api import accounts, figures, jobs, model_versions, nodes
+from gogh_web.api import accounts, figures, jobs, model_versions, nodes, policy
 
 
 @login_not_required
@@ -24,6 +24,7 @@ urlpatterns = [
     path("me/", accounts.Me.as_view()),
     path("nodes/", nodes.NodeList.as_view()),
     path("models/", model_versions.ModelVersionList.as_view()),
+    path("policy/", policy.Policy.as_view()),
     path("energy/", figures.energy),
     path("estimate/", figures.estimate),
     path("schema/", SpectacularAPIView.as_view(), name="api-schema"),

@@ -17,6 +17,7 @@ from scheduler.lifecycle import Room
 SLOWEST = 1e-9
 FASTEST = 1e12
 LONGEST_STRETCH_S = 366 * 86_400
+BUSY_PERCENT = 90
 
 
 def record(part: Part, stretch: Stretch, unit: str, peak_gpu_memory_gb: float | None) -> None:
@@ -28,20 +29,27 @@ def record(part: Part, stretch: Stretch, unit: str, peak_gpu_memory_gb: float | 
         partner = Attempt.objects.filter(key=stretch.partner, parts__node=part.node_id).first()
         if partner is None:
             return
+    _add_speed(attempt, stretch)
+    attempt.save(update_fields=["measured_throughput", "measured_s"])
+    limit_w = stretch.power_limit_w or None
+    forecast = attempt.forecasts.filter(partner=partner, power_limit_w=limit_w, unit=unit).first()
+    if attempt.job.service and not _shows_capacity(stretch, forecast):
+        return
+    Attempt.objects.filter(pk=attempt.pk).update(
+        steady_throughput=stretch.throughput, steady_partner=partner, steady_limit_w=limit_w
+    )
     _enter(
         attempt,
         partner,
         throughput=stretch.throughput,
         unit=unit,
         power_w=stretch.power_w or None,
-        power_limit_w=stretch.power_limit_w or None,
+        power_limit_w=limit_w,
         gpu_memory_gb=peak_gpu_memory_gb or None,
         cpus=part.cpus,
         duration_s=stretch.duration_s,
     )
-    _add_speed(attempt, stretch)
-    attempt.save(update_fields=["measured_throughput", "measured_s"])
-    if forecast := attempt.forecasts.filter(partner=partner, unit=unit).first():
+    if forecast:
         if stretch.power_w:
             forecast.measured_power_w = _mean(
                 forecast.measured_power_w, forecast.measured_s, stretch.power_w, stretch.duration_s
@@ -58,6 +66,13 @@ def record_misfit(attempt: Attempt, room: Room, at: datetime) -> None:
         return
     for partner in partners_of(attempt, since=at):
         _enter(attempt, partner, throughput=0, unit=attempt.unit)
+
+
+def _shows_capacity(stretch: Stretch, forecast: Forecast | None) -> bool:
+    """A replica that waits for requests shows the demand on it, and not what it could do."""
+    # On a shared GPU the utilisation may be the partner's.
+    is_busy = not stretch.partner and (stretch.utilization_percent or 0) >= BUSY_PERCENT
+    return is_busy or (forecast is not None and stretch.throughput > forecast.throughput)
 
 
 def _enter(attempt: Attempt, partner: Attempt | None, **seen: Any) -> None:

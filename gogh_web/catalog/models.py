@@ -1,7 +1,7 @@
 """The Catalog's rows, the models trained on them, and what those models said."""
 
 from django.db import models
-from django.db.models import Q
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from gogh_web.jobs.models import Attempt, Workload
@@ -54,6 +54,8 @@ class ModelVersion(models.Model):
 class Forecast(models.Model):
     """What was expected of an attempt, alone or beside `partner`, stored before it ran so.
 
+    There is one for each power limit that it was given.
+
     `initial_throughput` is P1's figure, which ignores the workload's own rows. `throughput` is the
     one that the placement used, and `source` says where that came from. The `measured_` fields
     are means over the steady time in this setting, and stay null if it counted in another unit.
@@ -61,6 +63,7 @@ class Forecast(models.Model):
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="forecasts")
     partner = models.ForeignKey(Attempt, models.CASCADE, null=True, related_name="+")
+    power_limit_w = models.FloatField(null=True)
     model_version = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
     source = models.CharField(max_length=16)
@@ -78,10 +81,12 @@ class Forecast(models.Model):
     class Meta:
         ordering = ["pk"]
         constraints = [
-            models.UniqueConstraint(fields=["attempt", "partner"], name="one_forecast_per_pair"),
             models.UniqueConstraint(
-                fields=["attempt"], condition=Q(partner=None), name="one_forecast_alone"
-            ),
+                "attempt",
+                Coalesce("partner", 0, output_field=models.BigIntegerField()),
+                Coalesce("power_limit_w", 0.0),
+                name="one_forecast_per_setting",
+            )
         ]
 
 

@@ -5,18 +5,26 @@ from dataclasses import dataclass
 
 from gogh_web.catalog import store
 from gogh_web.catalog.models import ModelVersion
+from scheduler.allocation.memo import Memo
+from scheduler.catalog import Observation, Source
 from scheduler.errors import InputError
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.model import Model
+
+GROWTH_THAT_EMPTIES_MEMO = 0.1
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Serving:
+    """Rounds ask `memo`, which was last emptied when the Catalog had `rows_at_memo` rows."""
+
     estimator: Estimator
     model_id: int | None
     extent: store.Extent
+    memo: Memo
+    rows_at_memo: int
 
 
 _serving: Serving | None = None
@@ -30,7 +38,8 @@ def current() -> Serving:
         rows = store.load()
         estimator = Estimator(load_model(model_id), list(rows.values()))
         estimator.warm_up()
-        _serving = Serving(estimator, model_id, store.Extent(len(rows), max(rows, default=0)))
+        extent = store.Extent(len(rows), max(rows, default=0))
+        _serving = Serving(estimator, model_id, extent, Memo(estimator), extent.rows)
     return _serving
 
 
@@ -60,4 +69,18 @@ def _caught_up(serving: Serving) -> bool:
         return False
     serving.estimator.observe(rows)
     serving.extent = extent
+    _forget_outdated(serving, rows)
     return True
+
+
+def _forget_outdated(serving: Serving, rows: list[Observation]) -> None:
+    """A row bears on its own workloads at once, on others a little, and a site's row on all."""
+    has_grown = serving.extent.rows > (1 + GROWTH_THAT_EMPTIES_MEMO) * serving.rows_at_memo
+    if has_grown or any(
+        row.source == Source.IMPORTED or not row.setting.workload.scope for row in rows
+    ):
+        serving.memo.forget()
+        serving.rows_at_memo = serving.extent.rows
+    else:
+        pairs = ((row.setting.workload, row.setting.partner) for row in rows)
+        serving.memo.forget({workload for pair in pairs for workload in pair if workload})

@@ -149,6 +149,9 @@ class Gpu(models.Model):
     temperature_c = models.FloatField(null=True)
     power_w = models.FloatField(null=True)
     power_limit_w = models.FloatField(null=True)
+    default_power_limit_w = models.FloatField(null=True)
+    min_power_limit_w = models.FloatField(null=True)
+    power_limit_problem = models.CharField(max_length=500, blank=True)
     idle_power_w = models.FloatField(null=True)
     energy_method = models.CharField(max_length=16, default="unknown")
 
@@ -166,6 +169,15 @@ class Gpu(models.Model):
 
     def __str__(self) -> str:
         return f"{self.node.name}:{self.index}"
+
+    @property
+    def takes_limits(self) -> bool:
+        """Whether its agent may set its power limit."""
+        return bool(self.min_power_limit_w and self.default_power_limit_w)
+
+    @property
+    def is_limited(self) -> bool:
+        return 0 < (self.power_limit_w or 0) < (self.default_power_limit_w or 0)
 
     @property
     def unavailable(self) -> str:

@@ -2,14 +2,15 @@
 
 import base64
 from datetime import datetime, timedelta
+from typing import Any
 
 from gogh_agent.protocol import AttemptReport, Ending, Outcome
 from gogh_agent.wire import WireError
 from gogh_web.catalog import measurements
 from gogh_web.cluster.models import Gpu
 from gogh_web.exchange.bounds import storable
-from gogh_web.jobs import logs, transitions
-from gogh_web.jobs.models import Attempt, Part
+from gogh_web.jobs import logs, progress, transitions
+from gogh_web.jobs.models import HELD_SEAT, Attempt, Part
 from scheduler.lifecycle import EndReason
 
 SHARED_MEMORY_LIMIT = 0.97
@@ -27,29 +28,26 @@ _REASONS = {
 
 def take_report(part: Part, report: AttemptReport, now: datetime) -> None:
     attempt = part.attempt
-    if attempt.ended_at and part.ended_at is None:
-        transitions.reinstate(attempt, part.node)
     if report.started_ago_s is not None and attempt.started_at is None:
         transitions.mark_started(attempt, _moment(attempt, report.started_ago_s, now))
     logs.append(part, report.log_offset, _log_bytes(report))
     for stretch in sorted(report.stretches, key=lambda stretch: stretch.index):
         if stretch.index >= part.stretches:
             part.stretches = stretch.index + 1
-            measurements.record(part, stretch, _unit(stretch.unit), report.peak_gpu_memory_gb)
+            if part.rank == 0:
+                measurements.record(part, stretch, _unit(stretch.unit), report.peak_gpu_memory_gb)
     part.accepted = True
     part.log_size = report.log_size
-    part.save(update_fields=["accepted", "log_size", "log_end", "stretches"])
+    part.ready = report.ready and not report.ending
+    part.port = report.port or part.port
+    part.save(update_fields=["accepted", "log_size", "log_end", "stretches", "ready", "port"])
 
     if part.ended_at is None:
-        Attempt.objects.filter(pk=attempt.pk).update(
-            work_done=report.work_done,
-            work_total=report.work_total,
-            current_throughput=None if report.ending else report.throughput,
-            unit=_unit(report.unit),
-            peak_gpu_memory_gb=report.peak_gpu_memory_gb,
-        )
+        _take_progress(part, report)
         if report.ending:
             _take_ending(part, report.ending, _moment(attempt, report.ending.ago_s, now))
+        elif part.ready and not attempt.go:
+            transitions.let_gang_go(attempt)
 
 
 def take_absence(part: Part, now: datetime) -> None:
@@ -57,12 +55,9 @@ def take_absence(part: Part, now: datetime) -> None:
     attempt = part.attempt
     if part.accepted:
         detail = f"{part.node.name} no longer knows the attempt"
-        transitions.end_attempt(attempt, EndReason.NODE_LOST, now, detail=detail)
-    elif attempt.stop_reason:
-        transitions.end_attempt(attempt, None, now)
-    elif attempt.ended_at is None:
-        return
-    transitions.release(part, now)
+        transitions.end_part(part, EndReason.NODE_LOST, now, detail=detail)
+    elif attempt.stop_reason or attempt.ended_at:
+        transitions.end_part(part, None, now)
 
 
 def relieve_memory(gpu: Gpu) -> None:
@@ -71,10 +66,24 @@ def relieve_memory(gpu: Gpu) -> None:
         return
     if gpu.memory_used_gb < SHARED_MEMORY_LIMIT * gpu.memory_total_gb:
         return
-    holders = Attempt.objects.filter(parts__claims__in=gpu.claims.filter(transitions.HELD_SEAT))
+    holders = Attempt.objects.filter(parts__claims__in=gpu.claims.filter(HELD_SEAT))
     for newcomer in holders.order_by("pk")[1:]:
         message = f"Stopping, because {gpu} is shared and its memory is nearly full."
         transitions.ask_to_stop(newcomer, EndReason.EVICTED, message)
+
+
+def _take_progress(part: Part, report: AttemptReport) -> None:
+    """Rank 0 speaks for the whole of a gang, except on memory."""
+    attempt = part.attempt
+    peaks_gb = [attempt.peak_gpu_memory_gb, report.peak_gpu_memory_gb]
+    fields: dict[str, Any] = {
+        "peak_gpu_memory_gb": max((peak for peak in peaks_gb if peak is not None), default=None)
+    }
+    if part.rank == 0:
+        fields |= progress.shown(attempt, report.work_done, report.work_total)
+        fields["current_throughput"] = None if report.ending else report.throughput
+        fields["unit"] = _unit(report.unit)
+    Attempt.objects.filter(pk=attempt.pk).update(**fields)
 
 
 def _take_ending(part: Part, ending: Ending, at: datetime) -> None:
@@ -85,12 +94,8 @@ def _take_ending(part: Part, ending: Ending, at: datetime) -> None:
     else:
         seen = _REASONS[ending.outcome]
     detail = storable(ending.detail, 1000)
-    room = transitions.end_attempt(
-        part.attempt, seen, at, exit_code=ending.exit_code, detail=detail
-    )
-    if room:
+    if room := transitions.end_part(part, seen, at, exit_code=ending.exit_code, detail=detail):
         measurements.record_misfit(part.attempt, room, at)
-    transitions.release(part, at)
 
 
 def _moment(attempt: Attempt, ago_s: float, now: datetime) -> datetime:

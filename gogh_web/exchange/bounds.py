@@ -10,6 +10,7 @@ _LONGEST_TEXT = {
     "state_id": 64,
     "agent_version": 64,
     "hostname": 255,
+    "address": 255,
     "uuid": 100,
     "name": 200,
     "gpu_type": 64,
@@ -19,6 +20,7 @@ _LONGEST_TEXT = {
 _LARGEST_NUMBER = {
     "cpus": 1e6,
     "index": 1e9,
+    "port": 65_535,
     "foreign_processes": 1e9,
     "exit_code": 1e9,
     "ago_s": 1e9,
@@ -28,6 +30,7 @@ _MAY_BE_NEGATIVE = {"temperature_c", "exit_code", "ago_s", "started_ago_s"}
 # These carry a job's own figures and words, and one job must not silence its whole node.
 _CHECKED_WHEN_STORED = {
     "problem",
+    "power_limit_problem",
     "detail",
     "log_base64",
     "work_done",

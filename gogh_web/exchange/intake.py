@@ -43,7 +43,8 @@ def _check_belongs(node: Node, report: Report, now: datetime) -> None:
 
 
 def _take(node: Node, report: Report, now: datetime) -> None:
-    if not node.is_reporting(now):
+    was_silent = not node.is_reporting(now)
+    if was_silent:
         dispatch.request(roster.ALLOCATE)
         if node.last_seen_at:
             silence.note_return(now)
@@ -62,6 +63,8 @@ def _take(node: Node, report: Report, now: datetime) -> None:
 
     for part in parts:
         if attempt := reported.get(part.attempt.key):
+            if part.attempt.ended_at and part.ended_at is None:
+                transitions.reinstate(part.attempt, node, was_silent=was_silent)
             attempts.take_report(part, attempt, now)
         else:
             attempts.take_absence(part, now)

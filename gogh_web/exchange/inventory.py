@@ -17,11 +17,13 @@ _COPIED_READINGS = (
     "temperature_c",
     "power_w",
     "power_limit_w",
+    "default_power_limit_w",
+    "min_power_limit_w",
 )
 
 
 def update_node(node: Node, report: Report, now: datetime) -> None:
-    copied = ["state_id", "sequence", "agent_version", "hostname", "cpus", "memory_gb"]
+    copied = ["state_id", "sequence", "agent_version", "hostname", "address", "cpus", "memory_gb"]
     for name in copied:
         setattr(node, name, getattr(report, name))
     node.last_seen_at = now
@@ -34,15 +36,16 @@ def update_gpus(node: Node, report: Report) -> list[tuple[Gpu, GpuReport]]:
     updated = []
     for reading in report.gpus:
         gpu = known.pop(reading.uuid, None) or Gpu(node=node, uuid=reading.uuid, present=False)
-        was_unavailable = gpu.unavailable
+        was = (gpu.unavailable, gpu.takes_limits)
         for name in _COPIED_READINGS:
             setattr(gpu, name, getattr(reading, name))
         gpu.present = True
         gpu.gpu_type = (reading.gpu_type.lower() or gpu_type_of(reading.name))[:64]
         gpu.problem = storable(reading.problem, 500)
+        gpu.power_limit_problem = storable(reading.power_limit_problem, 500)
         gpu.memory_total_gb = reading.memory_total_gb or gpu.memory_total_gb
         gpu.energy_method = reading.energy_method.value
-        if gpu.unavailable != was_unavailable:
+        if (gpu.unavailable, gpu.takes_limits) != was:
             dispatch.request(roster.ALLOCATE)
         updated.append((gpu, reading))
     if vanished := [gpu.pk for gpu in known.values() if gpu.present]:

@@ -2,14 +2,18 @@
 
 from django.conf import settings
 
-from gogh_agent.protocol import Assignment, Orders, Receipt
+from gogh_agent.protocol import Assignment, Checkpointing, Gang, Orders, Receipt
 from gogh_web.cluster.models import Node
-from gogh_web.jobs.models import Part
+from gogh_web.jobs.models import Job, Part
+from scheduler.lifecycle import EndReason
 
 
 def orders_for(node: Node, reported_keys: list[str]) -> Orders:
     """`node.revision` was read before the assignments, so no change can hide behind it."""
-    wanted = node.parts.filter(ended_at=None, attempt__ended_at=None, attempt__stop_reason="")
+    # A job that moves stays in the orders, to be given time to save its state.
+    wanted = node.parts.filter(
+        ended_at=None, attempt__ended_at=None, attempt__stop_reason__in=["", EndReason.MOVED]
+    )
     wanted = wanted.select_related("attempt__job").prefetch_related("claims__gpu")
     reported = node.parts.filter(attempt__key__in=reported_keys).select_related("attempt")
     known = {part.attempt.key: part for part in reported}
@@ -22,19 +26,38 @@ def orders_for(node: Node, reported_keys: list[str]) -> Orders:
 
 
 def _assignment(part: Part) -> Assignment:
-    job = part.attempt.job
+    attempt = part.attempt
+    job = attempt.job
     return Assignment(
-        key=part.attempt.key,
+        key=attempt.key,
         job_id=job.pk,
         command=job.command,
         gpu_uuids=[claim.gpu.uuid for claim in part.claims.all()],
         cpus=part.cpus,
         directory=job.directory,
         environment=job.environment,
-        time_limit_s=job.time_limit_s,
+        time_limit_s=attempt.time_limit_s,
         stop_grace_s=job.stop_grace_s,
         progress_pattern=job.progress_pattern,
+        attempt=attempt.number,
+        power_limit_w=attempt.power_limit_w,
+        gang=_gang(part) if job.max_nodes > 1 else None,
+        checkpointing=_checkpointing(job) if job.checkpointable else None,
+        vacate=attempt.stop_reason == EndReason.MOVED,
+        service=job.service,
+        replica=attempt.replica,
     )
+
+
+def _gang(part: Part) -> Gang | None:
+    master, *others = part.attempt.parts.select_related("node")
+    if not others:
+        return None
+    return Gang(part.rank, 1 + len(others), master.node.reachable_at, master.port, part.attempt.go)
+
+
+def _checkpointing(job: Job) -> Checkpointing:
+    return Checkpointing(job.checkpoint_path, job.checkpoint_signal, job.checkpoint_grace_s)
 
 
 def _receipt(key: str, part: Part | None) -> Receipt:

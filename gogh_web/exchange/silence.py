@@ -1,4 +1,4 @@
-"""Decides when a silent node is lost. Silence counts only while the server was there to listen."""
+"""Gives up on silent nodes and on gangs that never form. Only time spent listening counts."""
 
 import logging
 import time
@@ -17,6 +17,7 @@ from gogh_web.jobs.models import Attempt
 from scheduler.lifecycle import EndReason
 
 HEARTBEAT_S = 3.0
+GANG_PATIENCE_S = 60.0
 OUTAGE = timedelta(seconds=4 * HEARTBEAT_S)
 
 logger = logging.getLogger(__name__)
@@ -53,13 +54,38 @@ def note_return(now: datetime) -> None:
 
 
 def end_lost_work(lease: Lease) -> None:
-    """End the attempts on lost nodes. Their GPUs stay held until the node itself frees them."""
+    """The attempts end here, and their GPUs stay held until each node itself frees them."""
     site = Site.get()
+    if cutoff := _listening_since(site, settings.NODE_LOST_AFTER_S):
+        _end_work_on_nodes_silent_since(cutoff)
+    if cutoff := _listening_since(site, GANG_PATIENCE_S):
+        _end_gangs_unready_since(cutoff)
+
+
+def _listening_since(site: Site, period_s: float) -> datetime | None:
+    """When the latest such period began, if the server listened throughout."""
     if site.listening_at is None or site.listening_since is None:
-        return
-    cutoff = site.listening_at - timedelta(seconds=settings.NODE_LOST_AFTER_S)
-    if site.listening_since > cutoff:
-        return
+        return None
+    cutoff = site.listening_at - timedelta(seconds=period_s)
+    return cutoff if site.listening_since <= cutoff else None
+
+
+def _end_gangs_unready_since(cutoff: datetime) -> None:
+    overdue = Attempt.objects.filter(ended_at=None, go=False, placed_at__lt=cutoff)
+    for attempt_id, job_id in overdue.values_list("pk", "job"):
+        with transaction.atomic():
+            transitions.lock_jobs([job_id])
+            if attempt := overdue.filter(pk=attempt_id).first():
+                late = attempt.parts.filter(ready=False).values_list("node__name", flat=True)
+                detail = f"{', '.join(late)} did not get ready within {GANG_PATIENCE_S:g} s"
+                if attempt.stop_reason:
+                    transitions.end_attempt(attempt, None, timezone.now())
+                else:
+                    reason = EndReason.LAUNCH_FAILED
+                    transitions.end_attempt(attempt, reason, timezone.now(), detail=detail)
+
+
+def _end_work_on_nodes_silent_since(cutoff: datetime) -> None:
     silent = Node.objects.filter(last_seen_at__lt=cutoff)
     for node_id in silent.values_list("pk", flat=True):
         with transaction.atomic():
@@ -70,5 +96,5 @@ def end_lost_work(lease: Lease) -> None:
 
 def _end_attempts(node: Node) -> None:
     detail = f"{node.name} has not reported for {settings.NODE_LOST_AFTER_S:g} s"
-    for attempt in Attempt.objects.filter(ended_at=None, parts__node=node):
+    for attempt in Attempt.objects.filter(ended_at=None, parts__node=node, parts__ended_at=None):
         transitions.end_attempt(attempt, EndReason.NODE_LOST, timezone.now(), detail=detail)

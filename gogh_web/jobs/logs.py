@@ -45,13 +45,16 @@ def append(part: Part, offset: int, data: bytes) -> None:
         middle.filter(start__gte=LOG_HEAD_BYTES).delete()
 
 
-def read(job: Job, number: int | None = None, offset: int = 0) -> LogPiece:
+def read(job: Job, number: int | None = None, offset: int = 0, rank: int = 0) -> LogPiece:
     """Output of attempt `number` (by default the last). A negative offset counts from the end."""
     # The job was read first, so if it is final then this list of attempts is complete.
-    parts = Part.objects.filter(attempt__job=job, rank=0).select_related("attempt")
+    parts = Part.objects.filter(attempt__job=job, rank=rank).select_related("attempt")
     by_number = {part.attempt.number: part for part in parts}
     number = number or max(by_number, default=1)
     part = by_number.get(number)
+    following = min((later for later in by_number if later > number), default=None)
+    if part is None and following:  # that attempt was on fewer nodes
+        return LogPiece(number, "", 0, following, 0, more=True, finished=False)
     if part is None:
         return LogPiece(number, "", 0, number, 0, more=False, finished=job.is_final)
 
@@ -65,8 +68,8 @@ def read(job: Job, number: int | None = None, offset: int = 0) -> LogPiece:
     half_character, _ = decoder.getstate()
 
     skipped = start - offset
-    if exhausted and number + 1 in by_number:
-        return LogPiece(number, text, skipped, number + 1, 0, more=True, finished=False)
+    if exhausted and following:
+        return LogPiece(number, text, skipped, following, 0, more=True, finished=False)
     next_offset = end - len(half_character)
     finished = exhausted and job.is_final
     return LogPiece(number, text, skipped, number, next_offset, end < part.log_end, finished)

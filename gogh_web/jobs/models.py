@@ -1,6 +1,6 @@
 """A job has attempts; an attempt has a part on each of its nodes; a part claims GPUs.
 
-States change in `transitions.py` only.
+States change in `transitions` only.
 """
 
 import posixpath
@@ -16,7 +16,9 @@ from gogh_agent.protocol import Checkpointing
 from gogh_web.accounts.models import Project, User
 from gogh_web.cluster.models import Gpu, Node
 from scheduler import catalog
-from scheduler.lifecycle import JobState
+from scheduler.lifecycle import EndReason, JobState
+
+HELD_SEAT = Q(first_seat=True) | Q(second_seat=True)
 
 
 def new_key() -> str:
@@ -67,6 +69,12 @@ class JobQuerySet(models.QuerySet["Job"]):
     def live(self) -> "JobQuerySet":
         return self.filter(state__in=[JobState.QUEUED, JobState.RUNNING])
 
+    def open_to_starts(self) -> "JobQuerySet":
+        """Queued jobs, and running services that have not been cancelled."""
+        cancelled = Attempt.objects.filter(ended_at=None, stop_reason=EndReason.CANCELLED)
+        serving = Q(state=JobState.RUNNING, service=True) & ~Q(pk__in=cancelled.values("job"))
+        return self.filter(Q(state=JobState.QUEUED) | serving)
+
     def with_details(self) -> "JobQuerySet":
         """Everything that a job's properties and its attempts' read, in a fixed set of queries."""
         return self.select_related("user", "project", "workload").prefetch_related(
@@ -77,6 +85,12 @@ class JobQuerySet(models.QuerySet["Job"]):
 
 
 class Job(models.Model):
+    """A request, and what has become of it. A service is running while it has a replica.
+
+    `saved_work` is how far it was when it last moved, and `shown_total_work` the total that its
+    earlier attempts' output gave. `destination` has the ids of the GPUs kept for it while it moves.
+    """
+
     user = models.ForeignKey(User, models.PROTECT, related_name="jobs")
     project = models.ForeignKey(Project, models.PROTECT, related_name="jobs")
     name = models.CharField(max_length=200)
@@ -115,6 +129,9 @@ class Job(models.Model):
     exit_code = models.IntegerField(null=True)
     must_run_alone = models.BooleanField(default=False)
     outgrew_gpu_memory_gb = models.FloatField(null=True)
+    saved_work = models.FloatField(default=0)
+    shown_total_work = models.FloatField(null=True)
+    destination = models.JSONField(default=list)
     not_before = models.DateTimeField(null=True)
     submitted_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
@@ -171,7 +188,13 @@ class Job(models.Model):
 
 
 class Attempt(models.Model):
-    """One run of a job. `measured_throughput` is its mean steady speed, over `measured_s`."""
+    """One run of a job, or of one replica of a service.
+
+    `time_limit_s` is what was left of the job's. `go` lets the parts of a gang start. `work_done`
+    counts from the job's beginning, and `work_offset` is what has to be added to the command's own
+    count for that. `measured_throughput` is its mean steady speed, over `measured_s`; the `steady_`
+    fields are its last steady speed, and the partner and power limit that it had then.
+    """
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
     number = models.PositiveIntegerField()
@@ -180,7 +203,10 @@ class Attempt(models.Model):
     gpu_type = models.CharField(max_length=64)
     power_limit_w = models.FloatField(null=True)
     placement_reason = models.TextField()
+    time_limit_s = models.FloatField(null=True)
+    go = models.BooleanField(default=True)
     stop_reason = models.CharField(max_length=32, blank=True)
+    stop_message = models.TextField(blank=True)
     end_reason = models.CharField(max_length=32, blank=True)
     exit_code = models.IntegerField(null=True)
     placed_at = models.DateTimeField(default=timezone.now)
@@ -188,11 +214,15 @@ class Attempt(models.Model):
     ended_at = models.DateTimeField(null=True)
 
     work_done = models.FloatField(null=True)
+    work_offset = models.FloatField(null=True)
     work_total = models.FloatField(null=True)
     unit = models.CharField(max_length=32, default=catalog.DEFAULT_UNIT)
     current_throughput = models.FloatField(null=True)
     measured_throughput = models.FloatField(null=True)
     measured_s = models.FloatField(default=0)
+    steady_throughput = models.FloatField(null=True)
+    steady_partner = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
+    steady_limit_w = models.FloatField(null=True)
     peak_gpu_memory_gb = models.FloatField(null=True)
 
     class Meta:
@@ -227,7 +257,8 @@ class Part(models.Model):
     """An attempt's processes on one node. It ends when the node confirms that they are gone.
 
     That can be after its attempt has ended, if the node was lost for a while. `log_size` is all
-    that the processes wrote, and `log_end` how far the stored log reaches.
+    that the processes wrote, and `log_end` how far the stored log reaches. `end_reason` is empty
+    if it stopped on request.
     """
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="parts")
@@ -236,8 +267,12 @@ class Part(models.Model):
     cpus = models.PositiveIntegerField()
     memory_gb = models.FloatField()
     accepted = models.BooleanField(default=False)
+    ready = models.BooleanField(default=False)
     port = models.PositiveIntegerField(null=True)
     ended_at = models.DateTimeField(null=True)
+    end_reason = models.CharField(max_length=32, blank=True)
+    end_detail = models.TextField(blank=True)
+    exit_code = models.IntegerField(null=True)
     stretches = models.PositiveIntegerField(default=0)
     log_size = models.BigIntegerField(default=0)
     log_end = models.BigIntegerField(default=0)

@@ -3,7 +3,7 @@
 import signal
 
 from gogh_web.accounts.models import User
-from gogh_web.jobs.models import Job
+from gogh_web.jobs.models import Attempt, Job, Part
 from scheduler.lifecycle import EndReason, Room, Verdict
 
 _SENTENCES = {
@@ -15,8 +15,19 @@ _SENTENCES = {
     EndReason.COULD_NOT_START: "Could not start",
     EndReason.LAUNCH_FAILED: "The node failed to launch it",
     EndReason.NODE_LOST: "Its node was lost",
+    EndReason.MOVED: "Stopped to be moved",
+    EndReason.RETIRED: "Retired",
 }
 _SIGNAL_EXIT_BASE = 128
+
+
+def about(attempt: Attempt, sentence: str) -> str:
+    """A service's story says which replica each line is about."""
+    return f"Replica {attempt.replica}: {sentence}" if attempt.job.service else sentence
+
+
+def part_sentence(part: Part, sentence: str) -> str:
+    return f"Rank {part.rank}, on {part.node}: {sentence}"
 
 
 def ending_sentence(job: Job, reason: EndReason, exit_code: int | None, detail: str) -> str:
@@ -30,19 +41,33 @@ def ending_sentence(job: Job, reason: EndReason, exit_code: int | None, detail: 
     return f"{sentence}."
 
 
-def retry_sentence(verdict: Verdict) -> str:
+def retry_sentence(job: Job, reason: EndReason, verdict: Verdict) -> str:
+    if reason == EndReason.RETIRED:
+        return ""
     if verdict.room == Room.ALONE:
         return "It will run again, alone on its GPU."
     if verdict.room == Room.LARGER_GPU:
         return "It will run again, on a GPU with more memory."
     if verdict.delay_s:
         return f"It will be tried again in {verdict.delay_s:g} s."
+    if job.service:
+        return "It will be replaced."
+    if job.checkpointable:
+        return "It will resume from its checkpoint."
     return "It will run again from the start."
+
+
+def serving_sentence(replicas: int) -> str:
+    return f"Serving from {_replicas(replicas)}."
 
 
 def rescaling_sentence(job: Job, user: User) -> str:
     rate = f"{job.required_rate:g} per second" if job.required_rate else "no particular rate"
-    return f"{user} asked for {rate}, from at most {job.max_replicas} replicas."
+    return f"{user} asked for {rate}, from at most {_replicas(job.max_replicas)}."
+
+
+def _replicas(count: int) -> str:
+    return "1 replica" if count == 1 else f"{count} replicas"
 
 
 def _signal_note(exit_code: int | None) -> str:

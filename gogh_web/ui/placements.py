@@ -12,8 +12,7 @@ from django.views.decorators.http import require_safe
 
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.jobs.models import GpuClaim, Job
-from gogh_web.jobs.transitions import HELD_SEAT
+from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Job
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.occupants import Occupant, occupants
 from gogh_web.ui.periods import PERIODS, chosen_period

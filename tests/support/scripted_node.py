@@ -3,8 +3,10 @@
 import base64
 import uuid
 from dataclasses import replace
+from datetime import timedelta
 
 from django.test import Client
+from django.utils import timezone
 
 from gogh_agent import wire
 from gogh_agent.protocol import (
@@ -18,9 +20,11 @@ from gogh_agent.protocol import (
     Report,
     Stretch,
 )
-from gogh_web.cluster.models import Node
+from gogh_web.cluster.models import Node, Site
 from gogh_web.duties import dispatch, roster
 from scheduler.hardware import find_spec
+
+FIRST_PORT = 20_000
 
 
 def allocate():
@@ -28,9 +32,12 @@ def allocate():
 
 
 class ScriptedNode:
-    """Change what it sees with the methods below, then `report()`. Attempts go by job id."""
+    """Change what it sees with the methods below, then `report()`.
 
-    def __init__(self, name, gpu_types, simulated=False):
+    Attempts go by job id, and a service's replicas after the first by (job id, replica).
+    """
+
+    def __init__(self, name, gpu_types, simulated=False, limits=False):
         self.row = Node.objects.create(name=name)
         self.token = self.row.issue_token()
         self.simulated = simulated
@@ -43,6 +50,8 @@ class ScriptedNode:
                 name=gpu_type,
                 memory_total_gb=find_spec(gpu_type).memory_gb,
                 energy_method=EnergyMethod.COUNTER,
+                default_power_limit_w=find_spec(gpu_type).tdp_w,
+                min_power_limit_w=find_spec(gpu_type).tdp_w / 2.5 if limits else None,
             )
             for index, gpu_type in enumerate(gpu_types)
         ]
@@ -53,9 +62,8 @@ class ScriptedNode:
     def message(self):
         self.sequence += 1
         attempts = list(self.attempts.values())
-        return Report(
-            self.state_id, self.sequence, "0", "host", self.simulated, 8, 64, self.gpus, attempts
-        )
+        facts = (self.state_id, self.sequence, "0", "host", self.simulated, 8, 64)
+        return Report(*facts, self.gpus, attempts, address=f"{self.row.name}.example")
 
     def post(self, body):
         headers = {"Authorization": f"Bearer {self.token}"}
@@ -75,12 +83,31 @@ class ScriptedNode:
     def start_jobs(self):
         """Run a round, fetch the orders and start what is new. Returns the assigned jobs' ids."""
         allocate()
+        return self.obey()
+
+    def obey(self):
+        """Fetch the orders and start what is new; a gang's part only gets ready, until its go."""
         assignments = self.report().assignments
         for assignment in assignments:
-            self.assignments[assignment.job_id] = assignment
-            self.attempts.setdefault(assignment.job_id, AttemptReport(assignment.key, 0.0))
+            job_id, replica, gang = assignment.job_id, assignment.replica, assignment.gang
+            name = (job_id, replica) if replica else job_id
+            self.assignments[name] = assignment
+            has_port = assignment.service or (gang and gang.rank == 0)
+            port = FIRST_PORT + replica if has_port else None
+            self.attempts.setdefault(
+                name, AttemptReport(assignment.key, ready=bool(gang), port=port)
+            )
+            if not gang or gang.go:
+                self.update(name, started_ago_s=self.attempts[name].started_ago_s or 0.0)
         self.report()
         return sorted(assignment.job_id for assignment in assignments)
+
+    def fall_silent(self):
+        """Be lost: the server has listened for long, and heard nothing."""
+        now = timezone.now()
+        Node.objects.filter(pk=self.row.pk).update(last_seen_at=now - timedelta(hours=1))
+        Site.objects.update(listening_since=now - timedelta(hours=2), listening_at=now)
+        dispatch.perform(roster.WATCH_NODES)
 
     def update(self, job_id, **fields):
         self.attempts[job_id] = replace(self.attempts[job_id], **fields)
@@ -93,10 +120,10 @@ class ScriptedNode:
         encoded = base64.b64encode(data).decode()
         self.update(job_id, log_offset=offset, log_base64=encoded, log_size=offset + len(data))
 
-    def measure(self, job_id, throughput, partner=None, power_w=180.0, unit="steps"):
+    def measure(self, job_id, throughput, partner=None, power_w=180.0, unit="steps", **more):
         earlier = self.attempts[job_id].stretches
         partner_key = self.assignments[partner].key if partner else None
-        stretch = Stretch(len(earlier), 10.0, throughput, unit, partner_key, power_w)
+        stretch = Stretch(len(earlier), 10.0, throughput, unit, partner_key, power_w, **more)
         self.update(job_id, stretches=[*earlier, stretch], unit=unit)
 
     def draw(self, index, idle_mj=0, foreign_mj=0, jobs_mj=None):

@@ -64,3 +64,11 @@ def show(api):
 def node():
     """A node with one V100 that has reported once."""
     return ScriptedNode("node-a", ["v100"])
+
+
+@pytest.fixture
+def story(api):
+    """A job's events, as text."""
+    return lambda job_id: [
+        event["message"] for event in api.get(f"/api/v1/jobs/{job_id}/events/").json()
+    ]

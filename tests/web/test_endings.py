@@ -20,13 +20,6 @@ def cancel(api):
     return lambda job_id: api.post(f"/api/v1/jobs/{job_id}/cancel/").json()
 
 
-def fall_silent(node):
-    now = timezone.now()
-    Node.objects.filter(pk=node.row.pk).update(last_seen_at=now - LONG_AGO)
-    Site.objects.update(listening_since=now - 2 * LONG_AGO, listening_at=now)
-    dispatch.perform(roster.WATCH_NODES)
-
-
 def test_a_queued_job_is_cancelled_at_once_and_never_runs(node, submit, cancel):
     job = submit()
     assert cancel(job)["state"] == "cancelled"
@@ -107,7 +100,7 @@ def test_reboots_have_their_own_retry_budget(node, submit, show):
 def test_a_superseded_attempt_is_stopped_and_cannot_change_its_job(node, submit, show):
     job = submit()
     node.start_jobs()
-    fall_silent(node)
+    node.fall_silent()
     assert show(job)["state"] == "queued"
     other = ScriptedNode("node-b", ["k80"])
     assert other.start_jobs() == [job]
@@ -125,8 +118,8 @@ def test_jobs_outlive_a_break_between_the_server_and_all_nodes(node, submit, sho
     other = ScriptedNode("node-b", ["v100"])
     jobs = [submit(), submit()]
     (ends,), (goes_on,) = node.start_jobs(), other.start_jobs()
-    fall_silent(node)
-    fall_silent(other)
+    node.fall_silent()
+    other.fall_silent()
     assert [show(job)["state"] for job in jobs] == ["queued", "queued"]
 
     node.end(ends)
@@ -139,7 +132,7 @@ def test_jobs_outlive_a_break_between_the_server_and_all_nodes(node, submit, sho
 def test_a_job_cancelled_while_its_node_was_lost_is_stopped_when_it_returns(node, submit, cancel):
     job = submit()
     node.start_jobs()
-    fall_silent(node)
+    node.fall_silent()
     assert cancel(job)["state"] == "cancelled"
     assert node.report().assignments == []
 
@@ -158,7 +151,7 @@ def test_after_a_server_outage_every_node_gets_a_fresh_grace_period(node, submit
 
 
 def test_a_silent_node_gets_no_new_job(node, submit, show):
-    fall_silent(node)
+    node.fall_silent()
     job = submit()
     allocate()
     assert "silent" in show(job)["reason"]

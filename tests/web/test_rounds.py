@@ -7,12 +7,15 @@ from django.utils import timezone
 
 from gogh_agent.protocol import Outcome
 from gogh_web.allocation import rounds
+from gogh_web.catalog import serving, store
 from gogh_web.duties import dispatch, roster
 from gogh_web.duties.leases import lease_on
 from gogh_web.duties.models import Duty
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Attempt
+from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import ScriptedNode, allocate
+from tests.web.planning import snapshot
 
 
 @pytest.fixture
@@ -100,3 +103,31 @@ def test_a_request_outlives_a_redis_that_is_away(settings, monkeypatch):
     monkeypatch.setitem(app.conf, "broker_write_url", settings.REDIS_URL)
     dispatch.request(roster.ALLOCATE)
     assert is_wanted(roster.ALLOCATE)
+
+
+def test_a_rounds_queries_do_not_grow_with_its_jobs(submit, django_assert_max_num_queries):
+    node = ScriptedNode("node-a", ["v100"] * 40)
+    for _ in range(60):
+        submit()
+    with django_assert_max_num_queries(60):
+        allocate()
+    assert len(node.obey()) == 40
+    with django_assert_max_num_queries(7):
+        assert len(snapshot().running) == 40
+
+
+def test_estimates_are_kept_between_rounds_until_their_workload_is_measured(node, submit):
+    store.add([Observation(Setting(Workload("other", size), "v100"), 5) for size in range(1, 30)])
+    job = submit(model="measured")
+    node.start_jobs()
+    settings = [Setting(Workload(model, 0, "vision"), "v100") for model in ("measured", "unseen")]
+    memo = serving.current().memo
+    before = memo.estimate(settings)
+
+    node.measure(job, 123.0)
+    node.report()
+    assert serving.current().memo is memo
+    measured, unseen = memo.estimate(settings)
+    assert measured.throughput == pytest.approx(123) and unseen is before[1]
+    store.add([Observation(Setting(Workload("unseen"), "v100"), 77)])
+    assert serving.current().memo.estimate(settings)[1].throughput == pytest.approx(77)

@@ -1,4 +1,5 @@
 import django.db.models.deletion
+import django.db.models.functions.comparison
 import django.utils.timezone
 from django.db import migrations, models
 
@@ -121,6 +122,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
+                ("power_limit_w", models.FloatField(null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("source", models.CharField(max_length=16)),
                 ("unit", models.CharField(max_length=32)),
@@ -164,13 +166,13 @@ class Migration(migrations.Migration):
                 "ordering": ["pk"],
                 "constraints": [
                     models.UniqueConstraint(
-                        fields=("attempt", "partner"), name="one_forecast_per_pair"
-                    ),
-                    models.UniqueConstraint(
-                        condition=models.Q(("partner", None)),
-                        fields=("attempt",),
-                        name="one_forecast_alone",
-                    ),
+                        models.F("attempt"),
+                        django.db.models.functions.comparison.Coalesce(
+                            "partner", 0, output_field=models.BigIntegerField()
+                        ),
+                        django.db.models.functions.comparison.Coalesce("power_limit_w", 0.0),
+                        name="one_forecast_per_setting",
+                    )
                 ],
             },
         ),

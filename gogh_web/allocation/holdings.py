@@ -1,0 +1,66 @@
+"""Reads who holds which GPUs, in one query."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import Exists, F, OuterRef
+
+from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
+
+_ATTEMPT_COLUMNS = (
+    "job_id",
+    "replica",
+    "power_limit_w",
+    "stop_reason",
+    "started_at",
+    "ended_at",
+    "work_done",
+    "work_total",
+    "steady_throughput",
+    "steady_partner_id",
+    "steady_limit_w",
+)
+
+
+@dataclass
+class Holding:
+    """An attempt's GPUs. `attempt` has its columns, as a tuple: models would be too slow."""
+
+    attempt: Any
+    gpu_ids: list[str] = field(default_factory=list)
+    partner_id: int | None = None
+
+    @property
+    def is_stopping(self) -> bool:
+        """So is a gang of which some parts have finished."""
+        return bool(self.attempt.stop_reason or self.attempt.has_ended_parts)
+
+    @property
+    def has_a_free_seat(self) -> bool:
+        return not (self.attempt.first_seat and self.attempt.second_seat)
+
+    def throughput(self, power_limit_w: float | None) -> float | None:
+        """Its last steady speed, if that was with its present partner and this limit."""
+        then = (self.attempt.steady_partner_id, self.attempt.steady_limit_w)
+        return self.attempt.steady_throughput if then == (self.partner_id, power_limit_w) else None
+
+
+def read() -> list[Holding]:
+    """Those of ended attempts too, whose processes are not yet known to be gone."""
+    ended_parts = Part.objects.filter(attempt=OuterRef("part__attempt"), ended_at__isnull=False)
+    columns = {name: F(f"part__attempt__{name}") for name in _ATTEMPT_COLUMNS}
+    columns["attempt_id"] = F("part__attempt_id")
+    claims: Any = GpuClaim.objects.filter(HELD_SEAT).annotate(
+        **columns, has_ended_parts=Exists(ended_parts)
+    )
+    holdings: dict[int, Holding] = {}
+    holders: dict[int, list[Holding]] = defaultdict(list)
+    own_columns = ("gpu_id", "first_seat", "second_seat", "has_ended_parts")
+    for claim in claims.values_list(*own_columns, *columns, named=True):
+        holding = holdings.setdefault(claim.attempt_id, Holding(claim))
+        holding.gpu_ids.append(str(claim.gpu_id))
+        holders[claim.gpu_id].append(holding)
+    for first, second in (pair for pair in holders.values() if len(pair) == 2):
+        first.partner_id, second.partner_id = second.attempt.attempt_id, first.attempt.attempt_id
+    return list(holdings.values())

@@ -1,0 +1,83 @@
+"""What the site asks of its allocator. A change holds from the next round, which it wakes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from rest_framework import serializers
+
+from gogh_web.allocation.models import PolicyChoice
+from gogh_web.duties import dispatch, roster
+from gogh_web.jobs.requests import Amount, Strict
+from scheduler.allocation.plan import Policy, PolicyName
+
+_DEFAULT = Policy()
+
+
+@dataclass(frozen=True)
+class SitePolicy:
+    """How the allocator decides. `power_cap_w` bounds the draw of all the GPUs together."""
+
+    name: str = _DEFAULT.name.value
+    speed_price_w: float = _DEFAULT.speed_price_w
+    move_cost_s: float = _DEFAULT.move_cost_s
+    power_limits: bool = _DEFAULT.power_limits
+    moves: bool = _DEFAULT.moves
+    power_cap_w: float | None = None
+
+    def as_core(self) -> Policy:
+        return Policy(
+            name=PolicyName(self.name),
+            speed_price_w=self.speed_price_w,
+            move_cost_s=self.move_cost_s,
+            power_limits=self.power_limits,
+            moves=self.moves,
+        )
+
+
+class Price(serializers.FloatField):
+    def __init__(self, help_text: str) -> None:
+        super().__init__(allow_null=True, min_value=0, max_value=1e9, help_text=help_text)
+
+    def to_internal_value(self, data: Any) -> float:
+        value = super().to_internal_value(data)
+        if isinstance(data, bool) or math.isnan(value):
+            self.fail("invalid")
+        return value
+
+
+class PolicyChange(Strict):
+    """The fields to set. Null gives one back its default, and so lifts the cap."""
+
+    name = serializers.ChoiceField(
+        [name.value for name in PolicyName],
+        allow_null=True,
+        error_messages={"invalid_choice": f"Must be one of {', '.join(PolicyName)}."},
+    )
+    speed_price_w = Price("The dial: the watts that a second of a job's time is worth.")
+    move_cost_s = Price("How long a moved job holds GPUs without working.")
+    power_limits = serializers.BooleanField(
+        allow_null=True, help_text="Whether it may lower GPUs' power limits."
+    )
+    moves = serializers.BooleanField(
+        allow_null=True, help_text="Whether it may move checkpointable jobs."
+    )
+    power_cap_w = Amount(max_value=1e9, help_text="The most that all GPUs may draw together.")
+
+
+def current() -> SitePolicy:
+    return SitePolicy(**dict(PolicyChoice.objects.values_list("name", "value")))
+
+
+@transaction.atomic
+def change(data: Any) -> None:
+    """Raises ValidationError, by field, and then changes nothing."""
+    wanted = PolicyChange(data=data, partial=True)
+    wanted.is_valid(raise_exception=True)
+    for name, value in wanted.validated_data.items():
+        if value is None:
+            PolicyChoice.objects.filter(name=name).delete()
+        else:
+            PolicyChoice.objects.update_or_create(name=name, defaults={"value": value})
+    dispatch.request(roster.ALLOCATE)

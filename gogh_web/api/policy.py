@@ -1,0 +1,34 @@
+"""The route /api/v1/policy/."""
+
+from drf_spectacular.utils import extend_schema
+from rest_framework.permissions import BasePermission
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from gogh_web.allocation import policy
+from gogh_web.api.records import serializer_for
+
+SitePolicySerializer = serializer_for(policy.SitePolicy)
+
+
+class IsAdmin(BasePermission):
+    message = "Only an admin may see or change the site's policy."
+
+    def has_permission(self, request: Request, view: APIView) -> bool:
+        return request.user.is_superuser
+
+
+class Policy(APIView):
+    permission_classes = [IsAdmin]
+
+    @extend_schema(responses=SitePolicySerializer)
+    def get(self, request: Request) -> Response:
+        """How the allocator decides. For admins."""
+        return Response(SitePolicySerializer(policy.current()).data)
+
+    @extend_schema(request=policy.PolicyChange, responses=SitePolicySerializer)
+    def patch(self, request: Request) -> Response:
+        """Change how the allocator decides. A round follows at once. For admins."""
+        policy.change(request.data)
+        return self.get(request)

@@ -1,0 +1,33 @@
+"""Counts a job's work from its beginning, over attempts that resume from checkpoints."""
+
+import signal
+from typing import Any
+
+from gogh_web.jobs.models import Attempt
+from scheduler.lifecycle import EndReason
+
+_KILLED = 128 + signal.SIGKILL
+
+
+def shown(attempt: Attempt, count: float | None, total: float | None) -> dict[str, Any]:
+    """The attempt's fields, now that its command shows `count` of `total`.
+
+    One resumed command counts on from its checkpoint, and another begins at 0 again. Its first
+    count tells which, by being nearer to the one or the other.
+    """
+    if count is None:
+        return {}
+    job, offset = attempt.job, attempt.work_offset
+    if offset is None:
+        offset = job.saved_work if count < job.saved_work / 2 else 0.0
+    # A count that began again may have what is left as its total.
+    total = job.shown_total_work if offset else total
+    return {"work_offset": offset, "work_done": offset + count, "work_total": total}
+
+
+def kept(attempt: Attempt, reason: EndReason, exit_code: int | None) -> dict[str, Any]:
+    """The job's fields, now that the attempt is over. Only one that left in time surely saved."""
+    fields = {"shown_total_work": attempt.work_total}
+    if reason == EndReason.MOVED and exit_code != _KILLED:
+        fields["saved_work"] = attempt.work_done or 0.0
+    return fields

@@ -1,0 +1,193 @@
+"""A part ends, with its last part an attempt, and then its job is finished or queued again."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from gogh_web.cluster.models import Gpu, Node
+from gogh_web.duties import dispatch, roster
+from gogh_web.jobs import progress
+from gogh_web.jobs.models import HELD_SEAT, Attempt, GpuClaim, Job, Part
+from gogh_web.jobs.transitions.steering import ask_to_stop
+from gogh_web.jobs.transitions.steps import change, lock, wake_nodes_of
+from gogh_web.jobs.wording import about, ending_sentence, part_sentence, retry_sentence
+from scheduler.lifecycle import AttemptEnd, EndReason, JobState, Room, Verdict, judge, root_cause
+
+# A card counts as larger only by more than what drivers and ECC take off the same model.
+LARGER_GPU_FACTOR = 1.1
+# A replica's deaths lengthen its back-off for this long.
+DEATHS_REMEMBERED = timedelta(hours=1)
+
+
+@transaction.atomic
+def end_part(
+    part: Part,
+    seen: EndReason | None,
+    at: datetime,
+    *,
+    exit_code: int | None = None,
+    detail: str = "",
+) -> Room | None:
+    """Free a part's GPUs, now that its processes are confirmed gone. If it failed, stop the others.
+
+    `seen` is how it ended, or None if it was stopped on request. Returns what `end_attempt` does.
+    """
+    job = lock(part.attempt.job_id)
+    live = Part.objects.filter(pk=part.pk, ended_at=None)
+    if not live.update(ended_at=at, end_reason=seen or "", exit_code=exit_code, end_detail=detail):
+        return None
+    part.claims.update(first_seat=False, second_seat=False)
+    dispatch.request(roster.ALLOCATE)
+
+    attempt = part.attempt
+    attempt.refresh_from_db()
+    parts = list(attempt.parts.select_related("node"))
+    if all(each.ended_at for each in parts):
+        return _end_with_parts(attempt, parts)
+    if seen != EndReason.COMPLETED:
+        reason = _true_reason(attempt, seen)
+        sentence = part_sentence(part, ending_sentence(job, reason, exit_code, detail))
+        ask_to_stop(attempt, reason, f"{sentence} Stopping its other parts.")
+    return None
+
+
+@transaction.atomic
+def end_attempt(
+    attempt: Attempt,
+    seen: EndReason | None,
+    at: datetime,
+    *,
+    exit_code: int | None = None,
+    detail: str = "",
+    blamed: Part | None = None,
+) -> Room | None:
+    """End an attempt, and finish or requeue its job. An attempt that has ended changes nothing.
+
+    Returns the room that the next attempt will get, if it died for lack of that.
+    """
+    job = lock(attempt.job_id)
+    attempt.refresh_from_db()
+    reason = _true_reason(attempt, seen)
+    live = Attempt.objects.filter(pk=attempt.pk, ended_at=None)
+    if not live.update(ended_at=at, end_reason=reason, exit_code=exit_code):
+        return None
+
+    memory_gb = max((claim.gpu.memory_total_gb or 0 for claim in attempt.claims), default=0)
+    verdict = judge(_circumstances(job, attempt, reason, at, memory_gb))
+    sentence = ending_sentence(job, reason, exit_code, detail)
+    sentence = part_sentence(blamed, sentence) if blamed else about(attempt, sentence)
+    if verdict.state == JobState.QUEUED:
+        sentence = f"{sentence} {retry_sentence(job, reason, verdict)}".rstrip()
+        fields = _for_next_attempt(verdict, memory_gb) | progress.kept(attempt, reason, exit_code)
+    else:
+        fields = {"end_reason": reason, "exit_code": exit_code, "ended_at": at}
+    state = verdict.state
+    if job.attempts.filter(ended_at=None).exists():  # other replicas
+        state, fields = JobState.RUNNING, fields if state == JobState.QUEUED else {}
+    change(job.pk, JobState.RUNNING, state, sentence, **fields)
+    if attempt.parts.filter(ended_at=None).exists():
+        wake_nodes_of(attempt)
+    dispatch.request(roster.ALLOCATE)
+    return verdict.room
+
+
+@transaction.atomic
+def reinstate(attempt: Attempt, node: Node, *, was_silent: bool) -> None:
+    """Take back an attempt that was given up with its node, unless another has replaced it."""
+    job = lock(attempt.job_id)
+    replaced = job.attempts.filter(replica=attempt.replica, number__gt=attempt.number)
+    # A gang goes on only if all of its nodes were cut off: any other was told to stop its part.
+    others = attempt.parts.exclude(node=node)
+    broken = others.filter(node__last_seen_at__gt=attempt.ended_at) if was_silent else others
+    wanted = Job.objects.open_to_starts().filter(pk=job.pk)
+    if not wanted.exists() or replaced.exists() or broken.exists():
+        return
+    lost = Attempt.objects.filter(pk=attempt.pk, end_reason=EndReason.NODE_LOST)
+    if lost.update(ended_at=None, end_reason=""):
+        reason = f"{node} is back, and the attempt goes on. {attempt.placement_reason}"
+        reason = about(attempt, reason)
+        change(job.pk, JobState(job.state), JobState.RUNNING, reason, not_before=None)
+        attempt.refresh_from_db()
+
+
+def postpone_lost_jobs(until: datetime) -> None:
+    """Keep back the queued jobs whose last processes may still be alive on a lost node."""
+    unconfirmed = Part.objects.filter(ended_at=None, attempt__end_reason=EndReason.NODE_LOST)
+    jobs = Job.objects.filter(pk__in=unconfirmed.values("attempt__job"), state=JobState.QUEUED)
+    jobs.update(not_before=until)
+
+
+def partners_of(attempt: Attempt, *, since: datetime) -> list[Attempt]:
+    """The attempts that held one of its GPUs beside it, and were still there at `since`."""
+    gpu_ids = GpuClaim.objects.filter(part__attempt=attempt).values("gpu")
+    still_there = HELD_SEAT | Q(part__ended_at__gte=since)
+    claims = GpuClaim.objects.filter(still_there, gpu__in=gpu_ids).exclude(part__attempt=attempt)
+    return [claim.part.attempt for claim in claims.select_related("part__attempt")]
+
+
+def _end_with_parts(attempt: Attempt, parts: list[Part]) -> Room | None:
+    """The part that gives the attempt its reason and exit code is the first to fail that way."""
+    reasons = {part: _true_reason(attempt, _seen_of(part)) for part in parts}
+    reason = root_cause(reasons.values())
+    causes = [part for part in parts if reasons[part] == reason]
+    cause = min(causes, key=lambda part: (not part.end_reason, part.ended_at))
+    is_at_fault = len(parts) > 1 and _seen_of(cause) == reason != EndReason.COMPLETED
+    return end_attempt(
+        attempt,
+        reason,
+        max(part.ended_at for part in parts if part.ended_at),
+        exit_code=cause.exit_code,
+        detail=cause.end_detail,
+        blamed=cause if is_at_fault else None,
+    )
+
+
+def _seen_of(part: Part) -> EndReason | None:
+    return EndReason(part.end_reason) if part.end_reason else None
+
+
+def _true_reason(attempt: Attempt, seen: EndReason | None) -> EndReason:
+    if attempt.stop_reason == EndReason.CANCELLED:
+        return EndReason.CANCELLED
+    # A stop that this server never asked for: the node was taking orders from elsewhere.
+    return seen or EndReason(attempt.stop_reason or EndReason.NODE_LOST)
+
+
+def _circumstances(
+    job: Job, attempt: Attempt, reason: EndReason, at: datetime, memory_gb: float
+) -> AttemptEnd:
+    alike = job.attempts.filter(end_reason=reason, replica=attempt.replica).exclude(pk=attempt.pk)
+    if job.service:
+        alike = alike.filter(ended_at__gt=at - DEATHS_REMEMBERED)
+    lacked_room = reason == EndReason.GPU_OUT_OF_MEMORY
+    could_share = len(attempt.claims) == 1
+    return AttemptEnd(
+        reason,
+        earlier_alike=alike.count(),
+        had_partner=lacked_room and could_share and bool(partners_of(attempt, since=at)),
+        larger_gpu_exists=lacked_room and _larger_exists(job, memory_gb),
+        service=job.service,
+        job_has_run=job.started_at is not None,
+    )
+
+
+def _larger_exists(job: Job, memory_gb: float) -> bool:
+    usable = Gpu.objects.in_service().filter(problem="")
+    larger = usable.filter(memory_total_gb__gt=memory_gb * LARGER_GPU_FACTOR)
+    if job.gpu_types:
+        larger = larger.filter(gpu_type__in=job.gpu_types)
+    return memory_gb > 0 and bool(larger.types_with(job.gpus, job.max_gpus, job.max_nodes))
+
+
+def _for_next_attempt(verdict: Verdict, memory_gb: float) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if verdict.delay_s:
+        fields["not_before"] = timezone.now() + timedelta(seconds=verdict.delay_s)
+    if verdict.room == Room.ALONE:
+        fields["must_run_alone"] = True
+    if verdict.room == Room.LARGER_GPU:
+        fields["outgrew_gpu_memory_gb"] = memory_gb
+    return fields

@@ -1,0 +1,164 @@
+"""From the queue to a running command. A plan's starts take a few statements per batch."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import OuterRef, Q, Subquery
+
+from gogh_web.cluster.models import Node
+from gogh_web.duties import dispatch, roster
+from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent, Part
+from gogh_web.jobs.transitions.steps import (
+    StateChangedError,
+    batches,
+    lock,
+    lock_jobs,
+    wake_nodes_of,
+)
+from gogh_web.jobs.wording import about
+from scheduler.allocation.plan import Start
+from scheduler.lifecycle import JobState
+
+SHORTEST_TIME_LIMIT_S = 1.0
+
+
+@transaction.atomic
+def enqueue(job: Job) -> None:
+    job.reason = "Waiting for the next round of the allocator."
+    job.save()
+    JobEvent.objects.create(job=job, state=job.state, message=f"Submitted by {job.user}.")
+    dispatch.request(roster.ALLOCATE)
+
+
+def explain(reasons: Mapping[int, str]) -> None:
+    """Say why these jobs wait, or how these services stand."""
+    alike: dict[str, list[int]] = defaultdict(list)
+    for job_id, reason in reasons.items():
+        alike[reason].append(job_id)
+    for reason, job_ids in alike.items():
+        for batch in batches(job_ids):
+            Job.objects.open_to_starts().filter(pk__in=batch).update(reason=reason)
+
+
+@transaction.atomic
+def start(starts: Sequence[Start], sharers: Collection[int]) -> None:
+    """Give jobs and replicas their GPUs. On one GPU, a job in `sharers` leaves a seat free."""
+    lock_jobs(planned.job_id for planned in starts)
+    node_ids = dict(Node.objects.values_list("name", "pk"))
+    for batch in batches(starts):
+        attempts = _create_attempts(batch)
+        _claim_gpus(dict(zip(attempts, batch, strict=True)), node_ids, sharers)
+        _mark_running({planned.job_id for planned in batch})
+        JobEvent.objects.bulk_create(
+            JobEvent(
+                job_id=attempt.job_id,
+                state=JobState.RUNNING,
+                message=about(attempt, attempt.placement_reason),
+            )
+            for attempt in attempts
+        )
+    Node.wake(list({node_ids[place.node] for planned in starts for place in planned.placements}))
+
+
+@transaction.atomic
+def let_gang_go(attempt: Attempt) -> None:
+    """Once every part is ready, and rank 0 has chosen the port on which they meet."""
+    lock(attempt.job_id)
+    if attempt.parts.filter(Q(ready=False) | Q(rank=0, port=None)).exists():
+        return
+    held_back = Attempt.objects.filter(pk=attempt.pk, go=False, ended_at=None, stop_reason="")
+    if held_back.update(go=True):
+        message = "All of its nodes are ready."
+        JobEvent.objects.create(job_id=attempt.job_id, state=JobState.RUNNING, message=message)
+        wake_nodes_of(attempt)
+
+
+@transaction.atomic
+def mark_started(attempt: Attempt, at: datetime) -> None:
+    job = lock(attempt.job_id)
+    live = Attempt.objects.filter(pk=attempt.pk, started_at=None, ended_at=None)
+    if live.update(started_at=at):
+        Job.objects.filter(pk=job.pk, started_at=None).update(started_at=at)
+        message = about(attempt, "The command started.")
+        JobEvent.objects.create(job=job, state=job.state, message=message)
+
+
+def _create_attempts(starts: Sequence[Start]) -> list[Attempt]:
+    job_ids = {planned.job_id for planned in starts}
+    jobs = Job.objects.defer("command", "environment").in_bulk(job_ids)
+    counts: Counter[int] = Counter()
+    ran_s: dict[int, float] = defaultdict(float)
+    earlier = Attempt.objects.filter(job__in=job_ids)
+    for job_id, started_at, ended_at in earlier.values_list("job", "started_at", "ended_at"):
+        counts[job_id] += 1
+        if started_at and ended_at:
+            ran_s[job_id] += (ended_at - started_at).total_seconds()
+
+    attempts = []
+    for planned in starts:
+        job = jobs[planned.job_id]
+        counts[job.pk] += 1
+        attempt = Attempt(
+            job=job,
+            number=counts[job.pk],
+            replica=planned.replica,
+            gpu_type=planned.setting.gpu_type,
+            power_limit_w=planned.setting.power_limit_w,
+            placement_reason=planned.reason,
+            time_limit_s=_time_left_s(job, ran_s[job.pk]),
+            go=len(planned.placements) == 1,
+            work_done=job.saved_work or None,
+            work_total=job.shown_total_work,
+        )
+        attempts.append(attempt)
+    return Attempt.objects.bulk_create(attempts)
+
+
+def _time_left_s(job: Job, ran_s: float) -> float | None:
+    """A job that has to begin again gets its whole time again."""
+    if job.time_limit_s is None or not job.checkpointable or not ran_s:
+        return job.time_limit_s
+    return max(SHORTEST_TIME_LIMIT_S, job.time_limit_s - ran_s)
+
+
+def _claim_gpus(
+    starts: Mapping[Attempt, Start], node_ids: Mapping[str, int], sharers: Collection[int]
+) -> None:
+    parts: list[Part] = []
+    wanted: list[tuple[Part, int, bool]] = []
+    for attempt, planned in starts.items():
+        shares = planned.job_id in sharers and planned.setting.gpus == 1
+        for rank, place in enumerate(planned.placements):
+            part = Part(
+                attempt=attempt,
+                node_id=node_ids[place.node],
+                rank=rank,
+                cpus=place.cpus,
+                memory_gb=place.memory_gb,
+            )
+            parts.append(part)
+            wanted += [(part, int(gpu_id), shares) for gpu_id in place.gpu_ids]
+    Part.objects.bulk_create(parts)
+
+    shared_ids = [gpu_id for _, gpu_id, shares in wanted if shares]
+    first_seats = GpuClaim.objects.filter(gpu__in=shared_ids, first_seat=True)
+    taken = set(first_seats.values_list("gpu", flat=True))
+    claims = []
+    for part, gpu_id, shares in wanted:
+        first = not (shares and gpu_id in taken)
+        taken.add(gpu_id)
+        claims.append(
+            GpuClaim(part=part, gpu_id=gpu_id, first_seat=first, second_seat=not (shares and first))
+        )
+    GpuClaim.objects.bulk_create(claims)
+
+
+def _mark_running(job_ids: Collection[int]) -> None:
+    own_attempts = Attempt.objects.filter(job=OuterRef("pk"))
+    reason = Subquery(own_attempts.order_by("-number").values("placement_reason")[:1])
+    jobs = Job.objects.open_to_starts().filter(pk__in=job_ids)
+    started = jobs.update(state=JobState.RUNNING, reason=reason, not_before=None, destination=[])
+    if started < len(job_ids):
+        raise StateChangedError("a job of the plan is no longer waiting")

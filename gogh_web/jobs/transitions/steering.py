@@ -1,0 +1,76 @@
+"""What a user or a round changes about a job that goes on: its scale, its limit, a stop."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from gogh_web.accounts.models import User
+from gogh_web.duties import dispatch, roster
+from gogh_web.jobs.models import Attempt, Job, JobEvent
+from gogh_web.jobs.transitions.steps import StateChangedError, change, lock, wake_nodes_of
+from gogh_web.jobs.wording import about, rescaling_sentence
+from scheduler.allocation.plan import LimitChange, Stop
+from scheduler.lifecycle import EndReason, JobState
+
+
+@transaction.atomic
+def cancel(job_id: int, user: User) -> None:
+    """A running job stays running until its processes are gone. An ended one stays as it is."""
+    job = lock(job_id)
+    if job.state == JobState.QUEUED:
+        reason = f"Cancelled by {user}."
+        fields = {"end_reason": EndReason.CANCELLED, "ended_at": timezone.now()}
+        change(job.pk, JobState.QUEUED, JobState.CANCELLED, reason, **fields)
+        dispatch.request(roster.ALLOCATE)
+    for attempt in job.attempts.filter(ended_at=None):
+        ask_to_stop(attempt, EndReason.CANCELLED, f"Cancelled by {user}; stopping.")
+
+
+@transaction.atomic
+def rescale(job_id: int, user: User, changes: Mapping[str, Any]) -> None:
+    """Change a live service's `required_rate` or `max_replicas`."""
+    if not Job.objects.live().filter(pk=job_id, service=True).update(**changes):
+        raise StateChangedError(f"job {job_id} is not a live service")
+    job = Job.objects.get(pk=job_id)
+    JobEvent.objects.create(job=job, state=job.state, message=rescaling_sentence(job, user))
+    dispatch.request(roster.ALLOCATE)
+
+
+@transaction.atomic
+def set_limit(planned: LimitChange) -> None:
+    """An attempt that has ended meanwhile needs none."""
+    job = lock(planned.job_id)
+    limit_w = planned.setting.power_limit_w
+    live = job.attempts.filter(replica=planned.replica, ended_at=None)
+    attempt = live.exclude(power_limit_w=limit_w).first()
+    if attempt and live.update(power_limit_w=limit_w):
+        JobEvent.objects.create(job=job, state=job.state, message=about(attempt, planned.reason))
+        wake_nodes_of(attempt)
+
+
+@transaction.atomic
+def stop(planned: Stop) -> None:
+    """Move a checkpointable job, or retire a replica, unless it is on its way out already."""
+    job = lock(planned.job_id)
+    if not job.checkpointable and not job.service:
+        raise StateChangedError(f"{job} would lose its work if it were stopped")
+    reason = EndReason.RETIRED if job.service else EndReason.MOVED
+    attempt = job.attempts.filter(replica=planned.replica, ended_at=None).first()
+    if attempt and ask_to_stop(attempt, reason, planned.reason):
+        Job.objects.filter(pk=job.pk).update(destination=list(planned.destination))
+
+
+@transaction.atomic
+def ask_to_stop(attempt: Attempt, reason: EndReason, message: str) -> bool:
+    """The first reason stands, except that a cancellation overrides any other. True if it took."""
+    lock(attempt.job_id)
+    live = Attempt.objects.filter(pk=attempt.pk, ended_at=None).exclude(stop_reason=reason)
+    if reason != EndReason.CANCELLED:
+        live = live.filter(stop_reason="")
+    if not live.update(stop_reason=reason, stop_message=message):
+        return False
+    change(attempt.job_id, JobState.RUNNING, JobState.RUNNING, about(attempt, message))
+    wake_nodes_of(attempt)
+    return True

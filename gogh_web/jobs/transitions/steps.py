@@ -1,0 +1,43 @@
+"""What all changes are made of. Locks go node, job, attempt, so that none can deadlock."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from gogh_web.cluster.models import Node
+from gogh_web.jobs.models import Attempt, Job, JobEvent
+from scheduler.lifecycle import TRANSITIONS, JobState
+
+BATCH = 500
+
+Item = TypeVar("Item")
+
+
+class StateChangedError(Exception):
+    """The job was no longer in the state that the change started from."""
+
+
+def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """A statement takes only so many parameters."""
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
+
+
+def lock_jobs(job_ids: Iterable[int]) -> None:
+    for batch in batches(sorted(set(job_ids))):
+        jobs = Job.objects.select_for_update(no_key=True).filter(pk__in=batch)
+        list(jobs.order_by("pk").values_list("pk"))
+
+
+def lock(job_id: int) -> Job:
+    return Job.objects.select_for_update(no_key=True).get(pk=job_id)
+
+
+def change(job_id: int, old: JobState, new: JobState, reason: str, **fields: Any) -> None:
+    """Give a job a new reason, and with it a new state, or the same."""
+    assert new == old or new in TRANSITIONS[old], f"a job cannot go from {old} to {new}"
+    if not Job.objects.filter(pk=job_id, state=old).update(state=new, reason=reason, **fields):
+        raise StateChangedError(f"job {job_id} is no longer {old}")
+    JobEvent.objects.create(job_id=job_id, state=new, message=reason)
+
+
+def wake_nodes_of(attempt: Attempt) -> None:
+    Node.wake(list(attempt.parts.values_list("node_id", flat=True)))

@@ -1,0 +1,127 @@
+"""An attempt on several nodes starts, fails and succeeds as one."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from gogh_agent.protocol import Gang, Outcome
+from gogh_web.catalog import store
+from gogh_web.cluster.models import Node, Site
+from gogh_web.duties import dispatch, roster
+from gogh_web.jobs.models import Attempt
+from scheduler.allocation.plan import Stop
+from tests.support.scripted_node import FIRST_PORT, ScriptedNode
+from tests.web.planning import carry_out, snapshot, start
+
+
+@pytest.fixture
+def nodes():
+    return ScriptedNode("node-a", ["v100"]), ScriptedNode("node-b", ["v100"])
+
+
+@pytest.fixture
+def placed(nodes, submit):
+    job = submit(gpus=2, max_nodes=2, checkpointable=True, directory="/shared")
+    carry_out(start(job, *nodes))
+    return job
+
+
+@pytest.fixture
+def job(nodes, placed):
+    for node in nodes * 2:
+        node.obey()
+    return placed
+
+
+def test_no_part_goes_until_all_are_ready(nodes, placed, show):
+    first, second = nodes
+    first.obey()
+    first.obey()
+    assert not first.assignments[placed].gang.go
+    assert show(placed)["started_at"] is None
+    revision = first.report().revision
+
+    second.obey()
+    assert first.report().revision > revision
+    gangs = [node.report().assignments[0].gang for node in nodes]
+    assert gangs == [Gang(rank, 2, "node-a.example", FIRST_PORT, go=True) for rank in (0, 1)]
+
+
+def test_a_gang_that_never_forms_is_given_up_and_tried_again(nodes, placed, show):
+    first, second = nodes
+    first.obey()
+    now = timezone.now()
+    Attempt.objects.update(placed_at=now - timedelta(minutes=2))
+    Site.objects.update(listening_since=now, listening_at=now)
+    dispatch.perform(roster.WATCH_NODES)
+    assert show(placed)["state"] == "running"  # the server has only just come back
+
+    Site.objects.update(listening_since=now - timedelta(minutes=2))
+    dispatch.perform(roster.WATCH_NODES)
+    assert show(placed)["state"] == "queued"
+    assert "node-b did not get ready" in show(placed)["reason"]
+    assert first.report().assignments == second.report().assignments == []
+    assert [bool(gpu.unavailable) for gpu in snapshot().gpus] == [True, False]
+
+
+def test_success_needs_every_part_and_all_are_logged_and_billed(nodes, job, show, api):
+    for rank, node in enumerate(nodes):
+        node.write(job, b"rank %d" % rank)
+        node.measure(job, 10.0 + rank)
+        node.draw(0, jobs_mj={job: 4000})
+        assert show(job)["state"] == "running"
+        node.end(job)
+    ended = show(job)
+    assert (ended["state"], ended["energy_j"], ended["measured_throughput"]) == ("succeeded", 8, 10)
+    (row,) = store.load().values()
+    assert (row.setting.gpus, row.setting.spread, row.throughput) == (2, True, 10)
+    logs = [api.get(f"/api/v1/jobs/{job}/log/", {"rank": rank}).json() for rank in range(3)]
+    assert [log.get("text") for log in logs] == ["rank 0", "rank 1", None]
+
+
+def test_one_failing_part_stops_the_others_and_gives_the_job_its_code(nodes, job, show):
+    first, second = nodes
+    second.end(job, exit_code=3)
+    assert first.report().assignments == []
+    assert show(job)["state"] == "running"
+    first.end(job, Outcome.STOPPED, 143)
+    failed = show(job)
+    assert (failed["state"], failed["exit_code"]) == ("failed", 3)
+    assert failed["reason"] == "Rank 1, on node-b: Exited with code 3."
+
+
+@pytest.mark.parametrize("reboots", [True, False])
+def test_a_crash_that_a_dead_node_brought_on_is_not_the_users_failure(nodes, job, show, reboots):
+    first, second = nodes
+    first.end(job, exit_code=1)
+    if reboots:
+        second.end(job, Outcome.LOST, None)
+    else:
+        second.fall_silent()
+    assert (show(job)["state"], show(job)["attempts"][0]["end_reason"]) == ("queued", "node_lost")
+
+
+def test_a_part_that_crashes_when_its_peer_leaves_does_not_fail_a_move(nodes, job, show):
+    first, second = nodes
+    carry_out(Stop(job, "Moving."))
+    second.end(job, exit_code=1)
+    assert first.report().assignments[0].vacate
+    first.end(job, Outcome.STOPPED, 0)
+    assert (show(job)["state"], show(job)["attempts"][0]["end_reason"]) == ("queued", "moved")
+
+
+def test_a_lost_node_ends_all_parts_and_does_not_bring_half_a_gang_back(nodes, job, show):
+    first, second = nodes
+    second.fall_silent()
+    assert first.report().assignments == []
+    assert second.report().assignments == []
+    assert show(job)["state"] == "queued"
+
+
+def test_a_gang_goes_on_after_all_of_its_nodes_were_cut_off(nodes, job, show):
+    Node.objects.update(last_seen_at=timezone.now() - timedelta(hours=1))
+    nodes[0].fall_silent()
+    assert show(job)["state"] == "queued"
+    assert [node.obey() for node in nodes] == [[job], [job]]
+    assert (show(job)["state"], len(show(job)["attempts"])) == ("running", 1)
