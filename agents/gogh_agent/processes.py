@@ -131,13 +131,14 @@ def catches(pid: int, signal_number: int) -> bool:
 
 
 def programs(pid: int) -> list[str]:
-    """The file names of its executable and of the first words of its command line."""
+    """The file names of its executable, and of the script or module that this may be running."""
     try:
         executable = Path(f"/proc/{pid}/exe").readlink()
-        words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:4]
+        words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
     except OSError:
         return []
-    return [executable.name, *(Path(os.fsdecode(word)).name for word in words)]
+    named = [word for word in words if not word.startswith(b"-")][:2]
+    return [executable.name, *(Path(os.fsdecode(word)).name for word in named)]
 
 
 def was_started_with(pid: int, variable: str, value: str) -> bool:

@@ -50,9 +50,10 @@ def said(node, key):
     [
         (f"exec {TRAIN}", "TERM", []),
         (f"timeout 100 {TRAIN} | cat; echo went on", "TERM", []),
+        (f"timeout 100 sh -c {shlex.quote(TRAIN + '; echo went on')}", "TERM", []),
         (f"trap 'echo cleaned up; exit' USR1; {TRAIN}; echo went on", "USR1", ["cleaned up"]),
     ],
-    ids=["alone", "wrapped", "trapped"],
+    ids=["alone", "wrapped", "nested", "trapped"],
 )
 def test_the_warning_reaches_the_training_code_alone_and_the_next_attempt_resumes(
     node, tmp_path, command, signal, after

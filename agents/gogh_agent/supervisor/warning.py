@@ -47,22 +47,24 @@ class Notice:
         for status in everyone:
             self._children.setdefault(status.parent_pid, []).append(status)
         self._shells: list[Process] = []
-        self._warned = self._listeners_below(os.getpid())
+        self._launchers: list[Process] = []
+        warned = self._listeners_below(os.getpid())
+        self._awaited = [*warned, *self._launchers]
         for shell in self._shells:
             processes.send(shell, signal.SIGSTOP)
         # With no handler anywhere there is nothing to wait for, and the signal ends the job.
-        for process in self._warned or processes.oldest_first(os.getpid(), everyone):
+        for process in warned or processes.oldest_first(os.getpid(), everyone):
             processes.send(process, self._signal)
 
     def is_heeded(self) -> bool:
-        """Whether a warned process is still at work."""
-        return any(map(processes.is_alive, self._warned))
+        """Whether a warned process, or its launcher, is still at work."""
+        return any(map(processes.is_alive, self._awaited))
 
     def keep_up(self) -> None:
         if self._shells and not self.is_heeded():
-            self._warned, self._shells = self._shells[::-1], []
+            self._awaited, self._shells = self._shells[::-1], []
             for number in (self._signal, signal.SIGCONT):
-                for shell in self._warned:
+                for shell in self._awaited:
                     processes.send(shell, number)
 
     def _listeners_below(self, pid: int) -> list[Process]:
@@ -76,7 +78,11 @@ class Notice:
         itself = [status.process] if processes.catches(pid, self._signal) else []
         if itself and not is_shell and not is_launcher:
             return itself
+        shells = len(self._shells)
         below = self._listeners_below(pid)
         if below and is_shell:
             self._shells.append(status.process)
+        elif below and is_launcher and len(self._shells) == shells:
+            # It may end in its own way, unless it is waiting for a paused shell.
+            self._launchers.append(status.process)
         return below or itself
