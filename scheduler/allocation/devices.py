@@ -1,59 +1,67 @@
-"""Turns the solver's counts into jobs on devices: largest first, each on the tightest node."""
+"""Turns the solver's counts into jobs on devices: largest first, each on the tightest nodes."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
 
-from scheduler.allocation.cluster import FreeGpus
-from scheduler.allocation.ilp import Problem, Solution, SolverError, lifts_hold
-from scheduler.allocation.job_classes import JobClass
-from scheduler.allocation.options import Assignment, Option
+from scheduler.allocation.ilp import Solution
+from scheduler.allocation.options import JobClass, Option
+from scheduler.allocation.problem import Problem
 from scheduler.allocation.snapshot import Job
+from scheduler.allocation.tenancies import Tenancy
 
 
-def assign_devices(problem: Problem, solution: Solution) -> list[Assignment]:
-    started = solution.jobs_started()
-    held_gpu_ids = problem.walk.hold.gpu_ids if problem.walk.hold else frozenset()
-    free = FreeGpus(problem.cluster, without=() if lifts_hold(problem, started) else held_gpu_ids)
-    unplaced = {job_class: deque(job_class.jobs) for job_class in started}
-    hosts: dict[JobClass, list[Job]] = {}
-
-    assignments = []
+def assign_devices(problem: Problem, solution: Solution) -> list[Tenancy]:
+    """Counts that do not pack onto the nodes are dropped, and what is left over is filled."""
+    devices = _Devices(problem, solution.lifts_hold)
     for option in sorted(solution.uses, key=_largest_then_fastest):
         for _ in range(solution.uses[option]):
-            jobs = tuple(unplaced[seat.job_class].popleft() for seat in option.seats)
-            if option.host:
-                host_class = option.host.job_class
-                if host_class not in hosts:
-                    hosts[host_class] = [
-                        job for job in host_class.jobs if held_gpu_ids.isdisjoint(job.gpu_ids)
-                    ]
-                host = hosts[host_class].pop()
-                assignments.append(Assignment(option, jobs, host.gpu_ids, host))
-            elif gpu_ids := free.take(option.card, option.free_gpus_needed):
-                assignments.append(Assignment(option, jobs, gpu_ids))
-            else:
-                raise SolverError(f"its jobs do not pack onto the {option.card.gpu_type} nodes")
-    return [*assignments, *_fill_gaps(problem, assignments, free)]
-
-
-def _fill_gaps(
-    problem: Problem, assignments: Sequence[Assignment], free: FreeGpus
-) -> Iterator[Assignment]:
-    """A solve that stops short of the optimum may leave a GPU free that a waiting job can use."""
-    started_job_ids = {job.id for assignment in assignments for job in assignment.jobs}
-    options: dict[JobClass, list[Option]] = defaultdict(list)
-    for option in sorted(problem.options, key=lambda option: option.price):
-        if not option.is_shared and free.room_for(option.card, option.free_gpus_needed):
-            options[option.seats[0].job_class].append(option)
-    for job in problem.queue:
-        if job.id in started_job_ids:
-            continue
-        for option in options[problem.class_of[job.id]]:
-            if gpu_ids := free.take(option.card, job.gpus):
-                yield Assignment(option, (job,), gpu_ids)
+            if not devices.use(option):
                 break
+    if not (problem.walk.hold and problem.walk.hold.for_watts):
+        devices.fill_gaps()
+    return devices.tenancies
 
 
-def _largest_then_fastest(option: Option) -> tuple[int, float]:
+class _Devices:
+    def __init__(self, problem: Problem, lifts_hold: bool) -> None:
+        self.tenancies: list[Tenancy] = []
+        self._problem = problem
+        self._free = problem.room.free_gpus(() if lifts_hold else problem.held_gpu_ids)
+        self._headroom_w = problem.room.headroom_w
+        self._unplaced = {each: deque(each.jobs) for each in set(problem.class_of.values())}
+        self._hosts: dict[JobClass, list[Job]] = {}
+
+    def use(self, option: Option) -> bool:
+        """Give the option to the first jobs of its classes."""
+        host: tuple[Job, ...] = ()
+        if option.host:
+            if option.host not in self._hosts:
+                held = self._problem.held_gpu_ids
+                self._hosts[option.host] = [j for j in option.host.jobs if j.gpu_ids[0] not in held]
+            host = (self._hosts[option.host].pop(),)
+        gpu_ids = host[0].gpu_ids if host else self._free.take(option.ladder.slot)
+        if gpu_ids is None:
+            return False
+        jobs = [self._unplaced[job_class].popleft() for job_class in option.classes]
+        self.tenancies.append(Tenancy((*host, *jobs), gpu_ids, option.ladder))
+        self._headroom_w -= option.watts
+        return True
+
+    def fill_gaps(self) -> None:
+        if not self._free:
+            return
+        options: dict[JobClass, list[Option]] = defaultdict(list)
+        for option in self._problem.options:
+            if not option.is_shared and self._unplaced[option.classes[0]]:
+                options[option.classes[0]].append(option)
+        for job, job_class in self._problem.class_of.items():
+            unplaced = self._unplaced[job_class]
+            if unplaced and unplaced[0] is job:
+                for option in sorted(options[job_class], key=lambda option: option.price):
+                    if option.watts <= self._headroom_w and self.use(option):
+                        break
+
+
+def _largest_then_fastest(option: Option) -> tuple[int, int, float]:
     """Within a class, the jobs that have waited longest get the fastest places."""
-    return -option.seats[0].job_class.sample.gpus, -option.seats[0].estimate.throughput
+    slot = option.ladder.slot
+    return -slot.gpus_per_node, -slot.nodes, -option.ladder.best.estimates[-1].throughput

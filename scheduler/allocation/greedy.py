@@ -1,115 +1,154 @@
 """Walks the queue and gives each job the cheapest place that is left.
 
-The walk is the plan when the solver fails. It also tells the solver which jobs are due: those
-ahead of the first one that has to wait.
+The walk is the plan of the baselines, and of any policy when the solver fails. It also tells the
+solver which jobs are due: those ahead of the first one that has to wait.
 """
 
+import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from scheduler.allocation.cluster import Card, Cluster, FreeGpus
+from scheduler.allocation.hardware import Slot
 from scheduler.allocation.holding import Hold, choose_hold
-from scheduler.allocation.job_classes import JobClass
-from scheduler.allocation.options import Assignment, Option
+from scheduler.allocation.options import JobClass, Option
+from scheduler.allocation.room import Room
 from scheduler.allocation.snapshot import Job
+from scheduler.allocation.tenancies import Tenancy
 
 
 @dataclass(frozen=True, slots=True)
 class Walk:
-    assignments: tuple[Assignment, ...]
-    due_job_ids: frozenset[int]
+    """`is_cheapest` says that no job which it places has a cheaper option."""
+
+    tenancies: Sequence[Tenancy]
+    due: frozenset[Job]
     hold: Hold | None
+    is_cheapest: bool
 
 
 def walk_queue(
-    queue: Sequence[Job],
-    class_of: Mapping[int, JobClass],
+    class_of: Mapping[Job, JobClass],
     options: Sequence[Option],
-    cluster: Cluster,
+    room: Room,
+    dice: random.Random | None = None,
 ) -> Walk:
-    placer = _Placer(options, cluster)
-    due_job_ids: set[int] = set()
+    """`class_of` is in queue order. With `dice`, each job takes a free GPU at random."""
+    placer = _Placer(options, room, dice)
+    due: set[Job] = set()
     hold = None
     blocked: set[JobClass] = set()
-    for job in queue:
-        job_class = class_of[job.id]
+    for job, job_class in class_of.items():
         if job_class in blocked:
             continue
         if placer.place(job, job_class):
             if hold is None:
-                due_job_ids.add(job.id)
+                due.add(job)
             continue
         blocked.add(job_class)
-        if hold is None and (hold := choose_hold(job, job_class, cluster, placer.assigned_gpu_ids)):
+        if hold is None and placer.lacks_only_watts(job_class):
+            hold = Hold(job, for_watts=True)
+            break
+        if hold is None and (hold := choose_hold(job, job_class.menu, room, placer.assigned)):
             placer.withhold(hold)
-    return Walk(tuple(placer.assignments.values()), frozenset(due_job_ids), hold)
+    return Walk(list(placer.tenancies.values()), frozenset(due), hold, placer.is_cheapest)
 
 
 class _Placer:
     """What is left of the cluster, part of the way through the queue."""
 
-    def __init__(self, options: Sequence[Option], cluster: Cluster) -> None:
-        self.assignments: dict[tuple[str, ...], Assignment] = {}
-        self.assigned_gpu_ids: set[str] = set()
-        self._cluster = cluster
-        self._free = FreeGpus(cluster)
-        self._held_gpu_ids: frozenset[str] = frozenset()
-        self._started_alone: dict[tuple[JobClass, Card], list[Assignment]] = defaultdict(list)
-        self._hosts = {
-            option.host.job_class: list(option.host.job_class.jobs)
-            for option in options
-            if option.host
-        }
+    def __init__(self, options: Sequence[Option], room: Room, dice: random.Random | None) -> None:
+        self.tenancies: dict[tuple[str, ...], Tenancy] = {}
+        self.assigned: set[str] = set()
+        self.is_cheapest = True
+        self._room = room
+        self._dice = dice
+        self._free = room.free_gpus()
+        self._headroom_w = room.headroom_w
+        self._held: frozenset[str] = frozenset()
+        self._started_alone: dict[tuple[JobClass, Slot], list[Tenancy]] = defaultdict(list)
+        self._hosts: dict[JobClass, list[Job]] = {}
         self._options: dict[JobClass, list[Option]] = defaultdict(list)
+        self._least_price: dict[JobClass, float] = {}
         for option in sorted(options, key=_preference):
-            for seat in option.seats:
-                self._options[seat.job_class].append(option)
+            price = option.price / len(option.classes)
+            for job_class in option.classes:
+                self._options[job_class].append(option)
+                self._least_price[job_class] = min(price, self._least_price.get(job_class, price))
 
     def place(self, job: Job, job_class: JobClass) -> bool:
-        for option in self._options[job_class]:
+        options = self._options.get(job_class, [])
+        for option in self._shuffled(options, self._dice) if self._dice else options:
             if option.host:
-                assignment = self._join(job, option, option.host.job_class)
+                tenancy = self._join(job, option, option.host)
             elif option.is_shared:
-                assignment = self._pair_up(job, job_class, option)
+                tenancy = self._pair_up(job, job_class, option)
             else:
-                assignment = self._start_alone(job, job_class, option)
-            if assignment:
-                self.assignments[assignment.gpu_ids] = assignment
-                self.assigned_gpu_ids.update(assignment.gpu_ids)
+                tenancy = self._start_alone(job, job_class, option)
+            if tenancy:
+                self.tenancies[tenancy.gpu_ids] = tenancy
+                self.assigned.update(tenancy.gpu_ids)
+                if len(option.classes) > 1 or option.price > self._least_price[job_class]:
+                    self.is_cheapest = False
                 return True
         return False
 
+    def lacks_only_watts(self, job_class: JobClass) -> bool:
+        return any(
+            not option.is_shared
+            and option.watts <= self._room.most_w
+            and self._free.fits(option.ladder.slot)
+            for option in self._options.get(job_class, [])
+        )
+
     def withhold(self, hold: Hold) -> None:
-        self._held_gpu_ids = hold.gpu_ids
-        self._free = FreeGpus(self._cluster, without=self.assigned_gpu_ids | hold.gpu_ids)
+        self._held = hold.gpu_ids
+        self._free = self._room.free_gpus(without=self.assigned | hold.gpu_ids)
 
-    def _start_alone(self, job: Job, job_class: JobClass, option: Option) -> Assignment | None:
-        gpu_ids = self._free.take(option.card, job.gpus)
-        if gpu_ids is None:
+    def _shuffled(self, options: Sequence[Option], dice: random.Random) -> list[Option]:
+        """Fewest nodes first, and then a card with a chance in proportion to its free GPUs."""
+
+        def lot(option: Option) -> tuple[int, float]:
+            slot = option.ladder.slot
+            return slot.nodes, dice.expovariate(self._free.parts(slot.card) or 1e-9)
+
+        return sorted(options, key=lot)
+
+    def _start_alone(self, job: Job, job_class: JobClass, option: Option) -> Tenancy | None:
+        slot = option.ladder.slot
+        if option.watts > self._headroom_w or not (gpu_ids := self._free.take(slot)):
             return None
-        assignment = Assignment(option, (job,), gpu_ids)
-        self._started_alone[job_class, option.card].append(assignment)
-        return assignment
+        self._headroom_w -= option.watts
+        tenancy = Tenancy((job,), gpu_ids, option.ladder)
+        self._started_alone[job_class, slot].append(tenancy)
+        return tenancy
 
-    def _join(self, job: Job, option: Option, host_class: JobClass) -> Assignment | None:
+    def _join(self, job: Job, option: Option, host_class: JobClass) -> Tenancy | None:
+        if host_class not in self._hosts:
+            self._hosts[host_class] = list(host_class.jobs)
         hosts = self._hosts[host_class]
-        while hosts:
+        while hosts and option.watts <= self._headroom_w:
             host = hosts.pop()
-            if self._held_gpu_ids.isdisjoint(host.gpu_ids):
-                return Assignment(option, (job,), host.gpu_ids, host)
+            if self._held.isdisjoint(host.gpu_ids):
+                self._headroom_w -= option.watts
+                return Tenancy((host, job), host.gpu_ids, option.ladder)
         return None
 
-    def _pair_up(self, job: Job, job_class: JobClass, option: Option) -> Assignment | None:
-        first, second = (seat.job_class for seat in option.seats)
-        started = self._started_alone[first if second is job_class else second, option.card]
+    def _pair_up(self, job: Job, job_class: JobClass, option: Option) -> Tenancy | None:
+        first, second = option.classes
+        partner_class = first if second is job_class else second
+        started = self._started_alone.get((partner_class, option.ladder.slot))
         if not started:
             return None
+        added_w = option.watts - started[-1].ladder.least_watts
+        if added_w > self._headroom_w:
+            return None
+        self._headroom_w -= added_w
         earlier = started.pop()
         jobs = (*earlier.jobs, job) if second is job_class else (job, *earlier.jobs)
-        return Assignment(option, jobs, earlier.gpu_ids)
+        return Tenancy(jobs, earlier.gpu_ids, option.ladder)
 
 
-def _preference(option: Option) -> tuple[bool, float]:
-    """A GPU of one's own comes first; then the price per job."""
-    return option.is_shared, option.price / len(option.seats)
+def _preference(option: Option) -> tuple[bool, int, float]:
+    """A GPU of one's own comes first, and no more of them than are needed; then the price."""
+    return option.is_shared, option.ladder.slot.gpus, option.price / len(option.classes)

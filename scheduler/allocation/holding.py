@@ -1,42 +1,58 @@
-"""Keeps GPUs for the first job that cannot start, so that later arrivals cannot starve it."""
+"""Keeps GPUs or watts for the first job that cannot start, so that later ones cannot starve it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from scheduler.allocation.cluster import Cluster
-from scheduler.allocation.job_classes import JobClass
-from scheduler.allocation.snapshot import Gpu, Job
+from scheduler.allocation.hardware import Slot
+from scheduler.allocation.menus import Menu
+from scheduler.allocation.room import Room
+from scheduler.allocation.snapshot import Job
 
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """While `job` waits, no later job starts on `gpu_ids`, alone or beside another."""
+    """While `job` waits, no later job starts on `gpu_ids`, alone or beside another.
+
+    If it waits `for_watts` under the cap, no later job starts at all.
+    """
 
     job: Job
-    node: str
-    gpu_ids: frozenset[str]
+    nodes: tuple[str, ...] = ()
+    gpu_ids: frozenset[str] = frozenset()
+    for_watts: bool = False
 
 
-def choose_hold(
-    job: Job, job_class: JobClass, cluster: Cluster, just_assigned: Collection[str]
-) -> Hold | None:
-    """The GPUs with the fewest jobs to wait for, or None if no node could take the job.
+def choose_hold(job: Job, menu: Menu, room: Room, just_assigned: Collection[str]) -> Hold | None:
+    """The GPUs with the fewest jobs to wait for, or None if no nodes could take the job.
 
     Nothing is remembered between rounds: held GPUs only ever lose jobs, so the next round picks
     them again, or others that are nearer to being free.
     """
-
-    def jobs_on(gpu: Gpu) -> int:
-        return cluster.jobs_on[gpu.id] + (gpu.id in just_assigned)
-
-    candidates = []
-    for card in job_class.alone:
-        for gpus in cluster.gpus_by_card[card].values():
-            available = sorted((gpu for gpu in gpus if not gpu.unavailable), key=jobs_on)
-            if len(available) >= job.gpus:
-                candidates.append(available[: job.gpus])
+    candidates = [
+        parts
+        for ladder in menu.choices
+        if ladder.least_watts <= room.most_w
+        and (parts := _emptiest_parts(ladder.slot, room, just_assigned))
+    ]
     if not candidates:
         return None
-    chosen = min(candidates, key=lambda gpus: (sum(map(jobs_on, gpus)), gpus[0].node, gpus[0].id))
-    held_ids = frozenset(gpu.id for gpu in chosen if gpu.id not in just_assigned)
-    return Hold(job, chosen[0].node, held_ids)
+    chosen = min(candidates, key=lambda parts: sum(jobs for jobs, _, _ in parts))
+    held = frozenset(g for _, _, gpu_ids in chosen for g in gpu_ids if g not in just_assigned)
+    return Hold(job, tuple(node for _, node, _ in chosen), held)
+
+
+def _emptiest_parts(
+    slot: Slot, room: Room, just_assigned: Collection[str]
+) -> list[tuple[int, str, list[str]]]:
+    """For each node of the slot: the jobs to wait for, its name and the GPUs."""
+    parts, jobs_on, wanted = [], room.jobs_on.get, slot.gpus_per_node
+    for node, gpus in room.hardware.gpus_by_card[slot.card].items():
+        available = [
+            (jobs_on(gpu.id, 0) + (gpu.id in just_assigned), gpu.id)
+            for gpu in gpus
+            if not gpu.unavailable
+        ]
+        if len(available) >= wanted:
+            emptiest = sorted(available)[:wanted]
+            parts.append((sum([jobs for jobs, _ in emptiest]), node, [g for _, g in emptiest]))
+    return sorted(parts)[: slot.nodes] if len(parts) >= slot.nodes else []

@@ -1,215 +1,212 @@
 """The integer program: how often to use each option.
 
-x[o]  how many times option o is used             n[c]  how many jobs of class c start
+x[o]  how many times option o is used        s[c, u]  how many jobs of class c and urgency u start
 
-first maximise   Σ urgency[j] · starts[j]         (waiting costs more than any price)
-then minimise    Σ price[o] · x[o]                with every n[c] kept
+minimise    Σ price[o] · x[o] − M · Σ u · s[c, u]                  (waiting outweighs any price)
 
-subject to       Σ seats[o, c] · x[o] = n[c]                     for each waiting class c
-                 Σ ⌊gpus[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋     for each card and job size g
-                 Σ x[o] over the options joining h ≤ hosts[h]    for each running class h
+subject to  Σ seats[o, c] · x[o] = Σ s[c, u]                       for each waiting class c
+            Σ nodes[o] · ⌊part[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋  for each card and part size g
+            Σ x[o] over the options that join h ≤ hosts[h]         for each running class h
+            Σ watts[o] · x[o] ≤ headroom                           under a power cap
+
+The relaxation is solved first, and is mostly whole already. Where it is not, a small program is
+solved exactly. Of a large one the whole parts are kept, and only the rest is solved exactly.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pulp
 
-from scheduler.allocation.cluster import Card, Cluster, FreeGpus
-from scheduler.allocation.greedy import Walk
-from scheduler.allocation.job_classes import JobClass
-from scheduler.allocation.options import Option
-from scheduler.allocation.snapshot import MAX_JOBS_PER_GPU, Job
+from scheduler.allocation.hardware import Card
+from scheduler.allocation.options import JobClass, Option
+from scheduler.allocation.problem import Problem
+from scheduler.allocation.solver import Solver
 
 # Estimates are far less exact than this, so a closer optimum is not worth the solver's time.
 RELATIVE_GAP = 0.002
-
-
-class SolverError(RuntimeError):
-    """The solver ended without a solution."""
-
-
-@dataclass(frozen=True, slots=True)
-class Problem:
-    queue: Sequence[Job]
-    class_of: Mapping[int, JobClass]
-    options: Sequence[Option]
-    cluster: Cluster
-    walk: Walk
+_MOST_OPTIONS_SOLVED_EXACTLY = 150
+# One more start may push a chain of jobs onto dearer places. Longer chains are not worth it.
+_LONGEST_CHAIN = 8
+_WHOLE = 1e-5
 
 
 @dataclass(frozen=True, slots=True)
 class Solution:
+    """`lifts_hold` says that the job for which GPUs are held is among those that start.
+
+    A solution that is not `is_exact` was rounded from the relaxation, and may leave out a due job.
+    """
+
     uses: Mapping[Option, int]
+    lifts_hold: bool
     is_optimal: bool
-
-    def jobs_started(self) -> Counter[JobClass]:
-        started: Counter[JobClass] = Counter()
-        for option, count in self.uses.items():
-            for seat in option.seats:
-                started[seat.job_class] += count
-        return started
+    is_exact: bool = True
 
 
-def solve(problem: Problem, time_limit_s: float) -> Solution:
-    started = Counter(problem.class_of[job_id] for job_id in problem.walk.due_job_ids)
-    urgency = urgencies(problem)
-    if not urgency:
-        return _place_cheaply(problem, started, time_limit_s)
-    admitted = _admit_most_urgent(problem, started, urgency, time_limit_s / 2)
-    placed = _place_cheaply(problem, admitted.jobs_started(), time_limit_s / 2)
-    return Solution(placed.uses, admitted.is_optimal and placed.is_optimal)
+def solve(problem: Problem, solver: Solver) -> Solution:
+    contending = {problem.class_of[job] for job in (*problem.walk.due, *problem.urgency)}
+    options = [option for option in problem.options if contending.issuperset(option.classes)]
+    program = _Program(problem, options)
+    solver.relax(program.model)
+    if program.is_whole():
+        return program.solution(True)
+    if len(options) <= _MOST_OPTIONS_SOLVED_EXACTLY:
+        return program.solution(solver.solve(program.model, program.gap))
+    if not _is_whole(program.lifts_hold.value()):
+        program.lifts_hold.upBound = 0
+        solver.relax(program.model)
+    rest = program.rest()
+    return rest.solution(solver.solve(rest.model, program.gap))
 
 
-def urgencies(problem: Problem) -> dict[int, int]:
-    """By job id, the cost of leaving a contender waiting: per GPU, more the earlier it stands."""
-    contenders, hold = _contenders(problem), problem.walk.hold
-    urgency = {job.id: (len(contenders) - rank) * job.gpus for rank, job in enumerate(contenders)}
-    if hold and hold.job.id in urgency:
-        # More than all the later jobs that could share the GPUs that it takes.
-        urgency[hold.job.id] = (MAX_JOBS_PER_GPU + 1) * max(urgency.values())
-    return urgency
+def relax(problem: Problem, solver: Solver) -> dict[Option, float]:
+    """The options that the relaxation uses, and how often."""
+    program = _Program(problem, problem.options)
+    solver.relax(program.model)
+    return {option: x.value() for option, x in program.uses.items() if x.value() > _WHOLE}
 
 
-def _contenders(problem: Problem) -> list[Job]:
-    """The jobs that are not due but could start, less those too far back to have a chance."""
-    free = FreeGpus(problem.cluster)
-    free_gpus = sum(free.room_for(card, 1) for card in problem.cluster.gpus_by_card)
-    hosts = {option.host.job_class for option in problem.options if option.host}
-    most_starts = MAX_JOBS_PER_GPU * free_gpus + sum(len(host.jobs) for host in hosts)
-
-    # Jobs that want the same thing form a line, and only its first `most_starts` can be served.
-    lines_of: dict[JobClass, set[object]] = defaultdict(set)
-    for option in problem.options:
-        for seat in option.seats:
-            if option.is_shared:
-                lines_of[seat.job_class].add((option, seat.job_class))
-            else:
-                lines_of[seat.job_class].add((option.card, option.free_gpus_needed))
-    lengths: Counter[object] = Counter()
-    contenders = []
-    for job in problem.queue:
-        lines = lines_of[problem.class_of[job.id]]
-        if job.id not in problem.walk.due_job_ids:
-            if not any(lengths[line] < most_starts for line in lines):
-                continue
-            contenders.append(job)
-        lengths.update(lines)
-    return contenders
+def _is_whole(value: float) -> bool:
+    return abs(value - round(value)) < _WHOLE
 
 
-def _admit_most_urgent(
-    problem: Problem, due: Counter[JobClass], urgency: Mapping[int, int], time_limit_s: float
-) -> Solution:
-    hold = problem.walk.hold
-    model = pulp.LpProblem("admission", pulp.LpMaximize)
-    starts = {}
-    started = {job_class: pulp.LpAffineExpression(constant=n) for job_class, n in due.items()}
-    for rank, job_id in enumerate(urgency):
-        # A class's count is whole and goes to its most urgent jobs, so these come out whole too.
-        category = pulp.LpInteger if hold and job_id == hold.job.id else pulp.LpContinuous
-        starts[job_id] = model.add_variable(f"starts_{rank}", 0, 1, category)
-        job_class = problem.class_of[job_id]
-        started.setdefault(job_class, pulp.LpAffineExpression()).addterm(starts[job_id], 1)
-    hold_is_lifted = starts.get(hold.job.id, 0) if hold else 0
-    uses = _add_options(model, problem, started, hold_is_lifted)
-    model.setObjective(pulp.LpAffineExpression({starts[j]: urgency[j] for j in starts}))
-    # On a long queue HiGHS's presolve runs past the time limit.
-    return _run(model, uses, time_limit_s, presolve="off")
+class _Program:
+    """`kept` are uses that are decided already. With those, a due job may have to wait."""
 
+    def __init__(
+        self, problem: Problem, options: Sequence[Option], kept: Mapping[Option, int] | None = None
+    ) -> None:
+        self._problem = problem
+        self._kept = kept or {}
+        self.model = pulp.LpProblem("allocation", pulp.LpMinimize)
+        self.uses = {
+            option: self.model.add_variable(f"x{index}", 0, None, pulp.LpInteger)
+            for index, option in enumerate(options)
+        }
+        self.lifts_hold = self.model.add_variable("lifts_hold", 0, 1, pulp.LpInteger)
+        self._urgency: dict[pulp.LpVariable, float] = {}
+        self._every_started_job_has_a_seat(due_must_start=kept is None)
+        self._jobs_fit_the_free_gpus()
+        self._a_running_job_is_joined_once()
+        self._the_draw_is_under_the_cap()
+        self._least_price_with_the_most_urgent_jobs()
 
-def _place_cheaply(problem: Problem, started: Counter[JobClass], time_limit_s: float) -> Solution:
-    model = pulp.LpProblem("placement", pulp.LpMinimize)
-    uses = _add_options(model, problem, started, int(lifts_hold(problem, started)))
-    model.setObjective(pulp.LpAffineExpression({x: option.price for option, x in uses.items()}))
-    return _run(model, uses, time_limit_s)
+    @property
+    def gap(self) -> float:
+        prices = (abs(option.price) * x.value() for option, x in self.uses.items())
+        return RELATIVE_GAP * sum(prices)
 
+    def is_whole(self) -> bool:
+        return all(_is_whole(x.value()) for x in (self.lifts_hold, *self.uses.values()))
 
-def lifts_hold(problem: Problem, started: Counter[JobClass]) -> bool:
-    """Whether the job that GPUs are held for is among those that start."""
-    hold = problem.walk.hold
-    if hold is None:
-        return False
-    job_class = problem.class_of[hold.job.id]
-    return hold.job in job_class.jobs[: started[job_class]]
+    def solution(self, is_optimal: bool) -> Solution:
+        uses = Counter(self._kept)
+        uses.update({option: round(x.value()) for option, x in self.uses.items()})
+        return Solution(+uses, round(self.lifts_hold.value()) == 1, is_optimal, not self._kept)
 
+    def rest(self) -> "_Program":
+        """The program for the jobs that the relaxation has split, all else being as it says."""
+        values = {option: x.value() for option, x in self.uses.items()}
+        kept = {option: int(value + _WHOLE) for option, value in values.items() if value > _WHOLE}
+        split = {
+            each for option in kept if not _is_whole(values[option]) for each in option.classes
+        }
+        options = [option for option in self.uses if split.issuperset(option.classes)]
+        rest = _Program(self._problem, options, kept)
+        rest.lifts_hold.lowBound = rest.lifts_hold.upBound = round(self.lifts_hold.value())
+        return rest
 
-Uses = Mapping[Option, pulp.LpVariable]
+    def _at_most(self, amounts: Mapping[Option, float], bound: float, if_lifted: float = 0) -> None:
+        terms = {self.uses[o]: amount for o, amount in amounts.items() if o in self.uses}
+        used = sum(amounts.get(option, 0) * count for option, count in self._kept.items())
+        if if_lifted:
+            terms[self.lifts_hold] = -if_lifted
+        if terms:
+            self._require(terms, pulp.LpConstraintLE, bound - used)
 
+    def _require(self, terms: Mapping[pulp.LpVariable, float], sense: int, bound: float) -> None:
+        expression = pulp.LpAffineExpression(terms)
+        self.model.addConstraint(pulp.LpConstraint(expression, sense, rhs=bound))
 
-def _add_options(
-    model: pulp.LpProblem,
-    problem: Problem,
-    started: Mapping[JobClass, pulp.LpAffineExpression | int],
-    hold_is_lifted: pulp.LpVariable | int,
-) -> Uses:
-    uses = {
-        option: model.add_variable(f"x_{index}", 0, None, pulp.LpInteger)
-        for index, option in enumerate(problem.options)
-        if all(seat.job_class in started for seat in option.seats)
-    }
-    held_gpu_ids = problem.walk.hold.gpu_ids if problem.walk.hold else frozenset()
-    _every_started_job_has_a_seat(model, uses, started)
-    _jobs_fit_the_free_gpus(model, uses, problem.cluster, held_gpu_ids, hold_is_lifted)
-    _a_running_job_is_joined_once(model, uses, held_gpu_ids)
-    return uses
+    def _all_options(self) -> list[Option]:
+        return list({**self.uses, **self._kept})
 
+    def _every_started_job_has_a_seat(self, due_must_start: bool) -> None:
+        problem, hold = self._problem, self._problem.walk.hold
+        seats: dict[JobClass, dict[pulp.LpVariable, float]] = defaultdict(dict)
+        for option, x in self.uses.items():
+            for job_class in option.classes:
+                seats[job_class][x] = seats[job_class].get(x, 0) + 1
+        seated: Counter[JobClass] = Counter()
+        for option, count in self._kept.items():
+            for job_class in option.classes:
+                seated[job_class] += count
+        due_urgency = 2 * max(problem.urgency.values(), default=1)
+        self.lifts_hold.upBound = 0
+        for number, (job_class, terms) in enumerate(seats.items()):
+            due = 0
+            tiers: Counter[int] = Counter()
+            for job in job_class.jobs[seated[job_class] :]:
+                if job in problem.walk.due and due_must_start:
+                    due += 1
+                elif job in problem.walk.due:
+                    tiers[due_urgency * job.gpus] += 1
+                elif job not in problem.urgency:
+                    break
+                elif hold and job is hold.job and due_must_start:
+                    self.lifts_hold.upBound = 1
+                    self._urgency[self.lifts_hold] = problem.urgency[job]
+                    terms[self.lifts_hold] = -1
+                else:
+                    tiers[problem.urgency[job]] += 1
+            # A class's count is whole and goes to its most urgent jobs, so these come out whole.
+            for urgency, count in tiers.items():
+                starts = self.model.add_variable(f"s{number}_{urgency}", 0, count)
+                self._urgency[starts] = urgency
+                terms[starts] = -1
+            self._require(terms, pulp.LpConstraintEQ, due)
 
-def _every_started_job_has_a_seat(
-    model: pulp.LpProblem, uses: Uses, started: Mapping[JobClass, pulp.LpAffineExpression | int]
-) -> None:
-    seats = {job_class: pulp.LpAffineExpression() for job_class in started}
-    for option, x in uses.items():
-        for seat in option.seats:
-            seats[seat.job_class].addterm(x, 1)
-    for job_class, n in started.items():
-        model.addConstraint(seats[job_class] == n)
+    def _jobs_fit_the_free_gpus(self) -> None:
+        """Exact for jobs on one node whose sizes divide one another; otherwise optimistic."""
+        room = self._problem.room
+        all_free, not_held = room.free_gpus(), room.free_gpus(self._problem.held_gpu_ids)
+        by_card: dict[Card, list[Option]] = defaultdict(list)
+        for option in self._all_options():
+            if not option.host:
+                by_card[option.ladder.slot.card].append(option)
+        for card, options in by_card.items():
+            slots = {option: option.ladder.slot for option in options}
+            for g in sorted({1, *(slot.gpus_per_node for slot in set(slots.values()))}):
+                parts = {
+                    o: slot.nodes * (slot.gpus // slot.nodes // g) for o, slot in slots.items()
+                }
+                free = not_held.parts(card, g)
+                self._at_most(parts, free, if_lifted=all_free.parts(card, g) - free)
 
+    def _a_running_job_is_joined_once(self) -> None:
+        joins: dict[JobClass, dict[pulp.LpVariable, float]] = defaultdict(dict)
+        for option, x in self.uses.items():
+            if option.host:
+                joins[option.host][x] = 1
+        joined: Counter[JobClass | None] = Counter()
+        for option, count in self._kept.items():
+            joined[option.host] += count
+        held = self._problem.held_gpu_ids
+        for host, terms in joins.items():
+            hosts = sum(held.isdisjoint(job.gpu_ids) for job in host.jobs)
+            self._require(terms, pulp.LpConstraintLE, hosts - joined[host])
 
-def _jobs_fit_the_free_gpus(
-    model: pulp.LpProblem,
-    uses: Uses,
-    cluster: Cluster,
-    held_gpu_ids: frozenset[str],
-    hold_is_lifted: pulp.LpVariable | int,
-) -> None:
-    """Exact where job sizes divide one another, as 1, 2, 4 and 8 do; otherwise optimistic."""
-    all_free, not_held = FreeGpus(cluster), FreeGpus(cluster, without=held_gpu_ids)
-    gpus_by_card: dict[Card, dict[pulp.LpVariable, int]] = defaultdict(dict)
-    for option, x in uses.items():
-        if option.free_gpus_needed:
-            gpus_by_card[option.card][x] = option.free_gpus_needed
-    for card, gpus in gpus_by_card.items():
-        for g in sorted({1, *gpus.values()}):
-            taken = pulp.LpAffineExpression({x: gpus[x] // g for x in gpus if gpus[x] >= g})
-            room = not_held.room_for(card, g)
-            held_room = all_free.room_for(card, g) - room
-            model.addConstraint(taken <= room + held_room * hold_is_lifted)
+    def _the_draw_is_under_the_cap(self) -> None:
+        headroom_w = self._problem.room.headroom_w
+        if math.isfinite(headroom_w):
+            self._at_most({option: option.watts for option in self._all_options()}, headroom_w)
 
-
-def _a_running_job_is_joined_once(
-    model: pulp.LpProblem, uses: Uses, held_gpu_ids: frozenset[str]
-) -> None:
-    joins: dict[JobClass, list[pulp.LpVariable]] = defaultdict(list)
-    for option, x in uses.items():
-        if option.host:
-            joins[option.host.job_class].append(x)
-    for host_class, variables in joins.items():
-        hosts = sum(held_gpu_ids.isdisjoint(job.gpu_ids) for job in host_class.jobs)
-        model.addConstraint(pulp.lpSum(variables) <= hosts)
-
-
-def _run(
-    model: pulp.LpProblem, uses: Uses, time_limit_s: float, presolve: str = "choose"
-) -> Solution:
-    solver = pulp.HiGHS(
-        msg=False, threads=1, gapRel=RELATIVE_GAP, timeLimit=time_limit_s, presolve=presolve
-    )
-    model.solve(solver)
-    # `status` says Optimal for a solve that was cut off too; only `sol_status` tells them apart.
-    if model.sol_status not in (pulp.LpSolutionOptimal, pulp.LpSolutionIntegerFeasible):
-        raise SolverError(f"{model.name}: {pulp.LpSolution[model.sol_status]}")
-    counts = {option: round(x.value()) for option, x in uses.items()}
-    used = {option: count for option, count in counts.items() if count > 0}
-    return Solution(used, model.sol_status == pulp.LpSolutionOptimal)
+    def _least_price_with_the_most_urgent_jobs(self) -> None:
+        terms = {x: option.price for option, x in self.uses.items()}
+        waiting_price = _LONGEST_CHAIN * max(map(abs, terms.values()), default=1.0)
+        terms.update({starts: -waiting_price * u for starts, u in self._urgency.items()})
+        terms.setdefault(self.lifts_hold, 0.0)
+        self.model.setObjective(pulp.LpAffineExpression(terms))

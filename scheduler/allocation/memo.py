@@ -2,10 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from scheduler.allocation.hardware import Hardware
+from scheduler.allocation.snapshot import Snapshot
 from scheduler.catalog import Setting, Workload
 from scheduler.estimates import Estimate, Estimates
+
+_MOST_ENTRIES = 300_000
+
+
+class Sweep(NamedTuple):
+    """One setting at each of several power limits."""
+
+    workload: Workload
+    gpu_type: str
+    gpus: int
+    spread: bool
+    partner: Workload | None
+    limits_w: tuple[float | None, ...]
+
+    def settings(self) -> list[Setting]:
+        return [Setting(*self[:5], limit_w) for limit_w in self.limits_w]
 
 
 class Memo:
@@ -14,16 +32,52 @@ class Memo:
     def __init__(self, source: Estimates) -> None:
         self._source = source
         self._pages: dict[Workload, dict[Hashable, Any]] = defaultdict(dict)
+        self._hardware: tuple[Snapshot, Hardware] | None = None
+        self._editions: dict[Hashable, object] = {}
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
-        pages = self._pages
-        missing = list(dict.fromkeys(s for s in settings if s not in pages[s.workload]))
-        if missing:
-            for setting, estimate in zip(missing, self._source.estimate(missing), strict=True):
-                pages[setting.workload][setting] = estimate
-        return [pages[setting.workload][setting] for setting in settings]
+        sweeps = [
+            Sweep(s.workload, s.gpu_type, s.gpus, s.spread, s.partner, (s.power_limit_w,))
+            for s in settings
+        ]
+        return [estimate for (estimate,) in self.sweep(sweeps)]
 
     def forget(self, workloads: Iterable[Workload] | None = None) -> None:
         """Drop what is known of these workloads' own speeds and watts, or of all."""
         for workload in list(self._pages) if workloads is None else workloads:
             self._pages.pop(workload, None)
+
+    def sweep(self, sweeps: Sequence[Sweep]) -> list[Sequence[Estimate]]:
+        """The estimates of each sweep. The source is asked once at most."""
+        places = [(self._pages[sweep.workload], sweep[1:]) for sweep in sweeps]
+        missing = {
+            sweep: place
+            for sweep, place in zip(sweeps, places, strict=True)
+            if place[1] not in place[0]
+        }
+        if missing:
+            settings = [setting for sweep in missing for setting in sweep.settings()]
+            estimates, end = self._source.estimate(settings), 0
+            for sweep, (page, key) in missing.items():
+                start, end = end, end + len(sweep.limits_w)
+                page[key] = estimates[start:end]
+        return [page[key] for page, key in places]
+
+    def page(self, workload: Workload) -> dict[Hashable, Any]:
+        """A place for results that rest on this workload's estimates."""
+        return self._pages[workload]
+
+    def edition(self, circumstances: Hashable) -> object:
+        """A token that is the same for equal circumstances, and quick to hash."""
+        return self._editions.setdefault(circumstances, object())
+
+    def begin_round(self, snapshot: Snapshot) -> Hardware:
+        if sum(map(len, self._pages.values())) + len(self._editions) > _MOST_ENTRIES:
+            self._pages.clear()
+            self._editions.clear()
+        if self._hardware:
+            last, hardware = self._hardware
+            if last.gpus is snapshot.gpus and last.nodes is snapshot.nodes:
+                return hardware
+        self._hardware = snapshot, Hardware(snapshot.gpus, snapshot.nodes)
+        return self._hardware[1]

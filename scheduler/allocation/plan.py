@@ -50,7 +50,8 @@ class Start:
 
     `floor` is the speed that it must hold, in units of work per second, and 0 if there is none.
     `best_effort` says that no setting is sure to hold that floor, or to run at all, or that the
-    policy does not look at floors.
+    policy does not look at floors. `pair_was_seen` says that the Catalog has a speed for the two
+    workloads together on this type, at some power limit.
     """
 
     job_id: int
@@ -64,6 +65,7 @@ class Start:
     partner_estimate: Estimate | None = None
     partner_floor: float = 0.0
     replica: int = 0
+    pair_was_seen: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,16 @@
-"""Says in plain words why a job starts where it does."""
+"""Says in plain words why a job starts where it does, and why a power limit changes."""
 
-from scheduler.allocation.cluster import Card
-from scheduler.allocation.job_classes import JobClass, Obstacle
-from scheduler.allocation.options import Pricing, Seat
+from scheduler.allocation.ladders import Ladder, Rung
+from scheduler.allocation.limits import Cause, Choice
+from scheduler.allocation.menus import Menu, Obstacle
+from scheduler.allocation.plan import PolicyName
+from scheduler.allocation.pricing import Pricing
+from scheduler.allocation.tenancies import Tenancy
+from scheduler.allocation.wording import limit, place, speed
 from scheduler.catalog import Source
 from scheduler.estimates import Estimate
 
+_MAX_ALTERNATIVES = 3
 _ORIGINS = {
     Source.MEASURED: "measured",
     Source.IMPORTED: "imported",
@@ -13,81 +18,131 @@ _ORIGINS = {
     Source.P1: "estimated from other workloads",
     Source.PRIOR: "estimated from GPU specifications",
 }
+_BASELINES = {
+    PolicyName.TYPE_BLIND: "The policy type-blind took a free GPU at random.",
+    PolicyName.FASTEST_FIRST: "The policy fastest-first took the fastest free type.",
+}
 
 
-def start_reason(
-    seat: Seat, card: Card, partner: Seat | None, partner_job_id: int | None, pricing: Pricing
+def headline(tenancy: Tenancy, index: int, limit_w: float | None) -> str:
+    where = place(tenancy.ladder.slot)
+    under = "" if limit_w is None else f", under {limit(limit_w)}"
+    if len(tenancy.jobs) == 1:
+        return f"Runs alone on {where}{under}."
+    return f"Shares one {where} with job {tenancy.jobs[1 - index].id}{under}."
+
+
+def justification(
+    ladder: Ladder, choice: Choice, index: int, menus: tuple[Menu, ...], pricing: Pricing
 ) -> str:
-    job_class, estimate = seat.job_class, seat.estimate
-    gpus = job_class.sample.gpus
-    place = card.gpu_type if gpus == 1 else f"{gpus} × {card.gpu_type}"
-    if job_class.waived is Obstacle.DOES_NOT_RUN:
+    """What follows the headline. It is the same for every job in this place of this ladder."""
+    menu, rung = menus[index], choice.rung
+    if menu.waived is Obstacle.DOES_NOT_RUN:
         return (
-            f"Runs alone on {place}. The Catalog says that this workload did not run on any type "
-            "that it may use, so it is tried on the largest card, with no speed to expect."
+            "The Catalog says that this workload did not run on any type that it may use, so it "
+            "is tried on the largest card, with no speed to expect."
         )
-    draw = f"{estimate.power_w:.0f} W" + (" per GPU" if gpus > 1 else "")
-    sentences = [
-        f"Shares one {place} with job {partner_job_id}." if partner else f"Runs alone on {place}.",
-        f"Expected speed: {speed(estimate.throughput, estimate.unit)} "
-        f"({_ORIGINS[estimate.source]}).",
-        f"Expected draw: {draw}{' for the two together' if partner else ''}.",
-    ]
-    if job_class.waived is Obstacle.FLOOR and not job_class.sample.min_throughput:
-        sentences.append(
-            "This is the type expected to be fastest, and no other is sure to reach "
-            f"{job_class.sample.min_speed_share:.0%} of its speed."
-        )
-    elif job_class.waived is Obstacle.FLOOR:
-        sentences.append(
-            f"No GPU here is sure to hold its floor of {speed(job_class.floor, estimate.unit)}, "
-            "so it gets the type expected to be fastest."
-        )
+    sentences = [_expectation(ladder, rung.estimates[index])]
+    if pricing.is_baseline:
+        sentences.append(_BASELINES[pricing.name])
+    elif menu.waived is Obstacle.FLOOR:
+        sentences.append(_unsure_floor(menu, rung.estimates[index].unit))
+    elif menu.needs.holds_a_rate:
+        owed = speed(menu.customer.floor, rung.estimates[index].unit)
+        sentences.append(f"It owes the service {owed}, in the mix that holds the rate for least.")
     else:
-        sentences += _comparisons(seat, card, partner, pricing)
+        sentences += _comparisons(ladder, choice, index, menus, pricing)
+    if menu.customer.hurried:
+        sentences.append("Nothing is sure to meet its deadline, so speed counts before energy.")
+    if choice.cause is Cause.CAP:
+        sentences.append("The limit is this low to keep the cluster under its power cap.")
     return " ".join(sentences)
 
 
-def speed(throughput: float, unit: str) -> str:
-    return f"{throughput:,.0f} {unit}/s" if throughput >= 100 else f"{throughput:.3g} {unit}/s"
+def limit_reason(tenancy: Tenancy, choice: Choice, index: int) -> str:
+    rung, present = choice.rung, tenancy.rung
+    if tenancy.is_new:
+        why = f"It now shares its GPU with job {tenancy.jobs[1 - index].id}."
+    elif choice.cause is Cause.CAP:
+        why = "That keeps the cluster under its power cap."
+    elif choice.cause is Cause.FLOOR:
+        why = "A speed floor was not sure to hold under the last one."
+    elif present and present.price > rung.price:
+        why = f"That costs {max(1 - rung.price / present.price, 0.01):.0%} less than the last one."
+    elif present and present.bid > rung.bid:
+        why = "It has not been measured there, and finding out costs little."
+    else:
+        why = "The last one no longer applies."
+    expected = _expectation(tenancy.ladder, rung.estimates[index])
+    return f"Runs under {limit(rung.limit_w)}. {why} {expected}"
 
 
-def _comparisons(seat: Seat, card: Card, partner: Seat | None, pricing: Pricing) -> list[str]:
-    """The best place that this one beat, and a better one that the job could not have."""
-    job_class = seat.job_class
-    price = pricing.added_by(seat, partner, card) if partner else pricing.alone(job_class, card)
-    prices = {
-        other: pricing.alone(job_class, other)
-        for other in job_class.alone
-        if partner or other.gpu_type != card.gpu_type
-    }
-    if not prices:
-        return [_only_choice(job_class)]
+def _expectation(ladder: Ladder, estimate: Estimate) -> str:
+    draw = f"{estimate.power_w:.0f} W" + (" per GPU" if ladder.slot.gpus > 1 else "")
+    return (
+        f"Expected speed: {speed(estimate.throughput, estimate.unit)} "
+        f"({_ORIGINS[estimate.source]}). "
+        f"Expected draw: {draw}{' for the two together' if len(ladder.customers) > 1 else ''}."
+    )
+
+
+def _unsure_floor(menu: Menu, unit: str) -> str:
+    if not menu.needs.min_throughput and menu.needs.min_speed_share:
+        return (
+            "This is the type expected to be fastest, and no other is sure to reach "
+            f"{menu.needs.min_speed_share:.0%} of its speed."
+        )
+    return (
+        f"No GPU here is sure to hold its floor of {speed(menu.customer.floor, unit)}, "
+        "so it gets the type expected to be fastest."
+    )
+
+
+def _comparisons(
+    ladder: Ladder, choice: Choice, index: int, menus: tuple[Menu, ...], pricing: Pricing
+) -> list[str]:
+    """The best places that this one beat, and a better one that the job could not have."""
+    menu, rung, is_shared = menus[index], choice.rung, len(menus) > 1
+    partner_alone = menus[1 - index].ladders[ladder.slot].best.price if is_shared else 0.0
+    price, bid = rung.price - partner_alone, rung.bid - partner_alone
+    others: dict[str, Rung] = {}
+    for other in menu.choices:
+        name = place(other.slot)
+        if is_shared or name != place(ladder.slot):
+            others.setdefault(f"{name} alone" if is_shared else name, other.best)
+    ranked = sorted(others.items(), key=lambda other: other[1].price)
+    beaten = [other for other in ranked if other[1].price >= price][:_MAX_ALTERNATIVES]
+    if not is_shared and ladder.top.price > rung.price:
+        beaten.insert(0, (limit(None), ladder.top))
+
     sentences = []
-    ranked = sorted(prices, key=prices.__getitem__)
-    if beaten := next((other for other in ranked if prices[other] >= price), None):
-        excess = prices[beaten] / price - 1 if price > 0 else None
-        margin = "more" if excess is None else f"{excess:.0%} more"
-        sentences.append(
-            f"It beat {_alternative(beaten, job_class.alone[beaten], partner)}, which would cost "
-            f"{'about the same' if margin == '0% more' else margin} in energy and time."
+    if beaten:
+        measure = "watts" if pricing.name is PolicyName.MIN_POWER else "energy and time"
+        listed = "; ".join(
+            f"{_named(*other)}, {_excess(other[1].price, price)}" for other in beaten
         )
-    if prices[best := ranked[0]] < price:
-        sentences.append(
-            f"It would cost less with {_alternative(best, job_class.alone[best], partner)}, "
-            "but none was left for it."
-        )
+        sentences.append(f"In {measure} it beat {listed}.")
+    if ranked and ranked[0][1].price < price and ranked[0][1].bid >= bid:
+        cheaper = _named(*ranked[0])
+        sentences.append(f"It is tried here, not on {cheaper}, since finding out costs little.")
+    elif ranked and ranked[0][1].price < price:
+        sentences.append(f"It would cost less with {_named(*ranked[0])}, but none was left for it.")
+    elif not others and Obstacle.FLOOR in menu.obstacles.values():
+        sentences.append("No other type is sure to hold its floor.")
+    elif not others:
+        sentences.append("It can use no other type here.")
     return sentences
 
 
-def _alternative(card: Card, estimate: Estimate, partner: Seat | None) -> str:
+def _named(name: str, rung: Rung) -> str:
+    (estimate,) = rung.estimates
     origin = estimate.source.value if estimate.source.is_observed else "estimated"
     figures = f"{speed(estimate.throughput, estimate.unit)}, {origin}, at {estimate.power_w:.0f} W"
-    name = f"a whole {card.gpu_type}" if partner else card.gpu_type
     return f"{name} ({figures})"
 
 
-def _only_choice(job_class: JobClass) -> str:
-    if Obstacle.FLOOR in job_class.obstacles.values():
-        return "No other type is sure to hold its floor."
-    return "It can use no other type here."
+def _excess(other_price: float, price: float) -> str:
+    if price <= 0:
+        return "dearer"
+    excess = other_price / price - 1
+    return "about the same" if excess < 0.005 else f"{excess:.0%} dearer"

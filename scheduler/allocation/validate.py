@@ -4,6 +4,7 @@ The snapshot may be newer than the plan. Jobs that have arrived since are no vio
 jobs that have ended, unless the plan starts them or counts on them as partners.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -23,17 +24,11 @@ def validate(plan: Plan, snapshot: Snapshot) -> list[str]:
     """One line for each rule that the plan breaks; none if it may be applied."""
     waiting = {job.id: job for job in snapshot.waiting}
     gpus = {gpu.id: gpu for gpu in snapshot.gpus}
+    violations = [*_mentions(plan, snapshot, waiting), *_changes(plan, snapshot, gpus)]
+    if not plan.starts:
+        return violations
     nodes = {node.name: node for node in snapshot.nodes}
     occupants = _occupants(plan, snapshot, waiting)
-
-    mentions = Counter(
-        [start.job_id for start in plan.starts] + [wait.job_id for wait in plan.waits]
-    )
-    violations = [
-        f"job {job_id}: is in the plan {count} times"
-        for job_id, count in mentions.items()
-        if count > 1
-    ]
     for start in plan.starts:
         job = waiting.get(start.job_id)
         if job is None:
@@ -46,11 +41,80 @@ def validate(plan: Plan, snapshot: Snapshot) -> list[str]:
                 *_back_off(job, snapshot),
                 *_shape(start, job, own_gpus, nodes),
                 *(problem for gpu in own_gpus for problem in _suitability(start, job, gpu)),
-                *_speed(start, job),
+                *_speed(start, job, snapshot.now_s),
                 *(problem for gpu in own_gpus for problem in _company(start, job, gpu, occupants)),
             ]
         violations += [f"job {start.job_id}: {problem}" for problem in problems]
-    return violations
+    return violations + list(_power_cap(plan, snapshot))
+
+
+def _mentions(plan: Plan, snapshot: Snapshot, waiting: Mapping[int, Job]) -> Iterator[str]:
+    """A job starts or waits, once. A service may do both, with replicas up to its maximum."""
+    job_ids = [start.job_id for start in plan.starts] + [wait.job_id for wait in plan.waits]
+    if len(set(job_ids)) < len(job_ids):
+        for job_id, count in Counter(job_ids).items():
+            if count > 1 and not (job_id in waiting and waiting[job_id].service):
+                yield f"job {job_id}: is in the plan {count} times"
+    replicas: dict[int, list[int]] = defaultdict(list)
+    for start in plan.starts:
+        if start.job_id in waiting and waiting[start.job_id].service:
+            replicas[start.job_id].append(start.replica)
+    for job in snapshot.running if replicas else ():
+        if job.id in replicas:
+            replicas[job.id].append(job.replica)
+    for job_id, numbers in replicas.items():
+        service = waiting[job_id].service
+        if len(set(numbers)) < len(numbers):
+            yield f"job {job_id}: would have two replicas with one number"
+        if service and len(numbers) > service.max_replicas:
+            yield f"job {job_id}: would have more than its {service.max_replicas} replicas"
+
+
+def _changes(plan: Plan, snapshot: Snapshot, gpus: Mapping[str, Gpu]) -> Iterator[str]:
+    """What the plan does to running jobs."""
+    if not plan.stops and not plan.limits:
+        return
+    running = {(job.id, job.replica): job for job in snapshot.running}
+    destinations = [gpu_id for stop in plan.stops for gpu_id in stop.destination]
+    started_on = {gpu_id for start in plan.starts for gpu_id in _gpu_ids(start)}
+    if len(set(destinations) - started_on) < len(destinations):
+        yield "a GPU is promised to two jobs"
+    for stop in plan.stops:
+        job = running.get((stop.job_id, stop.replica))
+        if job and not (job.checkpointable or job.service):
+            yield f"job {job.id}: may not be moved, since it is not checkpointable"
+    for change in plan.limits:
+        job = running.get((change.job_id, change.replica))
+        for gpu_id in job.gpu_ids if job else ():
+            if gpu_id in gpus and not _takes(gpus[gpu_id], change.setting.power_limit_w):
+                yield f"job {change.job_id}: GPU {gpu_id} cannot be given that power limit"
+
+
+def _takes(gpu: Gpu, limit_w: float | None) -> bool:
+    if limit_w is None:
+        return True
+    if gpu.min_limit_w is None or gpu.default_limit_w is None:
+        return False
+    return gpu.min_limit_w <= limit_w <= gpu.default_limit_w
+
+
+def _power_cap(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
+    """Running jobs may be over a cap that was lowered, but then nothing starts."""
+    if snapshot.power_cap_w is None:
+        return
+    for start in plan.starts:
+        expected_w = min(start.estimate.power_w, start.setting.power_limit_w or math.inf)
+        for gpu in _gpu_ids(start):
+            if gpu not in plan.budgets_w:
+                yield f"job {start.job_id}: GPU {gpu} has no share of the power cap"
+            elif start.estimate.source.is_observed and plan.budgets_w[gpu] < expected_w - 1e-6:
+                yield f"job {start.job_id}: would draw more than the share of GPU {gpu}"
+    total_w = sum(
+        gpu.foreign_power_w + max(gpu.idle_power_w, plan.budgets_w.get(gpu.id, 0.0))
+        for gpu in snapshot.gpus
+    )
+    if total_w > snapshot.power_cap_w + 1e-3:
+        yield f"the cluster would draw {total_w:.0f} W, over its {snapshot.power_cap_w:.0f} W cap"
 
 
 def _gpu_ids(start: Start) -> list[str]:
@@ -77,12 +141,15 @@ def _back_off(job: Job, snapshot: Snapshot) -> Iterator[str]:
 
 def _shape(start: Start, job: Job, gpus: Sequence[Gpu], nodes: Mapping[str, Node]) -> Iterator[str]:
     distinct = len({gpu.id for gpu in gpus})
-    if distinct != job.gpus or len(gpus) != job.gpus:
+    if distinct != len(gpus) or not job.gpus <= distinct <= max(job.gpus, job.max_gpus or 0):
         yield f"needs {job.gpus} GPUs, all or none, and is given {distinct} in {len(gpus)} places"
-    if (start.setting.workload, start.setting.gpus) != (job.workload, job.gpus):
+    if (start.setting.workload, start.setting.gpus) != (job.workload, len(gpus)):
         yield "its setting is for another workload or GPU count"
-    if len(start.placements) != 1 or any(gpu.node != start.placements[0].node for gpu in gpus):
-        yield "its GPUs are not all on the one node that it is placed on"
+    placed_on = [each.node for each in start.placements for _ in each.gpu_ids]
+    if placed_on != [gpu.node for gpu in gpus]:
+        yield "its GPUs are not on the nodes that it is placed on"
+    if len(start.placements) > 1 or start.setting.spread:
+        yield from _spread(start, job)
     for placement in start.placements:
         node = nodes.get(placement.node)
         if node is None:
@@ -93,11 +160,22 @@ def _shape(start: Start, job: Job, gpus: Sequence[Gpu], nodes: Mapping[str, Node
             yield f"is given {placement.memory_gb:g} GB, and {node.name} has {node.memory_gb:g}"
 
 
+def _spread(start: Start, job: Job) -> Iterator[str]:
+    parts = len(start.placements)
+    if parts > job.max_nodes or not start.setting.spread or parts == 1:
+        yield f"may use {job.max_nodes} nodes, and its setting or its {parts} parts do not agree"
+    sizes = {len(each.gpu_ids) for each in start.placements}
+    if len(sizes) > 1 or len({each.node for each in start.placements}) < parts:
+        yield "its parts are not equal, or not on different nodes"
+
+
 def _suitability(start: Start, job: Job, gpu: Gpu) -> Iterator[str]:
     if gpu.unavailable:
         yield f"GPU {gpu.id} is unavailable: {gpu.unavailable}"
     if gpu.gpu_type != start.setting.gpu_type:
         yield f"GPU {gpu.id} is of type {gpu.gpu_type}, not {start.setting.gpu_type}"
+    if not _takes(gpu, start.setting.power_limit_w):
+        yield f"GPU {gpu.id} cannot be given that power limit"
     if job.gpu_types and gpu.gpu_type not in job.gpu_types:
         yield f"is pinned to other types than {gpu.gpu_type}"
     if gpu.memory_gb is not None:
@@ -107,7 +185,7 @@ def _suitability(start: Start, job: Job, gpu: Gpu) -> Iterator[str]:
             yield f"has run out of memory on a card as large as GPU {gpu.id}"
 
 
-def _speed(start: Start, job: Job) -> Iterator[str]:
+def _speed(start: Start, job: Job, now_s: float) -> Iterator[str]:
     if start.best_effort:
         if start.partner_job_id is not None:
             yield "may not share, since nothing is sure to hold its floor"
@@ -115,6 +193,14 @@ def _speed(start: Start, job: Job) -> Iterator[str]:
         yield "was seen not to run in this setting"
     elif _is_under_floor(job, start.estimate, start.floor):
         yield "may run under its floor"
+    elif _may_be_late(job, start.estimate, now_s):
+        yield "may miss its deadline"
+
+
+def _may_be_late(job: Job, estimate: Estimate, now_s: float) -> bool:
+    if job.deadline_s is None or job.remaining_work is None or job.service:
+        return False
+    return estimate.low * max(0.0, job.deadline_s - now_s) < job.remaining_work * (1 - 1e-9)
 
 
 def _is_under_floor(job: Job, estimate: Estimate, planned_floor: float) -> bool:
@@ -122,9 +208,11 @@ def _is_under_floor(job: Job, estimate: Estimate, planned_floor: float) -> bool:
 
 
 def _company(start: Start, job: Job, gpu: Gpu, occupants: Mapping[str, list[Job]]) -> Iterator[str]:
-    others = [other for other in occupants[gpu.id] if other.id != job.id]
+    others = [other for other in occupants[gpu.id] if other is not job]
     partner = others[0] if others else None
-    if len(others) >= MAX_JOBS_PER_GPU:
+    if len(occupants[gpu.id]) - len(others) > 1:
+        yield f"is on GPU {gpu.id} twice"
+    elif len(others) >= MAX_JOBS_PER_GPU:
         yield f"GPU {gpu.id} would have {len(others) + 1} jobs, which is over its capacity"
     elif partner is None:
         if start.partner_job_id is not None or start.setting.partner is not None:
@@ -136,8 +224,10 @@ def _company(start: Start, job: Job, gpu: Gpu, occupants: Mapping[str, list[Job]
 
 
 def _sharing(start: Start, job: Job, partner: Job, gpu: Gpu) -> Iterator[str]:
-    if job.gpus > 1 or max(partner.gpus, len(partner.gpu_ids)) > 1:
+    if start.setting.gpus > 1 or max(partner.gpus, len(partner.gpu_ids)) > 1:
         yield "only one-GPU jobs may share"
+    if job.service or partner.service or partner.stopping:
+        yield f"may not share with job {partner.id}: one is a service, or is stopping"
     if job.sharing_group is None or job.sharing_group != partner.sharing_group:
         yield f"is not in one sharing group with job {partner.id}"
     if start.partner_estimate is None:
@@ -147,8 +237,7 @@ def _sharing(start: Start, job: Job, partner: Job, gpu: Gpu) -> Iterator[str]:
         yield f"job {partner.id} was seen not to run beside it"
     elif _is_under_floor(partner, start.partner_estimate, start.partner_floor):
         yield f"may push job {partner.id} under its floor"
-    was_observed = start.estimate.source.is_observed or start.partner_estimate.source.is_observed
-    if not _known_to_fit(job, partner, gpu, was_observed):
+    if not _known_to_fit(job, partner, gpu, start.pair_was_seen):
         yield f"is not known to fit in memory beside job {partner.id}"
 
 

@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from scheduler.allocation.cluster import Card, Cluster, FreeGpus
+from scheduler.allocation.hardware import Card
 from scheduler.allocation.holding import Hold
-from scheduler.allocation.job_classes import JobClass, Obstacle
+from scheduler.allocation.menus import Menu, Obstacle
+from scheduler.allocation.room import Room
 from scheduler.allocation.snapshot import Job
 
 BACKING_OFF = "Backing off: it pauses for a while between one attempt and the next."
+DESTINATION_BUSY = "It is moving, and the job on its new GPUs is still saving its state."
+REPLICAS_STOPPING = "It waits for its earlier replicas to stop."
 
 _MAX_CAUSES_SHOWN = 2
 _WHY_NOT = {
@@ -18,90 +21,96 @@ _WHY_NOT = {
 }
 
 
+def making_way(job: Job) -> str:
+    return f"Job {job.id} is moving to leave it GPUs that suit it better."
+
+
 class WaitReasons:
     """Explains waits by what is left of the cluster once the plan's starts have their GPUs."""
 
-    def __init__(
-        self, cluster: Cluster, assigned_gpu_ids: Collection[str], hold: Hold | None
-    ) -> None:
+    def __init__(self, room: Room, assigned_gpu_ids: Collection[str], hold: Hold | None) -> None:
+        self._room = room
         self._hold = hold
-        self._free = FreeGpus(cluster, without=assigned_gpu_ids)
-        self._held_cards = {
-            Card.of(cluster.gpus[gpu_id])
-            for gpu_id in (hold.gpu_ids if hold else ())
-            if cluster.is_free(cluster.gpus[gpu_id])
-        }
-        self._causes: dict[Card, Counter[str]] = {}
-        self._most_available: dict[Card, int] = {}
-        for card, nodes in cluster.gpus_by_card.items():
-            causes = (gpu.unavailable.rstrip(".") for gpu in cluster.gpus_of(card))
-            self._causes[card] = Counter(filter(None, causes))
-            self._most_available[card] = max(
-                sum(not gpu.unavailable for gpu in gpus) for gpus in nodes.values()
-            )
-        self._by_class: dict[JobClass, str] = {}
+        self._free = room.free_gpus(without=assigned_gpu_ids)
+        self._unheld = room.free_gpus({*assigned_gpu_ids, *hold.gpu_ids}) if hold else self._free
+        self._by_menu: dict[Menu, str] = {}
 
-    def of(self, job: Job, job_class: JobClass) -> str:
-        if self._hold and job is self._hold.job and job.gpus > 1:
+    def of(self, job: Job, menu: Menu) -> str:
+        hold = self._hold
+        if hold and job is hold.job and hold.for_watts:
+            return "Starting it would exceed the cluster's power cap. It is next, as jobs end."
+        if hold and job is hold.job and job.gpus > 1:
             return (
-                f"It needs {job.gpus} GPUs on one node, and some are busy. It is next: GPUs on "
-                f"{self._hold.node} are held for it as their jobs end."
+                f"It needs {_gpus(menu)}, and some are busy. It is next: GPUs on "
+                f"{' and '.join(hold.nodes)} are held for it as their jobs end."
             )
-        if job_class not in self._by_class:
-            self._by_class[job_class] = self._explain(job_class)
-        return self._by_class[job_class]
+        if menu not in self._by_menu:
+            self._by_menu[menu] = self._explain(menu)
+        return self._by_menu[menu]
 
-    def _explain(self, job_class: JobClass) -> str:
-        if not job_class.alone:
-            return f"No such GPU at present: {_what_is_missing(job_class)}."
-        gpus, types = job_class.sample.gpus, _types(job_class.alone)
-        causes = self._unavailability(job_class.alone)
-        if all(self._most_available[card] < gpus for card in job_class.alone):
-            sentences = [f"The GPUs that it needs ({types}) are unavailable: {causes}."]
+    def _explain(self, menu: Menu) -> str:
+        if not menu.choices:
+            return f"No such GPU at present: {_what_is_missing(menu)}."
+        if all(ladder.least_watts > self._room.most_w for ladder in menu.choices):
+            return "It would exceed the cluster's power cap even if no other job ran."
+        hardware = self._room.hardware
+        cards = list(dict.fromkeys(ladder.slot.card for ladder in menu.choices))
+        causes = self._unavailability(cards)
+        if not any(hardware.is_available(ladder.slot) for ladder in menu.choices):
+            sentences = [f"The GPUs that it needs ({_types(cards)}) are unavailable: {causes}."]
         else:
-            sentences = [self._shortage(job_class, types)]
+            sentences = [self._shortage(menu, _types(cards))]
             if causes:
                 sentences.append(f"Some are unavailable: {causes}.")
         for obstacle, why_not in _WHY_NOT.items():
             passed_over = [
                 card
-                for card, its_obstacle in job_class.obstacles.items()
-                if its_obstacle is obstacle and self._free.room_for(card, gpus)
+                for card, its_obstacle in menu.obstacles.items()
+                if its_obstacle is obstacle and self._free.parts(card, menu.needs.gpus)
             ]
             if passed_over:
                 sentences.append(f"A free {_types(passed_over)} {why_not}.")
         return " ".join(sentences)
 
-    def _shortage(self, job_class: JobClass, types: str) -> str:
-        gpus = job_class.sample.gpus
-        held = self._held_cards.intersection(job_class.alone)
-        if self._hold and any(self._free.room_for(card, gpus) for card in held):
+    def _shortage(self, menu: Menu, types: str) -> str:
+        hold, slots = self._hold, [ladder.slot for ladder in menu.choices]
+        if any(map(self._unheld.fits, slots)) and self._room.most_w < float("inf"):
+            return "The cluster is at its power cap."
+        if hold and any(map(self._free.fits, slots)):
             return (
-                f"The free GPUs on {self._hold.node} are held for a larger job, "
-                f"job {self._hold.job.id}, which is ahead in the queue."
+                f"The free GPUs on {' and '.join(hold.nodes)} are held for a larger job, "
+                f"job {hold.job.id}, which is ahead in the queue."
             )
-        if gpus > 1:
-            return f"It needs {gpus} free GPUs on one node ({types}), and too many are busy."
+        if menu.needs.gpus > 1:
+            return f"It needs {_gpus(menu, 'free ')} ({types}), and too many are busy."
         return f"Every GPU that it can use ({types}) is busy."
 
     def _unavailability(self, cards: Iterable[Card]) -> str:
-        causes = sum((self._causes[card] for card in cards), Counter[str]())
+        causes = sum((self._room.hardware.unavailability[card] for card in cards), Counter[str]())
         return "; ".join(cause for cause, _ in causes.most_common(_MAX_CAUSES_SHOWN))
+
+
+def _gpus(menu: Menu, adjective: str = "") -> str:
+    needs = menu.needs
+    nodes = "one node" if needs.max_nodes == 1 else f"up to {needs.max_nodes} nodes"
+    return f"{needs.gpus} {adjective}GPUs on {nodes}"
 
 
 def _types(cards: Iterable[Card]) -> str:
     return " or ".join(sorted({card.gpu_type for card in cards}))
 
 
-def _what_is_missing(job_class: JobClass) -> str:
+def _what_is_missing(menu: Menu) -> str:
     """The need that the most promising card fails on."""
-    job, obstacles = job_class.sample, job_class.obstacles.values()
+    needs, obstacles = menu.needs, menu.obstacles.values()
     if Obstacle.GPU_COUNT in obstacles:
-        return f"no node has {job.gpus} GPUs of one kind that it can use"
+        if needs.max_nodes > 1:
+            return f"no {needs.max_nodes} nodes have {needs.gpus} GPUs of one kind, in equal parts"
+        return f"no node has {needs.gpus} GPUs of one kind that it can use"
     if Obstacle.MEMORY in obstacles:
-        if (job.outgrew_gpu_memory_gb or 0) >= (job.gpu_memory_gb or 0):
-            return f"it needs more than {job.outgrew_gpu_memory_gb or 0:.4g} GB of GPU memory"
-        return f"it needs {job.gpu_memory_gb:.4g} GB of GPU memory"
-    if job.gpu_types:
-        return f"the cluster has no {' or '.join(sorted(job.gpu_types))}"
+        if (needs.outgrew_gpu_memory_gb or 0) >= (needs.gpu_memory_gb or 0):
+            return f"it needs more than {needs.outgrew_gpu_memory_gb or 0:.4g} GB of GPU memory"
+        return f"it needs {needs.gpu_memory_gb:.4g} GB of GPU memory"
+    if needs.gpu_types:
+        return f"the cluster has no {' or '.join(sorted(needs.gpu_types))}"
     return "the cluster has no GPUs"

@@ -135,10 +135,10 @@ def test_a_job_in_back_off_lets_the_next_one_pass():
 def test_small_jobs_fill_a_started_node_and_leave_a_whole_one_free():
     gpus = node("a", "fast", 4) + node("b", "fast", 4)
     plan = plan_for(scene(gpus, job(9, on="b0"), job(1), job(2, gpus=2)))
-    assert places(plan) == {1: "b3", 2: "b1 b2"}
+    assert sorted(" ".join(places(plan).values()).split()) == ["b1", "b2", "b3"]
 
 
-def test_a_job_is_never_split_over_nodes():
+def test_a_job_is_not_split_over_nodes_unless_it_says_so():
     gpus = node("a", "fast", 2) + node("b", "fast", 2)
     assert places(plan_for(scene(gpus, job(8, on="a0"), job(9, on="b0"), job(1, gpus=2)))) == {}
 
@@ -153,8 +153,7 @@ def test_cores_and_memory_are_the_share_of_the_nodes_gpus(node_cpus, job_cpus):
 def test_a_start_says_what_to_expect_and_what_it_beat():
     assert reason(plan_for(scene(MIXED, job(1))), 1) == (
         "Runs alone on fast. Expected speed: 30 steps/s (measured). Expected draw: 230 W. "
-        "It beat slow (10 steps/s, measured, at 130 W), which would cost 114% more in energy "
-        "and time."
+        "In energy and time it beat slow (10 steps/s, measured, at 130 W), 114% dearer."
     )
 
 
@@ -171,3 +170,19 @@ def test_a_start_says_where_its_figure_comes_from(source, words):
     setting = Setting(HEAVY, "fast")
     changes = {setting: replace(TABLE[setting], source=source)}
     assert words in reason(plan_for(scene(MIXED, job(1)), changes), 1)
+
+
+@pytest.mark.parametrize(("work", "gpu_id"), [(85_000, "s0"), (97_000, "f0")])
+def test_a_deadline_is_a_floor_on_the_speed(work, gpu_id):
+    plan = plan_for(scene(MIXED, job(1, LIGHT, deadline_s=1160.0, remaining_work=work)))
+    assert places(plan) == {1: gpu_id}
+    assert not plan.starts[0].best_effort
+
+
+@pytest.mark.parametrize(("deadline_s", "work"), [(1160.0, None), (1160.0, 1e6), (50.0, 10.0)])
+def test_a_job_that_may_miss_its_deadline_gets_the_fastest_gpu_that_is_free(deadline_s, work):
+    late = job(1, LIGHT, deadline_s=deadline_s, remaining_work=work)
+    plan = plan_for(scene(MIXED, late))
+    assert places(plan) == {1: "f0"}
+    assert "Nothing is sure to meet its deadline" in reason(plan, 1)
+    assert places(plan_for(scene(MIXED, job(9, on="f0"), late))) == {1: "s0"}

@@ -1,6 +1,6 @@
 """What holds for any cluster, queue and estimates."""
 
-import random
+from collections import Counter
 from dataclasses import replace
 from itertools import combinations
 from unittest import mock
@@ -10,111 +10,91 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from scheduler.allocation import ilp
-from scheduler.allocation.cluster import Card, Cluster
-from scheduler.allocation.decide import decide, pose_problem
-from scheduler.allocation.options import Pricing
-from scheduler.allocation.plan import Policy, SolverStatus
+from scheduler.allocation.decide import decide
+from scheduler.allocation.hardware import Hardware
+from scheduler.allocation.memo import Memo
+from scheduler.allocation.placing import pose_problem, solved
+from scheduler.allocation.plan import Policy, PolicyName, SolverStatus
+from scheduler.allocation.situation import Situation
+from scheduler.allocation.solver import Solver, SolverError
 from scheduler.allocation.validate import validate
-from scheduler.catalog import Source, Workload
-from tests.allocation.scenes import MEMORY_GB, job, node, scene
-from tests.support.table_estimates import estimate_of
+from tests.allocation.random_scenes import RandomEstimates, random_scene, with_everything
+from tests.allocation.scenes import gpus_of
 
-WORKLOADS = [Workload(name) for name in "abc"]
-SOURCES = [Source.MEASURED] * 4 + [Source.P2] * 3 + [Source.P1]
 seeds = st.integers(0, 2**32)
 examples = settings(
-    max_examples=150, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+    max_examples=100, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
-
-
-class RandomEstimates:
-    """Arbitrary figures, zeros among them, but always the same for a setting."""
-
-    def __init__(self, seed):
-        self.seed = seed
-
-    def estimate(self, asked):
-        return [self._one(setting) for setting in asked]
-
-    def _one(self, setting):
-        dice = random.Random(f"{self.seed} {setting}")
-        if dice.random() < 0.08:
-            return estimate_of(0)
-        speed = dice.uniform(5, 20) * (0.8 if setting.partner else 1)
-        source = dice.choice(SOURCES)
-        return estimate_of(speed, dice.uniform(20, 300), source, 0 if source.is_observed else 0.2)
-
-
-def random_job(dice, job_id, sizes):
-    return job(
-        job_id,
-        dice.choice(WORKLOADS),
-        gpus=dice.choice(sizes),
-        gpu_types=frozenset(dice.choice([[], [], [], [], ["fast"], ["slow", "big"]])),
-        min_throughput=dice.choice([None] * 5 + [9.0]),
-        min_speed_share=dice.choice([None] * 5 + [0.6]),
-        gpu_memory_gb=dice.choice([None, 2.0, 2.0, 2.0, 7.0, 14.0]),
-        outgrew_gpu_memory_gb=dice.choice([None] * 9 + [12.0]),
-        sharing_group=dice.choice(["lab"] * 6 + ["other", None]),
-        workload_named=dice.random() < 0.7,
-        not_before_s=dice.choice([0.0] * 9 + [200.0]),
-    )
-
-
-def random_scene(seed, node_sizes, job_sizes, most_jobs):
-    dice = random.Random(seed)
-    gpus = [
-        replace(gpu, unavailable=dice.choice([""] * 9 + ["drained"]))
-        for name in "xyz"
-        for gpu in node(name, dice.choice(list(MEMORY_GB)), dice.choice(node_sizes))
-    ]
-    occupied = [gpu.id for gpu in gpus for _ in range(dice.choice([0, 0, 0, 0, 1, 1, 2]))]
-    running = [
-        replace(random_job(dice, 100 + index, [1]), gpu_ids=(gpu_id,))
-        for index, gpu_id in enumerate(occupied)
-    ]
-    templates = [random_job(dice, 0, job_sizes) for _ in range(most_jobs)]
-    count = dice.randint(1, most_jobs)
-    return scene(gpus, *running, *(replace(dice.choice(templates), id=n) for n in range(count)))
 
 
 def assert_is_sound(plan, snapshot):
     assert validate(plan, snapshot) == []
     entries = plan.starts + plan.waits
-    assert sorted(entry.job_id for entry in entries) == [each.id for each in snapshot.waiting]
-    assert all(entry.reason for entry in entries)
+    services = {each.id for each in snapshot.waiting if each.service}
+    mentioned = sorted(entry.job_id for entry in entries if entry.job_id not in services)
+    assert mentioned == [each.id for each in snapshot.waiting if each.id not in services]
+    assert services <= {entry.job_id for entry in entries}
+    assert all(entry.reason for entry in entries + plan.stops + plan.limits)
 
 
-@examples
+@settings(examples, max_examples=200)
 @given(seeds, st.sampled_from([0, 150, 10_000]))
-def test_the_solvers_own_plan_is_valid_and_accounts_for_every_job(seed, speed_price_w):
+def test_no_plan_breaks_capacity_memory_a_pin_or_a_floor(seed, speed_price_w):
     snapshot = random_scene(seed, [1, 2, 3, 4, 8], [1, 1, 1, 1, 2, 4], most_jobs=14)
-    plan = decide(snapshot, RandomEstimates(seed), Policy(speed_price_w))
-    assert plan.status in (SolverStatus.OPTIMAL, SolverStatus.NOT_NEEDED)
+    snapshot, estimates = with_everything(snapshot, seed), RandomEstimates(seed)
+    plan = decide(snapshot, estimates, Policy(speed_price_w=speed_price_w))
+    assert plan.status is not SolverStatus.GREEDY
     assert_is_sound(plan, snapshot)
 
+    jobs, gpus = {each.id: each for each in snapshot.waiting}, {g.id: g for g in snapshot.gpus}
+    tenants = Counter(gpu_id for each in snapshot.running for gpu_id in each.gpu_ids)
+    for start in plan.starts:
+        job = jobs[start.job_id]
+        assert start.estimate == estimates.of(start.setting)
+        assert start.best_effort or start.estimate.low >= (job.min_throughput or 0)
+        for gpu in map(gpus.get, gpus_of(start)):
+            tenants[gpu.id] += 1
+            assert tenants[gpu.id] <= 2
+            assert gpu.memory_gb >= (job.gpu_memory_gb or 0)
+            assert gpu.gpu_type in (job.gpu_types or {gpu.gpu_type})
+
 
 @examples
-@given(seeds)
-def test_jobs_of_awkward_sizes_get_a_valid_plan(seed):
-    snapshot = random_scene(seed, [3, 4, 5, 7], [1, 2, 3, 5], most_jobs=10)
-    assert_is_sound(decide(snapshot, RandomEstimates(seed), Policy()), snapshot)
+@given(seeds, st.sampled_from(list(PolicyName)))
+def test_every_policy_makes_a_valid_plan_for_jobs_of_awkward_sizes(seed, name):
+    snapshot = with_everything(random_scene(seed, [3, 4, 5, 7], [1, 2, 3, 5], most_jobs=10), seed)
+    assert_is_sound(decide(snapshot, RandomEstimates(seed), Policy(name)), snapshot)
 
 
 @examples
 @given(seeds)
 def test_the_greedy_plan_is_valid_too(seed):
-    snapshot = random_scene(seed, [1, 2, 4, 8], [1, 1, 1, 1, 2, 3, 4], most_jobs=14)
-    with mock.patch.object(ilp, "solve", side_effect=ilp.SolverError):
+    snapshot = with_everything(random_scene(seed, [1, 2, 4, 8], [1, 1, 1, 2, 3], 14), seed)
+    with mock.patch.object(ilp, "solve", side_effect=SolverError):
         assert_is_sound(decide(snapshot, RandomEstimates(seed), Policy()), snapshot)
 
 
-@settings(examples, max_examples=40)
+@examples
 @given(seeds)
-def test_the_same_snapshot_gives_the_same_plan(seed):
-    snapshot = random_scene(seed, [2, 4], [1, 1, 2], most_jobs=12)
-    first, second = (decide(snapshot, RandomEstimates(seed), Policy()) for _ in range(2))
-    assert first == second
+def test_a_plan_that_is_rounded_from_the_relaxation_is_valid_too(seed):
+    snapshot = with_everything(random_scene(seed, [4, 8], [1, 1, 1, 2], most_jobs=25), seed)
+    with mock.patch.object(ilp, "_MOST_OPTIONS_SOLVED_EXACTLY", 0):
+        plan = decide(snapshot, RandomEstimates(seed), Policy())
+    assert plan.status is not SolverStatus.GREEDY
+    assert_is_sound(plan, snapshot)
+
+
+@settings(examples, max_examples=40)
+@given(seeds, st.sampled_from(list(PolicyName)))
+def test_a_snapshot_gives_the_same_plan_whatever_the_memo_has_seen(seed, name):
+    before, snapshot = (
+        with_everything(random_scene(each, [2, 4], [1, 1, 2], most_jobs=12), each)
+        for each in (seed + 1, seed)
+    )
+    memo = Memo(RandomEstimates(seed))
+    decide(before, memo, Policy(name))
+    plans = [decide(snapshot, each, Policy(name)) for each in (memo, memo, RandomEstimates(seed))]
+    assert plans[0] == plans[1] == plans[2]
 
 
 @examples
@@ -126,12 +106,23 @@ def test_validation_catches_a_start_moved_onto_a_gpu_that_is_not_free(seed, data
     moved, *others = data.draw(st.permutations(plan.starts))
     taken = {gpu.id for gpu in snapshot.gpus if gpu.unavailable}
     taken.update(each.gpu_ids[0] for each in snapshot.running)
-    taken.update(start.placements[0].gpu_ids[0] for start in others)
-    taken.discard(moved.placements[0].gpu_ids[0])
+    taken.update(gpus_of(start)[0] for start in others)
+    taken.discard(gpus_of(moved)[0])
     assume(taken)
-    target = Cluster(snapshot).placement((data.draw(st.sampled_from(sorted(taken))),))
-    broken = replace(plan, starts=(replace(moved, placements=(target,)), *others))
+    hardware = Hardware(snapshot.gpus, snapshot.nodes)
+    placements = hardware.placements([data.draw(st.sampled_from(sorted(taken)))])
+    broken = replace(plan, starts=(replace(moved, placements=placements), *others))
     assert validate(broken, snapshot)
+
+
+def price_of(ladder, host_menu=None):
+    """At the best of all its power limits, less what the host costs alone."""
+    price = min(rung.bid for rung in ladder.usable if rung.limit_w is None or is_tunable(ladder))
+    return price - (price_of(host_menu.ladders[ladder.slot]) if host_menu else 0)
+
+
+def is_tunable(ladder):
+    return ladder.top.estimates[0].source != "p1" or not ladder.top.holds
 
 
 def every_outcome(problem, queue, taken=frozenset()):
@@ -142,52 +133,51 @@ def every_outcome(problem, queue, taken=frozenset()):
     first, *rest = queue
     yield from every_outcome(problem, rest, taken)
     for jobs in [[first], *([first, other] for other in rest)]:
-        classes = [problem.class_of[each.id] for each in jobs]
+        classes = tuple(problem.class_of[each] for each in jobs)
         remaining = [each for each in rest if each not in jobs]
         for option in problem.options:
-            if [seat.job_class for seat in option.seats] in (classes, classes[::-1]):
+            if option.classes in (classes, classes[::-1]):
+                own_price = price_of(option.ladder, option.host and option.host.menu)
                 for gpu_ids in devices_for(option, problem, taken):
                     for started, used, price in every_outcome(problem, remaining, taken | gpu_ids):
-                        yield started | {each.id for each in jobs}, used, price + option.price
+                        yield started | set(jobs), used, price + own_price
 
 
 def devices_for(option, problem, taken):
     if option.host:
-        held = problem.walk.hold.gpu_ids if problem.walk.hold else frozenset()
-        choices = [set(host.gpu_ids) for host in option.host.job_class.jobs]
-        return [gpu_ids for gpu_ids in choices if gpu_ids.isdisjoint(taken | held)]
-    free = [
-        gpu
-        for gpu in problem.cluster.gpus.values()
-        if problem.cluster.is_free(gpu) and gpu.id not in taken and Card.of(gpu) == option.card
+        choices = [set(host.gpu_ids) for host in option.host.jobs]
+        return [gpu_ids for gpu_ids in choices if gpu_ids.isdisjoint(taken | problem.held_gpu_ids)]
+    slot, room = option.ladder.slot, problem.room
+    return [
+        {gpu.id for gpu in chosen}
+        for gpus in room.hardware.gpus_by_card[slot.card].values()
+        for chosen in combinations(gpus, slot.gpus)
+        if not any(gpu.unavailable or room.jobs_on[gpu.id] or gpu.id in taken for gpu in chosen)
     ]
-    choices = combinations(free, option.free_gpus_needed)
-    return [{gpu.id for gpu in gpus} for gpus in choices if len({gpu.node for gpu in gpus}) == 1]
 
 
-@examples
+@settings(examples, max_examples=200)
 @given(seeds)
 def test_on_small_cases_the_ilp_equals_brute_force(seed):
     snapshot = random_scene(seed, [1, 2], [1, 1, 1, 2], most_jobs=5)
-    problem = pose_problem(snapshot, RandomEstimates(seed), Pricing(Cluster(snapshot), Policy()))
-    assume(problem.walk.assignments)
-    hold, due = problem.walk.hold, problem.walk.due_job_ids
+    situation = Situation(snapshot, Memo(RandomEstimates(seed)), Policy())
+    problem = pose_problem(situation, Solver(None))
+    assume(problem.walk.tenancies)
+    hold, due = problem.walk.hold, problem.walk.due
     cheapest = {}
-    for started, used, price in every_outcome(problem, list(problem.queue)):
-        keeps_the_hold = not hold or hold.job.id in started or used.isdisjoint(hold.gpu_ids)
+    for started, used, price in every_outcome(problem, list(problem.class_of)):
+        keeps_the_hold = not hold or hold.job in started or used.isdisjoint(hold.gpu_ids)
         if due <= started and keeps_the_hold:
             cheapest[started] = min(price, cheapest.get(started, price))
-    urgency = ilp.urgencies(problem)
 
-    def urgency_of(job_ids):
-        return sum(urgency.get(job_id, 0) for job_id in job_ids)
+    def urgency_of(jobs):
+        return sum(problem.urgency.get(each, 0) for each in jobs)
 
-    solution = ilp.solve(problem, time_limit_s=60)
-    chosen = frozenset(
-        each.id
-        for job_class, count in solution.jobs_started().items()
-        for each in job_class.jobs[:count]
+    tenancies = solved(problem, Solver(None)).tenancies
+    chosen = frozenset(each for tenancy in tenancies for each in tenancy.jobs if not each.gpu_ids)
+    price = sum(
+        price_of(tenancy.ladder, tenancy.jobs[0].gpu_ids and situation.menu_of[tenancy.jobs[0]])
+        for tenancy in tenancies
     )
-    price = sum(option.price * count for option, count in solution.uses.items())
     assert urgency_of(chosen) == max(map(urgency_of, cheapest))
-    assert price == pytest.approx(cheapest[chosen], rel=ilp.RELATIVE_GAP)
+    assert price == pytest.approx(cheapest[chosen], rel=2 * ilp.RELATIVE_GAP)

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from scheduler.allocation.decide import decide
+from scheduler.allocation.partners import MAX_PAIRS
 from scheduler.allocation.plan import Policy
-from scheduler.allocation.sharing import MAX_PAIRS
 from scheduler.catalog import Setting, Source, Workload
 from tests.allocation.scenes import HEAVY, LIGHT, SHARES, job, node, places, plan_for, reason, scene
 from tests.support.table_estimates import TableEstimates, estimate_of
@@ -97,10 +97,28 @@ def test_the_low_end_must_hold_the_floor_of_both_jobs():
     assert not joins(host={"min_speed_share": 0.75}, changes=ESTIMATED_CELLS)
 
 
-def test_thousands_of_different_jobs_need_a_bounded_number_of_pair_estimates():
+class EvenAndOdd:
+    """Even batch sizes draw little. A pair is worth it only if one is even and the other odd."""
+
+    pairs_asked = 0
+
+    def estimate(self, settings):
+        self.pairs_asked += sum(setting.partner is not None for setting in settings)
+        return [self._one(setting.workload, setting.partner) for setting in settings]
+
+    def _one(self, own, partner):
+        if partner is None:
+            return estimate_of(10, 200 if own.batch_size % 2 else 80)
+        return estimate_of(9 if (own.batch_size + partner.batch_size) % 2 else 4, 220)
+
+
+def test_thousands_of_different_jobs_find_partners_from_a_bounded_number_of_estimates():
     jobs = [job(number, Workload("net", number), **SHARES) for number in range(3000)]
-    estimates = TableEstimates((Setting(each.workload, "fast"), estimate_of(10)) for each in jobs)
-    plan = decide(scene(node("f", "fast", 8), *jobs), estimates, Policy())
-    alone_batch, pair_batch = estimates.batches
-    assert (len(alone_batch), len(plan.starts)) == (3000, 8)
-    assert len(pair_batch) <= 2 * MAX_PAIRS
+    estimates = EvenAndOdd()
+    gpus = [gpu for name in range(50) for gpu in node(f"f{name}-", "fast", 4)]
+    plan = decide(scene(gpus, *jobs), estimates, Policy())
+    assert estimates.pairs_asked <= 4 * MAX_PAIRS
+    assert len(plan.starts) >= 396
+    assert max(start.job_id for start in plan.starts) < 420
+    shared = [start for start in plan.starts if start.partner_job_id is not None]
+    assert all((start.job_id + start.partner_job_id) % 2 for start in shared)

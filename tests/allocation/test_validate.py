@@ -58,7 +58,7 @@ def test_a_plan_is_checked_against_the_jobs_as_they_are_now(plan, jobs, problem)
         ({"unavailable": "in use outside GOGH"}, "GPU a0 is unavailable: in use outside GOGH"),
         ({"id": "replaced"}, "GPU a0 is not in the cluster"),
         ({"gpu_type": "slow"}, "is of type slow"),
-        ({"node": "b"}, "not all on the one node"),
+        ({"node": "b"}, "not on the nodes that it is placed on"),
     ],
 )
 def test_a_plan_is_checked_against_the_gpus_as_they_are_now(plan, change, problem):

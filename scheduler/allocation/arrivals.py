@@ -1,0 +1,54 @@
+"""Sees moved jobs to their destinations, which are kept for them until they are vacated."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from scheduler.allocation.hardware import Hardware
+from scheduler.allocation.menus import Menu
+from scheduler.allocation.snapshot import Job
+from scheduler.allocation.tenancies import Tenancy
+
+
+@dataclass(slots=True)
+class Arrivals:
+    """`tenancies` start now, and the `delayed` jobs wait for their GPUs' last tenants to leave."""
+
+    reserved: set[str] = field(default_factory=set)
+    tenancies: list[Tenancy] = field(default_factory=list)
+    delayed: list[Job] = field(default_factory=list)
+    moving: int = 0
+
+
+def find_arrivals(
+    queue: Sequence[Job],
+    running: Sequence[Job],
+    menu_of: Mapping[Job, Menu],
+    hardware: Hardware,
+    headroom_w: float,
+) -> Arrivals:
+    """A destination that can no longer be had is given up, and its job queues like any other."""
+    arrivals = Arrivals()
+    movers = [job for job in (*running, *queue) if job.destination]
+    if not movers:
+        return arrivals
+    staying = {gpu_id for job in running if not job.stopping for gpu_id in job.gpu_ids}
+    occupied = {gpu_id for job in running for gpu_id in job.gpu_ids}
+    for job in movers:
+        gpu_ids, slot = job.destination, hardware.slot_of(job.destination)
+        ladder = next((each for each in menu_of[job].choices if each.slot == slot), None)
+        if ladder is None or (job.gpu_ids and not job.stopping):
+            continue
+        if any(
+            g in staying or g in arrivals.reserved or hardware.gpus[g].unavailable for g in gpu_ids
+        ):
+            continue
+        if not job.gpu_ids and occupied.isdisjoint(gpu_ids):
+            if ladder.least_watts > headroom_w:
+                continue
+            headroom_w -= ladder.least_watts
+            arrivals.tenancies.append(Tenancy((job,), gpu_ids, ladder))
+        elif not job.gpu_ids:
+            arrivals.delayed.append(job)
+        arrivals.reserved.update(gpu_ids)
+        arrivals.moving += 1
+    return arrivals

@@ -1,0 +1,123 @@
+"""A snapshot's GPUs, grouped so that cards which are alike can be counted."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from scheduler.allocation.plan import Placement
+from scheduler.allocation.snapshot import Gpu, Node
+
+LIMIT_STEP_W = 25
+MAX_LIMITS = 8
+
+
+class Card(NamedTuple):
+    """A kind of GPU. `limits_w` are the power limits that it may be given, below its default."""
+
+    gpu_type: str
+    memory_gb: float | None
+    idle_power_w: float
+    default_limit_w: float | None
+    limits_w: tuple[float, ...]
+
+
+class Slot(NamedTuple):
+    """Where a job can run: so many GPUs of one card, in equal parts on so many nodes."""
+
+    card: Card
+    gpus: int = 1
+    nodes: int = 1
+
+    @property
+    def gpus_per_node(self) -> int:
+        return self.gpus // self.nodes
+
+
+class Hardware:
+    """What the cluster has, whoever is using it. Equal `shape`s offer jobs the same slots."""
+
+    def __init__(self, gpus: Sequence[Gpu], nodes: Sequence[Node]) -> None:
+        self.gpus = {gpu.id: gpu for gpu in gpus}
+        alike: dict[object, list[Gpu]] = defaultdict(list)
+        for gpu in gpus:
+            alike[gpu.gpu_type, gpu.memory_gb, gpu.min_limit_w, gpu.default_limit_w].append(gpu)
+        self.card_of: dict[str, Card] = {}
+        self.gpus_by_card: dict[Card, dict[str, list[Gpu]]] = {}
+        for members in alike.values():
+            card = _card(members)
+            by_node = self.gpus_by_card.setdefault(card, {})
+            for gpu in members:
+                self.card_of[gpu.id] = card
+                by_node.setdefault(gpu.node, []).append(gpu)
+        self._node_sizes = {
+            card: tuple(sorted(map(len, by_node.values()), reverse=True))
+            for card, by_node in self.gpus_by_card.items()
+        }
+        self.shape = tuple(self._node_sizes.items())
+        self.unavailable_ids = frozenset(gpu.id for gpu in gpus if gpu.unavailable)
+        self.unavailability = {card: Counter[str]() for card in self.gpus_by_card}
+        for gpu in gpus:
+            if gpu.unavailable:
+                self.unavailability[self.card_of[gpu.id]][gpu.unavailable.rstrip(".")] += 1
+        self._available_sizes = {
+            card: sorted(
+                (sum(not gpu.unavailable for gpu in own) for own in nodes.values()), reverse=True
+            )
+            for card, nodes in self.gpus_by_card.items()
+        }
+        self._nodes = {node.name: node for node in nodes}
+        self._gpus_on_node = Counter(gpu.node for gpu in gpus)
+
+    def slots(self, card: Card, gpus: int, max_nodes: int) -> list[Slot]:
+        """Every way in which the card's nodes could hold so many GPUs, tightest first."""
+        sizes = self._node_sizes[card]
+        return [
+            Slot(card, gpus, nodes)
+            for nodes in range(1, min(max_nodes, gpus, len(sizes)) + 1)
+            if gpus % nodes == 0 and sizes[nodes - 1] >= gpus // nodes
+        ]
+
+    def is_available(self, slot: Slot) -> bool:
+        """Whether one of `slots` could be had once the running jobs have ended."""
+        return self._available_sizes[slot.card][slot.nodes - 1] >= slot.gpus_per_node
+
+    def slot_of(self, gpu_ids: Sequence[str]) -> Slot | None:
+        """None if a GPU is no longer in the cluster."""
+        if len(gpu_ids) == 1:
+            card = self.card_of.get(gpu_ids[0])
+            return Slot(card) if card else None
+        if not all(gpu_id in self.gpus for gpu_id in gpu_ids):
+            return None
+        nodes = {self.gpus[gpu_id].node for gpu_id in gpu_ids}
+        return Slot(self.card_of[gpu_ids[0]], len(gpu_ids), len(nodes))
+
+    def placements(self, gpu_ids: Sequence[str]) -> tuple[Placement, ...]:
+        """These GPUs by node, each with their proportional share of its cores and memory."""
+        by_node: dict[str, list[str]] = {}
+        for gpu_id in gpu_ids:
+            by_node.setdefault(self.gpus[gpu_id].node, []).append(gpu_id)
+        return tuple(self._placement(self._nodes[name], own) for name, own in by_node.items())
+
+    def _placement(self, node: Node, gpu_ids: list[str]) -> Placement:
+        node_gpus = self._gpus_on_node[node.name]
+        cpus = max(1, node.cpus * len(gpu_ids) // node_gpus)
+        memory_gb = max(min(1.0, node.memory_gb), node.memory_gb * len(gpu_ids) / node_gpus)
+        return Placement(node.name, tuple(gpu_ids), cpus, memory_gb)
+
+
+def _card(gpus: Sequence[Gpu]) -> Card:
+    gpu = gpus[0]
+    idle_power_w = float(round(fmean(each.idle_power_w for each in gpus)))
+    return Card(gpu.gpu_type, gpu.memory_gb, idle_power_w, gpu.default_limit_w, _limits_w(gpu))
+
+
+def _limits_w(gpu: Gpu) -> tuple[float, ...]:
+    """A few round figures, so that measurements gather on them."""
+    if gpu.min_limit_w is None or gpu.default_limit_w is None:
+        return ()
+    steps = math.ceil((gpu.default_limit_w - gpu.min_limit_w) / (LIMIT_STEP_W * MAX_LIMITS))
+    lowest_w = math.ceil(gpu.min_limit_w / LIMIT_STEP_W) * LIMIT_STEP_W
+    levels = range(lowest_w, math.ceil(gpu.default_limit_w), LIMIT_STEP_W * max(1, steps))
+    return tuple(float(level) for level in levels if level > 0)

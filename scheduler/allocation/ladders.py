@@ -1,0 +1,132 @@
+"""A way to run, for one job or a pair, priced at each power limit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from scheduler.allocation.hardware import Card, Slot
+from scheduler.allocation.needs import Needs
+from scheduler.allocation.pricing import Pricing
+from scheduler.catalog import Source
+from scheduler.estimates import Estimate
+
+_MIN_FIT_PROBABILITY = 0.05
+# Of two spreads with one estimate, the one over fewer nodes is chosen.
+_SURCHARGE_PER_NODE = 0.005
+
+
+class Customer(NamedTuple):
+    """What pricing needs to know of a job.
+
+    `best_throughput` is its speed on the fastest card that its pin and memory allow, at its
+    smallest GPU count. A `hurried` job may miss its deadline wherever it runs.
+    """
+
+    needs: Needs
+    best_throughput: float
+    floor: float
+    hurried: bool
+
+
+class Rung(NamedTuple):
+    """One power limit, with an estimate for each job.
+
+    `bid` is the price less the worth of trying it. `watts` is the most that its GPUs together are
+    expected to draw above idle. It `holds` if the low end of each speed holds that job's floor.
+    """
+
+    limit_w: float | None
+    estimates: tuple[Estimate, ...]
+    price: float
+    bid: float
+    watts: float
+    holds: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ladder:
+    """`rungs` rise to the default limit. `usable` are those that hold, or else the default."""
+
+    slot: Slot
+    customers: tuple[Customer, ...]
+    rungs: tuple[Rung, ...]
+    usable: tuple[Rung, ...]
+    best: Rung
+    least_watts: float
+
+    @property
+    def top(self) -> Rung:
+        return self.rungs[-1]
+
+    def at(self, limit_w: float | None) -> Rung | None:
+        if limit_w == self.best.limit_w:
+            return self.best
+        return next((rung for rung in self.rungs if rung.limit_w == limit_w), None)
+
+
+def has_speed(estimate: Estimate) -> bool:
+    """Whether the workload has ever reported one, or has imported rows."""
+    return estimate.source is not Source.P1 and estimate.source is not Source.PRIOR
+
+
+def make_ladder(
+    slot: Slot,
+    customers: tuple[Customer, ...],
+    limits_w: Sequence[float | None],
+    sweeps: Sequence[Sequence[Estimate]],
+    pricing: Pricing,
+) -> Ladder:
+    """`sweeps` has each customer's estimates, in the order of `limits_w`."""
+    weight = 1 + _SURCHARGE_PER_NODE * (slot.nodes - 1)
+    if len(customers) == 1 and customers[0].needs.gpu_memory_gb is None and not pricing.is_baseline:
+        weight /= max(sweeps[0][-1].fit_probability, _MIN_FIT_PROBABILITY)
+    rungs = tuple(
+        _rung(slot, customers, limit_w, estimates, pricing, weight)
+        for limit_w, estimates in zip(limits_w, zip(*sweeps, strict=True), strict=True)
+    )
+    top = rungs[-1]
+    usable = tuple([rung for rung in rungs if rung.holds]) or (top,)
+    # Without a speed, nothing would show what a lower limit costs the job.
+    if usable[-1] is top and (customers[0].hurried or not has_speed(top.estimates[0])):
+        best = top
+    else:
+        best = min(reversed(usable), key=lambda rung: rung.bid)
+    return Ladder(slot, customers, rungs, usable, best, min([rung.watts for rung in usable]))
+
+
+def _rung(
+    slot: Slot,
+    customers: tuple[Customer, ...],
+    limit_w: float | None,
+    estimates: tuple[Estimate, ...],
+    pricing: Pricing,
+    weight: float,
+) -> Rung:
+    card, gpus_each = slot.card, slot.gpus / len(customers)
+    price = bid = 0.0
+    holds = True
+    for customer, estimate in zip(customers, estimates, strict=True):
+        if customer.needs.holds_a_rate:
+            own = pricing.watts(estimate, card, gpus_each)
+            bid += own
+        else:
+            best_throughput, hurried = customer.best_throughput, customer.hurried
+            own = pricing.work(estimate, card, gpus_each, best_throughput, hurried)
+            bid += own * (1 - pricing.discount(estimate))
+        price += own
+        holds = holds and estimate.throughput > 0 and estimate.low >= customer.floor
+    watts = 0.0
+    if pricing.is_capped:
+        most_w = max(_most_power_w(estimate, card, limit_w) for estimate in estimates)
+        watts = max(most_w - card.idle_power_w, 0.0) * slot.gpus
+    return Rung(limit_w, estimates, price * weight, bid * weight, watts, holds)
+
+
+def _most_power_w(estimate: Estimate, card: Card, limit_w: float | None) -> float:
+    """A setting that was never seen may draw all that the card lets it."""
+    ceiling_w = limit_w or card.default_limit_w
+    if ceiling_w is None:
+        return estimate.power_high_w
+    if estimate.source.is_observed and estimate.throughput > 0:
+        return min(estimate.power_high_w, max(ceiling_w, estimate.power_w))
+    return ceiling_w

@@ -1,0 +1,139 @@
+"""Chooses the power limit of every tenancy: the cheapest that holds its floors, under the cap."""
+
+import heapq
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from scheduler.allocation.ladders import Rung
+from scheduler.allocation.snapshot import Job
+from scheduler.allocation.tenancies import Tenancy
+
+# A running job's limit changes only for this share of its price.
+MIN_GAIN = 0.01
+# A running job is slowed only to this far above its floor, so that noise does not undo it.
+_FLOOR_MARGIN = 1.03
+
+
+class Cause(Enum):
+    PRICE = auto()
+    FLOOR = auto()
+    CAP = auto()
+
+
+class Choice(NamedTuple):
+    rung: Rung
+    cause: Cause
+
+
+def measured(job: Job) -> float | None:
+    """A service's speed shows the demand on it, and not what it could do."""
+    return None if job.service else job.throughput
+
+
+def pace(tenancy: Tenancy, index: int) -> float:
+    """A job's measured speed as a share of its estimate, if it is slower than that."""
+    speed, rung = measured(tenancy.jobs[index]), tenancy.rung
+    if speed is None or rung is None or rung.estimates[index].throughput <= 0:
+        return 1.0
+    return min(1.0, speed / rung.estimates[index].throughput)
+
+
+def under_floor(tenancy: Tenancy) -> list[int]:
+    """The places in the tenancy of the jobs that were measured under their floor."""
+    if tenancy.is_new:
+        return []
+    return [
+        index
+        for index, customer in enumerate(tenancy.ladder.customers)
+        if customer.floor
+        and (speed := measured(tenancy.jobs[index])) is not None
+        and speed < customer.floor
+    ]
+
+
+def usable_rungs(tenancy: Tenancy) -> Sequence[Rung]:
+    """The limits that hold the floors, going by the jobs' own speeds where they were measured."""
+    ladder, present = tenancy.ladder, tenancy.rung
+    if present is None:
+        return ladder.usable
+    if not (ladder.customers[0].floor or ladder.customers[-1].floor):
+        return ladder.usable
+    if all(measured(job) is None for job in tenancy.jobs):
+        return ladder.usable
+    floors = [
+        customer.floor * _FLOOR_MARGIN / max(pace(tenancy, index), 1e-9)
+        for index, customer in enumerate(ladder.customers)
+    ]
+    is_too_slow = bool(under_floor(tenancy))
+    rungs = ladder.rungs[ladder.rungs.index(present) + 1 :] if is_too_slow else ladder.rungs
+    return [
+        rung
+        for rung in rungs
+        if rung is present
+        or all(each.low >= floor for each, floor in zip(rung.estimates, floors, strict=True))
+    ] or (ladder.top,)
+
+
+def least_watts(tenancy: Tenancy) -> float:
+    return min(rung.watts for rung in usable_rungs(tenancy))
+
+
+def choose_limits(tenancies: Sequence[Tenancy], most_w: float) -> dict[Tenancy, Choice]:
+    """`most_w` is what all of them together may draw above idle."""
+    choices = {tenancy: _preferred(tenancy) for tenancy in tenancies}
+    excess_w = sum(choice.rung.watts for choice in choices.values()) - most_w
+    if excess_w > 0:
+        excess_w = _squeeze(choices, {each: usable_rungs(each) for each in tenancies}, excess_w)
+    if excess_w > 1e-6:
+        # The cap is the room's fuse, so it comes before the floors of jobs that already run.
+        running = [each for each in tenancies if not each.is_new]
+        _squeeze(choices, {each: each.ladder.rungs for each in running}, excess_w)
+    return choices
+
+
+def _preferred(tenancy: Tenancy) -> Choice:
+    ladder, present, usable = tenancy.ladder, tenancy.rung, usable_rungs(tenancy)
+    if present and tenancy.is_stopping:
+        return Choice(present, Cause.PRICE)
+    best = ladder.best
+    if usable is not ladder.usable and best not in usable:
+        best = min(reversed(usable), key=lambda rung: rung.bid)
+    if present is None or present is best:
+        return Choice(best, Cause.PRICE)
+    if present not in usable:
+        return Choice(best, Cause.FLOOR)
+    is_lower = ladder.rungs.index(best) < ladder.rungs.index(present)
+    # Each limit is measured before a lower one is tried.
+    if is_lower and any(job.throughput is None and not job.service for job in tenancy.jobs):
+        return Choice(present, Cause.PRICE)
+    must_be_default = best is ladder.top and present.bid < best.bid
+    gains = best.bid < present.bid * (1 - MIN_GAIN)
+    return Choice(best if gains or must_be_default else present, Cause.PRICE)
+
+
+def _squeeze(
+    choices: dict[Tenancy, Choice], rungs: Mapping[Tenancy, Sequence[Rung]], excess_w: float
+) -> float:
+    """Lower limits, always where a watt costs least, and return the excess that is left."""
+    steps: list[tuple[float, int, Rung]] = []
+    tenancies = sorted(rungs, key=lambda tenancy: tenancy.gpu_ids)
+
+    def offer(number: int) -> None:
+        now = choices[tenancies[number]].rung
+        leaner = [
+            ((rung.bid - now.bid) / (now.watts - rung.watts), number, rung)
+            for rung in rungs[tenancies[number]]
+            if rung.watts < now.watts
+        ]
+        if leaner:
+            heapq.heappush(steps, min(leaner, key=lambda step: (step[0], -step[2].watts)))
+
+    for number in range(len(tenancies)):
+        offer(number)
+    while steps and excess_w > 0:
+        _, number, rung = heapq.heappop(steps)
+        excess_w -= choices[tenancies[number]].rung.watts - rung.watts
+        choices[tenancies[number]] = Choice(rung, Cause.CAP)
+        offer(number)
+    return excess_w

@@ -1,0 +1,182 @@
+"""For a job's needs: the slots in which it may run alone, and why not in the others."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from scheduler.allocation.hardware import Card, Hardware, Slot
+from scheduler.allocation.ladders import Customer, Ladder, has_speed, make_ladder
+from scheduler.allocation.memo import Memo, Sweep
+from scheduler.allocation.needs import Needs, needs_key
+from scheduler.allocation.pricing import Pricing
+from scheduler.allocation.snapshot import Job
+from scheduler.estimates import Estimate
+
+
+class Obstacle(Enum):
+    """Why a job may not run on a card."""
+
+    PIN = auto()
+    MEMORY = auto()
+    GPU_COUNT = auto()
+    DOES_NOT_RUN = auto()
+    FLOOR = auto()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Menu:
+    """`ladders` has every slot that the hardware allows, and `choices` those that the job may use,
+    lowest bid first. `obstacles` has the cards with no choice. `waived` is the obstacle that would
+    have ruled out every card, so that the job gets the most promising one.
+    """
+
+    customer: Customer
+    ladders: Mapping[Slot, Ladder]
+    choices: Sequence[Ladder]
+    obstacles: Mapping[Card, Obstacle]
+    waived: Obstacle | None
+
+    @property
+    def needs(self) -> Needs:
+        return self.customer.needs
+
+
+class Menus:
+    """Makes the menus of one round, or finds them in the memo."""
+
+    def __init__(
+        self, memo: Memo, hardware: Hardware, pricing: Pricing, now_s: float, start_cost_s: float
+    ) -> None:
+        self.memo = memo
+        self.hardware = hardware
+        self.pricing = pricing
+        self._now_s = now_s
+        self._start_cost_s = start_cost_s
+        self._edition = memo.edition((hardware.shape, pricing))
+
+    def of(self, jobs: Iterable[Job]) -> dict[Job, Menu]:
+        alike: dict[tuple[Any, ...], list[Job]] = {}
+        for job in jobs:
+            alike.setdefault(needs_key(job, self._now_s, self._start_cost_s), []).append(job)
+        page, edition = self.memo.page, self._edition
+        found = [page(key[0]).get((edition, key[1:])) for key in alike]
+        missing = [Needs(*key) for key, menu in zip(alike, found, strict=True) if menu is None]
+        made = iter(self._make(missing))
+        menus = {}
+        for (key, members), menu in zip(alike.items(), found, strict=True):
+            if menu is None:
+                menu = page(key[0])[edition, key[1:]] = next(made)
+            for job in members:
+                menus[job] = menu
+        return menus
+
+    def _make(self, wanted: Sequence[Needs]) -> list[Menu]:
+        """Two batches of estimates: at the default limit, then at the limits worth weighing."""
+        if not wanted:
+            return []
+        slots = [self._slots(needs) for needs in wanted]
+        places = [(needs, slot) for needs, own in zip(wanted, slots, strict=True) for slot in own]
+        tops = self.memo.sweep([_sweep(needs, slot, (None,)) for needs, slot in places])
+        limits = [
+            slot.card.limits_w if self._weighs_limits(top) else ()
+            for (_, slot), (top,) in zip(places, tops, strict=True)
+        ]
+        lower = self.memo.sweep(
+            [_sweep(*place, limits_w) for place, limits_w in zip(places, limits, strict=True)]
+        )
+        sweeps = (
+            ((*limits_w, None), [*below, *top])
+            for limits_w, below, top in zip(limits, lower, tops, strict=True)
+        )
+        return [
+            self._menu(needs, {slot: next(sweeps) for slot in own})
+            for needs, own in zip(wanted, slots, strict=True)
+        ]
+
+    def _weighs_limits(self, top: Estimate) -> bool:
+        pricing = self.pricing
+        return pricing.power_limits and top.throughput > 0 and (has_speed(top) or pricing.is_capped)
+
+    def _slots(self, needs: Needs) -> list[Slot]:
+        counts = [needs.gpus] if self.pricing.is_baseline else needs.gpu_counts()
+        return [
+            slot
+            for card in self.hardware.gpus_by_card
+            if _unsuitability(needs, card) is None
+            for gpus in counts
+            for slot in self.hardware.slots(card, gpus, needs.max_nodes)
+        ]
+
+    def _menu(
+        self, needs: Needs, sweeps: Mapping[Slot, tuple[Sequence[float | None], list[Estimate]]]
+    ) -> Menu:
+        customer = self._customer(needs, {slot: sweep[-1] for slot, (_, sweep) in sweeps.items()})
+        ladders = {
+            slot: make_ladder(slot, (customer,), limits_w, [sweep], self.pricing)
+            for slot, (limits_w, sweep) in sweeps.items()
+        }
+        choices, waived = _choices(list(ladders.values()))
+        obstacles = {}
+        chosen_cards = {ladder.slot.card for ladder in choices}
+        for card in self.hardware.gpus_by_card:
+            if card not in chosen_cards:
+                speeds = [_speed(ladder) for slot, ladder in ladders.items() if slot.card == card]
+                obstacles[card] = _unsuitability(needs, card) or _obstacle(speeds)
+        choices.sort(key=lambda ladder: ladder.best.bid)
+        return Menu(customer, ladders, choices, obstacles, waived)
+
+    def _customer(self, needs: Needs, tops: Mapping[Slot, Estimate]) -> Customer:
+        running = {slot: top.throughput for slot, top in tops.items() if top.throughput > 0}
+        fewest = min((slot.gpus for slot in running), default=0)
+        best = max((speed for slot, speed in running.items() if slot.gpus == fewest), default=0.0)
+        if self.pricing.is_baseline:
+            return Customer(needs, best, 0.0, False)
+        floor = max(needs.min_throughput or 0.0, (needs.min_speed_share or 0.0) * best)
+        # A guess from other workloads may be in another unit than the job's work.
+        sure = max((top.low for top in tops.values() if has_speed(top)), default=0.0)
+        if needs.deadline_throughput > sure or math.isinf(needs.deadline_throughput):
+            return Customer(needs, best, floor, True)
+        return Customer(needs, best, max(floor, needs.deadline_throughput), False)
+
+
+def _sweep(needs: Needs, slot: Slot, limits_w: tuple[float | None, ...]) -> Sweep:
+    return Sweep(needs.workload, slot.card.gpu_type, slot.gpus, slot.nodes > 1, None, limits_w)
+
+
+def _speed(ladder: Ladder) -> float:
+    return ladder.top.estimates[0].throughput
+
+
+def _unsuitability(needs: Needs, card: Card) -> Obstacle | None:
+    if needs.gpu_types and card.gpu_type not in needs.gpu_types:
+        return Obstacle.PIN
+    if card.memory_gb is not None:
+        if card.memory_gb < (needs.gpu_memory_gb or 0):
+            return Obstacle.MEMORY
+        if (
+            needs.outgrew_gpu_memory_gb is not None
+            and card.memory_gb <= needs.outgrew_gpu_memory_gb
+        ):
+            return Obstacle.MEMORY
+    return None
+
+
+def _obstacle(speeds: Sequence[float]) -> Obstacle:
+    if not speeds:
+        return Obstacle.GPU_COUNT
+    return Obstacle.FLOOR if max(speeds) > 0 else Obstacle.DOES_NOT_RUN
+
+
+def _choices(ladders: Sequence[Ladder]) -> tuple[list[Ladder], Obstacle | None]:
+    """The slots that are sure to hold the floor, or else the best bet and what it waives."""
+    sure = [ladder for ladder in ladders if ladder.best.holds]
+    if sure or not ladders:
+        return sure, None
+    if (fastest := max(map(_speed, ladders))) > 0:
+        return [ladder for ladder in ladders if _speed(ladder) == fastest], Obstacle.FLOOR
+    # The zeros may be another run's, or stale. One failed attempt says more than an endless wait.
+    largest_gb = max(ladder.slot.card.memory_gb or 0 for ladder in ladders)
+    largest = [ladder for ladder in ladders if (ladder.slot.card.memory_gb or 0) == largest_gb]
+    return largest, Obstacle.DOES_NOT_RUN

@@ -1,0 +1,124 @@
+"""The ladder of two jobs on one GPU, and the rules for when they may share it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from scheduler.allocation.hardware import Slot
+from scheduler.allocation.ladders import Ladder, has_speed, make_ladder
+from scheduler.allocation.memo import Sweep
+from scheduler.allocation.menus import Menu, Menus
+from scheduler.allocation.plan import PolicyName
+from scheduler.allocation.snapshot import SHARING_MEMORY_MARGIN
+
+# Two jobs must get this much more done together than they would by taking turns.
+MIN_COMBINED_SPEED = 1.05
+
+
+class Pair(NamedTuple):
+    """Both menus must have a ladder for the slot."""
+
+    first: Menu
+    second: Menu
+    slot: Slot
+
+
+def sharing_slots(menu: Menu) -> list[Slot]:
+    """Where the job could have a partner."""
+    needs = menu.needs
+    if needs.sharing_group is None or needs.gpus > 1 or menu.waived or menu.customer.hurried:
+        return []
+    if needs.gpu_memory_gb is None and not needs.workload_named:
+        return []
+    alone = (ladder for ladder in menu.choices if ladder.slot.gpus == 1)
+    return [ladder.slot for ladder in alone if has_speed(ladder.top.estimates[0])]
+
+
+def pair_ladders(pairs: Sequence[Pair], menus: Menus) -> list[Ladder]:
+    """Whether or not they may share; one batch of estimates at most."""
+    limits = [_limits_w(pair, menus) for pair in pairs]
+    sweeps = []
+    for (first, second, slot), limits_w in zip(pairs, limits, strict=True):
+        own, other, gpu_type = first.needs.workload, second.needs.workload, slot.card.gpu_type
+        sweeps.append(Sweep(own, gpu_type, 1, False, other, limits_w))
+        sweeps.append(Sweep(other, gpu_type, 1, False, own, limits_w))
+    found = menus.memo.sweep(sweeps)
+    return [
+        make_ladder(slot, (first.customer, second.customer), limits_w, both, menus.pricing)
+        for (first, second, slot), limits_w, *both in zip(
+            pairs, limits, found[::2], found[1::2], strict=True
+        )
+    ]
+
+
+def running_ladder(pair: Pair, menus: Menus) -> Ladder:
+    """The ladder of a pair that already shares."""
+    page = menus.memo.page(pair.first.needs.workload)
+    if (ladder := page.get(("running", pair))) is None:
+        ladder = page["running", pair] = pair_ladders([pair], menus)[0]
+    return ladder
+
+
+def allowed_ladders(pairs: Sequence[Pair], menus: Menus) -> list[Ladder | None]:
+    """Each pair's ladder, or None if it may not share or gains nothing by it."""
+    pages = [menus.memo.page(pair.first.needs.workload) for pair in pairs]
+    missing = {pair: page for pair, page in zip(pairs, pages, strict=True) if pair not in page}
+    possible = [pair for pair in missing if _may_fit(pair)]
+    ladders = dict(zip(possible, pair_ladders(possible, menus), strict=True))
+    packs = menus.pricing.name is PolicyName.MIN_POWER
+    for pair, page in missing.items():
+        ladder = ladders.get(pair)
+        is_allowed = ladder and _is_safe(pair, ladder) and (packs or _gains(pair, ladder))
+        page[pair] = ladder if is_allowed else None
+    return [page[pair] for pair, page in zip(pairs, pages, strict=True)]
+
+
+def _limits_w(pair: Pair, menus: Menus) -> tuple[float | None, ...]:
+    """Each job's best limit alone, and the default. Under a cap, the lowest too."""
+    first, second = pair.first.ladders[pair.slot], pair.second.ladders[pair.slot]
+    limits_w = {first.best.limit_w, second.best.limit_w}
+    if menus.pricing.is_capped:
+        limits_w.add(first.rungs[0].limit_w)
+    return (*sorted(filter(None, limits_w)), None)
+
+
+def _may_fit(pair: Pair) -> bool:
+    """What can be told without the pair's estimates."""
+    first, second, memory_gb = pair.first.needs, pair.second.needs, pair.slot.card.memory_gb
+    # A pair cell may come from a card of the same type with more memory.
+    if (
+        memory_gb is not None
+        and (first.gpu_memory_gb or 0) + (second.gpu_memory_gb or 0) > memory_gb
+    ):
+        return False
+    return (first.workload_named and second.workload_named) or _fits_by_peaks(pair)
+
+
+def _fits_by_peaks(pair: Pair) -> bool:
+    own_gb, other_gb = pair.first.needs.gpu_memory_gb, pair.second.needs.gpu_memory_gb
+    if own_gb is None or other_gb is None or pair.slot.card.memory_gb is None:
+        return False
+    return (own_gb + other_gb) * SHARING_MEMORY_MARGIN <= pair.slot.card.memory_gb
+
+
+def was_seen_to_run(ladder: Ladder) -> bool:
+    """Whether the Catalog has a speed for the pair, at any of its limits."""
+    estimates = (estimate for rung in ladder.rungs for estimate in rung.estimates)
+    return any(estimate.source.is_observed and estimate.throughput > 0 for estimate in estimates)
+
+
+def _is_safe(pair: Pair, ladder: Ladder) -> bool:
+    if not ladder.best.holds:
+        return False
+    if any(estimate.throughput <= 0 for rung in ladder.rungs for estimate in rung.estimates):
+        return False
+    return _fits_by_peaks(pair) or was_seen_to_run(ladder)
+
+
+def _gains(pair: Pair, ladder: Ladder) -> bool:
+    first, second = ladder.top.estimates
+    first_alone = pair.first.ladders[pair.slot].top.estimates[0]
+    second_alone = pair.second.ladders[pair.slot].top.estimates[0]
+    combined = (
+        first.throughput / first_alone.throughput + second.throughput / second_alone.throughput
+    )
+    return combined >= MIN_COMBINED_SPEED

@@ -1,0 +1,94 @@
+"""Chooses the waiting jobs that start, and their places."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from scheduler.allocation import ilp
+from scheduler.allocation.devices import assign_devices
+from scheduler.allocation.greedy import walk_queue
+from scheduler.allocation.hardware import Slot
+from scheduler.allocation.holding import Hold
+from scheduler.allocation.limits import least_watts, measured, pace
+from scheduler.allocation.menus import Menu
+from scheduler.allocation.options import alone_options, classify
+from scheduler.allocation.partners import sharing_options
+from scheduler.allocation.plan import SolverStatus
+from scheduler.allocation.problem import Problem, pose
+from scheduler.allocation.situation import Situation
+from scheduler.allocation.snapshot import Job
+from scheduler.allocation.solver import Solver, SolverError
+from scheduler.allocation.tenancies import Tenancy
+
+# A job with a floor that runs slower than this share of its estimate is given no partner.
+_MIN_PACE_OF_HOST = 0.9
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Placing:
+    tenancies: Sequence[Tenancy]
+    hold: Hold | None
+    status: SolverStatus
+
+
+def pose_problem(situation: Situation, solver: Solver) -> Problem:
+    """List and price the options, and walk the queue to see which jobs are due."""
+    room, menus = situation.room, situation.menus
+    class_of = classify(situation.queue, situation.menu_of)
+    options = alone_options(list(dict.fromkeys(class_of.values())), room.free_gpus())
+    if not menus.pricing.is_baseline:
+        options += sharing_options(class_of, _hosts(situation), room, menus, solver)
+    return pose(class_of, options, room, walk_queue(class_of, options, room, situation.dice()))
+
+
+def walked(problem: Problem, status: SolverStatus) -> Placing:
+    return Placing(problem.walk.tenancies, problem.walk.hold, status)
+
+
+def solved(problem: Problem, solver: Solver) -> Placing:
+    """The solver's placing, unless the walk's cannot be bettered or the solver lets us down."""
+    if problem.is_settled:
+        status = SolverStatus.OPTIMAL if problem.walk.tenancies else SolverStatus.NOT_NEEDED
+        return walked(problem, status)
+    try:
+        solution = ilp.solve(problem, solver)
+        tenancies = assign_devices(problem, solution)
+    except Exception as error:  # Whatever goes wrong in the solver, the queue has to move.
+        return given_up(problem, error)
+    started = {job for tenancy in tenancies for job in tenancy.jobs}
+    if solution.is_exact and not started.issuperset(problem.walk.due):
+        # Its counts did not pack onto the nodes, which the capacity rule cannot always tell.
+        return walked(problem, SolverStatus.FEASIBLE)
+    status = SolverStatus.OPTIMAL if solution.is_optimal else SolverStatus.FEASIBLE
+    placing = Placing(tenancies, problem.walk.hold, status)
+    return replace(placing, hold=None) if placing.hold and placing.hold.job in started else placing
+
+
+def given_up(problem: Problem, error: Exception | str) -> Placing:
+    cause = str(error) if isinstance(error, SolverError | str) else repr(error)
+    logger.warning("Placing jobs greedily, since the solver gave no valid plan: %s", cause)
+    return walked(problem, SolverStatus.GREEDY)
+
+
+def _hosts(situation: Situation) -> Iterator[tuple[Job, Menu, Slot]]:
+    """The running jobs that have one GPU to themselves, where more may start."""
+    menu_of, room = situation.menu_of, situation.room
+    for tenancy in situation.running:
+        job, gpu_id = tenancy.jobs[0], tenancy.gpu_ids[0]
+        if job.sharing_group is None or job.stopping or len(tenancy.gpu_ids) > 1:
+            continue
+        if room.jobs_on[gpu_id] > 1 or room.hardware.gpus[gpu_id].unavailable:
+            continue
+        # A join is charged for the watts that it adds to those of the host's ladder.
+        if menu_of[job].customer.floor and least_watts(tenancy) < tenancy.ladder.least_watts:
+            continue
+        if not menu_of[job].customer.floor or _keeps_pace(tenancy):
+            yield job, menu_of[job], tenancy.ladder.slot
+
+
+def _keeps_pace(tenancy: Tenancy) -> bool:
+    if tenancy.jobs[0].started_s is None:
+        return True
+    return measured(tenancy.jobs[0]) is not None and pace(tenancy, 0) >= _MIN_PACE_OF_HOST

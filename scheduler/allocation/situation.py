@@ -1,0 +1,68 @@
+"""A snapshot as a round works with it: menus for its jobs, its services sized, the room left."""
+
+import random
+
+from scheduler.allocation.arrivals import find_arrivals
+from scheduler.allocation.budget import Budget
+from scheduler.allocation.memo import Memo
+from scheduler.allocation.menus import Menus
+from scheduler.allocation.plan import Policy, PolicyName
+from scheduler.allocation.pricing import Pricing
+from scheduler.allocation.room import Room
+from scheduler.allocation.services import size_services
+from scheduler.allocation.snapshot import Snapshot
+from scheduler.allocation.tenancies import running_tenancies
+
+
+class Situation:
+    """`wanted` are the jobs and new replicas that could start now, in queue order. Those that are
+    not on their way to a destination are the `queue`.
+    """
+
+    def __init__(self, snapshot: Snapshot, memo: Memo, policy: Policy) -> None:
+        self.snapshot = snapshot
+        self.policy = policy
+        hardware = memo.begin_round(snapshot)
+        room = Room(hardware, snapshot.running)
+        pricing = Pricing.of(policy, _backlog(snapshot, room), snapshot.power_cap_w is not None)
+        self.menus = Menus(memo, hardware, pricing, snapshot.now_s, policy.move_cost_s)
+
+        self.sizings = dict(size_services(snapshot.waiting, snapshot.running, room, self.menus))
+        self.replica_stops = [stop for sizing in self.sizings.values() for stop in sizing.stops]
+        waiting, running = list(snapshot.waiting), list(snapshot.running)
+        if self.sizings:
+            sized = {job.id for job in self.sizings}
+            running = [job for job in running if job.id not in sized]
+            running += [job for sizing in self.sizings.values() for job in sizing.running]
+            waiting = [
+                each
+                for job in waiting
+                for each in (self.sizings[job].new if job.service else [job])
+            ]
+        self.wanted = [job for job in waiting if job.not_before_s <= snapshot.now_s]
+
+        self.menu_of = self.menus.of([*self.wanted, *running])
+        self.running, others = running_tenancies(running, self.menu_of, self.menus)
+        self.budget = Budget(snapshot.power_cap_w, hardware, others)
+        headroom_w = self.budget.headroom_w(self.running)
+        self.arrivals = find_arrivals(self.wanted, running, self.menu_of, hardware, headroom_w)
+        self.queue = self.wanted
+        if self.arrivals.reserved:
+            moved = {*self.arrivals.delayed, *(each.jobs[0] for each in self.arrivals.tenancies)}
+            self.queue = [job for job in self.wanted if job not in moved]
+            room = Room(hardware, running, self.arrivals.reserved)
+            headroom_w -= sum(each.ladder.least_watts for each in self.arrivals.tenancies)
+        room.headroom_w, room.most_w = headroom_w, self.budget.most_w
+        self.room = room
+
+    def dice(self) -> random.Random | None:
+        """For the one policy that leaves things to chance."""
+        if self.policy.name != PolicyName.TYPE_BLIND or not self.queue:
+            return None
+        return random.Random(f"{self.snapshot.seed} {self.snapshot.now_s} {self.queue[0].id}")
+
+
+def _backlog(snapshot: Snapshot, room: Room) -> float:
+    """The GPUs that waiting jobs ask for beyond the free ones, per GPU of the cluster."""
+    asked = sum([job.gpus for job in snapshot.waiting if not job.service])
+    return max(0, asked - len(room.free_gpus())) / max(1, len(snapshot.gpus))

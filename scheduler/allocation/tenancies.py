@@ -1,0 +1,70 @@
+"""Who has which GPUs: one job, or two on one GPU, whether they run already or are to start."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from scheduler.allocation.hardware import Slot
+from scheduler.allocation.ladders import Ladder, Rung
+from scheduler.allocation.menus import Menu, Menus
+from scheduler.allocation.pairs import Pair, running_ladder
+from scheduler.allocation.snapshot import Job
+
+
+@dataclass(slots=True, eq=False)
+class Tenancy:
+    """`jobs` are in the order of the ladder's customers. A job with no `gpu_ids` is to start."""
+
+    jobs: tuple[Job, ...]
+    gpu_ids: tuple[str, ...]
+    ladder: Ladder
+
+    @property
+    def is_new(self) -> bool:
+        return not (self.jobs[0].gpu_ids and self.jobs[-1].gpu_ids)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.jobs[0].stopping or self.jobs[-1].stopping
+
+    @property
+    def limit_w(self) -> float | None:
+        """The limit in force: of two the higher holds."""
+        first, last = self.jobs[0].power_limit_w, self.jobs[-1].power_limit_w
+        return None if first is None or last is None else max(first, last)
+
+    @property
+    def rung(self) -> Rung | None:
+        """None for a new tenancy, and where the limit in force is no longer on offer."""
+        return None if self.is_new else self.ladder.at(self.limit_w)
+
+    def stopping(self, job_ids: Collection[int]) -> "Tenancy":
+        """The same, once these jobs have been asked to stop."""
+        if all(job.id not in job_ids for job in self.jobs):
+            return self
+        jobs = (replace(job, stopping=True) if job.id in job_ids else job for job in self.jobs)
+        return replace(self, jobs=tuple(jobs))
+
+
+def running_tenancies(
+    running: Sequence[Job], menu_of: Mapping[Job, Menu], menus: Menus
+) -> tuple[list[Tenancy], list[Job]]:
+    """The tenancies, and the jobs that are in none since their needs no longer match their GPUs."""
+    by_gpus: dict[tuple[str, ...], list[Job]] = {}
+    for job in running:
+        by_gpus.setdefault(job.gpu_ids, []).append(job)
+    tenancies, others = [], []
+    for gpu_ids, jobs in by_gpus.items():
+        slot = menus.hardware.slot_of(gpu_ids)
+        if slot and (ladder := _ladder([menu_of[job] for job in jobs], slot, menus)):
+            tenancies.append(Tenancy(tuple(jobs), gpu_ids, ladder))
+        else:
+            others += jobs
+    return tenancies, others
+
+
+def _ladder(own: Sequence[Menu], slot: Slot, menus: Menus) -> Ladder | None:
+    if len(own) == 1:
+        return own[0].ladders.get(slot)
+    if len(own) == 2 and slot in own[0].ladders and slot in own[1].ladders:
+        return running_ladder(Pair(own[0], own[1], slot), menus)
+    return None

@@ -1,0 +1,16 @@
+"""Figures and places, as a plan's reasons write them."""
+
+from scheduler.allocation.hardware import Slot
+
+
+def speed(throughput: float, unit: str) -> str:
+    return f"{throughput:,.0f} {unit}/s" if throughput >= 100 else f"{throughput:.3g} {unit}/s"
+
+
+def place(slot: Slot) -> str:
+    name = slot.card.gpu_type if slot.gpus == 1 else f"{slot.gpus} × {slot.card.gpu_type}"
+    return name if slot.nodes == 1 else f"{name} over {slot.nodes} nodes"
+
+
+def limit(limit_w: float | None) -> str:
+    return "the default power limit" if limit_w is None else f"a power limit of {limit_w:.0f} W"

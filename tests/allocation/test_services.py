@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+from scheduler.allocation.snapshot import Service
+from scheduler.catalog import Source
+from tests.allocation.scenes import (
+    HEAVY,
+    LIGHT,
+    SETTABLE,
+    SHARES,
+    UNSEEN,
+    gpus_of,
+    job,
+    limits,
+    node,
+    plan_for,
+    reason,
+    scene,
+)
+
+MIXED = node("f", "fast", 3) + node("s", "slow", 3)
+
+
+def serve(gpus, rate, most=4, on=(), workload=HEAVY, others=(), started_s=0.0):
+    """The plan for service 1, whose replicas run on the GPUs in `on`."""
+    service = job(1, workload, service=Service(rate, most), **SHARES)
+    replicas = [
+        replace(service, gpu_ids=(gpu_id,), replica=number, started_s=started_s)
+        for number, gpu_id in enumerate(on)
+    ]
+    return plan_for(scene(gpus, service, *replicas, *others))
+
+
+def new_types(plan):
+    return sorted(start.setting.gpu_type for start in plan.starts if start.job_id == 1)
+
+
+def test_a_service_gets_the_mix_of_gpus_that_holds_its_rate_for_the_fewest_watts():
+    assert new_types(serve(MIXED, 8)) == ["slow"]
+    assert new_types(serve(MIXED, 25)) == ["fast"]
+    plan = serve(MIXED, 65)
+    assert new_types(plan) == ["fast", "fast", "slow"]
+    assert sorted(start.replica for start in plan.starts) == [0, 1, 2]
+    assert plan.waits == ()
+
+
+def test_replicas_run_at_the_lowest_limit_that_holds_the_rate():
+    gpus = node("f", "fast", **SETTABLE)
+    assert [limits(serve(gpus, rate)) for rate in (20, 27, 29.5)] == [{1: 150}, {1: 175}, {1: None}]
+
+
+def test_a_service_that_holds_its_rate_is_left_alone():
+    plan = serve(MIXED, 55, on=["f0", "f1"])
+    assert (plan.starts, plan.stops, plan.limits, plan.waits) == ((), (), (), ())
+
+
+def test_a_higher_rate_adds_a_replica_and_a_lower_one_stops_it():
+    (start,) = serve(MIXED, 55, on=["f0"]).starts
+    assert (start.replica, start.setting.gpu_type) == (1, "fast")
+    (stop,) = serve(MIXED, 25, on=["f0", "f1"]).stops
+    assert stop.replica == 1
+
+
+def test_a_replica_gives_way_to_a_cheaper_one_only_once_that_runs():
+    plan = serve(MIXED, 8, on=["f0"])
+    assert (new_types(plan), plan.stops) == (["slow"], ())
+    assert serve(MIXED, 8, on=["f0", "s0"], started_s=None).stops == ()
+    assert [stop.replica for stop in serve(MIXED, 8, on=["f0", "s0"]).stops] == [0]
+
+
+def test_a_service_at_its_maximum_is_interrupted_for_its_rate_but_not_for_watts():
+    assert serve(MIXED, 8, most=1, on=["f0"]).stops == ()
+    plan = serve(MIXED, 25, most=1, on=["s0"])
+    assert (len(plan.stops), plan.starts) == (1, ())
+    assert "earlier replicas to stop" in reason(plan, 1)
+
+
+def test_a_rate_that_cannot_be_held_gets_the_most_that_can_and_says_so():
+    plan = serve(MIXED, 100, most=2)
+    assert new_types(plan) == ["fast", "fast"]
+    assert plan.waits[0].reason == (
+        "Its replicas are sure of 60 steps/s of the 100 steps/s required, and it has its maximum of 2."
+    )
+    assert "no more GPUs are free" in serve(node("f", "fast"), 100).waits[0].reason
+
+
+def test_a_service_with_no_gpu_free_waits_like_any_job():
+    plan = serve(node("f", "fast"), 10, others=[job(9, on="f0")])
+    assert reason(plan, 1) == "Every GPU that it can use (fast) is busy."
+
+
+def test_a_service_of_unknown_speed_gets_one_replica_to_measure():
+    plan = serve(MIXED, 1000, workload=UNSEEN)
+    assert [start.estimate.source for start in plan.starts] == [Source.PRIOR]
+    assert "no speed yet" in plan.waits[0].reason
+
+
+def test_a_service_with_no_rate_has_one_replica():
+    assert len(serve(MIXED, None).starts) == 1
+    assert [stop.replica for stop in serve(MIXED, None, on=["f0", "f1"]).stops] == [1]
+
+
+def test_a_service_never_shares():
+    plan = serve(node("f", "fast"), 10, on=["f0"], others=[job(2, LIGHT, **SHARES)])
+    assert plan.starts == ()
+
+
+def test_two_services_do_not_count_on_the_same_free_gpu():
+    second = job(2, service=Service(8, 2))
+    plan = serve(node("f", "fast") + node("s", "slow"), 8, others=[second])
+    assert {start.job_id: gpus_of(start) for start in plan.starts} == {1: ["s0"], 2: ["f0"]}
