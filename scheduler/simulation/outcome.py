@@ -86,7 +86,7 @@ class Outcome:
             jobs_finished=len(times_s),
             mean_jct_s=fmean(times_s) if times_s else 0.0,
             p99_jct_s=times_s[math.ceil(0.99 * len(times_s)) - 1] if times_s else 0.0,
-            mean_wait_s=max(round(_share(sum(times_s) - held_s, len(times_s)), 6), 0.0),
+            mean_wait_s=max(0.0, round(_share(sum(times_s) - held_s, len(times_s)), 6)),
             makespan_s=steps[-1][0] - self.begin_s,
             job_energy_j=job_energy_j,
             cluster_energy_j=math.fsum(
