@@ -34,7 +34,7 @@ function draw({ isLast }) {
 
 async function fetchPiece(position) {
   try {
-    const url = `${box.dataset.url}?${new URLSearchParams(position)}`;
+    const url = `${box.dataset.url}?${new URLSearchParams({ ...position, rank: box.dataset.rank })}`;
     const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
     return response.ok ? await response.json() : null;
   } catch {

@@ -140,7 +140,8 @@ def _seconds(moment: datetime | None) -> float | None:
 
 
 def _sharing_group(row: Any, sharing: str) -> str | None:
-    if sharing == "off" or row.may_share is False or row.must_run_alone or row.gpus > 1:
+    runs_alone = row.may_share is False or row.must_run_alone or row.gpus > 1 or row.service
+    if sharing == "off" or runs_alone:
         return None
     if sharing == "site":
         return "*"  # no project has this name

@@ -26,13 +26,15 @@ def handle(error: Exception, context: dict[str, Any]) -> Response | None:
         return Response({"detail": "The server cannot use its database just now."}, 503)
     response = exception_handler(error, context)
     if response is not None and isinstance(error, ValidationError):
-        errors = by_field(error)
-        lines = [
-            " ".join(messages if field in _WHOLE_BODY else [f"{field}:", *messages])
-            for field, messages in errors.items()
-        ]
-        response.data = {"detail": " ".join(lines), "errors": errors}
+        response.data = {"detail": in_one_line(error), "errors": by_field(error)}
     return response
+
+
+def in_one_line(error: ValidationError) -> str:
+    return " ".join(
+        " ".join(messages if field in _WHOLE_BODY else [f"{field}:", *messages])
+        for field, messages in by_field(error).items()
+    )
 
 
 def by_field(error: ValidationError) -> dict[str, list[str]]:

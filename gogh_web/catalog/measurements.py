@@ -70,8 +70,7 @@ def record_misfit(attempt: Attempt, room: Room, at: datetime) -> None:
 
 def _shows_capacity(stretch: Stretch, forecast: Forecast | None) -> bool:
     """A replica that waits for requests shows the demand on it, and not what it could do."""
-    # On a shared GPU the utilisation may be the partner's.
-    is_busy = not stretch.partner and (stretch.utilization_percent or 0) >= BUSY_PERCENT
+    is_busy = (stretch.utilization_percent or 0) >= BUSY_PERCENT
     return is_busy or (forecast is not None and stretch.throughput > forecast.throughput)
 
 

@@ -6,7 +6,6 @@ import random
 import subprocess
 import sys
 import time
-from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -18,20 +17,20 @@ from gogh_web import home
 from gogh_web.accounts.enrolment import ensure_project
 from gogh_web.accounts.models import User
 from gogh_web.catalog import store
+from gogh_web.embedded.example_jobs import EXAMPLES_PROJECT, ExampleJobs, speeds_alone
 from gogh_web.jobs import submission, transitions
 from gogh_web.jobs.models import Job, JobQuerySet
-from scheduler.catalog import DEFAULT_UNIT, Observation, Source, Workload
+from scheduler.catalog import DEFAULT_UNIT, Source, Workload
 from scheduler.formats.catalog_files import read_catalog
 from scheduler.lifecycle import EndReason, JobState
 from scheduler.simulation.analytical import demo_truth
 from scheduler.simulation.node_file import describe_node
 
 DEFAULT_GPUS = {"a100": 2, "v100": 4, "t4": 2, "k80": 2}
-EXAMPLES_PROJECT = "demo-examples"
-SHORTEST_JOB_S = 20
-LONGEST_JOB_S = 70
 MOST_EXAMPLES = 16
 EXAMPLES_PER_GPU = 1.3
+FEWEST_GPUS_FOR_A_SERVICE = 4
+DEMAND_CHANGES_S = 90
 USERS_PATIENCE = timedelta(seconds=1.5)
 
 
@@ -48,15 +47,11 @@ class Demo:
         imported_types = sorted({row.setting.gpu_type for row in imported})[:4]
         self.gpu_counts = gpu_counts or dict.fromkeys(imported_types, 4) or DEFAULT_GPUS
         imported = [row for row in imported if row.setting.gpu_type in self.gpu_counts]
-        self.is_modelled = not _speeds_alone(imported)
+        self.is_modelled = not speeds_alone(imported)
         self._truth = demo_truth(self.gpu_counts) if self.is_modelled else imported
-        self._speeds = _speeds_alone(self._truth)
-        self._peaks_gb = {
-            row.setting.workload: row.gpu_memory_gb for row in self._truth if row.gpu_memory_gb
-        }
+        self._jobs = ExampleJobs(self._truth, self.gpu_counts, directory / "checkpoints")
         self._admin = admin
-        self._random = random.Random()
-        self._next_arrival_at = 0.0
+        self._next_arrival_at = self._next_demand_at = 0.0
         self.node_file = directory / "simulated-node.json"
         home.write_private(self.node_file, json.dumps(describe_node(self.gpu_counts, self._truth)))
 
@@ -67,6 +62,7 @@ class Demo:
             if waiting.filter(submitted_at__lt=timezone.now() - USERS_PATIENCE).exists():
                 self._give_way()
         elif time.monotonic() >= self._next_arrival_at:
+            self._vary_demand()
             self._let_one_arrive()
 
     def _give_way(self) -> None:
@@ -77,34 +73,25 @@ class Demo:
             transitions.cancel(job.pk, self._admin)
 
     def _let_one_arrive(self) -> None:
-        wanted = min(MOST_EXAMPLES, round(EXAMPLES_PER_GPU * sum(self.gpu_counts.values())))
+        gpus = sum(self.gpu_counts.values())
+        wanted = min(MOST_EXAMPLES, round(EXAMPLES_PER_GPU * gpus))
         live = examples().count()
-        self._next_arrival_at = time.monotonic() + self._random.uniform(0, 4 * live / wanted)
+        self._next_arrival_at = time.monotonic() + random.uniform(0, 4 * live / wanted)
         if live < wanted:
             ensure_project(EXAMPLES_PROJECT)
+            serves = gpus >= FEWEST_GPUS_FOR_A_SERVICE and not examples().filter(service=True)
+            request = self._jobs.service() if serves else self._jobs.training()
             with suppress(ValidationError):  # the local node's token was revoked, say
-                submission.submit(self._admin, self._example())
+                submission.submit(self._admin, request)
 
-    def _example(self) -> dict[str, object]:
-        workload = self._random.choice(sorted(self._speeds))
-        speeds = self._speeds[workload]
-        duration_s = self._random.uniform(SHORTEST_JOB_S, LONGEST_JOB_S)
-        steps = max(1, round(duration_s * sum(speeds.values()) / len(speeds)))
-        return {
-            "name": f"{workload.model} {workload.batch_size or ''}"[:200],
-            "project": EXAMPLES_PROJECT,
-            "command": [
-                *(sys.executable, "-m", "gogh_agent.demo_workload", f"--model={workload.model}"),
-                *(f"--batch-size={workload.batch_size}", f"--steps={steps}"),
-            ],
-            "model": workload.model,
-            "batch_size": workload.batch_size,
-            "gpu_types": [] if len(speeds) == len(self.gpu_counts) else list(speeds),
-            "gpu_memory_gb": self._peaks_gb.get(workload),
-            "total_work": steps,
-            "min_speed_share": self._random.choice([None, None, None, 0.5]),
-            "time_limit_s": 1800,
-        }
+    def _vary_demand(self) -> None:
+        if time.monotonic() >= self._next_demand_at:
+            self._next_demand_at = time.monotonic() + DEMAND_CHANGES_S
+            for service in examples().filter(service=True):
+                workload = Workload(service.workload.model, service.workload.batch_size)
+                change = {"required_rate": self._jobs.demand(workload)}
+                with suppress(submission.EndedError):
+                    submission.rescale(self._admin, service, change)
 
 
 def examples() -> JobQuerySet:
@@ -114,15 +101,6 @@ def examples() -> JobQuerySet:
 def cancel_examples(admin: User) -> None:
     for job_id in examples().values_list("pk", flat=True):
         transitions.cancel(job_id, admin)
-
-
-def _speeds_alone(truth: list[Observation]) -> dict[Workload, dict[str, float]]:
-    speeds: dict[Workload, dict[str, float]] = defaultdict(dict)
-    for row in truth:
-        setting = row.setting
-        if row.throughput and setting.gpus == 1 and not setting.partner and not setting.spread:
-            speeds[setting.workload][setting.gpu_type] = row.throughput
-    return dict(speeds)
 
 
 def _copy_real_catalog(directory: Path) -> None:

@@ -6,6 +6,7 @@ States change in `transitions` only.
 import posixpath
 import shlex
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from django.db import models
@@ -57,6 +58,9 @@ class Endpoint:
     replica: int
     host: str
     port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 class JobQuerySet(models.QuerySet["Job"]):
@@ -180,6 +184,18 @@ class Job(models.Model):
         return sorted(live, key=lambda attempt: attempt.replica) if self.service else []
 
     @property
+    def current_rate(self) -> float | None:
+        return _sum_of_known([attempt.current_throughput for attempt in self.replicas])
+
+    @property
+    def ran_s(self) -> float | None:
+        """All attempts' time, or a service's age. None until a command has started."""
+        now = timezone.now()
+        runs: Iterable[Job | Attempt] = [self] if self.service else self.attempts.all()
+        spans = [(run.ended_at or now) - run.started_at for run in runs if run.started_at]
+        return _sum_of_known([span.total_seconds() for span in spans])
+
+    @property
     def endpoints(self) -> list[Endpoint]:
         return [endpoint for attempt in self.replicas if (endpoint := attempt.endpoint)]
 
@@ -242,6 +258,10 @@ class Attempt(models.Model):
     def energy_j(self) -> float | None:
         energy_mj = _sum_of_known([claim.energy_mj for claim in self.claims])
         return None if energy_mj is None else energy_mj / 1000
+
+    @property
+    def gpu_names(self) -> str:
+        return ", ".join(str(claim.gpu) for claim in self.claims)
 
     @property
     def endpoint(self) -> Endpoint | None:

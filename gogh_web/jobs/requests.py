@@ -31,6 +31,7 @@ _NOT_FOR_SERVICES = {
     "min_throughput": "A service's speed is set by required_rate.",
     "min_speed_share": "A service's speed is set by required_rate.",
     "checkpointable": "A service's replicas are replaced, not moved.",
+    "may_share": "A service's replicas do not share GPUs.",
 }
 
 

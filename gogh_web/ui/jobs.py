@@ -1,4 +1,4 @@
-"""The list of jobs, one job's page, and its cancel button."""
+"""The list of jobs, one job's page, and its buttons."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,14 @@ from django.core.paginator import Paginator
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
+from rest_framework.exceptions import ValidationError
 
 from gogh_web.accounts.models import User
+from gogh_web.api.errors import in_one_line
 from gogh_web.catalog.models import Forecast
-from gogh_web.jobs import transitions
+from gogh_web.jobs import submission, transitions
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.occupants import Occupant, occupants
@@ -21,6 +24,7 @@ from scheduler.lifecycle import JobState
 JOBS_PER_PAGE = 50
 LONGEST_SEARCH = 200
 MOST_EVENTS = 100
+MOST_ATTEMPTS = 50
 MOST_FORECASTS = 30
 LOG_TAIL_BYTES = 256 * 1024
 
@@ -49,6 +53,7 @@ class Comparison:
 @dataclass(frozen=True)
 class LogStart:
     attempt: int
+    rank: int
     offset: int
 
 
@@ -78,10 +83,13 @@ def detail(request: HttpRequest, job_id: int) -> HttpResponse:
     viewer = viewer_of(request)
     job = get_object_or_404(Job.objects.visible_to(viewer).with_details(), pk=job_id)
     is_owner = job.user_id == viewer.pk
+    progress = _progress(job)
     context = {
         "job": job,
         "attempt": job.last_attempt,
-        "progress": _progress(job),
+        "attempts": list(job.attempts.all())[-MOST_ATTEMPTS:],
+        "progress": progress,
+        "is_late": _is_late(job, progress),
         "comparisons": _comparisons(viewer, job),
         "environment": [
             (name, value if is_owner else None) for name, value in sorted(job.environment.items())
@@ -90,8 +98,8 @@ def detail(request: HttpRequest, job_id: int) -> HttpResponse:
             forecast.partner_id for run in job.attempts.all() for forecast in run.forecasts.all()
         ),
         "events": list(job.events.order_by("-pk")[:MOST_EVENTS])[::-1],
-        "may_cancel": not job.is_final and job.may_be_changed_by(viewer),
-        "log": _log_start(job, request.GET.get("attempt", "")),
+        "may_change": not job.is_final and job.may_be_changed_by(viewer),
+        "log": _log_start(job, request.GET.get("attempt", ""), request.GET.get("rank", "")),
     }
     return render(request, "jobs/detail.html", context)
 
@@ -105,6 +113,22 @@ def cancel(request: HttpRequest, job_id: int) -> HttpResponse:
     if job.is_final:
         messages.info(request, "The job had already ended.")
     transitions.cancel(job.pk, viewer)
+    return redirect("job", job.pk)
+
+
+@require_POST
+def scale(request: HttpRequest, job_id: int) -> HttpResponse:
+    viewer = viewer_of(request)
+    job = get_object_or_404(Job.objects.visible_to(viewer), pk=job_id)
+    if not job.may_be_changed_by(viewer):
+        raise PermissionDenied("Only its owner or an admin may change a job.")
+    try:
+        typed = {name: request.POST.get(name) or None for name in ("required_rate", "max_replicas")}
+        submission.rescale(viewer, job, typed)
+    except ValidationError as refusal:
+        messages.error(request, f"Nothing was changed. {in_one_line(refusal)}")
+    except submission.EndedError as ended:
+        messages.info(request, str(ended))
     return redirect("job", job.pk)
 
 
@@ -134,6 +158,13 @@ def _progress(job: Job) -> Progress | None:
     return Progress(done, total, None)
 
 
+def _is_late(job: Job, progress: Progress | None) -> bool:
+    if job.deadline is None:
+        return False
+    left_s = progress.left_s if progress and progress.left_s else 0.0
+    return left_s > (job.deadline - (job.ended_at or timezone.now())).total_seconds()
+
+
 def _comparisons(viewer: User, job: Job) -> list[Comparison]:
     forecasts = [(run, forecast) for run in job.attempts.all() for forecast in run.forecasts.all()]
     forecasts = forecasts[-MOST_FORECASTS:]
@@ -144,11 +175,12 @@ def _comparisons(viewer: User, job: Job) -> list[Comparison]:
     ]
 
 
-def _log_start(job: Job, wanted: str) -> LogStart:
-    """The tail of the attempt that was asked for, by default the last."""
+def _log_start(job: Job, number: str, rank: str) -> LogStart:
+    """The tail of the attempt and part that were asked for, by default the last one's first."""
     by_number = {str(attempt.number): attempt for attempt in job.attempts.all()}
-    attempt = by_number.get(wanted, job.last_attempt)
+    attempt = by_number.get(number, job.last_attempt)
     if attempt is None:
-        return LogStart(1, 0)
-    stored = next((part.log_end for part in attempt.parts.all()), 0)
-    return LogStart(attempt.number, max(0, stored - LOG_TAIL_BYTES))
+        return LogStart(1, 0, 0)
+    by_rank = {str(part.rank): part for part in attempt.parts.all()}
+    part = by_rank.get(rank, by_rank["0"])
+    return LogStart(attempt.number, part.rank, max(0, part.log_end - LOG_TAIL_BYTES))

@@ -11,6 +11,7 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from gogh_web.accounts.models import User
+from gogh_web.allocation import policy
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Job
 from gogh_web.ui.context import viewer_of
@@ -63,6 +64,7 @@ def page(request: HttpRequest) -> HttpResponse:
     gpus = [glance.gpu for node in glances for glance in node.gpus]
     context = {
         "headline": _headline(nodes.values()),
+        "policy": policy.current(),
         "page": shown,
         "nodes": glances,
         "periods": PERIODS,

@@ -13,6 +13,7 @@ urlpatterns = [
     path("jobs/new/", new_job.page, name="new-job"),
     path("jobs/<int:job_id>/", jobs.detail, name="job"),
     path("jobs/<int:job_id>/cancel/", jobs.cancel, name="cancel-job"),
+    path("jobs/<int:job_id>/scale/", jobs.scale, name="scale-job"),
     path("energy/", energy.page, name="energy"),
     path("predictions/", predictions.page, name="predictions"),
     path("account/", accounts.account, name="account"),

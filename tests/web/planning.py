@@ -65,8 +65,5 @@ def carry_out(*actions, meanwhile=lambda: None):
             of_kind(Start), of_kind(Wait), SolverStatus.OPTIMAL, of_kind(Stop), of_kind(LimitChange)
         )
 
-    with (
-        mock.patch.object(rounds, "decide", decide),
-        mock.patch.object(rounds, "validate", lambda *_: []),
-    ):
+    with mock.patch.object(rounds, "decide", decide):
         allocate()

@@ -1,11 +1,17 @@
 import html
+from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
+from gogh_web.allocation import policy
 from gogh_web.catalog import estimates
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Job
 from gogh_web.ui import jobs as job_pages
+from scheduler.allocation.plan import Stop
+from tests.support.scripted_node import ScriptedNode
+from tests.web.planning import carry_out, start
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +53,59 @@ def test_the_form_submits_every_field(node, send):
     assert (job.gpu_memory_gb, job.may_share, job.gpu_types) == (4, False, ["v100"])
     assert job.environment == {"SEED": "1", "FLAGS": "a=b c"}
     assert job.progress_pattern == r"step (?P<step>\d+)"
+
+
+def test_the_form_submits_checkpoints_ranges_deadlines_and_services(node, send, settings):
+    settings.TIME_ZONE = "Europe/Berlin"
+    year = timezone.now().year + 1
+    checkpoints = {"checkpoint_directory": "/c", "checkpoint_signal": "USR1"}
+    send(checkpointable="on", checkpoint_grace_s="30", max_gpus="4", max_nodes="2", **checkpoints)
+    send(total_work="5", deadline=f"{year}-01-02T03:04")
+    send(service="on", required_rate="2.5", max_replicas="3")
+    movable, due, service = Job.objects.order_by("pk")
+    assert (movable.checkpoint_path, movable.checkpoint_signal) == ("/c", "USR1")
+    assert (movable.checkpoint_grace_s, movable.max_gpus, movable.max_nodes) == (30, 4, 2)
+    assert due.deadline.isoformat() == f"{year}-01-02T02:04:00+00:00"
+    assert (service.service, service.required_rate, service.max_replicas) == (True, 2.5, 3)
+
+
+def test_a_services_page_lists_its_endpoints_and_scales_it(client, people, node, submit):
+    job = submit(service=True)
+    carry_out(start(job, node))
+    node.obey()
+    assert "node-a.example:20000" in client.get(f"/jobs/{job}/").text
+    assert "1 replica" in client.get("/jobs/").text
+
+    def scale(**typed):
+        return client.post(f"/jobs/{job}/scale/", typed, follow=True)
+
+    assert "40 steps/s" in scale(required_rate="40", max_replicas="3").text
+    assert "Nothing was changed" in scale(required_rate="-1", max_replicas="9").text
+    client.force_login(people.teammate)
+    assert scale(max_replicas="9").status_code == 403
+    assert Job.objects.values_list("required_rate", "max_replicas").get() == (40, 3)
+
+
+def test_pages_show_limits_moves_ranks_deadlines_and_the_cap(client, submit):
+    nodes = [ScriptedNode(name, ["v100"], limits=True) for name in ("node-a", "node-b")]
+    deadline = timezone.now() + timedelta(minutes=1)
+    movable = {"checkpointable": True, "directory": "/shared", "max_gpus": 2, "max_nodes": 2}
+    job = submit(deadline=deadline.isoformat(), total_work=200, **movable)
+    carry_out(start(job, *nodes, limit_w=150))
+    nodes[0].obey()
+    nodes[0].update(job, work_done=10, throughput=1)
+    nodes[0].update_gpu(0, power_w=140, power_limit_w=150)
+    nodes[0].report()
+    carry_out(Stop(job, "A faster GPU is free."))
+    policy.change({"power_cap_w": 900})
+
+    page = client.get(f"/jobs/{job}/", {"rank": 1}).text
+    for words in ("limited to 150 W", "A faster GPU is free.", "Set to miss its deadline"):
+        assert words in page
+    assert 'data-rank="1"' in page
+    front = client.get("/").text
+    assert "The cap is 900 W" in front
+    assert front.count("limit 150") == 1
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from django import template
 from django.utils.html import format_html
 
-from gogh_web.jobs.models import Attempt
+from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.wording import ending_sentence
 from scheduler.catalog import Source
 from scheduler.lifecycle import EndReason
@@ -27,6 +27,11 @@ def gpu_colour(context: template.Context, name: str) -> str:
 def gpu_type(context: template.Context, name: str) -> str:
     colour = gpu_colour(context, name)
     return format_html('<span class="swatch" style="--colour: {}">{}</span>', colour, name)
+
+
+@register.simple_tag
+def gpus_wanted(job: Job) -> str:
+    return f"{job.gpus} to {job.max_gpus}" if (job.max_gpus or 0) > job.gpus else str(job.gpus)
 
 
 @register.simple_tag
