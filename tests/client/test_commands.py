@@ -59,11 +59,37 @@ def test_a_waiting_run_says_why_and_ctrl_c_cancels_it(stack):
     assert stack.wait_for_state(holder)["state"] == "cancelled"
 
 
+def test_a_checkpointable_job_with_a_range_and_a_deadline_gets_what_it_asked_for(stack, tmp_path):
+    flags = "--gpus 1-2 --max-nodes 2 --deadline 36h --total-work 9 --checkpointable"
+    flags += " --checkpoint-dir saved --checkpoint-signal usr1 --checkpoint-grace 5m"
+    script = "cd $GOGH_CHECKPOINT_DIR; echo $PWD $GOGH_CHECKPOINT_SIGNAL $GOGH_ATTEMPT"
+    result = stack.gogh("run", "--json", *flags.split(), "sh", "-c", script, cwd=tmp_path)
+    assert f"{tmp_path}/saved USR1 1\n" in result.stderr
+    shown = stack.gogh("show", json.loads(result.stdout)["id"]).stdout
+    for part in ("1-2 of any type, on up to 2 nodes", "5m00s to save", "Deadline", "Power limit"):
+        assert part in shown
+
+
+def test_a_service_shows_its_endpoint_and_can_be_scaled(stack):
+    script = "echo $GOGH_PORT; exec sleep 60"
+    with start(stack, "run", "--json", "--service", "--rate", "5", "sh", "-c", script) as service:
+        try:
+            job_id = service.stderr.readline().split()[2].rstrip(":")
+            port = next(line.strip() for line in service.stderr if line.strip().isdigit())
+            assert f"127.0.0.1:{port} (replica 0)" in stack.gogh("show", job_id).stdout
+            scaled = stack.gogh("scale", job_id, "--rate", "0.5", "--max-replicas", "2").stdout
+            assert "0.5 a second, from at most 2 replicas" in scaled
+        finally:
+            service.send_signal(signal.SIGINT)
+        assert json.load(service.stdout)["state"] == "cancelled"
+
+
 def test_figures_from_simulated_gpus_say_so(stack):
     estimate = stack.gogh("estimate", "--total-work", "1000", "--model", "unseen").stdout
     assert "simulated GPU" in estimate
     assert "never measured" in estimate
-    assert stack.gogh("nodes").stdout.count("simulated") >= 2
+    nodes = stack.gogh("nodes").stdout
+    assert (nodes.count("simulated"), nodes.count("100-250 W")) == (2, 1)
     assert json.loads(stack.gogh("energy", "--json", "--since", "1h").stdout)["simulated"]
 
 
@@ -72,6 +98,9 @@ def test_figures_from_simulated_gpus_say_so(stack):
     [
         (["submit", "--gpu-type", "h100", "true"], "--gpu-type: This cluster has no h100"),
         (["submit", "--time", "1h", "true"], "did you mean --time-limit"),
+        (["submit", "--rate", "5", "true"], "--rate: Only for a job with --service."),
+        (["submit", "--deadline", "2h", "true"], "--deadline: Needs --total-work"),
+        (["scale", "1"], "Give --rate"),
         (["show", "99999"], "no job 99999"),
     ],
 )

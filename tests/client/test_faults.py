@@ -75,6 +75,23 @@ def test_logs_cross_attempts_and_say_where_bytes_were_dropped(server, capfd):
     assert "9 bytes were dropped here, after byte 0 of attempt 2" in output.err
 
 
+def test_following_a_job_across_a_move_says_why_and_where(server, capfd):
+    piece = {"skipped_bytes": 0, "next_attempt": 2, "next_offset": 0, "more": False}
+    first = {"number": 1, "stop_message": "Moving to save energy."}
+    second = {"number": 2, "gpu_type": "a40", "gpus": [{"node": "b", "index": 3}]}
+    server.answers = [
+        (200, {**piece, "text": "", "next_attempt": 1, "finished": False}),
+        (200, {**piece, "text": "saved\n", "more": True, "finished": False}),
+        (200, {"simulated": False, "attempts": [first, second]}),
+        (200, {**piece, "text": "resumed\n", "finished": True}),
+    ]
+    assert main(["logs", "-f", "--rank", "1", "1"]) == 0
+    output = capfd.readouterr()
+    assert output.out == "saved\nresumed\n"
+    assert "save energy.\ngogh: Attempt 2 starts here, on a40 (b:3)." in output.err
+    assert server.paths[-1].endswith("attempt=2&offset=0&rank=1")
+
+
 def test_no_proxy_is_used_for_loopback(server, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("no_proxy", "")

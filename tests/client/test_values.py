@@ -17,6 +17,9 @@ from gogh_client.cli import environment, values
         (values.memory_gb, "512M", 0.5),
         (values.speed_floor, "80%", {"min_speed_share": 0.8}),
         (values.speed_floor, "12.5", {"min_throughput": 12.5}),
+        (values.gpu_counts, "4", (4, None)),
+        (values.gpu_counts, "2-8", (2, 8)),
+        (values.deadline, "2999-03-01T14:00+02:00", "2999-03-01T12:00:00+00:00"),
         (values.moment, "2026-03-01T14:00+02:00", "2026-03-01T12:00:00+00:00"),
     ],
 )
@@ -33,6 +36,11 @@ def test_a_value_is_read_in_the_apis_unit(read, text, expected):
         (values.memory_gb, "-1", "500M"),
         (values.speed_floor, "120%", "up to 100%"),
         (values.speed_floor, "nan", "above 0"),
+        (values.gpu_counts, "8-2", "write 2-8"),
+        (values.gpu_counts, "2..8", "such as 2-8"),
+        (values.deadline, "18:00:00", "ambiguous"),
+        (values.deadline, "2001-03-01T14:00", "has passed"),
+        (values.variable, "GOGH_CHECKPOINT_DIR=/data", "--checkpoint-dir"),
         (values.variable, "NAME", "NAME=VALUE"),
     ],
 )

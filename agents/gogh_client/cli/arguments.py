@@ -85,6 +85,23 @@ def _build() -> _Parser:
     logs = command("logs", "following:logs", "Print a job's output.")
     logs.add_argument("id", type=values.job_id, metavar="ID")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    logs.add_argument(
+        "--attempt",
+        type=values.whole_number,
+        default=1,
+        metavar="N",
+        help="begin at this attempt, such as another replica's (default: 1)",
+    )
+    logs.add_argument(
+        "--rank",
+        type=values.whole_number,
+        metavar="N",
+        help="which node's output, of a job on several (default: 0)",
+    )
+
+    scale = command("scale", "jobs:scale", "Change a service's rate or its most replicas.")
+    scale.add_argument("id", type=values.job_id, metavar="ID")
+    _scale_options(scale)
 
     cancel = command("cancel", "jobs:cancel", "Cancel jobs.")
     cancel.add_argument("ids", type=values.job_id, metavar="ID", nargs="+")
@@ -121,7 +138,13 @@ def _job_options(parser: _Parser) -> None:
 
     add("--name", "NAME", "shown in lists (default: the workload's)")
     add("--project", "NAME", "default: your default project")
-    add("--gpus", "N", "how many GPUs (default: 1)", type=values.whole_number)
+    add("--gpus", "N", "how many GPUs, or a range such as 2-8 (default: 1)", type=values.gpu_counts)
+    add(
+        "--max-nodes",
+        "N",
+        "its GPUs may be in equal parts on up to N nodes (default: 1)",
+        type=values.whole_number,
+    )
     add(
         "--gpu-type",
         "TYPE",
@@ -138,6 +161,12 @@ def _job_options(parser: _Parser) -> None:
         "SPEED",
         "a floor in steps a second, or a share of its best speed such as 80%%",
         type=values.speed_floor,
+    )
+    add(
+        "--deadline",
+        "WHEN",
+        "when its --total-work should be done: in 36h, say, or at 2026-03-01T14:00",
+        type=values.deadline,
     )
     add(
         "--time-limit",
@@ -157,7 +186,7 @@ def _job_options(parser: _Parser) -> None:
         "--share",
         dest="may_share",
         action=argparse.BooleanOptionalAction,
-        help="whether it may share a GPU (default: only if limited to an hour)",
+        help="whether it may share a GPU (default: only if checkpointable or limited to an hour)",
     )
     add("--directory", "PATH", "where it runs (default: here)")
     add("--env", "NAME=VALUE", "set a variable; repeatable", type=values.variable, action="append")
@@ -171,4 +200,47 @@ def _job_options(parser: _Parser) -> None:
     )
     add("--progress-pattern", "REGEX", "reads its speed, by a group named step or rate")
     add("--idempotency-key", "KEY", "repeating the submission with this key gives the same job")
+    parser.add_argument(
+        "--checkpointable",
+        action="store_const",
+        const=True,
+        help="it saves its state when warned and resumes from it, so it may be moved",
+    )
+    add(
+        "--checkpoint-dir",
+        "PATH",
+        "its GOGH_CHECKPOINT_DIR (default: gogh-checkpoints/ID in its directory)",
+        dest="checkpoint_directory",
+    )
+    add("--checkpoint-signal", "NAME", "the warning: TERM (default), INT, HUP, USR1 or USR2")
+    add(
+        "--checkpoint-grace",
+        "TIME",
+        "from the warning to TERM (default: 2m)",
+        dest="checkpoint_grace_s",
+        type=values.grace_s,
+    )
+    parser.add_argument(
+        "--service",
+        action="store_const",
+        const=True,
+        help="it has no end, and runs as replicas that each get a GOGH_PORT",
+    )
+    _scale_options(parser)
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def _scale_options(parser: _Parser) -> None:
+    parser.add_argument(
+        "--rate",
+        dest="required_rate",
+        type=values.amount,
+        metavar="RATE",
+        help="what a service's replicas must do together, per second",
+    )
+    parser.add_argument(
+        "--max-replicas",
+        type=values.whole_number,
+        metavar="N",
+        help="the most replicas that a service may have (at first, 1)",
+    )

@@ -8,7 +8,18 @@ from collections.abc import Iterator
 from gogh_client.cli import figures, terminal
 from gogh_client.cli.server import Document, Server
 
-_NODE_HEADINGS = ("NODE", "STATUS", "GPU", "TYPE", "JOBS", "BUSY", "MEMORY", "POWER", "NOTE")
+_NODE_HEADINGS = (
+    "NODE",
+    "STATUS",
+    "GPU",
+    "TYPE",
+    "JOBS",
+    "BUSY",
+    "MEMORY",
+    "POWER",
+    "LIMITS",
+    "NOTE",
+)
 _ENERGY_PARTS = ("jobs_energy_j", "idle_energy_j", "foreign_energy_j")
 
 
@@ -33,9 +44,15 @@ def energy(options: Namespace) -> None:
 
 def _node_rows(node: Document) -> Iterator[list[str]]:
     if not node["gpus"]:
-        yield [node["name"], node["status"], *["-"] * 6, "it has reported no GPUs"]
+        yield [node["name"], node["status"], *["-"] * 7, "it has reported no GPUs"]
     for gpu in node["gpus"]:
         notes = ["simulated" if gpu["energy_method"] == "simulated" else "", gpu["unavailable"]]
+        limits = "fixed"
+        if gpu["min_power_limit_w"] is not None:
+            ends_w = (gpu["min_power_limit_w"], gpu["default_power_limit_w"])
+            limits = "-".join(map(_reading, ends_w)) + " W"
+        else:
+            notes.append(gpu["power_limit_problem"])
         # A silent node's last readings say nothing about the present.
         readings = gpu if node["status"] == "online" else {}
         busy_percent = readings.get("utilization_percent")
@@ -48,6 +65,7 @@ def _node_rows(node: Document) -> Iterator[list[str]]:
             "?" if busy_percent is None else f"{busy_percent:.0f}%",
             f"{_reading(readings.get('memory_used_gb'))}/{_reading(gpu['memory_total_gb'])} GB",
             f"{_reading(readings.get('power_w'))}/{_reading(gpu['power_limit_w'])} W",
+            limits,
             "; ".join(filter(None, notes)),
         ]
 

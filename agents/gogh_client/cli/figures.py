@@ -79,6 +79,16 @@ def workload(record: Mapping[str, Any]) -> str:
     return f"{record['model']}, batch size {batch_size}" if batch_size else record["model"]
 
 
+def place(attempt: Mapping[str, Any], simulated: bool) -> str:
+    cards = ", ".join(f"{gpu['node']}:{gpu['index']}" for gpu in attempt["gpus"])
+    return f"{'simulated ' if simulated else ''}{attempt['gpu_type']} ({cards})"
+
+
+def gpu_counts(job: Mapping[str, Any]) -> str:
+    most = job["max_gpus"] or job["gpus"]
+    return f"{job['gpus']}-{most}" if most > job["gpus"] else str(job["gpus"])
+
+
 def _moment(timestamp: str) -> datetime:
     # Python reads "Z" only from 3.11 on.
     return datetime.fromisoformat(timestamp.replace("Z", "+00:00"))

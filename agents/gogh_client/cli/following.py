@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
-from gogh_client.cli import terminal
+from gogh_client.cli import figures, terminal
 from gogh_client.cli.errors import CommandError
 from gogh_client.cli.server import Document, Server
 
@@ -24,7 +24,8 @@ EXPLAIN_AFTER_S = 1.0
 def logs(options: Namespace) -> None:
     texts: list[str] = []
     server = Server()
-    reader = LogReader(server, options.id, texts.append if options.json else terminal.write)
+    emit: Callable[[str], None] = texts.append if options.json else terminal.write
+    reader = LogReader(server, options.id, emit, options.attempt, options.rank)
     reader.catch_up()
     if options.follow:
         reader.follow()
@@ -44,11 +45,19 @@ def pause_s(followed_s: float, quiet_s: float) -> float:
 class LogReader:
     """Passes the output to `emit` unchanged. What GOGH has to add goes to standard error."""
 
-    def __init__(self, server: Server, job_id: int, emit: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        server: Server,
+        job_id: int,
+        emit: Callable[[str], None],
+        attempt: int = 1,
+        rank: int | None = None,
+    ) -> None:
         self._server = server
         self._route = f"jobs/{job_id}/"
         self._emit = emit
-        self._attempt = 1
+        self._attempt = attempt
+        self._rank = rank
         self._offset = 0
         self._in_mid_line = False
         self._wait_reason = ""
@@ -98,7 +107,7 @@ class LogReader:
         return self._server.persist(request, OUTAGE_PATIENCE_S) if self._patient else request()
 
     def _read_piece(self) -> bool:
-        piece = self._get("log/", attempt=self._attempt, offset=self._offset)
+        piece = self._get("log/", attempt=self._attempt, offset=self._offset, rank=self._rank)
         if skipped := piece["skipped_bytes"]:
             self.skipped_bytes += skipped
             self.note(
@@ -110,10 +119,22 @@ class LogReader:
             self.has_output = True
             self._in_mid_line = not text.endswith("\n")
         if piece["next_attempt"] != self._attempt:
-            self.note(f"Attempt {piece['next_attempt']} starts here.")
+            self._announce(piece["next_attempt"])
         self._attempt, self._offset = piece["next_attempt"], piece["next_offset"]
         self.finished = piece["finished"]
         return piece["more"]
+
+    def _announce(self, number: int) -> None:
+        """To someone who is watching, also why the last attempt ended and where this one runs."""
+        where = ""
+        if self._patient:
+            job = self.job()
+            for attempt in job["attempts"]:
+                if attempt["number"] == self._attempt and attempt["stop_message"]:
+                    self.note(attempt["stop_message"])
+                if attempt["number"] == number:
+                    where = f", on {figures.place(attempt, job['simulated'])}"
+        self.note(f"Attempt {number} starts here{where}.")
 
     def _explain_wait(self) -> None:
         job = self.job()

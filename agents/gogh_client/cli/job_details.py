@@ -14,8 +14,15 @@ Rows = Iterator[tuple[str, str]]
 def describe(job: Document, page_url: str) -> list[str]:
     rows = [*_status(job), *_request(job), *_results(job), ("Page", page_url)]
     for attempt in job["attempts"]:
-        rows += [("", ""), *_attempt(attempt, job["simulated"])]
+        rows += [("", ""), *_attempt(attempt, job)]
     return terminal.table(rows)
+
+
+def service_terms(job: Document) -> str:
+    rate = job["required_rate"]
+    demand = f"{figures.number(rate)} a second" if rate else "no set rate"
+    most = job["max_replicas"]
+    return f"{demand}, from at most {most} replica{'' if most == 1 else 's'}"
 
 
 def _status(job: Document) -> Rows:
@@ -24,6 +31,9 @@ def _status(job: Document) -> Rows:
     yield "Reason", job["reason"]
     if job["exit_code"] is not None:
         yield "Exit code", str(job["exit_code"])
+    for endpoint in job["endpoints"]:
+        host = f"[{endpoint['host']}]" if ":" in endpoint["host"] else endpoint["host"]
+        yield "Endpoint", f"{host}:{endpoint['port']} (replica {endpoint['replica']})"
     yield "Owner", f"{job['user']}, in project {job['project']}"
     for label in ("Submitted", "Started", "Ended"):
         if timestamp := job[f"{label.lower()}_at"]:
@@ -34,13 +44,23 @@ def _request(job: Document) -> Rows:
     yield "Command", shlex.join(job["command"])
     yield "Directory", job["directory"] or "a new one on the node"
     yield "Workload", figures.workload(job)
-    yield "GPUs", f"{job['gpus']} of {' or '.join(job['gpu_types']) or 'any type'}"
+    types = " or ".join(job["gpu_types"]) or "any type"
+    spread = f", on up to {job['max_nodes']} nodes" if job["max_nodes"] > 1 else ""
+    yield "GPUs", f"{figures.gpu_counts(job)} of {types}{spread}"
+    if job["service"]:
+        yield "Service", service_terms(job)
+    if job["checkpointable"]:
+        grace = figures.duration(job["checkpoint_grace_s"])
+        warning = f"warned by {job['checkpoint_signal']}, with {grace} to save"
+        yield "Checkpoints", f"{job['checkpoint_directory']}; {warning}"
     if job["gpu_memory_gb"]:
         yield "GPU memory", figures.quantity(job["gpu_memory_gb"], "GB")
     if job["min_throughput"]:
         yield "Floor", figures.speed(job["min_throughput"], job["unit"])
     if job["min_speed_share"]:
         yield "Floor", f"{figures.number(100 * job['min_speed_share'])}% of its best speed"
+    if job["deadline"]:
+        yield "Deadline", figures.local_time(job["deadline"])
     if job["time_limit_s"]:
         yield "Time limit", figures.duration(job["time_limit_s"])
     if job["may_share"] is not None:
@@ -52,6 +72,9 @@ def _request(job: Document) -> Rows:
 def _results(job: Document) -> Rows:
     if not job["attempts"]:
         return
+    if job["service"]:
+        yield "Energy", figures.energy(job["energy_j"], job["simulated"])
+        return
     if job["work_done"] is not None:
         total = f" of {figures.number(job['total_work'])}" if job["total_work"] else ""
         yield "Work done", f"{figures.number(job['work_done'])}{total} {job['unit']}"
@@ -59,14 +82,18 @@ def _results(job: Document) -> Rows:
     yield "Energy", figures.energy(job["energy_j"], job["simulated"])
 
 
-def _attempt(attempt: Document, simulated: bool) -> Rows:
-    cards = ", ".join(f"{gpu['node']}:{gpu['index']}" for gpu in attempt["gpus"])
-    kind = f"simulated {attempt['gpu_type']}" if simulated else attempt["gpu_type"]
-    yield f"Attempt {attempt['number']}", f"{kind} ({cards})"
+def _attempt(attempt: Document, job: Document) -> Rows:
+    simulated = job["simulated"]
+    replica = f", replica {attempt['replica']}" if job["service"] else ""
+    yield f"Attempt {attempt['number']}", figures.place(attempt, simulated) + replica
     yield "  Placement", attempt["placement_reason"]
+    limit_w = attempt["power_limit_w"]
+    yield "  Power limit", figures.quantity(limit_w, "W") if limit_w else "the card's default"
     if attempt["started_at"]:
         since = figures.local_time(attempt["started_at"])
         yield "  Ran", f"{figures.duration(figures.elapsed_s(attempt))}, from {since}"
+    if attempt["stop_message"]:
+        yield "  Stop", attempt["stop_message"]
     if attempt["end_reason"]:
         code = "" if attempt["exit_code"] is None else f", exit code {attempt['exit_code']}"
         yield "  End", attempt["end_reason"].replace("exit_code", "exited") + code
@@ -80,6 +107,8 @@ def _attempt(attempt: Document, simulated: bool) -> Rows:
 def _forecast(forecast: Document, simulated: bool) -> Rows:
     partner = forecast["partner_job"]
     setting = f"beside job {partner}" if partner else "alone"
+    if forecast["power_limit_w"]:
+        setting += f", limited to {figures.quantity(forecast['power_limit_w'], 'W')}"
     expected = figures.speed(forecast["throughput"], forecast["unit"])
     bounds = f"80% interval {figures.number(forecast['low'])} to {figures.number(forecast['high'])}"
     watts = figures.quantity(forecast["power_w"], "W")

@@ -1,12 +1,13 @@
-"""`gogh ls`, `gogh show` and `gogh cancel`."""
+"""`gogh ls`, `gogh show`, `gogh scale` and `gogh cancel`."""
 
 from __future__ import annotations
 
 from argparse import Namespace
+from collections import Counter
 from http import HTTPStatus
 
-from gogh_client.cli import figures, job_details, terminal
-from gogh_client.cli.errors import RefusalError
+from gogh_client.cli import figures, job_details, submitting, terminal
+from gogh_client.cli.errors import RefusalError, UsageError
 from gogh_client.cli.server import Document, Server
 
 TABLE_LIMIT = 50
@@ -43,6 +44,17 @@ def show(options: Namespace) -> None:
         terminal.print_lines(job_details.describe(job, server.page_url(job["id"])))
 
 
+def scale(options: Namespace) -> None:
+    change = submitting.given(options, submitting.SCALE_FIELDS)
+    if not change:
+        raise UsageError("Give --rate, --max-replicas or both.")
+    job = Server().patch(f"jobs/{options.id}/", change)
+    if options.json:
+        terminal.print_json(job)
+    else:
+        terminal.print_lines([f"Job {job['id']} now serves {job_details.service_terms(job)}."])
+
+
 def cancel(options: Namespace) -> int:
     """A job that cannot be cancelled does not spare the others."""
     server = Server()
@@ -69,18 +81,27 @@ def _cancel_line(job: Document) -> str:
     return f"Job {job['id']} {outcomes.get(job['state'], 'had already ' + job['state'])}."
 
 
+def _gpus(job: Document) -> str:
+    """What it asks for while it waits, and else what it holds or last held."""
+    if job["state"] == "queued" or not job["attempts"]:
+        return figures.gpu_counts(job)
+    live = [attempt for attempt in job["attempts"] if not attempt["ended_at"]]
+    held = Counter(one["gpu_type"] for one in live or job["attempts"][-1:] for _ in one["gpus"])
+    return ", ".join(f"{count} {gpu_type}" for gpu_type, count in held.items())
+
+
 def _row(job: Document) -> list[str]:
-    placed = job["attempts"] and job["state"] != "queued"
-    gpu_type = job["attempts"][-1]["gpu_type"] if placed else ""
     elapsed_s = figures.elapsed_s(job)
-    throughput, energy_j = job["measured_throughput"], job["energy_j"]
+    # A service's figure would be that of one replica.
+    throughput = None if job["service"] else job["measured_throughput"]
+    energy_j = job["energy_j"]
     return [
         str(job["id"]),
         terminal.shortened(job["name"], 28),
         job["user"],
         job["project"],
         job["state"],
-        f"{job['gpus']} {gpu_type}",
+        _gpus(job),
         "-" if elapsed_s is None else figures.duration(elapsed_s),
         "-" if throughput is None else figures.speed(throughput, job["unit"]),
         "-" if energy_j is None else figures.energy(energy_j),

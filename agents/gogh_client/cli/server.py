@@ -24,15 +24,28 @@ LARGEST_PAGE = 500
 NEW_TOKEN_PATIENCE_S = 15.0
 
 _FLAGS = {
+    "checkpoint_directory": "--checkpoint-dir",
+    "checkpoint_grace_s": "--checkpoint-grace (in seconds)",
     "command": "The command",
     "environment": "--env (or your environment; see --clean-env)",
     "gpu_memory_gb": "--gpu-memory",
     "gpu_types": "--gpu-type",
+    "max_gpus": "--gpus",
     "may_share": "--share",
     "min_speed_share": "--min-speed",
     "min_throughput": "--min-speed",
+    "required_rate": "--rate",
     "stop_grace_s": "--stop-grace (in seconds)",
     "time_limit_s": "--time-limit (in seconds)",
+}
+# The names of other fields, as they come up in the API's sentences.
+_MENTIONS = {
+    "`until`": "--until",
+    "with checkpointable set": "with --checkpointable",
+    "with service set": "with --service",
+    "required_rate": "--rate",
+    "total_work": "--total-work",
+    "max_nodes": "--max-nodes",
 }
 
 
@@ -46,11 +59,15 @@ class Server:
     def get(self, route: str, **query: object) -> Any:
         given = {name: value for name, value in query.items() if value is not None}
         suffix = "?" + urlencode(given, doseq=True, errors="replace") if given else ""
-        return self._request(route + suffix, None, {})
+        return self._request("GET", route + suffix, None, {})
 
     def post(self, route: str, body: Document, headers: Mapping[str, str] | None = None) -> Any:
         headers = {"Content-Type": "application/json", **(headers or {})}
-        return self._request(route, json.dumps(body).encode(), headers)
+        return self._request("POST", route, json.dumps(body).encode(), headers)
+
+    def patch(self, route: str, body: Document) -> Any:
+        headers = {"Content-Type": "application/json"}
+        return self._request("PATCH", route, json.dumps(body).encode(), headers)
 
     def listing(self, route: str, key: str, limit: int = 0, **query: object) -> tuple[list, int]:
         """Up to `limit` items (0 for all), and how many there are.
@@ -102,10 +119,14 @@ class Server:
             return False
         return time.monotonic() - last_outage_s < NEW_TOKEN_PATIENCE_S
 
-    def _request(self, route: str, body: bytes | None, headers: Mapping[str, str]) -> Any:
+    def _request(
+        self, method: str, route: str, body: bytes | None, headers: Mapping[str, str]
+    ) -> Any:
         url = self.login.url
         standing = {"Authorization": f"Bearer {self.login.token}", "Accept": "application/json"}
-        request = urllib.request.Request(f"{url}/api/v1/{route}", body, {**standing, **headers})
+        request = urllib.request.Request(
+            f"{url}/api/v1/{route}", body, {**standing, **headers}, method=method
+        )
         try:
             with _opener(url).open(request, timeout=TIMEOUT_S) as response:
                 content = response.read()
@@ -176,4 +197,7 @@ def _in_flags(refusal: Document) -> str:
         if field not in ("detail", "non_field_errors"):
             sentences.append(_FLAGS.get(field, "--" + field.lower().replace("_", "-")) + ":")
         sentences += messages
-    return " ".join(sentences).replace("`until`", "--until")
+    text = " ".join(sentences)
+    for mention, flag in _MENTIONS.items():
+        text = text.replace(mention, flag)
+    return text

@@ -14,9 +14,12 @@ from gogh_client.cli.server import Document, Server
 
 SUBMIT_PATIENCE_S = 10.0
 
-_WORK_FIELDS = ("project", "model", "batch_size", "gpus", "gpu_types", "total_work")
+SCALE_FIELDS = ("required_rate", "max_replicas")
+_WORK_FIELDS = ("project", "model", "batch_size", "max_nodes", "gpu_types", "total_work")
 _JOB_FIELDS = (
     *("name", "time_limit_s", "gpu_memory_gb", "may_share", "stop_grace_s", "progress_pattern"),
+    *("deadline", "checkpointable", "checkpoint_signal", "checkpoint_grace_s", "service"),
+    *SCALE_FIELDS,
 )
 
 
@@ -33,7 +36,9 @@ def submit(options: Namespace) -> None:
 
 def work_request(options: Namespace) -> Document:
     """The fields that decide how fast a job runs, which are all that an estimate takes."""
-    request = _given(options, _WORK_FIELDS)
+    request = given(options, _WORK_FIELDS)
+    if options.gpus:
+        request["gpus"] = options.gpus[0]
     words = options.words
     if words[:1] == ["--"]:
         words = words[1:]
@@ -48,10 +53,15 @@ def job_request(options: Namespace) -> Document:
     request = work_request(options)
     if "command" not in request:
         raise UsageError(f"Give a command, as in `{options.parser.prog} -- python train.py`.")
+    if options.gpus and options.gpus[1] is not None:
+        request["max_gpus"] = options.gpus[1]
+    if options.checkpoint_directory is not None:
+        path = _directory(options) / logins.expanded(options.checkpoint_directory)
+        request["checkpoint_directory"] = str(path)
     variables = {} if options.clean_env else environment.inherited(os.environ)
     return {
         **request,
-        **_given(options, _JOB_FIELDS),
+        **given(options, _JOB_FIELDS),
         **(options.min_speed or {}),
         "directory": str(_directory(options)),
         "environment": {**variables, **dict(options.env or [])},
@@ -72,6 +82,8 @@ def send(server: Server, request: Document, key: str | None) -> Document:
     except RefusalError as error:
         if error.status == HTTPStatus.CONFLICT:
             hint = "The directory and the environment are part of a request."
+            if "deadline" in request:
+                hint += " So is the moment of its deadline, so give that as a time."
             raise CommandError(f"--idempotency-key: {error} {hint}") from None
         raise
     except OutageError as error:
@@ -86,7 +98,7 @@ def send(server: Server, request: Document, key: str | None) -> Document:
         ) from None
 
 
-def _given(options: Namespace, fields: tuple[str, ...]) -> Document:
+def given(options: Namespace, fields: tuple[str, ...]) -> Document:
     chosen = {field: getattr(options, field) for field in fields}
     return {field: value for field, value in chosen.items() if value is not None}
 

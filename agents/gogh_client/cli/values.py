@@ -14,7 +14,13 @@ _UNITS_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _WITH_UNITS = "".join(f"(?:({_NUMBER}){unit})?" for unit in _UNITS_S)
 _CLOCK = r"(?:(\d+)-)?(\d+):([0-5]?\d):([0-5]?\d)"
 _UNITS_GB = {"": 1, "m": 1 / 1024, "g": 1, "t": 1024}
-_SET_BY_GOGH = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GOGH_CPUS", "GOGH_JOB_ID")
+_CHOOSE_GPUS = "Choose GPUs by --gpus and --gpu-type."
+_SET_BY_GOGH = {
+    **dict.fromkeys(("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GOGH_GPUS"), _CHOOSE_GPUS),
+    **dict.fromkeys(("GOGH_CPUS", "GOGH_JOB_ID", "GOGH_ATTEMPT", "GOGH_PORT", "GOGH_REPLICA"), ""),
+    "GOGH_CHECKPOINT_DIR": "Choose it by --checkpoint-dir.",
+    "GOGH_CHECKPOINT_SIGNAL": "Choose it by --checkpoint-signal.",
+}
 
 
 def amount(text: str) -> float:
@@ -30,6 +36,17 @@ def whole_number(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", text):
         raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more.")
     return int(text)
+
+
+def gpu_counts(text: str) -> tuple[int, int | None]:
+    """The fewest, and the most if a range is given."""
+    match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text.strip())
+    if not match:
+        raise ArgumentTypeError(f"{text!r} is neither a count such as 4 nor a range such as 2-8.")
+    fewest, most = int(match[1]), int(match[2]) if match[2] else None
+    if most is not None and most < fewest:
+        raise ArgumentTypeError(f"{text} runs backwards: write {most}-{fewest}.")
+    return fewest, most
 
 
 def job_id(text: str) -> int:
@@ -85,7 +102,7 @@ def variable(text: str) -> tuple[str, str]:
     if not name or not equals:
         raise ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE.")
     if name in _SET_BY_GOGH:
-        raise ArgumentTypeError(f"GOGH sets {name} itself. Choose GPUs by --gpus and --gpu-type.")
+        raise ArgumentTypeError(f"GOGH sets {name} itself. {_SET_BY_GOGH[name]}".strip())
     return name, value
 
 
@@ -107,12 +124,30 @@ def states(text: str) -> list[str]:
 def moment(text: str) -> str:
     """An ISO 8601 time in UTC, from a date, a time (local unless it has a zone) or an age."""
     try:
-        if re.match(r"\d{4}-\d\d-\d\d", text):
-            named = datetime.fromisoformat(text.upper().replace("Z", "+00:00"))
-            return named.astimezone(timezone.utc).isoformat()
-        age_s = 0 if text == "now" else duration_s(text)
-        return (datetime.now(timezone.utc) - timedelta(seconds=age_s)).isoformat()
+        return _moment(text, direction=-1).isoformat()
     except (ArgumentTypeError, ValueError, OverflowError):
         raise ArgumentTypeError(
             f"{text!r} is not a time, such as 2026-03-01, 2026-03-01T14:00 or 7d (ago)."
         ) from None
+
+
+def deadline(text: str) -> str:
+    """Like `moment`, but a duration counts from now on."""
+    forms = "a duration such as 36h, or a date with a time such as 2026-03-01T14:00"
+    # 18:00:00 may be this evening or in 18 hours, and a bare date its start or its end.
+    if re.fullmatch(r"\d+(:\d+)+|\d{4}-\d\d-\d\d", text.strip()):
+        raise ArgumentTypeError(f"{text} is ambiguous: write {forms}.")
+    try:
+        due = _moment(text, direction=1)
+    except (ArgumentTypeError, ValueError, OverflowError):
+        raise ArgumentTypeError(f"{text!r} is not {forms}.") from None
+    if due <= datetime.now(timezone.utc):
+        raise ArgumentTypeError(f"{text} has passed.")
+    return due.isoformat()
+
+
+def _moment(text: str, direction: int) -> datetime:
+    if re.match(r"\d{4}-\d\d-\d\d", text):
+        return datetime.fromisoformat(text.upper().replace("Z", "+00:00")).astimezone(timezone.utc)
+    offset_s = 0 if text == "now" else duration_s(text)
+    return datetime.now(timezone.utc) + timedelta(seconds=direction * offset_s)
