@@ -126,8 +126,12 @@ class Statistics:
         workload, place = key
         self.encoder.traits.forget(workload)
         self._analogies.forget(workload)
-        self._powers.clear()
         alone = (workload, place.with_partner(None))
+        history = self.knowledge.timed(workload)
+        # Beside a speed alone, a pair's row changes nothing that the power alone rests on.
+        has_speed_alone = history is not None and history.log_speed(alone[1]) is not None
+        if place.partner is None or not has_speed_alone or change is Change.SCALE:
+            self._powers.clear()
         if place.partner is None:
             self._speed.note(key, change)
             self._power.note(key, change)

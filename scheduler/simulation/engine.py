@@ -109,9 +109,10 @@ class _Simulation:
                 self._arrive(arrivals.pop())
             self._follow_changes()
             self._hold_rounds()
+        self._outcome.unfinished |= dict.fromkeys(self._running, "would run for ever")
         for job_id in self._waiting:
             reason = self._wait_reasons.get(job_id, "no round placed it")
-            self._outcome.unfinished[job_id] = f"still waits on an empty cluster: {reason}"
+            self._outcome.unfinished[job_id] = f"was left waiting: {reason}"
         return self._outcome
 
     # Events
@@ -209,7 +210,8 @@ class _Simulation:
                 Source.MEASURED,
             )
             self._round_is_due |= self._learner.note(reading)
-            self._round_is_due |= bool(self._true_floors[job.id] or job.deadline_s)
+            has_floor = self._true_floors[job.id] or job.deadline_s is not None
+            self._round_is_due |= bool(has_floor)
 
     def _end(self, job_id: int) -> Job:
         """Take the job off its GPUs, and return it as it would wait."""

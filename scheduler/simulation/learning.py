@@ -6,7 +6,6 @@ estimate a little. So estimates are kept until a reading bears on them, and rene
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from scheduler.allocation.memo import Memo
@@ -41,7 +40,7 @@ class Learner:
         self.is_frozen = False
 
     def note(self, reading: Observation) -> bool:
-        """Take a reading, and say whether it is the first of its setting."""
+        """Take a reading, and say whether it renewed more estimates than its own."""
         setting = reading.setting
         self._readings[setting] += 1
         if self.is_frozen or self._readings[setting] > READINGS_OF_A_SETTING:
@@ -52,14 +51,15 @@ class Learner:
         growth = max(GROWTH_THAT_RENEWS_ALL * self._rows_at_renewal, _FEWEST_ROWS_THAT_RENEW_ALL)
         if self._rows >= self._rows_at_renewal + growth:
             self._rows_at_renewal = self._rows
-            self._shelf.outdate()
+            self._shelf.clear()
             self.memo.forget()
             return True
-        if is_first and setting.partner is None:
-            self._shelf.outdate(setting.workload)
+        is_news = is_first and setting.partner is None
+        if is_news:
+            self._shelf.outdate(setting.workload, keep_pairs=setting.gpus > 1)
         self._shelf.renew(setting)
         self.memo.forget([setting.workload])
-        return is_first
+        return is_news
 
 
 class _Shelf:
@@ -80,19 +80,26 @@ class _Shelf:
                     self._partners[setting.partner] = None
             for workload in dict.fromkeys(setting.workload for setting in missing):
                 missing += self._ever_asked[workload]
-            for alone in dict.fromkeys(replace(s, partner=None) for s in missing if s.partner):
-                missing += [replace(alone, partner=partner) for partner in self._partners]
+            missing = [each for each in missing if each not in self._kept[each.workload]]
+            shared = ((s.workload, s.gpu_type, s.power_limit_w) for s in missing if s.partner)
+            for workload, gpu_type, limit_w in dict.fromkeys(shared):
+                missing += (
+                    Setting(workload, gpu_type, partner=partner, power_limit_w=limit_w)
+                    for partner in self._partners
+                )
             self._fetch(each for each in missing if each not in self._kept[each.workload])
         return [self._kept[setting.workload][setting] for setting in settings]
 
     def renew(self, setting: Setting) -> None:
         self._fetch([setting])
 
-    def outdate(self, workload: Workload | None = None) -> None:
-        if workload is None:
-            self._kept.clear()
-        else:
-            self._kept.pop(workload, None)
+    def outdate(self, workload: Workload, *, keep_pairs: bool) -> None:
+        kept = self._kept.pop(workload, {})
+        if keep_pairs:
+            self._kept[workload] = {each: kept[each] for each in kept if each.partner}
+
+    def clear(self) -> None:
+        self._kept.clear()
 
     def _fetch(self, settings: Iterable[Setting]) -> None:
         asked = []

@@ -46,7 +46,7 @@ class Truth:
             self._note_unit(row)
             limit_w = row.setting.power_limit_w or self.default_limit_w(row.setting.gpu_type)
             point = _Point(limit_w, row.throughput, row.power_w or None)
-            points[replace(row.setting, power_limit_w=None)][limit_w] = point
+            points[_unlimited(row.setting)][limit_w] = point
         self._curves = {setting: sorted(curve.values()) for setting, curve in points.items()}
         self._layouts: dict[tuple[Workload, str], list[Setting]] = defaultdict(list)
         for setting in self._curves:
@@ -70,7 +70,7 @@ class Truth:
 
     def has_pair(self, setting: Setting) -> bool:
         """Whether both sides of this pairing have a row, be it a zero."""
-        unlimited = replace(setting, power_limit_w=None)
+        unlimited = _unlimited(setting)
         return unlimited in self._curves and mirrored(unlimited) in self._curves
 
     def of(self, setting: Setting) -> Behaviour:
@@ -115,9 +115,7 @@ class Truth:
         if not self.has_pair(setting):
             return DOES_NOT_RUN
         sides = (setting, mirrored(setting))
-        own, other = (
-            self._read(replace(side, power_limit_w=None), setting.power_limit_w) for side in sides
-        )
+        own, other = (self._read(_unlimited(side), setting.power_limit_w) for side in sides)
         if not own[0] or not other[0]:
             return DOES_NOT_RUN
         if measured_w := [power_w for _, power_w in (own, other) if power_w]:
@@ -171,7 +169,12 @@ def plain(row: Observation) -> Observation:
 
 def mirrored(setting: Setting) -> Setting:
     assert setting.partner is not None
-    return replace(setting, workload=setting.partner, partner=setting.workload)
+    layout = setting.gpu_type, setting.gpus, setting.spread
+    return Setting(setting.partner, *layout, setting.workload, setting.power_limit_w)
+
+
+def _unlimited(setting: Setting) -> Setting:
+    return replace(setting, power_limit_w=None) if setting.power_limit_w else setting
 
 
 def exact(behaviour: Behaviour, unit: str) -> Estimate:

@@ -73,14 +73,15 @@ class Stack:
         self.now = self.origin + timedelta(seconds=snapshot.now_s)
         running = {self.ids[job.id]: job for job in snapshot.running}
         for node in self.nodes:
-            vacating = {each.job_id for each in node.report().assignments if each.vacate}
             for job_id in list(node.attempts):
                 if job_id in running:
                     work = TRACE[running[job_id].id].work
                     node.update(job_id, work_done=work - running[job_id].remaining_work)
                 else:
-                    node.end(job_id, Outcome.STOPPED if job_id in vacating else Outcome.EXITED)
-            node.report()
+                    has_left = node.assignments[job_id].vacate
+                    node.end(job_id, Outcome.STOPPED if has_left else Outcome.EXITED)
+            if node.attempts:
+                node.report()
         for job in snapshot.waiting:
             if job.id not in self.ids:
                 self.arrive(job.id)
@@ -100,9 +101,11 @@ class Stack:
 
     def round(self):
         allocate()
-        for node in self.nodes:
-            node.obey()
-        return self.plans[-1]
+        plan = self.plans[-1]
+        if plan.starts or plan.stops or plan.limits:
+            for node in self.nodes:
+                node.obey()
+        return plan
 
 
 def outline(plan, number_of):
