@@ -1,9 +1,11 @@
-"""An ordinary training script goes through the whole loop, on both stacks."""
+"""Jobs go through the whole loop, with real agents, on both stacks."""
 
 import csv
 import json
 import re
+import socket
 import statistics
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,29 @@ import pytest
 from tests.support.waiting import wait_for
 
 CHECKOUT = Path(__file__).parents[2]
+NET_CATALOG = """model,batch_size,gpu_type,throughput,power_limit_w,power_w
+net,0,v100,20,,245
+net,0,v100,19,150,148
+net,0,k80,2,,140
+"""
+SAVES_WHEN_WARNED = """
+cd "$GOGH_CHECKPOINT_DIR"
+[ -e state ] && exec cat state
+trap 'echo saved by attempt $GOGH_ATTEMPT >state; exit 1' USR1
+echo working
+while :; do sleep 0.1; done
+"""
+# Rank 0 listens on the master port, and rank 1 calls it there.
+MEETS_ITS_PEER = """
+import os, socket, time
+master = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+if os.environ["NODE_RANK"] == "0":
+    socket.create_server(master).accept()
+else:
+    while socket.socket().connect_ex(master):
+        time.sleep(0.05)
+print("rank", os.environ["NODE_RANK"], "of", os.environ["WORLD_SIZE"], "GPUs")
+"""
 
 
 def run_example(stack):
@@ -45,7 +70,8 @@ def test_a_training_script_is_measured_and_its_second_run_is_placed_by_that(stac
     assert by_type[first_attempt["gpu_type"]]["source"] == "measured"
     if second_attempt["gpu_type"] == first_attempt["gpu_type"]:
         assert forecast["throughput"] == pytest.approx(first["measured_throughput"], rel=0.35)
-        assert "measured" in second_attempt["placement_reason"]
+        # A power limit that it has not yet had is estimated from the first run.
+        assert re.search("measured|earlier runs", second_attempt["placement_reason"])
 
     energy = json.loads(stack.gogh("energy", "--json").stdout)
     assert energy["jobs_energy_j"] == pytest.approx(first["energy_j"] + second["energy_j"])
@@ -72,8 +98,7 @@ def test_bad_requests_get_a_reason_and_the_queue_moves_on(stack):
 def test_cancelling_ends_the_processes(stack):
     job_id = stack.submit(["sh", "-c", "echo $$; exec sleep 300"])
     pid = int(wait_for(lambda: stack.log(job_id), "the job's first line"))
-    stack.request("POST", f"jobs/{job_id}/cancel/")
-    assert stack.wait_for_state(job_id)["state"] == "cancelled"
+    assert stack.cancel(job_id)["state"] == "cancelled"
     assert not Path(f"/proc/{pid}").exists()
 
 
@@ -83,3 +108,72 @@ def test_web_processes_load_neither_torch_nor_the_solver(stack):
     assert len(web_pids) >= 2
     for pid in web_pids:
         assert not re.search(rb"libtorch|highspy", Path(f"/proc/{pid}/maps").read_bytes())
+
+
+@pytest.fixture(scope="module")
+def net(stack):
+    """The fields of a job whose speeds and watts the Catalog knows."""
+    (stack.home / "net.csv").write_text(NET_CATALOG)
+    stack.server("catalog", "import", stack.home / "net.csv")
+    return {"model": "net"}
+
+
+def test_limits_are_set_and_restored_and_a_job_moves_with_its_checkpoint(stack, net, tmp_path):
+    def lowered():
+        gpus = [gpu for node in stack.get("nodes/")["results"] for gpu in node["gpus"]]
+        return [gpu for gpu in gpus if gpu["power_limit_w"] < gpu["default_power_limit_w"]]
+
+    blockers = [stack.submit(["sleep", "300"], gpu_types=["v100"], **net) for _ in range(2)]
+    wait_for(lambda: len(lowered()) == 2, "both V100s' limits to be lowered")
+    movable = {"checkpointable": True, "checkpoint_signal": "USR1", "directory": str(tmp_path)}
+    job_id = stack.submit(["sh", "-c", SAVES_WHEN_WARNED], total_work=1e6, **movable, **net)
+    wait_for(lambda: stack.log(job_id), "the job to start on a K80")
+    stack.age_attempts()
+    for blocker in blockers:
+        stack.cancel(blocker)
+
+    job = stack.wait_for_state(job_id)
+    runs = [(attempt["gpu_type"], attempt["end_reason"]) for attempt in job["attempts"]]
+    assert runs == [("k80", "moved"), ("v100", "completed")]
+    wait_for(lambda: stack.log(job_id) == "saved by attempt 1\n", "the checkpoint to be read")
+    wait_for(lambda: not lowered(), "the limits to be restored")
+
+
+def test_a_service_is_scaled_by_its_rate(stack, net):
+    def serving_from(count):
+        def answer():
+            endpoints = stack.get(f"jobs/{job_id}/")["endpoints"]
+            for endpoint in endpoints:
+                with socket.socket() as caller:
+                    if caller.connect_ex((endpoint["host"], endpoint["port"])):
+                        return False
+            return len(endpoints) == count
+
+        wait_for(answer, f"{count} replicas to answer")
+
+    def end_reasons():
+        return sorted(attempt["end_reason"] for attempt in stack.get(f"jobs/{job_id}/")["attempts"])
+
+    server = f"exec {sys.executable} -m http.server --bind 127.0.0.1 $GOGH_PORT"
+    scale = {"service": True, "required_rate": 10, "max_replicas": 2}
+    job_id = stack.submit(["sh", "-c", server], **scale, **net)
+    serving_from(1)
+    for rate, replicas in [(30, 2), (10, 1)]:
+        assert stack.request("PATCH", f"jobs/{job_id}/", {"required_rate": rate})[0] == 200
+        serving_from(replicas)
+    wait_for(lambda: "retired" in end_reasons(), "the spare replica to be gone")
+    stack.cancel(job_id)
+    assert end_reasons() == ["cancelled", "retired"]
+
+
+def test_the_parts_of_a_gang_meet_across_two_nodes(stack):
+    """It comes last, since it adds a node."""
+    stack.add_simulated_node("node-b", "v100=2")
+    job_id = stack.submit([sys.executable, "-c", MEETS_ITS_PEER], gpus=4, max_nodes=2)
+    job = stack.wait_for_state(job_id)
+    assert job["state"] == "succeeded", job["reason"]
+    assert len({gpu["node"] for gpu in job["attempts"][0]["gpus"]}) == 2
+    assert [stack.log(job_id, rank) for rank in (0, 1)] == [
+        "rank 0 of 4 GPUs\n",
+        "rank 1 of 4 GPUs\n",
+    ]

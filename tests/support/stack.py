@@ -173,8 +173,21 @@ class Stack:
 
         return wait_for(reached, f"job {job_id} to be {' or '.join(states)}", timeout_s, 0.1)
 
-    def log(self, job_id):
-        return self.get(f"jobs/{job_id}/log/")["text"]
+    def log(self, job_id, rank=0):
+        return self.get(f"jobs/{job_id}/log/?rank={rank}")["text"]
+
+    def cancel(self, job_id):
+        self.request("POST", f"jobs/{job_id}/cancel/")
+        return self.wait_for_state(job_id)
+
+    def age_attempts(self):
+        """Make every attempt an hour older, rather than wait until it may be moved."""
+        change = "F('started_at') - timedelta(hours=1)"
+        self.server(
+            "shell",
+            "--command=from datetime import timedelta; from django.db.models import F;"
+            f"Attempt.objects.filter(ended_at=None).update(started_at={change})",
+        )
 
 
 class EmbeddedStack(Stack):
