@@ -20,6 +20,7 @@ Reply = TypeVar("Reply")
 _TIMEOUT_S = 15.0
 # Far above a full node of jobs with the longest commands and environments that the server takes.
 _LONGEST_REPLY_BYTES = 1024 * 1024 * 1024
+_PIECE_BYTES = 64 * 1024
 _LONGEST_DETAIL = 300
 
 
@@ -63,7 +64,7 @@ class ServerLink:
         request = urllib.request.Request(self.url + path, body, self._headers)
         try:
             with self._opener.open(request, timeout=timeout_s) as response:
-                return wire.decode(kind, response.read(_LONGEST_REPLY_BYTES))
+                return wire.decode(kind, _read_body(response))
         except urllib.error.HTTPError as error:
             with error:
                 raise LinkError(_explain_refusal(error)) from None
@@ -72,6 +73,14 @@ class ServerLink:
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
             raise LinkError(f"cannot reach {self.url}: {cause}") from None
+
+
+def _read_body(response: http.client.HTTPResponse | urllib.error.HTTPError) -> bytes:
+    """In pieces, since Python 3.9 allocates all that one read asks for, however short the body."""
+    body = bytearray()
+    while len(body) < _LONGEST_REPLY_BYTES and (piece := response.read(_PIECE_BYTES)):
+        body += piece
+    return bytes(body)
 
 
 def _host(url: str) -> str:
@@ -96,7 +105,7 @@ def _explain_refusal(error: urllib.error.HTTPError) -> str:
         target = error.headers.get("Location")
         return f"the server redirects to {target}; if that is right, give it as --server"
     try:
-        detail = str(json.loads(error.read(_LONGEST_REPLY_BYTES))["detail"])
+        detail = str(json.loads(_read_body(error))["detail"])
     except (OSError, ValueError, TypeError, KeyError, RecursionError, http.client.HTTPException):
         detail = str(error.reason)
     what = "refused the node's token" if error.code == 401 else "answered"
