@@ -287,12 +287,12 @@ class _Simulation:
         self._outcome.rounds += 1
         if not self._running:
             self._wait_reasons = dict(plan.waits)
+        for change in plan.limits:
+            self._physics.set_limit(change.job_id, change.setting.power_limit_w, self._now_s)
         for stop in plan.stops:
             self._requeue(replace(self._end(stop.job_id), destination=stop.destination))
             self._moving.add(stop.job_id)
             self._outcome.moves += 1
-        for change in plan.limits:
-            self._physics.set_limit(change.job_id, change.setting.power_limit_w, self._now_s)
         for start in plan.starts:
             self._start(start)
         self._follow_changes()

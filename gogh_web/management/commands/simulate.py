@@ -80,7 +80,7 @@ class Command(BaseCommand):
             type=_number(0, 1e9),
             default=_DEFAULTS.speed_price_w,
             metavar="WATTS",
-            help="the dial: 0 saves most energy, and more runs jobs faster (default: %(default)g)",
+            help="the dial: less saves energy, and more runs jobs faster (default: %(default)g)",
         )
         add("--no-power-limits", action="store_true", help="keep every GPU at its default limit")
         add("--no-moves", action="store_true", help="never move a running job")
