@@ -1,6 +1,8 @@
 """One round of the allocator: a snapshot goes in, and a plan comes out."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from scheduler.allocation import wait_reasons
 from scheduler.allocation.limits import choose_limits
@@ -17,6 +19,19 @@ from scheduler.allocation.validate import validate
 from scheduler.estimates import Estimates
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A large round makes a million objects and no cycles. Scanning them took a quarter of it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_no_garbage_collection()
 def decide(snapshot: Snapshot, estimates: Estimates, policy: Policy) -> Plan:
     """Say which jobs start, move or get another power limit, and why the others wait.
 
@@ -24,11 +39,10 @@ def decide(snapshot: Snapshot, estimates: Estimates, policy: Policy) -> Plan:
     """
     memo = estimates if isinstance(estimates, Memo) else Memo(estimates)
     situation = Situation(snapshot, memo, policy)
-    solver = Solver(policy.solver_time_limit_s)
-    problem = pose_problem(situation, solver)
+    problem = pose_problem(situation)
     if situation.menus.pricing.is_baseline:
         return _plan(situation, walked(problem, SolverStatus.NOT_NEEDED))
-    placing = solved(problem, solver)
+    placing = solved(problem, Solver(policy.solver_time_limit_s))
     plan = _plan(situation, placing)
     if placing.tenancies is not problem.walk.tenancies and (faults := validate(plan, snapshot)):
         return _plan(situation, given_up(problem, faults[0]))

@@ -62,13 +62,6 @@ def solve(problem: Problem, solver: Solver) -> Solution:
     return rest.solution(solver.solve(rest.model, program.gap))
 
 
-def relax(problem: Problem, solver: Solver) -> dict[Option, float]:
-    """The options that the relaxation uses, and how often."""
-    program = _Program(problem, problem.options)
-    solver.relax(program.model)
-    return {option: x.value() for option, x in program.uses.items() if x.value() > _WHOLE}
-
-
 def _is_whole(value: float) -> bool:
     return abs(value - round(value)) < _WHOLE
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from scheduler.allocation.hardware import Card, Slot
@@ -13,6 +14,7 @@ from scheduler.estimates import Estimate
 _MIN_FIT_PROBABILITY = 0.05
 # Of two spreads with one estimate, the one over fewer nodes is chosen.
 _SURCHARGE_PER_NODE = 0.005
+_bid = attrgetter("bid")
 
 
 class Customer(NamedTuple):
@@ -80,46 +82,46 @@ def make_ladder(
     weight = 1 + _SURCHARGE_PER_NODE * (slot.nodes - 1)
     if len(customers) == 1 and customers[0].needs.gpu_memory_gb is None and not pricing.is_baseline:
         weight /= max(sweeps[0][-1].fit_probability, _MIN_FIT_PROBABILITY)
-    rungs = tuple(
-        _rung(slot, customers, limit_w, estimates, pricing, weight)
-        for limit_w, estimates in zip(limits_w, zip(*sweeps, strict=True), strict=True)
-    )
+    rungs = _rungs(slot, customers, limits_w, sweeps, pricing, weight)
     top = rungs[-1]
     usable = tuple([rung for rung in rungs if rung.holds]) or (top,)
     # Without a speed, nothing would show what a lower limit costs the job.
     if usable[-1] is top and (customers[0].hurried or not has_speed(top.estimates[0])):
         best = top
     else:
-        best = min(reversed(usable), key=lambda rung: rung.bid)
+        best = min(reversed(usable), key=_bid)
     return Ladder(slot, customers, rungs, usable, best, min([rung.watts for rung in usable]))
 
 
-def _rung(
+def _rungs(
     slot: Slot,
     customers: tuple[Customer, ...],
-    limit_w: float | None,
-    estimates: tuple[Estimate, ...],
+    limits_w: Sequence[float | None],
+    sweeps: Sequence[Sequence[Estimate]],
     pricing: Pricing,
     weight: float,
-) -> Rung:
+) -> tuple[Rung, ...]:
     card, gpus_each = slot.card, slot.gpus / len(customers)
-    price = bid = 0.0
-    holds = True
-    for customer, estimate in zip(customers, estimates, strict=True):
-        if customer.needs.holds_a_rate:
-            own = pricing.watts(estimate, card, gpus_each)
-            bid += own
-        else:
-            best_throughput, hurried = customer.best_throughput, customer.hurried
-            own = pricing.work(estimate, card, gpus_each, best_throughput, hurried)
-            bid += own * (1 - pricing.discount(estimate))
-        price += own
-        holds = holds and estimate.throughput > 0 and estimate.low >= customer.floor
-    watts = 0.0
-    if pricing.is_capped:
-        most_w = max(_most_power_w(estimate, card, limit_w) for estimate in estimates)
-        watts = max(most_w - card.idle_power_w, 0.0) * slot.gpus
-    return Rung(limit_w, estimates, price * weight, bid * weight, watts, holds)
+    rungs = []
+    for limit_w, estimates in zip(limits_w, zip(*sweeps, strict=True), strict=True):
+        price = discount = watts = 0.0
+        holds = True
+        for index, estimate in enumerate(estimates):
+            needs, best_throughput, floor, hurried = customers[index]
+            if needs.holds_a_rate:
+                price += pricing.watts(estimate, card, gpus_each)
+            else:
+                price += (own := pricing.work(estimate, card, gpus_each, best_throughput, hurried))
+                if estimate.high > estimate.throughput:
+                    discount += own * pricing.discount(estimate)
+            if estimate.low < floor or estimate.throughput <= 0:
+                holds = False
+        if pricing.is_capped:
+            most_w = max(_most_power_w(estimate, card, limit_w) for estimate in estimates)
+            watts = max(most_w - card.idle_power_w, 0.0) * slot.gpus
+        bid = price - discount
+        rungs.append(Rung(limit_w, estimates, price * weight, bid * weight, watts, holds))
+    return tuple(rungs)
 
 
 def _most_power_w(estimate: Estimate, card: Card, limit_w: float | None) -> float:

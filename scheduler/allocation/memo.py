@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from scheduler.allocation.hardware import Hardware
-from scheduler.allocation.snapshot import Snapshot
+from scheduler.allocation.snapshot import Job, Snapshot
 from scheduler.catalog import Setting, Workload
 from scheduler.estimates import Estimate, Estimates
 
@@ -23,7 +23,8 @@ class Sweep(NamedTuple):
     limits_w: tuple[float | None, ...]
 
     def settings(self) -> list[Setting]:
-        return [Setting(*self[:5], limit_w) for limit_w in self.limits_w]
+        workload, gpu_type, gpus, spread, partner, limits_w = self
+        return [Setting(workload, gpu_type, gpus, spread, partner, limit_w) for limit_w in limits_w]
 
 
 class Memo:
@@ -34,6 +35,7 @@ class Memo:
         self._pages: dict[Workload, dict[Hashable, Any]] = defaultdict(dict)
         self._hardware: tuple[Snapshot, Hardware] | None = None
         self._editions: dict[Hashable, object] = {}
+        self._recent: dict[object, dict[Job, Any]] = {}
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
         sweeps = [
@@ -46,26 +48,29 @@ class Memo:
         """Drop what is known of these workloads' own speeds and watts, or of all."""
         for workload in list(self._pages) if workloads is None else workloads:
             self._pages.pop(workload, None)
+        self._recent.clear()
 
     def sweep(self, sweeps: Sequence[Sweep]) -> list[Sequence[Estimate]]:
         """The estimates of each sweep. The source is asked once at most."""
         places = [(self._pages[sweep.workload], sweep[1:]) for sweep in sweeps]
-        missing = {
-            sweep: place
-            for sweep, place in zip(sweeps, places, strict=True)
-            if place[1] not in place[0]
-        }
+        found = [page.get(key) for page, key in places]
+        missing = [number for number, estimates in enumerate(found) if estimates is None]
         if missing:
-            settings = [setting for sweep in missing for setting in sweep.settings()]
-            estimates, end = self._source.estimate(settings), 0
-            for sweep, (page, key) in missing.items():
-                start, end = end, end + len(sweep.limits_w)
-                page[key] = estimates[start:end]
-        return [page[key] for page, key in places]
+            settings = [setting for number in missing for setting in sweeps[number].settings()]
+            estimates, end = self._source.estimate(settings) if settings else [], 0
+            for number in missing:
+                (page, key), start = places[number], end
+                end += len(sweeps[number].limits_w)
+                found[number] = page[key] = estimates[start:end]
+        return cast(list[Sequence[Estimate]], found)
 
     def page(self, workload: Workload) -> dict[Hashable, Any]:
         """A place for results that rest on this workload's estimates."""
         return self._pages[workload]
+
+    def recent(self, edition: object) -> dict[Job, Any]:
+        """A place for results by job, for callers whose snapshots reuse their `Job` objects."""
+        return self._recent.setdefault(edition, {})
 
     def edition(self, circumstances: Hashable) -> object:
         """A token that is the same for equal circumstances, and quick to hash."""
@@ -75,6 +80,9 @@ class Memo:
         if sum(map(len, self._pages.values())) + len(self._editions) > _MOST_ENTRIES:
             self._pages.clear()
             self._editions.clear()
+            self._recent.clear()
+        if sum(map(len, self._recent.values())) > 4 * len(snapshot.waiting + snapshot.running):
+            self._recent.clear()
         if self._hardware:
             last, hardware = self._hardware
             if last.gpus is snapshot.gpus and last.nodes is snapshot.nodes:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, cast
 
 from scheduler.allocation.hardware import Card, Hardware, Slot
 from scheduler.allocation.ladders import Customer, Ladder, has_speed, make_ladder
@@ -29,7 +29,8 @@ class Obstacle(Enum):
 class Menu:
     """`ladders` has every slot that the hardware allows, and `choices` those that the job may use,
     lowest bid first. `obstacles` has the cards with no choice. `waived` is the obstacle that would
-    have ruled out every card, so that the job gets the most promising one.
+    have ruled out every card, so that the job gets the most promising one. Menus with the same
+    `reach` have the same slots to choose from, and the same obstacles.
     """
 
     customer: Customer
@@ -37,6 +38,7 @@ class Menu:
     choices: Sequence[Ladder]
     obstacles: Mapping[Card, Obstacle]
     waived: Obstacle | None
+    reach: object
 
     @property
     def needs(self) -> Needs:
@@ -57,6 +59,14 @@ class Menus:
         self._edition = memo.edition((hardware.shape, pricing))
 
     def of(self, jobs: Iterable[Job]) -> dict[Job, Menu]:
+        known = self.memo.recent(self._edition)
+        menus = {job: known.get(job) for job in jobs}
+        found = self._look_up([job for job, menu in menus.items() if menu is None])
+        menus.update(found)
+        known.update((job, menu) for job, menu in found.items() if job.deadline_s is None)
+        return cast(dict[Job, Menu], menus)
+
+    def _look_up(self, jobs: Iterable[Job]) -> dict[Job, Menu]:
         alike: dict[tuple[Any, ...], list[Job]] = {}
         for job in jobs:
             alike.setdefault(needs_key(job, self._now_s, self._start_cost_s), []).append(job)
@@ -125,7 +135,9 @@ class Menus:
                 speeds = [_speed(ladder) for slot, ladder in ladders.items() if slot.card == card]
                 obstacles[card] = _unsuitability(needs, card) or _obstacle(speeds)
         choices.sort(key=lambda ladder: ladder.best.bid)
-        return Menu(customer, ladders, choices, obstacles, waived)
+        slots = frozenset([ladder.slot for ladder in choices])
+        reach = self.memo.edition((slots, *obstacles.items(), needs.gpus, needs.max_nodes))
+        return Menu(customer, ladders, choices, obstacles, waived, reach)
 
     def _customer(self, needs: Needs, tops: Mapping[Slot, Estimate]) -> Customer:
         running = {slot: top.throughput for slot, top in tops.items() if top.throughput > 0}

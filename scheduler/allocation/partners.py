@@ -1,30 +1,29 @@
 """Lists the options in which two jobs share a GPU.
 
-Where there are too many pairs to weigh, classes are sorted into a few kinds, a plan is made for the
-kinds, and only pairs of the kinds that it puts together are weighed.
+Where there are too many pairs to weigh, prices are guessed from a few kinds of job, and only the
+pairs that are likely at those prices are weighed.
 """
 
 import math
-import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from scheduler.allocation import ilp
-from scheduler.allocation.greedy import walk_queue
+import numpy as np
+
 from scheduler.allocation.hardware import Slot
 from scheduler.allocation.kinds import sort_into_kinds
+from scheduler.allocation.matching import likely_pairs
 from scheduler.allocation.menus import Menu, Menus
-from scheduler.allocation.options import JobClass, Option, alone_options
+from scheduler.allocation.options import JobClass, Option
 from scheduler.allocation.pairs import Pair, allowed_ladders, sharing_slots
-from scheduler.allocation.problem import pose
 from scheduler.allocation.room import FreeGpus, Room
 from scheduler.allocation.snapshot import MAX_JOBS_PER_GPU, Job
-from scheduler.allocation.solver import Solver, SolverError
 
-MAX_PAIRS = 5000
-_MAX_PAIRS_OF_KINDS = 1500
+MAX_PAIRS = 4000
+_MIN_PAIRS_PER_CLASS = 2
+_MAX_KINDS = 40
 # So many more jobs of a sharing group are looked at than could start.
 _LOOK_AHEAD = 32
 
@@ -67,20 +66,23 @@ def sharing_options(
     hosts: Iterable[tuple[Job, Menu, Slot]],
     room: Room,
     menus: Menus,
-    solver: Solver,
 ) -> list[Option]:
     """Two waiting jobs on a free GPU, or one that joins one of the `hosts`."""
     free = room.free_gpus()
     groups = _groups(class_of, hosts, free)
     free_slots = set(filter(free.fits, map(Slot, room.hardware.gpus_by_card)))
-    if sum(group.most_matches(len(free_slots)) for group in groups) <= MAX_PAIRS:
-        return _options([match for group in groups for match in group.matches(free_slots)], menus)
-    kinds = _Kinds(groups, len(free_slots), menus)
-    try:
-        uses = kinds.plan(class_of, free_slots, room, solver)
-    except SolverError:
-        return []
-    return _options(kinds.matches(uses), menus)
+    sizes = [group.most_matches(len(free_slots)) for group in groups]
+    pairs_per_class = MAX_PAIRS / max(1, sum(len(group.newcomers) for group in groups))
+    matches: list[_Match] = []
+    for group, size in zip(groups, sizes, strict=True):
+        wanted = math.ceil(max(pairs_per_class, _MIN_PAIRS_PER_CLASS) * len(group.newcomers))
+        if sum(sizes) <= MAX_PAIRS or size <= wanted:
+            matches += group.matches(free_slots)
+            continue
+        share = sum(len(each.jobs) for each in group.newcomers) / sum(job.gpus for job in class_of)
+        gpus = {Slot(card): free.parts(card) * share for card in room.hardware.gpus_by_card}
+        matches += _likely_matches(group, gpus, wanted, menus)
+    return _options(matches, menus)
 
 
 def _groups(
@@ -121,79 +123,23 @@ def _options(matches: Sequence[_Match], menus: Menus) -> list[Option]:
     ]
 
 
-class _Kinds:
-    """Classes merged into kinds. A kind is a class too, with its most typical member's menu."""
-
-    def __init__(self, groups: Sequence[_Group], free_slots: int, menus: Menus) -> None:
-        self._menus = menus
-        self._members: dict[JobClass, Sequence[JobClass]] = {}
-        self._groups = []
-        all_classes = sum(len(group.newcomers) + len(group.hosts) for group in groups)
-        for group in groups:
-            share = (len(group.newcomers) + len(group.hosts)) / all_classes
-            most = math.ceil(math.sqrt(share * _MAX_PAIRS_OF_KINDS / (1 + free_slots / 2)))
-            merged = _Group()
-            for kind in self._merge(list(group.newcomers), most):
-                merged.newcomers[kind] = sharing_slots(kind.menu)
-            host_slots = dict.fromkeys(host.slot for host in group.hosts)
-            for slot in host_slots:
-                on_slot = [host for host in group.hosts if host.slot == slot]
-                merged.hosts += self._merge(on_slot, math.ceil(most / len(host_slots)))
-            self._groups.append(merged)
-
-    def _merge(self, classes: Sequence[JobClass], most: int) -> list[JobClass]:
-        kinds = []
-        for members in sort_into_kinds(classes, most, self._menus):
-            jobs = [job for member in members for job in member.jobs] if members[0].slot else []
-            kinds.append(JobClass(members[0].menu, jobs, members[0].slot))
-            self._members[kinds[-1]] = members
-        return kinds
-
-    def plan(
-        self, class_of: Mapping[Job, JobClass], free_slots: set[Slot], room: Room, solver: Solver
-    ) -> dict[Option, float]:
-        kind_of = {member: kind for kind, members in self._members.items() for member in members}
-        merged = {job: kind_of.get(job_class, job_class) for job, job_class in class_of.items()}
-        for job, kind in merged.items():
-            if kind in self._members:
-                kind.jobs.append(job)
-        options = alone_options(list(dict.fromkeys(merged.values())), room.free_gpus())
-        matches = [match for group in self._groups for match in group.matches(free_slots)]
-        options += _options(matches, self._menus)
-        problem = pose(merged, options, room, walk_queue(merged, options, room))
-        return ilp.relax(problem, solver) if problem.walk.tenancies else {}
-
-    def matches(self, uses: Mapping[Option, float]) -> list[_Match]:
-        """Pairs of members, for each pairing of kinds in proportion to its use."""
-        shared = {option: count for option, count in uses.items() if option.is_shared}
-        matches_per_use = MAX_PAIRS / max(1.0, sum(shared.values()))
-        dice = random.Random(0)
-        matches: dict[_Match, None] = {}
-        for option, count in shared.items():
-            slot, wanted = option.ladder.slot, math.ceil(count * matches_per_use)
-            partners, newcomers = (
-                self._keenest(kind, slot, count)
-                for kind in (option.host or option.classes[0], option.classes[-1])
-            )
-            for partner, newcomer in _some_pairs(partners, newcomers, wanted, dice):
-                if partner is not newcomer or len(partner.jobs) > 1:
-                    matches[_Match(partner, newcomer, slot)] = None
-        return list(matches)
-
-    def _keenest(self, kind: JobClass, slot: Slot, count: float) -> list[JobClass]:
-        return [member for member in self._members[kind] if slot in sharing_slots(member.menu)]
-
-
-def _some_pairs(
-    first: list[JobClass], second: list[JobClass], wanted: int, dice: random.Random
-) -> Iterator[tuple[JobClass, JobClass]]:
-    """All pairs if they are few, and else some in which every class comes up about as often."""
-    if len(first) * len(second) <= wanted:
-        yield from ((one, other) for one in first for other in second)
-        return
-    longer = max(len(first), len(second))
-    for number in range(wanted):
-        if number % longer == 0:
-            dice.shuffle(first)
-            dice.shuffle(second)
-        yield first[number % longer % len(first)], second[number % longer % len(second)]
+def _likely_matches(
+    group: _Group, gpus: Mapping[Slot, float], wanted: int, menus: Menus
+) -> list[_Match]:
+    """`gpus` are the free ones that the group can hope for."""
+    classes, slots = [*group.newcomers, *group.hosts], list(gpus)
+    most_kinds = min(_MAX_KINDS, math.ceil(2 * math.sqrt(wanted / len(slots))))
+    kinds = sort_into_kinds([each.menu for each in classes], slots, most_kinds, menus)
+    counts = np.array([len(each.jobs) for each in classes], dtype=float)
+    running_in = np.array([slots.index(each.slot) if each.slot else -1 for each in classes])
+    slots_of = group.newcomers | {host: [host.slot] for host in group.hosts if host.slot}
+    matches: dict[_Match, None] = {}
+    for *rows, column in likely_pairs(
+        kinds, counts, running_in, np.array([*gpus.values()]), wanted
+    ):
+        newcomer, partner, slot = classes[min(rows)], classes[max(rows)], slots[column]
+        are_two = partner is not newcomer or len(partner.jobs) > 1
+        has_gpu = newcomer.slot is None and (partner.slot or gpus[slot])
+        if are_two and has_gpu and slot in slots_of[newcomer] and slot in slots_of[partner]:
+            matches[_Match(partner, newcomer, slot)] = None
+    return list(matches)

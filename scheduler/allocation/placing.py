@@ -33,13 +33,13 @@ class Placing:
     status: SolverStatus
 
 
-def pose_problem(situation: Situation, solver: Solver) -> Problem:
+def pose_problem(situation: Situation) -> Problem:
     """List and price the options, and walk the queue to see which jobs are due."""
     room, menus = situation.room, situation.menus
     class_of = classify(situation.queue, situation.menu_of)
     options = alone_options(list(dict.fromkeys(class_of.values())), room.free_gpus())
     if not menus.pricing.is_baseline:
-        options += sharing_options(class_of, _hosts(situation), room, menus, solver)
+        options += sharing_options(class_of, _hosts(situation), room, menus)
     return pose(class_of, options, room, walk_queue(class_of, options, room, situation.dice()))
 
 

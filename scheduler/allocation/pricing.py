@@ -57,13 +57,11 @@ class Pricing(NamedTuple):
         self, estimate: Estimate, card: Card, gpus: float, best_throughput: float, hurried: bool
     ) -> float:
         """The price of what the job would do in one second at `best_throughput`."""
-        if self.name is PolicyName.MIN_POWER:
-            return self.watts(estimate, card, gpus)
-        time_s = 1.0
-        if estimate.throughput > 0:
-            time_s = min(best_throughput / estimate.throughput, _MAX_SLOWDOWN)
-        if self.is_baseline:
-            return time_s
+        time_s = best_throughput / estimate.throughput if estimate.throughput > 0 else 1.0
+        if time_s > _MAX_SLOWDOWN:
+            time_s = _MAX_SLOWDOWN
+        if self.name is not PolicyName.GOGH:
+            return time_s if self.is_baseline else self.watts(estimate, card, gpus)
         speed_price_w = max(self.speed_price_w, _HURRY_W) if hurried else self.speed_price_w
         return (self.watts(estimate, card, gpus) + speed_price_w) * time_s
 

@@ -6,6 +6,8 @@ import highspy
 import pulp
 
 _MAX_NODES = 200
+# Beyond this, the interior-point method with its crossover is several times faster.
+_MOST_ROWS_FOR_SIMPLEX = 500
 
 
 class SolverError(RuntimeError):
@@ -20,7 +22,8 @@ class Solver:
 
     def relax(self, model: pulp.LpProblem) -> None:
         """Solve with fractions allowed."""
-        if not self._run(model, mip=False, presolve="off"):
+        method = "ipm" if model.numConstraints() > _MOST_ROWS_FOR_SIMPLEX else "simplex"
+        if not self._run(model, mip=False, presolve="off", solver=method):
             raise SolverError("the relaxation ran out of time")
 
     def solve(self, model: pulp.LpProblem, gap: float) -> bool:

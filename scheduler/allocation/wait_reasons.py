@@ -1,5 +1,6 @@
 """Says in plain words why a job waits. The words change only when the cause does."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 
@@ -33,7 +34,7 @@ class WaitReasons:
         self._hold = hold
         self._free = room.free_gpus(without=assigned_gpu_ids)
         self._unheld = room.free_gpus({*assigned_gpu_ids, *hold.gpu_ids}) if hold else self._free
-        self._by_menu: dict[Menu, str] = {}
+        self._known: dict[object, str] = {}
 
     def of(self, job: Job, menu: Menu) -> str:
         hold = self._hold
@@ -44,9 +45,10 @@ class WaitReasons:
                 f"It needs {_gpus(menu)}, and some are busy. It is next: GPUs on "
                 f"{' and '.join(hold.nodes)} are held for it as their jobs end."
             )
-        if menu not in self._by_menu:
-            self._by_menu[menu] = self._explain(menu)
-        return self._by_menu[menu]
+        key = menu.reach if menu.choices and self._room.most_w == math.inf else menu
+        if key not in self._known:
+            self._known[key] = self._explain(menu)
+        return self._known[key]
 
     def _explain(self, menu: Menu) -> str:
         if not menu.choices:
@@ -74,7 +76,7 @@ class WaitReasons:
 
     def _shortage(self, menu: Menu, types: str) -> str:
         hold, slots = self._hold, [ladder.slot for ladder in menu.choices]
-        if any(map(self._unheld.fits, slots)) and self._room.most_w < float("inf"):
+        if any(map(self._unheld.fits, slots)) and self._room.most_w < math.inf:
             return "The cluster is at its power cap."
         if hold and any(map(self._free.fits, slots)):
             return (
@@ -86,6 +88,8 @@ class WaitReasons:
         return f"Every GPU that it can use ({types}) is busy."
 
     def _unavailability(self, cards: Iterable[Card]) -> str:
+        if not self._room.hardware.unavailable_ids:
+            return ""
         causes = sum((self._room.hardware.unavailability[card] for card in cards), Counter[str]())
         return "; ".join(cause for cause, _ in causes.most_common(_MAX_CAUSES_SHOWN))
 

@@ -161,7 +161,7 @@ def devices_for(option, problem, taken):
 def test_on_small_cases_the_ilp_equals_brute_force(seed):
     snapshot = random_scene(seed, [1, 2], [1, 1, 1, 2], most_jobs=5)
     situation = Situation(snapshot, Memo(RandomEstimates(seed)), Policy())
-    problem = pose_problem(situation, Solver(None))
+    problem = pose_problem(situation)
     assume(problem.walk.tenancies)
     hold, due = problem.walk.hold, problem.walk.due
     cheapest = {}

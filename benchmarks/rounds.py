@@ -1,0 +1,165 @@
+"""The time, memory and quality of one whole round, against the targets.
+
+    GOGH_DATASETS=FOLDER python -m benchmarks.rounds [--cases 3000] [--seeds 0]
+
+All jobs wait, want one GPU and may share; the cluster is empty. The estimates are cached, and the
+allocator's memo is empty. The time is that of `decide` and one more `validate`. The next round has
+those jobs running, less one in a hundred that have ended. Exits with 1 if a target is missed.
+"""
+
+import argparse
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import round_jobs
+from benchmarks.round_bound import least_price
+from benchmarks.round_jobs import GPU_TYPES, IDLE_W, Workloads
+from benchmarks.simulations import verdict
+from scheduler.allocation.decide import decide
+from scheduler.allocation.memo import Memo
+from scheduler.allocation.plan import Plan, Policy
+from scheduler.allocation.pricing import Pricing
+from scheduler.allocation.snapshot import Gpu, Job, Node, Snapshot
+from scheduler.allocation.validate import validate
+from scheduler.text_tables import table
+
+MOST_OVER_BOUND = 0.02
+MOST_MEMORY_MB = 1000
+GPUS_PER_NODE = 8
+
+
+class Case(NamedTuple):
+    jobs: int
+    gpus: int
+    all_different: bool
+    most_s: float
+
+
+CASES = {
+    "3000": Case(3_000, 2_048, False, 1.0),
+    "30000": Case(30_000, 20_480, False, 5.0),
+    "different": Case(2_000, 2_048, True, 3.0),
+    "different-crowded": Case(2_000, 1_368, True, 3.0),
+}
+
+
+class Result(NamedTuple):
+    round_s: float
+    next_round_s: float
+    memory_mb: float
+    over_bound: float
+    started: int
+    status: str
+
+
+def make_snapshot(case: Case, workloads: Workloads, dice: np.random.Generator) -> Snapshot:
+    nodes = tuple(Node(f"n{number}", 64, 512.0) for number in range(case.gpus // GPUS_PER_NODE))
+    limits = {
+        "default_limit_w": round_jobs.DEFAULT_LIMIT_W,
+        "min_limit_w": round_jobs.LOWEST_LIMIT_W,
+    }
+    gpus = tuple(
+        Gpu(f"{node.name}/{index}", node.name, GPU_TYPES[number % 3], 16.0, IDLE_W, "", **limits)
+        for number, node in enumerate(nodes)
+        for index in range(GPUS_PER_NODE)
+    )
+    drawn = range(case.jobs) if case.all_different else dice.integers(26, size=case.jobs)
+    jobs = tuple(
+        Job(number, workloads.all[index], 0.0, sharing_group="lab", workload_named=True)
+        for number, index in enumerate(drawn)
+    )
+    return Snapshot(0.0, nodes, gpus, jobs)
+
+
+def a_little_later(snapshot: Snapshot, plan: Plan) -> Snapshot:
+    running = tuple(
+        replace(
+            snapshot.waiting[start.job_id],
+            gpu_ids=start.placements[0].gpu_ids,
+            power_limit_w=start.setting.power_limit_w,
+            throughput=start.estimate.throughput,
+            started_s=0.0,
+            checkpointable=True,
+        )
+        for start in plan.starts
+        if start.job_id % 100
+    )
+    waiting = [snapshot.waiting[wait.job_id] for wait in plan.waits]
+    arrivals = [replace(job, id=-job.id - 1) for job in snapshot.waiting[::100]]
+    return replace(snapshot, now_s=600.0, running=running, waiting=(*waiting, *arrivals))
+
+
+def timed_round(snapshot: Snapshot, memo: Memo) -> tuple[Plan, float]:
+    began = time.perf_counter()
+    plan = decide(snapshot, memo, Policy())
+    if violations := validate(plan, snapshot):
+        sys.exit(f"the plan is not valid: {violations[0]}")
+    return plan, time.perf_counter() - began
+
+
+def over_bound(plan: Plan, snapshot: Snapshot, workloads: Workloads) -> float:
+    """The plan's price against the least at which the jobs that it starts could run."""
+    backlog = max(0, len(snapshot.waiting) - len(snapshot.gpus)) / len(snapshot.gpus)
+    pricing = Pricing.of(Policy(), backlog, is_capped=False)
+    speed_price_w, backlog_w = pricing.speed_price_w, pricing.backlog_price_w
+    price, counts = 0.0, np.zeros(len(workloads.all), dtype=np.intp)
+    for start in plan.starts:
+        index = start.setting.workload.batch_size - 1
+        gpu_w = (start.estimate.power_w - IDLE_W + backlog_w) / (2 if start.setting.partner else 1)
+        price += (gpu_w + speed_price_w) * workloads.speed[index].max() / start.estimate.throughput
+        counts[index] += 1
+    gpus = [sum(gpu.gpu_type == name for gpu in snapshot.gpus) for name in GPU_TYPES]
+    return price / least_price(workloads, counts, gpus, speed_price_w, backlog_w) - 1
+
+
+def measure(case: Case, seed: int) -> Result:
+    dice = np.random.default_rng(seed)
+    workloads = Workloads(case.jobs if case.all_different else None, dice)
+    snapshot = make_snapshot(case, workloads, dice)
+    warming = Memo(workloads)
+    later = a_little_later(snapshot, timed_round(snapshot, warming)[0])
+    timed_round(later, warming)
+    del warming
+
+    memo = Memo(workloads)
+    plan, round_s = timed_round(snapshot, memo)
+    _, next_round_s = timed_round(later, memo)
+    memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    excess = over_bound(plan, snapshot, workloads)
+    return Result(round_s, next_round_s, memory_mb, excess, len(plan.starts), plan.status)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    arguments = parser.parse_args()
+    rows, all_met = [], True
+    for name in arguments.cases:
+        case = CASES[name]
+        # A process for each, so that the peak memory is that run's own.
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+            results = list(pool.map(measure, [case] * len(arguments.seeds), arguments.seeds))
+        round_s, next_round_s, memory_mb, excess, *_ = map(max, zip(*results, strict=True))
+        is_met = round_s <= case.most_s and excess <= MOST_OVER_BOUND and memory_mb < MOST_MEMORY_MB
+        all_met = all_met and is_met
+        figures = [f"{round_s:.2f}", f"{case.most_s:g}", f"{excess:.2%}", f"{memory_mb:.0f}"]
+        started = str(min(result.started for result in results))
+        statuses = "/".join(sorted({result.status for result in results}))
+        rows.append([name, statuses, started, *figures, f"{next_round_s:.2f}", verdict(is_met)])
+    header = ["Worst of the seeds", "status", "started", "round s", "at most", "over the bound"]
+    print(table([*header, "MB", "next round s", ""], rows, text_columns=2))
+    sys.exit(not all_met)
+
+
+if __name__ == "__main__":
+    main()
