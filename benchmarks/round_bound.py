@@ -1,7 +1,7 @@
 """The LP bound on a round's price, worked out apart from the allocator.
 
-It has every pair and every power limit, of which the allocator weighs only some, and may split jobs.
-Columns are added until none has a negative reduced cost.
+It has every pair and every power limit, of which the allocator weighs only some, and may split
+jobs. Columns are added until none has a negative reduced cost.
 """
 
 import highspy
@@ -40,7 +40,7 @@ def least_price(
 
     def add(price: float, *rows: int) -> None:
         entries, amounts = np.unique(rows, return_counts=True)
-        program.addCol(price, 0, highspy.kHighsInf, len(entries), entries, amounts)
+        program.addCol(price, 0, highspy.kHighsInf, len(entries), entries, amounts * 1.0)
 
     for job in range(size):
         add(_UNPLACED, job)

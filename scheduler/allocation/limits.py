@@ -41,11 +41,12 @@ def pace(tenancy: Tenancy, index: int) -> float:
 
 def under_floor(tenancy: Tenancy) -> list[int]:
     """The places in the tenancy of the jobs that were measured under their floor."""
-    if tenancy.is_new:
+    customers = tenancy.ladder.customers
+    if not (customers[0].floor or customers[-1].floor) or tenancy.is_new:
         return []
     return [
         index
-        for index, customer in enumerate(tenancy.ladder.customers)
+        for index, customer in enumerate(customers)
         if customer.floor
         and (speed := measured(tenancy.jobs[index])) is not None
         and speed < customer.floor
@@ -93,7 +94,10 @@ def choose_limits(tenancies: Sequence[Tenancy], most_w: float) -> dict[Tenancy, 
 
 
 def _preferred(tenancy: Tenancy) -> Choice:
-    ladder, present, usable = tenancy.ladder, tenancy.rung, usable_rungs(tenancy)
+    ladder = tenancy.ladder
+    if len(ladder.rungs) == 1:
+        return Choice(ladder.best, Cause.PRICE)
+    present, usable = tenancy.rung, usable_rungs(tenancy)
     if present and tenancy.is_stopping:
         return Choice(present, Cause.PRICE)
     best = ladder.best

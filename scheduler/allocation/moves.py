@@ -5,6 +5,7 @@ that ends on free GPUs, or a ring. A job that is about to start can be part of a
 cost, by waiting for its place to be vacated.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -88,8 +89,11 @@ class Mover:
 
     def choose(self, tenancies: Sequence[Tenancy], closed: frozenset[str], moving: int) -> Moves:
         """No job may move onto the `closed` GPUs. `moving` jobs are on their way already."""
+        has_free_gpus = bool(self._free)
         for tenancy in tenancies:
             vacates = len(tenancy.jobs) == 1 and closed.isdisjoint(tenancy.gpu_ids)
+            if not vacates and not has_free_gpus:
+                continue
             left = tenancy.ladder.slot if vacates else None
             for move in self._candidates(tenancy):
                 self._edges[left].setdefault(move.to.slot, []).append(move)
@@ -138,10 +142,12 @@ class Mover:
         if len(tenancy.jobs) > 1:
             price -= self._menu_of[tenancy.jobs[1 - index]].ladders[here.slot].best.price
         floor = menu.customer.floor
-        too_slow = _beyond_the_limit(tenancy) if floor or len(tenancy.jobs) > 1 else []
+        too_slow = _beyond_the_limit(tenancy)
+        # A job that shares leaves no place to others, so it moves only for its own sake.
+        most_price = price if len(tenancy.jobs) > 1 and not too_slow else math.inf
         work_s = self._work_s(job, self._now_s - (job.started_s or 0.0))
         for there in menu.choices:
-            if there is here:
+            if there is here or there.best.price >= most_price:
                 continue
             estimate = there.best.estimates[0]
             if floor:

@@ -10,8 +10,9 @@ from scheduler.allocation.menus import Menu, Menus
 from scheduler.allocation.plan import PolicyName
 from scheduler.allocation.snapshot import SHARING_MEMORY_MARGIN
 
-# Two jobs must get this much more done together than they would by taking turns.
-MIN_COMBINED_SPEED = 1.05
+# Two jobs must get this much more done together than by taking turns. A smaller gain is within
+# the estimates' error, and keeps a better partner out.
+MIN_COMBINED_SPEED = 1.2
 
 
 class Pair(NamedTuple):

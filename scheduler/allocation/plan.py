@@ -26,7 +26,7 @@ class Policy:
     """
 
     name: PolicyName = PolicyName.GOGH
-    speed_price_w: float = 150.0
+    speed_price_w: float = 200.0
     move_cost_s: float = 60.0
     power_limits: bool = True
     moves: bool = True

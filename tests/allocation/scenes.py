@@ -56,6 +56,7 @@ def scene(gpus, *jobs, cpus=16, now_s=100.0, power_cap_w=None):
 
 def plan_for(snapshot, changes=None, **policy):
     """The solver's own plan, by TABLE with `changes`."""
+    policy.setdefault("speed_price_w", 150)
     plan = decide(snapshot, TableEstimates(TABLE | (changes or {})), Policy(**policy))
     assert validate(plan, snapshot) == []
     assert plan.status is not SolverStatus.GREEDY

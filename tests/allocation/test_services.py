@@ -78,7 +78,8 @@ def test_a_rate_that_cannot_be_held_gets_the_most_that_can_and_says_so():
     plan = serve(MIXED, 100, most=2)
     assert new_types(plan) == ["fast", "fast"]
     assert plan.waits[0].reason == (
-        "Its replicas are sure of 60 steps/s of the 100 steps/s required, and it has its maximum of 2."
+        "Its replicas are sure of 60 steps/s of the 100 steps/s required, "
+        "and it has its maximum of 2."
     )
     assert "no more GPUs are free" in serve(node("f", "fast"), 100).waits[0].reason
 

@@ -7,7 +7,7 @@ from scheduler.allocation.partners import MAX_PAIRS
 from scheduler.allocation.plan import Policy
 from scheduler.catalog import Setting, Source, Workload
 from tests.allocation.scenes import HEAVY, LIGHT, SHARES, job, node, places, plan_for, reason, scene
-from tests.support.table_estimates import TableEstimates, estimate_of
+from tests.support.table_estimates import estimate_of
 
 ONE_GPU = node("f", "fast")
 NEWCOMER_CELL = Setting(LIGHT, "fast", partner=HEAVY)
