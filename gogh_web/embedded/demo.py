@@ -17,7 +17,7 @@ from gogh_web import home
 from gogh_web.accounts.enrolment import ensure_project
 from gogh_web.accounts.models import User
 from gogh_web.catalog import store
-from gogh_web.embedded.example_jobs import EXAMPLES_PROJECT, ExampleJobs, speeds_alone
+from gogh_web.embedded.example_jobs import EXAMPLES_PROJECT, ExampleJobs, Request, speeds_alone
 from gogh_web.jobs import submission, transitions
 from gogh_web.jobs.models import Job, JobQuerySet
 from scheduler.catalog import DEFAULT_UNIT, Source, Workload
@@ -28,6 +28,7 @@ from scheduler.simulation.node_file import describe_node
 
 DEFAULT_GPUS = {"a100": 2, "v100": 4, "t4": 2, "k80": 2}
 MOST_EXAMPLES = 16
+MOST_LONG_EXAMPLES = 2
 EXAMPLES_PER_GPU = 1.3
 FEWEST_GPUS_FOR_A_SERVICE = 4
 DEMAND_CHANGES_S = 90
@@ -79,10 +80,17 @@ class Demo:
         self._next_arrival_at = time.monotonic() + random.uniform(0, 4 * live / wanted)
         if live < wanted:
             ensure_project(EXAMPLES_PROJECT)
-            serves = gpus >= FEWEST_GPUS_FOR_A_SERVICE and not examples().filter(service=True)
-            request = self._jobs.service() if serves else self._jobs.training()
             with suppress(ValidationError):  # the local node's token was revoked, say
-                submission.submit(self._admin, request)
+                submission.submit(self._admin, self._next_example(gpus))
+
+    def _next_example(self, gpus: int) -> Request:
+        """Few of the kinds that stay long, or they would soon be all that there is to see."""
+        if gpus >= FEWEST_GPUS_FOR_A_SERVICE and not examples().filter(service=True).exists():
+            return self._jobs.service()
+        return self._jobs.training(
+            may_be_long=examples().filter(checkpointable=True).count() < MOST_LONG_EXAMPLES,
+            may_be_wide=not examples().filter(gpus__gt=1).exists(),
+        )
 
     def _vary_demand(self) -> None:
         if time.monotonic() >= self._next_demand_at:

@@ -13,8 +13,8 @@ SHORTEST_JOB_S = 20
 LONGEST_JOB_S = 70
 # Long enough for a move to be worth its cost.
 CHECKPOINTABLE_JOB_S = 400
-SHARE_CHECKPOINTABLE = 0.15
-SHARE_ON_SEVERAL_GPUS = 0.15
+SHARE_CHECKPOINTABLE = 0.25
+SHARE_ON_SEVERAL_GPUS = 0.25
 MOST_REPLICAS = 2
 
 Request = dict[str, object]
@@ -35,15 +35,15 @@ class ExampleJobs:
         self._checkpoints = checkpoints
         self._random = random.Random()
 
-    def training(self) -> Request:
+    def training(self, *, may_be_long: bool, may_be_wide: bool) -> Request:
         workload = self._random.choice(sorted(self._speeds))
         duration_s = self._random.uniform(SHORTEST_JOB_S, LONGEST_JOB_S)
         needs: Request = {"min_speed_share": self._random.choice([None, None, None, 0.5])}
         kind = self._random.random()
-        if kind < SHARE_CHECKPOINTABLE:
+        if may_be_long and kind < SHARE_CHECKPOINTABLE:
             duration_s = CHECKPOINTABLE_JOB_S
             needs |= {"checkpointable": True, "checkpoint_directory": str(self._checkpoints)}
-        elif kind > 1 - SHARE_ON_SEVERAL_GPUS and self._may_have_two_gpus(workload):
+        elif may_be_wide and kind > 1 - SHARE_ON_SEVERAL_GPUS and self._may_have_two_gpus(workload):
             duration_s *= 2
             needs |= {"gpus": 2, "max_gpus": 4}
         steps = max(1, round(duration_s * fmean(self._speeds[workload].values())))

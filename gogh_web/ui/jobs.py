@@ -166,8 +166,13 @@ def _is_late(job: Job, progress: Progress | None) -> bool:
 
 
 def _comparisons(viewer: User, job: Job) -> list[Comparison]:
-    forecasts = [(run, forecast) for run in job.attempts.all() for forecast in run.forecasts.all()]
-    forecasts = forecasts[-MOST_FORECASTS:]
+    """Those for a power limit that was left before it was measured have nothing to tell."""
+    forecasts = [
+        (run, forecast)
+        for run in job.attempts.all()
+        for forecast in run.forecasts.all()
+        if forecast.measured_at or forecast.power_limit_w == run.power_limit_w
+    ][-MOST_FORECASTS:]
     partners = occupants(viewer, (row.partner.job_id for _, row in forecasts if row.partner))
     return [
         Comparison(run, forecast, partners[forecast.partner.job_id] if forecast.partner else None)

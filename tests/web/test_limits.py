@@ -24,7 +24,7 @@ def test_a_limit_reaches_the_node_and_is_forecast_before_it_is_measured(node, su
     carry_out(limit(job, 200))
     orders = node.report()
     assert (orders.assignments[0].power_limit_w, orders.revision) == (200, revision + 1)
-    assert story(job)[-1] == "Now at 200 W."
+    assert story(job)[-1] == show(job)["reason"] == "Now at 200 W."
     node.measure(job, 7.0, power_limit_w=200)
     node.report()
     forecasts = show(job)["attempts"][0]["forecasts"]

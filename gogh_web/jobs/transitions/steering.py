@@ -46,6 +46,8 @@ def set_limit(planned: LimitChange) -> None:
     live = job.attempts.filter(replica=planned.replica, ended_at=None)
     attempt = live.exclude(power_limit_w=limit_w).first()
     if attempt and live.update(power_limit_w=limit_w):
+        if not job.service and not attempt.stop_reason:
+            Job.objects.filter(pk=job.pk).update(reason=planned.reason)
         JobEvent.objects.create(job=job, state=job.state, message=about(attempt, planned.reason))
         wake_nodes_of(attempt)
 
