@@ -107,9 +107,7 @@ def detail(request: HttpRequest, job_id: int) -> HttpResponse:
 @require_POST
 def cancel(request: HttpRequest, job_id: int) -> HttpResponse:
     viewer = viewer_of(request)
-    job = get_object_or_404(Job.objects.visible_to(viewer), pk=job_id)
-    if not job.may_be_changed_by(viewer):
-        raise PermissionDenied("Only its owner or an admin may cancel a job.")
+    job = _own_job(viewer, job_id, "cancel")
     if job.is_final:
         messages.info(request, "The job had already ended.")
     transitions.cancel(job.pk, viewer)
@@ -119,9 +117,7 @@ def cancel(request: HttpRequest, job_id: int) -> HttpResponse:
 @require_POST
 def scale(request: HttpRequest, job_id: int) -> HttpResponse:
     viewer = viewer_of(request)
-    job = get_object_or_404(Job.objects.visible_to(viewer), pk=job_id)
-    if not job.may_be_changed_by(viewer):
-        raise PermissionDenied("Only its owner or an admin may change a job.")
+    job = _own_job(viewer, job_id, "change")
     try:
         typed = {name: request.POST.get(name) or None for name in ("required_rate", "max_replicas")}
         submission.rescale(viewer, job, typed)
@@ -130,6 +126,13 @@ def scale(request: HttpRequest, job_id: int) -> HttpResponse:
     except submission.EndedError as ended:
         messages.info(request, str(ended))
     return redirect("job", job.pk)
+
+
+def _own_job(viewer: User, job_id: int, action: str) -> Job:
+    job = get_object_or_404(Job.objects.visible_to(viewer), pk=job_id)
+    if not job.may_be_changed_by(viewer):
+        raise PermissionDenied(f"Only its owner or an admin may {action} a job.")
+    return job
 
 
 def _matching(search: str) -> Q:
