@@ -23,6 +23,7 @@ usage: gogh-server COMMAND [options]
   datasets    fetch the public measurements
   predict     estimate speeds from a Catalog file
   evaluate    measure the estimators' error on a Catalog file
+  simulate    run a trace of jobs through the allocator, under several policies
 
 The cluster form's processes: migrate, web, worker, beat.
 `gogh-server COMMAND --help` gives a command's options."""
