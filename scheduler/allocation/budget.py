@@ -10,6 +10,8 @@ from scheduler.allocation.tenancies import Tenancy
 
 # What a job is taken to draw if neither its estimate nor its card's limit is known.
 _UNKNOWN_POWER_W = 300.0
+# Idle and foreign readings change between a plan and its check.
+_SLACK = 0.005
 
 
 class Budget:
@@ -27,7 +29,7 @@ class Budget:
         gpus = hardware.gpus
         for gpu_id in {gpu_id for job in others for gpu_id in job.gpu_ids if gpu_id in gpus}:
             self._others_w[gpu_id] = gpus[gpu_id].default_limit_w or _UNKNOWN_POWER_W
-        self.most_w = cap_w - sum(
+        self.most_w = cap_w * (1 - _SLACK) - sum(
             gpu.foreign_power_w
             + max(gpu.idle_power_w, self._idle_w(gpu.id), self._others_w.get(gpu.id, 0.0))
             for gpu in gpus.values()

@@ -26,7 +26,7 @@ def choose_hold(job: Job, menu: Menu, room: Room, just_assigned: Collection[str]
     """The GPUs with the fewest jobs to wait for, or None if no nodes could take the job.
 
     Nothing is remembered between rounds: held GPUs only ever lose jobs, so the next round picks
-    them again, or others that are nearer to being free.
+    them again, or others that are nearer to being free. A service's GPUs are not waited for.
     """
     candidates = [
         parts
@@ -50,7 +50,7 @@ def _emptiest_parts(
         available = [
             (jobs_on(gpu.id, 0) + (gpu.id in just_assigned), gpu.id)
             for gpu in gpus
-            if not gpu.unavailable
+            if not gpu.unavailable and gpu.id not in room.serving
         ]
         if len(available) >= wanted:
             emptiest = sorted(available)[:wanted]

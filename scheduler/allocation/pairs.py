@@ -34,9 +34,9 @@ def sharing_slots(menu: Menu) -> list[Slot]:
     return [ladder.slot for ladder in alone if has_speed(ladder.top.estimates[0])]
 
 
-def pair_ladders(pairs: Sequence[Pair], menus: Menus) -> list[Ladder]:
+def _ladders(pairs: Sequence[Pair], menus: Menus, also_w: float | None = None) -> list[Ladder]:
     """Whether or not they may share; one batch of estimates at most."""
-    limits = [_limits_w(pair, menus) for pair in pairs]
+    limits = [_limits_w(pair, menus, also_w) for pair in pairs]
     sweeps = []
     for (first, second, slot), limits_w in zip(pairs, limits, strict=True):
         own, other, gpu_type = first.needs.workload, second.needs.workload, slot.card.gpu_type
@@ -51,11 +51,11 @@ def pair_ladders(pairs: Sequence[Pair], menus: Menus) -> list[Ladder]:
     ]
 
 
-def running_ladder(pair: Pair, menus: Menus) -> Ladder:
-    """The ladder of a pair that already shares."""
+def running_ladder(pair: Pair, limit_w: float | None, menus: Menus) -> Ladder:
+    """The ladder of a pair that already shares. Its present limit stays on offer."""
     page = menus.memo.page(pair.first.needs.workload)
-    if (ladder := page.get(("running", pair))) is None:
-        ladder = page["running", pair] = pair_ladders([pair], menus)[0]
+    if (ladder := page.get((pair, limit_w))) is None:
+        ladder = page[pair, limit_w] = _ladders([pair], menus, limit_w)[0]
     return ladder
 
 
@@ -64,7 +64,7 @@ def allowed_ladders(pairs: Sequence[Pair], menus: Menus) -> list[Ladder | None]:
     pages = [menus.memo.page(pair.first.needs.workload) for pair in pairs]
     missing = {pair: page for pair, page in zip(pairs, pages, strict=True) if pair not in page}
     possible = [pair for pair in missing if _may_fit(pair)]
-    ladders = dict(zip(possible, pair_ladders(possible, menus), strict=True))
+    ladders = dict(zip(possible, _ladders(possible, menus), strict=True))
     packs = menus.pricing.name is PolicyName.MIN_POWER
     for pair, page in missing.items():
         ladder = ladders.get(pair)
@@ -73,10 +73,12 @@ def allowed_ladders(pairs: Sequence[Pair], menus: Menus) -> list[Ladder | None]:
     return [page[pair] for pair, page in zip(pairs, pages, strict=True)]
 
 
-def _limits_w(pair: Pair, menus: Menus) -> tuple[float | None, ...]:
+def _limits_w(pair: Pair, menus: Menus, also_w: float | None) -> tuple[float | None, ...]:
     """Each job's best limit alone, and the default. Under a cap, the lowest too."""
     first, second = pair.first.ladders[pair.slot], pair.second.ladders[pair.slot]
     limits_w = {first.best.limit_w, second.best.limit_w}
+    if first.at(also_w):
+        limits_w.add(also_w)
     if menus.pricing.is_capped:
         limits_w.add(first.rungs[0].limit_w)
     return (*sorted(filter(None, limits_w)), None)

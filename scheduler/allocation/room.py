@@ -2,26 +2,30 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 
 from scheduler.allocation.hardware import Card, Hardware, Slot
 from scheduler.allocation.snapshot import Job
 
 
 class Room:
-    """`reserved` GPUs are kept for jobs on the move, and count as having a job.
+    """`reserved` GPUs are kept for jobs on the move, and count as having a job. Those that are
+    `serving` hold a service's replica, which has no end.
 
     `headroom_w` is what new jobs may add to the cluster's draw, and `most_w` what they could add
     if nothing ran. Both are infinite with no cap.
     """
 
     def __init__(
-        self, hardware: Hardware, running: Iterable[Job], reserved: Collection[str] = ()
+        self, hardware: Hardware, running: Sequence[Job], reserved: Collection[str] = ()
     ) -> None:
         self.hardware = hardware
         self.headroom_w = self.most_w = math.inf
         self.jobs_on = Counter([gpu_id for job in running for gpu_id in job.gpu_ids])
         self.jobs_on.update(reserved)
+        self.serving = {
+            g for job in running if job.service and not job.stopping for g in job.gpu_ids
+        }
         self._free = {
             card: [
                 free

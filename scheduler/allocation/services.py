@@ -103,9 +103,7 @@ class _Sizer:
             share = min(1.0, rate / (sum(capacity[r] for r in staying) or rate)) * (1 - 1e-9)
             kept = {replica: capacity[replica] * share for replica in staying}
         sizing.running += [self._owing(replica, owed) for replica, owed in kept.items()]
-        self._stop(
-            sizing, leaving, f"Other replicas hold the rate of {speed(rate, unit)} for less."
-        )
+        self._stop(sizing, leaving, f"The rate of {speed(rate, unit)} is served better without it.")
         if len(sizing.new) > self._vacancies:
             del sizing.new[self._vacancies :]
             sizing.shortfall = "" if is_held else REPLICAS_STOPPING

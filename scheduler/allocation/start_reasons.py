@@ -71,8 +71,12 @@ def limit_reason(tenancy: Tenancy, choice: Choice, index: int) -> str:
         why = f"That costs {max(1 - rung.price / present.price, 0.01):.0%} less than the last one."
     elif present and present.bid > rung.bid:
         why = "It has not been measured there, and finding out costs little."
+    elif present is None:
+        why = "The policy or the GPU no longer offers the last one."
+    elif present is rung:
+        why = "That is its partner's limit."
     else:
-        why = "The last one no longer applies."
+        why = "Speed comes first, since it is not known to be fast enough."
     expected = _expectation(tenancy.ladder, rung.estimates[index])
     return f"Runs under {limit(rung.limit_w)}. {why} {expected}"
 

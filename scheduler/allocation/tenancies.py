@@ -28,9 +28,7 @@ class Tenancy:
 
     @property
     def limit_w(self) -> float | None:
-        """The limit in force: of two the higher holds."""
-        first, last = self.jobs[0].power_limit_w, self.jobs[-1].power_limit_w
-        return None if first is None or last is None else max(first, last)
+        return _limit_in_force_w(self.jobs)
 
     @property
     def rung(self) -> Rung | None:
@@ -55,16 +53,25 @@ def running_tenancies(
     tenancies, others = [], []
     for gpu_ids, jobs in by_gpus.items():
         slot = menus.hardware.slot_of(gpu_ids)
-        if slot and (ladder := _ladder([menu_of[job] for job in jobs], slot, menus)):
+        if slot and (ladder := _ladder(jobs, slot, menu_of, menus)):
             tenancies.append(Tenancy(tuple(jobs), gpu_ids, ladder))
         else:
             others += jobs
     return tenancies, others
 
 
-def _ladder(own: Sequence[Menu], slot: Slot, menus: Menus) -> Ladder | None:
-    if len(own) == 1:
-        return own[0].ladders.get(slot)
-    if len(own) == 2 and slot in own[0].ladders and slot in own[1].ladders:
-        return running_ladder(Pair(own[0], own[1], slot), menus)
+def _ladder(
+    jobs: Sequence[Job], slot: Slot, menu_of: Mapping[Job, Menu], menus: Menus
+) -> Ladder | None:
+    first, last = menu_of[jobs[0]], menu_of[jobs[-1]]
+    if len(jobs) == 1:
+        return first.ladders.get(slot)
+    if len(jobs) == 2 and slot in first.ladders and slot in last.ladders:
+        return running_ladder(Pair(first, last, slot), _limit_in_force_w(jobs), menus)
     return None
+
+
+def _limit_in_force_w(jobs: Sequence[Job]) -> float | None:
+    """Of two on one GPU, the higher holds."""
+    first, last = jobs[0].power_limit_w, jobs[-1].power_limit_w
+    return None if first is None or last is None else max(first, last)

@@ -143,4 +143,16 @@ def test_a_job_that_could_never_fit_under_the_cap_is_passed_over():
 def test_foreign_use_counts_against_the_cap():
     gpus = node("f", "fast") + node("g", "fast", unavailable="foreign", foreign_power_w=200.0)
     assert places(plan_for(scene(gpus, job(1), power_cap_w=400))) == {}
-    assert places(plan_for(scene(gpus, job(1), power_cap_w=460))) == {1: "f0"}
+    assert places(plan_for(scene(gpus, job(1), power_cap_w=470))) == {1: "f0"}
+
+
+def test_a_pair_keeps_a_limit_that_is_no_longer_the_best_of_either_job_alone():
+    pair = [
+        job(n, each, on="f0", power_limit_w=200.0, **SHARES)
+        for n, each in enumerate([HEAVY, LIGHT])
+    ]
+    changes = {
+        Setting(HEAVY, "fast", partner=LIGHT, power_limit_w=200): estimate_of(23, 195),
+        Setting(LIGHT, "fast", partner=HEAVY, power_limit_w=200): estimate_of(58, 195),
+    }
+    assert limits(plan_for(scene(GPU, *pair), changes)) == {}

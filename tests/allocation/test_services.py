@@ -109,3 +109,11 @@ def test_two_services_do_not_count_on_the_same_free_gpu():
     second = job(2, service=Service(8, 2))
     plan = serve(node("f", "fast") + node("s", "slow"), 8, others=[second])
     assert {start.job_id: gpus_of(start) for start in plan.starts} == {1: ["s0"], 2: ["f0"]}
+
+
+def test_a_large_job_does_not_wait_for_gpus_that_a_service_holds():
+    gpus = node("f", "fast", 2) + node("s", "slow", 2)
+    others = [job(8, on="s0"), job(2, gpus=2), job(3)]
+    plan = serve(gpus, 25, on=["f0"], others=others)
+    assert [gpus_of(start) for start in plan.starts] == [["f1"]]
+    assert "GPUs on s are held" in reason(plan, 2)

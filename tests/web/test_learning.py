@@ -132,7 +132,11 @@ def test_the_warm_estimator_follows_a_corrected_import():
 
 
 def test_retraining_stores_a_version_and_only_a_better_one_serves(monkeypatch):
-    rows = [row for row in demo_truth(["v100", "k80"]) if row.setting.partner is None]
+    rows = [
+        row
+        for row in demo_truth(["v100", "k80"])
+        if not row.setting.partner and not row.setting.power_limit_w and row.setting.gpus < 8
+    ]
     model = training.train(rows)
 
     def retrain_after_adding(added, promoted):
