@@ -40,7 +40,9 @@ def least_price(
 
     def add(price: float, *rows: int) -> None:
         entries, amounts = np.unique(rows, return_counts=True)
-        program.addCol(price, 0, highspy.kHighsInf, len(entries), entries, amounts * 1.0)
+        program.addCol(
+            price, 0, highspy.kHighsInf, len(entries), entries, amounts.astype(np.float64)
+        )
 
     for job in range(size):
         add(_UNPLACED, job)

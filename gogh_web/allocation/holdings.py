@@ -12,6 +12,7 @@ _ATTEMPT_COLUMNS = (
     "job_id",
     "replica",
     "power_limit_w",
+    "too_low_limit_w",
     "stop_reason",
     "started_at",
     "ended_at",

@@ -126,6 +126,7 @@ def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu) -> core.Job:
         power_limit_w=power_limit_w,
         started_s=_seconds(attempt.started_at),
         throughput=holding.throughput(power_limit_w),
+        too_low_limit_w=attempt.too_low_limit_w,
         stopping=holding.is_stopping,
     )
 

@@ -209,7 +209,8 @@ class Attempt(models.Model):
     `time_limit_s` is what was left of the job's. `go` lets the parts of a gang start. `work_done`
     counts from the job's beginning, and `work_offset` is what has to be added to the command's own
     count for that. `measured_throughput` is its mean steady speed, over `measured_s`; the `steady_`
-    fields are its last steady speed, and the partner and power limit that it had then.
+    fields are its last steady speed, and the partner and power limit that it had then. Up to
+    `too_low_limit_w` it ran under its floor.
     """
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
@@ -218,6 +219,7 @@ class Attempt(models.Model):
     key = models.CharField(max_length=32, unique=True, default=new_key)
     gpu_type = models.CharField(max_length=64)
     power_limit_w = models.FloatField(null=True)
+    too_low_limit_w = models.FloatField(default=0.0)
     placement_reason = models.TextField()
     time_limit_s = models.FloatField(null=True)
     go = models.BooleanField(default=True)

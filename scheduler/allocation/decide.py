@@ -10,7 +10,8 @@ from scheduler.allocation.memo import Memo
 from scheduler.allocation.moves import Mover, Moves
 from scheduler.allocation.orders import Orders
 from scheduler.allocation.placing import Placing, given_up, pose_problem, solved, walked
-from scheduler.allocation.plan import Plan, Policy, PolicyName, SolverStatus, Start, Wait
+from scheduler.allocation.plan import Plan, Policy, PolicyName, SolverStatus, Start, Stop, Wait
+from scheduler.allocation.services import MAKES_WAY
 from scheduler.allocation.situation import Situation
 from scheduler.allocation.snapshot import Job, Snapshot
 from scheduler.allocation.solver import Solver
@@ -21,7 +22,7 @@ from scheduler.estimates import Estimates
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """A large round makes a million objects and no cycles. Scanning them took a quarter of it."""
+    """A large round makes a million objects and few cycles. Scanning them adds a third to it."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -55,8 +56,12 @@ def _plan(situation: Situation, placing: Placing) -> Plan:
     taken = {gpu_id for tenancy in new for gpu_id in tenancy.gpu_ids}
     running = [tenancy for tenancy in situation.running if tenancy.gpu_ids[0] not in taken]
     moves = _moves(situation, placing, running, taken)
+    for tenancy in placing.tenancies if situation.successors else ():
+        if old := situation.successors.get(tenancy.jobs[0]):
+            moves.stops.append(Stop(old.id, MAKES_WAY, old.replica, tenancy.gpu_ids))
+            moves.put_off[tenancy] = old
     if moves.stops:
-        leaving = {stop.job_id for stop in moves.stops}
+        leaving = {(stop.job_id, stop.replica) for stop in moves.stops}
         running = [tenancy.stopping(leaving) for tenancy in running]
         new = [tenancy for tenancy in new if tenancy not in moves.put_off]
     choices = choose_limits([*running, *new], situation.budget.most_w)
@@ -88,7 +93,8 @@ def _moves(
         policy,
         situation.menus.pricing,
     )
-    closed = held | situation.menus.hardware.unavailable_ids
+    # A swap would put off the day when several held GPUs are free at once. One is soon found again.
+    closed = situation.menus.hardware.unavailable_ids.union(held if len(held) > 1 else ())
     tenancies = [each for each in (*running, *placing.tenancies) if not each.is_stopping]
     return mover.choose(tenancies, closed, situation.arrivals.moving)
 
@@ -116,9 +122,8 @@ def _waits(
     for job in situation.snapshot.waiting:
         if sizing := situation.sizings.get(job):
             unstarted = [replica for replica in sizing.new if replica not in starts]
-            if sizing.shortfall and (
-                not unstarted or len(unstarted) < len(sizing.new) + len(sizing.running)
-            ):
+            has_replicas = sizing.running or len(unstarted) < len(sizing.new)
+            if sizing.shortfall and (has_replicas or not unstarted):
                 yield Wait(job.id, sizing.shortfall)
             elif unstarted and not sizing.is_held:
                 yield Wait(job.id, reason_for(unstarted[0]))

@@ -57,6 +57,7 @@ class Hardware:
         }
         self.shape = tuple(self._node_sizes.items())
         self.unavailable_ids = frozenset(gpu.id for gpu in gpus if gpu.unavailable)
+        self.available_types = frozenset(gpu.gpu_type for gpu in gpus if not gpu.unavailable)
         self.unavailability = {card: Counter[str]() for card in self.gpus_by_card}
         for gpu in gpus:
             if gpu.unavailable:

@@ -1,6 +1,7 @@
 """Chooses the power limit of every tenancy: the cheapest that holds its floors, under the cap."""
 
 import heapq
+import math
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
@@ -60,14 +61,16 @@ def usable_rungs(tenancy: Tenancy) -> Sequence[Rung]:
         return ladder.usable
     if not (ladder.customers[0].floor or ladder.customers[-1].floor):
         return ladder.usable
-    if all(measured(job) is None for job in tenancy.jobs):
+    too_low_w = max(job.too_low_limit_w for job in tenancy.jobs)
+    if under_floor(tenancy):
+        too_low_w = present.limit_w or math.inf
+    if not too_low_w and all(measured(job) is None for job in tenancy.jobs):
         return ladder.usable
     floors = [
         customer.floor * _FLOOR_MARGIN / max(pace(tenancy, index), 1e-9)
         for index, customer in enumerate(ladder.customers)
     ]
-    is_too_slow = bool(under_floor(tenancy))
-    rungs = ladder.rungs[ladder.rungs.index(present) + 1 :] if is_too_slow else ladder.rungs
+    rungs = (rung for rung in ladder.rungs if (rung.limit_w or math.inf) > too_low_w)
     return [
         rung
         for rung in rungs
@@ -87,7 +90,7 @@ def choose_limits(tenancies: Sequence[Tenancy], most_w: float) -> dict[Tenancy, 
     if excess_w > 0:
         excess_w = _squeeze(choices, {each: usable_rungs(each) for each in tenancies}, excess_w)
     if excess_w > 1e-6:
-        # The cap is the room's fuse, so it comes before the floors of jobs that already run.
+        # The cap protects the room, so it comes before the floors of jobs that already run.
         running = [each for each in tenancies if not each.is_new]
         _squeeze(choices, {each: each.ladder.rungs for each in running}, excess_w)
     return choices

@@ -110,12 +110,11 @@ class Menus:
         return pricing.power_limits and top.throughput > 0 and (has_speed(top) or pricing.is_capped)
 
     def _slots(self, needs: Needs) -> list[Slot]:
-        counts = [needs.gpus] if self.pricing.is_baseline else needs.gpu_counts()
         return [
             slot
             for card in self.hardware.gpus_by_card
             if _unsuitability(needs, card) is None
-            for gpus in counts
+            for gpus in needs.gpu_counts()
             for slot in self.hardware.slots(card, gpus, needs.max_nodes)
         ]
 
@@ -127,7 +126,10 @@ class Menus:
             slot: make_ladder(slot, (customer,), limits_w, [sweep], self.pricing)
             for slot, (limits_w, sweep) in sweeps.items()
         }
-        choices, waived = _choices(list(ladders.values()))
+        most_gpus = needs.gpus if self.pricing.is_baseline else math.inf
+        choices, waived = _choices(
+            [each for each in ladders.values() if each.slot.gpus <= most_gpus]
+        )
         obstacles = {}
         chosen_cards = {ladder.slot.card for ladder in choices}
         for card in self.hardware.gpus_by_card:

@@ -15,6 +15,7 @@ from scheduler.allocation.hardware import Slot
 from scheduler.allocation.ladders import Ladder, has_speed
 from scheduler.allocation.limits import least_watts, measured, pace, under_floor
 from scheduler.allocation.menus import Menu
+from scheduler.allocation.pairs import Pair, combined_speed
 from scheduler.allocation.plan import Policy, Stop
 from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.room import FreeGpus
@@ -107,8 +108,8 @@ class Mover:
                 break
             self._carry_out(chain)
         for tenancy in tenancies:
-            if len(tenancy.jobs) > 1 and tenancy not in self._settled:
-                self._part_if_too_slow(tenancy)
+            if len(tenancy.jobs) > 1 and not tenancy.is_new and tenancy not in self._settled:
+                self._part(tenancy)
         return self._moves
 
     def _may_move(self, job: Job) -> bool:
@@ -130,11 +131,11 @@ class Mover:
         # With other GPUs to be had, a later round would not let it wait for the vacated ones.
         if len(tenancy.jobs) > 1 or job.service or any(self._free.fits(o.slot) for o in others):
             return
-        work_s = self._work_s(job, ran_s=DWELL * self._unit_s)
         cost = _MARGIN * self._cost_s * self._pricing.speed_price_w / 2
         for there in others:
             saved = here.best.bid - there.best.bid
-            yield _Move(work_s * saved - cost, saved / here.best.bid, job, tenancy, there, False)
+            gain = self._worth(job, saved, ran_s=DWELL * self._unit_s) - cost
+            yield _Move(gain, saved / here.best.bid, job, tenancy, there, False)
 
     def _alternatives_to_run(self, tenancy: Tenancy, index: int) -> Iterator[_Move]:
         job, here = tenancy.jobs[index], tenancy.ladder
@@ -145,7 +146,7 @@ class Mover:
         too_slow = _beyond_the_limit(tenancy)
         # A job that shares leaves no place to others, so it moves only for its own sake.
         most_price = price if len(tenancy.jobs) > 1 and not too_slow else math.inf
-        work_s = self._work_s(job, self._now_s - (job.started_s or 0.0))
+        ran_s = self._now_s - (job.started_s or 0.0)
         for there in menu.choices:
             if there is here or there.best.price >= most_price:
                 continue
@@ -158,16 +159,20 @@ class Mover:
             # The price of a second there, whether or not any work gets done in it.
             rate = there.best.price * estimate.throughput / (menu.customer.best_throughput or 1.0)
             saved = (_REPAIR * here.best.price if too_slow else price) - there.best.price
-            gain = work_s * saved - _MARGIN * self._cost_s * rate
+            gain = self._worth(job, saved, ran_s) - _MARGIN * self._cost_s * rate
             saving = 1 - there.best.price / price if price > 0 else 0.0
             yield _Move(gain, saving, job, tenancy, there, bool(too_slow))
 
-    def _work_s(self, job: Job, ran_s: float) -> float:
-        """What is left, in seconds on its fastest card. If unknown, as long again as it has run."""
-        best_throughput = self._menu_of[job].customer.best_throughput
-        if job.remaining_work is not None and best_throughput > 0:
-            ran_s = job.remaining_work / best_throughput
-        return min(ran_s, HORIZON * self._unit_s)
+    def _worth(self, job: Job, saved: float, ran_s: float) -> float:
+        """A saving in price, over the job's remaining work.
+
+        If that is unknown, a gain lasts as long again as the job has run, and a loss lasts for the
+        whole horizon. Otherwise an old job would for ever swap with a young twin.
+        """
+        work_s = ran_s if saved > 0 else math.inf
+        if job.remaining_work is not None:
+            work_s = job.remaining_work / (self._menu_of[job].customer.best_throughput or 1.0)
+        return saved * min(work_s, HORIZON * self._unit_s)
 
     def _best(self, left: Slot | None) -> Iterator[_Move]:
         """Of the jobs in a slot, the one that gains most by each other slot."""
@@ -216,16 +221,21 @@ class Mover:
             reason = _reason(move, chain[number - 1].job if number or is_ring else None)
             self._moves.stops.append(Stop(move.job.id, reason, destination=destination or ()))
 
-    def _part_if_too_slow(self, tenancy: Tenancy) -> None:
-        """With nowhere to move to, one of the two goes back to the queue: if it can, the later."""
-        if tenancy.is_new or not (too_slow := _beyond_the_limit(tenancy)):
+    def _part(self, tenancy: Tenancy) -> None:
+        """Of a pair that does harm and has nowhere to go, the later goes back to the queue."""
+        first, second = (self._menu_of[job] for job in tenancy.jobs)
+        pair, too_slow = Pair(first, second, tenancy.ladder.slot), _beyond_the_limit(tenancy)
+        if not too_slow and combined_speed(pair, tenancy.ladder) >= 1:
             return
-        if movable := [job for job in tenancy.jobs if self._may_move(job)]:
-            job = max(movable, key=lambda job: (job.started_s, job.id))
+        if not (movable := [job for job in tenancy.jobs if self._may_move(job)]):
+            return
+        job = max(movable, key=lambda job: (job.started_s, job.id))
+        why = "the two get more done by taking turns"
+        if too_slow:
             slow_id = tenancy.jobs[too_slow[0]].id
-            who = "it" if slow_id == job.id else f"job {slow_id}"
-            reason = f"It leaves the GPU that it shares, since {who} ran under its floor there."
-            self._moves.stops.append(Stop(job.id, reason))
+            why = f"{'it' if slow_id == job.id else f'job {slow_id}'} ran under its floor there"
+        reason = f"It leaves the GPU that it shares, since {why}."
+        self._moves.stops.append(Stop(job.id, reason, shares_no_more=bool(too_slow)))
 
 
 def _beyond_the_limit(tenancy: Tenancy) -> list[int]:

@@ -47,8 +47,7 @@ def needs_key(job: Job, now_s: float, start_cost_s: float) -> tuple[object, ...]
         return _stated(job)
     needs = Needs(*_stated(job))
     if job.service:
-        holds_a_rate = bool(job.service.required_rate and job.min_throughput)
-        return needs._replace(sharing_group=None, holds_a_rate=holds_a_rate)
+        return needs._replace(sharing_group=None, holds_a_rate=bool(job.service.required_rate))
     return needs._replace(deadline_throughput=_deadline_throughput(job, now_s + start_cost_s))
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from scheduler.allocation.ladders import Ladder
-from scheduler.allocation.limits import Cause, Choice
+from scheduler.allocation.limits import Cause, Choice, under_floor
 from scheduler.allocation.menus import Menu, Menus
 from scheduler.allocation.pairs import was_seen_to_run
 from scheduler.allocation.plan import LimitChange, Start
+from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.snapshot import Job
 from scheduler.allocation.start_reasons import headline, justification, limit_reason
 from scheduler.allocation.tenancies import Tenancy
@@ -27,7 +28,7 @@ class Orders:
                 if not job.gpu_ids:
                     self.starts[job] = self._start(tenancy, choice, index)
                 elif job.power_limit_w != choice.rung.limit_w:
-                    self.limits.append(_limit_change(tenancy, choice, index))
+                    self.limits.append(_limit_change(tenancy, choice, index, menus.pricing))
 
     def _start(self, tenancy: Tenancy, choice: Choice, index: int) -> Start:
         job, ladder, rung = tenancy.jobs[index], tenancy.ladder, choice.rung
@@ -58,10 +59,15 @@ class Orders:
         )
 
 
-def _limit_change(tenancy: Tenancy, choice: Choice, index: int) -> LimitChange:
+def _limit_change(tenancy: Tenancy, choice: Choice, index: int, pricing: Pricing) -> LimitChange:
     job, estimate = tenancy.jobs[index], choice.rung.estimates[index]
-    setting, reason = _setting(tenancy, choice, index), limit_reason(tenancy, choice, index)
-    return LimitChange(job.id, setting, estimate, reason, job.replica)
+    setting, reason = (
+        _setting(tenancy, choice, index),
+        limit_reason(tenancy, choice, index, pricing),
+    )
+    too_low_w = tenancy.limit_w if index in under_floor(tenancy) else None
+    too_low_w = max(too_low_w or 0.0, job.too_low_limit_w)
+    return LimitChange(job.id, setting, estimate, reason, job.replica, too_low_w)
 
 
 def _setting(tenancy: Tenancy, choice: Choice, index: int) -> Setting:

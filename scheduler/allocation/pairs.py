@@ -8,11 +8,13 @@ from scheduler.allocation.ladders import Ladder, has_speed, make_ladder
 from scheduler.allocation.memo import Sweep
 from scheduler.allocation.menus import Menu, Menus
 from scheduler.allocation.plan import PolicyName
+from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.snapshot import SHARING_MEMORY_MARGIN
 
 # Two jobs must get this much more done together than by taking turns. A smaller gain is within
 # the estimates' error, and keeps a better partner out.
 MIN_COMBINED_SPEED = 1.2
+_MIN_COMBINED_SPEED_TO_TRY = 1.05
 
 
 class Pair(NamedTuple):
@@ -65,10 +67,9 @@ def allowed_ladders(pairs: Sequence[Pair], menus: Menus) -> list[Ladder | None]:
     missing = {pair: page for pair, page in zip(pairs, pages, strict=True) if pair not in page}
     possible = [pair for pair in missing if _may_fit(pair)]
     ladders = dict(zip(possible, _ladders(possible, menus), strict=True))
-    packs = menus.pricing.name is PolicyName.MIN_POWER
     for pair, page in missing.items():
         ladder = ladders.get(pair)
-        is_allowed = ladder and _is_safe(pair, ladder) and (packs or _gains(pair, ladder))
+        is_allowed = ladder and _is_safe(pair, ladder) and _gains(pair, ladder, menus.pricing)
         page[pair] = ladder if is_allowed else None
     return [page[pair] for pair, page in zip(pairs, pages, strict=True)]
 
@@ -117,11 +118,22 @@ def _is_safe(pair: Pair, ladder: Ladder) -> bool:
     return _fits_by_peaks(pair) or was_seen_to_run(ladder)
 
 
-def _gains(pair: Pair, ladder: Ladder) -> bool:
-    first, second = ladder.top.estimates
-    first_alone = pair.first.ladders[pair.slot].top.estimates[0]
-    second_alone = pair.second.ladders[pair.slot].top.estimates[0]
-    combined = (
-        first.throughput / first_alone.throughput + second.throughput / second_alone.throughput
-    )
-    return combined >= MIN_COMBINED_SPEED
+def _gains(pair: Pair, ladder: Ladder, pricing: Pricing) -> bool:
+    """A pair that was never seen is tried if it should do no harm, and could do well."""
+    expected = combined_speed(pair, ladder)
+    if pricing.name is PolicyName.MIN_POWER or expected >= MIN_COMBINED_SPEED:
+        return True
+    if not pricing.exploration or expected < _MIN_COMBINED_SPEED_TO_TRY or was_seen_to_run(ladder):
+        return False
+    return _combined(pair, [each.high for each in ladder.top.estimates]) >= MIN_COMBINED_SPEED
+
+
+def combined_speed(pair: Pair, ladder: Ladder) -> float:
+    """The sum of their speeds, as shares of their speeds alone. Taking turns gives 1."""
+    return _combined(pair, [each.throughput for each in ladder.top.estimates])
+
+
+def _combined(pair: Pair, speeds: Sequence[float]) -> float:
+    alone = (menu.ladders[pair.slot].top.estimates[0] for menu in (pair.first, pair.second))
+    shares = zip(speeds, (estimate.throughput for estimate in alone), strict=True)
+    return sum(shared / own if own > 0 else 1.0 for shared, own in shares)

@@ -72,24 +72,30 @@ class Start:
 class Stop:
     """End an attempt of a checkpointable job, which returns to the queue, or a service's replica.
 
-    The GPUs in `destination` are kept for the job, as long as its snapshots carry them.
+    The GPUs in `destination` are kept for the job, as long as its snapshots carry them. A job
+    that `shares_no_more` is to have no sharing group from now on.
     """
 
     job_id: int
     reason: str
     replica: int = 0
     destination: tuple[str, ...] = ()
+    shares_no_more: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class LimitChange:
-    """Give a running attempt's GPUs the power limit of `setting`. Partners each get one."""
+    """Give a running attempt's GPUs the power limit of `setting`. Partners each get one.
+
+    Up to `too_low_limit_w`, the attempt was measured under its floor. Its snapshots carry that.
+    """
 
     job_id: int
     setting: Setting
     estimate: Estimate
     reason: str
     replica: int = 0
+    too_low_limit_w: float = 0.0
 
 
 class Wait(NamedTuple):

@@ -13,7 +13,7 @@ class Room:
     `serving` hold a service's replica, which has no end.
 
     `headroom_w` is what new jobs may add to the cluster's draw, and `most_w` what they could add
-    if nothing ran. Both are infinite with no cap.
+    if only the services ran. Both are infinite with no cap.
     """
 
     def __init__(

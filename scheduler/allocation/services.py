@@ -1,162 +1,46 @@
 """Sizes services: which replicas to keep, which to add, and the share of the rate that each owes.
 
-A replica to add is an ordinary job in the queue, pinned to a type and with its share as its floor.
+A replica to add is an ordinary job in the queue, with its share as its floor.
 """
 
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from scheduler.allocation.hardware import Slot
 from scheduler.allocation.ladders import has_speed
-from scheduler.allocation.menus import Menu, Menus
+from scheduler.allocation.menus import Menus
 from scheduler.allocation.plan import Stop
 from scheduler.allocation.room import FreeGpus, Room
 from scheduler.allocation.sizing import Offer, cheapest_replicas
 from scheduler.allocation.snapshot import Job, Service
-from scheduler.allocation.wait_reasons import REPLICAS_STOPPING
 from scheduler.allocation.wording import speed
+
+MAKES_WAY = "It makes way for a faster replica, since the service has its maximum."
+_REPLICAS_STOPPING = "It waits for its earlier replicas to stop."
+_NO_SPEED_YET = "It has reported no speed yet, so how many replicas its rate needs is not known."
+_NO_GPUS = "no more GPUs are free for it"
+
+_Key = TypeVar("_Key")
 
 
 @dataclass(slots=True)
 class Sizing:
-    """`running` are the service's replicas, those that it keeps with their floors.
+    """`running` are the service's replicas, each with the share that it owes as its floor.
 
-    `shortfall` says why its rate is not sure even if all of `new` start, and is empty if it is.
-    `is_held` says that the running ones hold it already.
+    A new replica in `successors` does not start: if it finds a place, the replica that it names
+    is stopped to make way. `shortfall` says why the rate is not sure even if all of `new` start.
+    `is_held` says that the running replicas hold it already.
     """
 
     running: list[Job] = field(default_factory=list)
     new: list[Job] = field(default_factory=list)
     stops: list[Stop] = field(default_factory=list)
+    successors: dict[Job, Job] = field(default_factory=dict)
     shortfall: str = ""
     is_held: bool = False
-
-
-def size_service(
-    job: Job, service: Service, replicas: Sequence[Job], free: FreeGpus, menus: Menus
-) -> Sizing:
-    sizer = _Sizer(job, service, replicas, menus)
-    if not service.required_rate or not sizer.menu.choices or sizer.menu.waived:
-        return sizer.one_replica()
-    top = sizer.menu.choices[0].top.estimates[0]
-    if not has_speed(top):
-        sizing = sizer.one_replica()
-        sizing.shortfall = (
-            "It has reported no speed yet, so one replica runs until it is known how many its rate "
-            "needs."
-        )
-        return sizing
-    return sizer.for_rate(service.required_rate, top.unit, free)
-
-
-class _Sizer:
-    def __init__(self, job: Job, service: Service, replicas: Sequence[Job], menus: Menus) -> None:
-        self._job = job
-        self._menus = menus
-        self._max_replicas = service.max_replicas
-        self._stopping = [replica for replica in replicas if replica.stopping]
-        self._live = sorted((r for r in replicas if not r.stopping), key=lambda r: r.replica)
-        taken = {replica.replica for replica in replicas}
-        self._numbers = (number for number in itertools.count() if number not in taken)
-        self._vacancies = max(0, service.max_replicas - len(replicas))
-        # A floor on a replica marks it as holding a rate, and so has it priced by its watts.
-        sample = replace(job, min_throughput=job.min_throughput or 1e-300)
-        self.menu: Menu = menus.of([sample])[sample]
-
-    def one_replica(self) -> Sizing:
-        sizing = Sizing([*self._stopping, *self._live[:1]])
-        if not self._live and self._vacancies:
-            sizing.new.append(replace(self._job, replica=next(self._numbers)))
-        elif not self._live:
-            sizing.shortfall = REPLICAS_STOPPING
-        self._stop(sizing, self._live[1:], "The service needs only one replica.")
-        return sizing
-
-    def for_rate(self, rate: float, unit: str, free: FreeGpus) -> Sizing:
-        slot_of = {r: self._menus.hardware.slot_of(r.gpu_ids) for r in self._live}
-        own = Counter(slot for slot in slot_of.values() if slot)
-        offers = self._offers(own, free)
-        capacities = {offer.slot: max(low for low, _ in offer.rungs) for offer in offers}
-        capacity = {r: capacities.get(slot, 0.0) if slot else 0.0 for r, slot in slot_of.items()}
-        is_held = sum(capacity.values()) >= rate
-        # While the rate is held, a replica is never stopped to make way for its successor.
-        most_new = self._vacancies if is_held else self._max_replicas
-        lows = self._cheapest(offers, rate, most_new)
-        load = min(1.0, rate / (sum(low for _, low in lows) or rate)) * (1 - 1e-9)
-
-        sizing, spare = Sizing(list(self._stopping), is_held=is_held), list(self._live)
-        kept: dict[Job, float] = {}
-        for slot, low in lows:
-            if replica := next((r for r in spare if slot_of[r] == slot), None):
-                spare.remove(replica)
-                kept[replica] = low * load
-            else:
-                sizing.new.append(self._new_replica(slot, low * load))
-        is_ready = not sizing.new and all(replica.started_s is not None for replica in kept)
-        # Those that would exceed its maximum go at once, and the rest when their successors run.
-        over = max(0, len(self._live) + len(sizing.new) - self._max_replicas)
-        leaving = spare if is_ready else sorted(spare, key=capacity.__getitem__)[:over]
-        if not is_ready:
-            staying = [replica for replica in self._live if replica not in leaving]
-            share = min(1.0, rate / (sum(capacity[r] for r in staying) or rate)) * (1 - 1e-9)
-            kept = {replica: capacity[replica] * share for replica in staying}
-        sizing.running += [self._owing(replica, owed) for replica, owed in kept.items()]
-        self._stop(sizing, leaving, f"The rate of {speed(rate, unit)} is served better without it.")
-        if len(sizing.new) > self._vacancies:
-            del sizing.new[self._vacancies :]
-            sizing.shortfall = "" if is_held else REPLICAS_STOPPING
-        if (sure := sum(low for _, low in lows)) < rate:
-            self._fall_short(sizing, rate, sure, unit, len(lows))
-        return sizing
-
-    def _offers(self, own: Mapping[Slot, int], free: FreeGpus) -> tuple[Offer, ...]:
-        offers = []
-        for ladder in self.menu.choices:
-            slot = ladder.slot
-            room = free.parts(slot.card, slot.gpus_per_node) // slot.nodes if free.fits(slot) else 0
-            rungs = tuple((rung.estimates[0].low, rung.price) for rung in ladder.usable)
-            offers.append(Offer(slot, rungs, own.get(slot, 0), min(room, self._max_replicas)))
-        return tuple(offers)
-
-    def _cheapest(
-        self, offers: tuple[Offer, ...], rate: float, most_new: int
-    ) -> Sequence[tuple[Slot, float]]:
-        page = self._menus.memo.page(self._job.workload)
-        key = offers, rate, self._max_replicas, most_new
-        if key not in page:
-            page[key] = cheapest_replicas(*key)
-        return list(page[key])
-
-    def _owing(self, replica: Job, rate: float) -> Job:
-        return replace(replica, min_throughput=max(rate, self._job.min_throughput or 0.0))
-
-    def _new_replica(self, slot: Slot, rate: float) -> Job:
-        return replace(
-            self._owing(self._job, rate),
-            replica=next(self._numbers),
-            gpu_types=frozenset({slot.card.gpu_type}),
-            gpus=slot.gpus,
-            max_gpus=None,
-            min_speed_share=None,
-        )
-
-    def _stop(self, sizing: Sizing, replicas: Sequence[Job], reason: str) -> None:
-        sizing.stops += [Stop(replica.id, reason, replica.replica) for replica in replicas]
-        sizing.running += [replace(replica, stopping=True) for replica in replicas]
-
-    def _fall_short(self, sizing: Sizing, rate: float, sure: float, unit: str, count: int) -> None:
-        figures = (
-            f"Its replicas are sure of {speed(sure, unit)} of the {speed(rate, unit)} required"
-        )
-        if count >= self._max_replicas:
-            sizing.shortfall = f"{figures}, and it has its maximum of {self._max_replicas}."
-            return
-        sizing.shortfall = f"{figures}, and no more GPUs are free."
-        if len(sizing.new) < self._vacancies:
-            # It keeps the service's place in the queue.
-            sizing.new.append(replace(self._job, replica=next(self._numbers)))
 
 
 def size_services(
@@ -164,13 +48,172 @@ def size_services(
 ) -> Iterator[tuple[Job, Sizing]]:
     """Each service in turn, with the GPUs that those before it leave."""
     replicas: dict[int, list[Job]] = {}
-    free = room.free_gpus()
     for job in running:
         if job.service:
             replicas.setdefault(job.id, []).append(job)
+    free = room.free_gpus()
     for job in waiting:
         if job.service:
-            sizing = size_service(job, job.service, replicas.get(job.id, []), free, menus)
+            sizing = _Sizer(job, job.service, replicas.get(job.id, []), menus).size(free)
             for menu in menus.of(sizing.new).values():
-                any(free.take(ladder.slot) for ladder in menu.choices)
+                if fitting := [each.slot for each in menu.choices if free.fits(each.slot)]:
+                    free.take(fitting[0])
             yield job, sizing
+
+
+class _Sizer:
+    def __init__(self, job: Job, service: Service, replicas: Sequence[Job], menus: Menus) -> None:
+        self._job = job
+        self._menus = menus
+        self._menu = menus.of([job])[job]
+        self._rate = service.required_rate or 0.0
+        self._most = service.max_replicas
+        self._vacancies = max(0, service.max_replicas - len(replicas))
+        taken = {replica.replica for replica in replicas}
+        self._numbers = (number for number in itertools.count() if number not in taken)
+        self._sizing = Sizing([replica for replica in replicas if replica.stopping])
+        self._is_stopping_one = bool(self._sizing.running)
+        self._slot_of = {
+            replica: menus.hardware.slot_of(replica.gpu_ids)
+            for replica in sorted(replicas, key=lambda replica: replica.replica)
+            if not replica.stopping
+        }
+
+    def size(self, free: FreeGpus) -> Sizing:
+        choices = self._menu.choices
+        if not self._rate:
+            self._keep_up_to(1, "With no required rate, the service has one replica.")
+        elif not choices or self._menu.waived or not has_speed(choices[0].top.estimates[0]):
+            self._keep_up_to(self._most, self._over_its_maximum())
+            self._sizing.shortfall = self._sizing.shortfall or _NO_SPEED_YET
+        else:
+            self._hold_the_rate(free)
+        return self._sizing
+
+    def _keep_up_to(self, most: int, why_not_more: str) -> None:
+        """With no rate to divide, replicas are priced as any job is."""
+        live = list(self._slot_of)
+        self._sizing.running += map(_unrated, live[:most])
+        self._stop(live[most:], why_not_more)
+        if not live and self._vacancies:
+            self._sizing.new.append(replace(_unrated(self._job), replica=next(self._numbers)))
+        elif not live:
+            self._sizing.shortfall = _REPLICAS_STOPPING
+
+    def _hold_the_rate(self, free: FreeGpus) -> None:
+        sizing, live = self._sizing, list(self._slot_of)
+        sizing.is_held = sum(map(self._capacity, live)) >= self._rate
+        target = self._target(free)
+        sure = sum(low for _, low in target)
+        matched, missing, spare = self._match(_shares(target, self._rate))
+
+        # Spare replicas go only when the others run and hold the rate, or beyond the maximum.
+        if sure >= self._rate and not missing and all(r.started_s is not None for r in matched):
+            self._stop(
+                spare, f"The rate of {self._speed(self._rate)} takes fewer watts without it."
+            )
+            sizing.running += [self._owing(replica, share) for replica, share in matched.items()]
+            return
+        excess = max(0, len(live) - self._most)
+        self._stop(spare[:excess], self._over_its_maximum())
+        staying = [(each, self._capacity(each)) for each in (*matched, *spare[excess:])]
+        sizing.running += [self._owing(*each) for each in _shares(staying, self._rate)]
+
+        sizing.new += [self._new_replica(*each) for each in missing[: self._vacancies]]
+        if missing and not self._vacancies and not sizing.is_held:
+            self._make_way(missing[0], spare[excess:])
+        if sure < self._rate:
+            self._fall_short(sure, len(target))
+
+    def _capacity(self, replica: Job) -> float:
+        slot = self._slot_of[replica]
+        ladder = self._menu.ladders.get(slot) if slot else None
+        return max(rung.estimates[0].low for rung in ladder.usable) if ladder else 0.0
+
+    def _target(self, free: FreeGpus) -> Sequence[tuple[Slot, float]]:
+        """The replicas to have, each with the speed that it is sure of."""
+        own, offers = Counter(self._slot_of.values()), []
+        for ladder in self._menu.choices:
+            slot = ladder.slot
+            room = free.parts(slot.card, slot.gpus_per_node) // slot.nodes if free.fits(slot) else 0
+            rungs = tuple((rung.estimates[0].low, rung.price) for rung in ladder.usable)
+            offers.append(Offer(slot, rungs, own[slot], min(room, self._most)))
+        # While the rate is held, a replica is never stopped to make way for its successor.
+        most_new = self._vacancies if self._sizing.is_held else self._most
+        page = self._menus.memo.page(self._job.workload)
+        key = tuple(offers), self._rate, self._most, most_new
+        if key not in page:
+            page[key] = cheapest_replicas(*key)
+        return list(page[key])
+
+    def _match(
+        self, shares: Sequence[tuple[Slot, float]]
+    ) -> tuple[Mapping[Job, float], list[tuple[Slot, float]], list[Job]]:
+        """The shares that running replicas take, those left, and the spare ones, slowest first."""
+        matched, missing, spare = {}, [], list(self._slot_of)
+        for slot, share in shares:
+            if replica := next((each for each in spare if self._slot_of[each] == slot), None):
+                spare.remove(replica)
+                matched[replica] = share
+            else:
+                missing.append((slot, share))
+        return matched, missing, sorted(spare, key=self._capacity)
+
+    def _owing(self, replica: Job, share: float) -> Job:
+        return replace(replica, min_throughput=max(share, self._job.min_throughput or 0.0))
+
+    def _new_replica(self, slot: Slot, share: float) -> Job:
+        """One that is only to save watts is of no use on another type."""
+        pin = frozenset({slot.card.gpu_type}) if self._sizing.is_held else self._job.gpu_types
+        replica = self._owing(self._job, share)
+        return replace(
+            replica, replica=next(self._numbers), gpu_types=pin, gpus=slot.gpus, max_gpus=None
+        )
+
+    def _make_way(self, wanted: tuple[Slot, float], spare: Sequence[Job]) -> None:
+        """At its maximum, a service trades one replica at a time for a faster one."""
+        sizing = self._sizing
+        if self._is_stopping_one or sizing.stops or not spare:
+            sizing.shortfall = _REPLICAS_STOPPING
+            return
+        sizing.shortfall = self._short_by(sum(map(self._capacity, self._slot_of)), self._at_most())
+        if all(replica.started_s is not None for replica in self._slot_of):
+            slot, share = wanted
+            successor = self._new_replica(slot, max(share, self._capacity(spare[0]) * 1.01))
+            sizing.new.append(successor := replace(successor, destination=()))
+            sizing.successors[successor] = spare[0]
+
+    def _fall_short(self, sure: float, replicas: int) -> None:
+        sizing, is_at_most = self._sizing, replicas >= self._most
+        cause = self._at_most() if is_at_most else _NO_GPUS
+        sizing.shortfall = sizing.shortfall or self._short_by(sure, cause)
+        if not is_at_most and len(sizing.new) < self._vacancies:
+            # It keeps the service's place in the queue.
+            sizing.new.append(replace(_unrated(self._job), replica=next(self._numbers)))
+
+    def _stop(self, replicas: Sequence[Job], reason: str) -> None:
+        self._sizing.stops += [Stop(replica.id, reason, replica.replica) for replica in replicas]
+        self._sizing.running += [replace(replica, stopping=True) for replica in replicas]
+
+    def _speed(self, throughput: float) -> str:
+        return speed(throughput, self._menu.choices[0].top.estimates[0].unit)
+
+    def _short_by(self, sure: float, cause: str) -> str:
+        figures = f"{self._speed(sure)} of the {self._speed(self._rate)} required"
+        return f"Its replicas are sure of {figures}, and {cause}."
+
+    def _at_most(self) -> str:
+        return f"it has its maximum of {self._most}"
+
+    def _over_its_maximum(self) -> str:
+        return f"The service has more replicas than its maximum of {self._most}."
+
+
+def _unrated(job: Job) -> Job:
+    return replace(job, service=Service())
+
+
+def _shares(speeds: Sequence[tuple[_Key, float]], rate: float) -> list[tuple[_Key, float]]:
+    """The rate, divided in proportion to the speeds, and never more than those."""
+    load = min(1.0, rate / (sum(each for _, each in speeds) or rate)) * (1 - 1e-9)
+    return [(key, each * load) for key, each in speeds]

@@ -28,6 +28,9 @@ class Situation:
         self.menus = Menus(memo, hardware, pricing, snapshot.now_s, policy.move_cost_s)
 
         self.sizings = dict(size_services(snapshot.waiting, snapshot.running, room, self.menus))
+        self.successors = {
+            new: old for sizing in self.sizings.values() for new, old in sizing.successors.items()
+        }
         self.replica_stops = [stop for sizing in self.sizings.values() for stop in sizing.stops]
         waiting, running = list(snapshot.waiting), list(snapshot.running)
         if self.sizings:
@@ -52,7 +55,10 @@ class Situation:
             self.queue = [job for job in self.wanted if job not in moved]
             room = Room(hardware, running, self.arrivals.reserved)
             headroom_w -= sum(each.ladder.least_watts for each in self.arrivals.tenancies)
-        room.headroom_w, room.most_w = headroom_w, self.budget.most_w
+        room.headroom_w = headroom_w
+        room.most_w = self.budget.headroom_w(
+            [each for each in self.running if each.jobs[0].service]
+        )
         self.room = room
 
     def dice(self) -> random.Random | None:
@@ -64,5 +70,12 @@ class Situation:
 
 def _backlog(snapshot: Snapshot, room: Room) -> float:
     """The GPUs that waiting jobs ask for beyond the free ones, per GPU of the cluster."""
-    asked = sum([job.gpus for job in snapshot.waiting if not job.service])
+    types, now_s = room.hardware.available_types, snapshot.now_s
+    asked = sum(
+        job.gpus
+        for job in snapshot.waiting
+        if job.not_before_s <= now_s
+        and not job.service
+        and not (job.gpu_types and types.isdisjoint(job.gpu_types))
+    )
     return max(0, asked - len(room.free_gpus())) / max(1, len(snapshot.gpus))

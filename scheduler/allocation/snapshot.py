@@ -59,6 +59,7 @@ class Job:
 
     Of an attempt, `started_s` is when its command started, and None before that. `throughput` is
     its last steady speed with its present partner and power limit, and None until there is one.
+    `too_low_limit_w` is that of the last `LimitChange` to give one.
     It is `stopping` once it has been asked to. `destination` is that of the `Stop` which moves it,
     from then until it starts again.
     """
@@ -89,6 +90,7 @@ class Job:
     started_s: float | None = None
     throughput: float | None = None
     stopping: bool = False
+    too_low_limit_w: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,7 +59,7 @@ def justification(
     return " ".join(sentences)
 
 
-def limit_reason(tenancy: Tenancy, choice: Choice, index: int) -> str:
+def limit_reason(tenancy: Tenancy, choice: Choice, index: int, pricing: Pricing) -> str:
     rung, present = choice.rung, tenancy.rung
     if tenancy.is_new:
         why = f"It now shares its GPU with job {tenancy.jobs[1 - index].id}."
@@ -68,7 +68,9 @@ def limit_reason(tenancy: Tenancy, choice: Choice, index: int) -> str:
     elif choice.cause is Cause.FLOOR:
         why = "A speed floor was not sure to hold under the last one."
     elif present and present.price > rung.price:
-        why = f"That costs {max(1 - rung.price / present.price, 0.01):.0%} less than the last one."
+        saving = max(1 - rung.price / present.price, 0.01)
+        backlog = ", counting the jobs that wait" if pricing.backlog_price_w else ""
+        why = f"That costs {saving:.0%} less in energy and time than the last one{backlog}."
     elif present and present.bid > rung.bid:
         why = "It has not been measured there, and finding out costs little."
     elif present is None:
@@ -130,7 +132,8 @@ def _comparisons(
         cheaper = _named(*ranked[0])
         sentences.append(f"It is tried here, not on {cheaper}, since finding out costs little.")
     elif ranked and ranked[0][1].price < price:
-        sentences.append(f"It would cost less with {_named(*ranked[0])}, but none was left for it.")
+        lack = "no such GPU or too few watts were" if pricing.is_capped else "none was"
+        sentences.append(f"It would cost less with {_named(*ranked[0])}, but {lack} left for it.")
     elif not others and Obstacle.FLOOR in menu.obstacles.values():
         sentences.append("No other type is sure to hold its floor.")
     elif not others:

@@ -35,12 +35,11 @@ class Tenancy:
         """None for a new tenancy, and where the limit in force is no longer on offer."""
         return None if self.is_new else self.ladder.at(self.limit_w)
 
-    def stopping(self, job_ids: Collection[int]) -> "Tenancy":
-        """The same, once these jobs have been asked to stop."""
-        if all(job.id not in job_ids for job in self.jobs):
-            return self
-        jobs = (replace(job, stopping=True) if job.id in job_ids else job for job in self.jobs)
-        return replace(self, jobs=tuple(jobs))
+    def stopping(self, replicas: Collection[tuple[int, int]]) -> "Tenancy":
+        """The same, once these jobs' replicas have been asked to stop."""
+        leaving = [job for job in self.jobs if (job.id, job.replica) in replicas]
+        jobs = (replace(job, stopping=True) if job in leaving else job for job in self.jobs)
+        return replace(self, jobs=tuple(jobs)) if leaving else self
 
 
 def running_tenancies(

@@ -12,7 +12,6 @@ from scheduler.allocation.snapshot import Job
 
 BACKING_OFF = "Backing off: it pauses for a while between one attempt and the next."
 DESTINATION_BUSY = "It is moving, and the job on its new GPUs is still saving its state."
-REPLICAS_STOPPING = "It waits for its earlier replicas to stop."
 
 _MAX_CAUSES_SHOWN = 2
 _WHY_NOT = {
@@ -54,7 +53,8 @@ class WaitReasons:
         if not menu.choices:
             return f"No such GPU at present: {_what_is_missing(menu)}."
         if all(ladder.least_watts > self._room.most_w for ladder in menu.choices):
-            return "It would exceed the cluster's power cap even if no other job ran."
+            others = "only the services" if self._room.serving else "no other job"
+            return f"It would exceed the cluster's power cap even if {others} ran."
         hardware = self._room.hardware
         cards = list(dict.fromkeys(ladder.slot.card for ladder in menu.choices))
         causes = self._unavailability(cards)

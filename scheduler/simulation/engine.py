@@ -288,9 +288,12 @@ class _Simulation:
         if not self._running:
             self._wait_reasons = dict(plan.waits)
         for change in plan.limits:
+            job = self._running[change.job_id]
+            self._running[job.id] = replace(job, too_low_limit_w=change.too_low_limit_w)
             self._physics.set_limit(change.job_id, change.setting.power_limit_w, self._now_s)
         for stop in plan.stops:
-            self._requeue(replace(self._end(stop.job_id), destination=stop.destination))
+            job = replace(self._end(stop.job_id), destination=stop.destination)
+            self._requeue(replace(job, sharing_group=None) if stop.shares_no_more else job)
             self._moving.add(stop.job_id)
             self._outcome.moves += 1
         for start in plan.starts:

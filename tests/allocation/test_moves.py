@@ -141,3 +141,10 @@ def test_a_job_under_its_floor_moves_to_a_dearer_type_that_holds_it():
     assert moves(plan) == {1: "f0"}
     assert "floor was not held" in reason(plan, 1)
     assert moves(later(MIXED, replace(slowed, throughput=92.0), changes=faster)) == {}
+
+
+def test_a_pair_that_gets_less_done_than_by_taking_turns_is_parted():
+    pair = [job(number, on="f0", **SHARES, **MOVABLE) for number in (1, 2)]
+    plan = later(node("f", "fast"), *pair)
+    assert moves(plan) == {2: ""}
+    assert "taking turns" in reason(plan, 2)

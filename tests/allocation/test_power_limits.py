@@ -156,3 +156,9 @@ def test_a_pair_keeps_a_limit_that_is_no_longer_the_best_of_either_job_alone():
         Setting(LIGHT, "fast", partner=HEAVY, power_limit_w=200): estimate_of(58, 195),
     }
     assert limits(plan_for(scene(GPU, *pair), changes)) == {}
+
+
+def test_jobs_that_could_not_start_anyway_are_no_backlog():
+    gpus = GPU + node("s", "slow", unavailable="drained")
+    stuck = [job(n, gpu_types=frozenset({"slow"})) for n in range(2, 12)]
+    assert limits(plan_for(scene(gpus, job(1), *stuck))) == {1: 175}

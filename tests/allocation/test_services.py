@@ -11,6 +11,7 @@ from tests.allocation.scenes import (
     gpus_of,
     job,
     limits,
+    moves,
     node,
     plan_for,
     reason,
@@ -70,8 +71,7 @@ def test_a_replica_gives_way_to_a_cheaper_one_only_once_that_runs():
 def test_a_service_at_its_maximum_is_interrupted_for_its_rate_but_not_for_watts():
     assert serve(MIXED, 8, most=1, on=["f0"]).stops == ()
     plan = serve(MIXED, 25, most=1, on=["s0"])
-    assert (len(plan.stops), plan.starts) == (1, ())
-    assert "earlier replicas to stop" in reason(plan, 1)
+    assert (moves(plan), plan.starts) == ({1: "f0"}, ())
 
 
 def test_a_rate_that_cannot_be_held_gets_the_most_that_can_and_says_so():

@@ -122,3 +122,15 @@ def test_thousands_of_different_jobs_find_partners_from_a_bounded_number_of_esti
     assert max(start.job_id for start in plan.starts) < 420
     shared = [start for start in plan.starts if start.partner_job_id is not None]
     assert all((start.job_id + start.partner_job_id) % 2 for start in shared)
+
+
+def test_a_pair_of_doubtful_gain_is_tried_only_until_it_is_measured():
+    def cells(source):
+        spread = 0.15 if source is Source.P2 else 0
+        return {
+            NEWCOMER_CELL: estimate_of(55, 240, source, spread),
+            HOST_CELL: estimate_of(16.5, 240, source, spread),
+        }
+
+    assert joins(changes=cells(Source.P2))
+    assert not joins(changes=cells(Source.MEASURED))

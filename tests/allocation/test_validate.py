@@ -4,14 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.plan import Wait
+from scheduler.allocation.plan import LimitChange, Stop, Wait
+from scheduler.allocation.snapshot import Service
 from scheduler.allocation.validate import validate
-from tests.allocation.scenes import HEAVY, LIGHT, SHARES, job, node, plan_for, scene
+from scheduler.catalog import Setting
+from tests.allocation.scenes import HEAVY, LIGHT, SETTABLE, SHARES, job, node, plan_for, scene
 from tests.support.table_estimates import estimate_of
 
 # Job 1 takes both GPUs of the node a, and job 2 joins job 9 on b0.
 GPUS = node("a", "fast", 2) + node("b", "fast")
 LARGE, SMALL, HOST = job(1, gpus=2), job(2, LIGHT, **SHARES), job(9, HEAVY, on="b0", **SHARES)
+LIMITED = Setting(HEAVY, "fast", power_limit_w=175)
 
 
 @pytest.fixture(scope="module")
@@ -93,3 +96,29 @@ def test_validation_loads_no_solver():
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "scheduler.allocation.validate" in modules
     assert not {"pulp", "highspy"}.intersection(modules)
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ({"stops": (Stop(9, "why"),)}, "job 9: may not be moved"),
+        ({"stops": (Stop(8, "why", destination=("a0",)),)}, "promised to two jobs"),
+        ({"limits": (LimitChange(9, LIMITED, estimate_of(1), "why"),)}, "cannot be given that"),
+    ],
+)
+def test_what_a_plan_does_to_running_jobs_is_checked(plan, change, problem):
+    assert problem in violations(replace(plan, **change), scene(GPUS, LARGE, SMALL, HOST))
+
+
+def test_a_plan_is_checked_against_the_cap_and_the_limits_as_they_are_now():
+    gpus = node("a", "fast", **SETTABLE)
+    plan = plan_for(scene(gpus, job(1), power_cap_w=400))
+    assert "over its 160 W cap" in violations(plan, scene(gpus, job(1), power_cap_w=160))
+    assert "cannot be given that" in violations(plan, scene(node("a", "fast"), job(1)))
+    late = job(1, deadline_s=200.0, remaining_work=3000.0)
+    assert "may miss its deadline" in violations(plan, scene(gpus, late))
+
+
+def test_a_service_may_not_exceed_its_replicas():
+    plan = plan_for(scene(GPUS, job(1, service=Service(50, 2))))
+    assert "more than its 1 replicas" in violations(plan, scene(GPUS, job(1, service=Service())))

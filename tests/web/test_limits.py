@@ -1,10 +1,13 @@
 """Power limits: from a plan to the node, and from the node to the Catalog and the next round."""
 
+from dataclasses import replace
+
 import pytest
 
 from gogh_agent.protocol import Outcome
 from gogh_web.catalog import store
 from gogh_web.jobs import transitions
+from scheduler.allocation.plan import Stop
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import carry_out, limit, snapshot, start
 
@@ -31,6 +34,23 @@ def test_a_limit_reaches_the_node_and_is_forecast_before_it_is_measured(node, su
     measured = {each["power_limit_w"]: each["measured_throughput"] for each in forecasts}
     assert measured == {150: None, 200: 7}
     assert [row.setting.power_limit_w for row in store.load().values()] == [200]
+
+
+def test_later_rounds_are_told_of_a_limit_that_was_too_low(node, submit):
+    job = submit()
+    carry_out(start(job, node, limit_w=150))
+    carry_out(replace(limit(job, 200), too_low_limit_w=150))
+    assert snapshot().running[0].too_low_limit_w == 150
+
+
+def test_a_job_that_was_parted_for_a_floor_shares_no_more(node, submit):
+    job = submit(checkpointable=True, directory="/work")
+    carry_out(start(job, node))
+    node.obey()
+    assert snapshot().running[0].sharing_group
+    carry_out(Stop(job, "Too slow.", shares_no_more=True))
+    node.end(job, Outcome.STOPPED)
+    assert snapshot().waiting[0].sharing_group is None
 
 
 def test_a_round_sees_a_speed_only_from_the_present_partner_and_limit(node, submit):

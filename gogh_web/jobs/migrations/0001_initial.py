@@ -109,6 +109,7 @@ class Migration(migrations.Migration):
                 ),
                 ("gpu_type", models.CharField(max_length=64)),
                 ("power_limit_w", models.FloatField(null=True)),
+                ("too_low_limit_w", models.FloatField(default=0.0)),
                 ("placement_reason", models.TextField()),
                 ("time_limit_s", models.FloatField(null=True)),
                 ("go", models.BooleanField(default=True)),

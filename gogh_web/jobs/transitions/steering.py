@@ -45,7 +45,7 @@ def set_limit(planned: LimitChange) -> None:
     limit_w = planned.setting.power_limit_w
     live = job.attempts.filter(replica=planned.replica, ended_at=None)
     attempt = live.exclude(power_limit_w=limit_w).first()
-    if attempt and live.update(power_limit_w=limit_w):
+    if attempt and live.update(power_limit_w=limit_w, too_low_limit_w=planned.too_low_limit_w):
         if not job.service and not attempt.stop_reason:
             Job.objects.filter(pk=job.pk).update(reason=planned.reason)
         JobEvent.objects.create(job=job, state=job.state, message=about(attempt, planned.reason))
@@ -61,7 +61,10 @@ def stop(planned: Stop) -> None:
     reason = EndReason.RETIRED if job.service else EndReason.MOVED
     attempt = job.attempts.filter(replica=planned.replica, ended_at=None).first()
     if attempt and ask_to_stop(attempt, reason, planned.reason):
-        Job.objects.filter(pk=job.pk).update(destination=list(planned.destination))
+        Job.objects.filter(pk=job.pk).update(
+            destination=list(planned.destination),
+            must_run_alone=job.must_run_alone or planned.shares_no_more,
+        )
 
 
 @transaction.atomic
