@@ -15,7 +15,7 @@ from scheduler.allocation.hardware import Slot
 from scheduler.allocation.ladders import Ladder, has_speed
 from scheduler.allocation.limits import least_watts, measured, pace, under_floor
 from scheduler.allocation.menus import Menu
-from scheduler.allocation.pairs import Pair, combined_speed
+from scheduler.allocation.pairs import Pair, is_worth_keeping
 from scheduler.allocation.plan import Policy, Stop
 from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.room import FreeGpus
@@ -225,12 +225,12 @@ class Mover:
         """Of a pair that does harm and has nowhere to go, the later goes back to the queue."""
         first, second = (self._menu_of[job] for job in tenancy.jobs)
         pair, too_slow = Pair(first, second, tenancy.ladder.slot), _beyond_the_limit(tenancy)
-        if not too_slow and combined_speed(pair, tenancy.ladder) >= 1:
+        if not too_slow and is_worth_keeping(pair, tenancy.ladder, self._pricing):
             return
         if not (movable := [job for job in tenancy.jobs if self._may_move(job)]):
             return
         job = max(movable, key=lambda job: (job.started_s, job.id))
-        why = "the two get more done by taking turns"
+        why = "the two get about as much done by taking turns, or more"
         if too_slow:
             slow_id = tenancy.jobs[too_slow[0]].id
             why = f"{'it' if slow_id == job.id else f'job {slow_id}'} ran under its floor there"

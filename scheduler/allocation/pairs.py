@@ -15,6 +15,8 @@ from scheduler.allocation.snapshot import SHARING_MEMORY_MARGIN
 # the estimates' error, and keeps a better partner out.
 MIN_COMBINED_SPEED = 1.2
 _MIN_COMBINED_SPEED_TO_TRY = 1.05
+# Under a backlog. It is a little lower, so that noise does not part a pair.
+_MIN_COMBINED_SPEED_TO_KEEP = 1.15
 
 
 class Pair(NamedTuple):
@@ -120,7 +122,7 @@ def _is_safe(pair: Pair, ladder: Ladder) -> bool:
 
 def _gains(pair: Pair, ladder: Ladder, pricing: Pricing) -> bool:
     """A pair that was never seen is tried if it should do no harm, and could do well."""
-    expected = combined_speed(pair, ladder)
+    expected = _combined_speed(pair, ladder)
     if pricing.name is PolicyName.MIN_POWER or expected >= MIN_COMBINED_SPEED:
         return True
     if not pricing.exploration or expected < _MIN_COMBINED_SPEED_TO_TRY or was_seen_to_run(ladder):
@@ -128,7 +130,15 @@ def _gains(pair: Pair, ladder: Ladder, pricing: Pricing) -> bool:
     return _combined(pair, [each.high for each in ladder.top.estimates]) >= MIN_COMBINED_SPEED
 
 
-def combined_speed(pair: Pair, ladder: Ladder) -> float:
+def is_worth_keeping(pair: Pair, ladder: Ladder, pricing: Pricing) -> bool:
+    """Of a pair that shares already. One that is not would not be put together again."""
+    combined = _combined_speed(pair, ladder)
+    if combined >= _MIN_COMBINED_SPEED_TO_KEEP:
+        return True
+    return combined >= 1 and not (pricing.backlog_price_w and was_seen_to_run(ladder))
+
+
+def _combined_speed(pair: Pair, ladder: Ladder) -> float:
     """The sum of their speeds, as shares of their speeds alone. Taking turns gives 1."""
     return _combined(pair, [each.throughput for each in ladder.top.estimates])
 

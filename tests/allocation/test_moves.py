@@ -148,3 +148,10 @@ def test_a_pair_that_gets_less_done_than_by_taking_turns_is_parted():
     plan = later(node("f", "fast"), *pair)
     assert moves(plan) == {2: ""}
     assert "taking turns" in reason(plan, 2)
+
+
+def test_a_pair_that_gains_little_is_parted_only_under_a_backlog():
+    pair = [job(number, on="f0", **SHARES, **MOVABLE) for number in (1, 2)]
+    slight = {Setting(HEAVY, "fast", partner=HEAVY): estimate_of(16.5, 250)}
+    assert moves(later(node("f", "fast"), *pair, changes=slight)) == {}
+    assert moves(later(node("f", "fast"), *pair, job(3), changes=slight)) == {2: ""}
