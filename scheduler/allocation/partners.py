@@ -21,9 +21,9 @@ from scheduler.allocation.pairs import Pair, allowed_ladders, sharing_slots
 from scheduler.allocation.room import FreeGpus, Room
 from scheduler.allocation.snapshot import MAX_JOBS_PER_GPU, Job
 
-MAX_PAIRS = 4000
+MAX_PAIRS = 5000
 _MIN_PAIRS_PER_CLASS = 2
-_MAX_KINDS = 40
+_MAX_KINDS = 56
 # So many more jobs of a sharing group are looked at than could start.
 _LOOK_AHEAD = 32
 

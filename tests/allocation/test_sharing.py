@@ -124,6 +124,17 @@ def test_thousands_of_different_jobs_find_partners_from_a_bounded_number_of_esti
     assert all((start.job_id + start.partner_job_id) % 2 for start in shared)
 
 
+def test_new_jobs_find_the_right_ones_to_join_among_hundreds_that_differ():
+    gpus = [gpu for name in range(100) for gpu in node(f"f{name}-", "fast", 4)]
+    hosts = [job(n, Workload("net", n), on=gpu.id, **SHARES) for n, gpu in enumerate(gpus)]
+    newcomers = [job(n, Workload("net", n), **SHARES) for n in range(1000, 1100)]
+    estimates = EvenAndOdd()
+    plan = decide(scene(gpus, *hosts, *newcomers), estimates, Policy())
+    assert estimates.pairs_asked <= 4 * MAX_PAIRS
+    assert len(plan.starts) == 100
+    assert all((start.job_id + start.partner_job_id) % 2 for start in plan.starts)
+
+
 def test_a_pair_of_doubtful_gain_is_tried_only_until_it_is_measured():
     def cells(source):
         spread = 0.15 if source is Source.P2 else 0
