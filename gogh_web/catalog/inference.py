@@ -31,7 +31,11 @@ def _refresh(caches: QuerySet[EstimateCache]) -> None:
     for cache in caches.select_related("workload__project"):
         if cache.basis != basis:
             workload = cache.workload.as_core()
-            settings = [Setting(workload, gpu_type, cache.gpus) for gpu_type in gpu_types]
+            on_one_node = Gpu.objects.in_service().types_with(cache.gpus, None, 1)
+            settings = [
+                Setting(workload, gpu_type, cache.gpus, spread=gpu_type not in on_one_node)
+                for gpu_type in gpu_types
+            ]
             estimates = map(asdict, warm.estimator.estimate(settings))
             cache.by_gpu_type = dict(zip(gpu_types, estimates, strict=True))
         cache.basis = basis

@@ -53,7 +53,15 @@ def _gang(part: Part) -> Gang | None:
     master, *others = part.attempt.parts.select_related("node")
     if not others:
         return None
-    return Gang(part.rank, 1 + len(others), master.node.reachable_at, master.port, part.attempt.go)
+    address = master.node.reachable_at
+    # An agent on the server's machine may know only its loopback address, which others cannot use.
+    if _is_loopback(address) and not all(_is_loopback(each.node.reachable_at) for each in others):
+        address = master.node.hostname
+    return Gang(part.rank, 1 + len(others), address, master.port, part.attempt.go)
+
+
+def _is_loopback(address: str) -> bool:
+    return address in ("localhost", "::1") or address.startswith("127.")
 
 
 def _checkpointing(job: Job) -> Checkpointing:

@@ -6,11 +6,12 @@ import pytest
 from django.utils import timezone
 
 from gogh_agent.protocol import Gang, Outcome
-from gogh_web.catalog import store
+from gogh_web.catalog import inference, store
 from gogh_web.cluster.models import Node, Site
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Attempt
 from scheduler.allocation.plan import Stop
+from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import FIRST_PORT, ScriptedNode
 from tests.web.planning import carry_out, snapshot, start
 
@@ -125,3 +126,18 @@ def test_a_gang_goes_on_after_all_of_its_nodes_were_cut_off(nodes, job, show):
     assert show(job)["state"] == "queued"
     assert [node.obey() for node in nodes] == [[job], [job]]
     assert (show(job)["state"], len(show(job)["attempts"])) == ("running", 1)
+
+
+def test_other_machines_are_not_sent_to_the_first_nodes_loopback_address(nodes, placed):
+    Node.objects.filter(name="node-a").update(address="127.0.0.1", hostname="head")
+    (assignment,) = nodes[1].report().assignments
+    assert assignment.gang.master_address == "head"
+
+
+def test_an_estimate_for_more_gpus_than_a_node_has_is_of_the_spread_job(nodes, api, monkeypatch):
+    monkeypatch.setattr(dispatch, "request", lambda *_: inference.estimate_wanted(None))
+    settings = [Setting(Workload("net"), "v100", 2, spread=spread) for spread in (False, True)]
+    store.add([Observation(settings[0], 20.0), Observation(settings[1], 12.0)])
+    request = {"model": "net", "gpus": 2, "max_nodes": 2}
+    (outlook,) = api.post("/api/v1/estimate/", request, format="json").json()["gpu_types"]
+    assert outlook["throughput"]["expected"] == pytest.approx(12)
