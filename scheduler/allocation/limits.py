@@ -45,13 +45,11 @@ def under_floor(tenancy: Tenancy) -> list[int]:
     customers = tenancy.ladder.customers
     if not (customers[0].floor or customers[-1].floor) or tenancy.is_new:
         return []
-    return [
-        index
-        for index, customer in enumerate(customers)
-        if customer.floor
-        and (speed := measured(tenancy.jobs[index])) is not None
-        and speed < customer.floor
-    ]
+    too_slow = []
+    for index, job in enumerate(tenancy.jobs):
+        if (speed := measured(job)) is not None and speed < customers[index].floor:
+            too_slow.append(index)
+    return too_slow
 
 
 def usable_rungs(tenancy: Tenancy) -> Sequence[Rung]:

@@ -147,12 +147,13 @@ class Mover:
         # A job that shares leaves no place to others, so it moves only for its own sake.
         most_price = price if len(tenancy.jobs) > 1 and not too_slow else math.inf
         ran_s = self._now_s - (job.started_s or 0.0)
+        own_pace = pace(tenancy, index) if floor else 1.0
         for there in menu.choices:
             if there is here or there.best.price >= most_price:
                 continue
             estimate = there.best.estimates[0]
             if floor:
-                sure = there.top.estimates[0].low * pace(tenancy, index)
+                sure = there.top.estimates[0].low * own_pace
                 is_faster = index in too_slow and sure > (measured(job) or 0.0) * 1.1
                 if sure < floor and not is_faster:
                     continue

@@ -1,6 +1,7 @@
 """The ladder of two jobs on one GPU, and the rules for when they may share it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from scheduler.allocation.hardware import Slot
@@ -65,15 +66,18 @@ def running_ladder(pair: Pair, limit_w: float | None, menus: Menus) -> Ladder:
 
 def allowed_ladders(pairs: Sequence[Pair], menus: Menus) -> list[Ladder | None]:
     """Each pair's ladder, or None if it may not share or gains nothing by it."""
-    pages = [menus.memo.page(pair.first.needs.workload) for pair in pairs]
-    missing = {pair: page for pair, page in zip(pairs, pages, strict=True) if pair not in page}
+    firsts = {pair.first for pair in pairs}
+    pages = {menu: menus.memo.page(menu.needs.workload) for menu in firsts}
+    with suppress(KeyError):
+        return [pages[pair.first][pair] for pair in pairs]
+    missing = {pair: pages[pair.first] for pair in pairs if pair not in pages[pair.first]}
     possible = [pair for pair in missing if _may_fit(pair)]
     ladders = dict(zip(possible, _ladders(possible, menus), strict=True))
     for pair, page in missing.items():
         ladder = ladders.get(pair)
         is_allowed = ladder and _is_safe(pair, ladder) and _gains(pair, ladder, menus.pricing)
         page[pair] = ladder if is_allowed else None
-    return [page[pair] for pair, page in zip(pairs, pages, strict=True)]
+    return [pages[pair.first][pair] for pair in pairs]
 
 
 def _limits_w(pair: Pair, menus: Menus, also_w: float | None) -> tuple[float | None, ...]:

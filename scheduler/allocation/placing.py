@@ -82,7 +82,7 @@ def _hosts(situation: Situation) -> Iterator[tuple[Job, Menu, Slot]]:
         if room.jobs_on[gpu_id] > 1 or room.hardware.gpus[gpu_id].unavailable:
             continue
         # A join is charged for the watts that it adds to those of the host's ladder.
-        if menu_of[job].customer.floor and least_watts(tenancy) < tenancy.ladder.least_watts:
+        if tenancy.ladder.least_watts and least_watts(tenancy) < tenancy.ladder.least_watts:
             continue
         if not menu_of[job].customer.floor or _keeps_pace(tenancy):
             yield job, menu_of[job], tenancy.ladder.slot
