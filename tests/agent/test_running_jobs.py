@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from gogh_agent import processes
+from gogh_agent import processes, wire
 from gogh_agent.launching import choose_cores
-from gogh_agent.protocol import Outcome
+from gogh_agent.protocol import Assignment, Orders, Outcome
 from gogh_agent.supervisor.diagnosis import explain_exit
 from tests.agent.stand_in import STUBBORN_ORPHAN, TOKEN
 
@@ -155,6 +155,36 @@ def test_a_killed_supervisor_leaves_no_process_behind_its_lost_job(node):
     assert node.finished(key).ending.outcome == Outcome.LOST
     assert not processes.is_alive(orphan)
     assert not processes.is_alive(folder.start.command)
+
+
+@pytest.mark.parametrize(
+    ("supervisor_too", "outcome"), [(True, Outcome.LOST), (False, Outcome.EXITED)]
+)
+def test_a_shutdown_that_terminates_everything_is_not_the_jobs_failure(
+    node, supervisor_too, outcome
+):
+    key = node.submit("exec sleep 100")
+    node.wait(lambda: node.attempt_folder(key).start, "the start to be recorded")
+    folder = node.attempt_folder(key)
+    supervisor, command = folder.claim.supervisor, folder.start.command
+    # Held still, the supervisor finds the command already dead when it sees its own signal.
+    processes.send(supervisor, signal.SIGSTOP)
+    processes.send(command, signal.SIGTERM)
+    node.wait(lambda: not processes.is_alive(command), "the command to die")
+    if supervisor_too:
+        processes.send(supervisor, signal.SIGTERM)
+    processes.send(supervisor, signal.SIGCONT)
+    assert node.finished(key).ending.outcome == outcome
+
+
+def test_orders_of_many_megabytes_are_carried_out(new_node):
+    node = new_node().start_agent()
+    # As long as the orders of a node full of the largest jobs that the server takes.
+    padding = b" " * 128 * 1024 * 1024
+    assignment = Assignment("large", 1, ["true"], [node.server.reports[-1].gpus[0].uuid], 1)
+    node.server.fault = (200, padding + wire.encode(Orders(1, [assignment], [], 0.1)))
+    node.wait(lambda: any(report.attempts for report in node.server.refused), "the job to start")
+    assert node.server.refused[-1].attempts[0].key == "large"
 
 
 def test_state_is_private_and_versioned(node):

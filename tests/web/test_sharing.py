@@ -130,3 +130,13 @@ def test_a_job_that_outgrows_a_card_runs_again_on_a_larger_one(submit, show):
 
     large.end(job, Outcome.GPU_OUT_OF_MEMORY, 1)
     assert (show(job)["state"], show(job)["end_reason"]) == ("failed", "gpu_out_of_memory")
+
+
+@pytest.mark.parametrize("needs", [{"gpus": 2}, {"gpu_types": ["k80"]}])
+def test_a_job_does_not_wait_for_a_larger_card_that_it_could_never_get(submit, show, needs):
+    small = ScriptedNode("small", ["k80", "k80"])
+    job = submit(**needs)
+    assert small.start_jobs() == [job]
+    ScriptedNode("large", ["a40"])
+    small.end(job, Outcome.GPU_OUT_OF_MEMORY, 1)
+    assert (show(job)["state"], show(job)["end_reason"]) == ("failed", "gpu_out_of_memory")
