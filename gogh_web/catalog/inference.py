@@ -28,12 +28,14 @@ def _refresh(caches: QuerySet[EstimateCache]) -> None:
     warm = serving.current()
     gpu_types = Gpu.objects.in_service().types()
     basis = basis_of(warm.model_id, warm.extent, gpu_types)
+    on_one_node: dict[int, set[str]] = {}
     for cache in caches.select_related("workload__project"):
         if cache.basis != basis:
             workload = cache.workload.as_core()
-            on_one_node = Gpu.objects.in_service().types_with(cache.gpus, None, 1)
+            if (gpus := cache.gpus) not in on_one_node:
+                on_one_node[gpus] = Gpu.objects.in_service().types_with(gpus, None, 1)
             settings = [
-                Setting(workload, gpu_type, cache.gpus, spread=gpu_type not in on_one_node)
+                Setting(workload, gpu_type, gpus, spread=gpu_type not in on_one_node[gpus])
                 for gpu_type in gpu_types
             ]
             estimates = map(asdict, warm.estimator.estimate(settings))

@@ -61,10 +61,8 @@ class Orders:
 
 def _limit_change(tenancy: Tenancy, choice: Choice, index: int, pricing: Pricing) -> LimitChange:
     job, estimate = tenancy.jobs[index], choice.rung.estimates[index]
-    setting, reason = (
-        _setting(tenancy, choice, index),
-        limit_reason(tenancy, choice, index, pricing),
-    )
+    setting = _setting(tenancy, choice, index)
+    reason = limit_reason(tenancy, choice, index, pricing)
     too_low_w = tenancy.limit_w if index in under_floor(tenancy) else None
     too_low_w = max(too_low_w or 0.0, job.too_low_limit_w)
     return LimitChange(job.id, setting, estimate, reason, job.replica, too_low_w)

@@ -72,14 +72,15 @@ def sharing_options(
     groups = _groups(class_of, hosts, free)
     free_slots = set(filter(free.fits, map(Slot, room.hardware.gpus_by_card)))
     sizes = [group.most_matches(len(free_slots)) for group in groups]
+    are_few, gpus_asked = sum(sizes) <= MAX_PAIRS, sum(job.gpus for job in class_of)
     pairs_per_class = MAX_PAIRS / max(1, sum(len(group.newcomers) for group in groups))
     matches: list[_Match] = []
     for group, size in zip(groups, sizes, strict=True):
         wanted = math.ceil(max(pairs_per_class, _MIN_PAIRS_PER_CLASS) * len(group.newcomers))
-        if sum(sizes) <= MAX_PAIRS or size <= wanted:
+        if are_few or size <= wanted:
             matches += group.matches(free_slots)
             continue
-        share = sum(len(each.jobs) for each in group.newcomers) / sum(job.gpus for job in class_of)
+        share = sum(len(each.jobs) for each in group.newcomers) / gpus_asked
         gpus = {Slot(card): free.parts(card) * share for card in room.hardware.gpus_by_card}
         matches += _likely_matches(group, gpus, wanted, menus)
     return _options(matches, menus)
