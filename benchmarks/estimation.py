@@ -7,10 +7,9 @@ Exits with 1 if a target is missed.
 
 import argparse
 import csv
-import os
 import sys
-from pathlib import Path
 
+from benchmarks.simulations import datasets, verdict
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation import report
 from scheduler.estimation.evaluation import DEFAULT, NEAREST, SCENARIOS, Scenario, evaluate
@@ -30,10 +29,6 @@ SHARE_OF_NEAREST = 0.8
 COVERAGE = (0.72, 0.88)
 ON_ONE_TYPE = [scenario for scenario in SCENARIOS if scenario[1] is Shown.ALL_ON_ONE]
 NEW_TYPE = (HeldOut.GPU_TYPE, Shown.NOTHING)
-
-
-def datasets() -> Path:
-    return Path(os.environ.get("GOGH_DATASETS") or sys.exit("GOGH_DATASETS is not set"))
 
 
 def gavel(one_gpu: bool = True) -> list[Observation]:
@@ -80,15 +75,11 @@ def run(name: str, seeds: range) -> bool:
             continue
         score = result.speed[DEFAULT]
         is_covered = COVERAGE[0] <= (score.coverage or 0) <= COVERAGE[1]
-        error = [f"{100 * score.error:.2f}%", percent(target), _word(score.error <= target)]
-        verdicts.append([*scenario, *error, percent(score.coverage), _word(is_covered)])
+        error = [f"{100 * score.error:.2f}%", percent(target), verdict(score.error <= target)]
+        verdicts.append([*scenario, *error, percent(score.coverage), verdict(is_covered)])
     header = ["Held out", "Observed", "Error", "Target", "", "Coverage", "72% to 88%"]
     print(table(header, verdicts, text_columns=2), end="\n\n", flush=True)
-    return not any(_word(False) in verdict for verdict in verdicts)
-
-
-def _word(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
+    return not any(verdict(False) in row for row in verdicts)
 
 
 def main() -> None:

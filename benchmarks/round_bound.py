@@ -7,15 +7,9 @@ jobs. Columns are added until none has a negative reduced cost.
 import highspy
 import numpy as np
 
-from benchmarks.round_jobs import (
-    DEFAULT_LIMIT_W,
-    GPU_TYPES,
-    LOWEST_LIMIT_W,
-    Array,
-    Indices,
-    Workloads,
-)
+from benchmarks.round_jobs import DEFAULT_LIMIT_W, GPU_TYPES, LOWEST_LIMIT_W, Workloads
 from scheduler.allocation.hardware import LIMIT_STEP_W
+from scheduler.allocation.kinds import Array, Indices
 from scheduler.allocation.pairs import MIN_COMBINED_SPEED
 
 _LIMITS_W = np.arange(LOWEST_LIMIT_W, DEFAULT_LIMIT_W + 1, LIMIT_STEP_W)

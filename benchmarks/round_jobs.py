@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from benchmarks.simulations import datasets
+from scheduler.allocation.kinds import Array, Indices
 from scheduler.catalog import Setting, Source, Workload
 from scheduler.estimates import Estimate
 from scheduler.formats.catalog_files import read_catalog
-
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
 
 GPU_TYPES = ("v100", "p100", "k80")
 IDLE_W, LOWEST_LIMIT_W, DEFAULT_LIMIT_W = 30.0, 100.0, 250.0

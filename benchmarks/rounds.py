@@ -70,7 +70,8 @@ def make_snapshot(case: Case, workloads: Workloads, dice: np.random.Generator) -
         for number, node in enumerate(nodes)
         for index in range(GPUS_PER_NODE)
     )
-    drawn = range(case.jobs) if case.all_different else dice.integers(26, size=case.jobs)
+    count = len(workloads.all)
+    drawn = range(count) if case.all_different else dice.integers(count, size=case.jobs)
     jobs = tuple(
         Job(number, workloads.all[index], 0.0, sharing_group="lab", workload_named=True)
         for number, index in enumerate(drawn)

@@ -1,4 +1,4 @@
-"""What the benchmarks of the simulator share: the data, the Catalog to start from, the workers."""
+"""What the benchmarks share: the data, the Catalog to start from, the workers."""
 
 import os
 import random

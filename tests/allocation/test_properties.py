@@ -74,25 +74,26 @@ def test_the_greedy_plan_is_valid_too(seed):
         assert_is_sound(decide(snapshot, RandomEstimates(seed), Policy()), snapshot)
 
 
+def assert_solves_a_crowded_scene(seed):
+    snapshot = with_everything(random_scene(seed, [4, 8], [1, 1, 1, 2], most_jobs=25), seed)
+    plan = decide(snapshot, RandomEstimates(seed), Policy())
+    assert plan.status is not SolverStatus.GREEDY
+    assert_is_sound(plan, snapshot)
+
+
 @examples
 @given(seeds)
 def test_a_plan_that_is_rounded_from_the_relaxation_is_valid_too(seed):
-    snapshot = with_everything(random_scene(seed, [4, 8], [1, 1, 1, 2], most_jobs=25), seed)
     with mock.patch.object(ilp, "_MOST_OPTIONS_SOLVED_EXACTLY", 0):
-        plan = decide(snapshot, RandomEstimates(seed), Policy())
-    assert plan.status is not SolverStatus.GREEDY
-    assert_is_sound(plan, snapshot)
+        assert_solves_a_crowded_scene(seed)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @settings(examples, max_examples=60)
 @given(seeds)
 def test_a_plan_from_guessed_partners_is_valid_too(seed):
-    snapshot = with_everything(random_scene(seed, [4, 8], [1, 1, 1, 2], most_jobs=25), seed)
     with mock.patch.object(partners, "MAX_PAIRS", 4):
-        plan = decide(snapshot, RandomEstimates(seed), Policy())
-    assert plan.status is not SolverStatus.GREEDY
-    assert_is_sound(plan, snapshot)
+        assert_solves_a_crowded_scene(seed)
 
 
 @settings(examples, max_examples=40)
