@@ -28,7 +28,7 @@ class Setting:
     """A workload and everything about where it runs that decides its speed.
 
     `spread` means that the GPUs are on several servers. No power limit is the card's default; no
-    cores or memory means the GPU-proportional share, or that nobody wrote it down.
+    cores, memory or storage bandwidth means that nobody wrote it down. Those three are one node's.
     """
 
     workload: Workload
@@ -39,6 +39,7 @@ class Setting:
     power_limit_w: float | None = None
     cpus: float | None = None
     memory_gb: float | None = None
+    storage_mb_s: float | None = None
 
 
 class Source(StrEnum):
@@ -62,6 +63,9 @@ class Observation:
     `throughput` is the whole job's units of work per second, and 0 means "does not run".
     `power_w` is the whole draw of one of its GPUs, the partner's part included.
     `gpu_memory_gb` is the job's own peak on one GPU.
+
+    The rest is of its host. `held_memory_gb` is the memory that was not cache. It read its data
+    set, of `dataset_gb`, at `read_mb_s`, and `disk_mb_s` of that came from storage.
     """
 
     setting: Setting
@@ -70,3 +74,7 @@ class Observation:
     power_w: float | None = None
     gpu_memory_gb: float | None = None
     source: Source = Source.IMPORTED
+    held_memory_gb: float | None = None
+    dataset_gb: float | None = None
+    read_mb_s: float | None = None
+    disk_mb_s: float | None = None

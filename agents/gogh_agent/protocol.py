@@ -44,6 +44,25 @@ class Outcome(str, Enum):
     LOST = "lost"  # a reboot, or the supervisor was killed
 
 
+class Control(str, Enum):
+    """How a node holds its jobs to their share of one resource."""
+
+    CGROUP = "cgroup"  # a cgroup v2 controller
+    AFFINITY = "affinity"  # cores only: each thread's CPU affinity
+    WATCHED = "watched"  # memory only: a stated limit is checked, and cache is not divided
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Enforcement:
+    """`problem` says why not all three are held by cgroups. The defaults are an older agent's."""
+
+    cpus: Control = Control.AFFINITY
+    memory: Control = Control.NONE
+    storage: Control = Control.NONE
+    problem: str = ""
+
+
 @dataclass(frozen=True)
 class GpuReport:
     """One card. None is "no reading". `problem` says why jobs cannot use it, if they cannot.
@@ -88,6 +107,10 @@ class Stretch:
     card's default, and otherwise the limit that was in force throughout: the assignment's, unless
     its partner's is higher or the card's range is narrower. `utilization_percent` is the mean over
     its GPUs and its time.
+
+    `cpus`, `memory_gb` and `storage_mb_s` are the share that it was really held to, and None where
+    it was not held. A `probe` is a window of profiling, with cores of the node's choosing. It read
+    files at `read_mb_s`, and `disk_mb_s` came from storage.
     """
 
     index: int
@@ -98,6 +121,12 @@ class Stretch:
     power_w: float | None = None
     power_limit_w: float | None = None
     utilization_percent: float | None = None
+    cpus: int | None = None
+    memory_gb: float | None = None
+    storage_mb_s: float | None = None
+    probe: bool = False
+    read_mb_s: float | None = None
+    disk_mb_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -122,6 +151,11 @@ class AttemptReport:
 
     `ready` says that a part of a gang has passed its checks and waits only for `Gang.go`. `port` is
     the one that the node chose: a service's `GOGH_PORT`, or the master port of a gang's rank 0.
+
+    `held_memory_gb` is the host memory that it holds, cache aside, and `peak_memory_gb` the most
+    that this has been. `dataset_gb` is its data set's size as the I/O counters show it: 0 if it
+    trains without reading, and None until they tell. It is `profiling` from when it is accepted
+    with `Assignment.profile` until the search has ended or been given up.
     """
 
     key: str
@@ -139,6 +173,10 @@ class AttemptReport:
     log_base64: str = ""
     ready: bool = False
     port: int | None = None
+    held_memory_gb: float | None = None
+    peak_memory_gb: float | None = None
+    dataset_gb: float | None = None
+    profiling: bool = False
 
 
 @dataclass(frozen=True)
@@ -147,7 +185,8 @@ class Report:
 
     `state_id` names the agent's state directory. `sequence` rises with every report, across
     restarts; while the node keeps reporting, the server takes nothing from a report that is not
-    newer than the last. `address` is how other machines reach the node.
+    newer than the last. `address` is how other machines reach the node. `storage_mb_s` is how fast
+    its jobs together can read their data, if the agent was told.
     """
 
     state_id: str
@@ -160,6 +199,8 @@ class Report:
     gpus: list[GpuReport] = field(default_factory=list)
     attempts: list[AttemptReport] = field(default_factory=list)
     address: str = ""
+    storage_mb_s: float | None = None
+    enforcement: Enforcement = field(default_factory=Enforcement)
 
 
 @dataclass(frozen=True)
@@ -190,9 +231,13 @@ class Checkpointing:
 class Assignment:
     """An attempt that should run on this node. An empty `directory` lets the node make one.
 
-    `power_limit_w`, `vacate` and the gang's `go` may change while it is assigned. Of two limits on
-    one GPU the higher holds, and None is the card's default. `vacate` asks a job with
-    `checkpointing` to save its state and end. `attempt` counts the job's attempts from 1.
+    `power_limit_w`, `vacate`, the gang's `go` and the share (`cpus`, `memory_gb`, `storage_mb_s`)
+    may change while it is assigned. Of two limits on one GPU the higher holds, and None is the
+    card's default. `vacate` asks a job with `checkpointing` to save its state and end. `attempt`
+    counts the job's attempts from 1.
+
+    `memory_gb` bounds only its cache, and never what it holds. Holding more than `memory_limit_gb`,
+    which the user stated, ends it. `profile` asks the node to measure it at several core counts.
     """
 
     key: str
@@ -212,6 +257,10 @@ class Assignment:
     vacate: bool = False
     service: bool = False
     replica: int = 0
+    memory_gb: float | None = None
+    memory_limit_gb: float | None = None
+    storage_mb_s: float | None = None
+    profile: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from scheduler.catalog import Setting
 from scheduler.estimates import Estimate
+from scheduler.hosts.shares import Share
 
 
 class PolicyName(StrEnum):
@@ -14,6 +15,22 @@ class PolicyName(StrEnum):
     MIN_POWER = "min-power"  # least watts at this moment
     TYPE_BLIND = "type-blind"  # any free GPU, at random
     FASTEST_FIRST = "fastest-first"  # the fastest free GPU
+
+
+class HostPolicy(StrEnum):
+    """How a node's cores, memory and storage bandwidth are shared out."""
+
+    TUNE = "tune"  # by need, and never slower than in proportion
+    PROPORTIONAL = "proportional"  # in proportion to GPUs
+    OPT = "opt"  # as tune, with each node's best division found by ILP
+    GREEDY = "greedy"  # a job's whole demand or no start: first fit, passing over the others
+
+
+class QueueOrder(StrEnum):
+    FIFO = "fifo"  # first come, first served
+    SRTF = "srtf"  # shortest remaining time first
+    LAS = "las"  # least attained service
+    FTF = "ftf"  # finish-time fairness: the most delayed, for its length, first
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,16 +49,23 @@ class Policy:
     moves: bool = True
     exploration: bool = True
     solver_time_limit_s: float | None = 5.0
+    hosts: HostPolicy = HostPolicy.TUNE
+    order: QueueOrder = QueueOrder.FIFO
 
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """An attempt's GPUs, cores and memory on one node."""
+    """An attempt's GPUs on one node, and its share of that node."""
 
     node: str
     gpu_ids: tuple[str, ...]
     cpus: int
     memory_gb: float
+    storage_mb_s: float = 0.0
+
+    @property
+    def share(self) -> Share:
+        return Share(self.cpus, self.memory_gb, self.storage_mb_s)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +122,16 @@ class LimitChange:
     too_low_limit_w: float = 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class ShareChange:
+    """Give a running attempt other shares of its nodes. `placements` has every one of its parts."""
+
+    job_id: int
+    placements: tuple[Placement, ...]
+    reason: str
+    replica: int = 0
+
+
 class Wait(NamedTuple):
     job_id: int
     reason: str
@@ -125,3 +159,4 @@ class Plan:
     stops: tuple[Stop, ...] = ()
     limits: tuple[LimitChange, ...] = ()
     budgets_w: Mapping[str, float] = field(default_factory=dict)
+    shares: tuple[ShareChange, ...] = ()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from scheduler.catalog import Workload
+from scheduler.hosts.profile import Profile
+from scheduler.hosts.shares import Share
 
 MAX_JOBS_PER_GPU = 2
 # Two peak memories are known to fit a card if their sum, times this, does.
@@ -30,9 +32,12 @@ class Gpu:
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """`storage_mb_s` is how fast its jobs together can read their data, and 0 if unknown."""
+
     name: str
     cpus: int
     memory_gb: float
+    storage_mb_s: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +62,16 @@ class Job:
     share a GPU only if both have the same `sharing_group`, and None shares with nobody.
     `workload_named` says that the user named the workload, so the Catalog's pair cells apply.
 
+    `cpus` and `memory_gb` are what the user fixed for each of its nodes. What is not fixed follows
+    `profile`, and with none it is the GPU-proportional share. `held_memory_gb` is the most that it
+    is known to hold on a node, cache aside. `ran_s` is how long its earlier attempts ran.
+
     Of an attempt, `started_s` is when its command started, and None before that. `throughput` is
     its last steady speed with its present partner and power limit, and None until there is one.
     `too_low_limit_w` is that of the last `LimitChange` to give one.
     It is `stopping` once it has been asked to. `destination` is that of the `Stop` which moves it,
-    from then until it starts again.
+    from then until it starts again. `shares` are what it has of each node, in the order in which
+    `gpu_ids` come to them. While it is `profiling`, its node varies its cores.
     """
 
     id: int
@@ -83,6 +93,11 @@ class Job:
     service: Service | None = None
     not_before_s: float = 0.0
     destination: tuple[str, ...] = ()
+    cpus: int | None = None
+    memory_gb: float | None = None
+    profile: Profile | None = None
+    held_memory_gb: float = 0.0
+    ran_s: float = 0.0
 
     gpu_ids: tuple[str, ...] = ()
     replica: int = 0
@@ -91,11 +106,13 @@ class Job:
     throughput: float | None = None
     stopping: bool = False
     too_low_limit_w: float = 0.0
+    shares: tuple[Share, ...] = ()
+    profiling: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """The cluster at `now_s`. Waiting jobs stand in queue order, most deserving first.
+    """The cluster at `now_s`. Waiting jobs stand as they came, until `Policy.order` sorts them.
 
     A service stands in `waiting` for as long as it lives, since it may need more replicas, and
     each of its replicas is in `running`. `power_cap_w` bounds the draw of all the GPUs together.

@@ -1,0 +1,1 @@
+"""What a job needs of its host: cores, memory and storage bandwidth."""

@@ -1,0 +1,44 @@
+"""A part of one node's cores, memory and storage bandwidth."""
+
+from typing import NamedTuple
+
+_ROUNDING = 1e-6
+
+
+class Share(NamedTuple):
+    """`storage_mb_s` is 0 on a node whose bandwidth is unknown, and so is not shared out."""
+
+    cpus: int
+    memory_gb: float
+    storage_mb_s: float = 0.0
+
+    def plus(self, other: "Share") -> "Share":
+        return Share(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+
+    def minus(self, other: "Share") -> "Share":
+        return Share(self[0] - other[0], self[1] - other[1], self[2] - other[2])
+
+    def at_most(self, other: "Share") -> "Share":
+        return Share(min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2]))
+
+    def at_least(self, other: "Share") -> "Share":
+        return Share(max(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2]))
+
+    def fits(self, room: "Share") -> bool:
+        return (
+            self[0] <= room[0] and self[1] <= room[1] + _ROUNDING and self[2] <= room[2] + _ROUNDING
+        )
+
+    def halved(self) -> "Share":
+        """Each partner's part of a GPU's share."""
+        return Share(max(1, self.cpus // 2), self.memory_gb / 2, self.storage_mb_s / 2)
+
+
+NOTHING = Share(0, 0.0, 0.0)
+
+
+def proportional(node: Share, gpus: int, node_gpus: int) -> Share:
+    """The share of so many of a node's GPUs. It has a core even where cores are fewer than GPUs."""
+    part = gpus / node_gpus
+    cpus = max(1, node.cpus * gpus // node_gpus)
+    return Share(cpus, node.memory_gb * part, node.storage_mb_s * part)
