@@ -13,6 +13,8 @@ from scheduler.formats.table import Columns, Row, parse_table, safe_cells
 from scheduler.formats.text_files import quoted, read_text
 from scheduler.hardware import MAX_GPU_TYPE_LENGTH
 
+# An export has these only if a row fills one.
+_STORAGE_COLUMNS = ("storage_mb_s", "held_memory_gb", "dataset_gb", "read_mb_s", "disk_mb_s")
 COLUMNS = Columns(
     required=("model", "batch_size", "gpu_type", "throughput"),
     optional=(
@@ -30,8 +32,19 @@ COLUMNS = Columns(
         "partner_project",
         "source",
     ),
+    rare=_STORAGE_COLUMNS,
 )
-_QUERY_COLUMNS = Columns(("model", "batch_size", "gpu_type"), ("throughput", *COLUMNS.optional))
+_QUERY_COLUMNS = Columns(
+    ("model", "batch_size", "gpu_type"), ("throughput", *COLUMNS.optional), COLUMNS.rare
+)
+_QUERY_NUMBERS = (
+    "batch_size",
+    "partner_batch_size",
+    "power_limit_w",
+    "cpus",
+    "memory_gb",
+    "storage_mb_s",
+)
 _NOT_OBSERVED = {"simulated", "estimated", Source.P1, Source.P2, Source.PRIOR}
 # An empty partner_project is the row's own project, so the site's workloads need a sign.
 _SITE_WIDE = "*"
@@ -57,6 +70,8 @@ def write_catalog_csv(
     observations: Sequence[Observation], stream: TextIO, *, simulated: bool = False
 ) -> None:
     header = COLUMNS.required + COLUMNS.optional
+    if any(map(_tells_of_storage, observations)):
+        header += _STORAGE_COLUMNS
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(header)
     for observation in observations:
@@ -94,7 +109,7 @@ def _query(row: Row) -> Query:
     cells[row.positions["gpu_type"]] = setting.gpu_type
     # Answers have decimal points, so a setting written as 187,5 is respelt to match them.
     plain_cells = _setting_cells(setting)
-    for column in ("batch_size", "partner_batch_size", "power_limit_w", "cpus", "memory_gb"):
+    for column in _QUERY_NUMBERS:
         written = row.cell(column)
         is_plain = row.decimal_mark == "." and written.replace(".", "", 1).isdigit()
         if row.has(column) and not written.isdigit() and not is_plain:
@@ -111,6 +126,10 @@ def _observation(row: Row) -> Observation:
         power_w=row.optional_number("power_w"),
         gpu_memory_gb=row.optional_number("gpu_memory_gb"),
         source=_source(row),
+        held_memory_gb=row.optional_number("held_memory_gb"),
+        dataset_gb=row.optional_number("dataset_gb"),
+        read_mb_s=row.optional_number("read_mb_s"),
+        disk_mb_s=row.optional_number("disk_mb_s"),
     )
 
 
@@ -129,6 +148,7 @@ def _setting(row: Row) -> Setting:
         power_limit_w=row.optional_number("power_limit_w", positive=True),
         cpus=row.optional_number("cpus", positive=True),
         memory_gb=row.optional_number("memory_gb", positive=True),
+        storage_mb_s=row.optional_number("storage_mb_s"),
     )
 
 
@@ -169,6 +189,7 @@ def _setting_cells(setting: Setting) -> dict[str, str]:
         "power_limit_w": format_number(setting.power_limit_w),
         "cpus": format_number(setting.cpus),
         "memory_gb": format_number(setting.memory_gb),
+        "storage_mb_s": format_number(setting.storage_mb_s),
         "project": workload.scope,
         "partner_project": partner_project,
     }
@@ -184,4 +205,13 @@ def _result_cells(observation: Observation, simulated: bool) -> dict[str, str]:
         "power_w": format_number(observation.power_w),
         "gpu_memory_gb": format_number(observation.gpu_memory_gb),
         "source": source,
+        "held_memory_gb": format_number(observation.held_memory_gb),
+        "dataset_gb": format_number(observation.dataset_gb),
+        "read_mb_s": format_number(observation.read_mb_s),
+        "disk_mb_s": format_number(observation.disk_mb_s),
     }
+
+
+def _tells_of_storage(row: Observation) -> bool:
+    figures = (row.held_memory_gb, row.dataset_gb, row.read_mb_s, row.disk_mb_s)
+    return any(figure is not None for figure in (row.setting.storage_mb_s, *figures))

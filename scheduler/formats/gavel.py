@@ -151,5 +151,7 @@ def _without_projects(setting: Setting) -> Setting:
 
 def _can_hold(observation: Observation) -> bool:
     setting = observation.setting
-    is_default = (setting.power_limit_w, setting.cpus, setting.memory_gb) == (None, None, None)
+    is_default = not (
+        setting.power_limit_w or setting.cpus or setting.memory_gb or setting.storage_mb_s
+    )
     return is_default and observation.unit == DEFAULT_UNIT

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -26,17 +27,25 @@ _NO = {"false", "no", "n", "f", "0", "0.0"}
 _FORMULA = re.compile(r"['\s]*[=+\-@]")
 _FORCED_TEXT = re.compile(r'="([^"]*)"')
 # A column named for its unit may repeat the unit in its cells, as in "150 W".
-_UNITS = ("w", "gb", "s")
+_UNITS = {"_mb_s": "mb/s", "_w": "w", "_gb": "gb", "_s": "s"}
 
 Record = tuple[int, list[str]]  # a row's number in the file, and its cells
 
 
 @dataclass(frozen=True, slots=True)
 class Columns:
-    """The columns that a format knows. A file may have others beside them."""
+    """The columns that a format knows. A file may have others beside them.
+
+    `rare` ones are optional too, but a name that is nearly one of them is some other column.
+    """
 
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
+    rare: tuple[str, ...] = ()
+
+    @property
+    def known(self) -> tuple[str, ...]:
+        return self.required + self.optional + self.rare
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,8 +145,7 @@ def parse_table(path: Path, text: str, columns: Columns) -> Table:
         for line, cells in read_records(path, text, found.delimiter)
         if line > found.line and cells != found.cells
     ]
-    known = columns.required + columns.optional
-    positions = {name: index for index, name in enumerate(header) if name in known}
+    positions = {name: index for index, name in enumerate(header) if name in columns.known}
     return Table(header, make_rows(path, records, positions, found.delimiter))
 
 
@@ -190,8 +198,13 @@ def _decimal_mark(cells: set[str], delimiter: str) -> str | None:
 
 
 def _without_unit(cell: str, column: str) -> str:
-    unit = column.rpartition("_")[2]
-    return cell.lower().removesuffix(unit).rstrip() if unit in _UNITS else cell
+    unit = _unit_of(column)
+    return cell.lower().removesuffix(unit).rstrip() if unit else cell
+
+
+@cache
+def _unit_of(column: str) -> str:
+    return next((unit for ending, unit in _UNITS.items() if column.endswith(ending)), "")
 
 
 def _clean(cell: str) -> str:
@@ -227,11 +240,11 @@ def _find_header(text: str, columns: Columns) -> _Header:
 
 
 def _name_columns(path: Path, found: _Header, columns: Columns) -> tuple[str, ...]:
-    known = {_column_key(name): name for name in columns.required + columns.optional}
+    known = {_column_key(name): name for name in columns.known}
     header = [known.get(_column_key(cell), cell) for cell in found.cells]
     while not header[-1]:
         header.pop()
-    absent = [key for key, name in known.items() if name not in header]
+    absent = [key for key, name in known.items() if name not in (*header, *columns.rare)]
     for name in header:
         if name in known.values():
             if header.count(name) > 1:
