@@ -14,7 +14,7 @@ from scheduler.estimation.knowledge import SITE, Knowledge, site_place, site_wid
 from scheduler.estimation.model import Model
 from scheduler.estimation.networks import NORMAL_80, corrected
 from scheduler.estimation.power import estimate_power_w
-from scheduler.estimation.priors import Key
+from scheduler.estimation.priors import Key, Place
 from scheduler.estimation.room import Room
 from scheduler.estimation.statistical import Forecast, Statistics
 from scheduler.estimation.surface import LIVE_CELLS
@@ -82,6 +82,17 @@ class Estimator:
                 self._room_for_new_cells -= 1
             elif scope == SITE and change is Change.SCALE:
                 self._room_for_new_cells = -1
+
+    def revise(self, workload: Workload, observations: Iterable[Observation]) -> None:
+        """Put these in place of all the workload's rows. Only a site's costs a rebuild."""
+        self._knowledge.forget(workload)
+        for row in observations:
+            self._knowledge.add(row)
+        self._initial_views.clear()
+        if workload.scope:
+            self._view.note((workload, Place("")), Change.SCALE)
+        else:
+            self._room_for_new_cells = -1
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
         return self._current().estimate(self._keys(settings))

@@ -52,6 +52,14 @@ class Knowledge:
             pairs.append((workload, place))
         return change
 
+    def forget(self, workload: Workload) -> None:
+        """Drop a workload's rows. Its history stays the same object: projects' inherit from it."""
+        if history := self._histories.get(workload):
+            vars(history).update(vars(History(self.priors, history.inherited)))
+        pairs = self.metered_pairs.get(workload.scope, deque())
+        for key in [key for key in pairs if key[0] == workload]:
+            pairs.remove(key)
+
     def without(self, workload: Workload) -> "Knowledge":
         """A view of the same histories in which this workload has none."""
         view = copy.copy(self)

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.priors import positive
+from scheduler.estimation.screening import on_any_host
 
 MOST_FOLDS = 7
 
@@ -57,10 +58,7 @@ def distinct_cells(observations: Sequence[Observation]) -> list[Observation]:
         is_usable = positive(row.throughput) and row.unit == units[row.setting.workload]
         if is_usable or row.throughput == 0:
             setting = row.setting
-            has_host = setting.cpus is not None or setting.memory_gb is not None
-            repeats[replace(setting, cpus=None, memory_gb=None) if has_host else setting].append(
-                row
-            )
+            repeats[on_any_host(setting)].append(row)
     return [_typical(rows) for rows in repeats.values()]
 
 

@@ -163,12 +163,17 @@ observations = st.builds(
         power_limit_w=st.none() | amounts,
         cpus=st.none() | amounts,
         memory_gb=st.none() | amounts,
+        storage_mb_s=st.none() | amounts,
     ),
     throughput=st.just(0.0) | amounts,
     unit=names,
     power_w=st.none() | amounts,
     gpu_memory_gb=st.none() | amounts,
     source=st.sampled_from([Source.IMPORTED, Source.MEASURED]),
+    held_memory_gb=st.none() | amounts,
+    dataset_gb=st.none() | st.just(0.0) | amounts,
+    read_mb_s=st.none() | amounts,
+    disk_mb_s=st.none() | st.just(0.0) | amounts,
 )
 
 
@@ -178,6 +183,19 @@ def test_export_then_import_gives_the_same_rows(tmp_path_factory, rows):
     path = tmp_path_factory.getbasetemp() / "round-trip.csv"
     path.write_text(exported(rows), encoding="utf-8")
     assert read_catalog(path) == rows
+
+
+def test_the_storage_columns_are_written_only_where_a_row_has_them(tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text(
+        "model,batch_size,gpu_type,throughput,Storage (MB/s),disk_mb\n"
+        "a,1,v100,5,,7\n"
+        "a,1,v100,4,120 MB/s,7\n"
+    )
+    plain, limited = read_catalog(path)
+    assert (limited.setting.storage_mb_s, limited.disk_mb_s) == (120, None)
+    assert exported([plain]).splitlines()[0].endswith(",source")
+    assert exported([plain, limited]).splitlines()[0].endswith(",disk_mb_s")
 
 
 def test_answers_keep_the_order_and_the_extra_columns_of_their_queries(tmp_path):

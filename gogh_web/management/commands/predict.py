@@ -10,8 +10,10 @@ from typing import Any
 from django.core.management.base import BaseCommand
 
 from scheduler.catalog import Source
+from scheduler.estimation.screening import on_its_host
 from scheduler.formats.catalog_csv import read_queries, write_answers
 from scheduler.formats.catalog_files import read_catalog
+from scheduler.hosts.profiles import Profiles
 
 COLUMNS = ("throughput", "low", "high", "power_w")
 DETAILS = ("power_low_w", "power_high_w", "fit_probability", "unit", "source")
@@ -50,9 +52,17 @@ class Command(BaseCommand):
         from scheduler.estimation.estimator import Estimator
         from scheduler.estimation.training import train
 
+        profiles = Profiles(catalog + observed)
+        catalog, observed = (
+            [row for row in rows if not profiles.is_starved(row)] for rows in (catalog, observed)
+        )
         estimator = Estimator(train(catalog, options["seed"]), catalog)
         estimator.observe(replace(row, source=Source.MEASURED) for row in observed)
-        estimates = estimator.estimate([query.setting for query in queries.rows])
+        settings = [query.setting for query in queries.rows]
+        estimates = [
+            on_its_host(estimate, setting, profiles)
+            for setting, estimate in zip(settings, estimator.estimate(settings), strict=True)
+        ]
         columns = COLUMNS + DETAILS if options["details"] else COLUMNS
         answers = [
             {column: _rounded(getattr(each, column)) for column in columns} for each in estimates

@@ -1,0 +1,96 @@
+"""Keeps from the estimators the rows that show what a host allowed, and not what a GPU can do."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from scheduler.catalog import Observation, Setting, Workload
+from scheduler.estimates import Estimate
+from scheduler.hardware import find_spec
+from scheduler.hosts.profile import starved
+from scheduler.hosts.profiles import Profiles
+from scheduler.hosts.shares import Share
+
+if TYPE_CHECKING:
+    from scheduler.estimation.estimator import Estimator
+
+# For a type that is not in the table of specifications.
+UNKNOWN_IDLE_POWER_W = 30.0
+_PLENTY_OF_CORES = 1_000_000
+
+
+class Screen:
+    """A Catalog's profiles, and the verdict on each of its rows. A later row may reverse one.
+
+    Build the estimator on `passed`, and give it all later rows through `feed`.
+    """
+
+    def __init__(self, rows: Sequence[Observation] = ()) -> None:
+        self.profiles = Profiles(rows)
+        self._rows: dict[Workload, list[Observation]] = defaultdict(list)
+        self._is_starved: dict[Workload, list[bool]] = defaultdict(list)
+        self._namesakes: dict[Workload, dict[Workload, None]] = defaultdict(dict)
+        self.passed = [row for row in rows if self._admit(row)]
+
+    def feed(self, estimator: "Estimator", rows: Sequence[Observation]) -> set[Workload]:
+        """Pass newer rows on. Returns the workloads of which earlier rows came or went."""
+        self.profiles.observe(rows)
+        revised = {workload for workload in self._borne_on(rows) if self._reconsider(workload)}
+        passed = [row for row in rows if self._admit(row)]
+        for workload in sorted(revised):
+            verdicts = zip(self._rows[workload], self._is_starved[workload], strict=True)
+            estimator.revise(workload, [row for row, is_starved in verdicts if not is_starved])
+        estimator.observe(row for row in passed if row.setting.workload not in revised)
+        return revised
+
+    def _admit(self, row: Observation) -> bool:
+        workload, is_starved = row.setting.workload, self.profiles.is_starved(row)
+        if workload.scope and workload not in self._rows:
+            self._namesakes[Workload(workload.model, workload.batch_size)][workload] = None
+        self._rows[workload].append(row)
+        self._is_starved[workload].append(is_starved)
+        return not is_starved
+
+    def _borne_on(self, rows: Iterable[Observation]) -> set[Workload]:
+        """A project's workload may go by the site's profile."""
+        own = {row.setting.workload for row in rows if row.setting.cpus}
+        return own.union(*(self._namesakes.get(workload, ()) for workload in own))
+
+    def _reconsider(self, workload: Workload) -> bool:
+        before = self._is_starved[workload]
+        if self.profiles.of(workload) is None and not any(before):
+            return False
+        self._is_starved[workload] = list(
+            map(self.profiles.is_starved, self._rows.get(workload, ()))
+        )
+        return self._is_starved[workload] != before
+
+
+def unstarved(rows: Sequence[Observation]) -> list[Observation]:
+    profiles = Profiles(rows)
+    return [row for row in rows if not profiles.is_starved(row)]
+
+
+def on_any_host(setting: Setting) -> Setting:
+    """The GPUs' side of a setting."""
+    if setting.cpus is None and setting.memory_gb is None and setting.storage_mb_s is None:
+        return setting
+    return replace(setting, cpus=None, memory_gb=None, storage_mb_s=None)
+
+
+def on_its_host(estimate: Estimate, setting: Setting, profiles: Profiles) -> Estimate:
+    """The estimate, held to what the setting's share can feed. What it leaves out is plentiful."""
+    profile = profiles.of(setting.workload)
+    is_stated = setting.cpus or setting.memory_gb or setting.storage_mb_s
+    if not (profile and is_stated and profile.unit == estimate.unit) or setting.spread:
+        return estimate
+    spec = find_spec(setting.gpu_type)
+    idle_power_w = spec.idle_power_w if spec else UNKNOWN_IDLE_POWER_W
+    return starved(estimate, profile.feed(share_of(setting), setting.gpus), idle_power_w)
+
+
+def share_of(setting: Setting) -> Share:
+    cpus = max(1, round(setting.cpus)) if setting.cpus else _PLENTY_OF_CORES
+    return Share(cpus, setting.memory_gb or math.inf, setting.storage_mb_s or 0.0)
