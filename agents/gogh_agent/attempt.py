@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import base64
 import math
+import time
 from collections.abc import Mapping
 
 from gogh_agent import bounded_log
 from gogh_agent.attempt_folder import AttemptFolder, Launch
 from gogh_agent.custody import Custody
 from gogh_agent.energy import Load, Meter, mean_load
+from gogh_agent.host.readings import Readings
+from gogh_agent.host.usage import Share
+from gogh_agent.launching import MOST_CPUS_VARIABLE
+from gogh_agent.profiling.profiler import Profiler, Room
 from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, AttemptReport, Ending, Receipt
 from gogh_agent.speed.advance import Advance, from_line
 from gogh_agent.speed.formats import STEPS
 from gogh_agent.speed.stretches import Setting, StretchBuilder
 from gogh_agent.state import AttemptLedger
 
-_PROGRESS_READ_BYTES = 1024 * 1024
 _THROUGHPUT_REFRESH_S = 2.5
 
 
@@ -36,8 +40,16 @@ class Attempt:
         self.receipt = Receipt(self.key, log_offset=0, stretches=0, complete=False)
         self.partners: list[Attempt] = []
         self._meters = meters
-        self._builder = StretchBuilder(ledger.stretches, ledger.stretched_until_s, self._load)
-        self._progress_offset = 0
+        self._readings = Readings(folder, ledger)
+        self._builder = StretchBuilder(
+            ledger.stretches,
+            ledger.stretched_until_s,
+            self._load,
+            self._readings.history.rates_mb_s,
+        )
+        is_asked = launch.assignment.profile and not (ledger.profiled or ledger.final)
+        self._profiler = Profiler(self._builder.describe) if is_asked else None
+        self._progress = bounded_log.LineReader(folder.progress_path)
         self._unused: list[Advance] = []
         self._latest: Advance | None = None
         self._training_since_s = math.inf
@@ -49,6 +61,37 @@ class Attempt:
     def launch(self) -> Launch:
         return self.custody.launch
 
+    @property
+    def is_profiling(self) -> bool:
+        return self._profiler is not None
+
+    @property
+    def wanted_cpus(self) -> int | None:
+        """The cores that it would like to be tried with just now."""
+        return self._profiler.wanted_cpus if self._profiler else None
+
+    def offer(self, room: Room) -> None:
+        """Tell it what a search has to work with."""
+        started_s = self.folder.started_s
+        if self._profiler is None or started_s is None:
+            return
+        most = int(self.launch.environment.get(MOST_CPUS_VARIABLE, room.most))
+        is_steady = bool(self.ledger.stretches)
+        was_measuring = self._profiler.is_measuring
+        room = room._replace(most=min(room.most, most))
+        self._profiler.keep_up(room, time.monotonic() - started_s, is_steady)
+        if self._profiler.is_measuring and not was_measuring:
+            self._builder.close()
+        if self._profiler.is_over or self.launch.assignment.vacate:
+            self.end_profiling()
+
+    def end_profiling(self) -> None:
+        """The windows go out together, so that the server never acts on half a search."""
+        if self._profiler is not None:
+            for window in self._profiler.windows:
+                self._builder.append(window)
+            self._profiler, self.ledger.profiled = None, True
+
     def held(self, start_s: float, end_s: float) -> bool:
         """Whether it had its GPUs at some time between the two."""
         started_s, ended_s = self.folder.started_s, self.folder.ended_s
@@ -57,17 +100,16 @@ class Attempt:
         return ended_s is None or ended_s > start_s
 
     def read_progress(self) -> None:
-        path = self.folder.progress_path
-        offset, data = bounded_log.read(path, self._progress_offset, _PROGRESS_READ_BYTES)
-        whole_lines = data[: data.rfind(b"\n") + 1]
-        self._progress_offset = offset + len(whole_lines)
-        for advance in filter(None, map(from_line, whole_lines.splitlines())):
+        for advance in filter(None, map(from_line, self._progress.new_lines())):
             if self._latest is not None and advance.series != self._latest.series:
                 self._training_since_s = math.inf
             if advance.steps > 0:
                 self._training_since_s = min(self._training_since_s, advance.start_s)
             self._latest = advance
             self._unused.append(advance)
+        # After the advances, so that the share in force during each of them is known.
+        trained_until_s = self._latest.end_s if self._latest else 0.0
+        self._readings.catch_up(self.launch, self._training_since_s, trained_until_s)
 
     def measure_speed(self) -> None:
         """Call once every attempt has read its progress, so that partners are up to date."""
@@ -75,12 +117,22 @@ class Attempt:
         claim = self.folder.claim
         if self.ledger.final or claim is None or not claim.boot.is_current():
             return
+        if self.folder.end is not None:
+            self.end_profiling()
         for advance in advances:
             present = [one for one in self.partners if one.held(advance.start_s, advance.end_s)]
             limit = self._limit_during(advance)
-            setting = Setting(present[0].key if present else None, *(limit or ()))
+            share = self._readings.history.share_during(advance.start_s, advance.end_s)
+            partner = present[0].key if present else None
+            cpus, memory_gb, storage_mb_s, is_probe = share or Share()
+            setting = Setting(partner, *(limit or (None, 0.0)), cpus, memory_gb, storage_mb_s)
+            is_known = limit is not None and share is not None
+            if self._profiler is not None and self._profiler.is_measuring:
+                self._profiler.add(advance, setting if is_known else None, self._readings.workers)
+                self._builder.closed_until_s = max(self._builder.closed_until_s, advance.end_s)
+                continue
             settled = len(present) <= 1 and all(one.trained_during(advance) for one in present)
-            self._builder.add(advance, setting, settled and limit is not None)
+            self._builder.add(advance, setting, settled and is_known and not is_probe)
             if setting != self._setting:
                 self._setting, self._last_throughput = setting, None
         if advances:
@@ -105,6 +157,7 @@ class Attempt:
             self.partners.remove(partner)
 
     def finalize(self) -> None:
+        self.end_profiling()
         self._last_throughput = self._builder.recent_throughput()
         self._builder.close()
         self.ledger.final = True
@@ -137,6 +190,10 @@ class Attempt:
             log_base64=base64.b64encode(log).decode(),
             ready=self.folder.is_ready,
             port=self.launch.reported_port,
+            held_memory_gb=self._readings.held_memory_gb,
+            peak_memory_gb=self.ledger.peak_memory_gb,
+            dataset_gb=self.ledger.dataset_gb,
+            profiling=self.is_profiling,
         )
 
     def _unsent_log(self, log_size: int, limit_bytes: int) -> tuple[int, bytes]:
@@ -150,14 +207,19 @@ class Attempt:
         return bounded_log.read(self.folder.log_path, offset, limit_bytes)
 
     def _throughput(self, now_s: float) -> float | None:
-        """The speed of the last seconds while it runs, and the mean of its stretches after."""
+        """The speed of the last seconds while it runs, and the mean of its stretches after.
+
+        Probes count in neither.
+        """
+        unit = self._latest.unit if self._latest else STEPS
+        stretches = [one for one in self.ledger.stretches if one.unit == unit and not one.probe]
+        if self._profiler is not None and self._profiler.is_measuring and stretches:
+            return stretches[-1].throughput
         if not self.ledger.final:
             if self._last_throughput is None or now_s >= self._refresh_throughput_at_s:
                 self._last_throughput = self._builder.recent_throughput()
                 self._refresh_throughput_at_s = now_s + _THROUGHPUT_REFRESH_S
             return self._last_throughput
-        unit = self._latest.unit if self._latest else STEPS
-        stretches = [stretch for stretch in self.ledger.stretches if stretch.unit == unit]
         if not stretches:
             return self._last_throughput
         work = sum(stretch.throughput * stretch.duration_s for stretch in stretches)

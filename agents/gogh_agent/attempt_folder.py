@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import os
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gogh_agent import stored
+from gogh_agent.host.cgroup import CgroupPlan
 from gogh_agent.processes import Boot, Process
 from gogh_agent.protocol import Assignment, Outcome
 
@@ -27,7 +28,11 @@ REVISED_SIGNAL = signal.SIGHUP
 
 @dataclass(frozen=True)
 class Launch:
-    """An assignment, and what this node made of it."""
+    """An assignment, and what this node made of it.
+
+    `probe_cores` stand in for `cores` until `probe_until_s`, so a probe ends without the agent.
+    `shares_cores` says that another job has some of them too.
+    """
 
     assignment: Assignment
     directory: str
@@ -35,6 +40,10 @@ class Launch:
     cores: list[int]
     service_port: int | None = None
     master_port: int | None = None
+    cgroup: CgroupPlan | None = None
+    probe_cores: list[int] = field(default_factory=list)
+    probe_until_s: float = 0.0
+    shares_cores: bool = False
 
     @property
     def reported_port(self) -> int | None:
@@ -49,10 +58,14 @@ class Launch:
 
 @dataclass(frozen=True)
 class Claim:
-    """`supervisor` is None where the agent took the claim to rule out a start."""
+    """`supervisor` is None where the agent took the claim to rule out a start.
+
+    A supervisor from before shares could change pins its job once, and has no `keeps_share`.
+    """
 
     boot: Boot
     supervisor: Process | None
+    keeps_share: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +97,7 @@ class AttemptFolder:
         self.hooks_path = path / "hooks"
         self.log_path = path / "log"
         self.progress_path = path / "progress"
+        self.usage_path = path / "usage"
         self.errors_path = path / "supervisor-errors"
         self.claim: Claim | None = None
         self.start: Start | None = None

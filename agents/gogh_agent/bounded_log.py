@@ -12,6 +12,7 @@ from pathlib import Path
 from gogh_agent.stored import open_private
 
 _SEGMENTS_IN_TAIL = 4
+_LINES_BYTES = 1024 * 1024
 
 
 class LogWriter:
@@ -91,6 +92,20 @@ def read(folder: Path, offset: int, limit_bytes: int) -> tuple[int, bytes]:
             offset = max(offset, start)
         data += piece
     return offset, data
+
+
+class LineReader:
+    """Follows a stream of lines."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._offset = 0
+
+    def new_lines(self) -> list[bytes]:
+        offset, data = read(self._folder, self._offset, _LINES_BYTES)
+        whole_lines = data[: data.rfind(b"\n") + 1]
+        self._offset = offset + len(whole_lines)
+        return whole_lines.splitlines()
 
 
 def _segment_starts(folder: Path) -> list[int]:

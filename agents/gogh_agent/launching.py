@@ -7,8 +7,7 @@ import dataclasses
 import os
 import subprocess
 import sys
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from gogh_agent import distributed, network
@@ -19,8 +18,12 @@ from gogh_agent.attempt_folder import (
     AttemptFolder,
     Launch,
 )
+from gogh_agent.host.machine import Machine
 from gogh_agent.protocol import Assignment
 
+MOST_CPUS_VARIABLE = "GOGH_MAX_CPUS"
+
+_MOST_GROWTH = 4
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE"),
     *("LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"),
@@ -32,32 +35,13 @@ _SUPERVISOR_CODE = (
 )
 
 
-def choose_cores(
-    wanted: int,
-    gpu_indices: Sequence[int],
-    gpu_count: int,
-    allowed: Sequence[int],
-    taken: Iterable[int],
-) -> list[int]:
-    """Each GPU has an equal run of the cores. A job gets its GPUs' first, the least used first."""
-    own: set[int] = set()
-    for index in gpu_indices:
-        if len(allowed) < gpu_count:
-            own.add(allowed[index % len(allowed)])
-        else:
-            first = index * len(allowed) // gpu_count
-            own.update(allowed[first : (index + 1) * len(allowed) // gpu_count])
-    users = Counter(taken)
-    ranked = sorted(allowed, key=lambda core: (core not in own, users[core]))
-    return sorted(ranked[: max(1, wanted)])
-
-
 def plan_launch(
     assignment: Assignment,
     folder: AttemptFolder,
     gpu_indices: Sequence[int],
     cores: list[int],
     taken_ports: Collection[int | None],
+    machine: Machine,
 ) -> Launch:
     state_directory = folder.path.parent.parent
     directory = state_directory / "jobs" / str(assignment.job_id)
@@ -72,14 +56,14 @@ def plan_launch(
         "PATH": os.defpath,
         **_inherited_environment(),
         "PYTHONUNBUFFERED": "1",
-        "OMP_NUM_THREADS": str(max(1, len(cores) // max(1, len(gpu_indices)))),
         **distributed.on_one_node(assignment, master_port),
         **assignment.environment,
         **distributed.in_gang(assignment),
         "PWD": str(directory),
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, sorted(gpu_indices))),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "GOGH_CPUS": str(len(cores)),
+        **_core_counts(assignment, len(cores)),
+        MOST_CPUS_VARIABLE: str(min(len(machine.topology().cores), _MOST_GROWTH * len(cores))),
         "GOGH_GPUS": str(len(assignment.gpu_uuids) * (gang.nodes if gang else 1)),
         "GOGH_JOB_ID": str(assignment.job_id),
         "GOGH_ATTEMPT": str(assignment.attempt),
@@ -91,19 +75,39 @@ def plan_launch(
         environment["GOGH_CHECKPOINT_SIGNAL"] = checkpointing.signal
     if assignment.service:
         environment.update(GOGH_PORT=str(service_port), GOGH_REPLICA=str(assignment.replica))
-    return Launch(assignment, str(directory), environment, cores, service_port, master_port)
+    cgroup = machine.cgroup_for(folder.path.name)
+    return Launch(assignment, str(directory), environment, cores, service_port, master_port, cgroup)
 
 
-def revised(launch: Launch, ordered: Assignment) -> Launch:
+def _core_counts(assignment: Assignment, cpus: int) -> dict[str, str]:
+    threads = str(max(1, cpus // max(1, len(assignment.gpu_uuids))))
+    return {
+        "GOGH_CPUS": str(cpus),
+        "OMP_NUM_THREADS": assignment.environment.get("OMP_NUM_THREADS", threads),
+    }
+
+
+def revised(launch: Launch, ordered: Assignment, cores: list[int]) -> Launch:
     """The launch with those changes that an assignment may have. A warning is not taken back."""
     assignment = dataclasses.replace(
         launch.assignment,
         power_limit_w=ordered.power_limit_w,
+        cpus=ordered.cpus,
+        memory_gb=ordered.memory_gb,
+        storage_mb_s=ordered.storage_mb_s,
         vacate=launch.assignment.vacate or ordered.vacate,
         gang=ordered.gang if launch.is_held and ordered.gang else launch.assignment.gang,
     )
     environment = {**launch.environment, **distributed.in_gang(assignment)}
-    return dataclasses.replace(launch, assignment=assignment, environment=environment)
+    # For a command that has yet to start, such as a gang's.
+    environment.update(_core_counts(assignment, len(cores)))
+    if int(environment.get(MOST_CPUS_VARIABLE, len(cores))) < len(cores):
+        environment[MOST_CPUS_VARIABLE] = str(len(cores))
+    return dataclasses.replace(launch, assignment=assignment, environment=environment, cores=cores)
+
+
+def without_probe(launch: Launch) -> Launch:
+    return dataclasses.replace(launch, probe_cores=[], probe_until_s=0.0)
 
 
 def _home() -> Path:

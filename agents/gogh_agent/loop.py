@@ -93,7 +93,8 @@ class Loop:
         ]
         ready = [key for key, attempt in self._node.attempts.items() if attempt.folder.is_ready]
         foreign = [uuid for uuid, pids in self._node.foreign_pids.items() if pids]
-        return attempts, ready, foreign, self._node.lowered_limits_w()
+        profiling = [key for key, attempt in self._node.attempts.items() if attempt.is_profiling]
+        return attempts, ready, foreign, profiling, self._node.lowered_limits_w()
 
     def _has_unsent_output(self) -> bool:
         attempts = self._node.attempts.values()

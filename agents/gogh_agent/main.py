@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import ipaddress
 import logging
+import math
 import os
 import re
 import signal
@@ -18,6 +19,8 @@ from gogh_agent.devices.backend import Backend
 from gogh_agent.devices.simulated import SimulatedGpus
 from gogh_agent.devices.tenants import simulation_path
 from gogh_agent.devices.truth import read_simulation
+from gogh_agent.host.delegation import AUTO
+from gogh_agent.host.machine import HostOptions
 from gogh_agent.loop import Loop
 from gogh_agent.node import Node
 from gogh_agent.server_link import ServerLink
@@ -38,6 +41,20 @@ def _address(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a host name or IP address, without port")
     return text
+
+
+def _bandwidth(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 1 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of MB/s, 1 or more, without unit")
+
+
+def _directory(text: str) -> Path:
+    with contextlib.suppress(OSError):
+        if text and Path(text).is_dir():
+            return Path(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a directory that the agent can see")
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -63,8 +80,31 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--no-power-limits", action="store_true", help="leave the GPUs' power limits alone"
     )
+    parser.add_argument(
+        "--cgroup",
+        default=AUTO,
+        metavar="auto|off|PATH",
+        help="the cgroup v2 in which to hold jobs (default: auto, its own if that is delegated)",
+    )
+    parser.add_argument(
+        "--storage-mb-s",
+        type=_bandwidth,
+        metavar="N",
+        help="how fast all jobs together can read their data (default: it is not shared out)",
+    )
+    parser.add_argument(
+        "--data-dir",
+        type=_directory,
+        action="append",
+        default=[],
+        metavar="DIRECTORY",
+        help="where data sets are: reading from its disk is capped. May be repeated",
+    )
     parser.add_argument("--quiet", action="store_true", help="log warnings only")
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    if options.data_dir and options.storage_mb_s is None:
+        parser.error("--data-dir needs --storage-mb-s")
+    return options
 
 
 def _read_token(path: Path) -> str:
@@ -101,7 +141,8 @@ def _run(options: argparse.Namespace) -> None:
     directory, backend = _open_node(options.state_dir or home / "agent", options.simulate)
     if os.geteuid() == 0:
         logger.warning("The agent runs as root, and so will every job")
-    node = Node(directory, backend, sets_limits=not options.no_power_limits)
+    host = HostOptions(options.cgroup, options.storage_mb_s, options.data_dir)
+    node = Node(directory, backend, sets_limits=not options.no_power_limits, host=host)
     Loop(node, link, directory.path, options.address or "").run()
     logger.info("Stopped; jobs keep running")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hashlib
 import logging
 import math
@@ -11,15 +12,18 @@ import re
 import shutil
 import socket
 import time
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from importlib import metadata
 from pathlib import Path
 
-from gogh_agent import launching, ownership, stored
+from gogh_agent import launching, ownership, processes, stored
 from gogh_agent.attempt import Attempt
 from gogh_agent.attempt_folder import AttemptFolder, Launch, attempts_path
 from gogh_agent.devices.backend import Backend, GpuSample
 from gogh_agent.energy import Foreign, Holder, Meter
+from gogh_agent.host import cgroup
+from gogh_agent.host.machine import HostOptions, Machine
+from gogh_agent.host.sharing import Cores, overlaps
 from gogh_agent.power_limits import PowerLimits
 from gogh_agent.protocol import MAX_LOG_BYTES_PER_REPORT, Assignment, Orders, Outcome, Report
 from gogh_agent.state import AttemptLedger, GpuLedger, StateDirectory
@@ -30,7 +34,9 @@ _GIB = 1024**3
 
 
 class Node:
-    def __init__(self, directory: StateDirectory, backend: Backend, sets_limits: bool) -> None:
+    def __init__(
+        self, directory: StateDirectory, backend: Backend, sets_limits: bool, host: HostOptions
+    ) -> None:
         self.attempts: dict[str, Attempt] = {}
         self.foreign_pids: dict[str, set[int]] = {}
         self._directory = directory
@@ -41,6 +47,10 @@ class Node:
         self._version = _version()
         self._launcher = launching.Launcher()
         self._adopt()
+        self._machine = Machine(host, self._state.state_id, self._own_pids())
+        self._machine.remove_cgroups_but({one.folder.path.name for one in self.attempts.values()})
+        self._cores = Cores(self._machine, backend.near_cores())
+        self._log_enforcement()
 
     def observe(self) -> None:
         now_s = time.monotonic()
@@ -60,6 +70,10 @@ class Node:
             attempt.measure_speed()
             if not attempt.ledger.final and self._is_metered_to_its_end(attempt):
                 attempt.finalize()
+        try:
+            self._cores.deal(self._running(), {})
+        except OSError as error:
+            logger.warning("Cannot change a job's cores: %s", error)
         if all(attempt.folder.claim for attempt in self.attempts.values()):
             self._launcher.prepare()
 
@@ -79,6 +93,8 @@ class Node:
         """A card keeps its limit only while a job is on it, whose supervisor will put it back."""
         for attempt in self.attempts.values():
             attempt.folder.refresh()
+            with contextlib.suppress(OSError):
+                attempt.custody.revise(launching.without_probe(attempt.launch))
         running = [attempt for attempt in self._limit_holders() if attempt.custody.has_begun]
         self._limits.restore_all_but({uuid for attempt in running for uuid in attempt.gpu_uuids})
 
@@ -101,10 +117,12 @@ class Node:
             agent_version=self._version,
             hostname=socket.gethostname(),
             simulated=self._backend.simulated,
-            cpus=len(os.sched_getaffinity(0)),
+            cpus=len(self._machine.topology().cores),
             memory_gb=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / _GIB,
             gpus=[self._limits.describe(meter.report()) for meter in self._meters.values()],
             attempts=reports,
+            storage_mb_s=self._machine.storage_mb_s,
+            enforcement=self._machine.enforcement,
         )
 
     def obey(self, orders: Orders, answered: Report) -> None:
@@ -117,16 +135,38 @@ class Node:
                     self._forget(self.attempts[receipt.key])
         for attempt in self.attempts.values():
             if attempt.key not in wanted:
+                attempt.end_profiling()
                 attempt.custody.stop()
+        over = {key for key, attempt in self.attempts.items() if attempt.folder.end is not None}
+        ordered = {key: assignment for key, assignment in wanted.items() if key not in over}
+        # Before any new job starts, so that its cores have been given up.
+        placed = self._cores.deal(self._running(), ordered)
         for assignment in wanted.values():
-            attempt = self.attempts.get(assignment.key) or self._accept(assignment)
-            attempt.custody.revise(launching.revised(attempt.launch, assignment))
+            attempt = self.attempts.get(assignment.key) or self._accept(assignment, placed)
             self._hold_limits(attempt.gpu_uuids)
             self._start(attempt)
 
+    def _running(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts.values() if attempt.folder.end is None]
+
+    def _own_pids(self) -> set[int]:
+        """The agent, and the supervisors and jobs that an earlier one left running."""
+        for attempt in self.attempts.values():
+            with contextlib.suppress(OSError):
+                attempt.custody.check()
+        supervisors = filter(None, (attempt.custody.supervisor for attempt in self._running()))
+        pids = {supervisor.pid for supervisor in supervisors if processes.is_alive(supervisor)}
+        below = processes.descendants(pids, processes.everyone()) if pids else ()
+        return {os.getpid(), *pids, *(process.pid for process in below)}
+
+    def _log_enforcement(self) -> None:
+        held = self._machine.enforcement
+        means = f"cores: {held.cpus.value}, memory: {held.memory.value}"
+        cause = f" ({held.problem})" if held.problem else ""
+        logger.info("Shares are held by %s, storage: %s%s", means, held.storage.value, cause)
+
     def _limit_holders(self) -> list[Attempt]:
-        attempts = self.attempts.values()
-        return [one for one in attempts if one.folder.end is None and not one.launch.is_held]
+        return [attempt for attempt in self._running() if not attempt.launch.is_held]
 
     def _hold_limits(self, only: Container[str] | None = None) -> None:
         holders = self._limit_holders()
@@ -152,16 +192,15 @@ class Node:
                 logger.info("Adopted attempt %s", launch.assignment.key)
         self._state.attempts = {key: attempt.ledger for key, attempt in self.attempts.items()}
 
-    def _accept(self, assignment: Assignment) -> Attempt:
+    def _accept(self, assignment: Assignment, placed: Mapping[str, list[int]]) -> Attempt:
         folder = AttemptFolder(attempts_path(self._directory.path) / _folder_name(assignment.key))
         gpus = [meter.report() for meter in self._meters.values()]
         indices = [gpu.index for gpu in gpus if gpu.uuid in assignment.gpu_uuids]
-        running = [attempt.launch for attempt in self.attempts.values() if not attempt.folder.end]
-        taken = [core for other in running for core in other.cores]
+        running = [attempt.launch for attempt in self._running()]
         ports = [port for other in running for port in (other.service_port, other.master_port)]
-        allowed = sorted(os.sched_getaffinity(0))
-        cores = launching.choose_cores(assignment.cpus, indices, len(gpus), allowed, taken)
-        launch = launching.plan_launch(assignment, folder, indices, cores, ports)
+        cores = placed[assignment.key]
+        launch = launching.plan_launch(assignment, folder, indices, cores, ports, self._machine)
+        launch = dataclasses.replace(launch, shares_cores=overlaps(assignment.key, placed))
         folder.path.mkdir(mode=0o700, exist_ok=True)
         stored.reserve(folder.end_path)
         stored.save(folder.launch_path, launch)
@@ -191,6 +230,9 @@ class Node:
         attempt.custody.start(self._launcher)
 
     def _forget(self, attempt: Attempt) -> None:
+        if attempt.launch.cgroup is not None:
+            # A supervisor that was killed has left it.
+            cgroup.remove(attempt.launch.cgroup.path)
         # Without its launch record the folder is no attempt, however far the removal gets.
         attempt.folder.launch_path.unlink(missing_ok=True)
         shutil.rmtree(attempt.folder.path, ignore_errors=True)

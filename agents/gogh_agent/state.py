@@ -56,6 +56,9 @@ class AttemptLedger:
     stretches: list[Stretch] = field(default_factory=list)
     stretched_until_s: float = 0.0
     final: bool = False
+    dataset_gb: float | None = None
+    peak_memory_gb: float | None = None
+    profiled: bool = False
 
 
 @dataclass

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from gogh_agent import processes, wire
-from gogh_agent.launching import choose_cores
 from gogh_agent.protocol import Assignment, Orders, Outcome
 from gogh_agent.supervisor.diagnosis import explain_exit
 from tests.agent.stand_in import STUBBORN_ORPHAN, TOKEN
@@ -35,20 +34,6 @@ def test_a_job_gets_a_clean_environment_and_its_own_cores(node):
     assert f"attempt-{seen['GOGH_JOB_ID']}" == attempt.key
     assert "GOGH_SECRET_KEY" not in seen
     assert TOKEN not in node.log(attempt.key)
-
-
-@pytest.mark.parametrize(
-    ("wanted", "gpus", "gpu_count", "taken", "expected"),
-    [
-        (2, [1], 4, [], [12, 13]),
-        (1, [1], 4, [12], [13]),
-        (3, [3], 4, [10], [11, 16, 17]),
-        (1, [9], 16, [11], [11]),
-        (99, [0], 4, [], list(range(10, 18))),
-    ],
-)
-def test_a_job_gets_the_cores_of_its_gpus(wanted, gpus, gpu_count, taken, expected):
-    assert choose_cores(wanted, gpus, gpu_count, range(10, 18), taken) == expected
 
 
 def test_the_program_is_found_on_the_jobs_own_path(node, tmp_path):

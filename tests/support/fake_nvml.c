@@ -125,6 +125,11 @@ int nvmlDeviceSetPowerManagementLimit(void *card, unsigned limit_mw) {
 
 int nvmlDeviceGetPciInfo_v3(void *card, Pci *pci) { return read_number(card, "bus", &pci->bus); }
 
+/* The field "cores" is a mask of the first 32. */
+int nvmlDeviceGetCpuAffinity(void *card, unsigned words, unsigned *mask) {
+    return read_number(card, "cores", mask);
+}
+
 int nvmlDeviceGetTemperature(void *card, unsigned sensor, unsigned *out) {
     return read_number(card, "temperature_c", out);
 }

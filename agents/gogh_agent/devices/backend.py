@@ -36,6 +36,9 @@ class Backend(Protocol):
     def sample(self, now_s: float) -> list[GpuSample]:
         """Every card, in the order of its index."""
 
+    def near_cores(self) -> dict[str, frozenset[int]]:
+        """Each card, in the same order, with the cores on its socket, if these are known."""
+
     def power_limit_w(self, uuid: str) -> float:
         """The limit that the card was last given. It may enforce a lower one."""
 

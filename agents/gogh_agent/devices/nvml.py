@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from gogh_agent.protocol import EnergyMethod, GpuReport
 from gogh_agent.stored import AgentError
 
 _GIB = 1024**3
+_WORD_BITS = 64
 # A desktop's display server is on the GPU for good, and must not block it for good.
 _DESKTOP_MEMORY_GB = 0.5
 _MPS_SERVER = "nvidia-cuda-mps"
@@ -74,6 +76,9 @@ class NvmlGpus:
     def sample(self, now_s: float) -> list[GpuSample]:
         return [_sample(card, index, now_s) for index, card in enumerate(self._cards)]
 
+    def near_cores(self) -> dict[str, frozenset[int]]:
+        return {card.uuid: _near_cores(card) for card in self._cards}
+
     def power_limit_w(self, uuid: str) -> float:
         return self._call(pynvml.nvmlDeviceGetPowerManagementLimit, uuid) / 1000
 
@@ -116,6 +121,15 @@ def _open_card(index: int) -> _Card:
         pci_address=(pci.domain, pci.bus, pci.device) if pci else None,
         problem="" if uuid else "NVML does not give its UUID",
     )
+
+
+def _near_cores(card: _Card) -> frozenset[int]:
+    if card.handle is None:
+        return frozenset()
+    size = os.sysconf("SC_NPROCESSORS_CONF") // _WORD_BITS + 1
+    words = _read(pynvml.nvmlDeviceGetCpuAffinity, card.handle, size) or ()
+    mask = sum(word << (_WORD_BITS * index) for index, word in enumerate(words))
+    return frozenset(core for core in range(mask.bit_length()) if mask >> core & 1)
 
 
 def _sample(card: _Card, index: int, now_s: float) -> GpuSample:

@@ -56,6 +56,9 @@ class SimulatedGpus:
             samples.append(self._sample_card(index, gpu_uuid, tenants, now_s))
         return samples
 
+    def near_cores(self) -> dict[str, frozenset[int]]:
+        return dict.fromkeys(self._cards, frozenset())
+
     def power_limit_w(self, uuid: str) -> float:
         if uuid not in self._cards:
             raise LimitError("it is not on this node")

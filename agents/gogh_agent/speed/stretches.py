@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Optional
 
 from gogh_agent.energy import Load
 from gogh_agent.protocol import Stretch
@@ -24,6 +25,8 @@ _RECENT_ADVANCES = 40
 
 # The mean load from the first time to the second, from samples that began after the third.
 LoadLookup = Callable[[float, float, float], Load]
+# How fast files were read between two times, and how fast from storage, in MB/s.
+ReadingLookup = Callable[[float, float], Optional[tuple[float, float]]]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Setting:
     partner: str | None = None
     power_limit_w: float | None = None
     limit_since_s: float = 0.0
+    cpus: int | None = None
+    memory_gb: float | None = None
+    storage_mb_s: float | None = None
 
 
 @dataclass
@@ -55,12 +61,38 @@ class _Sums:
     steps: float = 0.0
     power_w: _Mean = field(default_factory=_Mean)
     utilization_percent: _Mean = field(default_factory=_Mean)
+    read_mb_s: _Mean = field(default_factory=_Mean)
+    disk_mb_s: _Mean = field(default_factory=_Mean)
+
+    def stretch(self, unit: str, setting: Setting) -> Stretch:
+        return Stretch(
+            index=0,
+            duration_s=self.duration_s,
+            throughput=self.steps / self.duration_s,
+            unit=unit,
+            partner=setting.partner,
+            power_w=self.power_w.value(),
+            power_limit_w=setting.power_limit_w,
+            utilization_percent=self.utilization_percent.value(),
+            cpus=setting.cpus,
+            memory_gb=setting.memory_gb,
+            storage_mb_s=setting.storage_mb_s,
+            read_mb_s=self.read_mb_s.value(),
+            disk_mb_s=self.disk_mb_s.value(),
+        )
 
 
 class StretchBuilder:
     """Appends to `stretches`. `closed_until_s` is the time up to which advances are used up."""
 
-    def __init__(self, stretches: list[Stretch], closed_until_s: float, load: LoadLookup) -> None:
+    def __init__(
+        self,
+        stretches: list[Stretch],
+        closed_until_s: float,
+        load: LoadLookup,
+        reading: ReadingLookup = lambda start_s, end_s: None,
+    ) -> None:
+        self._reading = reading
         self.stretches = stretches
         self.closed_until_s = closed_until_s
         self._load = load
@@ -71,7 +103,7 @@ class StretchBuilder:
         self._start_afresh()
 
     def add(self, advance: Advance, setting: Setting, settled: bool = True) -> None:
-        """`settled` is false while a partner comes, goes or does not train, or a limit changes."""
+        """`settled` is false while a partner does not train, or the setting changes."""
         if advance.steps <= 0 or advance.duration_s <= 0:
             return
         if self._last is not None and advance.series != self._last.series:
@@ -100,6 +132,15 @@ class StretchBuilder:
             self._count(steadiness.without_stalls(self._pending, self._recent))
         self._emit()
         self._start_afresh()
+
+    def describe(self, advances: Sequence[Advance], setting: Setting) -> Stretch:
+        """These advances as one stretch, which is not appended."""
+        sums = _Sums()
+        self._sum(sums, advances, advances[0].start_s)
+        return sums.stretch(advances[-1].unit, setting)
+
+    def append(self, stretch: Stretch) -> None:
+        self.stretches.append(replace(stretch, index=len(self.stretches)))
 
     def recent_throughput(self) -> float | None:
         recent = list(self._recent)[-_RECENT_ADVANCES:]
@@ -136,27 +177,23 @@ class StretchBuilder:
         self._pending = []
         if steady and self._steady_since_s is None:
             self._steady_since_s = steady[0].start_s
-        for advance in steady:
-            self._sums.duration_s += advance.duration_s
-            self._sums.steps += advance.steps
-            load = self._load(advance.start_s, advance.end_s, self._steady_since_s or 0.0)
-            self._sums.power_w.add(load.power_w, advance.duration_s)
-            self._sums.utilization_percent.add(load.utilization_percent, advance.duration_s)
+        self._sum(self._sums, steady, self._steady_since_s or 0.0)
+
+    def _sum(self, sums: _Sums, advances: Sequence[Advance], steady_since_s: float) -> None:
+        for advance in advances:
+            sums.duration_s += advance.duration_s
+            sums.steps += advance.steps
+            load = self._load(advance.start_s, advance.end_s, steady_since_s)
+            sums.power_w.add(load.power_w, advance.duration_s)
+            sums.utilization_percent.add(load.utilization_percent, advance.duration_s)
+            if rates_mb_s := self._reading(advance.start_s, advance.end_s):
+                sums.read_mb_s.add(rates_mb_s[0], advance.duration_s)
+                sums.disk_mb_s.add(rates_mb_s[1], advance.duration_s)
 
     def _emit(self) -> None:
         sums, self._sums = self._sums, _Sums()
         too_little = sums.duration_s < _SHORTEST_STRETCH_S or sums.steps < _FEWEST_STEPS
         if self._last is None or too_little:
             return
-        stretch = Stretch(
-            index=len(self.stretches),
-            duration_s=sums.duration_s,
-            throughput=sums.steps / sums.duration_s,
-            unit=self._last.unit,
-            partner=self._setting.partner,
-            power_w=sums.power_w.value(),
-            power_limit_w=self._setting.power_limit_w,
-            utilization_percent=sums.utilization_percent.value(),
-        )
-        self.stretches.append(stretch)
+        self.append(sums.stretch(self._last.unit, self._setting))
         self.closed_until_s = self._last.end_s

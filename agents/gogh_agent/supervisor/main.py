@@ -27,6 +27,7 @@ from gogh_agent.attempt_folder import (
     power_limits_path,
 )
 from gogh_agent.bounded_log import LogWriter
+from gogh_agent.host.keeper import Keeper
 from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, Outcome
 from gogh_agent.speed.listener import Listener
 from gogh_agent.supervisor import diagnosis, preparation
@@ -37,6 +38,7 @@ _TERMINATED = Verdict(Outcome.LOST, None, "its supervisor was told to terminate"
 _PR_SET_CHILD_SUBREAPER = 36
 _READ_BYTES = 65536
 _LAST_OUTPUT_BYTES = 16384
+_USAGE_BYTES = 256 * 1024
 _KILL_INTERVAL_S = 0.05
 _DRAIN_READS = 64
 _RESTORE_TIMEOUT_S = 60.0
@@ -70,6 +72,9 @@ class Supervisor:
         self._signals = signals
         self._log = LogWriter(folder.log_path, LOG_HEAD_BYTES, LOG_TAIL_BYTES, _GAP_NOTE)
         self._listener: Listener | None = None
+        usage_log = LogWriter(folder.usage_path, 0, _USAGE_BYTES, gap_note=b"\n")
+        self._keeper = Keeper(os.getpid(), lambda usage: usage_log.write(usage.to_line()))
+        self._share_trouble = ""
         self._last_output = b""
         self._oom_kills = diagnosis.OomKills()
         self._kernel_killed = False
@@ -98,6 +103,7 @@ class Supervisor:
         try:
             self._command = self._spawn(job_output)
         except (OSError, ValueError) as error:
+            self._keeper.close(self._launch)
             verdict = diagnosis.explain_failure_to_start(self._launch, error)
             self._note(f"Could not start: {verdict.detail}")
             return verdict
@@ -110,6 +116,7 @@ class Supervisor:
         if self._launch.assignment.time_limit_s is not None:
             self._time_limit_at_s = started_s + self._launch.assignment.time_limit_s
         self._watch(output, hooks)
+        self._keeper.close(self._launch)
         return self._verdict()
 
     def _is_unwanted(self) -> bool:
@@ -135,10 +142,8 @@ class Supervisor:
                 self._launch = self._folder.read_launch() or self._launch
 
     def _spawn(self, output: int) -> subprocess.Popen[bytes]:
-        allowed = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, allowed.intersection(self._launch.cores) or allowed)
-        try:
-            return subprocess.Popen(
+        with self._keeper.starting(self._launch) as join_cgroup:
+            command = subprocess.Popen(
                 self._launch.assignment.command,
                 cwd=self._launch.directory,
                 env=self._launch.environment,
@@ -146,9 +151,11 @@ class Supervisor:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
+                preexec_fn=join_cgroup,
             )
-        finally:
-            os.sched_setaffinity(0, allowed)
+        if self._launch.cgroup and not self._keeper.has_cgroup_for(command.pid):
+            self._note("The job could not be put in its cgroup, so it is held by affinity.")
+        return command
 
     def _watch(self, output: int, hooks: int) -> None:
         """Returns once no process of the job is left."""
@@ -203,7 +210,12 @@ class Supervisor:
         now_s = time.monotonic()
         self._oom_kills.keep_up()
         self._take_revision()
+        self._keep_share()
+        if self._keeper.breach and self._kill_at_s > now_s + _KILL_INTERVAL_S:
+            # No grace: a job that is still growing would use it to take its neighbours' memory.
+            self._notice, self._kill_at_s = None, now_s
         is_at_work = self._exit_code is None and self._interruption is None
+        is_at_work = is_at_work and not self._keeper.breach
         if is_at_work and self._launch.assignment.vacate:
             self._vacate()
         if STOP_SIGNAL in self._signals.received:
@@ -224,6 +236,15 @@ class Supervisor:
         if now_s >= self._kill_at_s:
             self._kill_at_s = now_s + _KILL_INTERVAL_S
             _signal_tree(signal.SIGKILL)
+
+    def _keep_share(self) -> None:
+        try:
+            self._keeper.keep_up(self._launch)
+        except Exception as error:  # No reading is worth the job either. The next may work.
+            self._keeper.due_s = time.monotonic() + diagnosis.OOM_CHECK_INTERVAL_S
+            if repr(error) != self._share_trouble:
+                self._share_trouble = repr(error)
+                self._note(f"The job may not be held to its share: {error!r}")
 
     def _vacate(self) -> None:
         self._interruption = Verdict(Outcome.STOPPED)
@@ -256,11 +277,15 @@ class Supervisor:
         if self._notice is not None:
             # No signal tells of a grandchild's end.
             return _KILL_INTERVAL_S
-        remaining_s = min(self._time_limit_at_s, self._kill_at_s) - time.monotonic()
+        due_s = min(self._time_limit_at_s, self._kill_at_s, self._keeper.due_s)
+        remaining_s = due_s - time.monotonic()
         return max(0.0, min(remaining_s, diagnosis.OOM_CHECK_INTERVAL_S))
 
     def _verdict(self) -> Verdict:
         assert self._exit_code is not None
+        if self._keeper.breach and self._interruption is None:
+            self._note(f"Out of memory: {self._keeper.breach}.")
+            return Verdict(Outcome.OUT_OF_MEMORY, self._exit_code, self._keeper.breach)
         if self._exit_code == 128 + signal.SIGTERM and signal.SIGTERM in self._signals.received:
             self._interruption = self._interruption or _TERMINATED
         if self._interruption is not None:
@@ -325,6 +350,6 @@ def main() -> None:
     os.dup2(stored.open_private(folder.errors_path, os.O_WRONLY | os.O_APPEND), sys.stderr.fileno())
     launch = folder.read_launch()
     signals = Signals()
-    claim = Claim(processes.current_boot(), processes.identify(os.getpid()))
+    claim = Claim(processes.current_boot(), processes.identify(os.getpid()), keeps_share=True)
     if launch is not None and stored.save_if_first(folder.claim_path, claim):
         _record(folder, Supervisor(folder, launch, signals).run())

@@ -1,0 +1,1 @@
+"""Measures a running job's speed at several core counts, in place."""
