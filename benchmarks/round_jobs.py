@@ -1,14 +1,17 @@
 """Jobs for timing rounds: Gavel's speeds and pairs, with modelled watts and power limits."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from benchmarks.simulations import datasets
 from scheduler.allocation.kinds import Array, Indices
-from scheduler.catalog import Setting, Source, Workload
+from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.estimates import Estimate
 from scheduler.formats.catalog_files import read_catalog
+from scheduler.hosts.profile import Profile
+from scheduler.hosts.profiles import Profiles
 
 GPU_TYPES = ("v100", "p100", "k80")
 IDLE_W, LOWEST_LIMIT_W, DEFAULT_LIMIT_W = 30.0, 100.0, 250.0
@@ -16,6 +19,8 @@ IDLE_W, LOWEST_LIMIT_W, DEFAULT_LIMIT_W = 30.0, 100.0, 250.0
 _LIMIT_EXPONENT = 0.4
 # How far, in log units, a workload that is made from one of Gavel's departs from it.
 _VARIETY = 0.2
+# As in Synergy's mix of jobs.
+_HUNGRY = 0.3
 
 
 class Workloads:
@@ -40,6 +45,21 @@ class Workloads:
         )
         self.all = [Workload("net", number + 1) for number in range(count)]
         self._cache: dict[Setting, Estimate] = {}
+
+    def profiles(self, dice: np.random.Generator) -> list[Profile | None]:
+        """Three in ten need 4 to 12 cores for their best speed, and read a large data set."""
+        rows = []
+        for workload, best in zip(self.all, self.speed.max(axis=1).tolist(), strict=True):
+            is_hungry = dice.random() < _HUNGRY
+            knee = dice.uniform(4, 12) if is_hungry else 1.0
+            dataset_gb = dice.uniform(50, 200) if is_hungry else dice.uniform(0, 10)
+            held_gb, read_mb = dice.uniform(2, 16), dice.uniform(100, 400) / best
+            for cpus in (1, 2, 4, 8, 16):
+                speed = best * min(1.0, cpus / knee)
+                setting = Setting(workload, GPU_TYPES[0], cpus=cpus)
+                row = Observation(setting, speed, held_memory_gb=held_gb, dataset_gb=dataset_gb)
+                rows.append(replace(row, read_mb_s=speed * read_mb))
+        return list(map(Profiles(rows).of, self.all))
 
     def figures(
         self, own: Indices, partner: Indices | None, gpu_type: Indices | int, limit_w: Array | float

@@ -5,6 +5,9 @@
 All jobs wait, want one GPU and may share; the cluster is empty. The estimates are cached, and the
 allocator's memo is empty. The time is that of `decide` and one more `validate`. The next round has
 those jobs running, less one in a hundred that have ended. Exits with 1 if a target is missed.
+
+Each case runs twice: with no profiles, and with one for every workload, on Synergy's servers with
+storage bandwidth shared out too. The bound knows of no host, so only the first is held to it.
 """
 
 import argparse
@@ -22,12 +25,15 @@ from benchmarks import round_jobs
 from benchmarks.round_bound import least_price
 from benchmarks.round_jobs import GPU_TYPES, IDLE_W, Workloads
 from benchmarks.simulations import verdict
+from scheduler.allocation import share_reasons
 from scheduler.allocation.decide import decide
+from scheduler.allocation.division import divide
 from scheduler.allocation.memo import Memo
 from scheduler.allocation.plan import Plan, Policy
 from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.snapshot import Gpu, Job, Node, Snapshot
 from scheduler.allocation.validate import validate
+from scheduler.hosts.appetite import appetite_of
 from scheduler.text_tables import table
 
 MOST_OVER_BOUND = 0.02
@@ -40,6 +46,7 @@ class Case(NamedTuple):
     gpus: int
     all_different: bool
     most_s: float
+    is_profiled: bool = False
 
 
 CASES = {
@@ -48,6 +55,7 @@ CASES = {
     "different": Case(2_000, 2_048, True, 3.0),
     "different-crowded": Case(2_000, 1_368, True, 3.0),
 }
+CASES |= {f"{name}-profiled": case._replace(is_profiled=True) for name, case in CASES.items()}
 
 
 class Result(NamedTuple):
@@ -60,7 +68,8 @@ class Result(NamedTuple):
 
 
 def make_snapshot(case: Case, workloads: Workloads, dice: np.random.Generator) -> Snapshot:
-    nodes = tuple(Node(f"n{number}", 64, 512.0) for number in range(case.gpus // GPUS_PER_NODE))
+    host = (24, 500.0, 1000.0) if case.is_profiled else (64, 512.0, 0.0)
+    nodes = tuple(Node(f"n{number}", *host) for number in range(case.gpus // GPUS_PER_NODE))
     limits = {
         "default_limit_w": round_jobs.DEFAULT_LIMIT_W,
         "min_limit_w": round_jobs.LOWEST_LIMIT_W,
@@ -72,8 +81,16 @@ def make_snapshot(case: Case, workloads: Workloads, dice: np.random.Generator) -
     )
     count = len(workloads.all)
     drawn = range(count) if case.all_different else dice.integers(count, size=case.jobs)
+    profiles = workloads.profiles(dice) if case.is_profiled else [None] * count
     jobs = tuple(
-        Job(number, workloads.all[index], 0.0, sharing_group="lab", workload_named=True)
+        Job(
+            number,
+            workloads.all[index],
+            0.0,
+            sharing_group="lab",
+            workload_named=True,
+            profile=profiles[index],
+        )
         for number, index in enumerate(drawn)
     )
     return Snapshot(0.0, nodes, gpus, jobs)
@@ -86,6 +103,7 @@ def a_little_later(snapshot: Snapshot, plan: Plan) -> Snapshot:
             gpu_ids=start.placements[0].gpu_ids,
             power_limit_w=start.setting.power_limit_w,
             throughput=start.estimate.throughput,
+            shares=(start.placements[0].share,),
             started_s=0.0,
             checkpointable=True,
         )
@@ -128,12 +146,14 @@ def measure(case: Case, seed: int) -> Result:
     later = a_little_later(snapshot, timed_round(snapshot, warming)[0])
     timed_round(later, warming)
     del warming
+    for cache in (appetite_of, divide, share_reasons.of):
+        cache.cache_clear()
 
     memo = Memo(workloads)
     plan, round_s = timed_round(snapshot, memo)
     _, next_round_s = timed_round(later, memo)
     memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    excess = over_bound(plan, snapshot, workloads)
+    excess = 0.0 if case.is_profiled else over_bound(plan, snapshot, workloads)
     return Result(round_s, next_round_s, memory_mb, excess, len(plan.starts), plan.status)
 
 
@@ -153,7 +173,8 @@ def main() -> None:
         round_s, next_round_s, memory_mb, excess, *_ = map(max, zip(*results, strict=True))
         is_met = round_s <= case.most_s and excess <= MOST_OVER_BOUND and memory_mb < MOST_MEMORY_MB
         all_met = all_met and is_met
-        figures = [f"{round_s:.2f}", f"{case.most_s:g}", f"{excess:.2%}", f"{memory_mb:.0f}"]
+        over = "" if case.is_profiled else f"{excess:.2%}"
+        figures = [f"{round_s:.2f}", f"{case.most_s:g}", over, f"{memory_mb:.0f}"]
         started = str(min(result.started for result in results))
         statuses = "/".join(sorted({result.status for result in results}))
         rows.append([name, statuses, started, *figures, f"{next_round_s:.2f}", verdict(is_met)])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from scheduler.allocation.claims import Claims
 from scheduler.allocation.hardware import Hardware
 from scheduler.allocation.menus import Menu
 from scheduler.allocation.snapshot import Job
@@ -16,7 +17,7 @@ class Arrivals:
     reserved: set[str] = field(default_factory=set)
     tenancies: list[Tenancy] = field(default_factory=list)
     delayed: list[Job] = field(default_factory=list)
-    moving: int = 0
+    moving: list[Job] = field(default_factory=list)
 
 
 def find_arrivals(
@@ -25,6 +26,7 @@ def find_arrivals(
     menu_of: Mapping[Job, Menu],
     hardware: Hardware,
     headroom_w: float,
+    claims: Claims | None,
 ) -> Arrivals:
     """A destination that can no longer be had is given up, and its job queues like any other."""
     arrivals = Arrivals()
@@ -45,10 +47,14 @@ def find_arrivals(
         if not job.gpu_ids and occupied.isdisjoint(gpu_ids):
             if ladder.least_watts > headroom_w:
                 continue
+            if claims:
+                if not all(map(claims.admits([menu_of[job]], ladder.slot), gpu_ids)):
+                    continue
+                claims.book([menu_of[job]], ladder.slot, gpu_ids)
             headroom_w -= ladder.least_watts
             arrivals.tenancies.append(Tenancy((job,), gpu_ids, ladder))
         elif not job.gpu_ids:
             arrivals.delayed.append(job)
         arrivals.reserved.update(gpu_ids)
-        arrivals.moving += 1
+        arrivals.moving.append(job)
     return arrivals

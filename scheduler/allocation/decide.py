@@ -1,21 +1,24 @@
 """One round of the allocator: a snapshot goes in, and a plan comes out."""
 
 import gc
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 from scheduler.allocation import wait_reasons
+from scheduler.allocation.division import Division
 from scheduler.allocation.limits import choose_limits
 from scheduler.allocation.memo import Memo
-from scheduler.allocation.moves import Mover, Moves
+from scheduler.allocation.moves import Moves
 from scheduler.allocation.orders import Orders
 from scheduler.allocation.placing import Placing, given_up, pose_problem, solved, walked
-from scheduler.allocation.plan import Plan, Policy, PolicyName, SolverStatus, Start, Stop, Wait
-from scheduler.allocation.services import MAKES_WAY
+from scheduler.allocation.plan import Plan, Policy, SolverStatus, Start, Wait
+from scheduler.allocation.seating import reseat
 from scheduler.allocation.situation import Situation
 from scheduler.allocation.snapshot import Job, Snapshot
 from scheduler.allocation.solver import Solver
-from scheduler.allocation.tenancies import Tenancy
+from scheduler.allocation.stops import choose_stops
+from scheduler.allocation.tenants import Tenants
 from scheduler.allocation.validate import validate
 from scheduler.estimates import Estimates
 
@@ -34,7 +37,7 @@ def _no_garbage_collection() -> Iterator[None]:
 
 @_no_garbage_collection()
 def decide(snapshot: Snapshot, estimates: Estimates, policy: Policy) -> Plan:
-    """Say which jobs start, move or get another power limit, and why the others wait.
+    """Say which jobs start, move or get another power limit or share, and why the others wait.
 
     Give a long-lived `Memo` as the estimates, and a round reuses what earlier ones worked out.
     """
@@ -51,52 +54,36 @@ def decide(snapshot: Snapshot, estimates: Estimates, policy: Policy) -> Plan:
 
 
 def _plan(situation: Situation, placing: Placing) -> Plan:
-    """Around the starts: the moves, then every power limit, then the words."""
-    new = [*situation.arrivals.tenancies, *placing.tenancies]
-    taken = {gpu_id for tenancy in new for gpu_id in tenancy.gpu_ids}
-    running = [tenancy for tenancy in situation.running if tenancy.gpu_ids[0] not in taken]
-    moves = _moves(situation, placing, running, taken)
-    for tenancy in placing.tenancies if situation.successors else ():
-        if old := situation.successors.get(tenancy.jobs[0]):
-            moves.stops.append(Stop(old.id, MAKES_WAY, old.replica, tenancy.gpu_ids))
-            moves.put_off[tenancy] = old
+    """Around the starts: their nodes, all shares, the moves, every power limit, then the words."""
+    pricing, arrivals = situation.menus.pricing, situation.arrivals.tenancies
+    held = placing.hold.gpu_ids if placing.hold else ()
+    placed = reseat(placing.tenancies, situation.room, situation.tenants, held)
+    division = Division(situation.tenants.with_new([*arrivals, *placed]))
+    taken = {gpu_id for tenancy in (*arrivals, *placed) for gpu_id in tenancy.gpu_ids}
+    running = [division.as_fed(t, pricing) for t in situation.running if t.gpu_ids[0] not in taken]
+    placed = [division.as_fed(tenancy, pricing) for tenancy in placed]
+    placing = replace(placing, tenancies=placed)
+    moves = choose_stops(situation, placing, running, taken, division.tenants)
+    new = [*arrivals, *(tenancy for tenancy in placed if tenancy not in moves.put_off)]
+    if moves.put_off:
+        division = Division(situation.tenants.with_new(new))
+        running = [division.as_fed(tenancy, pricing) for tenancy in running]
     if moves.stops:
         leaving = {(stop.job_id, stop.replica) for stop in moves.stops}
         running = [tenancy.stopping(leaving) for tenancy in running]
-        new = [tenancy for tenancy in new if tenancy not in moves.put_off]
+    new = [division.as_fed(tenancy, pricing) for tenancy in new]
     choices = choose_limits([*running, *new], situation.budget.most_w)
-    orders = Orders(choices, situation.menu_of, situation.menus)
+    orders = Orders(choices, division, situation.menus)
     taken.update(gpu_id for stop in moves.stops for gpu_id in stop.destination)
     return Plan(
         starts=tuple(orders.starts[job] for job in situation.wanted if job in orders.starts),
-        waits=tuple(_waits(situation, placing, moves, orders.starts, taken)),
+        waits=tuple(_waits(situation, placing, moves, orders.starts, taken, division.tenants)),
         status=placing.status,
         stops=(*situation.replica_stops, *moves.stops),
         limits=tuple(orders.limits),
         budgets_w=situation.budget.per_gpu_w(choices),
+        shares=tuple(division.changes()),
     )
-
-
-def _moves(
-    situation: Situation, placing: Placing, running: Sequence[Tenancy], taken: set[str]
-) -> Moves:
-    policy, hold = situation.policy, placing.hold
-    if policy.name != PolicyName.GOGH or not policy.moves or (hold and hold.for_watts):
-        return Moves()
-    held = hold.gpu_ids if hold else frozenset()
-    everything = [*running, *situation.arrivals.tenancies, *placing.tenancies]
-    mover = Mover(
-        situation.menu_of,
-        situation.room.free_gpus(without=taken | held),
-        situation.budget.headroom_w(everything),
-        situation.snapshot.now_s,
-        policy,
-        situation.menus.pricing,
-    )
-    # A swap would put off the day when several held GPUs are free at once. One is soon found again.
-    closed = situation.menus.hardware.unavailable_ids.union(held if len(held) > 1 else ())
-    tenancies = [each for each in (*running, *placing.tenancies) if not each.is_stopping]
-    return mover.choose(tenancies, closed, situation.arrivals.moving)
 
 
 def _waits(
@@ -105,10 +92,11 @@ def _waits(
     moves: Moves,
     starts: Mapping[Job, Start],
     taken: set[str],
+    tenants: Tenants,
 ) -> Iterator[Wait]:
     if len(starts) == len(situation.snapshot.waiting) and not situation.sizings:
         return
-    reasons = wait_reasons.WaitReasons(situation.room, taken, placing.hold)
+    reasons = wait_reasons.WaitReasons(situation.room, taken, placing.hold, tenants)
     special = dict.fromkeys(situation.arrivals.delayed, wait_reasons.DESTINATION_BUSY)
     for tenancy, leaver in moves.put_off.items():
         special[tenancy.jobs[0]] = wait_reasons.making_way(leaver)

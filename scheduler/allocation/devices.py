@@ -26,6 +26,7 @@ class _Devices:
         self.tenancies: list[Tenancy] = []
         self._problem = problem
         self._free = problem.room.free_gpus(() if lifts_hold else problem.held_gpu_ids)
+        self._claims = problem.room.claims and problem.room.claims.afresh()
         self._headroom_w = problem.room.headroom_w
         self._unplaced = {each: deque(each.jobs) for each in set(problem.class_of.values())}
         self._hosts: dict[JobClass, list[Job]] = {}
@@ -38,20 +39,30 @@ class _Devices:
                 held = self._problem.held_gpu_ids
                 self._hosts[option.host] = [j for j in option.host.jobs if j.gpu_ids[0] not in held]
             host = (self._hosts[option.host].pop(),)
-        gpu_ids = host[0].gpu_ids if host else self._free.take(option.ladder.slot)
+        gpu_ids = self._book(option, host[0].gpu_ids if host else ())
         if gpu_ids is None:
             return False
         jobs = [self._unplaced[job_class].popleft() for job_class in option.classes]
-        self.tenancies.append(Tenancy((*host, *jobs), gpu_ids, option.ladder))
+        self.tenancies.append(Tenancy((*host, *jobs), gpu_ids, option.ladder.sure))
         self._headroom_w -= option.watts
         return True
+
+    def _book(self, option: Option, joined: tuple[str, ...]) -> tuple[str, ...] | None:
+        claims, slot = self._claims, option.ladder.slot
+        if claims is None:
+            return joined or self._free.take(slot)
+        if option.host:
+            return joined if claims.book_partner(option.host.menu, slot, joined[0]) else None
+        if gpu_ids := self._free.take(slot, claims.admits(option.menus, slot)):
+            claims.book(option.menus, slot, gpu_ids)
+        return gpu_ids
 
     def fill_gaps(self) -> None:
         if not self._free:
             return
         options: dict[JobClass, list[Option]] = defaultdict(list)
         for option in self._problem.options:
-            if not option.is_shared and self._unplaced[option.classes[0]]:
+            if not (option.is_shared or option.is_fed) and self._unplaced[option.classes[0]]:
                 options[option.classes[0]].append(option)
         for job, job_class in self._problem.class_of.items():
             unplaced = self._unplaced[job_class]

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from scheduler.allocation.claims import Admits
 from scheduler.allocation.hardware import Slot
 from scheduler.allocation.holding import Hold, choose_hold
 from scheduler.allocation.options import JobClass, Option
@@ -49,6 +50,8 @@ def walk_queue(
         if hold is None and placer.lacks_only_watts(job_class):
             hold = Hold(job, for_watts=True)
             break
+        if room.claims and room.claims.is_greedy:
+            continue
         if hold is None and (hold := choose_hold(job, job_class.menu, room, placer.assigned)):
             placer.withhold(hold)
     return Walk(list(placer.tenancies.values()), frozenset(due), hold, placer.is_cheapest)
@@ -64,6 +67,8 @@ class _Placer:
         self._room = room
         self._dice = dice
         self._free = room.free_gpus()
+        self._claims = room.claims and room.claims.afresh()
+        self._spare = dict(room.spare)
         self._headroom_w = room.headroom_w
         self._held: frozenset[str] = frozenset()
         self._started_alone: dict[tuple[JobClass, Slot], list[Tenancy]] = defaultdict(list)
@@ -97,7 +102,7 @@ class _Placer:
         return any(
             not option.is_shared
             and option.watts <= self._room.most_w
-            and self._free.fits(option.ladder.slot)
+            and self._free.fits(option.ladder.slot, self._admits(option))
             for option in self._options.get(job_class, [])
         )
 
@@ -114,12 +119,27 @@ class _Placer:
 
         return sorted(options, key=lot)
 
+    def _admits(self, option: Option) -> Admits | None:
+        return self._claims.admits(option.menus, option.ladder.slot) if self._claims else None
+
+    def _has_room_for_two(self, first: JobClass, option: Option, gpu_ids: Sequence[str]) -> bool:
+        claims = self._claims
+        return not claims or claims.book_partner(first.menu, option.ladder.slot, gpu_ids[0])
+
     def _start_alone(self, job: Job, job_class: JobClass, option: Option) -> Tenancy | None:
-        slot = option.ladder.slot
-        if option.watts > self._headroom_w or not (gpu_ids := self._free.take(slot)):
+        slot, spare = option.ladder.slot, self._spare.get(option.ladder.slot.card)
+        is_short = spare is not None and not option.takes.fits(spare)
+        if option.watts > self._headroom_w or (is_short and option.is_fed):
+            return None
+        if not (gpu_ids := self._free.take(slot, self._admits(option))):
             return None
         self._headroom_w -= option.watts
-        tenancy = Tenancy((job,), gpu_ids, option.ladder)
+        if self._claims:
+            self._claims.book(option.menus, slot, gpu_ids)
+        if spare is not None:
+            self._spare[slot.card] = spare.minus(option.takes)
+            self.is_cheapest &= not is_short
+        tenancy = Tenancy((job,), gpu_ids, option.ladder.sure)
         self._started_alone[job_class, slot].append(tenancy)
         return tenancy
 
@@ -129,7 +149,9 @@ class _Placer:
         hosts = self._hosts[host_class]
         while hosts and option.watts <= self._headroom_w:
             host = hosts.pop()
-            if self._held.isdisjoint(host.gpu_ids):
+            if self._held.isdisjoint(host.gpu_ids) and self._has_room_for_two(
+                host_class, option, host.gpu_ids
+            ):
                 self._headroom_w -= option.watts
                 return Tenancy((host, job), host.gpu_ids, option.ladder)
         return None
@@ -142,6 +164,8 @@ class _Placer:
             return None
         added_w = option.watts - started[-1].ladder.least_watts
         if added_w > self._headroom_w:
+            return None
+        if not self._has_room_for_two(partner_class, option, started[-1].gpu_ids):
             return None
         self._headroom_w -= added_w
         earlier = started.pop()

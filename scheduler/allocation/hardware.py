@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import reduce
 from statistics import fmean
 from typing import NamedTuple
 
-from scheduler.allocation.plan import Placement
 from scheduler.allocation.snapshot import Gpu, Node
+from scheduler.hosts.shares import Share, proportional
 
 LIMIT_STEP_W = 25
 MAX_LIMITS = 8
@@ -35,6 +36,16 @@ class Slot(NamedTuple):
         return self.gpus // self.nodes
 
 
+class Host(NamedTuple):
+    """A kind of node: all that it has to share out, and its number of GPUs."""
+
+    share: Share
+    gpus: int
+
+    def fair(self, gpus: int) -> Share:
+        return proportional(self.share, gpus, self.gpus)
+
+
 class Hardware:
     """What the cluster has, whoever is using it. Equal `shape`s offer jobs the same slots."""
 
@@ -55,7 +66,21 @@ class Hardware:
             card: tuple(sorted(map(len, by_node.values()), reverse=True))
             for card, by_node in self.gpus_by_card.items()
         }
-        self.shape = tuple(self._node_sizes.items())
+        self.gpu_ids_on: dict[str, list[str]] = {node.name: [] for node in nodes}
+        for gpu in gpus:
+            self.gpu_ids_on[gpu.node].append(gpu.id)
+        self.hosts = {
+            node.name: Host(
+                Share(node.cpus, node.memory_gb, node.storage_mb_s), len(self.gpu_ids_on[node.name])
+            )
+            for node in nodes
+        }
+        self.hosts_of = {
+            card: frozenset(self.hosts[node] for node in by_node)
+            for card, by_node in self.gpus_by_card.items()
+        }
+        self._leanest: dict[tuple[Card, int], tuple[Share, Share]] = {}
+        self.shape: Hashable = tuple(self._node_sizes.items()), tuple(self.hosts_of.values())
         self.unavailable_ids = frozenset(gpu.id for gpu in gpus if gpu.unavailable)
         self.available_types = frozenset(gpu.gpu_type for gpu in gpus if not gpu.unavailable)
         self.unavailability = {card: Counter[str]() for card in self.gpus_by_card}
@@ -68,8 +93,6 @@ class Hardware:
             )
             for card, nodes in self.gpus_by_card.items()
         }
-        self._nodes = {node.name: node for node in nodes}
-        self._gpus_on_node = Counter(gpu.node for gpu in gpus)
 
     def slots(self, card: Card, gpus: int, max_nodes: int) -> list[Slot]:
         """Every way in which the card's nodes could hold so many GPUs, tightest first."""
@@ -94,18 +117,31 @@ class Hardware:
         nodes = {self.gpus[gpu_id].node for gpu_id in gpu_ids}
         return Slot(self.card_of[gpu_ids[0]], len(gpu_ids), len(nodes))
 
-    def placements(self, gpu_ids: Sequence[str]) -> tuple[Placement, ...]:
-        """These GPUs by node, each with their proportional share of its cores and memory."""
+    def by_node(self, gpu_ids: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
+        if len(gpu_ids) == 1:
+            return [(self.gpus[gpu_ids[0]].node, gpu_ids)]
         by_node: dict[str, list[str]] = {}
         for gpu_id in gpu_ids:
             by_node.setdefault(self.gpus[gpu_id].node, []).append(gpu_id)
-        return tuple(self._placement(self._nodes[name], own) for name, own in by_node.items())
+        return [(node, tuple(own)) for node, own in by_node.items()]
 
-    def _placement(self, node: Node, gpu_ids: list[str]) -> Placement:
-        node_gpus = self._gpus_on_node[node.name]
-        cpus = max(1, node.cpus * len(gpu_ids) // node_gpus)
-        memory_gb = max(min(1.0, node.memory_gb), node.memory_gb * len(gpu_ids) / node_gpus)
-        return Placement(node.name, tuple(gpu_ids), cpus, memory_gb)
+    def leanest_share(self, card: Card, gpus: int) -> Share:
+        """So many GPUs' share on any of the card's nodes is at least this."""
+        return self._extremes(card, gpus)[0]
+
+    def largest_host(self, card: Card) -> Share:
+        """None of the card's nodes has more than this."""
+        return self._extremes(card, 1)[1]
+
+    def _extremes(self, card: Card, gpus: int) -> tuple[Share, Share]:
+        if (found := self._leanest.get((card, gpus))) is None:
+            hosts = self.hosts_of[card]
+            shares = [host.fair(gpus) for host in hosts]
+            storage_mb_s = min(filter(None, (share.storage_mb_s for share in shares)), default=0.0)
+            leanest = reduce(Share.at_most, shares)._replace(storage_mb_s=storage_mb_s)
+            largest = reduce(Share.at_least, (host.share for host in hosts))
+            found = self._leanest[card, gpus] = leanest, largest
+        return found
 
 
 def _card(gpus: Sequence[Gpu]) -> Card:

@@ -32,7 +32,7 @@ def choose_hold(job: Job, menu: Menu, room: Room, just_assigned: Collection[str]
         parts
         for ladder in menu.choices
         if ladder.least_watts <= room.most_w
-        and (parts := _emptiest_parts(ladder.slot, room, just_assigned))
+        and (parts := _emptiest_parts(menu, ladder.slot, room, just_assigned))
     ]
     if not candidates:
         return None
@@ -42,9 +42,13 @@ def choose_hold(job: Job, menu: Menu, room: Room, just_assigned: Collection[str]
 
 
 def _emptiest_parts(
-    slot: Slot, room: Room, just_assigned: Collection[str]
+    menu: Menu, slot: Slot, room: Room, just_assigned: Collection[str]
 ) -> list[tuple[int, str, list[str]]]:
-    """For each node of the slot: the jobs to wait for, its name and the GPUs."""
+    """For each node of the slot: the jobs to wait for, its name and the GPUs.
+
+    Where GPUs might come free without the cores or memory for the job, the whole node is held.
+    """
+    claims = room.claims
     parts, jobs_on, wanted = [], room.jobs_on.get, slot.gpus_per_node
     for node, gpus in room.hardware.gpus_by_card[slot.card].items():
         available = [
@@ -52,7 +56,11 @@ def _emptiest_parts(
             for gpu in gpus
             if not gpu.unavailable and gpu.id not in room.serving
         ]
-        if len(available) >= wanted:
-            emptiest = sorted(available)[:wanted]
-            parts.append((sum([jobs for jobs, _ in emptiest]), node, [g for _, g in emptiest]))
+        if len(available) < wanted or (claims and not claims.could_have(menu, slot, node)):
+            continue
+        emptiest = sorted(available)[:wanted]
+        if claims and claims.needs_more_than_gpus(menu, slot, node):
+            gpu_ids = room.hardware.gpu_ids_on[node]
+            emptiest = [(jobs_on(g, 0) + (g in just_assigned), g) for g in gpu_ids]
+        parts.append((sum([jobs for jobs, _ in emptiest]), node, [g for _, g in emptiest]))
     return sorted(parts)[: slot.nodes] if len(parts) >= slot.nodes else []

@@ -8,6 +8,7 @@ subject to  Σ seats[o, c] · x[o] = Σ s[c, u]                       for each w
             Σ nodes[o] · ⌊part[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋  for each card and part size g
             Σ x[o] over the options that join h ≤ hosts[h]         for each running class h
             Σ watts[o] · x[o] ≤ headroom                           under a power cap
+            Σ takes[o] · x[o] ≤ spare                              for each card and host resource
 
 The relaxation is solved first, and is mostly whole already. Where it is not, a small program is
 solved exactly. Of a large one the whole parts are kept, and only the rest is solved exactly.
@@ -85,6 +86,7 @@ class _Program:
         self._jobs_fit_the_free_gpus()
         self._a_running_job_is_joined_once()
         self._the_draw_is_under_the_cap()
+        self._jobs_are_fed_from_what_is_spare()
         self._least_price_with_the_most_urgent_jobs()
 
     @property
@@ -196,6 +198,13 @@ class _Program:
         headroom_w = self._problem.room.headroom_w
         if math.isfinite(headroom_w):
             self._at_most({option: option.watts for option in self._all_options()}, headroom_w)
+
+    def _jobs_are_fed_from_what_is_spare(self) -> None:
+        for card, spare in self._problem.room.spare.items():
+            options = [o for o in self._all_options() if o.ladder.slot.card == card]
+            for resource, bound in enumerate(spare):
+                if any(o.is_fed and o.takes[resource] > 0 for o in options):
+                    self._at_most({o: o.takes[resource] for o in options}, bound + _WHOLE)
 
     def _least_price_with_the_most_urgent_jobs(self) -> None:
         terms = {x: option.price for option, x in self.uses.items()}

@@ -1,5 +1,6 @@
 """A way to run, for one job or a pair, priced at each power limit."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -10,6 +11,7 @@ from scheduler.allocation.needs import Needs
 from scheduler.allocation.pricing import Pricing
 from scheduler.catalog import Source
 from scheduler.estimates import Estimate
+from scheduler.hosts.profile import starved
 
 _MIN_FIT_PROBABILITY = 0.05
 # Of two spreads with one estimate, the one over fewer nodes is chosen.
@@ -45,9 +47,14 @@ class Rung(NamedTuple):
     holds: bool
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Ladder:
-    """`rungs` rise to the default limit. `usable` are those that hold, or else the default."""
+    """`rungs` rise to the default limit. `usable` are those that hold, or else the default.
+
+    `sweeps` has what each customer's GPUs could do at each limit. If it `is_starved`, the rungs
+    have less, since its input allows only `feeds`. A ladder for larger shares than its customers
+    are sure of has that one as its `origin`.
+    """
 
     slot: Slot
     customers: tuple[Customer, ...]
@@ -55,6 +62,15 @@ class Ladder:
     usable: tuple[Rung, ...]
     best: Rung
     least_watts: float
+    sweeps: Sequence[Sequence[Estimate]]
+    feeds: tuple[float, ...] = ()
+    is_starved: bool = False
+    origin: "Ladder | None" = None
+    variants: "dict[tuple[float, ...], Ladder] | None" = None
+
+    @property
+    def sure(self) -> "Ladder":
+        return self.origin or self
 
     @property
     def top(self) -> Rung:
@@ -77,12 +93,16 @@ def make_ladder(
     limits_w: Sequence[float | None],
     sweeps: Sequence[Sequence[Estimate]],
     pricing: Pricing,
+    feeds: tuple[float, ...] = (),
 ) -> Ladder:
     """`sweeps` has each customer's estimates, in the order of `limits_w`."""
     weight = 1 + _SURCHARGE_PER_NODE * (slot.nodes - 1)
+    expected, duty = _starve(slot.card, sweeps, feeds) if feeds else (sweeps, 1.0)
+    if duty < 1:
+        weight *= pricing.waste(duty)
     if len(customers) == 1 and customers[0].needs.gpu_memory_gb is None and not pricing.is_baseline:
         weight /= max(sweeps[0][-1].fit_probability, _MIN_FIT_PROBABILITY)
-    rungs = _rungs(slot, customers, limits_w, sweeps, pricing, weight)
+    rungs = _rungs(slot, customers, limits_w, expected, pricing, weight)
     top = rungs[-1]
     usable = tuple([rung for rung in rungs if rung.holds]) or (top,)
     # Without a speed, nothing would show what a lower limit costs the job.
@@ -90,7 +110,37 @@ def make_ladder(
         best = top
     else:
         best = min(reversed(usable), key=_bid)
-    return Ladder(slot, customers, rungs, usable, best, min([rung.watts for rung in usable]))
+    least_watts = min([rung.watts for rung in usable])
+    is_starved = expected is not sweeps
+    return Ladder(slot, customers, rungs, usable, best, least_watts, sweeps, feeds, is_starved)
+
+
+def fed(sure: Ladder, feeds: Sequence[float], pricing: Pricing) -> Ladder:
+    """A starved ladder with these feeds, where they are more than those that it is sure of."""
+    feeds = tuple(map(max, sure.feeds, feeds))
+    if not sure.is_starved or feeds == sure.feeds:
+        return sure
+    variants = sure.variants = sure.variants or {}
+    if feeds not in variants:
+        limits_w = [rung.limit_w for rung in sure.rungs]
+        variants[feeds] = make_ladder(
+            sure.slot, sure.customers, limits_w, sure.sweeps, pricing, feeds
+        )
+        variants[feeds].origin = sure
+    return variants[feeds]
+
+
+def _starve(
+    card: Card, sweeps: Sequence[Sequence[Estimate]], feeds: tuple[float, ...]
+) -> tuple[Sequence[Sequence[Estimate]], float]:
+    """The estimates as their feeds allow, and the busiest customer's duty at the default limit."""
+    pairs = list(zip(sweeps, feeds, strict=True))
+    if all(feed == math.inf or feed >= max([e.high for e in sweep]) for sweep, feed in pairs):
+        return sweeps, 1.0
+    duty = max(
+        [feed / max(feed, sweep[-1].throughput) if feed < math.inf else 1 for sweep, feed in pairs]
+    )
+    return [[starved(e, feed, card.idle_power_w) for e in sweep] for sweep, feed in pairs], duty
 
 
 def _rungs(

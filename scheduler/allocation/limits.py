@@ -99,7 +99,7 @@ def _preferred(tenancy: Tenancy) -> Choice:
     if len(ladder.rungs) == 1:
         return Choice(ladder.best, Cause.PRICE)
     present, usable = tenancy.rung, usable_rungs(tenancy)
-    if present and tenancy.is_stopping:
+    if present and (tenancy.is_stopping or tenancy.jobs[0].profiling):
         return Choice(present, Cause.PRICE)
     best = ladder.best
     if usable is not ladder.usable and best not in usable:

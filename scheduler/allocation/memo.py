@@ -81,7 +81,7 @@ class Memo:
             self._pages.clear()
             self._editions.clear()
             self._recent.clear()
-        if sum(map(len, self._recent.values())) > 4 * len(snapshot.waiting + snapshot.running):
+        if sum(map(len, self._recent.values())) > 12 * len(snapshot.waiting + snapshot.running):
             self._recent.clear()
         if self._hardware:
             last, hardware = self._hardware

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, cast
 
-from scheduler.allocation.hardware import Card, Hardware, Slot
+from scheduler.allocation.feeds import is_oversize, sure_feed
+from scheduler.allocation.hardware import Card, Hardware, Host, Slot
 from scheduler.allocation.ladders import Customer, Ladder, has_speed, make_ladder
 from scheduler.allocation.memo import Memo, Sweep
 from scheduler.allocation.needs import Needs, needs_key
 from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.snapshot import Job
 from scheduler.estimates import Estimate
+from scheduler.hosts.appetite import Appetite
+from scheduler.hosts.shares import Share
 
 
 class Obstacle(Enum):
@@ -20,6 +23,7 @@ class Obstacle(Enum):
 
     PIN = auto()
     MEMORY = auto()
+    HOST = auto()
     GPU_COUNT = auto()
     DOES_NOT_RUN = auto()
     FLOOR = auto()
@@ -31,6 +35,10 @@ class Menu:
     lowest bid first. `obstacles` has the cards with no choice. `waived` is the obstacle that would
     have ruled out every card, so that the job gets the most promising one. Menus with the same
     `reach` have the same slots to choose from, and the same obstacles.
+
+    Its speeds are those of the share of the host that it is sure of. It `may_be_oversize` if it
+    must have more of some node than its GPUs' share, and in the `cramped` slots it must have more
+    than a partner would leave it.
     """
 
     customer: Customer
@@ -39,6 +47,10 @@ class Menu:
     obstacles: Mapping[Card, Obstacle]
     waived: Obstacle | None
     reach: object
+    may_be_oversize: bool
+    cramped: frozenset[Slot]
+    shared_feeds: dict[Slot, float] = field(default_factory=dict)
+    appetites: dict[tuple[Slot, Host, bool], Appetite] = field(default_factory=dict)
 
     @property
     def needs(self) -> Needs:
@@ -65,6 +77,10 @@ class Menus:
         menus.update(found)
         known.update((job, menu) for job, menu in found.items() if job.deadline_s is None)
         return cast(dict[Job, Menu], menus)
+
+    def recent(self, subject: str) -> dict[Job, Any]:
+        """A place for results by job that hold for as long as its menu does."""
+        return self.memo.recent((self._edition, subject))
 
     def _look_up(self, jobs: Iterable[Job]) -> dict[Job, Menu]:
         alike: dict[tuple[Any, ...], list[Job]] = {}
@@ -113,7 +129,7 @@ class Menus:
         return [
             slot
             for card in self.hardware.gpus_by_card
-            if _unsuitability(needs, card) is None
+            if _unsuitability(needs, card, self.hardware) is None
             for gpus in needs.gpu_counts()
             for slot in self.hardware.slots(card, gpus, needs.max_nodes)
         ]
@@ -121,9 +137,12 @@ class Menus:
     def _menu(
         self, needs: Needs, sweeps: Mapping[Slot, tuple[Sequence[float | None], list[Estimate]]]
     ) -> Menu:
-        customer = self._customer(needs, {slot: sweep[-1] for slot, (_, sweep) in sweeps.items()})
+        hardware = self.hardware
+        tops = {slot: sweep[-1] for slot, (_, sweep) in sweeps.items()}
+        feeds = {slot: sure_feed(needs, slot, top, hardware) for slot, top in tops.items()}
+        customer = self._customer(needs, tops, feeds)
         ladders = {
-            slot: make_ladder(slot, (customer,), limits_w, [sweep], self.pricing)
+            slot: make_ladder(slot, (customer,), limits_w, [sweep], self.pricing, (feeds[slot],))
             for slot, (limits_w, sweep) in sweeps.items()
         }
         most_gpus = needs.gpus if self.pricing.is_baseline else math.inf
@@ -135,21 +154,29 @@ class Menus:
         for card in self.hardware.gpus_by_card:
             if card not in chosen_cards:
                 speeds = [_speed(ladder) for slot, ladder in ladders.items() if slot.card == card]
-                obstacles[card] = _unsuitability(needs, card) or _obstacle(speeds)
+                obstacles[card] = _unsuitability(needs, card, self.hardware) or _obstacle(speeds)
         choices.sort(key=lambda ladder: ladder.best.bid)
         slots = frozenset([ladder.slot for ladder in choices])
         reach = self.memo.edition((slots, *obstacles.items(), needs.gpus, needs.max_nodes))
-        return Menu(customer, ladders, choices, obstacles, waived, reach)
+        cramped = frozenset([slot for slot in slots if is_oversize(needs, slot, hardware, True)])
+        may_be_oversize = any(is_oversize(needs, slot, hardware) for slot in cramped)
+        return Menu(customer, ladders, choices, obstacles, waived, reach, may_be_oversize, cramped)
 
-    def _customer(self, needs: Needs, tops: Mapping[Slot, Estimate]) -> Customer:
+    def _customer(
+        self, needs: Needs, tops: Mapping[Slot, Estimate], feeds: Mapping[Slot, float]
+    ) -> Customer:
         running = {slot: top.throughput for slot, top in tops.items() if top.throughput > 0}
         fewest = min((slot.gpus for slot in running), default=0)
         best = max((speed for slot, speed in running.items() if slot.gpus == fewest), default=0.0)
         if self.pricing.is_baseline:
             return Customer(needs, best, 0.0, False)
-        floor = max(needs.min_throughput or 0.0, (needs.min_speed_share or 0.0) * best)
+        floor = needs.min_throughput or 0.0
+        if needs.min_speed_share and best:
+            speeds = (min(running[slot], feeds[slot]) for slot in running if slot.gpus == fewest)
+            floor = max(floor, needs.min_speed_share * max(speeds))
         # A guess from other workloads may be in another unit than the job's work.
-        sure = max((top.low for top in tops.values() if has_speed(top)), default=0.0)
+        lows = (min(top.low, feeds[slot]) for slot, top in tops.items() if has_speed(top))
+        sure = max(lows, default=0.0)
         if needs.deadline_throughput > sure or math.isinf(needs.deadline_throughput):
             return Customer(needs, best, floor, True)
         return Customer(needs, best, max(floor, needs.deadline_throughput), False)
@@ -160,10 +187,11 @@ def _sweep(needs: Needs, slot: Slot, limits_w: tuple[float | None, ...]) -> Swee
 
 
 def _speed(ladder: Ladder) -> float:
-    return ladder.top.estimates[0].throughput
+    """With all the input that it can take."""
+    return ladder.sweeps[0][-1].throughput
 
 
-def _unsuitability(needs: Needs, card: Card) -> Obstacle | None:
+def _unsuitability(needs: Needs, card: Card, hardware: Hardware) -> Obstacle | None:
     if needs.gpu_types and card.gpu_type not in needs.gpu_types:
         return Obstacle.PIN
     if card.memory_gb is not None:
@@ -174,6 +202,10 @@ def _unsuitability(needs: Needs, card: Card) -> Obstacle | None:
             and card.memory_gb <= needs.outgrew_gpu_memory_gb
         ):
             return Obstacle.MEMORY
+    if needs.cpus or needs.memory_gb:
+        fixed = Share(needs.cpus or 0, needs.memory_gb or 0.0)
+        if not any(fixed.fits(host.share) for host in hardware.hosts_of[card]):
+            return Obstacle.HOST
     return None
 
 

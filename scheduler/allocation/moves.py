@@ -15,24 +15,15 @@ from scheduler.allocation.hardware import Slot
 from scheduler.allocation.ladders import Ladder, has_speed
 from scheduler.allocation.limits import least_watts, measured, pace, under_floor
 from scheduler.allocation.menus import Menu
+from scheduler.allocation.move_costs import MoveCosts
 from scheduler.allocation.pairs import Pair, is_worth_keeping
-from scheduler.allocation.plan import Policy, Stop
+from scheduler.allocation.plan import Stop
 from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.room import FreeGpus
 from scheduler.allocation.snapshot import Job
 from scheduler.allocation.tenancies import Tenancy
 from scheduler.allocation.wording import place, speed
 
-# In multiples of a move's cost: how long an attempt runs before it may move, and how far ahead a
-# gain is counted. Beyond that, other jobs will have come and gone.
-DWELL = 5
-HORIZON = 60
-_SHORTEST_MOVE_S = 10.0
-# A chain must gain this many times what it costs.
-_MARGIN = 1.5
-# The share of the running jobs that may move at once, so that checkpoints do not swamp storage.
-_MOST_MOVING = 0.05
-_FEWEST_MOST_MOVING = 6
 # A place under the floor counts as this many times dearer.
 _REPAIR = 10.0
 
@@ -72,24 +63,21 @@ class Mover:
         menu_of: Mapping[Job, Menu],
         free: FreeGpus,
         headroom_w: float,
-        now_s: float,
-        policy: Policy,
+        costs: MoveCosts,
         pricing: Pricing,
     ) -> None:
         self._menu_of = menu_of
         self._free = free
         self._headroom_w = headroom_w
-        self._now_s = now_s
-        self._cost_s = policy.move_cost_s
-        self._unit_s = max(policy.move_cost_s, _SHORTEST_MOVE_S)
+        self._costs = costs
         self._pricing = pricing
         self._moves = Moves()
         self._settled: set[Tenancy] = set()
         # By the slot left and the slot taken, best last. None is a place of no use to others.
         self._edges: dict[Slot | None, dict[Slot, list[_Move]]] = defaultdict(dict)
 
-    def choose(self, tenancies: Sequence[Tenancy], closed: frozenset[str], moving: int) -> Moves:
-        """No job may move onto the `closed` GPUs. `moving` jobs are on their way already."""
+    def choose(self, tenancies: Sequence[Tenancy], closed: frozenset[str], most: int) -> Moves:
+        """No job may move onto the `closed` GPUs."""
         has_free_gpus = bool(self._free)
         for tenancy in tenancies:
             vacates = len(tenancy.jobs) == 1 and closed.isdisjoint(tenancy.gpu_ids)
@@ -101,7 +89,6 @@ class Mover:
         for edges in self._edges.values():
             for moves in edges.values():
                 moves.sort(key=lambda move: move.gain)
-        most = max(_FEWEST_MOST_MOVING, int(_MOST_MOVING * len(tenancies))) - moving
         while len(self._moves.stops) < most:
             chain = max(self._chains(), key=lambda chain: chain.gain, default=None)
             if chain is None or chain.gain <= 0:
@@ -112,29 +99,24 @@ class Mover:
                 self._part(tenancy)
         return self._moves
 
-    def _may_move(self, job: Job) -> bool:
-        if not job.checkpointable or job.service or job.started_s is None:
-            return False
-        return self._now_s - job.started_s >= DWELL * self._unit_s
-
     def _candidates(self, tenancy: Tenancy) -> Iterator[_Move]:
         if tenancy.is_new:
             yield from self._alternatives_to_start(tenancy)
             return
         for index, job in enumerate(tenancy.jobs):
-            if self._may_move(job) and has_speed(tenancy.ladder.top.estimates[index]):
+            if self._costs.may_move(job) and has_speed(tenancy.ladder.top.estimates[index]):
                 yield from self._alternatives_to_run(tenancy, index)
 
     def _alternatives_to_start(self, tenancy: Tenancy) -> Iterator[_Move]:
         job, here = tenancy.jobs[0], tenancy.ladder
-        others = [ladder for ladder in self._menu_of[job].choices if ladder is not here]
+        menu = self._menu_of[job]
+        others = [ladder for ladder in menu.choices if ladder is not here.sure]
         # With other GPUs to be had, a later round would not let it wait for the vacated ones.
         if len(tenancy.jobs) > 1 or job.service or any(self._free.fits(o.slot) for o in others):
             return
-        cost = _MARGIN * self._cost_s * self._pricing.speed_price_w / 2
         for there in others:
             saved = here.best.bid - there.best.bid
-            gain = self._worth(job, saved, ran_s=DWELL * self._unit_s) - cost
+            gain = self._costs.worth(job, menu, saved) - self._costs.of_putting_off
             yield _Move(gain, saved / here.best.bid, job, tenancy, there, False)
 
     def _alternatives_to_run(self, tenancy: Tenancy, index: int) -> Iterator[_Move]:
@@ -146,34 +128,19 @@ class Mover:
         too_slow = _beyond_the_limit(tenancy)
         # A job that shares leaves no place to others, so it moves only for its own sake.
         most_price = price if len(tenancy.jobs) > 1 and not too_slow else math.inf
-        ran_s = self._now_s - (job.started_s or 0.0)
         own_pace = pace(tenancy, index) if floor else 1.0
         for there in menu.choices:
-            if there is here or there.best.price >= most_price:
+            if there is here.sure or there.best.price >= most_price:
                 continue
-            estimate = there.best.estimates[0]
             if floor:
                 sure = there.top.estimates[0].low * own_pace
                 is_faster = index in too_slow and sure > (measured(job) or 0.0) * 1.1
                 if sure < floor and not is_faster:
                     continue
-            # The price of a second there, whether or not any work gets done in it.
-            rate = there.best.price * estimate.throughput / (menu.customer.best_throughput or 1.0)
             saved = (_REPAIR * here.best.price if too_slow else price) - there.best.price
-            gain = self._worth(job, saved, ran_s) - _MARGIN * self._cost_s * rate
+            gain = self._costs.worth(job, menu, saved) - self._costs.of_moving(menu, there)
             saving = 1 - there.best.price / price if price > 0 else 0.0
             yield _Move(gain, saving, job, tenancy, there, bool(too_slow))
-
-    def _worth(self, job: Job, saved: float, ran_s: float) -> float:
-        """A saving in price, over the job's remaining work.
-
-        If that is unknown, a gain lasts as long again as the job has run, and a loss lasts for the
-        whole horizon. Otherwise an old job would for ever swap with a young twin.
-        """
-        work_s = ran_s if saved > 0 else math.inf
-        if job.remaining_work is not None:
-            work_s = job.remaining_work / (self._menu_of[job].customer.best_throughput or 1.0)
-        return saved * min(work_s, HORIZON * self._unit_s)
 
     def _best(self, left: Slot | None) -> Iterator[_Move]:
         """Of the jobs in a slot, the one that gains most by each other slot."""
@@ -228,7 +195,7 @@ class Mover:
         pair, too_slow = Pair(first, second, tenancy.ladder.slot), _beyond_the_limit(tenancy)
         if not too_slow and is_worth_keeping(pair, tenancy.ladder, self._pricing):
             return
-        if not (movable := [job for job in tenancy.jobs if self._may_move(job)]):
+        if not (movable := [job for job in tenancy.jobs if self._costs.may_move(job)]):
             return
         job = max(movable, key=lambda job: (job.started_s, job.id))
         why = "the two get about as much done by taking turns, or more"

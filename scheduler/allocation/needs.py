@@ -1,4 +1,4 @@
-"""What a job asks of a GPU. Jobs with equal needs are alike to the allocator."""
+"""What a job asks of a GPU and its host. Jobs with equal needs are alike to the allocator."""
 
 import math
 from operator import attrgetter
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from scheduler.allocation.snapshot import Job
 from scheduler.catalog import Workload
+from scheduler.hosts.profile import Profile
 
 # A deadline's speed is rounded up to a power of this, so that it is not new in every round.
 _DEADLINE_STEP = 1.02
@@ -28,6 +29,10 @@ class Needs(NamedTuple):
     outgrew_gpu_memory_gb: float | None
     sharing_group: str | None
     workload_named: bool
+    cpus: int | None
+    memory_gb: float | None
+    profile: Profile | None
+    held_memory_gb: float
     deadline_throughput: float = 0.0
     holds_a_rate: bool = False
 

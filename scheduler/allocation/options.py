@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from scheduler.allocation.hardware import Slot
 from scheduler.allocation.ladders import Ladder
 from scheduler.allocation.menus import Menu
-from scheduler.allocation.room import FreeGpus
+from scheduler.allocation.room import Room
 from scheduler.allocation.snapshot import Job
+from scheduler.hosts.shares import NOTHING, Share
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,6 +26,9 @@ class Option:
 
     `price` is that of the best power limit, and `watts` the least that it adds to the cluster's
     draw. The ladder's customers are the host, if any, and then the `classes`.
+
+    An option that `is_fed` counts on more of the host than its job is sure of. Where a card has
+    such options, each of its options `takes` from what its nodes can spare.
     """
 
     ladder: Ladder
@@ -32,6 +36,12 @@ class Option:
     price: float
     watts: float
     host: JobClass | None = None
+    takes: Share = NOTHING
+    is_fed: bool = False
+
+    @property
+    def menus(self) -> list[Menu]:
+        return [job_class.menu for job_class in self.classes]
 
     @property
     def is_shared(self) -> bool:
@@ -61,14 +71,15 @@ def classify(queue: Iterable[Job], menu_of: Mapping[Job, Menu]) -> dict[Job, Job
     return class_of
 
 
-def alone_options(classes: Sequence[JobClass], free: FreeGpus) -> list[Option]:
-    if not free:
+def alone_options(classes: Sequence[JobClass], room: Room) -> list[Option]:
+    if not (free := room.free_gpus()):
         return []
     slots = {ladder.slot for job_class in classes for ladder in job_class.menu.choices}
-    fitting = set(filter(free.fits, slots))
+    fitting, claims = set(filter(free.fits, slots)), room.claims
     return [
         Option.on_free_gpus(ladder, job_class)
         for job_class in classes
         for ladder in job_class.menu.choices
         if ladder.slot in fitting
+        and (not claims or free.fits(ladder.slot, claims.admits([job_class.menu], ladder.slot)))
     ]

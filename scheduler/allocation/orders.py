@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from scheduler.allocation.division import Division
 from scheduler.allocation.ladders import Ladder
 from scheduler.allocation.limits import Cause, Choice, under_floor
-from scheduler.allocation.menus import Menu, Menus
+from scheduler.allocation.menus import Menus
 from scheduler.allocation.pairs import was_seen_to_run
 from scheduler.allocation.plan import LimitChange, Start
 from scheduler.allocation.pricing import Pricing
@@ -15,12 +16,11 @@ from scheduler.catalog import Setting
 
 
 class Orders:
-    def __init__(
-        self, choices: Mapping[Tenancy, Choice], menu_of: Mapping[Job, Menu], menus: Menus
-    ) -> None:
+    def __init__(self, choices: Mapping[Tenancy, Choice], division: Division, menus: Menus) -> None:
         self.starts: dict[Job, Start] = {}
         self.limits: list[LimitChange] = []
-        self._menu_of = menu_of
+        self._division = division
+        self._menu_of = division.tenants.menu_of
         self._menus = menus
         self._known: dict[tuple[Ladder, float | None, Cause, int], tuple[Setting, str, bool]] = {}
         for tenancy, choice in choices.items():
@@ -42,13 +42,13 @@ class Orders:
                 is_shared and was_seen_to_run(ladder),
             )
         setting, why, pair_was_seen = self._known[key]
-        customer = ladder.customers[index]
+        customer, of_its_share = ladder.customers[index], self._division.reason(job)
         return Start(
             job_id=job.id,
-            placements=self._menus.hardware.placements(tenancy.gpu_ids),
+            placements=self._division.placements(job),
             setting=setting,
             estimate=rung.estimates[index],
-            reason=f"{headline(tenancy, index, rung.limit_w)} {why}",
+            reason=f"{headline(tenancy, index, rung.limit_w)} {why} {of_its_share}".rstrip(),
             partner_job_id=tenancy.jobs[1 - index].id if is_shared else None,
             floor=customer.floor,
             best_effort=not rung.holds or customer.hurried or pricing.is_baseline,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from scheduler.allocation.feeds import sure_feed
 from scheduler.allocation.hardware import Slot
 from scheduler.allocation.ladders import Ladder, has_speed, make_ladder
 from scheduler.allocation.memo import Sweep
@@ -36,7 +37,8 @@ def sharing_slots(menu: Menu) -> list[Slot]:
     if needs.gpu_memory_gb is None and not needs.workload_named:
         return []
     alone = (ladder for ladder in menu.choices if ladder.slot.gpus == 1)
-    return [ladder.slot for ladder in alone if has_speed(ladder.top.estimates[0])]
+    slots = [ladder.slot for ladder in alone if has_speed(ladder.top.estimates[0])]
+    return [slot for slot in slots if slot not in menu.cramped] if menu.cramped else slots
 
 
 def _ladders(pairs: Sequence[Pair], menus: Menus, also_w: float | None = None) -> list[Ladder]:
@@ -49,11 +51,28 @@ def _ladders(pairs: Sequence[Pair], menus: Menus, also_w: float | None = None) -
         sweeps.append(Sweep(other, gpu_type, 1, False, own, limits_w))
     found = menus.memo.sweep(sweeps)
     return [
-        make_ladder(slot, (first.customer, second.customer), limits_w, both, menus.pricing)
-        for (first, second, slot), limits_w, *both in zip(
-            pairs, limits, found[::2], found[1::2], strict=True
+        make_ladder(
+            pair.slot,
+            (pair.first.customer, pair.second.customer),
+            limits_w,
+            both,
+            menus.pricing,
+            _feeds(pair, menus),
         )
+        for pair, limits_w, *both in zip(pairs, limits, found[::2], found[1::2], strict=True)
     ]
+
+
+def _feeds(pair: Pair, menus: Menus) -> tuple[float, ...]:
+    """Each is sure of half of the GPU's share of the host."""
+    first, second, slot = pair
+    if first.needs.profile is None and second.needs.profile is None:
+        return ()
+    for menu in (first, second):
+        if slot not in menu.shared_feeds:
+            top = menu.ladders[slot].sweeps[0][-1]
+            menu.shared_feeds[slot] = sure_feed(menu.needs, slot, top, menus.hardware, True)
+    return first.shared_feeds[slot], second.shared_feeds[slot]
 
 
 def running_ladder(pair: Pair, limit_w: float | None, menus: Menus) -> Ladder:

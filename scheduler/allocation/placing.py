@@ -14,6 +14,7 @@ from scheduler.allocation.menus import Menu
 from scheduler.allocation.options import alone_options, classify
 from scheduler.allocation.partners import sharing_options
 from scheduler.allocation.plan import SolverStatus
+from scheduler.allocation.portions import fed_options
 from scheduler.allocation.problem import Problem, pose
 from scheduler.allocation.situation import Situation
 from scheduler.allocation.snapshot import Job
@@ -37,9 +38,10 @@ def pose_problem(situation: Situation) -> Problem:
     """List and price the options, and walk the queue to see which jobs are due."""
     room, menus = situation.room, situation.menus
     class_of = classify(situation.queue, situation.menu_of)
-    options = alone_options(list(dict.fromkeys(class_of.values())), room.free_gpus())
+    options = alone_options(list(dict.fromkeys(class_of.values())), room)
     if not menus.pricing.is_baseline:
         options += sharing_options(class_of, _hosts(situation), room, menus)
+        options += fed_options(options, room, situation.tenants, menus.pricing)
     return pose(class_of, options, room, walk_queue(class_of, options, room, situation.dice()))
 
 
@@ -58,7 +60,9 @@ def solved(problem: Problem, solver: Solver) -> Placing:
     except Exception as error:  # Whatever goes wrong in the solver, the queue has to move.
         return given_up(problem, error)
     started = {job for tenancy in tenancies for job in tenancy.jobs}
-    if solution.is_exact and not started.issuperset(problem.walk.due):
+    hold = problem.walk.hold
+    breaks_hold = hold and solution.lifts_hold and hold.job not in started
+    if breaks_hold or (solution.is_exact and not started.issuperset(problem.walk.due)):
         # Its counts did not pack onto the nodes, which the capacity rule cannot always tell.
         return walked(problem, SolverStatus.FEASIBLE)
     status = SolverStatus.OPTIMAL if solution.is_optimal else SolverStatus.FEASIBLE
@@ -77,7 +81,7 @@ def _hosts(situation: Situation) -> Iterator[tuple[Job, Menu, Slot]]:
     menu_of, room = situation.menu_of, situation.room
     for tenancy in situation.running:
         job, gpu_id = tenancy.jobs[0], tenancy.gpu_ids[0]
-        if job.sharing_group is None or job.stopping or len(tenancy.gpu_ids) > 1:
+        if job.sharing_group is None or job.stopping or job.profiling or len(tenancy.gpu_ids) > 1:
             continue
         if room.jobs_on[gpu_id] > 1 or room.hardware.gpus[gpu_id].unavailable:
             continue

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from scheduler.allocation.hardware import Card
-from scheduler.allocation.plan import Policy, PolicyName
+from scheduler.allocation.plan import HostPolicy, Policy, PolicyName
 from scheduler.catalog import Source
 from scheduler.estimates import Estimate
 
@@ -23,6 +23,8 @@ _BACKLOG_LEVELS = (0.25, 0.5, 1.0, 2.0, 4.0)
 # An untried setting is taken to be cheaper by this share of its doubt, up to a limit.
 _OPTIMISM = 0.5
 _MAX_DISCOUNT = 0.1
+# A job pays this much more for a GPU of which it could use nothing, since another job could have.
+_WASTE_SURCHARGE = 0.5
 
 
 class Pricing(NamedTuple):
@@ -34,15 +36,17 @@ class Pricing(NamedTuple):
     power_limits: bool
     exploration: bool
     is_capped: bool
+    hosts: HostPolicy
 
     @classmethod
     def of(cls, policy: Policy, backlog: float, is_capped: bool) -> "Pricing":
+        site = is_capped, HostPolicy(policy.hosts)
         if policy.name != PolicyName.GOGH:
-            return cls(PolicyName(policy.name), 0.0, 0.0, False, False, is_capped)
+            return cls(PolicyName(policy.name), 0.0, 0.0, False, False, *site)
         level = max((level for level in _BACKLOG_LEVELS if level <= backlog), default=0.0)
         speed_price_w = policy.speed_price_w
         switches = policy.power_limits, policy.exploration
-        return cls(PolicyName.GOGH, speed_price_w, speed_price_w * level, *switches, is_capped)
+        return cls(PolicyName.GOGH, speed_price_w, speed_price_w * level, *switches, *site)
 
     @property
     def is_baseline(self) -> bool:
@@ -64,6 +68,10 @@ class Pricing(NamedTuple):
             return time_s if self.is_baseline else self.watts(estimate, card, gpus)
         speed_price_w = max(self.speed_price_w, _HURRY_W) if hurried else self.speed_price_w
         return (self.watts(estimate, card, gpus) + speed_price_w) * time_s
+
+    def waste(self, duty: float) -> float:
+        """The factor on the price of a GPU that its input keeps busy for this share of the time."""
+        return 1 + _WASTE_SURCHARGE * (1 - duty) if self.name is PolicyName.GOGH else 1.0
 
     def discount(self, estimate: Estimate) -> float:
         """The share of its price that trying an uncertain setting is worth."""

@@ -1,11 +1,13 @@
-"""What is left for new jobs: free GPUs, and watts under the cap."""
+"""What is left for new jobs: free GPUs, their hosts, and watts under the cap."""
 
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from scheduler.allocation.claims import Admits, Claims
 from scheduler.allocation.hardware import Card, Hardware, Slot
 from scheduler.allocation.snapshot import Job
+from scheduler.hosts.shares import Share
 
 
 class Room:
@@ -13,7 +15,8 @@ class Room:
     `serving` hold a service's replica, which has no end.
 
     `headroom_w` is what new jobs may add to the cluster's draw, and `most_w` what they could add
-    if only the services ran. Both are infinite with no cap.
+    if only the services ran. Both are infinite with no cap. With no `claims`, any free GPU comes
+    with enough of its host. `spare` is what a card's nodes with free GPUs have for new jobs.
     """
 
     def __init__(
@@ -21,6 +24,8 @@ class Room:
     ) -> None:
         self.hardware = hardware
         self.headroom_w = self.most_w = math.inf
+        self.claims: Claims | None = None
+        self.spare: dict[Card, Share] = {}
         self.jobs_on = Counter([gpu_id for job in running for gpu_id in job.gpu_ids])
         self.jobs_on.update(reserved)
         self.serving = {
@@ -41,6 +46,10 @@ class Room:
             for gpu_ids in nodes:
                 free.shelve(card, [gpu_id for gpu_id in gpu_ids if gpu_id not in without])
         return free
+
+    def free_by_node(self, card: Card, without: Collection[str] = ()) -> dict[str, list[str]]:
+        nodes = ([g for g in gpu_ids if g not in without] for gpu_ids in reversed(self._free[card]))
+        return {self.hardware.gpus[free[0]].node: free for free in nodes if free}
 
 
 class FreeGpus:
@@ -63,22 +72,32 @@ class FreeGpus:
         shelves = self._shelves.get(card, {})
         return sum(free // gpus * len(nodes) for free, nodes in shelves.items())
 
-    def fits(self, slot: Slot) -> bool:
+    def fits(self, slot: Slot, admits: Admits | None = None) -> bool:
+        if admits:
+            return len(self._admitting(slot, admits)) == slot.nodes
         missing, wanted = slot.nodes, slot.gpus_per_node
         for free, nodes in self._shelves.get(slot.card, {}).items():
             if free >= wanted and (missing := missing - len(nodes)) <= 0:
                 return True
         return False
 
-    def take(self, slot: Slot) -> tuple[str, ...] | None:
+    def take(self, slot: Slot, admits: Admits | None = None) -> tuple[str, ...] | None:
         """GPUs of the nodes that have the fewest to spare, or None if the slot does not fit."""
-        if not self.fits(slot):
+        chosen, wanted = self._admitting(slot, admits), slot.gpus_per_node
+        if len(chosen) < slot.nodes:
             return None
-        shelves, wanted = self._shelves[slot.card], slot.gpus_per_node
-        chosen = [
-            shelves[min(free for free, nodes in shelves.items() if nodes and free >= wanted)].pop()
-            for _ in range(slot.nodes)
-        ]
-        for gpu_ids in chosen:
+        taken = [nodes.pop(index) for nodes, index in chosen]
+        for gpu_ids in taken:
             self.shelve(slot.card, gpu_ids[wanted:])
-        return tuple(gpu_id for gpu_ids in chosen for gpu_id in gpu_ids[:wanted])
+        return tuple([gpu_id for gpu_ids in taken for gpu_id in gpu_ids[:wanted]])
+
+    def _admitting(self, slot: Slot, admits: Admits | None) -> list[tuple[list[list[str]], int]]:
+        """Up to as many nodes as the slot needs, each as its shelf and its place there."""
+        found, wanted = [], slot.gpus_per_node
+        for free, nodes in sorted(self._shelves.get(slot.card, {}).items()):
+            for index in range(len(nodes) - 1, -1, -1) if free >= wanted else ():
+                if admits is None or admits(nodes[index][0]):
+                    found.append((nodes, index))
+                    if len(found) == slot.nodes:
+                        return found
+        return found

@@ -4,14 +4,17 @@ import random
 
 from scheduler.allocation.arrivals import find_arrivals
 from scheduler.allocation.budget import Budget
+from scheduler.allocation.claims import claims_that_bind
 from scheduler.allocation.memo import Memo
 from scheduler.allocation.menus import Menus
 from scheduler.allocation.plan import Policy, PolicyName
 from scheduler.allocation.pricing import Pricing
+from scheduler.allocation.ranks import Ranks
 from scheduler.allocation.room import Room
 from scheduler.allocation.services import size_services
 from scheduler.allocation.snapshot import Snapshot
 from scheduler.allocation.tenancies import running_tenancies
+from scheduler.allocation.tenants import Tenants
 
 
 class Situation:
@@ -45,16 +48,25 @@ class Situation:
         self.wanted = [job for job in waiting if job.not_before_s <= snapshot.now_s]
 
         self.menu_of = self.menus.of([*self.wanted, *running])
+        self.ranks = Ranks(policy.order, self.menu_of, snapshot.now_s)
+        self.wanted = self.ranks.sorted(self.wanted)
+        self.tenants = Tenants(self.menus, self.menu_of)
+        self.tenants.add_running(running)
+        claims = claims_that_bind(self.tenants, {self.menu_of[job] for job in self.wanted})
         self.running, others = running_tenancies(running, self.menu_of, self.menus)
         self.budget = Budget(snapshot.power_cap_w, hardware, others)
         headroom_w = self.budget.headroom_w(self.running)
-        self.arrivals = find_arrivals(self.wanted, running, self.menu_of, hardware, headroom_w)
+        self.arrivals = find_arrivals(
+            self.wanted, running, self.menu_of, hardware, headroom_w, claims
+        )
+        self.tenants.add_incoming(self.arrivals.moving)
         self.queue = self.wanted
         if self.arrivals.reserved:
             moved = {*self.arrivals.delayed, *(each.jobs[0] for each in self.arrivals.tenancies)}
             self.queue = [job for job in self.wanted if job not in moved]
             room = Room(hardware, running, self.arrivals.reserved)
             headroom_w -= sum(each.ladder.least_watts for each in self.arrivals.tenancies)
+        room.claims = claims and claims.afresh()
         room.headroom_w = headroom_w
         room.most_w = self.budget.headroom_w(
             [each for each in self.running if each.jobs[0].service]

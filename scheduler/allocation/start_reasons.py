@@ -1,6 +1,8 @@
 """Says in plain words why a job starts where it does, and why a power limit changes."""
 
-from scheduler.allocation.ladders import Ladder, Rung
+import math
+
+from scheduler.allocation.ladders import Ladder, Rung, fed
 from scheduler.allocation.limits import Cause, Choice
 from scheduler.allocation.menus import Menu, Obstacle
 from scheduler.allocation.plan import PolicyName
@@ -84,10 +86,13 @@ def limit_reason(tenancy: Tenancy, choice: Choice, index: int, pricing: Pricing)
 
 
 def _expectation(ladder: Ladder, estimate: Estimate) -> str:
+    origin = _ORIGINS[estimate.source]
+    if estimate.throughput in ladder.feeds and ladder.is_starved:
+        origin = "what its input allows, by its profile"
     draw = f"{estimate.power_w:.0f} W" + (" per GPU" if ladder.slot.gpus > 1 else "")
     return (
         f"Expected speed: {speed(estimate.throughput, estimate.unit)} "
-        f"({_ORIGINS[estimate.source]}). "
+        f"({origin}). "
         f"Expected draw: {draw}{' for the two together' if len(ladder.customers) > 1 else ''}."
     )
 
@@ -113,6 +118,8 @@ def _comparisons(
     price, bid = rung.price - partner_alone, rung.bid - partner_alone
     others: dict[str, Rung] = {}
     for other in menu.choices:
+        if ladder.origin and not ladder.is_starved:
+            other = fed(other, (math.inf,), pricing)
         name = place(other.slot)
         if is_shared or name != place(ladder.slot):
             others.setdefault(f"{name} alone" if is_shared else name, other.best)

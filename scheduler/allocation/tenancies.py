@@ -49,11 +49,16 @@ def running_tenancies(
     by_gpus: dict[tuple[str, ...], list[Job]] = {}
     for job in running:
         by_gpus.setdefault(job.gpu_ids, []).append(job)
-    tenancies, others = [], []
+    tenancies, others, lone = [], [], menus.recent("tenancies")
     for gpu_ids, jobs in by_gpus.items():
+        if len(jobs) == 1 and (known := lone.get(jobs[0])):
+            tenancies.append(known)
+            continue
         slot = menus.hardware.slot_of(gpu_ids)
         if slot and (ladder := _ladder(jobs, slot, menu_of, menus)):
             tenancies.append(Tenancy(tuple(jobs), gpu_ids, ladder))
+            if len(jobs) == 1 and jobs[0].deadline_s is None:
+                lone[jobs[0]] = tenancies[-1]
         else:
             others += jobs
     return tenancies, others

@@ -9,12 +9,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from scheduler.allocation.plan import Plan, Start
+from scheduler.allocation.share_rules import share_violations
 from scheduler.allocation.snapshot import (
     MAX_JOBS_PER_GPU,
     SHARING_MEMORY_MARGIN,
     Gpu,
     Job,
-    Node,
     Snapshot,
 )
 from scheduler.estimates import Estimate
@@ -26,8 +26,7 @@ def validate(plan: Plan, snapshot: Snapshot) -> list[str]:
     gpus = {gpu.id: gpu for gpu in snapshot.gpus}
     violations = [*_mentions(plan, snapshot, waiting), *_changes(plan, snapshot, gpus)]
     if not plan.starts:
-        return violations
-    nodes = {node.name: node for node in snapshot.nodes}
+        return [*violations, *share_violations(plan, snapshot)]
     occupants = _occupants(plan, snapshot, waiting)
     for start in plan.starts:
         job = waiting.get(start.job_id)
@@ -39,13 +38,13 @@ def validate(plan: Plan, snapshot: Snapshot) -> list[str]:
             own_gpus = [gpus[gpu_id] for gpu_id in _gpu_ids(start)]
             problems = [
                 *_back_off(job, snapshot),
-                *_shape(start, job, own_gpus, nodes),
+                *_shape(start, job, own_gpus),
                 *(problem for gpu in own_gpus for problem in _suitability(start, job, gpu)),
                 *_speed(start, job, snapshot.now_s),
                 *(problem for gpu in own_gpus for problem in _company(start, job, gpu, occupants)),
             ]
         violations += [f"job {start.job_id}: {problem}" for problem in problems]
-    return violations + list(_power_cap(plan, snapshot))
+    return [*violations, *share_violations(plan, snapshot), *_power_cap(plan, snapshot)]
 
 
 def _mentions(plan: Plan, snapshot: Snapshot, waiting: Mapping[int, Job]) -> Iterator[str]:
@@ -139,7 +138,7 @@ def _back_off(job: Job, snapshot: Snapshot) -> Iterator[str]:
         yield "is still backing off"
 
 
-def _shape(start: Start, job: Job, gpus: Sequence[Gpu], nodes: Mapping[str, Node]) -> Iterator[str]:
+def _shape(start: Start, job: Job, gpus: Sequence[Gpu]) -> Iterator[str]:
     distinct = len({gpu.id for gpu in gpus})
     if distinct != len(gpus) or not job.gpus <= distinct <= max(job.gpus, job.max_gpus or 0):
         yield f"needs {job.gpus} GPUs, all or none, and is given {distinct} in {len(gpus)} places"
@@ -150,14 +149,6 @@ def _shape(start: Start, job: Job, gpus: Sequence[Gpu], nodes: Mapping[str, Node
         yield "its GPUs are not on the nodes that it is placed on"
     if len(start.placements) > 1 or start.setting.spread:
         yield from _spread(start, job)
-    for placement in start.placements:
-        node = nodes.get(placement.node)
-        if node is None:
-            yield f"node {placement.node} is not in the cluster"
-        elif not 1 <= placement.cpus <= max(1, node.cpus):
-            yield f"is given {placement.cpus} cores, and {node.name} has {node.cpus}"
-        elif not 0 <= placement.memory_gb <= node.memory_gb * (1 + 1e-9):
-            yield f"is given {placement.memory_gb:g} GB, and {node.name} has {node.memory_gb:g}"
 
 
 def _spread(start: Start, job: Job) -> Iterator[str]:

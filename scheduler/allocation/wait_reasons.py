@@ -4,18 +4,22 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+from scheduler.allocation.claims import Claims
 from scheduler.allocation.hardware import Card
 from scheduler.allocation.holding import Hold
 from scheduler.allocation.menus import Menu, Obstacle
 from scheduler.allocation.room import Room
 from scheduler.allocation.snapshot import Job
+from scheduler.allocation.tenants import Tenants
 
 BACKING_OFF = "Backing off: it pauses for a while between one attempt and the next."
 DESTINATION_BUSY = "It is moving, and the job on its new GPUs is still saving its state."
 
+_HOST_IS_FULL = "The nodes with free GPUs have too few cores or too little memory left for it."
 _MAX_CAUSES_SHOWN = 2
 _WHY_NOT = {
     Obstacle.MEMORY: "has too little memory for it",
+    Obstacle.HOST: "is on nodes with too few cores or too little memory for it",
     Obstacle.DOES_NOT_RUN: "was seen not to run this workload",
     Obstacle.FLOOR: "is not sure to hold its speed floor",
 }
@@ -28,7 +32,10 @@ def making_way(job: Job) -> str:
 class WaitReasons:
     """Explains waits by what is left of the cluster once the plan's starts have their GPUs."""
 
-    def __init__(self, room: Room, assigned_gpu_ids: Collection[str], hold: Hold | None) -> None:
+    def __init__(
+        self, room: Room, assigned_gpu_ids: Collection[str], hold: Hold | None, tenants: Tenants
+    ) -> None:
+        self._claims = room.claims and Claims(tenants)
         self._room = room
         self._hold = hold
         self._free = room.free_gpus(without=assigned_gpu_ids)
@@ -39,12 +46,16 @@ class WaitReasons:
         hold = self._hold
         if hold and job is hold.job and hold.for_watts:
             return "Starting it would exceed the cluster's power cap. It is next, as jobs end."
+        if hold and job is hold.job and self._lacks_its_host(menu):
+            nodes = " and ".join(hold.nodes)
+            return f"{_HOST_IS_FULL} It is next: {nodes} takes no other job until it fits."
         if hold and job is hold.job and job.gpus > 1:
             return (
                 f"It needs {_gpus(menu)}, and some are busy. It is next: GPUs on "
                 f"{' and '.join(hold.nodes)} are held for it as their jobs end."
             )
-        key = menu.reach if menu.choices and self._room.most_w == math.inf else menu
+        is_plain = self._room.most_w == math.inf and not self._room.claims
+        key = menu.reach if menu.choices and is_plain else menu
         if key not in self._known:
             self._known[key] = self._explain(menu)
         return self._known[key]
@@ -74,8 +85,17 @@ class WaitReasons:
                 sentences.append(f"A free {_types(passed_over)} {why_not}.")
         return " ".join(sentences)
 
+    def _lacks_its_host(self, menu: Menu) -> bool:
+        """Whether it has GPUs to start on, but only on nodes that have no room for it."""
+        slots = [ladder.slot for ladder in menu.choices if self._free.fits(ladder.slot)]
+        if not slots or (claims := self._claims) is None:
+            return False
+        return not any(self._free.fits(slot, claims.admits([menu], slot)) for slot in slots)
+
     def _shortage(self, menu: Menu, types: str) -> str:
         hold, slots = self._hold, [ladder.slot for ladder in menu.choices]
+        if self._lacks_its_host(menu):
+            return _HOST_IS_FULL
         if any(map(self._unheld.fits, slots)) and self._room.most_w < math.inf:
             return "The cluster is at its power cap."
         if hold and any(map(self._free.fits, slots)):
@@ -111,6 +131,10 @@ def _what_is_missing(menu: Menu) -> str:
         if needs.max_nodes > 1:
             return f"no {needs.max_nodes} nodes have {needs.gpus} GPUs of one kind, in equal parts"
         return f"no node has {needs.gpus} GPUs of one kind that it can use"
+    if Obstacle.HOST in obstacles:
+        wanted = [f"{needs.cpus} cores"] * bool(needs.cpus)
+        wanted += [f"{needs.memory_gb or 0:.4g} GB of memory"] * bool(needs.memory_gb)
+        return f"no node with a GPU that it can use has {' and '.join(wanted)}"
     if Obstacle.MEMORY in obstacles:
         if (needs.outgrew_gpu_memory_gb or 0) >= (needs.gpu_memory_gb or 0):
             return f"it needs more than {needs.outgrew_gpu_memory_gb or 0:.4g} GB of GPU memory"

@@ -1,6 +1,7 @@
 """Figures and places, as a plan's reasons write them."""
 
 from scheduler.allocation.hardware import Slot
+from scheduler.hosts.shares import Share
 
 
 def speed(throughput: float, unit: str) -> str:
@@ -14,3 +15,11 @@ def place(slot: Slot) -> str:
 
 def limit(limit_w: float | None) -> str:
     return "the default power limit" if limit_w is None else f"a power limit of {limit_w:.0f} W"
+
+
+def host_share(share: Share) -> str:
+    cores = "1 core" if share.cpus == 1 else f"{share.cpus} cores"
+    memory = f"{share.memory_gb:,.0f}" if share.memory_gb >= 100 else f"{share.memory_gb:.3g}"
+    if not share.storage_mb_s:
+        return f"{cores} and {memory} GB of memory"
+    return f"{cores}, {memory} GB of memory and {share.storage_mb_s:,.0f} MB/s of storage"

@@ -100,7 +100,9 @@ def _to_knee(sweep: Curve, tolerance: float) -> Curve:
 def _by_cores(sweeps: Sequence[Curve], is_sensitive: bool, tolerance: float) -> Curve:
     if not is_sensitive:
         varied = [sweep for sweep in sweeps if len(sweep) > 1]
-        return _to_knee(max(varied, key=lambda sweep: sweep[-1][1]), tolerance) if varied else ()
+        fastest = max(varied, key=lambda sweep: sweep[-1][1], default=())
+        # With no clear rise anywhere, a slight one is the more likely to be noise.
+        return _to_knee(fastest, 2 * tolerance) if fastest else ()
     # Where a slow GPU levelled off says only that the pipeline can do at least as much.
     rising = {point for sweep in sweeps for point in _to_knee(sweep, tolerance)}
     curve: list[tuple[float, float]] = []

@@ -63,9 +63,13 @@ class Profile:
             return math.ceil(knee * speed / (peak * HEADROOM) - _ROUNDING)
         return math.ceil(gpus * _x_reaching(self.by_cores, speed / gpus) - _ROUNDING)
 
+    def measured_memory_for(self, speed: float, gpus: int = 1) -> float | None:
+        """The least memory that was measured to allow it."""
+        return gpus * _x_reaching(self.by_memory, speed / gpus) if self.by_memory else None
+
     def memory_for(self, speed: float, storage_mb_s: float, gpus: int = 1) -> float | None:
         """The least memory that feeds it. With no known bandwidth, that caches the whole set."""
-        measured = gpus * _x_reaching(self.by_memory, speed / gpus) if self.by_memory else None
+        measured = self.measured_memory_for(speed, gpus)
         if self.held_gb is None or self.dataset_gb is None:
             return measured
         cache_gb = self.dataset_gb
@@ -89,7 +93,9 @@ class Profile:
         (fewest, slowest), (knee, peak) = self.by_cores[0], self.by_cores[-1]
         if cpus >= knee:
             return peak * HEADROOM * cpus / knee if self.is_sensitive else math.inf
-        return slowest * cpus / fewest if cpus < fewest else _y_at(self.by_cores, cpus)
+        speed = slowest * cpus / fewest if cpus < fewest else _y_at(self.by_cores, cpus)
+        # A slight dip on a slow GPU is no ceiling for a faster one.
+        return speed if self.is_sensitive else speed * max(1.0, self.best_seen / peak)
 
     def _by_memory(self, memory_gb: float) -> float:
         if len(self.by_memory) < 2 or memory_gb >= self.by_memory[-1][0] * (1 - _ROUNDING):

@@ -1,5 +1,6 @@
 """A part of one node's cores, memory and storage bandwidth."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _ROUNDING = 1e-6
@@ -18,6 +19,9 @@ class Share(NamedTuple):
     def minus(self, other: "Share") -> "Share":
         return Share(self[0] - other[0], self[1] - other[1], self[2] - other[2])
 
+    def times(self, count: int) -> "Share":
+        return Share(self[0] * count, self[1] * count, self[2] * count)
+
     def at_most(self, other: "Share") -> "Share":
         return Share(min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2]))
 
@@ -35,6 +39,15 @@ class Share(NamedTuple):
 
 
 NOTHING = Share(0, 0.0, 0.0)
+
+
+def total(shares: Iterable[Share]) -> Share:
+    cpus, memory_gb, storage_mb_s = NOTHING
+    for share in shares:
+        cpus += share[0]
+        memory_gb += share[1]
+        storage_mb_s += share[2]
+    return Share(cpus, memory_gb, storage_mb_s)
 
 
 def proportional(node: Share, gpus: int, node_gpus: int) -> Share:

@@ -43,11 +43,13 @@ def job(job_id, workload=HEAVY, on=None, **fields):
     return Job(job_id, workload, submitted_s=0.0, gpu_ids=tuple((on or "").split()), **fields)
 
 
-def scene(gpus, *jobs, cpus=16, now_s=100.0, power_cap_w=None):
+def scene(gpus, *jobs, cpus=16, storage_mb_s=0.0, now_s=100.0, power_cap_w=None):
     return Snapshot(
         now_s=now_s,
         power_cap_w=power_cap_w,
-        nodes=tuple(Node(name, cpus, 64.0) for name in dict.fromkeys(gpu.node for gpu in gpus)),
+        nodes=tuple(
+            Node(name, cpus, 64.0, storage_mb_s) for name in dict.fromkeys(gpu.node for gpu in gpus)
+        ),
         gpus=tuple(gpus),
         waiting=tuple(each for each in jobs if not each.gpu_ids),
         running=tuple(each for each in jobs if each.gpu_ids),
@@ -72,6 +74,16 @@ def gpus_of(start):
     return [gpu_id for placement in start.placements for gpu_id in placement.gpu_ids]
 
 
+def shares_of(entry):
+    """Of a start or a change of shares."""
+    return tuple(placement.share for placement in entry.placements)
+
+
+def shares(plan):
+    """The share of its first node of each job that starts or gets a new one."""
+    return {each.job_id: each.placements[0].share for each in plan.starts + plan.shares}
+
+
 def limits(plan):
     """The power limit of each job that starts or gets a new one."""
     return {each.job_id: each.setting.power_limit_w for each in plan.starts + plan.limits}
@@ -82,5 +94,5 @@ def moves(plan):
 
 
 def reason(plan, job_id):
-    entries = plan.starts + plan.waits + plan.stops + plan.limits
+    entries = plan.starts + plan.waits + plan.stops + plan.limits + plan.shares
     return next(each.reason for each in entries if each.job_id == job_id)

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from scheduler.allocation import ilp, partners
 from scheduler.allocation.decide import decide
-from scheduler.allocation.hardware import Hardware
 from scheduler.allocation.memo import Memo
 from scheduler.allocation.placing import pose_problem, solved
 from scheduler.allocation.plan import Policy, PolicyName, SolverStatus
@@ -121,8 +120,8 @@ def test_validation_catches_a_start_moved_onto_a_gpu_that_is_not_free(seed, data
     taken.update(gpus_of(start)[0] for start in others)
     taken.discard(gpus_of(moved)[0])
     assume(taken)
-    hardware = Hardware(snapshot.gpus, snapshot.nodes)
-    placements = hardware.placements([data.draw(st.sampled_from(sorted(taken)))])
+    gpu_id = data.draw(st.sampled_from(sorted(taken)))
+    placements = (replace(moved.placements[0], node=gpu_id[0], gpu_ids=(gpu_id,)),)
     broken = replace(plan, starts=(replace(moved, placements=placements), *others))
     assert validate(broken, snapshot)
 

@@ -1,0 +1,48 @@
+"""What a job asks of the host in a slot, and how fast its share is sure to feed it there."""
+
+import math
+
+from scheduler.allocation.hardware import Hardware, Slot
+from scheduler.allocation.ladders import has_speed
+from scheduler.allocation.needs import Needs
+from scheduler.estimates import Estimate
+from scheduler.hosts.appetite import Ask, base_share
+from scheduler.hosts.shares import Share
+
+
+def ask_of(needs: Needs, slot: Slot, node: Share, fair: Share, top: Estimate | None) -> Ask:
+    """`top` is what its GPUs could do at their default limit."""
+    speed = top.high / slot.nodes if top and _is_comparable(needs, top) else None
+    fixed = needs.cpus, needs.memory_gb, needs.held_memory_gb
+    return Ask(node, fair, slot.gpus_per_node, needs.profile, speed, *fixed)
+
+
+def sure_feed(
+    needs: Needs, slot: Slot, top: Estimate, hardware: Hardware, has_partner: bool = False
+) -> float:
+    """In units of work per second, at the proportional share of the card's leanest nodes."""
+    if needs.profile is None or not _is_comparable(needs, top):
+        return math.inf
+    share = base_share(_leanest_ask(needs, slot, hardware, has_partner))
+    return slot.nodes * needs.profile.feed(share, slot.gpus_per_node)
+
+
+def is_oversize(needs: Needs, slot: Slot, hardware: Hardware, has_partner: bool = False) -> bool:
+    """Whether what it holds, or what its user fixed, may be more than its share of a node."""
+    profile = needs.profile
+    if not (needs.cpus or needs.memory_gb or needs.held_memory_gb or (profile and profile.held_gb)):
+        return False
+    ask = _leanest_ask(needs, slot, hardware, has_partner)
+    return not base_share(ask).fits(ask.fair)
+
+
+def _leanest_ask(needs: Needs, slot: Slot, hardware: Hardware, has_partner: bool) -> Ask:
+    fair = hardware.leanest_share(slot.card, slot.gpus_per_node)
+    node = hardware.largest_host(slot.card)
+    return ask_of(needs, slot, node, fair.halved() if has_partner else fair, None)
+
+
+def _is_comparable(needs: Needs, top: Estimate) -> bool:
+    """A guess from other workloads may be in another unit than the profile."""
+    profile = needs.profile
+    return bool(profile and top.throughput > 0 and has_speed(top) and top.unit == profile.unit)

@@ -1,0 +1,85 @@
+"""Which running jobs stop in a round: to be fed, for a better GPU, or to give another its turn."""
+
+from collections.abc import Sequence
+
+from scheduler.allocation.feeding import Feeder
+from scheduler.allocation.move_costs import MoveCosts, most_moving
+from scheduler.allocation.moves import Mover, Moves
+from scheduler.allocation.placing import Placing
+from scheduler.allocation.plan import HostPolicy, PolicyName, QueueOrder, Stop
+from scheduler.allocation.services import MAKES_WAY
+from scheduler.allocation.situation import Situation
+from scheduler.allocation.tenancies import Tenancy
+from scheduler.allocation.tenants import Tenants
+from scheduler.allocation.turns import Turns
+
+
+def choose_stops(
+    situation: Situation,
+    placing: Placing,
+    running: Sequence[Tenancy],
+    taken: set[str],
+    tenants: Tenants,
+) -> Moves:
+    """`tenants` include the round's starts, which have `taken` GPUs."""
+    policy, hold, moves = situation.policy, placing.hold, Moves()
+    if policy.name == PolicyName.GOGH and policy.moves and not (hold and hold.for_watts):
+        pricing = situation.menus.pricing
+        costs = MoveCosts(situation.snapshot.now_s, policy.move_cost_s, pricing.speed_price_w)
+        moves = _moves(situation, placing, running, taken, tenants, costs)
+        if policy.order != QueueOrder.FIFO and not moves.stops:
+            moves.stops += _turns(situation, placing, running, taken, costs)
+    for tenancy in placing.tenancies if situation.successors else ():
+        if old := situation.successors.get(tenancy.jobs[0]):
+            moves.stops.append(Stop(old.id, MAKES_WAY, old.replica, tenancy.gpu_ids))
+            moves.put_off[tenancy] = old
+    return moves
+
+
+def _moves(
+    situation: Situation,
+    placing: Placing,
+    running: Sequence[Tenancy],
+    taken: set[str],
+    tenants: Tenants,
+    costs: MoveCosts,
+) -> Moves:
+    room, pricing, menu_of = situation.room, situation.menus.pricing, situation.menu_of
+    held = placing.hold.gpu_ids if placing.hold else frozenset()
+    tenancies = [each for each in (*running, *placing.tenancies) if not each.is_stopping]
+    most = most_moving(len(tenancies)) - len(situation.arrivals.moving)
+    crowded: set[str] = set()
+    if room.claims:
+        # A move counts on finding its GPUs' share of the host, and on needing no more.
+        crowded.update(
+            g for node in tenants.overdrawn_nodes() for g in room.hardware.gpu_ids_on[node]
+        )
+        tenancies = [t for t in tenancies if not any(menu_of[j].may_be_oversize for j in t.jobs)]
+    # A swap would put off the day when several held GPUs are free at once. One is soon found again.
+    closed = room.hardware.unavailable_ids.union(crowded, held if len(held) > 1 else ())
+    taken = taken | held | crowded
+    if pricing.hosts in (HostPolicy.TUNE, HostPolicy.OPT):
+        feeder = Feeder(tenants, room, taken, closed, costs, pricing)
+        if (moves := feeder.choose(tenancies, most)).stops:
+            return moves
+    everything = [*running, *situation.arrivals.tenancies, *placing.tenancies]
+    headroom_w = situation.budget.headroom_w(everything)
+    mover = Mover(menu_of, room.free_gpus(without=taken), headroom_w, costs, pricing)
+    return mover.choose(tenancies, closed, most)
+
+
+def _turns(
+    situation: Situation,
+    placing: Placing,
+    running: Sequence[Tenancy],
+    taken: set[str],
+    costs: MoveCosts,
+) -> list[Stop]:
+    started = {job for tenancy in placing.tenancies for job in tenancy.jobs}
+    if not (waiting := [job for job in situation.queue if job not in started and not job.service]):
+        return []
+    room = situation.room
+    closed = room.hardware.unavailable_ids.union(taken, situation.arrivals.reserved)
+    most = most_moving(len(running)) - sum(tenancy.is_stopping for tenancy in running)
+    turns = Turns(situation.policy.order, situation.ranks, costs, situation.menu_of)
+    return turns.choose(waiting, running, room, closed, most)

@@ -1,0 +1,176 @@
+"""What one job needs of one node, and how much faster each larger share would make it."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from scheduler.hosts.fitting import HELD_BACK
+from scheduler.hosts.profile import Profile
+from scheduler.hosts.shares import Share
+
+_MOST_CORE_COUNTS = 12
+_STORAGE_STEPS = 6
+# Even a cached job reads something: a checkpoint, or its first epoch.
+_LEAST_OF_FAIR_STORAGE = 0.25
+# A job whose best speed may have been its host's doing is fed for this much more, to find out.
+_REACH = 2.0
+_ROUNDING = 1e-9
+
+
+class Ask(NamedTuple):
+    """A job's part on a node. `fair` is its GPUs' share, and `cpus` and `memory_gb` are fixed.
+
+    `gpu_speed` is what those GPUs could do if they never waited, and None if that is unknown.
+    """
+
+    node: Share
+    fair: Share
+    gpus: int = 1
+    profile: Profile | None = None
+    gpu_speed: float | None = None
+    cpus: int | None = None
+    memory_gb: float | None = None
+    held_gb: float = 0.0
+    floor: float = 0.0
+
+
+class Level(NamedTuple):
+    share: Share
+    speed: float
+
+
+class Appetite:
+    """`base` is the proportional share, but for what is fixed and what the job holds.
+
+    `least` is as fast as `base` and no larger, and the job is never given less. `demand` is the
+    least that reaches its peak on this node.
+    """
+
+    def __init__(self, ask: Ask) -> None:
+        self.ask = ask
+        self._held_gb = held_gb(ask)
+        self.base = self.least = self.demand = base_share(ask)
+        self.base_speed = self.peak_speed = self._target = 1.0
+        if profile := ask.profile:
+            self._target = _target(profile, ask)
+            self.base_speed = self.peak_speed = self.speed(self.base)
+            leanest = self._cheapest(self.base_speed, self.base)
+            self.least = self.demand = leanest or self.base
+            if self._target > self.base_speed:
+                self._find_demand()
+        self.is_oversize = not self.least.fits(ask.fair)
+
+    def speed(self, share: Share) -> float:
+        profile = self.ask.profile
+        return min(self._target, profile.feed(share, self.ask.gpus)) if profile else 1.0
+
+    def feed(self, share: Share) -> float:
+        """The speed to which this share holds it: none if it reaches its peak, and 0 if unknown."""
+        if self.ask.gpu_speed is None:
+            return 0.0
+        speed = self.speed(share)
+        return math.inf if speed >= self._target * (1 - _ROUNDING) else speed
+
+    @property
+    def whole_set_gb(self) -> float:
+        """The memory that would cache all of its data, if that is known and for us to give."""
+        profile = self.ask.profile
+        if profile is None or self.ask.memory_gb or not profile.dataset_gb:
+            return 0.0
+        return self._held_gb + profile.dataset_gb
+
+    @cached_property
+    def levels(self) -> list[Level]:
+        """The shares that are faster than `least` and fit the node, slowest first."""
+        shares = {share for speed in self._steps() for share in self._ways(speed, self.ask.node)}
+        levels = (Level(share, self.speed(share)) for share in sorted(shares))
+        faster = [level for level in levels if level.speed > self.base_speed * (1 + _ROUNDING)]
+        return sorted(faster, key=lambda level: (level.speed, -self._cost(level.share)))
+
+    def best_within(self, room: Share) -> Share:
+        if self.demand is self.least or self.demand.fits(room):
+            return self.demand
+        fitting = (share for share, _ in reversed(self.levels) if share.fits(room))
+        return next(fitting, self.least)
+
+    def _find_demand(self) -> None:
+        if whole := self._cheapest(self._target, self.ask.node):
+            self.demand, self.peak_speed = whole, self._target
+        elif self.levels:
+            self.demand, self.peak_speed = self.levels[-1]
+
+    def _cheapest(self, speed: float, room: Share) -> Share | None:
+        return min(self._ways(speed, room), key=self._cost, default=None)
+
+    def _cost(self, share: Share) -> float:
+        return sum(own / fair for own, fair in zip(share, self.ask.fair, strict=True) if fair)
+
+    def _ways(self, speed: float, room: Share) -> Iterator[Share]:
+        """Cache and bandwidth stand in for each other, so a speed can be had in several ways."""
+        profile, gpus, base = self.ask.profile, self.ask.gpus, self.base
+        assert profile is not None
+        cpus = self.ask.cpus or max(1, profile.cores_for(speed, gpus) or base.cpus)
+        if not (profile.is_sensitive and speed > self.base_speed):
+            # Nothing shows that it has a use for more than its share, or than it was tried with.
+            tried = profile.cores_for(profile.best_seen * gpus, gpus) or 0
+            cpus = min(cpus, max(base.cpus, tried if speed > self.base_speed else 0))
+        for memory_gb in self._memories_gb(profile, speed, room):
+            storage_mb_s = base.storage_mb_s
+            if storage_mb_s and (needed := profile.storage_for(speed, memory_gb, gpus)) is not None:
+                storage_mb_s = max(needed, _LEAST_OF_FAIR_STORAGE * storage_mb_s)
+            share = Share(cpus, memory_gb, storage_mb_s)
+            if share.fits(room) and self.speed(share) >= speed * (1 - _ROUNDING):
+                yield share.at_most(room)
+
+    def _memories_gb(self, profile: Profile, speed: float, room: Share) -> set[float]:
+        base, gpus = self.base, self.ask.gpus
+        lean_gb = profile.memory_for(speed, base.storage_mb_s, gpus)
+        if self.ask.memory_gb or lean_gb is None:
+            return {base.memory_gb}
+        if not (profile.misses and base.storage_mb_s):
+            measured_gb = profile.measured_memory_for(speed, gpus) or 0.0
+            least_gb = max(min(lean_gb, base.memory_gb), measured_gb, self._held_gb)
+            return {least_gb, min(least_gb, base.memory_gb)}
+        cached_gb = max(self.whole_set_gb, lean_gb)
+        options = (lean_gb, min(cached_gb, base.memory_gb), min(cached_gb, room.memory_gb))
+        return {max(memory_gb, self._held_gb) for memory_gb in options}
+
+    def _steps(self) -> set[float]:
+        """The speeds at which the job needs more of something."""
+        profile, gpus, node = self.ask.profile, self.ask.gpus, self.ask.node
+        if profile is None:
+            return set()
+        top = self.speed(node._replace(cpus=self.ask.cpus or node.cpus))
+        most = min(node.cpus, profile.cores_for(top, gpus) or 0)
+        stride = max(1, math.ceil((most - self.base.cpus) / _MOST_CORE_COUNTS))
+        counts = range(self.base.cpus, most, stride)
+        speeds = {top, *(self.speed(node._replace(cpus=cpus)) for cpus in counts)}
+        speeds.update(speed * gpus for _, speed in profile.by_memory)
+        if profile.misses and node.storage_mb_s:
+            ratio = (top / self.base_speed) ** (1 / _STORAGE_STEPS)
+            speeds.update(self.base_speed * ratio**step for step in range(1, _STORAGE_STEPS))
+        return {speed for speed in speeds if self.base_speed < speed <= top}
+
+
+@lru_cache(maxsize=50_000)
+def appetite_of(ask: Ask) -> Appetite:
+    return Appetite(ask)
+
+
+def held_gb(ask: Ask) -> float:
+    """The memory that cannot be traded: what this job has held, or others of its workload."""
+    usual_gb = ask.gpus * (ask.profile.held_gb or 0.0) if ask.profile else 0.0
+    return min(max(ask.held_gb, usual_gb), ask.node.memory_gb)
+
+
+def base_share(ask: Ask) -> Share:
+    cpus, memory_gb, storage_mb_s = ask.fair
+    return Share(ask.cpus or cpus, ask.memory_gb or max(memory_gb, held_gb(ask)), storage_mb_s)
+
+
+def _target(profile: Profile, ask: Ask) -> float:
+    best_seen = profile.best_seen * ask.gpus
+    speed = ask.gpu_speed or best_seen
+    is_doubtful = profile.is_open and speed >= HELD_BACK * best_seen
+    return max(speed, _REACH * best_seen) if is_doubtful else speed
