@@ -1,15 +1,17 @@
 """Runs policies on one scenario, each knowing what it is allowed to."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from scheduler.allocation.plan import Policy
+from scheduler.allocation.plan import HostPolicy, Policy
 from scheduler.catalog import Observation
+from scheduler.estimation.screening import Screen, unstarved
 from scheduler.simulation.engine import BASELINES, Scenario, simulate
 from scheduler.simulation.learning import Learner
 from scheduler.simulation.outcome import Outcome
-from scheduler.simulation.truth import plain
+from scheduler.simulation.truth import unscoped
 
 if TYPE_CHECKING:
     from scheduler.estimation.model import Model
@@ -19,21 +21,21 @@ class StartingCatalog:
     """What the scheduler knows at the start. It is trained on once, when first needed."""
 
     def __init__(self, rows: Sequence[Observation], seed: int = 0) -> None:
-        self._rows = [plain(row) for row in rows]
+        self._rows = [unscoped(row) for row in rows]
         self._seed = seed
 
     @cached_property
     def model(self) -> "Model | None":
         from scheduler.estimation.training import train
 
-        return train(self._rows, self._seed) if self._rows else None
+        return train(unstarved(self._rows), self._seed) if self._rows else None
 
     def learner(self, scenario: Scenario) -> Learner:
         # Torch takes seconds to load, and the oracle and the baselines do without it.
         from scheduler.estimation.estimator import Estimator
 
-        estimator = Estimator(self.model, self._rows)
-        return Learner(estimator, len(self._rows), scenario.fleet.truth.has_pair)
+        screen = Screen(self._rows)
+        return Learner(Estimator(self.model, screen.passed), screen, scenario.fleet.truth.has_pair)
 
 
 def reads_truth(policy: Policy, catalog: StartingCatalog | None) -> bool:
@@ -41,7 +43,12 @@ def reads_truth(policy: Policy, catalog: StartingCatalog | None) -> bool:
 
 
 def run(scenario: Scenario, policy: Policy, catalog: StartingCatalog | None) -> Outcome:
-    """No Catalog means the oracle. The baselines read the truth in any case."""
+    """No Catalog means the oracle. The baselines read the truth in any case.
+
+    OPT is a yardstick, and has each GPU type's nodes as one.
+    """
+    if policy.hosts is HostPolicy.OPT:
+        scenario = replace(scenario, fleet=scenario.fleet.pooled())
     if catalog is None or reads_truth(policy, catalog):
         return simulate(scenario, policy)
     return simulate(scenario, policy, catalog.learner(scenario))

@@ -2,24 +2,37 @@
 
 import heapq
 import math
-import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 from scheduler.allocation.decide import decide
 from scheduler.allocation.memo import Memo
-from scheduler.allocation.plan import Plan, Policy, PolicyName, Start
+from scheduler.allocation.plan import (
+    HostPolicy,
+    Placement,
+    Plan,
+    Policy,
+    PolicyName,
+    QueueOrder,
+    Start,
+)
 from scheduler.allocation.snapshot import Job, Snapshot
 from scheduler.allocation.validate import validate
-from scheduler.catalog import Observation, Source, Workload
+from scheduler.catalog import Observation, Workload
+from scheduler.estimation.screening import on_any_host
 from scheduler.formats.traces import TraceJob
+from scheduler.hosts.profile import Profile
+from scheduler.hosts.shares import Share
 from scheduler.simulation.fleet import Fleet
 from scheduler.simulation.learning import Learner
 from scheduler.simulation.outcome import Outcome
 from scheduler.simulation.peaks import peak_memories_gb
 from scheduler.simulation.physics import Attempt, Physics
+from scheduler.simulation.profiling import WINDOW_S, Profiler
+from scheduler.simulation.readings import Meter
 
 BASELINES = (PolicyName.TYPE_BLIND, PolicyName.FASTEST_FIRST)
 NOISE = 0.03
@@ -46,7 +59,8 @@ class InvalidPlanError(Exception):
 class Scenario:
     """`noise` is the standard deviation of a reading's logarithm.
 
-    `floor_share` gives each job a floor: that share of its speed alone on its best type.
+    `floor_share` gives each job a floor: that share of its speed alone on its best type. The
+    simulation ends early once the jobs `until` have all finished.
     """
 
     fleet: Fleet
@@ -55,6 +69,7 @@ class Scenario:
     noise: float = NOISE
     floor_share: float | None = None
     power_cap_w: float | None = None
+    until: range | None = None
 
 
 def simulate(
@@ -73,11 +88,16 @@ class _Simulation:
         self._policy = policy
         self._learner = learner
         self._watch = watch
+        self._takes_turns = policy.order is not QueueOrder.FIFO and policy.name is PolicyName.GOGH
         self._memo = learner.memo if learner else Memo(self._fleet.truth)
         self._physics = Physics(self._fleet)
         self._outcome = Outcome(self._fleet, scenario.trace, self._physics.stretches)
-        self._chance = random.Random(f"readings {scenario.seed}")
+        self._profiler = Profiler(self._physics)
+        self._hosts_matter = self._fleet.truth.hosts_matter
+        self._shares_vary = self._hosts_matter and policy.hosts is not HostPolicy.PROPORTIONAL
         self._true_peaks_gb = peak_memories_gb(self._fleet)
+        noise = scenario.noise if learner else 0.0
+        self._meter = Meter(self._fleet.truth, self._true_peaks_gb, noise, scenario.seed)
         self._peaks_seen_gb: dict[Workload, float] = {}
 
         self._now_s = 0.0
@@ -91,13 +111,14 @@ class _Simulation:
         self._moving: set[int] = set()
         self._failures: Counter[int] = Counter()
         self._wait_reasons: dict[int, str] = {}
+        self._awaited = set(scenario.until or range(len(scenario.trace)))
         self._round_is_due = False
         self._quiet_round_s = math.inf
 
     def run(self) -> Outcome:
         trace = self._scenario.trace
         arrivals = sorted(range(len(trace)), key=lambda job: (trace[job].arrival_s, job))[::-1]
-        while True:
+        while self._awaited:
             arrival_s = trace[arrivals[-1]].arrival_s if arrivals else math.inf
             self._now_s = min(arrival_s, self._next_event_s(), self._quiet_round_s)
             if self._now_s == math.inf:
@@ -109,6 +130,8 @@ class _Simulation:
                 self._arrive(arrivals.pop())
             self._follow_changes()
             self._hold_rounds()
+        if not self._awaited:
+            return self._outcome
         self._outcome.unfinished |= dict.fromkeys(self._running, "would run for ever")
         for job_id in self._waiting:
             reason = self._wait_reasons.get(job_id, "no round placed it")
@@ -141,6 +164,7 @@ class _Simulation:
         )
         may_share = job.gpus == 1 and job.workload in self._true_peaks_gb
         self._round_is_due |= may_share or self._physics.free_gpus > 0 or not self._waiting
+        self._round_is_due |= self._takes_turns
         self._waiting[job_id] = Job(
             id=job_id,
             workload=job.workload,
@@ -157,7 +181,19 @@ class _Simulation:
             sharing_group="trace" if may_share else None,
             workload_named=True,
             checkpointable=True,
+            profile=self._profile_of(job.workload),
         )
+
+    def _profile_of(self, workload: Workload) -> Profile | None:
+        if self._learner:
+            return self._learner.profiles.of(workload)
+        return self._fleet.truth.pipelines.profiles.get(workload)
+
+    def _tell_jobs_of(self, workload: Workload, **news: Any) -> None:
+        for jobs in (self._waiting, self._running):
+            for job in jobs.values():
+                if job.workload == workload:
+                    jobs[job.id] = replace(job, **news)
 
     def _why_nowhere(self, job: TraceJob) -> str:
         if job.workload not in self._fleet.truth.workloads:
@@ -169,14 +205,12 @@ class _Simulation:
     def _finish(self, attempt: Attempt) -> None:
         job = self._end(attempt.job.id)
         self._outcome.finished_s[job.id] = self._now_s
+        self._awaited.discard(job.id)
         peak_gb = self._true_peaks_gb.get(job.workload)
         # The oracle knows which pairs run, and has no use for peaks.
         if self._learner and peak_gb and job.workload not in self._peaks_seen_gb:
             self._peaks_seen_gb[job.workload] = peak_gb
-            for jobs in (self._waiting, self._running):
-                for other in jobs.values():
-                    if other.workload == job.workload:
-                        jobs[other.id] = replace(other, gpu_memory_gb=peak_gb)
+            self._tell_jobs_of(job.workload, gpu_memory_gb=peak_gb)
 
     def _fail(self, attempt: Attempt) -> None:
         setting = attempt.setting
@@ -195,23 +229,23 @@ class _Simulation:
             self._requeue(replace(job, gpu_types=others))
 
     def _report(self, attempt: Attempt) -> None:
-        job, noise = self._running[attempt.job.id], self._scenario.noise if self._learner else 0.0
-        truth = self._fleet.truth
-        throughput = attempt.throughput * self._chance.lognormvariate(0, noise)
-        power_w = truth.of(attempt.setting).power_w * self._chance.lognormvariate(0, noise)
-        self._running[job.id] = replace(job, throughput=throughput)
-        if self._learner:
-            reading = Observation(
-                attempt.setting,
-                throughput,
-                truth.unit(job.workload),
-                power_w or None,
-                self._true_peaks_gb.get(job.workload),
-                Source.MEASURED,
-            )
-            self._round_is_due |= self._learner.note(reading)
-            has_floor = self._true_floors[job.id] or job.deadline_s is not None
-            self._round_is_due |= bool(has_floor)
+        job, reading = self._running[attempt.job.id], self._meter.read(attempt)
+        self._running[job.id] = replace(job, throughput=reading.throughput)
+        if self._learner is None:
+            return
+        readings = [reading]
+        is_wanted = self._hosts_matter and not self._learner.is_frozen
+        is_wanted = is_wanted and not (job.profile and job.profile.by_cores)
+        if attempt.trial_cpus or (is_wanted and self._profiler.may_begin(attempt)):
+            readings = self._profiler.advance(attempt, reading, self._now_s)
+        if readings:
+            self._learn(self._learner, job, readings)
+
+    def _learn(self, learner: Learner, job: Job, readings: Sequence[Observation]) -> None:
+        self._round_is_due |= learner.note(readings) or job.profiling
+        self._round_is_due |= bool(self._true_floors[job.id]) or job.deadline_s is not None
+        if (profile := self._profile_of(job.workload)) is not job.profile:
+            self._tell_jobs_of(job.workload, profile=profile)
 
     def _end(self, job_id: int) -> Job:
         """Take the job off its GPUs, and return it as it would wait."""
@@ -224,6 +258,8 @@ class _Simulation:
             attempt.job,
             remaining_work=attempt.work_left,
             gpu_memory_gb=running.gpu_memory_gb,
+            profile=running.profile,
+            ran_s=attempt.job.ran_s + self._now_s - attempt.started_s,
             destination=(),
         )
 
@@ -241,6 +277,8 @@ class _Simulation:
                 started_s=attempt.started_s,
                 power_limit_w=attempt.setting.power_limit_w,
                 remaining_work=attempt.work_left,
+                shares=attempt.shares,
+                profiling=bool(attempt.trial_cpus),
                 throughput=None,
                 destination=(),
             )
@@ -249,7 +287,8 @@ class _Simulation:
                 ends_s = begins_s + attempt.work_left / attempt.throughput
                 self._expect(ends_s, self._finish, attempt)
                 if self._policy.name not in BASELINES:
-                    self._expect(begins_s + WARM_UP_S, self._report, attempt)
+                    wait_s = WINDOW_S if attempt.trial_cpus else WARM_UP_S
+                    self._expect(begins_s + wait_s, self._report, attempt)
             elif attempt.partner is None or _seniority(attempt) > _seniority(attempt.partner):
                 self._expect(self._now_s + FAILURE_S, self._fail, attempt)
         self._physics.changed.clear()
@@ -269,12 +308,14 @@ class _Simulation:
             if not plan.stops:
                 break
         has_acted = plan.starts or plan.stops or plan.limits
-        if self._policy.name is PolicyName.GOGH and (is_due or has_acted):
+        turn_may_come = self._takes_turns and self._waiting and self._running
+        if self._policy.name is PolicyName.GOGH and (is_due or has_acted or turn_may_come):
             self._quiet_round_s = self._now_s + QUIET_S
 
     def _could_change(self) -> bool:
         if self._policy.name in BASELINES:
-            return bool(self._waiting) and self._physics.free_gpus > 0
+            could_start = bool(self._waiting) and self._physics.free_gpus > 0
+            return could_start or (self._shares_vary and bool(self._running))
         return bool(self._waiting or self._running)
 
     def _round(self) -> Plan:
@@ -291,6 +332,10 @@ class _Simulation:
             job = self._running[change.job_id]
             self._running[job.id] = replace(job, too_low_limit_w=change.too_low_limit_w)
             self._physics.set_limit(change.job_id, change.setting.power_limit_w, self._now_s)
+        for reshared in plan.shares:
+            job, shares = self._running[reshared.job_id], _shares(reshared.placements)
+            self._running[job.id] = replace(job, shares=shares)
+            self._physics.set_shares(job.id, shares, self._now_s)
         for stop in plan.stops:
             job = replace(self._end(stop.job_id), destination=stop.destination)
             self._requeue(replace(job, sharing_group=None) if stop.shares_no_more else job)
@@ -298,11 +343,17 @@ class _Simulation:
             self._outcome.moves += 1
         for start in plan.starts:
             self._start(start)
+        if self._learner and self._hosts_matter:
+            self._profiler.give_way(self._now_s)
         self._follow_changes()
         return plan
 
     def _snapshot(self) -> Snapshot:
+        # A baseline stops no job, so it has no use for progress but to judge a deadline.
+        is_followed = self._policy.name not in BASELINES
         for job_id, attempt in self._physics.attempts.items():
+            if not is_followed and attempt.job.deadline_s is None:
+                continue
             job, work_left = self._running[job_id], attempt.work_left_at(self._now_s)
             if work_left < (1 - _PROGRESS_STEP) * (job.remaining_work or 0.0):
                 self._running[job_id] = replace(job, remaining_work=work_left)
@@ -323,14 +374,20 @@ class _Simulation:
         attempt = Attempt(
             job=job,
             gpu_ids=tuple(gpu for placement in start.placements for gpu in placement.gpu_ids),
-            setting=replace(start.setting, spread=len(start.placements) > 1),
+            setting=replace(on_any_host(start.setting), spread=len(start.placements) > 1),
             true_floor=self._true_floors[job.id],
             work_left=job.remaining_work or 0.0,
             started_s=self._now_s,
             works_from_s=self._now_s + pause_s,
             since_s=self._now_s,
+            nodes=tuple(placement.node for placement in start.placements),
+            shares=_shares(start.placements),
         )
         self._physics.start(attempt, self._now_s)
+
+
+def _shares(placements: Sequence[Placement]) -> tuple[Share, ...]:
+    return tuple(placement.share for placement in placements)
 
 
 def _seniority(attempt: Attempt) -> tuple[float, int]:

@@ -1,20 +1,37 @@
 """The simulated cluster: its nodes and GPUs, and where on it a job could run at all."""
 
+import copy
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from scheduler.allocation.snapshot import Gpu, Node
 from scheduler.catalog import Setting, Workload
 from scheduler.errors import InputError
+from scheduler.estimation.screening import UNKNOWN_IDLE_POWER_W
 from scheduler.hardware import find_spec
+from scheduler.hosts.shares import Share, proportional
+from scheduler.hosts.tune import total
 from scheduler.simulation.truth import Truth
 
 GPUS_PER_NODE = 8
 # For a type that is not in the table of specifications.
-UNKNOWN_IDLE_POWER_W = 30.0
 UNKNOWN_MEMORY_GB = 16.0
-_CPUS_PER_GPU = 4
-_MEMORY_GB_PER_GPU = 64.0
+CPUS_PER_GPU = 4
+MEMORY_GB_PER_GPU = 64.0
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What every node has. Cores and memory that are not given follow its number of GPUs."""
+
+    cpus: int | None = None
+    memory_gb: float | None = None
+    storage_mb_s: float = 0.0
+
+    def node(self, name: str, gpus: int) -> Node:
+        cpus = self.cpus or CPUS_PER_GPU * gpus
+        return Node(name, cpus, self.memory_gb or MEMORY_GB_PER_GPU * gpus, self.storage_mb_s)
 
 
 class Fleet:
@@ -26,6 +43,7 @@ class Fleet:
         truth: Truth,
         gpus_per_node: int = GPUS_PER_NODE,
         idle_power_w: float | None = None,
+        host: Host | None = None,
     ) -> None:
         for gpu_type in counts:
             if gpu_type not in truth.gpu_types:
@@ -40,14 +58,26 @@ class Fleet:
             for gpu_type, count in counts.items()
             for number in range(count)
         )
+        self.is_pooled = False
+        sizes = Counter(gpu.node for gpu in self.gpus)
+        self._set_nodes([(host or Host()).node(name, size) for name, size in sizes.items()])
+
+    def _set_nodes(self, nodes: Sequence[Node]) -> None:
+        self.nodes = tuple(nodes)
+        self._node_sizes: dict[str, list[int]] = {gpu_type: [] for gpu_type in self.counts}
+        self._hosts: dict[str, list[Share]] = {gpu_type: [] for gpu_type in self.counts}
         sizes = Counter((gpu.node, gpu.gpu_type) for gpu in self.gpus)
-        self.nodes = tuple(
-            Node(name, _CPUS_PER_GPU * size, _MEMORY_GB_PER_GPU * size)
-            for (name, _), size in sizes.items()
-        )
-        self._node_sizes: dict[str, list[int]] = {gpu_type: [] for gpu_type in counts}
-        for (_, gpu_type), size in sizes.items():
+        for node, ((_, gpu_type), size) in zip(nodes, sizes.items(), strict=True):
             self._node_sizes[gpu_type].append(size)
+            self._hosts[gpu_type].append(Share(node.cpus, node.memory_gb, node.storage_mb_s))
+
+    def pooled(self) -> "Fleet":
+        """The same GPUs, with each type's nodes made into one. No real cluster can do that."""
+        pool = copy.copy(self)
+        pool.is_pooled = True
+        pool.gpus = tuple(replace(gpu, node=f"{gpu.gpu_type}-pool") for gpu in self.gpus)
+        pool._set_nodes([Node(f"{name}-pool", *total(own)) for name, own in self._hosts.items()])
+        return pool
 
     def nodes_needed(self, gpu_type: str, gpus: int) -> int | None:
         """The fewest nodes that hold this many GPUs in equal parts, or None if none do."""
@@ -57,13 +87,19 @@ class Fleet:
         return None
 
     def true_speeds(self, workload: Workload, gpus: int) -> dict[str, float]:
-        """The speed alone at the default limit, on each type where the job fits and runs."""
-        return {
-            gpu_type: speed
-            for gpu_type in self.counts
-            if (nodes := self.nodes_needed(gpu_type, gpus))
-            if (speed := self.truth.of(Setting(workload, gpu_type, gpus, nodes > 1)).throughput)
-        }
+        """The speed alone, on each type where the job fits and runs.
+
+        That is at the default limit, and at the proportional share of a full node.
+        """
+        speeds = {}
+        for gpu_type in self.counts:
+            if nodes := self.nodes_needed(gpu_type, gpus):
+                setting = Setting(workload, gpu_type, gpus, nodes > 1)
+                host, size = self._hosts[gpu_type][0], self._node_sizes[gpu_type][0]
+                shares = nodes * [proportional(host, gpus // nodes, size)]
+                if speed := self.truth.of(setting).throughput:
+                    speeds[gpu_type] = min(speed, self.truth.pipelines.feed(setting, shares))
+        return speeds
 
 
 def memory_gb_of(gpu_type: str) -> float:

@@ -4,13 +4,16 @@ A call to the estimator costs much the same for one setting as for fifty, and a 
 estimate a little. So estimates are kept until a reading bears on them, and renewed in batches.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from scheduler.allocation.memo import Memo
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimates import Estimate, Estimates
+from scheduler.estimation.screening import Screen, on_any_host
 from scheduler.simulation.truth import DOES_NOT_RUN, exact
 
 if TYPE_CHECKING:
@@ -25,28 +28,47 @@ _MOST_PARTNERS_AHEAD = 32
 class Learner:
     """Feeds an estimator with readings, and keeps a memo of its estimates in step.
 
-    `has_pair` says which pairings can be simulated; the others are ruled out. A learner that
-    `is_frozen` ignores readings, which shows what learning is worth.
+    The estimator was built on what `screen` passed. `has_pair` says which pairings can be
+    simulated; the others are ruled out. A learner that `is_frozen` ignores readings, which shows
+    what learning is worth.
     """
 
     def __init__(
-        self, estimator: "Estimator", catalog_rows: int, has_pair: Callable[[Setting], bool]
+        self, estimator: "Estimator", screen: Screen, has_pair: Callable[[Setting], bool]
     ) -> None:
         self._estimator = estimator
         self._shelf = _Shelf(estimator, has_pair)
         self._readings: Counter[Setting] = Counter()
-        self._rows = self._rows_at_renewal = catalog_rows
+        self._screen = screen
+        self._seen: set[Setting] = set()
+        self._rows = self._rows_at_renewal = len(screen.passed)
+        self.profiles = screen.profiles
         self.memo = Memo(self._shelf)
         self.is_frozen = False
 
-    def note(self, reading: Observation) -> bool:
-        """Take a reading, and say whether it renewed more estimates than its own."""
-        setting = reading.setting
-        self._readings[setting] += 1
-        if self.is_frozen or self._readings[setting] > READINGS_OF_A_SETTING:
+    def note(self, readings: Sequence[Observation]) -> bool:
+        """Take the readings of one setting of the GPUs, and say whether they renewed more than
+        its own estimate.
+        """
+        fresh = []
+        for reading in readings:
+            place = _roughly(reading.setting)
+            self._readings[place] += 1
+            if self._readings[place] <= READINGS_OF_A_SETTING:
+                fresh.append(reading)
+        if self.is_frozen or not fresh:
             return False
-        self._estimator.observe([reading])
-        is_first = self._readings[setting] == 1
+        is_revised = bool(self._screen.feed(self._estimator, fresh))
+        has_new_share = any(self._readings[_roughly(each.setting)] == 1 for each in fresh)
+        setting = on_any_host(fresh[0].setting)
+        is_first = setting not in self._seen and not all(map(self.profiles.is_starved, fresh))
+        if is_first:
+            self._seen.add(setting)
+        return self._renew(setting, is_first, is_revised) or (
+            has_new_share and self.profiles.of(setting.workload) is not None
+        )
+
+    def _renew(self, setting: Setting, is_first: bool, is_revised: bool) -> bool:
         self._rows += is_first
         growth = max(GROWTH_THAT_RENEWS_ALL * self._rows_at_renewal, _FEWEST_ROWS_THAT_RENEW_ALL)
         if self._rows >= self._rows_at_renewal + growth:
@@ -54,12 +76,23 @@ class Learner:
             self._shelf.clear()
             self.memo.forget()
             return True
-        is_news = is_first and setting.partner is None
+        is_news = is_revised or (is_first and setting.partner is None)
         if is_news:
             self._shelf.outdate(setting.workload, keep_pairs=setting.gpus > 1)
         self._shelf.renew(setting)
         self.memo.forget([setting.workload])
         return is_news
+
+
+def _roughly(setting: Setting) -> Setting:
+    """Memory and bandwidth come in any amount, and those within a tenth count as one setting."""
+    if not setting.cpus:
+        return setting
+    memory_gb, storage_mb_s = (
+        round(math.log(amount, 1.1)) if amount else None
+        for amount in (setting.memory_gb, setting.storage_mb_s)
+    )
+    return replace(setting, memory_gb=memory_gb, storage_mb_s=storage_mb_s)
 
 
 class _Shelf:

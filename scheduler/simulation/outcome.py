@@ -15,6 +15,7 @@ from scheduler.simulation.fleet import Fleet
 from scheduler.simulation.physics import Stretch
 
 RUN_COLUMNS = ("job", "gpu_id", "gpu_type", "start_s", "end_s", "power_limit_w", "partner")
+SHARE_COLUMNS = ("cpus", "memory_gb")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,7 @@ class Summary:
     peak_power_w: float
     gpu_hours: float
     shared_time_share: float
+    starved_time_share: float
     floor_violations: int
     under_floor_share: float
     deadlines_missed: int
@@ -79,6 +81,7 @@ class Outcome:
         modelled_j = math.fsum(energy_j(each) for each in stretches if each.power_is_modelled)
         working_s = sum(each.working_s for each in stretches)
         shared_s = sum(each.working_s for each in stretches if each.partner is not None)
+        starved_s = sum(each.working_s for each in stretches if each.is_starved)
         slow = [each for each in stretches if each.is_under_floor]
         held_s = sum(_duration_s(each) for each in stretches if each.job in self.finished_s)
         return Summary(
@@ -96,6 +99,7 @@ class Outcome:
             peak_power_w=max(power_w for _, power_w in steps),
             gpu_hours=sum(_duration_s(each) * gpus_held(each) for each in stretches) / 3600,
             shared_time_share=_share(shared_s, working_s),
+            starved_time_share=_share(starved_s, working_s),
             floor_violations=len({each.job for each in slow}),
             under_floor_share=_share(sum(each.working_s for each in slow), working_s),
             deadlines_missed=sum(
@@ -111,12 +115,14 @@ class Outcome:
     def write_runs(self, stream: TextIO) -> None:
         """One row for each stretch and GPU. An empty limit is the default."""
         writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(RUN_COLUMNS)
+        share_columns = SHARE_COLUMNS if self.fleet.truth.hosts_matter else ()
+        writer.writerow(RUN_COLUMNS + share_columns)
         for each in sorted(self.stretches, key=lambda each: (each.start_s, each.job)):
             for gpu_id in each.gpu_ids:
                 names = safe_cells([gpu_id, each.setting.gpu_type])
                 limit_w = each.setting.power_limit_w
-                writer.writerow([each.job, *names, each.start_s, each.end_s, limit_w, each.partner])
+                cells = [each.job, *names, each.start_s, each.end_s, limit_w, each.partner]
+                writer.writerow([*cells, *each.share[: len(share_columns)]])
 
 
 def energy_j(stretch: Stretch) -> float:

@@ -5,16 +5,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from scheduler.allocation.snapshot import Job
-from scheduler.catalog import Setting
+from scheduler.catalog import Observation, Setting
+from scheduler.hosts.profile import starved_power_w
+from scheduler.hosts.shares import Share
 from scheduler.simulation.fleet import Fleet
 
 _ROUNDING = 1e-9
 
 
 class Stretch(NamedTuple):
-    """A time for which a job held its GPUs in one setting.
+    """A time for which a job held its GPUs in one setting, at one speed.
 
     `power_w` is its part of their draw, all GPUs together. It worked for the last `working_s`.
+    `share` is what it had of its first node.
     """
 
     job: int
@@ -27,11 +30,17 @@ class Stretch(NamedTuple):
     power_w: float
     power_is_modelled: bool
     is_under_floor: bool
+    share: Share
+    is_starved: bool
 
 
 @dataclass(slots=True, eq=False)
 class Attempt:
-    """A job on its GPUs. It works from `works_from_s`, and had `work_left` at `since_s`."""
+    """A job on its GPUs. It works from `works_from_s`, and had `work_left` at `since_s`.
+
+    While it is profiled it has `trial_cpus` in place of its share's, and `sweep` has the readings
+    so far. `draw_w` is what a meter would show of one of its GPUs.
+    """
 
     job: Job
     gpu_ids: tuple[str, ...]
@@ -41,10 +50,20 @@ class Attempt:
     started_s: float
     works_from_s: float
     since_s: float
+    nodes: tuple[str, ...]
+    shares: tuple[Share, ...]
     partner: "Attempt | None" = field(default=None, repr=False)
     throughput: float = 0.0
     power_w: float = 0.0
+    draw_w: float = 0.0
     power_is_modelled: bool = False
+    is_starved: bool = False
+    trial_cpus: int | None = None
+    sweep: list[Observation] = field(default_factory=list)
+
+    @property
+    def shares_in_use(self) -> tuple[Share, ...]:
+        return (self.shares[0]._replace(cpus=self.trial_cpus),) if self.trial_cpus else self.shares
 
     def working_s(self, now_s: float) -> float:
         """How long it has worked in its present setting."""
@@ -60,6 +79,7 @@ class Physics:
     def __init__(self, fleet: Fleet) -> None:
         self._truth = fleet.truth
         self._idle_power_w = {gpu.id: gpu.idle_power_w for gpu in fleet.gpus}
+        self._cpus = {node.name: node.cpus for node in fleet.nodes}
         self._occupants: dict[str, list[Attempt]] = defaultdict(list)
         self.attempts: dict[int, Attempt] = {}
         self.changed: dict[int, Attempt] = {}
@@ -76,6 +96,29 @@ class Physics:
 
     def set_limit(self, job_id: int, limit_w: float | None, now_s: float) -> None:
         self._settle(self.attempts[job_id].gpu_ids[0], limit_w, now_s)
+
+    def set_shares(self, job_id: int, shares: tuple[Share, ...], now_s: float) -> None:
+        attempt = self.attempts[job_id]
+        if self._truth.hosts_matter:
+            self._book(attempt, now_s)
+        attempt.shares = shares
+        if self._truth.hosts_matter:
+            self._run(attempt)
+
+    def try_cores(self, attempt: Attempt, cpus: int | None, now_s: float) -> None:
+        self._book(attempt, now_s)
+        attempt.trial_cpus = cpus
+        self._run(attempt)
+
+    def cores_in_reach(self, attempt: Attempt) -> int:
+        """Its own, and those of its node that no job has or is trying."""
+        (node,) = attempt.nodes
+        taken = sum(
+            max(other.shares[other.nodes.index(node)].cpus, other.trial_cpus or 0)
+            for other in self.attempts.values()
+            if node in other.nodes and other is not attempt
+        )
+        return max(attempt.shares[0].cpus, self._cpus[node] - taken)
 
     def end(self, job_id: int, now_s: float) -> Attempt:
         attempt = self.attempts.pop(job_id)
@@ -101,10 +144,20 @@ class Physics:
             attempt.setting = Setting(
                 was.workload, was.gpu_type, was.gpus, was.spread, beside, limit_w
             )
-            attempt.throughput, draw_w, attempt.power_is_modelled = self._truth.of(attempt.setting)
-            draw_w = draw_w or self._idle_power_w[gpu_id]
-            attempt.power_w = draw_w * len(attempt.gpu_ids) / len(occupants)
-            self.changed[attempt.job.id] = attempt
+            attempt.trial_cpus, attempt.sweep = None, []
+            self._run(attempt)
+
+    def _run(self, attempt: Attempt) -> None:
+        """At the lesser of what its GPUs can do and what its host can feed them."""
+        speed, draw_w, is_modelled = self._truth.of(attempt.setting)
+        idle_w = self._idle_power_w[attempt.gpu_ids[0]]
+        feed = self._truth.pipelines.feed(attempt.setting, attempt.shares_in_use)
+        attempt.is_starved = feed < speed * (1 - _ROUNDING)
+        if attempt.is_starved:
+            speed, draw_w, is_modelled = feed, starved_power_w(draw_w, idle_w, feed / speed), True
+        attempt.throughput, attempt.draw_w, attempt.power_is_modelled = speed, draw_w, is_modelled
+        attempt.power_w = (draw_w or idle_w) * len(attempt.gpu_ids) / (2 if attempt.partner else 1)
+        self.changed[attempt.job.id] = attempt
 
     def _book(self, attempt: Attempt, now_s: float) -> None:
         if now_s > attempt.since_s:
@@ -122,6 +175,8 @@ class Physics:
                     attempt.power_w,
                     attempt.power_is_modelled,
                     is_slow and working_s > 0,
+                    attempt.shares_in_use[0],
+                    attempt.is_starved,
                 )
             )
         attempt.work_left = attempt.work_left_at(now_s)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
+from itertools import cycle
 
 import numpy as np
 from plotly import graph_objects, subplots
@@ -15,6 +16,7 @@ Outcomes = Mapping[str, Outcome]
 
 _J_PER_KWH = 3.6e6
 _POINTS = 300
+_STARVED = "running time starved of input"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d2733; margin: 2rem auto; max-width: 70rem;
        padding: 0 1rem; }
@@ -42,6 +44,7 @@ _FIGURES: dict[str, Callable[[Summary], str]] = {
     "makespan (s)": lambda each: _amount(each.makespan_s),
     "GPU-hours": lambda each: _amount(each.gpu_hours),
     "running time shared": lambda each: percent(each.shared_time_share),
+    _STARVED: lambda each: percent(each.starved_time_share),
     "running time under a floor": lambda each: percent(each.under_floor_share),
     "jobs ever under their floor": lambda each: f"{each.floor_violations:,}",
     "deadlines missed": lambda each: f"{each.deadlines_missed:,}",
@@ -84,6 +87,10 @@ def _title(outcomes: Outcomes) -> str:
 
 def _notes(outcomes: Outcomes) -> list[str]:
     notes = ["JCT is the time from a job's arrival to its end. Cluster energy adds idle GPUs."]
+    if any(outcome.fleet.is_pooled for outcome in outcomes.values()):
+        notes.append("opt is a yardstick: it pools each GPU type's nodes into one.")
+    if any(each.is_starved for outcome in outcomes.values() for each in outcome.stretches):
+        notes.append("The draw of a GPU that waits for its input is modelled.")
     if any(each.power_is_modelled for outcome in outcomes.values() for each in outcome.stretches):
         return [*notes, "Idle power is modelled, and so is the draw where the truth has no watts."]
     return [*notes, "Idle power is modelled."]
@@ -91,7 +98,12 @@ def _notes(outcomes: Outcomes) -> list[str]:
 
 def _rows(outcomes: Outcomes) -> list[list[str]]:
     summaries = [outcome.summary() for outcome in outcomes.values()]
-    rows = [[name, *map(show, summaries)] for name, show in _FIGURES.items()]
+    hosts_matter = next(iter(outcomes.values())).fleet.truth.hosts_matter
+    rows = [
+        [name, *map(show, summaries)]
+        for name, show in _FIGURES.items()
+        if hosts_matter or name != _STARVED
+    ]
     for name, key in _COMPARED.items():
         first, *others = (getattr(each, key) for each in summaries)
         if others and first:
@@ -115,7 +127,7 @@ def _plots(outcomes: Outcomes) -> graph_objects.Figure:
     )
     longest_s = max(outcome.power_steps()[-1][0] - outcome.begin_s for outcome in outcomes.values())
     edges_s = np.linspace(0, longest_s or 1.0, _POINTS + 1)
-    for (name, outcome), colour in zip(outcomes.items(), qualitative.D3, strict=False):
+    for (name, outcome), colour in zip(outcomes.items(), cycle(qualitative.D3), strict=False):
         style = {"name": name, "legendgroup": name, "marker_color": colour}
         lines = style | {"mode": "lines", "showlegend": False}
         by_type_j = dict.fromkeys(outcome.fleet.counts, 0.0)

@@ -12,7 +12,9 @@ from scheduler.catalog import DEFAULT_UNIT, Observation, Setting, Source, Worklo
 from scheduler.errors import InputError
 from scheduler.estimates import Estimate
 from scheduler.estimation.priors import Place, Priors
+from scheduler.estimation.screening import on_any_host
 from scheduler.hardware import find_spec
+from scheduler.simulation.pipelines import Pipelines, best_fed
 
 
 class Behaviour(NamedTuple):
@@ -33,10 +35,16 @@ DOES_NOT_RUN = Behaviour(0.0, 0.0)
 
 
 class Truth:
-    """Linear between measured power limits and flat outside them. Later rows replace earlier."""
+    """Linear between measured power limits and flat outside them. Later rows replace earlier.
+
+    `of` is what the GPUs do when they never wait, and `pipelines` what the host can feed them.
+    """
 
     def __init__(self, rows: Iterable[Observation]) -> None:
-        self.rows = [plain(row) for row in rows]
+        self.rows = latest = [unscoped(row) for row in rows]
+        if any(row.setting != on_any_host(row.setting) for row in latest):
+            latest = _latest(latest)
+            self.rows = best_fed(latest)
         self._priors = Priors(self.rows)
         self._limits_w = _limit_ranges_w(self.rows)
         self._units: dict[Workload, str] = {}
@@ -55,6 +63,8 @@ class Truth:
         self.workloads = sorted({workload for workload, _ in self._layouts})
         self.gpu_types = sorted({gpu_type for _, gpu_type in self._layouts})
         self._scaling = {name: self._scaling_exponent(name) for name in self.gpu_types}
+        self.pipelines = Pipelines(latest, lambda setting: self.of(setting).throughput)
+        self.hosts_matter = bool(self.pipelines.profiles)
 
     def default_limit_w(self, gpu_type: str) -> float:
         limits_w = self._limits_w.get(gpu_type)
@@ -154,17 +164,26 @@ class Truth:
         return min(max(median(exponents), 0.0), 1.0) if exponents else 1.0
 
 
-def plain(row: Observation) -> Observation:
-    """The row without what a simulation does not tell apart: projects, cores and host memory."""
+def unscoped(row: Observation) -> Observation:
+    """A simulation does not tell projects apart."""
     setting = row.setting
     partner = setting.partner
-    if not (
-        setting.workload.scope or setting.cpus or setting.memory_gb or (partner and partner.scope)
-    ):
+    if not (setting.workload.scope or (partner and partner.scope)):
         return row
     workload, partner = replace(setting.workload, scope=""), partner and replace(partner, scope="")
-    bare = replace(setting, workload=workload, partner=partner, cpus=None, memory_gb=None)
-    return replace(row, setting=bare)
+    return replace(row, setting=replace(setting, workload=workload, partner=partner))
+
+
+def plain(row: Observation) -> Observation:
+    """The row without its project and its share of the host."""
+    return replace(row, setting=on_any_host(unscoped(row).setting))
+
+
+def _latest(rows: Sequence[Observation]) -> list[Observation]:
+    latest: dict[Setting, Observation] = {}
+    for row in reversed(rows):
+        latest.setdefault(row.setting, row)
+    return list(latest.values())[::-1]
 
 
 def mirrored(setting: Setting) -> Setting:

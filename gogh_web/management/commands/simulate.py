@@ -3,15 +3,17 @@
 import json
 import math
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from enum import StrEnum
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.management.base import BaseCommand, CommandError
 
 from gogh_web.management.base import positive_integer
-from scheduler.allocation.plan import Policy, PolicyName
+from scheduler.allocation.plan import HostPolicy, Policy, PolicyName, QueueOrder
 from scheduler.catalog import Observation
 from scheduler.errors import InputError
 from scheduler.formats.catalog_files import read_catalog
@@ -19,13 +21,14 @@ from scheduler.formats.traces import read_trace
 from scheduler.hardware import parse_cluster
 from scheduler.simulation import comparison, load, report
 from scheduler.simulation.engine import BASELINES, NOISE, InvalidPlanError, Scenario
-from scheduler.simulation.fleet import GPUS_PER_NODE, Fleet
+from scheduler.simulation.fleet import CPUS_PER_GPU, GPUS_PER_NODE, MEMORY_GB_PER_GPU, Fleet, Host
 from scheduler.simulation.outcome import Outcome
 from scheduler.simulation.truth import Truth
 
 GENERATED_JOBS = 2000
 _DEFAULTS = Policy()
-_NAMES = ", ".join(PolicyName)
+_NO_PIPELINES = "no workload of the truth has rows at several shares, so shares change no speed"
+_Choice = TypeVar("_Choice", bound=StrEnum)
 
 
 class Command(BaseCommand):
@@ -39,13 +42,14 @@ class Command(BaseCommand):
         add("--truth", required=True, help="what the GPUs really do, as Catalog files", **files)
         add("--catalog", default=[], help="what the scheduler knows at the start", **files)
         add("--oracle", action="store_true", help="let the scheduler read the truth")
-        add(
-            "--policy",
-            type=_policy_names,
-            action="extend",
-            metavar="NAME",
-            help=f"{_NAMES}; repeat it or use commas to compare several (default: gogh)",
-        )
+        for flag, usual, text in (
+            ("--policy", _DEFAULTS.name, "which GPUs a job gets"),
+            ("--hosts", _DEFAULTS.hosts, "how a node's cores, memory and bandwidth are shared out"),
+            ("--order", _DEFAULTS.order, "the queue's order"),
+        ):
+            text += f": {', '.join(type(usual))}; repeat it or use commas to compare several"
+            text += f" (default: {usual})"
+            add(flag, type=_names(type(usual)), action="extend", metavar="NAME", help=text)
         add("--trace", type=Path, metavar="FILE", help="Trace CSV, or one of Gavel's traces")
         add(
             "--load",
@@ -59,6 +63,15 @@ class Command(BaseCommand):
         add = parser.add_argument_group("the cluster and its jobs").add_argument
         for flag, kind, default, unit, text in (
             ("--gpus-per-node", positive_integer, GPUS_PER_NODE, "N", ""),
+            ("--cpus-per-node", positive_integer, None, "N", f"(default: {CPUS_PER_GPU} a GPU)"),
+            (
+                "--memory-per-node",
+                _number(1, 1e6),
+                None,
+                "GB",
+                f"(default: {MEMORY_GB_PER_GPU:g} a GPU)",
+            ),
+            ("--storage-bandwidth", _number(1, 1e9), None, "MB/S", "of a node (default: no limit)"),
             ("--idle-power", _number(0, 1e4), None, "WATTS", "of a GPU (default: by its type)"),
             ("--power-cap", _number(1, 1e12), None, "WATTS", "on all the GPUs together"),
             (
@@ -92,28 +105,30 @@ class Command(BaseCommand):
         add("--report", type=Path, metavar="FILE", help="write the table and plots, as HTML")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        policies = [_policy(name, options) for name in options["policy"] or [PolicyName.GOGH]]
-        _check_outputs(options, len(set(policies)))
+        policies = _policies(options)
+        _check_outputs(options, len(policies))
         scenario = _scenario(options)
+        if len(set(options["hosts"] or ())) > 1 and not scenario.fleet.truth.hosts_matter:
+            self.stderr.write(_NO_PIPELINES, style_func=str)
         known = _rows(options["catalog"])
         catalog = None if options["oracle"] else comparison.StartingCatalog(known, options["seed"])
 
         outcomes: dict[str, Outcome] = {}
         documents: dict[str, dict[str, object]] = {}
-        for policy in dict.fromkeys(policies):
+        for label, policy in policies.items():
             try:
                 outcome = comparison.run(scenario, policy, catalog)
             except InvalidPlanError as error:
-                raise CommandError(f"{policy.name} made an invalid plan: {error}") from error
+                raise CommandError(f"{label} made an invalid plan: {error}") from error
             lines = report.unfinished_lines(outcome)
             if not outcome.finished_s:
-                raise InputError(f"no job finished under {policy.name}: {lines[0]}")
+                raise InputError(f"no job finished under {label}: {lines[0]}")
             for line in lines:
-                self.stderr.write(f"{policy.name}: {line}", style_func=str)
+                self.stderr.write(f"{label}: {line}", style_func=str)
             is_oracle = comparison.reads_truth(policy, catalog)
             note = " (oracle)" if is_oracle and policy.name not in BASELINES else ""
-            outcomes[policy.name + note] = outcome
-            documents[policy.name] = _document(policy, outcome, is_oracle)
+            outcomes[label + note] = outcome
+            documents[label] = _document(policy, outcome, is_oracle)
         self._present(outcomes, documents, options)
 
     def _present(
@@ -135,21 +150,31 @@ class Command(BaseCommand):
             options["report"].write_text(report.as_html(outcomes), encoding="utf-8")
 
 
-def _policy(name: PolicyName, options: dict[str, Any]) -> Policy:
-    return Policy(
-        name,
-        speed_price_w=options["speed_price"],
-        move_cost_s=options["move_cost"],
-        power_limits=not options["no_power_limits"],
-        moves=not options["no_moves"],
-        exploration=not options["no_exploration"],
-    )
+def _policies(options: dict[str, Any]) -> dict[str, Policy]:
+    """Every combination, named by its GPU policy and by whatever else differs between them."""
+    names: Sequence[PolicyName] = options["policy"] or [_DEFAULTS.name]
+    hosts: Sequence[HostPolicy] = options["hosts"] or [_DEFAULTS.hosts]
+    orders: Sequence[QueueOrder] = options["order"] or [_DEFAULTS.order]
+    policies = {}
+    for name, host, order in product(names, hosts, orders):
+        parts = [name, *[host] * (len(set(hosts)) > 1), *[order] * (len(set(orders)) > 1)]
+        policies["+".join(parts)] = Policy(
+            name,
+            speed_price_w=options["speed_price"],
+            move_cost_s=options["move_cost"],
+            power_limits=not options["no_power_limits"],
+            moves=not options["no_moves"],
+            exploration=not options["no_exploration"],
+            hosts=host,
+            order=order,
+        )
+    return policies
 
 
 def _check_outputs(options: dict[str, Any], policies: int) -> None:
     """Refuse now what would otherwise fail, or destroy an input, after the simulation."""
     if options["runs"] and policies > 1:
-        raise InputError("--runs holds one policy's runs: give one --policy")
+        raise InputError("--runs holds one policy's runs: give one --policy, --hosts and --order")
     inputs = [*options["truth"], *options["catalog"], options["trace"]]
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, (options["runs"], options["report"])):
@@ -167,7 +192,10 @@ def _scenario(options: dict[str, Any]) -> Scenario:
         raise InputError("--jobs goes with --load: a trace is replayed whole")
     counts = parse_cluster(options["cluster"])
     truth = Truth(_rows(options["truth"]))
-    fleet = Fleet(counts, truth, options["gpus_per_node"], options["idle_power"])
+    host = Host(
+        options["cpus_per_node"], options["memory_per_node"], options["storage_bandwidth"] or 0.0
+    )
+    fleet = Fleet(counts, truth, options["gpus_per_node"], options["idle_power"], host)
     idle_w = sum(gpu.idle_power_w for gpu in fleet.gpus)
     if (options["power_cap"] or math.inf) <= idle_w:
         raise InputError(f"--power-cap must be above the {idle_w:g} W that the GPUs draw when idle")
@@ -189,6 +217,9 @@ def _document(policy: Policy, outcome: Outcome, is_oracle: bool) -> dict[str, ob
     return {
         "simulated": True,
         "policy": policy.name,
+        "hosts": policy.hosts,
+        "order": policy.order,
+        "pooled": outcome.fleet.is_pooled,
         "estimates": "truth" if is_oracle else "learned",
         "cluster": outcome.fleet.counts,
         **asdict(outcome.summary()),
@@ -198,11 +229,14 @@ def _document(policy: Policy, outcome: Outcome, is_oracle: bool) -> dict[str, ob
     }
 
 
-def _policy_names(text: str) -> list[PolicyName]:
-    try:
-        return [PolicyName(name.strip().lower()) for name in text.split(",")]
-    except ValueError:
-        raise ArgumentTypeError(f"must be among {_NAMES}, not {text!r}") from None
+def _names(choices: type[_Choice]) -> Callable[[str], list[_Choice]]:
+    def parse(text: str) -> list[_Choice]:
+        try:
+            return [choices(name.strip().lower()) for name in text.split(",")]
+        except ValueError:
+            raise ArgumentTypeError(f"must be among {', '.join(choices)}, not {text!r}") from None
+
+    return parse
 
 
 def _number(lowest: float, highest: float) -> Callable[[str], float]:
