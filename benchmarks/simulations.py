@@ -1,10 +1,14 @@
 """What the benchmarks share: the data, the Catalog to start from, the workers."""
 
+import argparse
+import json
 import os
 import random
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +17,7 @@ from scheduler.catalog import Observation, Workload
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Figures = dict[str, float]
 
 
 def datasets() -> Path:
@@ -39,6 +44,39 @@ def in_processes(
         return [function(task) for task in tasks]
     with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
         return list(pool.map(function, tasks))
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument(
+        "--results", type=Path, metavar="FILE", help="keeps each run, and skips those that it has"
+    )
+
+
+def resumed(
+    measure: Callable[[Task], Figures], runs: Sequence[Task], options: argparse.Namespace
+) -> dict[Task, Figures]:
+    """Each run is a tuple, and has a line of JSON in the results file as soon as it ends."""
+    path: Path | None = options.results
+    lines = path.read_text(encoding="utf-8").splitlines() if path and path.exists() else []
+    known = {tuple(entry["run"]): entry["figures"] for entry in map(json.loads, lines)}
+    missing = [run for run in runs if run not in known]
+    fresh = in_processes(partial(_recorded, measure, path), missing, options.processes)
+    results = known | dict(zip(missing, fresh, strict=True))
+    return {run: results[run] for run in runs}
+
+
+def _recorded(measure: Callable[[Task], Figures], path: Path | None, run: Task) -> Figures:
+    began_s = time.process_time()
+    figures = measure(run)
+    line = json.dumps(
+        {"run": run, "figures": figures, "cpu_s": round(time.process_time() - began_s)}
+    )
+    print(line, file=sys.stderr)
+    if path:
+        with path.open("a", encoding="utf-8") as stream:
+            stream.write(line + "\n")
+    return figures
 
 
 def verdict(is_met: bool) -> str:
