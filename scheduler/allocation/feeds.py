@@ -20,11 +20,12 @@ def ask_of(needs: Needs, slot: Slot, node: Share, fair: Share, top: Estimate | N
 def sure_feed(
     needs: Needs, slot: Slot, top: Estimate, hardware: Hardware, has_partner: bool = False
 ) -> float:
-    """In units of work per second, at the proportional share of the card's leanest nodes."""
+    """At the proportional share of the card's leanest nodes. Infinite if that is enough."""
     if needs.profile is None or not _is_comparable(needs, top):
         return math.inf
     share = base_share(_leanest_ask(needs, slot, hardware, has_partner))
-    return slot.nodes * needs.profile.feed(share, slot.gpus_per_node)
+    feed = slot.nodes * needs.profile.feed(share, slot.gpus_per_node)
+    return feed if feed < top.high else math.inf
 
 
 def is_oversize(needs: Needs, slot: Slot, hardware: Hardware, has_partner: bool = False) -> bool:

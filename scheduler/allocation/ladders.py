@@ -97,8 +97,9 @@ def make_ladder(
 ) -> Ladder:
     """`sweeps` has each customer's estimates, in the order of `limits_w`."""
     weight = 1 + _SURCHARGE_PER_NODE * (slot.nodes - 1)
-    expected, duty = _starve(slot.card, sweeps, feeds) if feeds else (sweeps, 1.0)
-    if duty < 1:
+    expected = sweeps
+    if is_starved := min(feeds, default=math.inf) < math.inf:
+        expected, duty = _starve(slot.card, sweeps, feeds)
         weight *= pricing.waste(duty)
     if len(customers) == 1 and customers[0].needs.gpu_memory_gb is None and not pricing.is_baseline:
         weight /= max(sweeps[0][-1].fit_probability, _MIN_FIT_PROBABILITY)
@@ -111,7 +112,6 @@ def make_ladder(
     else:
         best = min(reversed(usable), key=_bid)
     least_watts = min([rung.watts for rung in usable])
-    is_starved = expected is not sweeps
     return Ladder(slot, customers, rungs, usable, best, least_watts, sweeps, feeds, is_starved)
 
 
@@ -135,8 +135,6 @@ def _starve(
 ) -> tuple[Sequence[Sequence[Estimate]], float]:
     """The estimates as their feeds allow, and the busiest customer's duty at the default limit."""
     pairs = list(zip(sweeps, feeds, strict=True))
-    if all(feed == math.inf or feed >= max([e.high for e in sweep]) for sweep, feed in pairs):
-        return sweeps, 1.0
     duty = max(
         [feed / max(feed, sweep[-1].throughput) if feed < math.inf else 1 for sweep, feed in pairs]
     )

@@ -32,6 +32,7 @@ def fed_options(
         if not option.host:
             by_card[option.ladder.slot.card].append(option)
     richer = []
+    leasts: dict[tuple[Menu, int], Share] = {}
     for card, own in by_card.items():
         starved = [each for each in own if each.ladder.is_starved and not each.is_shared]
         free = {node: len(gpu_ids) for node, gpu_ids in room.free_by_node(card).items()}
@@ -40,7 +41,7 @@ def fed_options(
             richer += found
             fair = tenants.hardware.leanest_share(card, 1)
             room.spare[card] = total(spare[n].at_least(fair.times(free[n])) for n in free)
-            _note_takings(own, fair, tenants.hardware.hosts[next(iter(free))], tenants)
+            _note_takings(own, fair, tenants.hardware.hosts[next(iter(free))], tenants, leasts)
     return richer
 
 
@@ -78,12 +79,23 @@ def _richer(
             yield Option(ladder, option.classes, ladder.best.bid, option.watts, None, share, True)
 
 
-def _note_takings(options: Sequence[Option], fair: Share, host: Host, tenants: Tenants) -> None:
-    """None takes more than its GPUs' share, so these always fit, whatever is spare."""
+def _note_takings(
+    options: Sequence[Option],
+    fair: Share,
+    host: Host,
+    tenants: Tenants,
+    leasts: dict[tuple[Menu, int], Share],
+) -> None:
+    """None takes more than its GPUs' share, so these always fit, whatever is spare.
+
+    `leasts` keeps what a job takes by its GPU count: one card's figure is near enough for all.
+    """
     for option in options:
-        slot = option.ladder.slot
+        slot, menu = option.ladder.slot, option.classes[0].menu
         if option.is_shared:
             option.takes = fair
-        else:
-            least = tenants.appetite(option.classes[0].menu, slot, host).least
-            option.takes = least.times(slot.nodes).at_most(fair.times(slot.gpus))
+            continue
+        if (menu, slot.gpus) not in leasts:
+            like = next(each.slot for each in menu.choices if each.slot.gpus == slot.gpus)
+            leasts[menu, slot.gpus] = tenants.appetite(menu, like, host).least.times(like.nodes)
+        option.takes = leasts[menu, slot.gpus].at_most(fair.times(slot.gpus))

@@ -83,10 +83,9 @@ class Appetite:
     @cached_property
     def levels(self) -> list[Level]:
         """The shares that are faster than `least` and fit the node, slowest first."""
-        shares = {share for speed in self._steps() for share in self._ways(speed, self.ask.node)}
-        levels = (Level(share, self.speed(share)) for share in sorted(shares))
+        levels = {level for speed in self._steps() for level in self._ways(speed, self.ask.node)}
         faster = [level for level in levels if level.speed > self.base_speed * (1 + _ROUNDING)]
-        return sorted(faster, key=lambda level: (level.speed, -self._cost(level.share)))
+        return sorted(faster, key=lambda level: (level.speed, -self._cost(level), level.share))
 
     def best_within(self, room: Share) -> Share:
         if self.demand is self.least or self.demand.fits(room):
@@ -101,12 +100,17 @@ class Appetite:
             self.demand, self.peak_speed = self.levels[-1]
 
     def _cheapest(self, speed: float, room: Share) -> Share | None:
-        return min(self._ways(speed, room), key=self._cost, default=None)
+        ways = list(self._ways(speed, room))
+        if len(ways) > 1:
+            return min(ways, key=self._cost).share
+        return ways[0].share if ways else None
 
-    def _cost(self, share: Share) -> float:
-        return sum(own / fair for own, fair in zip(share, self.ask.fair, strict=True) if fair)
+    def _cost(self, level: Level) -> float:
+        """In GPUs' shares, summed over the resources."""
+        (cpus, memory_gb, storage_mb_s), fair = level.share, self.ask.fair
+        return cpus / fair[0] + memory_gb / (fair[1] or 1.0) + storage_mb_s / (fair[2] or 1.0)
 
-    def _ways(self, speed: float, room: Share) -> Iterator[Share]:
+    def _ways(self, speed: float, room: Share) -> Iterator[Level]:
         """Cache and bandwidth stand in for each other, so a speed can be had in several ways."""
         profile, gpus, base = self.ask.profile, self.ask.gpus, self.base
         assert profile is not None
@@ -120,11 +124,13 @@ class Appetite:
             if storage_mb_s and (needed := profile.storage_for(speed, memory_gb, gpus)) is not None:
                 storage_mb_s = max(needed, _LEAST_OF_FAIR_STORAGE * storage_mb_s)
             share = Share(cpus, memory_gb, storage_mb_s)
-            if share.fits(room) and self.speed(share) >= speed * (1 - _ROUNDING):
-                yield share.at_most(room)
+            if share.fits(room) and (reached := self.speed(share)) >= speed * (1 - _ROUNDING):
+                yield Level(share, reached)
 
     def _memories_gb(self, profile: Profile, speed: float, room: Share) -> set[float]:
         base, gpus = self.base, self.ask.gpus
+        if profile.misses and not profile.by_memory and 0 < self.whole_set_gb < base.memory_gb / 2:
+            return {self.whole_set_gb}  # So small a cache is not worth trading.
         lean_gb = profile.memory_for(speed, base.storage_mb_s, gpus)
         if self.ask.memory_gb or lean_gb is None:
             return {base.memory_gb}
@@ -147,7 +153,7 @@ class Appetite:
         counts = range(self.base.cpus, most, stride)
         speeds = {top, *(self.speed(node._replace(cpus=cpus)) for cpus in counts)}
         speeds.update(speed * gpus for _, speed in profile.by_memory)
-        if profile.misses and node.storage_mb_s:
+        if profile.misses and self.speed(self.base._replace(cpus=node.cpus)) < top:
             ratio = (top / self.base_speed) ** (1 / _STORAGE_STEPS)
             speeds.update(self.base_speed * ratio**step for step in range(1, _STORAGE_STEPS))
         return {speed for speed in speeds if self.base_speed < speed <= top}

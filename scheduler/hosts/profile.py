@@ -5,7 +5,7 @@ A job runs at the lesser of this and of what its GPUs can do, so one profile ser
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from scheduler.catalog import DEFAULT_UNIT
 from scheduler.estimates import Estimate
@@ -116,13 +116,16 @@ def starved(estimate: Estimate, feed: float, idle_power_w: float) -> Estimate:
     if estimate.high <= feed:
         return estimate
     duty = min(1.0, feed / estimate.throughput)
-    return replace(
-        estimate,
-        throughput=min(estimate.throughput, feed),
-        low=min(estimate.low, feed),
-        high=feed,
-        power_w=starved_power_w(estimate.power_w, idle_power_w, duty),
-        power_low_w=starved_power_w(estimate.power_low_w, idle_power_w, duty),
+    return Estimate(
+        min(estimate.throughput, feed),
+        min(estimate.low, feed),
+        feed,
+        starved_power_w(estimate.power_w, idle_power_w, duty),
+        starved_power_w(estimate.power_low_w, idle_power_w, duty),
+        estimate.power_high_w,
+        estimate.source,
+        estimate.fit_probability,
+        estimate.unit,
     )
 
 

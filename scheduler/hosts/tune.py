@@ -28,28 +28,34 @@ def tune(node: Share, appetites: Sequence[Appetite]) -> list[Share]:
     if total(demands).fits(node):
         return demands
     given = [each.least for each in appetites]
-    speeds = [each.base_speed for each in appetites]
-    hungry = [(n, each) for n, each in enumerate(appetites) if each.demand is not each.least]
+    offers = {
+        number: [(worth(each, speed), share) for share, speed in each.levels]
+        for number, each in enumerate(appetites)
+        if each.demand is not each.least
+    }
+    worths = {number: worth(appetites[number], appetites[number].base_speed) for number in offers}
     while True:
-        spare = left_over(node, given)
-        steps = [
-            ((worth(each, speed) - worth(each, speeds[number])) / cost, -number, speed, share)
-            for number, each in hungry
-            for share, speed in each.levels
-            if speed > speeds[number] and (cost := _cost(share.minus(given[number]), spare))
-        ]
+        spare, steps = left_over(node, given), []
+        for number, own in offers.items():
+            had, room = given[number], given[number].plus(spare)
+            own[:] = [offer for offer in own if offer[0] > worths[number] and offer[1].fits(room)]
+            steps += [
+                ((value - worths[number]) / _cost(share, had, spare), -number, value, share)
+                for value, share in own
+            ]
         if not steps:
             return given
-        _, number, speed, share = max(steps)
-        given[-number], speeds[-number] = share, speed
+        _, number, value, share = max(steps)
+        given[-number], worths[-number] = share, value
 
 
-def _cost(added: Share, spare: Share) -> float | None:
-    """The part of what is spare that it takes, summed over the resources. None if it is more."""
-    if not added.fits(spare):
-        return None
-    parts = (own / left for own, left in zip(added, spare, strict=True) if own > 0 and left > 0)
-    return max(sum(parts), 1e-9)
+def _cost(share: Share, had: Share, spare: Share) -> float:
+    """The part of what is spare that a step takes, summed over the resources."""
+    cost = 1e-9
+    for resource in range(len(spare)):
+        if share[resource] > had[resource] and spare[resource] > 0:
+            cost += (share[resource] - had[resource]) / spare[resource]
+    return cost
 
 
 def topped_up(

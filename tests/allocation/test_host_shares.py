@@ -22,7 +22,6 @@ from tests.allocation.scenes import (
     SETTABLE,
     SHARES,
     job,
-    limits,
     moves,
     node,
     places,
