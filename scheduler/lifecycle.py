@@ -6,6 +6,7 @@ from enum import StrEnum
 
 NODE_LOSS_RETRIES = 3
 LAUNCH_RETRIES = 3
+MEMORY_RETRIES = 3
 FIRST_BACKOFF_S = 5.0
 MOST_BACKOFF_DOUBLINGS = 6
 
@@ -66,13 +67,15 @@ class Room(StrEnum):
 
     ALONE = "alone"
     LARGER_GPU = "larger_gpu"
+    MORE_MEMORY = "more_memory"  # of its host
 
 
 @dataclass(frozen=True, slots=True)
 class AttemptEnd:
     """`earlier_alike` counts the job's earlier attempts that ended for the same reason.
 
-    Of a service, it counts only those of the same replica, and only recent ones.
+    Of a service, it counts only those of the same replica, and only recent ones. It was
+    `crowded_out` if it had stated no memory, and the kernel killed it beside other jobs.
     """
 
     reason: EndReason
@@ -81,6 +84,7 @@ class AttemptEnd:
     larger_gpu_exists: bool = False
     service: bool = False
     job_has_run: bool = False
+    crowded_out: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +131,8 @@ def _judge_run(end: AttemptEnd) -> Verdict:
             return Verdict(JobState.QUEUED, room=Room.ALONE)
         case EndReason.GPU_OUT_OF_MEMORY if end.larger_gpu_exists:
             return Verdict(JobState.QUEUED, room=Room.LARGER_GPU)
+        case EndReason.OUT_OF_MEMORY if end.crowded_out and end.earlier_alike < MEMORY_RETRIES:
+            return Verdict(JobState.QUEUED, room=Room.MORE_MEMORY)
         case EndReason.NODE_LOST if end.earlier_alike < NODE_LOSS_RETRIES:
             return Verdict(JobState.QUEUED)
         case EndReason.LAUNCH_FAILED if end.earlier_alike < LAUNCH_RETRIES:

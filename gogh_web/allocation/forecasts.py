@@ -1,17 +1,21 @@
 """Writes down what a plan expects, before any of it can be measured."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gogh_web.catalog.models import Forecast
+from gogh_web.catalog.profiles import feed_of
 from gogh_web.catalog.serving import Serving
 from gogh_web.jobs.models import Attempt
-from scheduler.allocation.plan import LimitChange, Plan, Start
-from scheduler.allocation.snapshot import Snapshot
+from scheduler.allocation.plan import LimitChange, Plan, ShareChange, Start
+from scheduler.allocation.snapshot import Gpu, Snapshot
 from scheduler.catalog import Setting
 from scheduler.estimates import Estimate
+from scheduler.hosts.profile import starved
+from scheduler.hosts.shares import Share
 
 
 class Runner(NamedTuple):
@@ -23,28 +27,50 @@ class Runner(NamedTuple):
 
 @dataclass(frozen=True)
 class Expectation:
+    """`cpus` is given if its host can hold it back. `initial` is not, if that is expected to."""
+
     runner: Runner
     partner: Runner | None
     power_limit_w: float | None
+    cpus: int | None
     estimate: Estimate
-    initial: Estimate
+    initial: Estimate | None
+
+
+class _Seat(NamedTuple):
+    """Where an attempt is once the plan is carried out. `alone` leaves out its partner."""
+
+    gpu: Gpu
+    alone: Setting
+    shares: tuple[Share, ...]
 
 
 def expectations(plan: Plan, snapshot: Snapshot, serving: Serving) -> list[Expectation]:
     """For every setting that the plan leads to: both sides of each pair, and each job alone."""
-    settings: dict[tuple[Runner, Runner | None], Setting] = {}
-    for runner, partner, setting in _new_settings(plan, snapshot):
-        settings[runner, None] = replace(setting, partner=None)
-        if partner is not None and setting.partner is not None:
-            mirrored = replace(setting, workload=setting.partner, partner=setting.workload)
-            settings[runner, partner] = setting
-            settings.setdefault((partner, runner), mirrored)
-    estimates = serving.memo.estimate(list(settings.values()))
-    initial = serving.estimator.estimate_initial(list(settings.values()))
-    return [
-        Expectation(*runners, setting.power_limit_w, *figures)
-        for (runners, setting), *figures in zip(settings.items(), estimates, initial, strict=True)
-    ]
+    if not (plan.starts or plan.limits or plan.shares):
+        return []
+    seats = _seats(plan, snapshot)
+    settings = dict(_new_settings(plan, seats))
+    unfed = serving.memo.estimate(list(settings.values()))
+    placed = {Runner(each.job_id, each.replica) for each in plan.starts}
+    placed.update(Runner(each.job_id, each.replica) for each in plan.limits)
+    expected: list[Expectation] = []
+    wanting_initial = {}
+    for ((runner, partner), setting), estimate in zip(settings.items(), unfed, strict=True):
+        seat = seats[runner]
+        profile = serving.screen.profiles.of(setting.workload)
+        feed = feed_of(profile, estimate.unit, seat.shares, setting.gpus)
+        cpus = seat.shares[0].cpus if feed < math.inf else None
+        is_placed = runner in placed or partner in placed
+        if is_placed and feed >= estimate.throughput:
+            wanting_initial[len(expected)] = setting
+        if is_placed or cpus:
+            fed = starved(estimate, feed, seat.gpu.idle_power_w)
+            expected.append(Expectation(runner, partner, setting.power_limit_w, cpus, fed, None))
+    initial = serving.estimator.estimate_initial(list(wanting_initial.values()))
+    for number, estimate in zip(wanting_initial, initial, strict=True):
+        expected[number] = replace(expected[number], initial=estimate)
+    return expected
 
 
 def record(expected: Sequence[Expectation], model_id: int | None) -> None:
@@ -60,20 +86,46 @@ def record(expected: Sequence[Expectation], model_id: int | None) -> None:
     Forecast.objects.bulk_create(forecasts, batch_size=1000, ignore_conflicts=True)
 
 
-def _new_settings(
-    plan: Plan, snapshot: Snapshot
-) -> Iterator[tuple[Runner, Runner | None, Setting]]:
-    gpu_of = {Runner(job.id, job.replica): job.gpu_ids[0] for job in snapshot.running}
+def _seats(plan: Plan, snapshot: Snapshot) -> dict[Runner, _Seat]:
+    gpus = {gpu.id: gpu for gpu in snapshot.gpus}
+    seats = {}
+    for job in snapshot.running:
+        gpu, spread = gpus[job.gpu_ids[0]], len(job.shares) > 1
+        alone = Setting(
+            job.workload, gpu.gpu_type, len(job.gpu_ids), spread, None, job.power_limit_w
+        )
+        seats[Runner(job.id, job.replica)] = _Seat(gpu, alone, job.shares)
     for start in plan.starts:
-        gpu_of[Runner(start.job_id, start.replica)] = start.placements[0].gpu_ids[0]
+        seats[Runner(start.job_id, start.replica)] = _Seat(
+            gpus[start.placements[0].gpu_ids[0]],
+            replace(start.setting, partner=None),
+            tuple(place.share for place in start.placements),
+        )
+    for limit in plan.limits:
+        runner = Runner(limit.job_id, limit.replica)
+        seats[runner] = seats[runner]._replace(alone=replace(limit.setting, partner=None))
+    for change in plan.shares:
+        runner = Runner(change.job_id, change.replica)
+        seats[runner] = seats[runner]._replace(shares=tuple(p.share for p in change.placements))
+    return seats
+
+
+def _new_settings(
+    plan: Plan, seats: Mapping[Runner, _Seat]
+) -> Iterator[tuple[tuple[Runner, Runner | None], Setting]]:
     occupants = defaultdict(list)
-    for runner, gpu_id in gpu_of.items():
-        occupants[gpu_id].append(runner)
-    changes: list[Start | LimitChange] = [*plan.starts, *plan.limits]
+    for runner, seat in seats.items():
+        occupants[seat.gpu.id].append(runner)
+    changes: list[Start | LimitChange | ShareChange] = [*plan.shares, *plan.starts, *plan.limits]
     for planned in changes:
         runner = Runner(planned.job_id, planned.replica)
-        others = (other for other in occupants[gpu_of[runner]] if other != runner)
-        yield runner, next(others, None), planned.setting
+        alone = seats[runner].alone
+        yield (runner, None), alone
+        for partner in occupants[seats[runner].gpu.id]:
+            if partner != runner:
+                other = seats[partner].alone.workload
+                yield (runner, partner), replace(alone, partner=other)
+                yield (partner, runner), replace(alone, workload=other, partner=alone.workload)
 
 
 def _forecast(
@@ -84,10 +136,13 @@ def _forecast(
         attempt_id=attempt_ids[expected.runner],
         partner_id=attempt_ids[expected.partner] if expected.partner else None,
         power_limit_w=expected.power_limit_w,
+        cpus=expected.cpus,
         model_version_id=model_id,
         source=estimate.source,
         unit=estimate.unit,
-        initial_throughput=initial.throughput if initial.unit == estimate.unit else None,
+        initial_throughput=initial.throughput
+        if initial and initial.unit == estimate.unit
+        else None,
         throughput=estimate.throughput,
         low=estimate.low,
         high=estimate.high,

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from django.db import transaction
@@ -10,7 +11,7 @@ from rest_framework import serializers
 from gogh_web.allocation.models import PolicyChoice
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.requests import Amount, Strict
-from scheduler.allocation.plan import Policy, PolicyName
+from scheduler.allocation.plan import HostPolicy, Policy, PolicyName, QueueOrder
 
 _DEFAULT = Policy()
 
@@ -25,6 +26,8 @@ class SitePolicy:
     power_limits: bool = _DEFAULT.power_limits
     moves: bool = _DEFAULT.moves
     power_cap_w: float | None = None
+    hosts: str = _DEFAULT.hosts.value
+    order: str = _DEFAULT.order.value
 
     def as_core(self) -> Policy:
         return Policy(
@@ -33,6 +36,8 @@ class SitePolicy:
             move_cost_s=self.move_cost_s,
             power_limits=self.power_limits,
             moves=self.moves,
+            hosts=HostPolicy(self.hosts),
+            order=QueueOrder(self.order),
         )
 
 
@@ -47,14 +52,19 @@ class Price(serializers.FloatField):
         return value
 
 
+def _one_of(names: type[StrEnum], help_text: str) -> serializers.ChoiceField:
+    return serializers.ChoiceField(
+        [name.value for name in names],
+        allow_null=True,
+        help_text=help_text,
+        error_messages={"invalid_choice": f"Must be one of {', '.join(names)}."},
+    )
+
+
 class PolicyChange(Strict):
     """The fields to set. Null gives one back its default, and so lifts the cap."""
 
-    name = serializers.ChoiceField(
-        [name.value for name in PolicyName],
-        allow_null=True,
-        error_messages={"invalid_choice": f"Must be one of {', '.join(PolicyName)}."},
-    )
+    name = _one_of(PolicyName, "How GPUs are chosen.")
     speed_price_w = Price("The dial: the watts that a second of a job's time is worth.")
     move_cost_s = Price("How long a moved job holds GPUs without working.")
     power_limits = serializers.BooleanField(
@@ -64,6 +74,8 @@ class PolicyChange(Strict):
         allow_null=True, help_text="Whether it may move checkpointable jobs."
     )
     power_cap_w = Amount(max_value=1e9, help_text="The most that all GPUs may draw together.")
+    hosts = _one_of(HostPolicy, "How a node's cores, memory and storage bandwidth are shared out.")
+    order = _one_of(QueueOrder, "The order in which waiting jobs get GPUs.")
 
 
 def current() -> SitePolicy:

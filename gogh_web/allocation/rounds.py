@@ -1,5 +1,6 @@
 """One round: read a snapshot, decide outside any transaction, commit if all still holds."""
 
+import functools
 import logging
 import time
 from collections import Counter
@@ -16,9 +17,18 @@ from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.wording import serving_sentence
 from scheduler.allocation.decide import decide
-from scheduler.allocation.plan import LimitChange, Plan, Start, Stop
+from scheduler.allocation.plan import (
+    HostPolicy,
+    LimitChange,
+    Plan,
+    Policy,
+    ShareChange,
+    Start,
+    Stop,
+)
 from scheduler.allocation.snapshot import Snapshot
 from scheduler.allocation.validate import validate
+from scheduler.hosts.profiles import Profiles
 
 ROUNDS_KEPT = 1000
 
@@ -33,12 +43,15 @@ def run_round(lease: Lease) -> None:
     if not Job.objects.live().exists():
         return
     began = time.monotonic()
-    snapshot = snapshots.take(timezone.now())
-    # After the snapshot, so that the estimates know of every speed that it shows.
-    warm = serving.current()
-    plan = decide(snapshot, warm.memo, policy.current().as_core())
+    # The snapshot asks first, once it has read the attempts: the estimates then know of every
+    # speed that it shows, and agree with its profiles.
+    current = functools.cache(serving.current)
+    snapshot = snapshots.take(timezone.now(), lambda: current().screen.profiles)
+    warm, chosen = current(), policy.current().as_core()
+    plan = decide(snapshot, warm.memo, chosen)
     expected = forecasts.expectations(plan, snapshot, warm)
-    actions: list[Start | LimitChange | Stop] = [*plan.starts, *plan.limits, *plan.stops]
+    actions: list[Start | LimitChange | Stop | ShareChange]
+    actions = [*plan.starts, *plan.limits, *plan.stops, *plan.shares]
     acted_on = {action.job_id for action in actions}
     reasons = _new_reasons(plan, snapshot)
     if not acted_on and not reasons:
@@ -48,7 +61,7 @@ def run_round(lease: Lease) -> None:
             lease.renew()
             transitions.lock_jobs([*acted_on, *reasons])
             if acted_on:
-                _apply(plan)
+                _apply(plan, chosen, warm.screen.profiles)
                 forecasts.record(expected, warm.model_id)
                 _record_round(plan, time.monotonic() - began)
             transitions.explain(reasons)
@@ -57,15 +70,24 @@ def run_round(lease: Lease) -> None:
         dispatch.request(roster.ALLOCATE)
 
 
-def _apply(plan: Plan) -> None:
-    fresh = snapshots.take(timezone.now())
+def _apply(plan: Plan, chosen: Policy, profiles: Profiles) -> None:
+    fresh = snapshots.take(timezone.now(), lambda: profiles)
     if violations := validate(plan, fresh):
         raise StalePlanError("; ".join(violations))
     for limit in plan.limits:
         transitions.set_limit(limit)
     for stop in plan.stops:
         transitions.stop(stop)
-    transitions.start(plan.starts, {job.id for job in fresh.waiting if job.sharing_group})
+    transitions.reshare(plan.shares)
+    sharers = {job.id for job in fresh.waiting if job.sharing_group}
+    transitions.start(plan.starts, sharers, _unprofiled(fresh, chosen))
+
+
+def _unprofiled(snapshot: Snapshot, chosen: Policy) -> set[int]:
+    """The waiting jobs whose workload's cores were never varied, if the policy would use that."""
+    if chosen.hosts == HostPolicy.PROPORTIONAL:
+        return set()
+    return {job.id for job in snapshot.waiting if not (job.profile and job.profile.by_cores)}
 
 
 def _new_reasons(plan: Plan, snapshot: Snapshot) -> dict[int, str]:

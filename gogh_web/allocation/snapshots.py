@@ -1,23 +1,27 @@
 """Reads the database into the core's snapshot, in a few queries whatever its size."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from django.conf import settings
-from django.db.models import F, Max
+from django.db.models import F, Max, OuterRef, Subquery, Sum
 
 from gogh_web.allocation import holdings, policy
 from gogh_web.allocation.holdings import Holding
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.jobs.models import Attempt, Job, Workload
 from scheduler.allocation import snapshot as core
-from scheduler.hardware import find_spec
+from scheduler.hosts.profiles import Profiles
 from scheduler.lifecycle import EndReason, JobState
 
 # By default a job that cannot resume shares only if it has this little to lose.
 SHORT_JOB_S = 3600
-UNKNOWN_IDLE_POWER_W = 30.0
+# What a job holds is rounded up to a power of this, so that shares do not follow every megabyte.
+MEMORY_STEP = 1.1
+LEAST_HELD_GB = 0.25
 
 _JOB_COLUMNS = (
     *("id", "state", "project_id", "project_name", "command_digest", "submitted_at"),
@@ -26,16 +30,20 @@ _JOB_COLUMNS = (
     *("min_throughput", "min_speed_share", "deadline", "checkpointable", "destination"),
     *("gpu_memory_gb", "outgrew_gpu_memory_gb", "may_share", "must_run_alone"),
     *("service", "required_rate", "max_replicas"),
+    *("cpus", "memory_gb", "profile", "held_memory_gb", "ran_for"),
 )
 
 
-def take(now: datetime) -> core.Snapshot:
-    """The queries may see different moments. What does not agree is left out, its GPUs held."""
-    live: Any = Job.objects.live().annotate(project_name=F("project__name")).order_by("pk")
-    rows = {row.id: row for row in live.values_list(*_JOB_COLUMNS, named=True)}
+def take(now: datetime, profiles: Callable[[], Profiles] = Profiles) -> core.Snapshot:
+    """The queries may see different moments. What does not agree is left out, its GPUs held.
+
+    `profiles` is asked after the attempts are read, so that it knows every speed that they show.
+    """
+    live: Any = Job.objects.live().annotate(project_name=F("project__name"), ran_for=_ran_for())
+    rows = {row.id: row for row in live.order_by("pk").values_list(*_JOB_COLUMNS, named=True)}
     held = holdings.read()
     cards = _cards()
-    jobs = _jobs(rows)
+    jobs = _jobs(rows, profiles())
 
     running = []
     in_use: set[str] = set()
@@ -59,7 +67,7 @@ def take(now: datetime) -> core.Snapshot:
     nodes = {gpu.node.name: gpu.node for gpu in shown.values()}
     return core.Snapshot(
         now_s=now.timestamp(),
-        nodes=tuple(core.Node(name, node.cpus, node.memory_gb) for name, node in nodes.items()),
+        nodes=tuple(core.Node(name, *node.whole) for name, node in nodes.items()),
         gpus=tuple(_gpu(gpu, key in in_use, key in emptying) for key, gpu in shown.items()),
         waiting=tuple(
             job
@@ -71,6 +79,13 @@ def take(now: datetime) -> core.Snapshot:
     )
 
 
+def _ran_for() -> Subquery:
+    """The time of a job's ended attempts. A service may have had any number, and has no turn."""
+    ended = Attempt.objects.filter(job=OuterRef("pk"), ended_at__isnull=False, job__service=False)
+    total = ended.order_by().values("job").annotate(total=Sum(F("ended_at") - F("started_at")))
+    return Subquery(total.values("total"))
+
+
 def _cards() -> dict[str, Gpu]:
     gpus = list(Gpu.objects.all())
     nodes = Node.objects.in_bulk()
@@ -79,11 +94,12 @@ def _cards() -> dict[str, Gpu]:
     return {str(gpu.pk): gpu for gpu in gpus}
 
 
-def _jobs(rows: dict[int, Any]) -> dict[int, core.Job]:
+def _jobs(rows: dict[int, Any], profiles: Profiles) -> dict[int, core.Job]:
     """Each job as it would wait."""
     wanted = {row.workload_id for row in rows.values()}
     stored = Workload.objects.select_related("project").in_bulk(wanted)
     workloads = {pk: workload.as_core() for pk, workload in stored.items()}
+    profile_of = {pk: profiles.of(workload) for pk, workload in workloads.items()}
     peaks_gb = _peaks_seen_gb()
     sharing = settings.SHARING
     return {
@@ -107,6 +123,11 @@ def _jobs(rows: dict[int, Any]) -> dict[int, core.Job]:
             service=core.Service(row.required_rate, row.max_replicas) if row.service else None,
             not_before_s=_seconds(row.not_before) or 0.0,
             destination=tuple(row.destination),
+            cpus=row.cpus,
+            memory_gb=row.memory_gb,
+            profile=profile_of[row.workload_id] if row.profile and not row.service else None,
+            held_memory_gb=_in_steps(row.held_memory_gb),
+            ran_s=max(0.0, row.ran_for.total_seconds()) if row.ran_for else 0.0,
         )
         for row in rows.values()
     }
@@ -128,7 +149,16 @@ def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu) -> core.Job:
         throughput=holding.throughput(power_limit_w),
         too_low_limit_w=attempt.too_low_limit_w,
         stopping=holding.is_stopping,
+        held_memory_gb=max(job.held_memory_gb, _in_steps(holding.peak_memory_gb)),
+        shares=tuple(holding.shares.values()),
+        profiling=attempt.profiling,
     )
+
+
+def _in_steps(held_gb: float) -> float:
+    if not held_gb:
+        return 0.0
+    return MEMORY_STEP ** math.ceil(math.log(max(held_gb, LEAST_HELD_GB), MEMORY_STEP))
 
 
 def _remaining(row: Any, shown_total: float | None, done: float | None) -> float | None:
@@ -167,8 +197,7 @@ def _peaks_seen_gb() -> dict[tuple[int, str], float]:
 
 
 def _gpu(gpu: Gpu, in_use: bool, emptying: bool) -> core.Gpu:
-    spec = find_spec(gpu.gpu_type)
-    idle_power_w = gpu.idle_power_w or (spec.idle_power_w if spec else UNKNOWN_IDLE_POWER_W)
+    idle_power_w = gpu.expected_idle_power_w
     # What an ended attempt still draws counts against the cap like a stranger's work.
     works_for_others = not in_use and (emptying or gpu.foreign_processes > 0)
     return core.Gpu(

@@ -4,7 +4,7 @@ from rest_framework import serializers
 
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog.models import Forecast
-from gogh_web.jobs.models import Attempt, Endpoint, GpuClaim, Job, JobEvent
+from gogh_web.jobs.models import Attempt, Endpoint, GpuClaim, Job, JobEvent, Part
 from scheduler.lifecycle import JobState
 
 
@@ -19,6 +19,24 @@ class HeldGpuSerializer(serializers.ModelSerializer):
         fields = ["node", "index", "uuid", "rank"]
 
 
+class HeldShareSerializer(serializers.ModelSerializer):
+    """An attempt's latest share of one node. What it holds leaves out its cache."""
+
+    node = serializers.CharField(source="node.name")
+
+    class Meta:
+        model = Part
+        fields = [
+            "node",
+            "rank",
+            "cpus",
+            "memory_gb",
+            "storage_mb_s",
+            "held_memory_gb",
+            "peak_memory_gb",
+        ]
+
+
 class ForecastSerializer(serializers.ModelSerializer):
     partner_job = serializers.IntegerField(source="partner.job_id", allow_null=True)
 
@@ -27,6 +45,7 @@ class ForecastSerializer(serializers.ModelSerializer):
         fields = [
             "partner_job",
             "power_limit_w",
+            "cpus",
             "source",
             "unit",
             "throughput",
@@ -41,6 +60,7 @@ class ForecastSerializer(serializers.ModelSerializer):
 
 class AttemptSerializer(serializers.ModelSerializer):
     gpus = HeldGpuSerializer(source="claims", many=True)
+    shares = HeldShareSerializer(source="parts", many=True)
     forecasts = ForecastSerializer(many=True)
     energy_j = serializers.FloatField(allow_null=True)
 
@@ -53,6 +73,9 @@ class AttemptSerializer(serializers.ModelSerializer):
             "gpus",
             "power_limit_w",
             "placement_reason",
+            "shares",
+            "share_reason",
+            "profiling",
             "stop_message",
             "started_at",
             "ended_at",
@@ -109,6 +132,10 @@ class JobSerializer(serializers.ModelSerializer):
             "max_nodes",
             "gpu_types",
             "gpu_memory_gb",
+            "cpus",
+            "memory_gb",
+            "dataset_gb",
+            "profile",
             "total_work",
             "min_throughput",
             "min_speed_share",

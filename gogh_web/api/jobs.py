@@ -15,6 +15,7 @@ from rest_framework.response import Response
 from gogh_web.api.authentication import user_of
 from gogh_web.api.job_serializers import JobEventSerializer, JobSerializer, LogQuery
 from gogh_web.api.records import serializer_for
+from gogh_web.catalog import job_profile
 from gogh_web.cluster.models import Site
 from gogh_web.jobs import logs, submission, transitions
 from gogh_web.jobs.models import Job
@@ -23,6 +24,7 @@ from scheduler.lifecycle import JobState
 
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 LogPieceSerializer = serializer_for(logs.LogPiece)
+JobProfileSerializer = serializer_for(job_profile.JobProfile)
 
 
 class JobFilter(django_filters.FilterSet):
@@ -103,6 +105,13 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def events(self, request: Request, pk: str) -> Response:
         """All that happened to the job, in order."""
         return Response(JobEventSerializer(self.get_object().events.all(), many=True).data)
+
+    @extend_schema(responses=JobProfileSerializer)
+    @action(detail=True, filter_backends=[])
+    def profile(self, request: Request, pk: str) -> Response:
+        """How the speed of the job's workload depends on its cores and memory."""
+        described = job_profile.describe(self.get_object(), user_of(request))
+        return Response(JobProfileSerializer(described).data)
 
     def _present(self, job: Job, code: int = status.HTTP_200_OK) -> Response:
         return Response(self.get_serializer(self.get_queryset().get(pk=job.pk)).data, code)

@@ -3,8 +3,11 @@
 from django.db.models import Prefetch
 from rest_framework import generics, serializers
 
+from gogh_agent.protocol import Control
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.jobs.models import HELD_SEAT, GpuClaim
+from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
+
+CONTROLS = [control.value for control in Control]
 
 
 class GpuSerializer(serializers.ModelSerializer):
@@ -41,8 +44,27 @@ class GpuSerializer(serializers.ModelSerializer):
         return [claim.part.attempt.job_id for claim in gpu.claims.all()]
 
 
+class EnforcementSerializer(serializers.Serializer):
+    """How the node holds jobs to their shares. `problem` says why not all by cgroups."""
+
+    cpus = serializers.ChoiceField(CONTROLS, source="cpu_control")
+    memory = serializers.ChoiceField(CONTROLS, source="memory_control")
+    storage = serializers.ChoiceField(CONTROLS, source="storage_control")
+    problem = serializers.CharField(source="enforcement_problem")
+
+
+class GivenShareSerializer(serializers.ModelSerializer):
+    job = serializers.IntegerField(source="attempt.job_id")
+
+    class Meta:
+        model = Part
+        fields = ["job", "cpus", "memory_gb", "storage_mb_s"]
+
+
 class NodeSerializer(serializers.ModelSerializer):
     status = serializers.ChoiceField(["new", "online", "silent", "revoked"])
+    enforcement = EnforcementSerializer(source="*")
+    shares = GivenShareSerializer(source="live_parts", many=True)
     gpus = GpuSerializer(many=True)
 
     class Meta:
@@ -56,17 +78,23 @@ class NodeSerializer(serializers.ModelSerializer):
             "last_seen_at",
             "cpus",
             "memory_gb",
+            "storage_mb_s",
+            "enforcement",
+            "shares",
             "gpus",
         ]
 
 
 class NodeList(generics.ListAPIView):
-    """The nodes, their GPUs' last readings, and the jobs that hold them."""
+    """The nodes, their GPUs' last readings, and the jobs that hold them and share their hosts."""
 
     serializer_class = NodeSerializer
     queryset = Node.objects.order_by("name").prefetch_related(
         Prefetch("gpus", Gpu.objects.filter(present=True)),
         Prefetch(
             "gpus__claims", GpuClaim.objects.filter(HELD_SEAT).select_related("part__attempt")
+        ),
+        Prefetch(
+            "parts", Part.objects.filter(ended_at=None).select_related("attempt"), "live_parts"
         ),
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,9 @@ from rest_framework import status
 from rest_framework.exceptions import APIException
 
 from gogh_web.accounts.models import User
-from gogh_web.catalog import store
+from gogh_web.catalog import profiles, store
 from gogh_web.catalog.models import EstimateCache, ModelVersion
-from gogh_web.cluster.models import Gpu, Site
+from gogh_web.cluster.models import Gpu, GpuQuerySet, Node, Site
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs import feasibility
 from gogh_web.jobs.models import Attempt, Job, Workload
@@ -19,6 +20,8 @@ from gogh_web.jobs.requests import WorkRequest
 from gogh_web.jobs.submission import workload_for
 from scheduler.catalog import Source
 from scheduler.estimates import Estimate
+from scheduler.hosts.profile import Profile, starved
+from scheduler.hosts.shares import Share, proportional
 from scheduler.lifecycle import EndReason
 
 WORKER_PATIENCE_S = 20.0
@@ -42,7 +45,11 @@ class Range:
 
 @dataclass(frozen=True)
 class Outlook:
-    """A job alone on one GPU type. Power is one GPU's, energy all of the job's."""
+    """A job alone on one GPU type. Power is one GPU's, energy all of the job's.
+
+    One that is `held_back` would wait for its input pipeline, with its GPUs' share of a node or
+    what it fixed. The figures allow for that.
+    """
 
     gpu_type: str
     source: str
@@ -52,6 +59,7 @@ class Outlook:
     power_w: Range
     duration_s: Range | None
     energy_kwh: Range | None
+    held_back: bool
 
 
 @dataclass(frozen=True)
@@ -73,13 +81,17 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
     gpus = fields["gpus"]
     total_work = fields.get("total_work") or _work_last_time(workload, fields.get("command"), gpus)
     max_nodes = fields["max_nodes"]
-    feasibility.check(
-        Job(workload=workload, gpus=gpus, max_nodes=max_nodes, gpu_types=fields["gpu_types"])
-    )
+    job = Job(workload=workload, gpus=gpus, max_nodes=max_nodes, gpu_types=fields["gpu_types"])
+    job.cpus, job.memory_gb = fields.get("cpus"), fields.get("memory_gb")
+    feasibility.check(job)
 
-    usable = Gpu.objects.in_service().types_with(gpus, None, max_nodes)
+    cards = Gpu.objects.in_service().filter(
+        node__cpus__gte=job.cpus or 0, node__memory_gb__gte=job.memory_gb or 0
+    )
+    usable = cards.types_with(gpus, None, max_nodes)
     usable &= set(fields["gpu_types"] or usable)
-    estimates = {name: value for name, value in _cached(workload, gpus).items() if name in usable}
+    unfed = {name: value for name, value in _cached(workload, gpus).items() if name in usable}
+    estimates = _as_fed(job, unfed, cards)
     ranked = sorted(estimates, key=lambda name: _energy_per_unit_j(estimates[name]))
     return JobEstimate(
         model=workload.model,
@@ -87,7 +99,9 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
         gpus=gpus,
         total_work=total_work,
         simulated=Site.is_simulated(),
-        gpu_types=[_outlook(name, estimates[name], gpus, total_work) for name in ranked],
+        gpu_types=[
+            _outlook(name, estimates[name], unfed[name], gpus, total_work) for name in ranked
+        ],
     )
 
 
@@ -120,11 +134,44 @@ def _cached(workload: Workload, gpus: int) -> dict[str, Estimate]:
     }
 
 
+def _as_fed(job: Job, estimates: dict[str, Estimate], cards: GpuQuerySet) -> dict[str, Estimate]:
+    """Each estimate on the poorest node that the job could get, so that it is what is promised."""
+    profile = profiles.load(job.workload).of(job.workload.as_core())
+    if profile is None:
+        return estimates
+    on_node: dict[Node, list[Gpu]] = defaultdict(list)
+    for card in cards.select_related("node"):
+        on_node[card.node].append(card)
+    fed = dict(estimates)
+    for gpu_type, estimate in estimates.items():
+        of_type = {
+            node: [card for card in own if card.gpu_type == gpu_type]
+            for node, own in on_node.items()
+        }
+        widest = max(of_type.values(), key=len)
+        gpus = min(job.gpus, len(widest))
+        shares = {
+            proportional(node.whole, gpus, len(on_node[node]))
+            for node, own in of_type.items()
+            if len(own) >= gpus
+        }
+        feed = min(_feed(job, profile, estimate.unit, share, gpus) for share in shares)
+        fed[gpu_type] = starved(estimate, feed, widest[0].expected_idle_power_w)
+    return fed
+
+
+def _feed(job: Job, profile: Profile, unit: str, fair: Share, gpus_per_node: int) -> float:
+    share = Share(job.cpus or fair.cpus, job.memory_gb or fair.memory_gb, fair.storage_mb_s)
+    return profiles.feed_of(profile, unit, [share], gpus_per_node) * job.gpus / gpus_per_node
+
+
 def _energy_per_unit_j(estimate: Estimate) -> float:
     return estimate.power_w / estimate.throughput if estimate.throughput else float("inf")
 
 
-def _outlook(gpu_type: str, estimate: Estimate, gpus: int, total_work: float | None) -> Outlook:
+def _outlook(
+    gpu_type: str, estimate: Estimate, unfed: Estimate, gpus: int, total_work: float | None
+) -> Outlook:
     duration_s = energy_kwh = None
     if total_work and estimate.low:
         speeds = (estimate.throughput, estimate.high, estimate.low)
@@ -141,4 +188,5 @@ def _outlook(gpu_type: str, estimate: Estimate, gpus: int, total_work: float | N
         power_w=Range(estimate.power_w, estimate.power_low_w, estimate.power_high_w),
         duration_s=duration_s,
         energy_kwh=energy_kwh,
+        held_back=estimate.throughput < unfed.throughput,
     )

@@ -1,13 +1,16 @@
 """Enters what attempts did into the Catalog, and sets it against what was forecast."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
+from django.conf import settings
+from django.db.models import F, Q
 from django.utils import timezone
 
-from gogh_agent.protocol import Stretch
+from gogh_agent.protocol import AttemptReport, Stretch
 from gogh_web.catalog.models import CatalogEntry, Forecast
 from gogh_web.duties import dispatch, roster
+from gogh_web.exchange.bounds import plausible
 from gogh_web.jobs.models import Attempt, Part
 from gogh_web.jobs.transitions import partners_of
 from scheduler.catalog import Source
@@ -20,7 +23,8 @@ LONGEST_STRETCH_S = 366 * 86_400
 BUSY_PERCENT = 90
 
 
-def record(part: Part, stretch: Stretch, unit: str, peak_gpu_memory_gb: float | None) -> None:
+def record(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> None:
+    """A probe is a row of the Catalog and no more: it is not how the attempt runs."""
     if not SLOWEST < stretch.throughput < FASTEST or not 0 < stretch.duration_s < LONGEST_STRETCH_S:
         return
     attempt = part.attempt
@@ -29,26 +33,27 @@ def record(part: Part, stretch: Stretch, unit: str, peak_gpu_memory_gb: float | 
         partner = Attempt.objects.filter(key=stretch.partner, parts__node=part.node_id).first()
         if partner is None:
             return
+    seen = _row(part, stretch, unit, report)
+    if stretch.probe:
+        if seen["cpus"]:
+            _enter(attempt, partner, **seen)
+        return
     _add_speed(attempt, stretch)
     attempt.save(update_fields=["measured_throughput", "measured_s"])
-    limit_w = stretch.power_limit_w or None
-    forecast = attempt.forecasts.filter(partner=partner, power_limit_w=limit_w, unit=unit).first()
+    limit_w, cpus = seen["power_limit_w"], stretch.cpus or part.cpus
+    forecasts = attempt.forecasts.filter(
+        Q(cpus=cpus) | Q(cpus=None), partner=partner, power_limit_w=limit_w, unit=unit
+    )
+    forecast = forecasts.order_by(F("cpus").asc(nulls_last=True)).first()
     if attempt.job.service and not _shows_capacity(stretch, forecast):
         return
     Attempt.objects.filter(pk=attempt.pk).update(
-        steady_throughput=stretch.throughput, steady_partner=partner, steady_limit_w=limit_w
+        steady_throughput=stretch.throughput,
+        steady_partner=partner,
+        steady_limit_w=limit_w,
+        steady_cpus=cpus,
     )
-    _enter(
-        attempt,
-        partner,
-        throughput=stretch.throughput,
-        unit=unit,
-        power_w=stretch.power_w or None,
-        power_limit_w=limit_w,
-        gpu_memory_gb=peak_gpu_memory_gb or None,
-        cpus=part.cpus,
-        duration_s=stretch.duration_s,
-    )
+    _enter(attempt, partner, **seen)
     if forecast:
         if stretch.power_w:
             forecast.measured_power_w = _mean(
@@ -60,12 +65,40 @@ def record(part: Part, stretch: Stretch, unit: str, peak_gpu_memory_gb: float | 
 
 
 def record_misfit(attempt: Attempt, room: Room, at: datetime) -> None:
-    """The attempt died for lack of GPU memory, so its setting is one that does not run."""
+    """If the attempt died for lack of GPU memory, its setting is one that does not run."""
     if room == Room.LARGER_GPU:
         _enter(attempt, None, throughput=0, unit=attempt.unit)
-        return
-    for partner in partners_of(attempt, since=at):
-        _enter(attempt, partner, throughput=0, unit=attempt.unit)
+    elif room == Room.ALONE:
+        for partner in partners_of(attempt, since=at):
+            _enter(attempt, partner, throughput=0, unit=attempt.unit)
+
+
+def _row(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> dict[str, Any]:
+    return {
+        "throughput": stretch.throughput,
+        "unit": unit,
+        "duration_s": stretch.duration_s,
+        "power_w": stretch.power_w or None,
+        "power_limit_w": stretch.power_limit_w or None,
+        "gpu_memory_gb": report.peak_gpu_memory_gb or None,
+        "cpus": _own_cores(part, stretch),
+        "memory_gb": plausible(stretch.memory_gb) or None,
+        "storage_mb_s": plausible(stretch.storage_mb_s) or None,
+        "held_memory_gb": part.peak_memory_gb or None,
+        "dataset_gb": part.attempt.job.dataset_gb or plausible(report.dataset_gb),
+        "read_mb_s": plausible(stretch.read_mb_s),
+        "disk_mb_s": plausible(stretch.disk_mb_s),
+    }
+
+
+def _own_cores(part: Part, stretch: Stretch) -> int | None:
+    """The cores that it had to itself, or None: a wrong count would bend the profile."""
+    node = part.node
+    if stretch.cpus or not node.has_older_agent:
+        return stretch.cpus or None
+    reach = timedelta(seconds=stretch.duration_s + settings.REPORT_INTERVAL_S)
+    overlapped = node.crowded_at and node.crowded_at > timezone.now() - reach
+    return None if overlapped or part.cores_changed else part.cpus
 
 
 def _shows_capacity(stretch: Stretch, forecast: Forecast | None) -> bool:

@@ -19,10 +19,15 @@ class CatalogEntry(models.Model):
     power_limit_w = models.FloatField(null=True)
     cpus = models.FloatField(null=True)
     memory_gb = models.FloatField(null=True)
+    storage_mb_s = models.FloatField(null=True)
     throughput = models.FloatField()
     unit = models.CharField(max_length=32, default=DEFAULT_UNIT)
     power_w = models.FloatField(null=True)
     gpu_memory_gb = models.FloatField(null=True)
+    held_memory_gb = models.FloatField(null=True)
+    dataset_gb = models.FloatField(null=True)
+    read_mb_s = models.FloatField(null=True)
+    disk_mb_s = models.FloatField(null=True)
     source = models.CharField(max_length=16)
     attempt = models.ForeignKey(Attempt, models.SET_NULL, null=True, related_name="entries")
     duration_s = models.FloatField(null=True)
@@ -54,7 +59,8 @@ class ModelVersion(models.Model):
 class Forecast(models.Model):
     """What was expected of an attempt, alone or beside `partner`, stored before it ran so.
 
-    There is one for each power limit that it was given.
+    There is one for each power limit that it was given. Where its profile says that its host can
+    hold it back there is one for each core count too, and only those have `cpus`.
 
     `initial_throughput` is P1's figure, which ignores the workload's own rows. `throughput` is the
     one that the placement used, and `source` says where that came from. The `measured_` fields
@@ -64,6 +70,7 @@ class Forecast(models.Model):
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="forecasts")
     partner = models.ForeignKey(Attempt, models.CASCADE, null=True, related_name="+")
     power_limit_w = models.FloatField(null=True)
+    cpus = models.PositiveIntegerField(null=True)
     model_version = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
     source = models.CharField(max_length=16)
@@ -85,6 +92,7 @@ class Forecast(models.Model):
                 "attempt",
                 Coalesce("partner", 0, output_field=models.BigIntegerField()),
                 Coalesce("power_limit_w", 0.0),
+                Coalesce("cpus", 0, output_field=models.IntegerField()),
                 name="one_forecast_per_setting",
             )
         ]

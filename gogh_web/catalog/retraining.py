@@ -24,11 +24,14 @@ def retrain_if_due(lease: Lease) -> None:
         return
     # The training worker is idle for most of its life, and need not hold torch before this.
     from gogh_web.catalog.serving import load_model
+    from scheduler.estimation.screening import unstarved
     from scheduler.estimation.training import retrain
 
     rows = store.load()
     began = time.monotonic()
-    result = retrain(list(rows.values()), load_model(ModelVersion.serving_id()), seed=max(rows))
+    result = retrain(
+        unstarved(list(rows.values())), load_model(ModelVersion.serving_id()), seed=max(rows)
+    )
     with transaction.atomic():
         lease.renew()
         if result.promoted:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from gogh_web.catalog import store
 from gogh_web.catalog.models import ModelVersion
 from scheduler.allocation.memo import Memo
-from scheduler.catalog import Observation, Source
+from scheduler.catalog import Observation, Source, Workload
 from scheduler.errors import InputError
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.model import Model
+from scheduler.estimation.screening import Screen
 
 GROWTH_THAT_EMPTIES_MEMO = 0.1
 
@@ -18,9 +19,13 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Serving:
-    """Rounds ask `memo`, which was last emptied when the Catalog had `rows_at_memo` rows."""
+    """Rounds ask `memo`, which was last emptied when the Catalog had `rows_at_memo` rows.
+
+    `screen` has the profiles, and keeps from the estimator the rows that a host held back.
+    """
 
     estimator: Estimator
+    screen: Screen
     model_id: int | None
     extent: store.Extent
     memo: Memo
@@ -36,10 +41,11 @@ def current() -> Serving:
     model_id = ModelVersion.serving_id()
     if _serving is None or _serving.model_id != model_id or not _caught_up(_serving):
         rows = store.load()
-        estimator = Estimator(load_model(model_id), list(rows.values()))
+        screen = Screen(list(rows.values()))
+        estimator = Estimator(load_model(model_id), screen.passed)
         estimator.warm_up()
         extent = store.Extent(len(rows), max(rows, default=0))
-        _serving = Serving(estimator, model_id, extent, Memo(estimator), extent.rows)
+        _serving = Serving(estimator, screen, model_id, extent, Memo(estimator), extent.rows)
     return _serving
 
 
@@ -67,13 +73,13 @@ def _caught_up(serving: Serving) -> bool:
     rows = [row for pk, row in newer.items() if pk <= extent.last_id]
     if serving.extent.rows + len(rows) != extent.rows:
         return False
-    serving.estimator.observe(rows)
+    revised = serving.screen.feed(serving.estimator, rows)
     serving.extent = extent
-    _forget_outdated(serving, rows)
+    _forget_outdated(serving, rows, revised)
     return True
 
 
-def _forget_outdated(serving: Serving, rows: list[Observation]) -> None:
+def _forget_outdated(serving: Serving, rows: list[Observation], revised: set[Workload]) -> None:
     """A row bears on its own workloads at once, on others a little, and a site's row on all."""
     has_grown = serving.extent.rows > (1 + GROWTH_THAT_EMPTIES_MEMO) * serving.rows_at_memo
     if has_grown or any(
@@ -83,4 +89,4 @@ def _forget_outdated(serving: Serving, rows: list[Observation]) -> None:
         serving.rows_at_memo = serving.extent.rows
     else:
         pairs = ((row.setting.workload, row.setting.partner) for row in rows)
-        serving.memo.forget({workload for pair in pairs for workload in pair if workload})
+        serving.memo.forget(revised | {workload for pair in pairs for workload in pair if workload})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.db import transaction
-from django.db.models import Count, Max
+from django.db.models import Count, Max, QuerySet
 
 from gogh_web.accounts.enrolment import ensure_project
 from gogh_web.catalog.models import CatalogEntry
@@ -38,7 +38,11 @@ def extent() -> Extent:
 
 def load(after_id: int = 0) -> dict[int, Observation]:
     """The observations by id, oldest first."""
-    entries = list(CatalogEntry.objects.filter(pk__gt=after_id).order_by("pk"))
+    return read(CatalogEntry.objects.filter(pk__gt=after_id))
+
+
+def read(chosen: QuerySet[CatalogEntry]) -> dict[int, Observation]:
+    entries = list(chosen.order_by("pk"))
     wanted = {entry.workload_id for entry in entries} | {entry.partner_id for entry in entries}
     stored = Workload.objects.select_related("project").in_bulk(wanted - {None})
     workloads = {pk: workload.as_core() for pk, workload in stored.items()}
@@ -86,6 +90,7 @@ def _observation(entry: CatalogEntry, workloads: dict[int, catalog.Workload]) ->
         power_limit_w=entry.power_limit_w,
         cpus=entry.cpus,
         memory_gb=entry.memory_gb,
+        storage_mb_s=entry.storage_mb_s,
     )
     return Observation(
         setting=setting,
@@ -94,6 +99,10 @@ def _observation(entry: CatalogEntry, workloads: dict[int, catalog.Workload]) ->
         power_w=entry.power_w,
         gpu_memory_gb=entry.gpu_memory_gb,
         source=Source(entry.source),
+        held_memory_gb=entry.held_memory_gb,
+        dataset_gb=entry.dataset_gb,
+        read_mb_s=entry.read_mb_s,
+        disk_mb_s=entry.disk_mb_s,
     )
 
 
@@ -108,9 +117,14 @@ def _entry(row: Observation, workloads: dict[catalog.Workload, Workload]) -> Cat
         power_limit_w=setting.power_limit_w,
         cpus=setting.cpus,
         memory_gb=setting.memory_gb,
+        storage_mb_s=setting.storage_mb_s,
         throughput=row.throughput,
         unit=row.unit,
         power_w=row.power_w,
         gpu_memory_gb=row.gpu_memory_gb,
         source=row.source,
+        held_memory_gb=row.held_memory_gb,
+        dataset_gb=row.dataset_gb,
+        read_mb_s=row.read_mb_s,
+        disk_mb_s=row.disk_mb_s,
     )

@@ -7,10 +7,14 @@ from django.conf import settings
 from django.db import models, transaction
 from django.utils import timezone
 
+from gogh_agent.protocol import Control, Enforcement
 from gogh_web.accounts.models import plain_name
 from gogh_web.accounts.secrets import digest_of, new_secret
+from scheduler.hardware import find_spec
+from scheduler.hosts.shares import Share
 
 MISSED_REPORTS_UNTIL_SILENT = 6
+UNKNOWN_IDLE_POWER_W = 30.0
 
 
 def silent_after() -> timedelta:
@@ -46,7 +50,11 @@ class Site(models.Model):
 
 
 class Node(models.Model):
-    """`revision` rises when its orders change. `state_id` and `sequence` are its last report's."""
+    """`revision` rises when its orders change. `state_id` and `sequence` are its last report's.
+
+    The `_control` fields are its agent's `Enforcement`. At `crowded_at`, its jobs last had more
+    cores between them than it has.
+    """
 
     name = models.CharField(max_length=100, unique=True, validators=[plain_name])
     token_digest = models.CharField(max_length=64, blank=True, db_index=True)
@@ -55,6 +63,12 @@ class Node(models.Model):
     agent_version = models.CharField(max_length=64, blank=True)
     cpus = models.PositiveIntegerField(default=0)
     memory_gb = models.FloatField(default=0)
+    storage_mb_s = models.FloatField(null=True)
+    cpu_control = models.CharField(max_length=16, default=Enforcement.cpus.value)
+    memory_control = models.CharField(max_length=16, default=Enforcement.memory.value)
+    storage_control = models.CharField(max_length=16, default=Enforcement.storage.value)
+    enforcement_problem = models.CharField(max_length=500, blank=True)
+    crowded_at = models.DateTimeField(null=True)
     state_id = models.CharField(max_length=64, blank=True)
     sequence = models.BigIntegerField(default=0)
     revision = models.BigIntegerField(default=0)
@@ -81,6 +95,15 @@ class Node(models.Model):
     @property
     def reachable_at(self) -> str:
         return self.address or self.hostname
+
+    @property
+    def whole(self) -> Share:
+        return Share(self.cpus, self.memory_gb, self.storage_mb_s or 0.0)
+
+    @property
+    def has_older_agent(self) -> bool:
+        """One from before shares could change, which gives a job its cores once, at its start."""
+        return self.memory_control == Control.NONE
 
     def is_reporting(self, now: datetime) -> bool:
         return self.last_seen_at is not None and now - self.last_seen_at < silent_after()
@@ -174,6 +197,11 @@ class Gpu(models.Model):
     def takes_limits(self) -> bool:
         """Whether its agent may set its power limit."""
         return bool(self.min_power_limit_w and self.default_power_limit_w)
+
+    @property
+    def expected_idle_power_w(self) -> float:
+        spec = find_spec(self.gpu_type)
+        return self.idle_power_w or (spec.idle_power_w if spec else UNKNOWN_IDLE_POWER_W)
 
     @property
     def is_limited(self) -> bool:

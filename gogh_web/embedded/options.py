@@ -1,7 +1,9 @@
 """The options of `up`. They choose the database, so they are read before Django starts."""
 
 import os
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from collections.abc import Mapping
+from typing import Any
 
 from django.core.management import CommandParser
 
@@ -22,6 +24,21 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--gpus", type=_cluster, metavar="TYPE=N,...", help="the simulated GPUs; implies --demo"
     )
     parser.add_argument("--idle", action="store_true", help="no example jobs in the demo")
+    # This abbreviation is older than --data-dir.
+    parser.add_argument("--d", dest="demo", action="store_true", help=SUPPRESS)
+    agent = parser.add_argument_group("passed on to the agent")
+    agent.add_argument("--cgroup", metavar="auto|off|PATH", help="the cgroup v2 to hold jobs in")
+    agent.add_argument("--storage-mb-s", metavar="N", help="how fast all jobs together can read")
+    agent.add_argument(
+        "--data-dir", action="append", metavar="DIRECTORY", help="where data sets are; repeatable"
+    )
+
+
+def for_agent(options: Mapping[str, Any]) -> list[str]:
+    """The agent checks them."""
+    given = [("--cgroup", options["cgroup"]), ("--storage-mb-s", options["storage_mb_s"])]
+    given += [("--data-dir", directory) for directory in options["data_dir"] or ()]
+    return [f"{flag}={value}" for flag, value in given if value is not None]
 
 
 def choose_site(arguments: list[str]) -> None:

@@ -31,7 +31,9 @@ START_PATIENCE_S = 120.0
 EXAMPLES_STOP_PATIENCE_S = 5.0
 
 
-def run(port: int, gpu_counts: dict[str, int] | None, *, idle: bool) -> None:
+def run(
+    port: int, gpu_counts: dict[str, int] | None, agent_options: list[str], *, idle: bool
+) -> None:
     stopping = threading.Event()
     for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signum != signal.SIGHUP or signal.getsignal(signum) != signal.SIG_IGN:  # nohup
@@ -52,7 +54,7 @@ def run(port: int, gpu_counts: dict[str, int] | None, *, idle: bool) -> None:
         cleanup.callback(processes.stop, servers)
         # A first report that sat in the queue would date its energy wrongly.
         _wait_for(Site.objects.filter(listening_at__gt=began), servers, stopping)
-        agent = _start_agent(url, token_file, directory, demo)
+        agent = _start_agent(url, token_file, directory, demo, agent_options)
         cleanup.callback(processes.stop, [agent])
         children = [*servers, agent]
         _wait_for(Node.objects.filter(pk=node.pk, last_seen_at__gt=began), children, stopping)
@@ -113,13 +115,15 @@ def _start_servers(listener: socket.socket) -> list[Child]:
     return servers
 
 
-def _start_agent(url: str, token_file: Path, directory: Path, demo: Demo | None) -> Child:
+def _start_agent(
+    url: str, token_file: Path, directory: Path, demo: Demo | None, options: list[str]
+) -> Child:
     # A job that brings no PATH of its own still finds a `python`, and one that has torch.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     arguments = [f"--server={url}", f"--token-file={token_file}", f"--state-dir={directory}/agent"]
     if demo:
         arguments.append(f"--simulate={demo.node_file}")
-    return Child("agent", "gogh_agent", "--quiet", *arguments)
+    return Child("agent", "gogh_agent", "--quiet", *arguments, *options)
 
 
 def _wait_for(sign_of_life: QuerySet, children: list[Child], stopping: threading.Event) -> None:

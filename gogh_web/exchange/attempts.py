@@ -8,13 +8,18 @@ from gogh_agent.protocol import AttemptReport, Ending, Outcome
 from gogh_agent.wire import WireError
 from gogh_web.catalog import measurements
 from gogh_web.cluster.models import Gpu
-from gogh_web.exchange.bounds import storable
+from gogh_web.duties import dispatch, roster
+from gogh_web.exchange.bounds import plausible, storable
 from gogh_web.jobs import logs, progress, transitions
 from gogh_web.jobs.models import HELD_SEAT, Attempt, Part
 from scheduler.lifecycle import EndReason
 
 SHARED_MEMORY_LIMIT = 0.97
 
+_REPORTED_OF_A_PART = (
+    *("accepted", "log_size", "log_end", "stretches", "ready", "port"),
+    *("held_memory_gb", "peak_memory_gb"),
+)
 _REASONS = {
     Outcome.TIME_LIMIT: EndReason.TIME_LIMIT,
     Outcome.OUT_OF_MEMORY: EndReason.OUT_OF_MEMORY,
@@ -31,16 +36,21 @@ def take_report(part: Part, report: AttemptReport, now: datetime) -> None:
     if report.started_ago_s is not None and attempt.started_at is None:
         transitions.mark_started(attempt, _moment(attempt, report.started_ago_s, now))
     logs.append(part, report.log_offset, _log_bytes(report))
+    _take_memory(part, report)
     for stretch in sorted(report.stretches, key=lambda stretch: stretch.index):
         if stretch.index >= part.stretches:
             part.stretches = stretch.index + 1
             if part.rank == 0:
-                measurements.record(part, stretch, _unit(stretch.unit), report.peak_gpu_memory_gb)
+                measurements.record(part, stretch, _unit(stretch.unit), report)
     part.accepted = True
     part.log_size = report.log_size
     part.ready = report.ready and not report.ending
     part.port = report.port or part.port
-    part.save(update_fields=["accepted", "log_size", "log_end", "stretches", "ready", "port"])
+    part.save(update_fields=_REPORTED_OF_A_PART)
+    profiling = attempt.asked_to_profile and report.profiling and not report.ending
+    if profiling != attempt.profiling and not (attempt.ended_at or part.ended_at):
+        Attempt.objects.filter(pk=attempt.pk).update(profiling=profiling)
+        dispatch.request(roster.ALLOCATE)
 
     if part.ended_at is None:
         _take_progress(part, report)
@@ -70,6 +80,14 @@ def relieve_memory(gpu: Gpu) -> None:
     for newcomer in holders.order_by("pk")[1:]:
         message = f"Stopping, because {gpu} is shared and its memory is nearly full."
         transitions.ask_to_stop(newcomer, EndReason.EVICTED, message)
+
+
+def _take_memory(part: Part, report: AttemptReport) -> None:
+    """The peak never falls, even if a restarted agent has forgotten it."""
+    held_gb = plausible(report.held_memory_gb)
+    part.held_memory_gb = None if report.ending else held_gb
+    peaks_gb = [part.peak_memory_gb, held_gb, plausible(report.peak_memory_gb)]
+    part.peak_memory_gb = max((peak for peak in peaks_gb if peak is not None), default=None)
 
 
 def _take_progress(part: Part, report: AttemptReport) -> None:

@@ -19,6 +19,7 @@ _LONGEST_TEXT = {
 }
 _LARGEST_NUMBER = {
     "cpus": 1e6,
+    "storage_mb_s": 1e9,
     "index": 1e9,
     "port": 65_535,
     "foreign_processes": 1e9,
@@ -38,7 +39,13 @@ _CHECKED_WHEN_STORED = {
     "throughput",
     "duration_s",
     "unit",
+    "held_memory_gb",
+    "peak_memory_gb",
+    "dataset_gb",
+    "read_mb_s",
+    "disk_mb_s",
 }
+_LARGEST_AMOUNT = 1e9
 
 
 def check_bounds(report: Report) -> None:
@@ -52,6 +59,11 @@ def check_bounds(report: Report) -> None:
 def storable(text: str, longest: int) -> str:
     """Free text, cut to length and without what a database refuses."""
     return text[:longest].replace("\0", "").encode(errors="replace").decode()
+
+
+def plausible(amount: float | None) -> float | None:
+    """GB or MB/s, to the kilobyte or finer. What no machine has is a misread counter."""
+    return round(amount, 6) if amount is not None and 0 <= amount <= _LARGEST_AMOUNT else None
 
 
 def _check(value: Any, name: str, path: str) -> None:

@@ -54,6 +54,7 @@ def _take(node: Node, report: Report, now: datetime) -> None:
     reported = {attempt.key: attempt for attempt in report.attempts}
     parts = _locked_parts(node, list(reported))
     live = {part: reported.get(part.attempt.key) for part in parts if part.ended_at is None}
+    inventory.note_crowding(node, sum(part.cpus for part in live), now)
     # An ending is booked at once, so that a finished job's energy is complete.
     ending = any(attempt and attempt.ending for attempt in live.values())
     for gpu, reading in gpus:

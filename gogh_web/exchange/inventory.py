@@ -5,7 +5,7 @@ from datetime import datetime
 from gogh_agent.protocol import GpuReport, Report
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.duties import dispatch, roster
-from gogh_web.exchange.bounds import storable
+from gogh_web.exchange.bounds import plausible, storable
 from scheduler.hardware import gpu_type_of
 
 _COPIED_READINGS = (
@@ -24,10 +24,28 @@ _COPIED_READINGS = (
 
 def update_node(node: Node, report: Report, now: datetime) -> None:
     copied = ["state_id", "sequence", "agent_version", "hostname", "address", "cpus", "memory_gb"]
-    for name in copied:
-        setattr(node, name, getattr(report, name))
-    node.last_seen_at = now
-    node.save(update_fields=[*copied, "last_seen_at"])
+    enforcement = report.enforcement
+    fields = {name: getattr(report, name) for name in copied} | {
+        "storage_mb_s": plausible(report.storage_mb_s) or None,
+        "cpu_control": enforcement.cpus.value,
+        "memory_control": enforcement.memory.value,
+        "storage_control": enforcement.storage.value,
+        "enforcement_problem": storable(enforcement.problem, 500),
+        "last_seen_at": now,
+    }
+    was = node.whole
+    for name, value in fields.items():
+        setattr(node, name, value)
+    node.save(update_fields=list(fields))
+    if node.whole != was:
+        dispatch.request(roster.ALLOCATE)
+
+
+def note_crowding(node: Node, cores_given: int, now: datetime) -> None:
+    """Every job has a core, so with more jobs than cores some of them overlap."""
+    if cores_given > node.cpus:
+        node.crowded_at = now
+        node.save(update_fields=["crowded_at"])
 
 
 def update_gpus(node: Node, report: Report) -> list[tuple[Gpu, GpuReport]]:

@@ -46,6 +46,10 @@ def _assignment(part: Part) -> Assignment:
         vacate=attempt.stop_reason == EndReason.MOVED,
         service=job.service,
         replica=attempt.replica,
+        memory_gb=part.memory_gb or None,
+        memory_limit_gb=job.memory_gb,
+        storage_mb_s=part.storage_mb_s,
+        profile=attempt.asked_to_profile,
     )
 
 

@@ -1,11 +1,13 @@
-"""Refuses at submission what no GPU of the cluster could ever do."""
+"""Refuses at submission what no GPU or node of the cluster could ever do."""
 
+import math
 from typing import NoReturn
 
 from django.db.models import Max, Q
 from django.utils import timezone
 from rest_framework.exceptions import ValidationError
 
+from gogh_web.catalog import profiles
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.cluster.models import Gpu, GpuQuerySet
 from gogh_web.jobs.models import Job
@@ -28,6 +30,7 @@ def check(job: Job) -> None:
         cards = _large_enough(cards, job.gpu_memory_gb)
     if not cards.types_with(job.gpus, job.max_gpus, job.max_nodes):
         _refuse("gpus", _why_no_shape(job, cards))
+    cards = _on_large_enough_nodes(job, cards)
     if job.min_throughput and job.max_gpus in (None, job.gpus):
         _check_floor(job, job.min_throughput, cards.types())
 
@@ -58,8 +61,35 @@ def _large_enough(cards: GpuQuerySet, memory_gb: float) -> GpuQuerySet:
     return large
 
 
+def _on_large_enough_nodes(job: Job, cards: GpuQuerySet) -> GpuQuerySet:
+    """Memory is looked for among the nodes that have the cores."""
+    among = "that it may use"
+    for name, wanted, unit in (("cpus", job.cpus, "cores"), ("memory_gb", job.memory_gb, "GB")):
+        if not wanted:
+            continue
+        sizes = set(cards.values_list(f"node__{name}", flat=True))
+        if not _has_shape(job, cards, name, wanted):
+            most = next(size for size in sorted(sizes)[::-1] if _has_shape(job, cards, name, size))
+            _refuse(
+                name,
+                f"It needs {wanted:.10g} {unit} on each node, and the most that the nodes {among} "
+                f"could give is {math.floor(most * 100) / 100:.10g}.",
+            )
+        cards = cards.filter(**{f"node__{name}__gte": wanted})
+        among = f"with {wanted} cores"
+    return cards
+
+
+def _has_shape(job: Job, cards: GpuQuerySet, resource: str, least: float) -> bool:
+    large = cards.filter(**{f"node__{resource}__gte": least})
+    return bool(large.types_with(job.gpus, job.max_gpus, job.max_nodes))
+
+
 def _check_floor(job: Job, floor: float, gpu_types: list[str]) -> None:
-    """Only speeds seen on every type refuse a floor. An estimate may be wrong."""
+    """Only speeds seen on every type refuse a floor. An estimate may be wrong.
+
+    So may the speeds of a workload that its host can hold back.
+    """
     rows = CatalogEntry.objects.filter(
         Q(workload=job.workload) | Q(workload__project=None),
         workload__model=job.workload.model,
@@ -70,6 +100,9 @@ def _check_floor(job: Job, floor: float, gpu_types: list[str]) -> None:
     )
     best = dict(rows.values_list("gpu_type").annotate(best=Max("throughput")))
     if len(best) == len(gpu_types) and max(best.values()) < floor:
+        profile = profiles.load(job.workload).of(job.workload.as_core())
+        if profile and (profile.is_open or profile.is_sensitive):
+            return
         fastest = max(best, key=best.__getitem__)
         _refuse(
             "min_throughput",

@@ -17,6 +17,7 @@ from gogh_agent.protocol import Checkpointing
 from gogh_web.accounts.models import Project, User
 from gogh_web.cluster.models import Gpu, Node
 from scheduler import catalog
+from scheduler.hosts.shares import Share
 from scheduler.lifecycle import EndReason, JobState
 
 HELD_SEAT = Q(first_seat=True) | Q(second_seat=True)
@@ -93,6 +94,9 @@ class Job(models.Model):
 
     `saved_work` is how far it was when it last moved, and `shown_total_work` the total that its
     earlier attempts' output gave. `destination` has the ids of the GPUs kept for it while it moves.
+
+    `cpus` and `memory_gb` are fixed for each of its nodes. `held_memory_gb` is the room that its
+    earlier attempts showed it to need on one.
     """
 
     user = models.ForeignKey(User, models.PROTECT, related_name="jobs")
@@ -109,6 +113,10 @@ class Job(models.Model):
     max_nodes = models.PositiveIntegerField(default=1)
     gpu_types = models.JSONField(default=list)
     gpu_memory_gb = models.FloatField(null=True)
+    cpus = models.PositiveIntegerField(null=True)
+    memory_gb = models.FloatField(null=True)
+    dataset_gb = models.FloatField(null=True)
+    profile = models.BooleanField(default=True)
     total_work = models.FloatField(null=True)
     min_throughput = models.FloatField(null=True)
     min_speed_share = models.FloatField(null=True)
@@ -133,6 +141,7 @@ class Job(models.Model):
     exit_code = models.IntegerField(null=True)
     must_run_alone = models.BooleanField(default=False)
     outgrew_gpu_memory_gb = models.FloatField(null=True)
+    held_memory_gb = models.FloatField(default=0)
     saved_work = models.FloatField(default=0)
     shown_total_work = models.FloatField(null=True)
     destination = models.JSONField(default=list)
@@ -209,8 +218,11 @@ class Attempt(models.Model):
     `time_limit_s` is what was left of the job's. `go` lets the parts of a gang start. `work_done`
     counts from the job's beginning, and `work_offset` is what has to be added to the command's own
     count for that. `measured_throughput` is its mean steady speed, over `measured_s`; the `steady_`
-    fields are its last steady speed, and the partner and power limit that it had then. Up to
+    fields are its last steady speed, and the partner, power limit and cores that it had then. Up to
     `too_low_limit_w` it ran under its floor.
+
+    One that was `asked_to_profile` is `profiling` until its node says otherwise. `share_reason` is
+    why it has its present shares of its nodes.
     """
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
@@ -221,6 +233,9 @@ class Attempt(models.Model):
     power_limit_w = models.FloatField(null=True)
     too_low_limit_w = models.FloatField(default=0.0)
     placement_reason = models.TextField()
+    share_reason = models.TextField(blank=True)
+    asked_to_profile = models.BooleanField(default=False)
+    profiling = models.BooleanField(default=False)
     time_limit_s = models.FloatField(null=True)
     go = models.BooleanField(default=True)
     stop_reason = models.CharField(max_length=32, blank=True)
@@ -241,6 +256,7 @@ class Attempt(models.Model):
     steady_throughput = models.FloatField(null=True)
     steady_partner = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
     steady_limit_w = models.FloatField(null=True)
+    steady_cpus = models.PositiveIntegerField(null=True)
     peak_gpu_memory_gb = models.FloatField(null=True)
 
     class Meta:
@@ -281,6 +297,9 @@ class Part(models.Model):
     That can be after its attempt has ended, if the node was lost for a while. `log_size` is all
     that the processes wrote, and `log_end` how far the stored log reaches. `end_reason` is empty
     if it stopped on request.
+
+    Its share of the node is the latest, and `cores_changed` says that it began with another count.
+    `held_memory_gb` and `peak_memory_gb` leave out its cache.
     """
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="parts")
@@ -288,6 +307,10 @@ class Part(models.Model):
     rank = models.PositiveIntegerField(default=0)
     cpus = models.PositiveIntegerField()
     memory_gb = models.FloatField()
+    storage_mb_s = models.FloatField(null=True)
+    cores_changed = models.BooleanField(default=False)
+    held_memory_gb = models.FloatField(null=True)
+    peak_memory_gb = models.FloatField(null=True)
     accepted = models.BooleanField(default=False)
     ready = models.BooleanField(default=False)
     port = models.PositiveIntegerField(null=True)
@@ -305,6 +328,10 @@ class Part(models.Model):
             models.UniqueConstraint(fields=["attempt", "node"], name="one_part_per_node")
         ]
         indexes = [models.Index(fields=["node"], condition=Q(ended_at=None), name="live_parts")]
+
+    @property
+    def share(self) -> Share:
+        return Share(self.cpus, self.memory_gb, self.storage_mb_s or 0.0)
 
 
 class GpuClaim(models.Model):

@@ -15,6 +15,8 @@ MAX_ARGUMENTS = 10_000
 MAX_TEXT_LENGTH = 128 * 1024  # Linux passes no longer argument or variable to a program
 MAX_COMMAND_BYTES = 1024 * 1024
 MAX_GPUS = 100_000
+MAX_CPUS = 1_000_000
+MAX_SIZE_GB = 1e9
 MAX_REPLICAS = 10_000
 MAX_BATCH_SIZE = 2**31 - 1
 MAX_DURATION_S = 10 * 366 * 86_400
@@ -127,6 +129,17 @@ class WorkRequest(Strict):
         help_text="The types that it may run on. By default, any.",
     )
     total_work = Amount(help_text="How many steps the whole job takes.")
+    cpus = serializers.IntegerField(
+        required=False,
+        allow_null=True,
+        min_value=1,
+        max_value=MAX_CPUS,
+        help_text="Exactly this many cores on each of its nodes. By default, what it needs.",
+    )
+    memory_gb = Amount(
+        max_value=MAX_SIZE_GB,
+        help_text="Exactly this much host memory on each of its nodes. Holding more ends it.",
+    )
 
     def validate_command(self, command: list[str]) -> list[str]:
         if not command[0].strip():
@@ -175,6 +188,15 @@ class JobRequest(WorkRequest, Scale):
     )
     time_limit_s = Amount(max_value=MAX_DURATION_S)
     gpu_memory_gb = Amount(help_text="Its peak memory on one GPU.")
+    dataset_gb = Amount(
+        max_value=MAX_SIZE_GB, help_text="The size of its data set. By default, as it is seen."
+    )
+    # With no default, so that a request keeps the digest that it had before this field existed.
+    profile = serializers.BooleanField(
+        required=False,
+        help_text="Whether its cores and memory may be varied, and sized by its profile. "
+        "By default, true. Otherwise it keeps its GPUs' share of the node.",
+    )
     may_share = serializers.BooleanField(
         default=None,
         allow_null=True,

@@ -48,13 +48,28 @@ def retry_sentence(job: Job, reason: EndReason, verdict: Verdict) -> str:
         return "It will run again, alone on its GPU."
     if verdict.room == Room.LARGER_GPU:
         return "It will run again, on a GPU with more memory."
+    if verdict.room == Room.MORE_MEMORY:
+        return "Other jobs were on its node, so it will run again with more memory kept for it."
     if verdict.delay_s:
         return f"It will be tried again in {verdict.delay_s:g} s."
     if job.service:
         return "It will be replaced."
+    if reason == EndReason.MOVED and not job.destination:
+        return "It will resume from its checkpoint when its turn comes."
     if job.checkpointable:
         return "It will resume from its checkpoint."
     return "It will run again from the start."
+
+
+def first_share_sentence(job: Job) -> str:
+    """Why an attempt starts with the share that it does. The allocator explains each change."""
+    fixed = [name for name, given in (("cores", job.cpus), ("memory", job.memory_gb)) if given]
+    if fixed:
+        rest = "" if len(fixed) == 2 else " The rest is as the allocator placed it."
+        return f"It fixed its {' and '.join(fixed)}.{rest}"
+    if job.service or not job.profile:
+        return "Its GPUs' share of the node."
+    return "As it was placed: its GPUs' share of the node, unless its profile calls for another."
 
 
 def serving_sentence(replicas: int) -> str:

@@ -69,6 +69,23 @@ class JobForm(forms.Form):
     gpu_memory_gb = forms.FloatField(
         label="Peak GPU memory (GB)", required=False, help_text="On one GPU."
     )
+    cpus = forms.IntegerField(
+        label="Cores", required=False, help_text="Fixed, on each node. By default, what it needs."
+    )
+    memory_gb = forms.FloatField(
+        label="Memory (GB)", required=False, help_text="Fixed, on each node. Holding more ends it."
+    )
+    dataset_gb = forms.FloatField(
+        label="Data set (GB)", required=False, help_text="By default, as its reads show."
+    )
+    profile = forms.TypedChoiceField(
+        label="Profiling",
+        required=False,
+        choices=[("", "On"), ("no", "Off")],
+        coerce=lambda answer: False,
+        empty_value=None,
+        help_text="Its cores are varied for short windows, to learn what it needs.",
+    )
     may_share = forms.TypedChoiceField(
         label="May share a GPU",
         required=False,

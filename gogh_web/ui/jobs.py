@@ -14,9 +14,11 @@ from rest_framework.exceptions import ValidationError
 
 from gogh_web.accounts.models import User
 from gogh_web.api.errors import in_one_line
+from gogh_web.catalog import job_profile
 from gogh_web.catalog.models import Forecast
 from gogh_web.jobs import submission, transitions
 from gogh_web.jobs.models import Attempt, Job
+from gogh_web.ui import profile_plots
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.occupants import Occupant, occupants
 from scheduler.lifecycle import JobState
@@ -84,12 +86,18 @@ def detail(request: HttpRequest, job_id: int) -> HttpResponse:
     job = get_object_or_404(Job.objects.visible_to(viewer).with_details(), pk=job_id)
     is_owner = job.user_id == viewer.pk
     progress = _progress(job)
+    profile = job_profile.describe(job, viewer)
+    runs = job.replicas or list(job.attempts.all())[-1:]
+    parts = [part for run in runs for part in run.parts.all()]
     context = {
         "job": job,
         "attempt": job.last_attempt,
         "attempts": list(job.attempts.all())[-MOST_ATTEMPTS:],
         "progress": progress,
         "is_late": _is_late(job, progress),
+        "profile": profile,
+        "parts": parts[:MOST_ATTEMPTS],
+        "profile_figures": profile_plots.figures(profile, parts[0] if parts else None),
         "comparisons": _comparisons(viewer, job),
         "environment": [
             (name, value if is_owner else None) for name, value in sorted(job.environment.items())
@@ -156,8 +164,10 @@ def _progress(job: Job) -> Progress | None:
     if attempt is None or attempt.work_done is None:
         return None
     done, total = attempt.work_done, job.total_work or attempt.work_total
-    if total and total > done and attempt.current_throughput and attempt.ended_at is None:
-        return Progress(done, total, (total - done) / attempt.current_throughput)
+    # While its cores are varied, its speed of the moment says nothing of its end.
+    speed = attempt.measured_throughput if attempt.profiling else attempt.current_throughput
+    if total and total > done and speed and attempt.ended_at is None:
+        return Progress(done, total, (total - done) / speed)
     return Progress(done, total, None)
 
 
@@ -169,18 +179,23 @@ def _is_late(job: Job, progress: Progress | None) -> bool:
 
 
 def _comparisons(viewer: User, job: Job) -> list[Comparison]:
-    """Those for a power limit that was left before it was measured have nothing to tell."""
+    """Those for a limit or cores that were left before they were measured have nothing to tell."""
     forecasts = [
         (run, forecast)
         for run in job.attempts.all()
         for forecast in run.forecasts.all()
-        if forecast.measured_at or forecast.power_limit_w == run.power_limit_w
+        if forecast.measured_at or _still_holds(forecast, run)
     ][-MOST_FORECASTS:]
     partners = occupants(viewer, (row.partner.job_id for _, row in forecasts if row.partner))
     return [
         Comparison(run, forecast, partners[forecast.partner.job_id] if forecast.partner else None)
         for run, forecast in forecasts
     ]
+
+
+def _still_holds(forecast: Forecast, attempt: Attempt) -> bool:
+    same_cores = forecast.cpus in (None, attempt.parts.all()[0].cpus)
+    return same_cores and forecast.power_limit_w == attempt.power_limit_w
 
 
 def _log_start(job: Job, number: str, rank: str) -> LogStart:

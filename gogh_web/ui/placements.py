@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from django.core.paginator import Paginator
 from django.db.models import Count, Exists, OuterRef, Sum
@@ -13,11 +14,12 @@ from django.views.decorators.http import require_safe
 from gogh_web.accounts.models import User
 from gogh_web.allocation import policy
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Job
+from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Job, Part
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.occupants import Occupant, occupants
 from gogh_web.ui.periods import PERIODS, chosen_period
 from gogh_web.ui.timeline import timeline
+from scheduler.hosts.shares import NOTHING, Share
 from scheduler.lifecycle import JobState
 
 GPUS_PER_PAGE = 64
@@ -48,8 +50,15 @@ class GpuGlance:
 
 @dataclass(frozen=True)
 class NodeGlance:
+    """`tenants` are the jobs that have a share of it, and `given` is those shares together."""
+
     node: Node
     gpus: list[GpuGlance]
+    tenants: list[tuple[Occupant, Share]]
+
+    @property
+    def given(self) -> Share:
+        return reduce(Share.plus, (share for _, share in self.tenants), NOTHING)
 
 
 @require_safe
@@ -97,11 +106,15 @@ def _glances(
     gpus = Gpu.objects.select_related("node").in_bulk([gpu_id for _, gpu_id in places if gpu_id])
     claims = GpuClaim.objects.filter(HELD_SEAT, gpu__in=gpus)
     seats = list(claims.values_list("gpu_id", "part__attempt__job_id"))
-    known = occupants(viewer, (job_id for _, job_id in seats))
+    glances = {node_id: NodeGlance(nodes[node_id], [], []) for node_id, _ in places}
+    parts = list(Part.objects.filter(node__in=glances, ended_at=None).select_related("attempt"))
+    job_ids = {job_id for _, job_id in seats} | {part.attempt.job_id for part in parts}
+    known = occupants(viewer, job_ids)
+    for part in parts:
+        glances[part.node_id].tenants.append((known[part.attempt.job_id], part.share))
     holders = defaultdict(list)
     for held_id, job_id in seats:
         holders[held_id].append(known[job_id])
-    glances = {node_id: NodeGlance(nodes[node_id], []) for node_id, _ in places}
     for node_id, gpu_id in places:
         if gpu_id:
             glances[node_id].gpus.append(_glance(gpus[gpu_id], holders[gpu_id]))

@@ -1,12 +1,16 @@
 """The real `gogh` command, as a process, against one embedded stack."""
 
 import json
+import os
 import signal
 import subprocess
 
 import pytest
 
 from tests.support.stack import BIN, EmbeddedStack
+from tests.support.waiting import wait_for
+
+HOLDS_300_MB = "import time; held = b'x' * 300 * 2**20; time.sleep(200)"
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +97,33 @@ def test_figures_from_simulated_gpus_say_so(stack):
     assert json.loads(stack.gogh("energy", "--json", "--since", "1h").stdout)["simulated"]
 
 
+def test_a_job_over_its_memory_ends_as_out_of_memory(stack):
+    flags = ["--cpus", "1", "--memory", "100M", "--dataset-size", "2T", "--no-profile"]
+    result = stack.gogh("run", "--json", *flags, "python", "-c", HOLDS_300_MB, check=False)
+    job = json.loads(result.stdout)
+    assert (job["state"], job["end_reason"], len(job["attempts"])) == ("failed", "out_of_memory", 1)
+    shown = stack.gogh("show", job["id"]).stdout
+    for part in ("100 MB on each node, fixed", "2,048 GB", "1 core, 100 MB of", "opted out"):
+        assert part in shown
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is no second core count")
+def test_a_job_that_prints_its_speed_gets_a_profile(stack):
+    script = "while :; do echo speed 50; sleep 0.1; done"
+    job = stack.submit(["sh", "-c", script], model="even", progress_pattern=r"speed (?P<rate>\d+)")
+
+    def measured():
+        profile = stack.get(f"jobs/{job}/profile/")
+        return profile if profile["sensitive"] is not None else None
+
+    profile = wait_for(measured, "its profile", 240, 0.5)
+    assert profile["sensitive"] is False
+    assert len({point["cpus"] for point in profile["measured"]}) > 1
+    assert "Not sensitive to cores" in stack.gogh("show", job).stdout
+    assert f" {job}:" in stack.gogh("nodes").stdout
+    stack.cancel(job)
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -100,6 +131,7 @@ def test_figures_from_simulated_gpus_say_so(stack):
         (["submit", "--time", "1h", "true"], "did you mean --time-limit"),
         (["submit", "--rate", "5", "true"], "--rate: Only for a job with --service."),
         (["submit", "--deadline", "2h", "true"], "--deadline: Needs --total-work"),
+        (["submit", "--memory", "9000T", "true"], "--memory: It needs 9216000 GB"),
         (["scale", "1"], "Give --rate"),
         (["show", "99999"], "no job 99999"),
     ],

@@ -12,8 +12,10 @@ from gogh_agent import wire
 from gogh_agent.protocol import (
     REPORT_PATH,
     AttemptReport,
+    Control,
     Ending,
     EnergyMethod,
+    Enforcement,
     GpuReport,
     Orders,
     Outcome,
@@ -25,6 +27,7 @@ from gogh_web.duties import dispatch, roster
 from scheduler.hardware import find_spec
 
 FIRST_PORT = 20_000
+CGROUPS = Enforcement(Control.CGROUP, Control.CGROUP, Control.CGROUP)
 
 
 def allocate():
@@ -35,9 +38,11 @@ class ScriptedNode:
     """Change what it sees with the methods below, then `report()`.
 
     Attempts go by job id, and a service's replicas after the first by (job id, replica).
+    `host` has fields of its reports. With no `enforcement` among them, its agent is an older one.
     """
 
-    def __init__(self, name, gpu_types, simulated=False, limits=False):
+    def __init__(self, name, gpu_types, simulated=False, limits=False, **host):
+        self.host = host
         self.row = Node.objects.create(name=name)
         self.token = self.row.issue_token()
         self.simulated = simulated
@@ -63,7 +68,8 @@ class ScriptedNode:
         self.sequence += 1
         attempts = list(self.attempts.values())
         facts = (self.state_id, self.sequence, "0", "host", self.simulated, 8, 64)
-        return Report(*facts, self.gpus, attempts, address=f"{self.row.name}.example")
+        report = Report(*facts, self.gpus, attempts, address=f"{self.row.name}.example")
+        return replace(report, **self.host)
 
     def post(self, body):
         headers = {"Authorization": f"Bearer {self.token}"}
@@ -94,8 +100,10 @@ class ScriptedNode:
             self.assignments[name] = assignment
             has_port = assignment.service or (gang and gang.rank == 0)
             port = FIRST_PORT + replica if has_port else None
+            profiling = assignment.profile and "enforcement" in self.host
             self.attempts.setdefault(
-                name, AttemptReport(assignment.key, ready=bool(gang), port=port)
+                name,
+                AttemptReport(assignment.key, ready=bool(gang), port=port, profiling=profiling),
             )
             if not gang or gang.go:
                 self.update(name, started_ago_s=self.attempts[name].started_ago_s or 0.0)
@@ -125,6 +133,13 @@ class ScriptedNode:
         partner_key = self.assignments[partner].key if partner else None
         stretch = Stretch(len(earlier), 10.0, throughput, unit, partner_key, power_w, **more)
         self.update(job_id, stretches=[*earlier, stretch], unit=unit)
+
+    def profile(self, job_id, speeds, **more):
+        """End its profiling with these speeds by core count, and report that."""
+        for cpus, throughput in speeds.items():
+            self.measure(job_id, throughput, cpus=cpus, probe=True, **more)
+        self.update(job_id, profiling=False)
+        self.report()
 
     def draw(self, index, idle_mj=0, foreign_mj=0, jobs_mj=None):
         """Advance a GPU's counters. `jobs_mj` is by job id."""

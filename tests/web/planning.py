@@ -6,7 +6,16 @@ from django.utils import timezone
 
 from gogh_web.allocation import rounds, snapshots
 from gogh_web.jobs.models import Job
-from scheduler.allocation.plan import LimitChange, Placement, Plan, SolverStatus, Start, Stop, Wait
+from scheduler.allocation.plan import (
+    LimitChange,
+    Placement,
+    Plan,
+    ShareChange,
+    SolverStatus,
+    Start,
+    Stop,
+    Wait,
+)
 from scheduler.catalog import Setting, Source
 from scheduler.estimates import Estimate
 from tests.support.scripted_node import allocate
@@ -53,8 +62,13 @@ def limit(job_id, limit_w, partner=None):
     return LimitChange(job_id, changed, ESTIMATE, f"Now at {limit_w} W.")
 
 
+def reshare(job_id, node, cpus, memory_gb=8, gpus=(0,)):
+    placement = Placement(node.row.name, gpu_ids(node, *gpus), cpus, memory_gb)
+    return ShareChange(job_id, (placement,), f"Now {cpus} cores and {memory_gb} GB.")
+
+
 def carry_out(*actions, meanwhile=lambda: None):
-    """Run a round that decides on these starts, limits, stops and waits, and nothing else."""
+    """Run a round that decides on these starts, limits, shares, stops and waits, and no more."""
 
     def of_kind(kind):
         return tuple(action for action in actions if isinstance(action, kind))
@@ -62,7 +76,12 @@ def carry_out(*actions, meanwhile=lambda: None):
     def decide(*_):
         meanwhile()
         return Plan(
-            of_kind(Start), of_kind(Wait), SolverStatus.OPTIMAL, of_kind(Stop), of_kind(LimitChange)
+            of_kind(Start),
+            of_kind(Wait),
+            SolverStatus.OPTIMAL,
+            of_kind(Stop),
+            of_kind(LimitChange),
+            shares=of_kind(ShareChange),
         )
 
     with mock.patch.object(rounds, "decide", decide):

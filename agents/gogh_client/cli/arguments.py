@@ -106,7 +106,11 @@ def _build() -> _Parser:
     cancel = command("cancel", "jobs:cancel", "Cancel jobs.")
     cancel.add_argument("ids", type=values.job_id, metavar="ID", nargs="+")
 
-    command("nodes", "cluster:nodes", "List the nodes and their GPUs.")
+    command(
+        "nodes",
+        "cluster:nodes",
+        "List the nodes, their GPUs, and how their cores and memory are shared.",
+    )
 
     energy = command("energy", "cluster:energy", "Show the GPUs' energy over a period.")
     for flag, default in (("--since", "30 days before --until"), ("--until", "now")):
@@ -181,6 +185,33 @@ def _job_options(parser: _Parser) -> None:
         "its peak on one GPU, such as 12, 12G or 500M",
         dest="gpu_memory_gb",
         type=values.memory_gb,
+    )
+    add(
+        "--cpus",
+        "N",
+        "exactly this many cores on each node (default: what it needs)",
+        type=values.whole_number,
+    )
+    add(
+        "--memory",
+        "GB",
+        "exactly this much host memory on each node, such as 32G; holding more ends it",
+        dest="memory_gb",
+        type=values.memory_gb,
+    )
+    add(
+        "--dataset-size",
+        "GB",
+        "the size of the data that it reads (default: as its reads show)",
+        dest="dataset_gb",
+        type=values.memory_gb,
+    )
+    parser.add_argument(
+        "--no-profile",
+        dest="profile",
+        action="store_const",
+        const=False,
+        help="never vary its cores, and keep its GPUs' share of the node",
     )
     parser.add_argument(
         "--share",

@@ -20,6 +20,7 @@ _NODE_HEADINGS = (
     "LIMITS",
     "NOTE",
 )
+_HOST_HEADINGS = ("NODE", "CORES", "HOST MEMORY", "STORAGE", "CORES BY JOB", "NOTE")
 _ENERGY_PARTS = ("jobs_energy_j", "idle_energy_j", "foreign_energy_j")
 
 
@@ -30,6 +31,9 @@ def nodes(options: Namespace) -> None:
     elif listed:
         rows = [row for node in listed for row in _node_rows(node)]
         terminal.print_lines(terminal.table([_NODE_HEADINGS, *rows]))
+        # An older server says nothing of shares.
+        if hosts := [_host_row(node) for node in listed if node["gpus"] and "shares" in node]:
+            terminal.print_lines(["", *terminal.table([_HOST_HEADINGS, *hosts])])
     else:
         terminal.note("No nodes yet. Jobs wait until an admin adds one and starts `gogh-agent`.")
 
@@ -68,6 +72,27 @@ def _node_rows(node: Document) -> Iterator[list[str]]:
             limits,
             "; ".join(filter(None, notes)),
         ]
+
+
+def _host_row(node: Document) -> list[str]:
+    """Of each resource: how much is given out, how much there is, and how jobs are held to it."""
+    shares, enforcement = node["shares"], node["enforcement"]
+
+    def cell(field: str, unit: str, control: str) -> str:
+        if not node[field]:
+            return "-"
+        given = sum(share[field] or 0 for share in shares)
+        how = "not held" if enforcement[control] == "none" else enforcement[control]
+        return f"{_reading(given)}/{_reading(node[field])}{unit} ({how})"
+
+    return [
+        node["name"],
+        cell("cpus", "", "cpus"),
+        cell("memory_gb", " GB", "memory"),
+        cell("storage_mb_s", " MB/s", "storage"),
+        " ".join(f"{share['job']}:{share['cpus']}" for share in shares) or "-",
+        enforcement["problem"],
+    ]
 
 
 def _reading(value: float | None) -> str:

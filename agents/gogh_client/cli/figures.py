@@ -31,6 +31,16 @@ def quantity(value: float | None, unit: str) -> str:
     return UNKNOWN if value is None else f"{number(value)} {unit}"
 
 
+def size(size_gb: float | None) -> str:
+    if size_gb is not None and size_gb < 1:
+        return quantity(size_gb * 1024, "MB")
+    return quantity(size_gb, "GB")
+
+
+def cores(count: int) -> str:
+    return f"{count} core{'' if count == 1 else 's'}"
+
+
 def speed(throughput: float | None, unit: str | None) -> str:
     return quantity(throughput, f"{unit or 'steps'}/s")
 

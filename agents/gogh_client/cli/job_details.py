@@ -11,8 +11,11 @@ from gogh_client.cli.server import Document
 Rows = Iterator[tuple[str, str]]
 
 
-def describe(job: Document, page_url: str) -> list[str]:
-    rows = [*_status(job), *_request(job), *_results(job), ("Page", page_url)]
+def describe(job: Document, profile: Document | None, page_url: str) -> list[str]:
+    rows = [*_status(job), *_request(job), *_results(job)]
+    if profile:
+        rows.append(("Profile", profile["summary"]))
+    rows.append(("Page", page_url))
     for attempt in job["attempts"]:
         rows += [("", ""), *_attempt(attempt, job)]
     return terminal.table(rows)
@@ -55,6 +58,14 @@ def _request(job: Document) -> Rows:
         yield "Checkpoints", f"{job['checkpoint_directory']}; {warning}"
     if job["gpu_memory_gb"]:
         yield "GPU memory", figures.quantity(job["gpu_memory_gb"], "GB")
+    if job.get("cpus"):
+        yield "Cores", f"{job['cpus']} on each node, fixed"
+    if job.get("memory_gb"):
+        yield "Memory", f"{figures.size(job['memory_gb'])} on each node, fixed"
+    if job.get("dataset_gb"):
+        yield "Data set", figures.size(job["dataset_gb"])
+    if job.get("profile") is False:
+        yield "Profiling", "off"
     if job["min_throughput"]:
         yield "Floor", figures.speed(job["min_throughput"], job["unit"])
     if job["min_speed_share"]:
@@ -89,6 +100,10 @@ def _attempt(attempt: Document, job: Document) -> Rows:
     yield "  Placement", attempt["placement_reason"]
     limit_w = attempt["power_limit_w"]
     yield "  Power limit", figures.quantity(limit_w, "W") if limit_w else "the card's default"
+    for share in attempt.get("shares", []):
+        yield "  Share", _share(share)
+    if attempt.get("share_reason"):
+        yield "  Why", attempt["share_reason"]
     if attempt["started_at"]:
         since = figures.local_time(attempt["started_at"])
         yield "  Ran", f"{figures.duration(figures.elapsed_s(attempt))}, from {since}"
@@ -104,11 +119,23 @@ def _attempt(attempt: Document, job: Document) -> Rows:
     yield "  Energy", figures.energy(attempt["energy_j"], simulated)
 
 
+def _share(share: Document) -> str:
+    amounts = [figures.cores(share["cpus"]), figures.size(share["memory_gb"])]
+    if share["storage_mb_s"]:
+        amounts.append(figures.quantity(share["storage_mb_s"], "MB/s"))
+    text = f"{', '.join(amounts)} of {share['node']}"
+    if share["peak_memory_gb"] is not None:
+        text += f"; it held at most {figures.size(share['peak_memory_gb'])}, cache aside"
+    return text
+
+
 def _forecast(forecast: Document, simulated: bool) -> Rows:
     partner = forecast["partner_job"]
     setting = f"beside job {partner}" if partner else "alone"
     if forecast["power_limit_w"]:
         setting += f", limited to {figures.quantity(forecast['power_limit_w'], 'W')}"
+    if forecast.get("cpus"):
+        setting += f", with {figures.cores(forecast['cpus'])}"
     expected = figures.speed(forecast["throughput"], forecast["unit"])
     bounds = f"80% interval {figures.number(forecast['low'])} to {figures.number(forecast['high'])}"
     watts = figures.quantity(forecast["power_w"], "W")

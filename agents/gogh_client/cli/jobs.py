@@ -41,7 +41,9 @@ def show(options: Namespace) -> None:
     if options.json:
         terminal.print_json(job)
     else:
-        terminal.print_lines(job_details.describe(job, server.page_url(job["id"])))
+        # An older server knows nothing of profiles.
+        profile = server.get(f"jobs/{options.id}/profile/") if "profile" in job else None
+        terminal.print_lines(job_details.describe(job, profile, server.page_url(job["id"])))
 
 
 def scale(options: Namespace) -> None:

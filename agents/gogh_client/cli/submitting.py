@@ -15,10 +15,14 @@ from gogh_client.cli.server import Document, Server
 SUBMIT_PATIENCE_S = 10.0
 
 SCALE_FIELDS = ("required_rate", "max_replicas")
-_WORK_FIELDS = ("project", "model", "batch_size", "max_nodes", "gpu_types", "total_work")
+_WORK_FIELDS = (
+    *("project", "model", "batch_size", "max_nodes", "gpu_types", "total_work"),
+    *("cpus", "memory_gb"),
+)
 _JOB_FIELDS = (
     *("name", "time_limit_s", "gpu_memory_gb", "may_share", "stop_grace_s", "progress_pattern"),
     *("deadline", "checkpointable", "checkpoint_signal", "checkpoint_grace_s", "service"),
+    *("dataset_gb", "profile"),
     *SCALE_FIELDS,
 )
 

@@ -17,7 +17,8 @@ _UNITS_GB = {"": 1, "m": 1 / 1024, "g": 1, "t": 1024}
 _CHOOSE_GPUS = "Choose GPUs by --gpus and --gpu-type."
 _SET_BY_GOGH = {
     **dict.fromkeys(("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GOGH_GPUS"), _CHOOSE_GPUS),
-    **dict.fromkeys(("GOGH_CPUS", "GOGH_JOB_ID", "GOGH_ATTEMPT", "GOGH_PORT", "GOGH_REPLICA"), ""),
+    **dict.fromkeys(("GOGH_CPUS", "GOGH_MAX_CPUS"), "Choose it by --cpus."),
+    **dict.fromkeys(("GOGH_JOB_ID", "GOGH_ATTEMPT", "GOGH_PORT", "GOGH_REPLICA"), ""),
     "GOGH_CHECKPOINT_DIR": "Choose it by --checkpoint-dir.",
     "GOGH_CHECKPOINT_SIGNAL": "Choose it by --checkpoint-signal.",
 }

@@ -7,6 +7,7 @@ from gogh_web.jobs.transitions.ending import (
     postpone_lost_jobs,
     reinstate,
 )
+from gogh_web.jobs.transitions.resharing import reshare
 from gogh_web.jobs.transitions.starting import (
     enqueue,
     explain,
@@ -32,6 +33,7 @@ __all__ = [
     "postpone_lost_jobs",
     "reinstate",
     "rescale",
+    "reshare",
     "set_limit",
     "start",
     "stop",

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.duties import dispatch, roster
-from gogh_web.jobs import progress
+from gogh_web.jobs import host_memory, progress
 from gogh_web.jobs.models import HELD_SEAT, Attempt, GpuClaim, Job, Part
 from gogh_web.jobs.transitions.steering import ask_to_stop
 from gogh_web.jobs.transitions.steps import change, lock, wake_nodes_of
@@ -72,7 +72,7 @@ def end_attempt(
     attempt.refresh_from_db()
     reason = _true_reason(attempt, seen)
     live = Attempt.objects.filter(pk=attempt.pk, ended_at=None)
-    if not live.update(ended_at=at, end_reason=reason, exit_code=exit_code):
+    if not live.update(ended_at=at, end_reason=reason, exit_code=exit_code, profiling=False):
         return None
 
     memory_gb = max((claim.gpu.memory_total_gb or 0 for claim in attempt.claims), default=0)
@@ -82,6 +82,7 @@ def end_attempt(
     if verdict.state == JobState.QUEUED:
         sentence = f"{sentence} {retry_sentence(job, reason, verdict)}".rstrip()
         fields = _for_next_attempt(verdict, memory_gb) | progress.kept(attempt, reason, exit_code)
+        fields["held_memory_gb"] = host_memory.needed_gb(job, attempt, verdict.room)
     else:
         fields = {"end_reason": reason, "exit_code": exit_code, "ended_at": at}
     state = verdict.state
@@ -163,6 +164,7 @@ def _circumstances(
     if job.service:
         alike = alike.filter(ended_at__gt=at - DEATHS_REMEMBERED)
     lacked_room = reason == EndReason.GPU_OUT_OF_MEMORY
+    lacked_memory = reason == EndReason.OUT_OF_MEMORY
     could_share = len(attempt.claims) == 1
     return AttemptEnd(
         reason,
@@ -171,6 +173,7 @@ def _circumstances(
         larger_gpu_exists=lacked_room and _larger_exists(job, memory_gb),
         service=job.service,
         job_has_run=job.started_at is not None,
+        crowded_out=lacked_memory and host_memory.was_crowded_out(job, attempt, at),
     )
 
 

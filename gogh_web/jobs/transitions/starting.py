@@ -17,7 +17,7 @@ from gogh_web.jobs.transitions.steps import (
     lock_jobs,
     wake_nodes_of,
 )
-from gogh_web.jobs.wording import about
+from gogh_web.jobs.wording import about, first_share_sentence
 from scheduler.allocation.plan import Start
 from scheduler.lifecycle import JobState
 
@@ -43,12 +43,15 @@ def explain(reasons: Mapping[int, str]) -> None:
 
 
 @transaction.atomic
-def start(starts: Sequence[Start], sharers: Collection[int]) -> None:
-    """Give jobs and replicas their GPUs. On one GPU, a job in `sharers` leaves a seat free."""
+def start(starts: Sequence[Start], sharers: Collection[int], unprofiled: Collection[int]) -> None:
+    """Give jobs and replicas their GPUs. On one GPU, a job in `sharers` leaves a seat free.
+
+    One in `unprofiled` is profiled if it may be, and starts alone on its GPUs on one node.
+    """
     lock_jobs(planned.job_id for planned in starts)
     node_ids = dict(Node.objects.values_list("name", "pk"))
     for batch in batches(starts):
-        attempts = _create_attempts(batch)
+        attempts = _create_attempts(batch, unprofiled)
         _claim_gpus(dict(zip(attempts, batch, strict=True)), node_ids, sharers)
         _mark_running({planned.job_id for planned in batch})
         JobEvent.objects.bulk_create(
@@ -85,7 +88,7 @@ def mark_started(attempt: Attempt, at: datetime) -> None:
         JobEvent.objects.create(job=job, state=job.state, message=message)
 
 
-def _create_attempts(starts: Sequence[Start]) -> list[Attempt]:
+def _create_attempts(starts: Sequence[Start], unprofiled: Collection[int]) -> list[Attempt]:
     job_ids = {planned.job_id for planned in starts}
     jobs = Job.objects.defer("command", "environment").in_bulk(job_ids)
     counts: Counter[int] = Counter()
@@ -100,6 +103,9 @@ def _create_attempts(starts: Sequence[Start]) -> list[Attempt]:
     for planned in starts:
         job = jobs[planned.job_id]
         counts[job.pk] += 1
+        is_alone = len(planned.placements) == 1 and planned.partner_job_id is None
+        may_vary = job.profile and not job.cpus and not job.service
+        profiles = job.pk in unprofiled and is_alone and may_vary
         attempt = Attempt(
             job=job,
             number=counts[job.pk],
@@ -107,6 +113,9 @@ def _create_attempts(starts: Sequence[Start]) -> list[Attempt]:
             gpu_type=planned.setting.gpu_type,
             power_limit_w=planned.setting.power_limit_w,
             placement_reason=planned.reason,
+            share_reason=first_share_sentence(job),
+            asked_to_profile=profiles,
+            profiling=profiles,
             time_limit_s=_time_left_s(job, ran_s[job.pk]),
             go=len(planned.placements) == 1,
             work_done=job.saved_work or None,
@@ -137,6 +146,7 @@ def _claim_gpus(
                 rank=rank,
                 cpus=place.cpus,
                 memory_gb=place.memory_gb,
+                storage_mb_s=place.storage_mb_s or None,
             )
             parts.append(part)
             wanted += [(part, int(gpu_id), shares) for gpu_id in place.gpu_ids]

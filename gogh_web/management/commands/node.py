@@ -51,7 +51,7 @@ class Command(SiteCommand):
             self.stdout.write(json.dumps(describe_node(counts, truth or demo_truth(counts))))
         elif action == "add":
             node = Node(name=options["name"])
-            node.full_clean(exclude=["last_seen_at"])
+            node.full_clean(exclude=["last_seen_at", "crowded_at", "storage_mb_s"])
             node.save()
             self.print_token(node)
         elif action == "token":

@@ -1,6 +1,7 @@
 """`gogh-server policy`"""
 
 import json
+from argparse import SUPPRESS
 from dataclasses import asdict
 from typing import Any
 
@@ -10,7 +11,7 @@ from rest_framework.exceptions import ValidationError
 from gogh_web.allocation import policy
 from gogh_web.api.errors import by_field
 from gogh_web.management.base import SiteCommand
-from scheduler.allocation.plan import PolicyName
+from scheduler.allocation.plan import HostPolicy, PolicyName, QueueOrder
 from scheduler.errors import InputError
 
 _OPTIONS = {
@@ -20,6 +21,8 @@ _OPTIONS = {
     "power_limits": ("on|off", "whether GPUs' power limits may be lowered"),
     "moves": ("on|off", "whether checkpointable jobs may be moved"),
     "power_cap_w": ("W|none", "the most that all GPUs may draw together"),
+    "hosts": ("|".join(HostPolicy), "how a node's cores, memory and storage are shared out"),
+    "order": ("|".join(QueueOrder), "the order in which waiting jobs get GPUs"),
 }
 
 
@@ -30,6 +33,8 @@ class Command(SiteCommand):
         for name, (values, meaning) in _OPTIONS.items():
             parser.add_argument(_flag(name), metavar=values, help=meaning)
         parser.add_argument("--json", action="store_true", help="print it as JSON")
+        # This abbreviation is older than --hosts.
+        parser.add_argument("--h", action="help", help=SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
         typed = {name: options[name] for name in _OPTIONS if options[name] is not None}

@@ -16,4 +16,4 @@ class Command(BaseCommand):
         up_options.add_arguments(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        run(options["port"], options["gpus"], idle=options["idle"])
+        run(options["port"], options["gpus"], up_options.for_agent(options), idle=options["idle"])

@@ -3,6 +3,8 @@
 from django import template
 from django.utils.html import format_html
 
+from gogh_agent.protocol import Control
+from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.wording import ending_sentence
 from scheduler.catalog import Source
@@ -15,6 +17,12 @@ _ORIGINS: dict[str, str] = {
     Source.P2: "estimated by P2 from its other runs",
     Source.P1: "rough guess by P1, from other workloads",
     Source.PRIOR: "rough guess, from GPU specifications",
+}
+_CONTROLS: dict[str, str] = {
+    Control.CGROUP: "held by cgroup",
+    Control.AFFINITY: "held by CPU affinity",
+    Control.WATCHED: "watched",
+    Control.NONE: "not held",
 }
 
 
@@ -45,6 +53,12 @@ def origin(context: template.Context, source: str) -> str:
     if source == Source.MEASURED:
         return f"earlier run, {context['speed_origin']}"
     return _ORIGINS.get(source, "estimated")
+
+
+@register.simple_tag
+def enforcement(node: Node) -> str:
+    controls = (node.cpu_control, node.memory_control, node.storage_control)
+    return "Cores are {}, memory is {}, and storage is {}.".format(*map(_CONTROLS.get, controls))
 
 
 @register.simple_tag

@@ -32,6 +32,14 @@ def gigabytes(memory_gb: float | None) -> str:
 
 
 @register.filter
+def size(size_gb: float | None) -> str:
+    """Like `gigabytes`, for what may be a small part of one."""
+    if size_gb is not None and size_gb < 1:
+        return f"{number(size_gb * 1024)} MB"
+    return gigabytes(size_gb)
+
+
+@register.filter
 def energy(energy_j: float | None) -> str:
     if energy_j is None:
         return UNKNOWN

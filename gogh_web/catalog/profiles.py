@@ -1,0 +1,40 @@
+"""One workload's profile, for the web processes, which keep no Catalog in memory."""
+
+import math
+from collections.abc import Sequence
+
+from django.db.models import F, Q, Window
+from django.db.models.functions import RowNumber
+
+from gogh_web.catalog import store
+from gogh_web.catalog.models import CatalogEntry
+from gogh_web.jobs.models import Job, Workload
+from scheduler.hosts.profile import Profile
+from scheduler.hosts.profiles import Profiles
+from scheduler.hosts.shares import Share
+
+# A profile rests on the latest few rows of each setting, and a long run leaves thousands.
+ROWS_PER_SETTING = 5
+_SETTING = ("workload", "gpu_type", "gpus", "power_limit_w", "cpus", "memory_gb", "storage_mb_s")
+
+
+def load(workload: Workload, only_of: Job | None = None) -> Profiles:
+    """From the site's rows and the project's, or of the project's only those of one job."""
+    namesakes = Workload.objects.filter(
+        Q(pk=workload.pk) | Q(project=None), model=workload.model, batch_size=workload.batch_size
+    )
+    entries = CatalogEntry.objects.filter(
+        workload__in=namesakes, cpus__gt=0, throughput__gt=0, partner=None, spread=False
+    )
+    if only_of:
+        entries = entries.filter(Q(workload__project=None) | Q(attempt__job=only_of))
+    age = Window(RowNumber(), partition_by=[F(name) for name in _SETTING], order_by="-pk")
+    latest = entries.annotate(age=age).filter(age__lte=ROWS_PER_SETTING)
+    return Profiles(store.read(latest).values())
+
+
+def feed_of(profile: Profile | None, unit: str, shares: Sequence[Share], gpus: int) -> float:
+    """What these shares, one of each node, can feed to a job. Its parts keep step."""
+    if profile is None or profile.unit != unit or not shares:
+        return math.inf
+    return len(shares) * min(profile.feed(share, gpus // len(shares)) for share in shares)

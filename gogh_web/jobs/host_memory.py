@@ -1,0 +1,41 @@
+"""What an ended attempt shows of the host memory that its job needs."""
+
+import signal
+from datetime import datetime, timedelta
+
+from django.db.models import Max, Q
+
+from gogh_web.cluster.models import Gpu
+from gogh_web.jobs.models import Attempt, Job, Part
+from scheduler.lifecycle import EndReason, Room
+
+GROWTH = 2
+# The kernel may kill several jobs in one shortage.
+ONE_SHORTAGE = timedelta(seconds=10)
+_KILLED = 128 + signal.SIGKILL
+
+
+def was_crowded_out(job: Job, attempt: Attempt, at: datetime) -> bool:
+    """Whether the kernel killed it beside jobs that GOGH had guessed there was room for."""
+    if job.memory_gb:
+        return False
+    # Where only a loader's worker was killed, the command exits with a code of its own.
+    by_kernel = Q(exit_code=_KILLED) | Q(end_detail__contains="kernel")
+    killed = attempt.parts.filter(by_kernel, end_reason=EndReason.OUT_OF_MEMORY)
+    since = max(at - ONE_SHORTAGE, attempt.placed_at)
+    others = Part.objects.filter(node__in=killed.values("node"), accepted=True)
+    return others.filter(Q(ended_at=None) | Q(ended_at__gt=since)).exclude(attempt=attempt).exists()
+
+
+def needed_gb(job: Job, attempt: Attempt, room: Room | None) -> float:
+    """What to keep for its next attempt on each node. A last surge may not have been seen."""
+    parts = list(attempt.parts.all())
+    held_gb = max(job.held_memory_gb, *(part.peak_memory_gb or 0.0 for part in parts))
+    if room != Room.MORE_MEMORY:
+        return held_gb
+    share_gb = max(part.memory_gb for part in parts)
+    cards = Gpu.objects.in_service()
+    if job.gpu_types:
+        cards = cards.filter(gpu_type__in=job.gpu_types)
+    largest_gb = cards.aggregate(largest=Max("node__memory_gb", default=share_gb))["largest"]
+    return min(largest_gb, max(GROWTH * (held_gb or share_gb), share_gb))

@@ -1,0 +1,70 @@
+"""A site that was made by the first migrations goes on, whole, after the later ones."""
+
+import pytest
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+from django.utils import timezone
+
+from gogh_web.catalog import store
+from gogh_web.cluster.models import Node
+from gogh_web.exchange.orders import orders_for
+from scheduler.hosts.shares import Share
+from tests.web.planning import snapshot
+
+APPS = ("accounts", "allocation", "catalog", "cluster", "duties", "energy", "jobs")
+
+
+@pytest.fixture
+def first_models():
+    first = [(app, "0001_initial") for app in APPS]
+    try:
+        yield MigrationExecutor(connection).migrate(first).apps
+    finally:
+        call_command("migrate", verbosity=0)
+
+
+def fill(apps):
+    def create(label, **fields):
+        return apps.get_model(label).objects.create(**fields)
+
+    now = timezone.now()
+    project, user = create("accounts.Project", name="vision"), create("accounts.User", username="u")
+    node = create(
+        "cluster.Node", name="a", cpus=8, memory_gb=64, token_digest="x", last_seen_at=now
+    )
+    gpu = create("cluster.Gpu", node=node, uuid="GPU-0", index=0, name="V100", gpu_type="v100")
+    workload = create("jobs.Workload", project=project, model="net")
+    request = {"user": user, "project": project, "workload": workload, "command": ["train"]}
+    job = create("jobs.Job", state="running", **request)
+    create("jobs.Job", **request)
+    attempt = create(
+        "jobs.Attempt", job=job, number=1, gpu_type="v100", started_at=now, steady_throughput=12
+    )
+    part = create("jobs.Part", attempt=attempt, node=node, cpus=8, memory_gb=64, accepted=True)
+    create("jobs.GpuClaim", part=part, gpu=gpu, first_seat=True, second_seat=True)
+    create("jobs.LogChunk", part=part, start=0, end=2, data=b"hi")
+    create("jobs.JobEvent", job=job, state="running", message="The command started.")
+    figures = {"throughput": 12, "power_w": 200, "source": "measured"}
+    create("catalog.CatalogEntry", workload=workload, gpu_type="v100", cpus=8, **figures)
+    create("catalog.Forecast", attempt=attempt, low=10, high=14, **figures)
+    create("allocation.PolicyChoice", name="moves", value=False)
+
+
+def contents(apps):
+    models = [model for app in APPS for model in apps.get_app_config(app).get_models()]
+    return {model._meta.label: list(model.objects.order_by("pk").values()) for model in models}
+
+
+def test_every_row_is_kept_and_a_running_attempt_goes_on(first_models):
+    fill(first_models)
+    before = contents(first_models)
+    call_command("migrate", verbosity=0)
+    assert contents(first_models) == before
+
+    (running,), (waiting,) = snapshot().running, snapshot().waiting
+    assert (running.shares, running.throughput, running.profiling) == ((Share(8, 64),), 12, False)
+    assert (waiting.cpus, waiting.memory_gb, waiting.held_memory_gb) == (None, None, 0)
+    (assignment,) = orders_for(Node.objects.get(), []).assignments
+    assert (assignment.cpus, assignment.memory_limit_gb, assignment.profile) == (8, None, False)
+    assert [row.setting.cpus for row in store.load().values()] == [8]
