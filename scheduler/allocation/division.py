@@ -40,8 +40,8 @@ class Division:
         return tuple([Placement(t.node, t.gpu_ids, *share) for t, share in self._parts[job]])
 
     def reason(self, job: Job) -> str:
-        """Empty where it has its proportional share, and needs no other."""
-        tenant, share = min(self._parts[job], key=lambda part: part[0].appetite.speed(part[1]))
+        parts = self._parts[job]
+        tenant, share = parts[0] if len(parts) == 1 else min(parts, key=_speed)
         return share_reasons.of(tenant.appetite, share, tenant.has_partner)
 
     def as_fed(self, tenancy: Tenancy, pricing: Pricing) -> Tenancy:
@@ -62,8 +62,11 @@ class Division:
             if shares == job.shares or not job.gpu_ids:
                 continue
             if job.shares or any(share != tenant.appetite.base for tenant, share in parts):
-                reason = self.reason(job) or share_reasons.proportional(parts[0][1])
-                yield ShareChange(job.id, self.placements(job), reason, job.replica)
+                yield ShareChange(job.id, self.placements(job), self.reason(job), job.replica)
+
+
+def _speed(part: tuple[Tenant, Share]) -> float:
+    return part[0].appetite.speed(part[1])
 
 
 @lru_cache(maxsize=20_000)

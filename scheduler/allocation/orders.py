@@ -42,13 +42,13 @@ class Orders:
                 is_shared and was_seen_to_run(ladder),
             )
         setting, why, pair_was_seen = self._known[key]
-        customer, of_its_share = ladder.customers[index], self._division.reason(job)
+        customer = ladder.customers[index]
         return Start(
             job_id=job.id,
             placements=self._division.placements(job),
             setting=setting,
             estimate=rung.estimates[index],
-            reason=f"{headline(tenancy, index, rung.limit_w)} {why} {of_its_share}".rstrip(),
+            reason=f"{headline(tenancy, index, rung.limit_w)} {why}",
             partner_job_id=tenancy.jobs[1 - index].id if is_shared else None,
             floor=customer.floor,
             best_effort=not rung.holds or customer.hurried or pricing.is_baseline,
@@ -56,6 +56,7 @@ class Orders:
             partner_floor=ladder.customers[1 - index].floor if is_shared else 0.0,
             replica=job.replica,
             pair_was_seen=pair_was_seen,
+            share_reason=self._division.reason(job),
         )
 
 

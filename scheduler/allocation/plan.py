@@ -90,6 +90,7 @@ class Start:
     partner_floor: float = 0.0
     replica: int = 0
     pair_was_seen: bool = False
+    share_reason: str = ""
 
 
 @dataclass(frozen=True, slots=True)

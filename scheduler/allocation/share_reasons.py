@@ -9,13 +9,8 @@ from scheduler.hosts.shares import Share
 _NOTICEABLE = 1.005
 
 
-def proportional(share: Share) -> str:
-    return f"It has {host_share(share)}, in proportion to its GPUs."
-
-
 @lru_cache(maxsize=10_000)
 def of(appetite: Appetite, share: Share, has_partner: bool) -> str:
-    """Empty if the share is simply its GPUs' part of the node."""
     ask, speed = appetite.ask, appetite.speed(share)
     has = f"It has {host_share(share)}"
     is_short = appetite.peak_speed > speed * _NOTICEABLE
@@ -33,4 +28,6 @@ def of(appetite: Appetite, share: Share, has_partner: bool) -> str:
     if share.memory_gb > ask.fair.memory_gb:
         use = "it holds that much" if share.memory_gb == appetite.base.memory_gb else "cache helps"
         return f"{has}, which is more memory than its GPUs' share, since {use}."
-    return f"{has}, which is half of its GPU's share." if has_partner else ""
+    return f"{has}, " + (
+        "half of its GPU's share." if has_partner else "in proportion to its GPUs."
+    )

@@ -61,7 +61,7 @@ def test_a_hungry_job_gets_the_cores_that_its_frugal_neighbours_do_not_need():
     plan = plan_for(scene(FOUR, job(1, **HUNGRY), *running(FRUGAL, "a1", "a2", "a3")))
     assert cores(plan) == {1: 10, 11: 1, 12: 1}
     assert plan.starts[0].estimate.throughput == 30
-    assert "2.50 times as fast" in reason(plan, 1)
+    assert "2.50 times as fast" in plan.starts[0].share_reason
     assert "needs no more" in reason(plan, 12)
 
 
