@@ -32,7 +32,8 @@ _OUT_OF_MEMORY = "RuntimeError: CUDA out of memory (simulated)."
 class Gpus:
     """The simulated GPUs of this job, and how fast it runs on them at the moment."""
 
-    def __init__(self, model: str, batch_size: int) -> None:
+    def __init__(self, model: str, batch_size: int, loading_s: float) -> None:
+        self._loading_s = loading_s
         folder = os.environ.get(FOLDER_VARIABLE)
         if not folder or not simulation_path(Path(folder).parent.parent).exists():
             sys.exit("The demo workload runs only as a GOGH job on simulated GPUs.")
@@ -58,6 +59,11 @@ class Gpus:
         stored.save(announcement_path(self._folder), announcement, durable=False)
 
     def throughput(self) -> float:
+        """No faster than its cores could load, though it leaves them idle."""
+        fed = len(os.sched_getaffinity(0)) / self._loading_s if self._loading_s else math.inf
+        return min(fed, self._gpu_throughput())
+
+    def _gpu_throughput(self) -> float:
         partners, alone = self._partners(), self._row_alone().throughput
         announcement = partners[0].announcement if len(partners) == 1 else None
         if announcement is not None:
@@ -171,14 +177,20 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=0, help="0 for a model that has none")
     parser.add_argument("--steps", type=int, help="leave it out in a service")
     parser.add_argument("--host", default="127.0.0.1", help="where a service listens")
+    parser.add_argument(
+        "--loading-ms", type=float, default=0.0, help="one core's time to load a step's input"
+    )
     arguments = parser.parse_args()
+    if not 0 <= arguments.loading_ms < math.inf:
+        parser.error("--loading-ms must be 0 or more")
+    workload = arguments.model, arguments.batch_size, arguments.loading_ms / 1000
     if arguments.steps is None and "GOGH_PORT" in os.environ:
-        gpus = Gpus(arguments.model, arguments.batch_size)
+        gpus = Gpus(*workload)
         serve(gpus, arguments.host, int(os.environ["GOGH_PORT"]))
     elif arguments.steps is None or arguments.steps < 1:
         parser.error("--steps must be at least 1, unless the job is a service")
     else:
-        train(Gpus(arguments.model, arguments.batch_size), arguments.steps)
+        train(Gpus(*workload), arguments.steps)
 
 
 if __name__ == "__main__":

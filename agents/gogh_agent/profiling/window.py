@@ -15,7 +15,7 @@ _FEWEST_ADVANCES = 6
 # A loader's workers deliver in rounds, and each keeps this many batches ready.
 _ROUNDS = 6
 _PREFETCH = 2
-# No rule but the two above makes a window longer than this.
+# Past this a window ends as soon as it has its fewest advances.
 _PATIENCE_S = 30.0
 
 
@@ -29,6 +29,7 @@ class Window:
 
     def __init__(self, full_speed: float | None = None) -> None:
         self._full_speed = full_speed
+        self._slow_from_s = 0.0
         self._advances: list[Advance] = []
 
     @property
@@ -45,7 +46,7 @@ class Window:
         if latest is None:
             return None
         reading = Reading(_slope(latest), latest)
-        if has_waited or (_is_level(latest) and not self._may_be_draining(reading, workers)):
+        if has_waited or (_is_level(latest) and self._has_drained(reading, workers)):
             return reading
         return None
 
@@ -67,12 +68,16 @@ class Window:
     def _settled_s(self) -> float:
         return self._advances[0].start_s + _SETTLING_S
 
-    def _may_be_draining(self, reading: Reading, workers: int) -> bool:
+    def _has_drained(self, reading: Reading, workers: int) -> bool:
         """Batches that were ready hide a loader that is 10% too slow for ten times their number."""
-        if self._full_speed is None or reading.throughput < (1 - CHANGE) * self._full_speed:
-            return False
+        if self._full_speed is None:
+            return True
+        if reading.throughput < (1 - CHANGE) * self._full_speed:
+            # The last of them may be at the start of the first reading that shows it.
+            self._slow_from_s = self._slow_from_s or reading.advances[0].start_s
+            return reading.advances[0].start_s >= self._slow_from_s + _SETTLING_S
         earlier = (one for one in self._advances if one.end_s <= reading.advances[0].start_s)
-        return sum(one.steps for one in earlier) < _PREFETCH * workers / CHANGE
+        return sum(one.steps for one in earlier) >= _PREFETCH * workers / CHANGE
 
 
 def _is_level(advances: Sequence[Advance]) -> bool:
