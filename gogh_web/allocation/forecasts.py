@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gogh_web.catalog.models import Forecast
-from gogh_web.catalog.profiles import feed_of
+from gogh_web.catalog.profiles import as_fed, feed_of
 from gogh_web.catalog.serving import Serving
 from gogh_web.jobs.models import Attempt
 from scheduler.allocation.plan import LimitChange, Plan, ShareChange, Start
 from scheduler.allocation.snapshot import Gpu, Snapshot
 from scheduler.catalog import Setting
 from scheduler.estimates import Estimate
-from scheduler.hosts.profile import starved
 from scheduler.hosts.shares import Share
 
 
@@ -65,7 +64,7 @@ def expectations(plan: Plan, snapshot: Snapshot, serving: Serving) -> list[Expec
         if is_placed and feed >= estimate.throughput:
             wanting_initial[len(expected)] = setting
         if is_placed or cpus:
-            fed = starved(estimate, feed, seat.gpu.idle_power_w)
+            fed = as_fed(estimate, feed, seat.gpu.idle_power_w)
             expected.append(Expectation(runner, partner, setting.power_limit_w, cpus, fed, None))
     initial = serving.estimator.estimate_initial(list(wanting_initial.values()))
     for number, estimate in zip(wanting_initial, initial, strict=True):

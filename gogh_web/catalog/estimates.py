@@ -20,7 +20,7 @@ from gogh_web.jobs.requests import WorkRequest
 from gogh_web.jobs.submission import workload_for
 from scheduler.catalog import Source
 from scheduler.estimates import Estimate
-from scheduler.hosts.profile import Profile, starved
+from scheduler.hosts.profile import Profile
 from scheduler.hosts.shares import Share, proportional
 from scheduler.lifecycle import EndReason
 
@@ -91,7 +91,7 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
     usable = cards.types_with(gpus, None, max_nodes)
     usable &= set(fields["gpu_types"] or usable)
     unfed = {name: value for name, value in _cached(workload, gpus).items() if name in usable}
-    estimates = _as_fed(job, unfed, cards)
+    estimates = _on_hosts(job, unfed, cards)
     ranked = sorted(estimates, key=lambda name: _energy_per_unit_j(estimates[name]))
     return JobEstimate(
         model=workload.model,
@@ -134,7 +134,7 @@ def _cached(workload: Workload, gpus: int) -> dict[str, Estimate]:
     }
 
 
-def _as_fed(job: Job, estimates: dict[str, Estimate], cards: GpuQuerySet) -> dict[str, Estimate]:
+def _on_hosts(job: Job, estimates: dict[str, Estimate], cards: GpuQuerySet) -> dict[str, Estimate]:
     """Each estimate on the poorest node that the job could get, so that it is what is promised."""
     profile = profiles.load(job.workload).of(job.workload.as_core())
     if profile is None:
@@ -156,7 +156,7 @@ def _as_fed(job: Job, estimates: dict[str, Estimate], cards: GpuQuerySet) -> dic
             if len(own) >= gpus
         }
         feed = min(_feed(job, profile, estimate.unit, share, gpus) for share in shares)
-        fed[gpu_type] = starved(estimate, feed, widest[0].expected_idle_power_w)
+        fed[gpu_type] = profiles.as_fed(estimate, feed, widest[0].expected_idle_power_w)
     return fed
 
 

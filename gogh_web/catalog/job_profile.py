@@ -26,6 +26,7 @@ class MeasuredSpeed:
     power_limit_w: float | None
     cpus: float
     memory_gb: float | None
+    storage_mb_s: float | None
     throughput: float
 
 
@@ -43,11 +44,12 @@ class SpeedByMemory:
 
 @dataclass(frozen=True)
 class JobProfile:
-    """How the speed of a job's workload depends on its host. All but `dataset_gb` is per GPU.
+    """How a workload's speed depends on its host. Cores, memory and speed are per GPU.
 
     `sensitive` is null until its cores have been varied. `summary` says what was found, or why
     nothing was. The demand is the least that reaches the best speed seen. `by_cores` and
-    `by_memory` are modelled, each with enough of the other, and end at that speed.
+    `by_memory` are modelled, each with enough of the other, and end at that speed. `by_memory` is
+    at the job's latest share of storage bandwidth.
     """
 
     summary: str
@@ -76,7 +78,9 @@ def describe(job: Job, viewer: User) -> JobProfile:
     gpus, share = _present(job)
     demand_cpus = profile.by_cores[-1][0] if profile.by_cores else None
     demand_gb = profile.memory_for(profile.best_seen * gpus, share.storage_mb_s, gpus)
-    most_cpus = max([share.cpus / gpus, *(point.cpus / point.series.gpus for point in points)])
+    measured = sorted(map(_measured, points), key=lambda point: point.cpus)
+    most_cpus = max([share.cpus / gpus, *(point.cpus for point in measured)])
+    most_gb = max([share.memory_gb, *((point.memory_gb or 0.0) * gpus for point in measured)])
     return JobProfile(
         summary=_verdict(profile) if profile.by_cores else _why_none(job),
         sensitive=profile.is_sensitive if profile.by_cores else None,
@@ -85,9 +89,9 @@ def describe(job: Job, viewer: User) -> JobProfile:
         demand_cpus=demand_cpus,
         demand_memory_gb=demand_gb and demand_gb / gpus,
         dataset_gb=job.dataset_gb or profile.dataset_gb,
-        measured=sorted(map(_measured, points), key=lambda point: point.cpus),
+        measured=measured,
         by_cores=_by_cores(profile, gpus, most_cpus),
-        by_memory=_by_memory(profile, gpus, share),
+        by_memory=_by_memory(profile, gpus, share.storage_mb_s, most_gb),
     )
 
 
@@ -102,9 +106,8 @@ def _present(job: Job) -> tuple[int, Share]:
 def _measured(point: Point) -> MeasuredSpeed:
     gpu_type, gpus, power_limit_w = point.series
     memory_gb = point.memory_gb and point.memory_gb / gpus
-    return MeasuredSpeed(
-        gpu_type, gpus, power_limit_w, point.cpus / gpus, memory_gb, point.throughput / gpus
-    )
+    share = (point.cpus / gpus, memory_gb, point.storage_mb_s)
+    return MeasuredSpeed(gpu_type, gpus, power_limit_w, *share, point.throughput / gpus)
 
 
 def _speed(profile: Profile, share: Share, gpus: int) -> float:
@@ -122,18 +125,19 @@ def _by_cores(profile: Profile, gpus: int, most_cpus: float) -> list[SpeedByCore
     ]
 
 
-def _by_memory(profile: Profile, gpus: int, share: Share) -> list[SpeedByMemory]:
+def _by_memory(
+    profile: Profile, gpus: int, storage_mb_s: float, most_gb: float
+) -> list[SpeedByMemory]:
     """Empty unless memory was seen to matter, or the node's storage bandwidth lets us model it."""
     marks_gb = [gb * gpus for gb, _ in profile.by_memory] if len(profile.by_memory) > 1 else []
-    if profile.misses and share.storage_mb_s:
+    if profile.misses and storage_mb_s:
         marks_gb += [gpus * (profile.held_gb or 0.0) + cache_gb for cache_gb, _ in profile.misses]
     if not marks_gb:
         return []
-    least_gb, most_gb = min(marks_gb), max(OVERHANG * max(marks_gb), share.memory_gb)
+    least_gb, most_gb = min(marks_gb), max(OVERHANG * max(marks_gb), most_gb)
     even_gb = (least_gb + (most_gb - least_gb) * step / SAMPLES for step in range(SAMPLES + 1))
-    plenty = share._replace(cpus=_PLENTY_OF_CORES)
     return [
-        SpeedByMemory(gb / gpus, _speed(profile, plenty._replace(memory_gb=gb), gpus))
+        SpeedByMemory(gb / gpus, _speed(profile, Share(_PLENTY_OF_CORES, gb, storage_mb_s), gpus))
         for gb in sorted({*marks_gb, *even_gb})
     ]
 
@@ -166,7 +170,8 @@ def _why_none(job: Job) -> str:
         return "Its workload has no profile. One is measured as it runs alone on its GPUs."
     if attempt.started_at and attempt.work_done is None and not _shows_speed(job):
         return (
-            "No speed has been read from its output, and a profile needs one. "
+            f"No speed has been read from its output{'' if job.is_final else ' yet'}, "
+            "and a profile needs one. "
             "A progress bar or a progress pattern gives it."
         )
     if attempt.profiling:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from django.db.models import F, Q, Window
 from django.db.models.functions import RowNumber
@@ -9,12 +10,15 @@ from django.db.models.functions import RowNumber
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.jobs.models import Job, Workload
-from scheduler.hosts.profile import Profile
+from scheduler.estimates import Estimate
+from scheduler.hosts.profile import Profile, starved
 from scheduler.hosts.profiles import Profiles
 from scheduler.hosts.shares import Share
 
 # A profile rests on the latest few rows of each setting, and a long run leaves thousands.
 ROWS_PER_SETTING = 5
+# Profiling stops refining at changes of this size.
+FEED_DOUBT = 0.1
 _SETTING = ("workload", "gpu_type", "gpus", "power_limit_w", "cpus", "memory_gb", "storage_mb_s")
 
 
@@ -38,3 +42,12 @@ def feed_of(profile: Profile | None, unit: str, shares: Sequence[Share], gpus: i
     if profile is None or profile.unit != unit or not shares:
         return math.inf
     return len(shares) * min(profile.feed(share, gpus // len(shares)) for share in shares)
+
+
+def as_fed(estimate: Estimate, feed: float, idle_power_w: float) -> Estimate:
+    """What to tell a person to expect. The feed is not exact, so the interval keeps a width."""
+    return replace(
+        starved(estimate, feed, idle_power_w),
+        low=min(estimate.low, (1 - FEED_DOUBT) * feed),
+        high=min(estimate.high, (1 + FEED_DOUBT) * feed),
+    )

@@ -61,17 +61,6 @@ def retry_sentence(job: Job, reason: EndReason, verdict: Verdict) -> str:
     return "It will run again from the start."
 
 
-def first_share_sentence(job: Job) -> str:
-    """Why an attempt starts with the share that it does. The allocator explains each change."""
-    fixed = [name for name, given in (("cores", job.cpus), ("memory", job.memory_gb)) if given]
-    if fixed:
-        rest = "" if len(fixed) == 2 else " The rest is as the allocator placed it."
-        return f"It fixed its {' and '.join(fixed)}.{rest}"
-    if job.service or not job.profile:
-        return "Its GPUs' share of the node."
-    return "As it was placed: its GPUs' share of the node, unless its profile calls for another."
-
-
 def serving_sentence(replicas: int) -> str:
     return f"Serving from {_replicas(replicas)}."
 

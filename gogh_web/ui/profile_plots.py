@@ -59,7 +59,7 @@ def _figure(
         "data": [
             _modelled(line),
             *(_mark(name, x, top) for name, x in marks.items() if x),
-            *(_measured(name, own, profile.simulated, palette) for name, own in by_type.items()),
+            *(_measured(name, own, palette) for name, own in by_type.items()),
         ],
         "layout": {
             "height": HEIGHT,
@@ -99,12 +99,12 @@ def _mark(name: str, x: float, top: float) -> plots.Trace:
 
 
 def _measured(
-    gpu_type: str, dots: Sequence[tuple[float, MeasuredSpeed]], simulated: bool, palette: Palette
+    gpu_type: str, dots: Sequence[tuple[float, MeasuredSpeed]], palette: Palette
 ) -> plots.Trace:
     return {
         "type": "scatter",
         "mode": "markers",
-        "name": f"Measured on {'simulated ' if simulated else ''}{plots.label(gpu_type)}",
+        "name": f"Measured on {plots.label(gpu_type)}",
         "x": [x for x, _ in dots],
         "y": [point.throughput for _, point in dots],
         "hovertext": [_setting(point) for _, point in dots],
@@ -121,6 +121,8 @@ def _setting(point: MeasuredSpeed) -> str:
     words = [f"speed {number(point.throughput)}", f"cores {number(point.cpus)}"]
     if point.memory_gb:
         words.append(gigabytes(point.memory_gb))
+    if point.storage_mb_s:
+        words.append(f"{number(point.storage_mb_s)} MB/s")
     if point.power_limit_w:
         words.append(f"limited to {watts(point.power_limit_w)}")
     if point.gpus > 1:

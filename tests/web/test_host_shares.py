@@ -64,6 +64,7 @@ def test_fixed_cores_and_memory_are_given_exactly_and_waited_for(node, submit, s
     first = submit(cpus=10, memory_gb=5.5, dataset_gb=100)
     second = submit(cpus=3)
     assert node.start_jobs() == [first]
+    assert "10 cores" in show(first)["attempts"][0]["share_reason"]
     given = node.assignments[first]
     assert (given.cpus, given.memory_gb, given.memory_limit_gb) == (10, 5.5, 5.5)
     assert (given.storage_mb_s, given.profile) == (None, False)

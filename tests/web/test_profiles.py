@@ -170,6 +170,7 @@ def test_a_starved_job_is_forecast_at_each_share_and_is_no_error(node, submit, p
     forecasts = Forecast.objects.filter(attempt__job=job)
     assert [(each.cpus, each.measured_throughput) for each in forecasts] == [(4, 20), (cpus, 30)]
     assert [each.throughput for each in forecasts] == pytest.approx([20, 30])
+    assert forecasts[0].low < 19 < 21 < forecasts[0].high
     assert forecasts[0].initial_throughput is None
     assert forecasts[0].power_w < forecasts[1].power_w
 

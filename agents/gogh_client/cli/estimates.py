@@ -69,6 +69,6 @@ def _remarks(answer: Document) -> Iterator[str]:
             chance = outlook["fit_probability"]
             yield f"Its chance of fitting on {outlook['gpu_type']} is {chance:.0%}."
     if starved := [each["gpu_type"] for each in answer["gpu_types"] if each.get("held_back")]:
-        yield f"Its input pipeline would hold it back on {', '.join(starved)}."
+        yield f"On {', '.join(starved)} its input pipeline holds it back, as its profile models it."
     if not answer["total_work"]:
         yield "Give --total-work STEPS to see duration and energy."

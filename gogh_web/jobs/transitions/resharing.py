@@ -1,8 +1,8 @@
 """Gives running attempts other shares of their nodes, in a few statements per batch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from django.db import transaction
+from django.db import connection, transaction
 
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Attempt, JobEvent, Part
@@ -13,6 +13,8 @@ from scheduler.lifecycle import JobState
 
 # Memory that changes by less than this factor is not worth a line in the job's story.
 NOTABLE_FACTOR = 1.5
+
+Values = tuple[float | str | None, ...]
 
 
 @transaction.atomic
@@ -30,33 +32,49 @@ def _reshare(changes: Sequence[ShareChange]) -> set[int]:
         for planned in changes
         for place in planned.placements
     }
-    live = Part.objects.filter(ended_at=None)
-    own = live.filter(attempt__ended_at=None, attempt__job__in={key[0] for key in wanted})
-    parts = own.select_related("node", "attempt__job").only(
+    live = Part.objects.filter(
+        ended_at=None, attempt__ended_at=None, attempt__job__in={key[0] for key in wanted}
+    )
+    parts = live.select_related("node", "attempt__job").only(
         *("cpus", "memory_gb", "storage_mb_s", "cores_changed"),
         *("node__name", "attempt__replica", "attempt__job__service"),
     )
-    changed: list[Part] = []
-    notable: set[Attempt] = set()
+    changed: dict[Part, Placement] = {}
+    reasons: dict[Attempt, str] = {}
     for part in parts:
         attempt = part.attempt
         place, reason = wanted.get((attempt.job_id, attempt.replica, part.node.name), (None, ""))
-        if place is None or place.share == part.share:
-            continue
-        attempt.share_reason = reason
-        if _is_notable(part, place):
-            notable.add(attempt)
-        part.cores_changed = part.cores_changed or place.cpus != part.cpus
-        part.cpus, part.memory_gb = place.cpus, place.memory_gb
-        part.storage_mb_s = place.storage_mb_s or None
-        changed.append(part)
-    live.bulk_update(changed, ["cpus", "memory_gb", "storage_mb_s", "cores_changed"])
-    Attempt.objects.bulk_update({part.attempt for part in changed}, ["share_reason"])
+        if place and place.share != part.share:
+            changed[part], reasons[attempt] = place, reason
+    _update_live(
+        Part,
+        ("cpus", "memory_gb", "storage_mb_s", "cores_changed"),
+        {part.pk: _columns(part, place) for part, place in changed.items()},
+    )
+    _update_live(Attempt, ("share_reason",), {each.pk: (why,) for each, why in reasons.items()})
+    notable = {part.attempt for part, place in changed.items() if _is_notable(part, place)}
     JobEvent.objects.bulk_create(
-        JobEvent(job_id=each.job_id, state=JobState.RUNNING, message=about(each, each.share_reason))
+        JobEvent(job_id=each.job_id, state=JobState.RUNNING, message=about(each, reasons[each]))
         for each in notable
     )
     return {part.node_id for part in changed}
+
+
+def _columns(part: Part, place: Placement) -> Values:
+    cores_changed = part.cores_changed or place.cpus != part.cpus
+    return place.cpus, place.memory_gb, place.storage_mb_s or None, cores_changed
+
+
+def _update_live(
+    model: type[Part | Attempt], columns: Sequence[str], by_id: Mapping[int, Values]
+) -> None:
+    """`bulk_update` takes a millisecond a row to build its statement, with the jobs locked."""
+    assignments = ", ".join(f"{column} = %s" for column in columns)
+    with connection.cursor() as cursor:
+        cursor.executemany(
+            f"UPDATE {model._meta.db_table} SET {assignments} WHERE id = %s AND ended_at IS NULL",
+            [(*values, pk) for pk, values in by_id.items()],
+        )
 
 
 def _is_notable(part: Part, place: Placement) -> bool:

@@ -17,7 +17,7 @@ from gogh_web.jobs.transitions.steps import (
     lock_jobs,
     wake_nodes_of,
 )
-from gogh_web.jobs.wording import about, first_share_sentence
+from gogh_web.jobs.wording import about
 from scheduler.allocation.plan import Start
 from scheduler.lifecycle import JobState
 
@@ -113,7 +113,7 @@ def _create_attempts(starts: Sequence[Start], unprofiled: Collection[int]) -> li
             gpu_type=planned.setting.gpu_type,
             power_limit_w=planned.setting.power_limit_w,
             placement_reason=planned.reason,
-            share_reason=first_share_sentence(job),
+            share_reason=planned.share_reason,
             asked_to_profile=profiles,
             profiling=profiles,
             time_limit_s=_time_left_s(job, ran_s[job.pk]),
