@@ -113,7 +113,8 @@ def read_with(node, path, pause_s, **options):
 def stretch_with(node, key, **fields):
     def found():
         stretches = node.server.stretches.get(key, [])
-        return [one for one in stretches if fields.items() <= vars(one).items()]
+        measured = [one for one in stretches if one.disk_mb_s is not None]
+        return [one for one in measured if fields.items() <= vars(one).items()]
 
     return wait_for(found, f"a stretch with {fields}", timeout_s=120)[-1]
 
@@ -151,10 +152,10 @@ def test_no_cgroup_is_left_by_a_quick_job_a_failed_start_or_a_killed_supervisor(
 
 def test_reading_is_capped_and_the_cap_can_change(node, uncached):
     key = read_with(node, uncached(600), 0, storage_mb_s=4)
-    for cap_mb_s in (4, 12):
+    for cap_mb_s in (4, 10):
         node.change(key, storage_mb_s=cap_mb_s)
         stretch = stretch_with(node, key, storage_mb_s=cap_mb_s)
-        print(f"cap {cap_mb_s}: {stretch}")
+        print(f"cap {cap_mb_s}: {stretch.disk_mb_s:.1f} MB/s from storage")
         assert stretch.disk_mb_s == pytest.approx(cap_mb_s, rel=0.25)
         assert stretch.read_mb_s == pytest.approx(stretch.throughput * 2**20 / MB, rel=0.25)
     node.change(key, storage_mb_s=None)

@@ -160,7 +160,8 @@ def test_a_stretch_has_the_share_in_force_and_what_was_read(two_cores, tmp_path)
     node = two_cores()
     options = {"directory": str(tmp_path), "progress_pattern": r"step (?P<step>\d+)"}
     key = node.submit([sys.executable, "-c", READER], memory_gb=1, storage_mb_s=50, **options)
-    first = node.wait(lambda: node.server.stretches.get(key), "a stretch")[0]
+    stretches = node.server.stretches.setdefault(key, [])
+    first = node.wait(lambda: [one for one in stretches if one.read_mb_s], "a stretch")[0]
     assert (first.cpus, first.memory_gb, first.storage_mb_s, first.probe) == (1, None, None, False)
     assert first.read_mb_s == pytest.approx(first.throughput, rel=0.4)
     node.submit(SLEEPER, gpus=[1], cpus=2)

@@ -98,11 +98,13 @@ class History:
                 return share if since_s <= start_s else None
         return None
 
-    def rates_mb_s(self, start_s: float, end_s: float) -> tuple[float, float] | None:
-        """How fast it read files, and how fast from storage, in the samples that tell."""
+    def rates_mb_s(
+        self, start_s: float, end_s: float, not_before_s: float
+    ) -> tuple[float, float] | None:
+        """How fast it read files, and from storage, in samples that began after the third time."""
         file_bytes = disk_bytes = covered_s = 0.0
         for traffic in reversed(self._traffic):
-            if traffic.end_s <= start_s:
+            if traffic.end_s <= start_s or traffic.start_s < not_before_s:
                 break
             overlap_s = max(0.0, min(end_s, traffic.end_s) - max(start_s, traffic.start_s))
             part = overlap_s / (traffic.end_s - traffic.start_s)

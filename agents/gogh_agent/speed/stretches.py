@@ -25,8 +25,8 @@ _RECENT_ADVANCES = 40
 
 # The mean load from the first time to the second, from samples that began after the third.
 LoadLookup = Callable[[float, float, float], Load]
-# How fast files were read between two times, and how fast from storage, in MB/s.
-ReadingLookup = Callable[[float, float], Optional[tuple[float, float]]]
+# Likewise how fast files were read, and how fast from storage, in MB/s.
+ReadingLookup = Callable[[float, float, float], Optional[tuple[float, float]]]
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class StretchBuilder:
         stretches: list[Stretch],
         closed_until_s: float,
         load: LoadLookup,
-        reading: ReadingLookup = lambda start_s, end_s: None,
+        reading: ReadingLookup = lambda *times_s: None,
     ) -> None:
         self._reading = reading
         self.stretches = stretches
@@ -186,7 +186,7 @@ class StretchBuilder:
             load = self._load(advance.start_s, advance.end_s, steady_since_s)
             sums.power_w.add(load.power_w, advance.duration_s)
             sums.utilization_percent.add(load.utilization_percent, advance.duration_s)
-            if rates_mb_s := self._reading(advance.start_s, advance.end_s):
+            if rates_mb_s := self._reading(advance.start_s, advance.end_s, steady_since_s):
                 sums.read_mb_s.add(rates_mb_s[0], advance.duration_s)
                 sums.disk_mb_s.add(rates_mb_s[1], advance.duration_s)
 
