@@ -33,7 +33,7 @@ class Claims:
 
         def has_room(gpu_id: str) -> bool:
             node = self._hardware.gpus[gpu_id].node
-            return self._fits(self._claim(menus, slot, node), node, self.left(node))
+            return self._fits(menus, slot, node, self.left(node))
 
         return has_room
 
@@ -45,7 +45,8 @@ class Claims:
         """Raise a lone job's claim to that of a pair, if its node has the room."""
         node = self._hardware.gpus[gpu_id].node
         added = self._claim((first, first), slot, node).minus(self._claim((first,), slot, node))
-        if not added.at_least(NOTHING).fits(self.left(node).at_least(NOTHING)):
+        left = self.left(node)
+        if not added.at_least(NOTHING).fits(left._replace(cpus=max(0, left.cpus))):
             return False
         self._left[node] = self.left(node).minus(added)
         return True
@@ -53,7 +54,7 @@ class Claims:
     def could_have(self, menu: Menu, slot: Slot, node: str) -> bool:
         """Whether it would fit once everything but the node's services has ended."""
         staying = [each for each in self.tenants.on.get(node, ()) if each.job.service]
-        return self._fits(self._claim((menu,), slot, node), node, self._left_beside(staying, node))
+        return self._fits((menu,), slot, node, self._left_beside(staying, node))
 
     def needs_more_than_gpus(self, menu: Menu, slot: Slot, node: str) -> bool:
         """Whether free GPUs on the node might not be enough for it."""
@@ -67,8 +68,11 @@ class Claims:
             self._left[node] = self._left_beside(tenants, node)
         return self._left[node]
 
-    def _fits(self, claim: Share, node: str, left: Share) -> bool:
-        return claim.fits(left) and claim.cpus <= max(1, self._hardware.hosts[node].share.cpus)
+    def _fits(self, menus: Sequence[Menu], slot: Slot, node: str, left: Share) -> bool:
+        claim, whole = self._claim(menus, slot, node), self._hardware.hosts[node].share
+        if claim.cpus > max(1, whole.cpus) or menus[0].least_node_gb > whole.memory_gb:
+            return False
+        return claim.fits(left)
 
     def _left_beside(self, tenants: Sequence[Tenant], node: str) -> Share:
         host = self._hardware.hosts[node]

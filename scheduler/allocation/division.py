@@ -1,5 +1,6 @@
 """Divides every node among its jobs, old and new, and says what changes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter
@@ -13,11 +14,12 @@ from scheduler.allocation.snapshot import Job
 from scheduler.allocation.tenancies import Tenancy
 from scheduler.allocation.tenants import Tenant, Tenants
 from scheduler.hosts.appetite import Appetite
-from scheduler.hosts.shares import Share
+from scheduler.hosts.shares import Share, total
 from scheduler.hosts.tune import topped_up, tune
 
 # Ties go to the older job, in whatever order a snapshot lists them.
 _seniority = attrgetter("job.id", "job.replica")
+_NEAR = 0.15
 
 
 class Division:
@@ -30,6 +32,8 @@ class Division:
             appetites = tuple([tenant.appetite for tenant in own])
             is_profiling = any(tenant.job.profiling for tenant in own)
             shares = divide(tenants.policy, hosts[node].share, appetites, is_profiling)
+            if tenants.policy is not HostPolicy.PROPORTIONAL:
+                shares = _steadied(own, shares, hosts[node].share)
             for part in zip(own, shares, strict=True):
                 parts.setdefault(part[0].job, []).append(part)
         for job, own_parts in parts.items():
@@ -63,6 +67,18 @@ class Division:
                 continue
             if job.shares or any(share != tenant.appetite.base for tenant, share in parts):
                 yield ShareChange(job.id, self.placements(job), self.reason(job), job.replica)
+
+
+def _steadied(tenants: Sequence[Tenant], shares: Sequence[Share], node: Share) -> Sequence[Share]:
+    """The present shares, if they are nearly these. Every reading moves a profile a little."""
+    present = [tenant.job.shares[0] for tenant in tenants if len(tenant.job.shares) == 1]
+    if len(present) < len(shares) or present == shares:
+        return shares
+    for tenant, old, new in zip(tenants, present, shares, strict=True):
+        is_near = all(math.isclose(*pair, rel_tol=_NEAR) for pair in zip(old, new, strict=True))
+        if old.cpus != new.cpus or not is_near or not tenant.appetite.is_kept_by(old):
+            return shares
+    return present if total(present)._replace(cpus=0).fits(node) else shares
 
 
 def _speed(part: tuple[Tenant, Share]) -> float:

@@ -79,6 +79,7 @@ class Hardware:
             card: frozenset(self.hosts[node] for node in by_node)
             for card, by_node in self.gpus_by_card.items()
         }
+        self._most_memory_gb: dict[Slot, float] = {}
         self._leanest: dict[tuple[Card, int], tuple[Share, Share]] = {}
         self.shape: Hashable = tuple(self._node_sizes.items()), tuple(self.hosts_of.values())
         self.unavailable_ids = frozenset(gpu.id for gpu in gpus if gpu.unavailable)
@@ -132,6 +133,14 @@ class Hardware:
     def largest_host(self, card: Card) -> Share:
         """None of the card's nodes has more than this."""
         return self._extremes(card, 1)[1]
+
+    def most_memory_gb(self, slot: Slot) -> float:
+        """The most that each node of one of `slots` could have."""
+        if slot not in self._most_memory_gb:
+            nodes = self.gpus_by_card[slot.card].items()
+            large = (self.hosts[name] for name, gpus in nodes if len(gpus) >= slot.gpus_per_node)
+            self._most_memory_gb[slot] = sorted(host.share.memory_gb for host in large)[-slot.nodes]
+        return self._most_memory_gb[slot]
 
     def _extremes(self, card: Card, gpus: int) -> tuple[Share, Share]:
         if (found := self._leanest.get((card, gpus))) is None:

@@ -38,7 +38,7 @@ class Menu:
 
     Its speeds are those of the share of the host that it is sure of. It `may_be_oversize` if it
     must have more of some node than its GPUs' share, and in the `cramped` slots it must have more
-    than a partner would leave it.
+    than a partner would leave it. It starts on no node with less memory than `least_node_gb`.
     """
 
     customer: Customer
@@ -49,6 +49,7 @@ class Menu:
     reach: object
     may_be_oversize: bool
     cramped: frozenset[Slot]
+    least_node_gb: float
     shared_feeds: dict[Slot, float] = field(default_factory=dict)
     appetites: dict[tuple[Slot, Host, bool], Appetite] = field(default_factory=dict)
 
@@ -149,10 +150,14 @@ class Menus:
         choices, waived = _choices(
             [each for each in ladders.values() if each.slot.gpus <= most_gpus]
         )
-        obstacles = {}
+        least_node_gb, roomy = _roomy(needs, choices, hardware)
+        obstacles = dict.fromkeys((each.slot.card for each in choices), Obstacle.HOST)
+        choices = roomy
         chosen_cards = {ladder.slot.card for ladder in choices}
         for card in self.hardware.gpus_by_card:
-            if card not in chosen_cards:
+            if card in chosen_cards:
+                del obstacles[card]
+            elif card not in obstacles:
                 speeds = [_speed(ladder) for slot, ladder in ladders.items() if slot.card == card]
                 obstacles[card] = _unsuitability(needs, card, self.hardware) or _obstacle(speeds)
         choices.sort(key=lambda ladder: ladder.best.bid)
@@ -160,7 +165,8 @@ class Menus:
         reach = self.memo.edition((slots, *obstacles.items(), needs.gpus, needs.max_nodes))
         cramped = frozenset([slot for slot in slots if is_oversize(needs, slot, hardware, True)])
         may_be_oversize = any(is_oversize(needs, slot, hardware) for slot in cramped)
-        return Menu(customer, ladders, choices, obstacles, waived, reach, may_be_oversize, cramped)
+        host_needs = may_be_oversize, cramped, least_node_gb
+        return Menu(customer, ladders, choices, obstacles, waived, reach, *host_needs)
 
     def _customer(
         self, needs: Needs, tops: Mapping[Slot, Estimate], feeds: Mapping[Slot, float]
@@ -207,6 +213,18 @@ def _unsuitability(needs: Needs, card: Card, hardware: Hardware) -> Obstacle | N
         if not any(fixed.fits(host.share) for host in hardware.hosts_of[card]):
             return Obstacle.HOST
     return None
+
+
+def _roomy(needs: Needs, choices: list[Ladder], hardware: Hardware) -> tuple[float, list[Ladder]]:
+    """The memory that a node needs for what the job holds, and the choices that have such nodes.
+
+    If no node has that much, the largest will have to do.
+    """
+    if not needs.held_memory_gb or needs.memory_gb or not choices:
+        return 0.0, choices
+    most_gb = {ladder: hardware.most_memory_gb(ladder.slot) for ladder in choices}
+    needed_gb = min(needs.held_memory_gb, max(most_gb.values()))
+    return needed_gb, [ladder for ladder in choices if most_gb[ladder] >= needed_gb]
 
 
 def _obstacle(speeds: Sequence[float]) -> Obstacle:

@@ -23,12 +23,15 @@ def choose_stops(
 ) -> Moves:
     """`tenants` include the round's starts, which have `taken` GPUs."""
     policy, hold, moves = situation.policy, placing.hold, Moves()
-    if policy.name == PolicyName.GOGH and policy.moves and not (hold and hold.for_watts):
+    may_move = policy.name == PolicyName.GOGH and policy.moves and policy.hosts != HostPolicy.GREEDY
+    if may_move and not (hold and hold.for_watts):
         pricing = situation.menus.pricing
         costs = MoveCosts(situation.snapshot.now_s, policy.move_cost_s, pricing.speed_price_w)
         moves = _moves(situation, placing, running, taken, tenants, costs)
         if policy.order != QueueOrder.FIFO and not moves.stops:
-            moves.stops += _turns(situation, placing, running, taken, costs)
+            moves.stops += _turns(
+                situation, placing, running, taken | _crowded_gpu_ids(situation, tenants), costs
+            )
     for tenancy in placing.tenancies if situation.successors else ():
         if old := situation.successors.get(tenancy.jobs[0]):
             moves.stops.append(Stop(old.id, MAKES_WAY, old.replica, tenancy.gpu_ids))
@@ -48,13 +51,8 @@ def _moves(
     held = placing.hold.gpu_ids if placing.hold else frozenset()
     tenancies = [each for each in (*running, *placing.tenancies) if not each.is_stopping]
     most = most_moving(len(tenancies)) - len(situation.arrivals.moving)
-    crowded: set[str] = set()
-    if room.claims:
-        # A move counts on finding its GPUs' share of the host, and on needing no more.
-        crowded.update(
-            g for node in tenants.overdrawn_nodes() for g in room.hardware.gpu_ids_on[node]
-        )
-        tenancies = [t for t in tenancies if not any(menu_of[j].may_be_oversize for j in t.jobs)]
+    tenancies = [t for t in tenancies if not any(menu_of[j].may_be_oversize for j in t.jobs)]
+    crowded = _crowded_gpu_ids(situation, tenants)
     # A swap would put off the day when several held GPUs are free at once. One is soon found again.
     closed = room.hardware.unavailable_ids.union(crowded, held if len(held) > 1 else ())
     taken = taken | held | crowded
@@ -66,6 +64,12 @@ def _moves(
     headroom_w = situation.budget.headroom_w(everything)
     mover = Mover(menu_of, room.free_gpus(without=taken), headroom_w, costs, pricing)
     return mover.choose(tenancies, closed, most)
+
+
+def _crowded_gpu_ids(situation: Situation, tenants: Tenants) -> set[str]:
+    """A move or a turn counts on finding its GPUs' share of the host, and on needing no more."""
+    nodes = tenants.overdrawn_nodes() if situation.room.claims else ()
+    return {gpu_id for node in nodes for gpu_id in tenants.hardware.gpu_ids_on[node]}
 
 
 def _turns(

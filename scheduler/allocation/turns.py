@@ -56,10 +56,10 @@ class Turns:
         for job in waiting:
             if len(stops) >= most or not self._seats:
                 break
-            slots = [ladder.slot for ladder in self._menu_of[job].choices]
-            bar = _LEAD * self._ranks.of(job)
+            menu, bar = self._menu_of[job], _LEAD * self._ranks.of(job)
+            slots = [ladder.slot for ladder in menu.choices if ladder.least_watts <= room.most_w]
             ways = [way for slot in slots if (way := self._way(slot, bar))]
-            if not ways:
+            if not ways or menu.may_be_oversize:
                 for slot in slots:
                     self._seats.pop(slot.card, None)
                 continue

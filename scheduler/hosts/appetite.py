@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from scheduler.hosts.fitting import HELD_BACK
+from scheduler.hosts.fitting import HELD_BACK, HELD_MARGIN
 from scheduler.hosts.profile import Profile
 from scheduler.hosts.shares import Share
 
@@ -87,6 +87,12 @@ class Appetite:
         faster = [level for level in levels if level.speed > self.base_speed * (1 + _ROUNDING)]
         return sorted(faster, key=lambda level: (level.speed, -self._cost(level), level.share))
 
+    def is_kept_by(self, share: Share) -> bool:
+        """Whether a share with the cores that it is due keeps the guarantee."""
+        if self.ask.profile is None or self.ask.memory_gb:
+            return self.least.fits(share) and self.ask.memory_gb in (None, share.memory_gb)
+        return share.memory_gb >= self._held_gb and self.speed(share) >= self.base_speed
+
     def best_within(self, room: Share) -> Share:
         if self.demand is self.least or self.demand.fits(room):
             return self.demand
@@ -167,6 +173,8 @@ def appetite_of(ask: Ask) -> Appetite:
 def held_gb(ask: Ask) -> float:
     """The memory that cannot be traded: what this job has held, or others of its workload."""
     usual_gb = ask.gpus * (ask.profile.held_gb or 0.0) if ask.profile else 0.0
+    if usual_gb > ask.fair.memory_gb:  # The margin alone is no reason to keep a GPU idle.
+        usual_gb = max(ask.fair.memory_gb, usual_gb / HELD_MARGIN)
     return min(max(ask.held_gb, usual_gb), ask.node.memory_gb)
 
 

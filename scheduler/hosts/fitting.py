@@ -18,13 +18,16 @@ HELD_BACK = 0.9
 # A job that reads this share of its bandwidth is waiting for storage.
 _SATURATED = 0.8
 # Room for what a job holds to grow.
-_HELD_MARGIN = 1.2
+HELD_MARGIN = 1.2
 
 
 class Series(NamedTuple):
+    """A job that `is_cold` may be filling its cache, and so be held back by the disk."""
+
     gpu_type: str
     gpus: int
     power_limit_w: float | None
+    is_cold: bool = False
 
 
 class Point(NamedTuple):
@@ -54,12 +57,14 @@ def fit(
     by_series: dict[Series, list[Point]] = defaultdict(list)
     for point in points:
         by_series[point.series].append(point)
-    sweeps = [
-        _envelope((p.cpus / series.gpus, p.throughput / series.gpus) for p in own)
+    sweep_of = {
+        series: _envelope((p.cpus / series.gpus, p.throughput / series.gpus) for p in own)
         for series, own in by_series.items()
-    ]
+    }
+    sweeps = list(sweep_of.values())
     is_sensitive = any(sweep[0][1] < HELD_BACK * sweep[-1][1] for sweep in sweeps)
-    by_cores = _by_cores(sweeps, is_sensitive, tolerance)
+    warm = [sweep for series, sweep in sweep_of.items() if not series.is_cold]
+    by_cores = _rise(sweeps, tolerance) if is_sensitive else _plateau(warm, tolerance)
     by_memory = _by_memory(by_series, has_model=held_gb is not None)
     has_model = held_gb is not None and dataset_gb is not None
     if not (by_cores or by_memory or has_model):
@@ -67,7 +72,7 @@ def fit(
     best = max(points, key=lambda point: point.throughput / point.series.gpus)
     best_seen = best.throughput / best.series.gpus
     most_cores = max(sweep[-1][0] for sweep in sweeps if sweep[-1][1] >= HELD_BACK * best_seen)
-    held_gb = held_gb and held_gb * _HELD_MARGIN
+    held_gb = held_gb and held_gb * HELD_MARGIN
     read_mb = _read_mb(points) if has_model and dataset_gb else 0.0
     return Profile(
         unit=unit,
@@ -97,12 +102,14 @@ def _to_knee(sweep: Curve, tolerance: float) -> Curve:
     return (*rising, (sweep[len(rising)][0], peak))
 
 
-def _by_cores(sweeps: Sequence[Curve], is_sensitive: bool, tolerance: float) -> Curve:
-    if not is_sensitive:
-        varied = [sweep for sweep in sweeps if len(sweep) > 1]
-        fastest = max(varied, key=lambda sweep: sweep[-1][1], default=())
-        # With no clear rise anywhere, a slight one is the more likely to be noise.
-        return _to_knee(fastest, 2 * tolerance) if fastest else ()
+def _plateau(sweeps: Sequence[Curve], tolerance: float) -> Curve:
+    varied = [sweep for sweep in sweeps if len(sweep) > 1]
+    fastest = max(varied, key=lambda sweep: sweep[-1][1], default=())
+    # With no clear rise anywhere, a slight one is the more likely to be noise.
+    return _to_knee(fastest, 2 * tolerance) if fastest else ()
+
+
+def _rise(sweeps: Sequence[Curve], tolerance: float) -> Curve:
     # Where a slow GPU levelled off says only that the pipeline can do at least as much.
     rising = {point for sweep in sweeps for point in _to_knee(sweep, tolerance)}
     curve: list[tuple[float, float]] = []
@@ -124,6 +131,8 @@ def _by_memory(by_series: Mapping[Series, Sequence[Point]], has_model: bool) -> 
     """Memory is to blame only where the same job ran faster with more of it and no more cores."""
     speeds, short_gb, is_varied = [], 0.0, False
     for series, points in by_series.items():
+        if series.is_cold:
+            continue
         known = [(point.memory_gb, point) for point in points if point.memory_gb]
         speeds += [(gb / series.gpus, point.throughput / series.gpus) for gb, point in known]
         for gb, point in known:

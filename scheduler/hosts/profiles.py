@@ -1,10 +1,11 @@
 """Every workload's profile, kept in step with the Catalog's rows."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from statistics import median
+from typing import NamedTuple
 
 from scheduler.catalog import Observation, Workload
 from scheduler.hosts.fitting import HELD_BACK, Point, Series, fit
@@ -17,45 +18,95 @@ _ROWS_OF_A_POINT = 5
 _MOST_POINTS = 400
 # A row that is this close to the best speed seen tells of its GPU, whatever held it back.
 _NEAR_THE_BEST = 0.95
+_TRICKLE_MB_S = 1.0
+_ROWS_OF_HELD_MEMORY = 20
+# Shares of memory and bandwidth that are within this factor count as one place.
+_SAME_SIZE = 1.1
+# Outside these, a figure is a mistake.
+_SMALLEST, _LARGEST = 1e-9, 1e12
 
-_Place = tuple[Series, float, float | None, float | None]
+
+class _Place(NamedTuple):
+    series: Series
+    cpus: float
+    memory_step: int | None
+    storage_step: int | None
 
 
 @dataclass(slots=True)
 class _Record:
-    """One workload's latest rows at each place, in its latest unit."""
+    """One workload's latest rows at each place, the newest place last, in its latest unit."""
 
     unit: str = ""
-    rows: dict[_Place, list[Observation]] = field(default_factory=dict)
+    rows: dict[_Place, list[Point]] = field(default_factory=dict)
     held_gb: list[float] = field(default_factory=list)
     dataset_gb: float | None = None
 
     def add(self, row: Observation) -> None:
-        setting = row.setting
         if row.unit != self.unit:
             self.unit, self.rows = row.unit, {}
-        series = Series(setting.gpu_type, setting.gpus, setting.power_limit_w)
-        place = series, setting.cpus or 0.0, setting.memory_gb, setting.storage_mb_s
-        self.rows[place] = [*self.rows.pop(place, [])[1 - _ROWS_OF_A_POINT :], row]
-        if len(self.rows) > _MOST_POINTS:
-            # The oldest place whose core count others have too, so that the sweep itself stays.
-            cores = [each[1] for each in self.rows]
-            del self.rows[max(self.rows, key=lambda each: cores.count(each[1]))]
         if row.held_memory_gb:
-            self.held_gb = [*self.held_gb[-_MOST_POINTS:], row.held_memory_gb / setting.gpus]
+            held_gb = row.held_memory_gb / row.setting.gpus
+            self.held_gb = [*self.held_gb[1 - _ROWS_OF_HELD_MEMORY :], held_gb]
         if row.dataset_gb is not None:
             self.dataset_gb = row.dataset_gb
+        point = _point(row)
+        # Bandwidth that it was seen not to use up made no difference.
+        mattered = point.waits_for_storage or (point.disk_mb_s is None and row.dataset_gb != 0)
+        storage_step = _step(point.storage_mb_s) if mattered else None
+        place = _Place(point.series, point.cpus, _step(point.memory_gb), storage_step)
+        self.rows[place] = [*self.rows.pop(place, [])[1 - _ROWS_OF_A_POINT :], point]
+        self._drop_what_it_refutes(place)
+        if len(self.rows) > _MOST_POINTS:
+            # The oldest place whose core count others have too, so that the sweep itself stays.
+            cores = Counter(each.cpus for each in self.rows)
+            del self.rows[max(self.rows, key=lambda each: cores[each.cpus])]
 
     def points(self) -> list[Point]:
-        return [
-            Point(
-                *place,
-                throughput=median(row.throughput for row in rows),
-                read_mb_s=rows[-1].read_mb_s,
-                disk_mb_s=rows[-1].disk_mb_s,
-            )
-            for place, rows in self.rows.items()
-        ]
+        return list(map(_typical, self.rows.values()))
+
+    def _drop_what_it_refutes(self, place: _Place) -> None:
+        """Once two rows agree, a higher speed on as many cores and no more memory is outdated."""
+        now = _typical(self.rows[place])
+        if len(self.rows[place]) < 2 or now.waits_for_storage or place.storage_step is not None:
+            return
+        for other, rows in list(self.rows.items()):
+            is_no_richer = (other.memory_step or 0) <= (place.memory_step or 0)
+            is_alike = other[:2] == place[:2] and is_no_richer
+            if is_alike and now.throughput < HELD_BACK * _typical(rows).throughput:
+                del self.rows[other]
+
+
+def _point(row: Observation) -> Point:
+    setting, disk_mb_s = row.setting, row.disk_mb_s or 0.0
+    could_be_cached = (row.dataset_gb or 0.0) <= (setting.memory_gb or math.inf)
+    is_cold = could_be_cached and disk_mb_s > max(_TRICKLE_MB_S, (row.read_mb_s or 0.0) / 2)
+    return Point(
+        Series(setting.gpu_type, setting.gpus, setting.power_limit_w, is_cold),
+        setting.cpus or 0.0,
+        setting.memory_gb,
+        setting.storage_mb_s,
+        row.throughput,
+        row.read_mb_s,
+        row.disk_mb_s,
+    )
+
+
+def _typical(rows: list[Point]) -> Point:
+    return rows[-1]._replace(throughput=median(row.throughput for row in rows))
+
+
+def _step(size: float | None) -> int | None:
+    return round(math.log(size, _SAME_SIZE)) if size else None
+
+
+def _is_usable(row: Observation) -> bool:
+    setting = row.setting
+    if not setting.cpus or row.throughput <= 0 or setting.partner or setting.spread:
+        return False
+    shares = setting.cpus, setting.memory_gb, setting.storage_mb_s
+    readings = row.throughput, row.held_memory_gb, row.dataset_gb, row.read_mb_s, row.disk_mb_s
+    return all(_SMALLEST < figure < _LARGEST for figure in (*shares, *readings) if figure)
 
 
 class Profiles:
@@ -72,10 +123,9 @@ class Profiles:
 
     def observe(self, rows: Iterable[Observation]) -> None:
         for row in rows:
-            setting = row.setting
-            if setting.cpus and row.throughput > 0 and not (setting.partner or setting.spread):
-                self._records[setting.workload].add(row)
-                self._fitted.pop(setting.workload, None)
+            if _is_usable(row):
+                self._records[row.setting.workload].add(row)
+                self._fitted.pop(row.setting.workload, None)
 
     def of(self, workload: Workload) -> Profile | None:
         return self._own(self._source(workload))

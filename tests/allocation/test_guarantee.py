@@ -73,6 +73,11 @@ def with_hosts(snapshot, seed, is_demanding):
     return replace(snapshot, nodes=nodes, waiting=tuple(waiting), running=tuple(running))
 
 
+def grown(job, dice):
+    grows = job.shares and dice.random() < 0.1
+    return replace(job, held_memory_gb=job.held_memory_gb + 6) if grows else job
+
+
 def life_of(seed, policy, is_demanding=False):
     """Each round's snapshot and plan, and the jobs that run after it."""
     dice, memo = random.Random(seed), Memo(RandomEstimates(seed))
@@ -83,6 +88,8 @@ def life_of(seed, policy, is_demanding=False):
     for _ in range(ROUNDS):
         arrivals = [later.pop(0) for _ in range(dice.randint(0, min(6, len(later))))]
         running = tuple(job for job in snapshot.running if dice.random() < 0.85)
+        if is_demanding:
+            running = tuple(grown(job, dice) for job in running)
         before = replace(snapshot, waiting=(*snapshot.waiting, *arrivals), running=running)
         (plan,), snapshot = run_rounds(before, 1, planner=lambda now: decide(now, memo, policy))
         assert validate(plan, before) == []
@@ -111,9 +118,9 @@ def parts_by_node(snapshot, running):
 
 def assert_nobody_is_slower_than_at_their_share(seed, snapshot, running):
     gpu_types = {gpu.id: gpu.gpu_type for gpu in snapshot.gpus}
-    for parts in parts_by_node(snapshot, running).values():
+    for node, parts in parts_by_node(snapshot, running).items():
         for job, gpus, fair, share in parts:
-            assert share.memory_gb >= job.held_memory_gb or job.memory_gb
+            assert share.memory_gb >= min(job.held_memory_gb, node.memory_gb) or job.memory_gb
             if job.profile is None:
                 assert fair.fits(share)
                 continue
@@ -194,8 +201,7 @@ def test_jobs_that_need_more_than_their_share_start_only_where_everyone_keeps_th
                 assert sum(part[3].memory_gb for part in parts) <= node.memory_gb + 1e-6
                 if node.cpus >= 2 * gpus_on[node.name]:
                     assert sum(part[3].cpus for part in parts) <= node.cpus
-        clamped = [replace(job, held_memory_gb=0.0) for job in running]
-        assert_nobody_is_slower_than_at_their_share(seed, before, clamped)
+        assert_nobody_is_slower_than_at_their_share(seed, before, running)
 
 
 @examples

@@ -181,6 +181,47 @@ def test_memory_is_never_cut_below_what_a_job_holds():
     assert shares(plan)[1].memory_gb == 30
 
 
+def test_nobody_joins_a_job_on_a_node_whose_memory_is_overdrawn():
+    grown = running({}, "a1", "a2", "a3", held_memory_gb=20.0, shares=(Share(4, 20),))
+    host = job(1, on="a0", shares=(Share(4, 16),), **SHARES)
+    assert not plan_for(scene(FOUR, host, *grown, job(2, LIGHT, **SHARES))).starts
+
+
+def with_memory(snapshot, **memory_gb):
+    nodes = tuple(replace(each, memory_gb=memory_gb[each.name]) for each in snapshot.nodes)
+    return replace(snapshot, nodes=nodes)
+
+
+@pytest.mark.parametrize("gpu_type", ["fast", "slow"])
+@pytest.mark.parametrize("held_gb", [100.0, 1000.0])
+def test_a_job_starts_only_on_a_node_that_has_what_it_held_or_else_the_largest(gpu_type, held_gb):
+    snapshot = scene([*node("a", "fast"), *node("b", gpu_type, 2)], job(1, held_memory_gb=held_gb))
+    assert places(plan_for(with_memory(snapshot, a=64.0, b=512.0))) == {1: "b0"}
+
+
+def test_a_job_is_not_moved_to_a_faster_gpu_whose_node_has_no_room_for_it():
+    jobs = job(1, on="b0", memory_gb=40.0, **MOVABLE), *running({}, "a1", "a2", "a3")
+    snapshot = scene([*FOUR, *node("b", "slow")], *jobs, now_s=LATER_S)
+    assert not plan_for(snapshot).stops
+
+
+def test_room_to_grow_is_no_reason_to_keep_a_gpu_idle():
+    large = profiled(LIGHT, {1: 100, 4: 100}, held_memory_gb=15.0)
+    assert len(plan_for(scene(FOUR, *(job(n, **large) for n in range(4)))).starts) == 4
+
+
+def test_shares_do_not_follow_the_noise_in_a_profile():
+    def crowd(kind):
+        return [job(1, **kind), *(job(n, held_memory_gb=16.0, **FRUGAL) for n in (2, 3, 4))]
+
+    _, settled = run_rounds(scene(FOUR, *crowd(READER), storage_mb_s=400), 1)
+    noisy = replace(READER["profile"], read_mb=READER["profile"].read_mb * 1.02)
+    reader, *others = settled.running
+    assert not plan_for(replace(settled, running=(replace(reader, profile=noisy), *others))).shares
+    afresh = plan_for(scene(FOUR, *crowd({"profile": noisy}), storage_mb_s=400))
+    assert shares(afresh)[1] != reader.shares[0]
+
+
 def test_a_job_gets_exactly_the_cores_and_memory_that_its_user_fixed():
     plan = plan_for(scene(FOUR, job(1, cpus=2, memory_gb=40.0, **HUNGRY)))
     assert shares(plan) == {1: Share(2, 40)}

@@ -104,6 +104,14 @@ def test_only_as_many_yield_as_are_needed_and_those_ranked_last():
     assert sorted(stop.job_id for stop in plan.stops) == [2, 3]
 
 
+def test_nobody_yields_to_a_job_that_the_host_or_the_cap_would_keep_waiting():
+    neighbour = job(3, on="a1")
+    large = replace(SHORT, memory_gb=60.0)
+    assert stopped(QueueOrder.SRTF, LONG, neighbour, large, gpus=node("a", "fast", 2)) == []
+    snapshot = scene(ONE, replace(LONG, workload=LIGHT), SHORT, now_s=LATER_S, power_cap_w=150)
+    assert not plan_for(snapshot, order=QueueOrder.SRTF).stops
+
+
 def test_nobody_yields_where_that_would_not_make_room():
     stays = job(3, on="a1", remaining_work=100 * HOUR, started_s=0.0)
     assert stopped(QueueOrder.LAS, LONG, stays, job(2, gpus=2), gpus=node("a", "fast", 2)) == []

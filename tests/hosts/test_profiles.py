@@ -112,6 +112,25 @@ def test_with_no_known_bandwidth_a_job_is_not_expected_to_starve_but_keeps_its_c
     assert profile.memory_for(100, storage_mb_s=0) == pytest.approx(105)
 
 
+def test_a_flat_sweep_while_the_cache_fills_does_not_make_a_job_frugal():
+    cold = sweep({1: 7, 2: 7, 4: 7}, memory_gb=16, read_mb_s=70.0, disk_mb_s=70.0)
+    assert profile_of(cold) is None
+    warm = sweep({1: 7, 2: 15, 4: 30, 8: 30}, memory_gb=32, read_mb_s=70.0, disk_mb_s=0.0)
+    assert profile_of(cold + warm).feed(Share(4, 16)) >= 30
+
+
+def test_a_speed_that_later_rows_refute_is_dropped_whatever_their_share_of_storage():
+    old = sweep({1: 30, 4: 30}, memory_gb=8, storage_mb_s=100, disk_mb_s=0.0)
+    later = [row(1, 7, memory_gb=16, storage_mb_s=mb_s, disk_mb_s=0.0) for mb_s in (25, 60)]
+    assert not profile_of([*old, later[0]]).is_sensitive
+    assert profile_of([*old, *later]).cores_for(30) == 4
+
+
+@pytest.mark.parametrize("bad", [row(1e308, 100), row(2, 100, **READS | {"read_mb_s": 1e-320})])
+def test_absurd_figures_are_left_out(bad):
+    assert Profiles([row(1, 25), bad]).points(NET) == Profiles([row(1, 25)]).points(NET)
+
+
 def test_only_rows_that_the_host_held_back_are_starved():
     rows = [*sweep({1: 25, 2: 50, 4: 100, 8: 100}), row(4, 30, "k80"), row(None, 10, "k80")]
     profiles = Profiles(rows)
