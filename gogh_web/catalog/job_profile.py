@@ -104,10 +104,12 @@ def _present(job: Job) -> tuple[int, Share]:
 
 
 def _measured(point: Point) -> MeasuredSpeed:
-    gpu_type, gpus, power_limit_w = point.series
+    series, gpus = point.series, point.series.gpus
     memory_gb = point.memory_gb and point.memory_gb / gpus
     share = (point.cpus / gpus, memory_gb, point.storage_mb_s)
-    return MeasuredSpeed(gpu_type, gpus, power_limit_w, *share, point.throughput / gpus)
+    return MeasuredSpeed(
+        series.gpu_type, gpus, series.power_limit_w, *share, point.throughput / gpus
+    )
 
 
 def _speed(profile: Profile, share: Share, gpus: int) -> float:

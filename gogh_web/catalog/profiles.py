@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from django.db.models import F, Q, Window
-from django.db.models.functions import RowNumber
+from django.db.models.functions import Ln, NullIf, Round, RowNumber
 
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry
@@ -16,10 +16,14 @@ from scheduler.hosts.profiles import Profiles
 from scheduler.hosts.shares import Share
 
 # A profile rests on the latest few rows of each setting, and a long run leaves thousands.
-ROWS_PER_SETTING = 5
+ROWS_PER_SETTING = 20
 # Profiling stops refining at changes of this size.
 FEED_DOUBT = 0.1
-_SETTING = ("workload", "gpu_type", "gpus", "power_limit_w", "cpus", "memory_gb", "storage_mb_s")
+_SETTING: tuple[F | Round, ...] = (
+    *map(F, ("workload", "gpu_type", "gpus", "power_limit_w", "cpus")),
+    # Sizes within about a tenth of each other are one setting.
+    *(Round(10 * Ln(NullIf(name, 0.0))) for name in ("memory_gb", "storage_mb_s")),
+)
 
 
 def load(workload: Workload, only_of: Job | None = None) -> Profiles:
@@ -32,7 +36,7 @@ def load(workload: Workload, only_of: Job | None = None) -> Profiles:
     )
     if only_of:
         entries = entries.filter(Q(workload__project=None) | Q(attempt__job=only_of))
-    age = Window(RowNumber(), partition_by=[F(name) for name in _SETTING], order_by="-pk")
+    age = Window(RowNumber(), partition_by=_SETTING, order_by="-pk")
     latest = entries.annotate(age=age).filter(age__lte=ROWS_PER_SETTING)
     return Profiles(store.read(latest).values())
 
