@@ -5,7 +5,7 @@
     .venv/bin/python tests/agent/cgroups_in_qemu.py linux-image-*.deb [PYTEST ARGUMENTS]
 
 The guest sees this machine's files read-only, has a scratch disk of its own and no network, and
-needs neither root nor KVM. It takes some minutes.
+needs neither root nor KVM. It takes up to a quarter of an hour.
 """
 
 import compileall

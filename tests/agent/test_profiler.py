@@ -137,6 +137,13 @@ def test_an_evaluation_starts_the_window_again():
     assert job.run().speeds == pytest.approx({2: 20, 1: 10})
 
 
+def test_a_long_evaluation_does_not_run_on_a_probes_cores():
+    job = Job(Room(2, 2)).run_into_a_probe()
+    job.profiler.keep_up(job.room, job.time_s + 20, is_steady=True)
+    assert job.profiler.wanted_cpus is None
+    assert job.run().speeds.keys() == {1, 2}
+
+
 @pytest.mark.parametrize("room", [Room(1, 1), Room(2, 2, is_shared=True)])
 def test_with_no_room_to_vary_it_gives_up(room):
     assert Job(room).run().time_s == 0

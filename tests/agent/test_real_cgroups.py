@@ -188,8 +188,13 @@ def test_a_job_outgrows_its_share_unharmed_while_the_agent_is_down(node, tmp_pat
     key = grow(node, tmp_path, 1800, memory_gb=0.1)
     group, took = group_of(node, key), tmp_path / "took"
     assert int((group / "memory.high").read_text()) < GB
+    supervisor = node.attempt_folder(key).claim.supervisor
     node.kill_agent()
+    # Until the job is past its bound, as it would be if it grew faster than the supervisor looks.
+    processes.send(supervisor, signal.SIGSTOP)
     (tmp_path / "go").touch()
+    wait_for(lambda: tree.figures(group / "memory.events")["high"], "the job to pass its bound")
+    processes.send(supervisor, signal.SIGCONT)
     took_s = wait_for(lambda: took.exists() and took.read_text(), "the job to grow", 120)
     events = tree.figures(group / "memory.events")
     print(f"1.8 GB in {float(took_s):.1f} s, over its bound {events['high']} times")

@@ -43,6 +43,7 @@ class Keeper:
         self._cores: frozenset[int] = frozenset()
         self._former_cores: frozenset[int] = frozenset()
         self._look_at_s = self._maps_at_s = 0.0
+        self._ceiling_bytes = 0
         self._was_over = False
         self._counts = self._lost = (0, 0, 0)
         self._has_fallen = False
@@ -112,7 +113,7 @@ class Keeper:
             lasting_bytes, bound_bytes = self._bound.follow(share_bytes, memory, now_s)
         if limit_bytes:
             # Only for growth that outruns the looks. It bounds cache too, so it clears the share.
-            ceiling_bytes = max(with_margin(limit_bytes), share_bytes or 0)
+            ceiling_bytes = self._ceiling_bytes = max(with_margin(limit_bytes), share_bytes or 0)
         held_to = [
             lasting_bytes if self._cgroup.bound_cache(bound_bytes) else None,
             ceiling_bytes if self._cgroup.set_ceiling(ceiling_bytes) else None,
@@ -165,8 +166,8 @@ class Keeper:
 
     def _ask_the_kernel(self, limit_bytes: float) -> None:
         if limit_bytes < math.inf and self._cgroup and self._cgroup.was_killed_at_ceiling():
-            held = f"about {with_margin(limit_bytes) / GB:.2f}"
-            self.breach = self.breach or _describe(held, limit_bytes)
+            held_gb = f"about {self._ceiling_bytes / GB:.2f}"
+            self.breach = self.breach or _describe(held_gb, limit_bytes)
 
     def _count(self, tree: Tree) -> tuple[int | None, int | None, int | None]:
         """Never falls. A process is missed once as it ends, or for good if nothing waits for it."""

@@ -27,6 +27,9 @@ _DRIFT = 0.07
 _MOST_FAILURES = 6
 _MOST_RESTARTS = 2
 _GAP_S = 0.001
+# A job that shows no progress for this long, and for this many of its updates, gets its share back.
+_SILENCE_S = 15.0
+_SILENT_ADVANCES = 8
 
 Describe = Callable[[Sequence[Advance], Setting], Stretch]
 
@@ -51,6 +54,7 @@ class Profiler:
         self._is_steady = False
         self._setting: Setting | None = None
         self._last: Advance | None = None
+        self._age_s = self._patient_until_s = 0.0
         self._failures = 0
         self._pauses_often = False
         self._speeds: dict[int, float] = {}
@@ -73,9 +77,9 @@ class Profiler:
         elif self._room is not None and room.base != self._room.base:
             self._speeds = {}
             self._drop_bracket()
-        elif (self.wanted_cpus or 0) > room.most:
+        elif self.wanted_cpus and (self.wanted_cpus > room.most or age_s > self._patient_until_s):
             self._drop_bracket()
-        self._room, self._is_steady = room, is_steady
+        self._room, self._is_steady, self._age_s = room, is_steady, age_s
 
     def end(self) -> None:
         self.is_over, self.wanted_cpus = True, None
@@ -93,6 +97,9 @@ class Profiler:
         if setting is not None:
             self._note(setting)
         is_training = advance.steps > 0 and advance.duration_s > 0
+        if is_training:
+            silence_s = max(_SILENCE_S, _SILENT_ADVANCES * advance.duration_s)
+            self._patient_until_s = self._age_s + silence_s
         if setting is None or setting.cpus != (self.wanted_cpus or self._room.base):
             if self._window.has_begun:
                 self._drop_bracket()
