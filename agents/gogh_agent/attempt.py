@@ -14,6 +14,7 @@ from gogh_agent.energy import Load, Meter, mean_load
 from gogh_agent.host.readings import Readings
 from gogh_agent.host.usage import Share
 from gogh_agent.launching import MOST_CPUS_VARIABLE
+from gogh_agent.profiling.crowding import Crowding
 from gogh_agent.profiling.profiler import Profiler, Room
 from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, AttemptReport, Ending, Receipt
 from gogh_agent.speed.advance import Advance, from_line
@@ -49,6 +50,7 @@ class Attempt:
         )
         is_asked = launch.assignment.profile and not (ledger.profiled or ledger.final)
         self._profiler = Profiler(self._builder.describe) if is_asked else None
+        self._crowding = Crowding()
         self._progress = bounded_log.LineReader(folder.progress_path)
         self._unused: list[Advance] = []
         self._latest: Advance | None = None
@@ -78,7 +80,11 @@ class Attempt:
         most = int(self.launch.environment.get(MOST_CPUS_VARIABLE, room.most))
         is_steady = bool(self.ledger.stretches)
         was_measuring = self._profiler.is_measuring
-        room = room._replace(most=min(room.most, most))
+        supervisor = self.custody.supervisor
+        is_crowded = bool(
+            supervisor and self._crowding.check(supervisor.pid, self.launch.probe_cores)
+        )
+        room = room._replace(most=min(room.most, most), is_crowded=is_crowded)
         self._profiler.keep_up(room, time.monotonic() - started_s, is_steady)
         if self._profiler.is_measuring and not was_measuring:
             self._builder.close()

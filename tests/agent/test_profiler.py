@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 from gogh_agent.energy import Load
+from gogh_agent.profiling.crowding import Ticks, is_crowded
 from gogh_agent.profiling.profiler import LONGEST_S, LONGEST_WAIT_S, Profiler, Room
 from gogh_agent.speed.advance import Advance
 from gogh_agent.speed.stretches import Setting, StretchBuilder
@@ -98,7 +99,7 @@ def test_a_job_whose_speed_never_settles_gives_nothing_in_bounded_time():
     job = Job(Room(2, 2))
     job.step_s = lambda cpus: 1 / (20 * 1.012**job.time_s)
     assert job.run().speeds == {}
-    assert job.time_s < LONGEST_S / 4
+    assert job.time_s < LONGEST_S / 2
 
 
 def test_a_probe_during_which_the_limit_changed_is_taken_again():
@@ -135,6 +136,21 @@ def test_an_evaluation_starts_the_window_again():
     job.run(until=lambda: job.profiler.wanted_cpus is None)
     assert job.time_s > resumed_s + 5
     assert job.run().speeds == pytest.approx({2: 20, 1: 10})
+
+
+def test_a_probe_on_cores_that_outsiders_took_is_taken_again():
+    job = Job(Room(1, 2), per_core=10).run_into_a_probe()
+    job.room, job.per_core = Room(1, 2, is_crowded=True), 5
+    job.run(until=lambda: job.profiler.wanted_cpus is None)
+    job.room, job.per_core = Room(1, 2), 10
+    assert job.run().speeds == pytest.approx({1: 10, 2: 20}, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("idle", "own", "expected"), [(0, 100, True), (0, 190, False), (50, 100, False), (0, 5, False)]
+)
+def test_cores_are_crowded_only_if_the_job_would_have_used_them(idle, own, expected):
+    assert is_crowded(Ticks(0, 0, 0), Ticks(200, idle, own), cores=2) == expected
 
 
 def test_a_long_evaluation_does_not_run_on_a_probes_cores():

@@ -90,6 +90,11 @@ class Tree:
         )
         return read_bytes, written_bytes, disk_bytes
 
+    def cpu_ticks(self) -> int:
+        """Of these processes and their root, with all that they have waited for."""
+        lines = (read(f"/proc/{pid}/stat") for pid in (self._root_pid, *self.threads))
+        return sum(sum(map(int, line.rpartition(b")")[2].split()[11:15])) for line in lines)
+
     def mapped_bytes(self) -> int:
         """The size of the files that are mapped and are not code. Reading these is not counted."""
         sizes: dict[bytes, int] = {}

@@ -25,6 +25,8 @@ LONGEST_S = 900.0
 _CLEARING_S = 15.0
 _DRIFT = 0.07
 _MOST_FAILURES = 6
+# Each probe that does not count adds this part to the windows, so that noise averages out.
+_LENGTHENING = 0.5
 _MOST_RESTARTS = 2
 _GAP_S = 0.001
 # A job that shows no progress for this long, and for this many of its updates, gets its share back.
@@ -35,11 +37,15 @@ Describe = Callable[[Sequence[Advance], Setting], Stretch]
 
 
 class Room(NamedTuple):
-    """A job's own cores, the most that it could have, and whether another job is on its own."""
+    """A job's own cores, and the most that it could have.
+
+    It `is_shared` if another job is on its own, and `is_crowded` if outsiders are on its probe's.
+    """
 
     base: int
     most: int
     is_shared: bool = False
+    is_crowded: bool = False
 
 
 class Profiler:
@@ -122,7 +128,7 @@ class Profiler:
         if self._window.has_begun and not self._pauses_often:
             self._restarts += 1
             self._pauses_often = self._restarts > _MOST_RESTARTS
-            self._window = Window(self._full_speed)
+            self._window = Window(self._full_speed, 1 + _LENGTHENING * self._failures)
 
     def _take(self, reading: Reading, setting: Setting) -> None:
         assert self._room is not None
@@ -130,7 +136,8 @@ class Profiler:
         measured = self._describe(reading.advances, setting)
         window = dataclasses.replace(measured, throughput=reading.throughput, probe=True)
         if self.wanted_cpus is not None:
-            self._probe = window
+            self._probe = None if self._room.is_crowded else window
+            self._failures += self._room.is_crowded
             self._open(None, window)
             return
         if self._before is not None and self._probe is not None:
@@ -160,7 +167,7 @@ class Profiler:
         self.wanted_cpus, self._restarts, self._full_speed = cpus, 0, None
         if self._room and previous and (cpus or self._room.base) < (previous.cpus or 0):
             self._full_speed = previous.throughput
-        self._window = Window(self._full_speed)
+        self._window = Window(self._full_speed, 1 + _LENGTHENING * self._failures)
 
     def _drop_bracket(self) -> None:
         self._before = self._probe = None

@@ -27,7 +27,8 @@ class Reading(NamedTuple):
 class Window:
     """`full_speed` is the speed before it, if it has fewer cores than were in force then."""
 
-    def __init__(self, full_speed: float | None = None) -> None:
+    def __init__(self, full_speed: float | None = None, length: float = 1.0) -> None:
+        self._shortest_s = length * _SHORTEST_S
         self._full_speed = full_speed
         self._slow_from_s = 0.0
         self._advances: list[Advance] = []
@@ -39,7 +40,7 @@ class Window:
     def add(self, advance: Advance, workers: int) -> Reading | None:
         self._advances.append(advance)
         elapsed_s = steadiness.duration_s(self._advances)
-        if elapsed_s < _SETTLING_S + _SHORTEST_S:
+        if elapsed_s < _SETTLING_S + self._shortest_s:
             return None
         has_waited = elapsed_s >= _PATIENCE_S
         latest = self._latest(0 if has_waited else _ROUNDS * workers, has_waited)
@@ -55,7 +56,7 @@ class Window:
         advances = self._advances
         first = next(i for i, one in enumerate(advances) if one.end_s >= self._settled_s) + 1
         steady = steadiness.without_stalls(advances[first:], advances)
-        shortest_s = _PATIENCE_S / 2 if has_waited else _SHORTEST_S
+        shortest_s = _PATIENCE_S / 2 if has_waited else self._shortest_s
         duration_s = 0.0
         for count, advance in enumerate(reversed(steady), 1):
             duration_s += advance.duration_s
