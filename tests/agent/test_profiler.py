@@ -147,10 +147,17 @@ def test_a_probe_on_cores_that_outsiders_took_is_taken_again():
 
 
 @pytest.mark.parametrize(
-    ("idle", "own", "expected"), [(0, 100, True), (0, 190, False), (50, 100, False), (0, 5, False)]
+    ("ticks", "expected"),
+    [
+        ((0, 100, 0), True),
+        ((0, 30, 170), True),
+        ((0, 190, 200), False),
+        ((50, 100, 0), False),
+        ((0, 5, 10), False),
+    ],
 )
-def test_cores_are_crowded_only_if_the_job_would_have_used_them(idle, own, expected):
-    assert is_crowded(Ticks(0, 0, 0), Ticks(200, idle, own), cores=2) == expected
+def test_cores_are_crowded_only_if_the_job_would_have_used_them(ticks, expected):
+    assert is_crowded(Ticks(0, 0, 0, 0), Ticks(200, *ticks), cores=2) == expected
 
 
 def test_a_long_evaluation_does_not_run_on_a_probes_cores():

@@ -95,6 +95,15 @@ class Tree:
         lines = (read(f"/proc/{pid}/stat") for pid in (self._root_pid, *self.threads))
         return sum(sum(map(int, line.rpartition(b")")[2].split()[11:15])) for line in lines)
 
+    def waited_ticks(self) -> int:
+        """How long the living threads have been ready to run, and had no core."""
+        waited_ns = sum(
+            sum(map(int, read(f"/proc/{pid}/task/{thread}/schedstat").split()[1:2]))
+            for pid, threads in self.threads.items()
+            for thread in threads
+        )
+        return waited_ns * os.sysconf("SC_CLK_TCK") // 10**9
+
     def mapped_bytes(self) -> int:
         """The size of the files that are mapped and are not code. Reading these is not counted."""
         sizes: dict[bytes, int] = {}

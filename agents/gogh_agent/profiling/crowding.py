@@ -12,21 +12,22 @@ from gogh_agent.host import tree
 
 _TAKEN = 0.15
 _IDLE = 0.1
-# A job that uses less of one core than this is not held back by its cores.
+# A job that runs or waits to run for less than this of its time is not held back by its cores.
 _BUSY = 0.5
 
 
 class Ticks(NamedTuple):
-    """Some cores' time, their idle time, and the job's time."""
+    """Some cores' time, their idle time, and the time that the job ran and waited to."""
 
     whole: int
     idle: int
     own: int
+    waited: int
 
 
 def is_crowded(before: Ticks, after: Ticks, cores: int) -> bool:
-    whole, idle, own = (late - early for early, late in zip(before, after))
-    is_hungry = idle < _IDLE * whole and own > _BUSY * whole / cores
+    whole, idle, own, waited = (late - early for early, late in zip(before, after))
+    is_hungry = idle < _IDLE * whole and own + max(0, waited) > _BUSY * whole / cores
     return is_hungry and whole - idle - own > _TAKEN * whole
 
 
@@ -43,6 +44,7 @@ class Crowding:
         rows = (line.split(None, 9) for line in tree.read("/proc/stat").splitlines())
         times = [list(map(int, row[1:9])) for row in rows if row and row[0] in names]
         idle = sum(sum(row[3:5]) for row in times)
-        now = Ticks(sum(map(sum, times)), idle, tree.Tree(root_pid).cpu_ticks())
+        job = tree.Tree(root_pid)
+        now = Ticks(sum(map(sum, times)), idle, job.cpu_ticks(), job.waited_ticks())
         self._first = self._first or now
         return is_crowded(self._first, now, len(probe_cores))
