@@ -34,7 +34,9 @@ MOST_JOBS = 30_000
 TASKS = {"image": 20, "language": 70, "speech": 10}
 JOBS_AN_HOUR = (4.0, 6.0, 7.0, 8.0, 8.5, 9.0)
 SEEDS = range(5)
-LIGHT_LOAD, ORDERS_LOAD = 4.0, 8.0
+LIGHT_LOAD = 4.0
+# Just under what proportional shares can serve. Above that, SRTF never starts the longest jobs.
+ORDERS_LOAD = 7.5
 GAIN_AT_LIGHT_LOAD, GAIN_AT_BEST, MOST_BEHIND_OPT = 1.14, 2.8, 0.10
 PROPORTIONAL, TUNE, OPT = HostPolicy.PROPORTIONAL, HostPolicy.TUNE, HostPolicy.OPT
 
