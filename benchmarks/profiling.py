@@ -1,11 +1,12 @@
 """Profiles two live jobs in place, and checks each profile against a full sweep.
 
-    python -m benchmarks.profiling [--cores 2] [--sweep-s 12]
+    python -m benchmarks.profiling [--cores 2] [--sweep-s 12] [--repeats 1]
 
 Both are examples/train_with_loader.py: with its CPU-bound DataLoader, and with prepared images. A
 real agent with two simulated GPUs runs each on half of the cores. The sweep uses no GOGH code: it
 starts the job anew, pinned to each core count, and times its steps. Run it on an idle machine.
-Exits with 1 if a target is missed.
+Every run is held to the target. Where the machine's own speed wanders, the medians of several say
+more, and so does the sweep's range. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -22,6 +23,8 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,6 +42,12 @@ JOBS = {"DataLoader": ([], True), "prepared": (["--prepared"], False)}
 _CARD = {"gpu_type": "v100", "memory_gb": 16, "idle_power_w": 30, "max_power_w": 250}
 _WARM_UP_S = 3.0
 _LONGEST_WAIT_S = 1000.0
+
+
+class Speeds(NamedTuple):
+    cores: int
+    profiled: float
+    swept: float
 
 
 class Server(ThreadingHTTPServer):
@@ -128,7 +137,8 @@ def pinned_speed(command: list[str], cores: list[int], workers: int, duration_s:
     return float(np.polyfit(np.array(times_s) - times_s[0], steps, 1)[0])
 
 
-def check(name: str, cores: list[int], sweep_s: float) -> bool:
+def check(name: str, cores: list[int], sweep_s: float, speeds: list[Speeds]) -> bool:
+    """Adds what it measures to `speeds`."""
     arguments, should_be_sensitive = JOBS[name]
     command = [sys.executable, str(EXAMPLE), "--steps", "100000", *arguments]
     stretches, profiling_s = profile_in_place(command, cores)
@@ -147,6 +157,7 @@ def check(name: str, cores: list[int], sweep_s: float) -> bool:
     for count in range(1, len(cores) + 1):
         swept = pinned_speed(command, cores[:count], len(cores), sweep_s)
         profiled = min(profile.best_seen, profile.feed(Share(count, np.inf, 0.0)))
+        speeds.append(Speeds(count, profiled, swept))
         errors.append(abs(profiled / swept - 1))
         lines.append([str(count), f"{profiled:.1f}", f"{swept:.1f}", f"{errors[-1]:.1%}"])
     print(table(["cores", "profile, steps/s", "sweep, steps/s", "error"], lines, 0))
@@ -158,15 +169,34 @@ def check(name: str, cores: list[int], sweep_s: float) -> bool:
     return is_met
 
 
+def summarise(name: str, speeds: list[Speeds]) -> None:
+    lines = []
+    for count in sorted({each.cores for each in speeds}):
+        _, profiled, swept = zip(*(each for each in speeds if each.cores == count), strict=True)
+        figures = [
+            f"{median(own):.1f} ({min(own):.1f} to {max(own):.1f})" for own in (profiled, swept)
+        ]
+        lines.append([str(count), *figures, f"{abs(median(profiled) / median(swept) - 1):.1%}"])
+    print(f"\n{name}, the median of the runs (and their range)")
+    print(table(["cores", "profile, steps/s", "sweep, steps/s", "error"], lines, 0))
+
+
 def main() -> int:
     allowed = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cores", type=int, default=min(len(allowed), 8))
     parser.add_argument("--sweep-s", type=float, default=12.0, help="timed, at each core count")
+    parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     if not 2 <= options.cores <= len(allowed) or options.sweep_s < 1:
         parser.error(f"it needs 2 to {len(allowed)} cores, and a sweep of a second or more")
-    results = [check(name, allowed[: options.cores], options.sweep_s) for name in JOBS]
+    results = []
+    for name in JOBS:
+        speeds: list[Speeds] = []
+        for _ in range(max(1, options.repeats)):
+            results.append(check(name, allowed[: options.cores], options.sweep_s, speeds))
+        if options.repeats > 1:
+            summarise(name, speeds)
     return 0 if all(results) else 1
 
 

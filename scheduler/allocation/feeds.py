@@ -30,9 +30,11 @@ def sure_feed(
 
 def is_oversize(needs: Needs, slot: Slot, hardware: Hardware, has_partner: bool = False) -> bool:
     """Whether what it holds, or what its user fixed, may be more than its share of a node."""
-    profile = needs.profile
-    if not (needs.cpus or needs.memory_gb or needs.held_memory_gb or (profile and profile.held_gb)):
-        return False
+    usual_gb = slot.gpus_per_node * (needs.profile.held_gb or 0.0) if needs.profile else 0.0
+    if not (needs.cpus or needs.memory_gb):
+        fair_gb = hardware.leanest_share(slot.card, slot.gpus_per_node).memory_gb
+        if max(usual_gb, needs.held_memory_gb) <= fair_gb / 2:
+            return False
     ask = _leanest_ask(needs, slot, hardware, has_partner)
     return not base_share(ask).fits(ask.fair)
 

@@ -8,7 +8,7 @@ subject to  Σ seats[o, c] · x[o] = Σ s[c, u]                       for each w
             Σ nodes[o] · ⌊part[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋  for each card and part size g
             Σ x[o] over the options that join h ≤ hosts[h]         for each running class h
             Σ watts[o] · x[o] ≤ headroom                           under a power cap
-            Σ takes[o] · x[o] ≤ spare                              for each card and host resource
+            Σ takes[o] · x[o] ≤ spare                              for each card, of its hosts
 
 The relaxation is solved first, and is mostly whole already. Where it is not, a small program is
 solved exactly. Of a large one the whole parts are kept, and only the rest is solved exactly.
@@ -25,6 +25,7 @@ from scheduler.allocation.hardware import Card
 from scheduler.allocation.options import JobClass, Option
 from scheduler.allocation.problem import Problem
 from scheduler.allocation.solver import Solver
+from scheduler.hosts.shares import total
 
 # Estimates are far less exact than this, so a closer optimum is not worth the solver's time.
 RELATIVE_GAP = 0.002
@@ -200,11 +201,14 @@ class _Program:
             self._at_most({option: option.watts for option in self._all_options()}, headroom_w)
 
     def _jobs_are_fed_from_what_is_spare(self) -> None:
+        """Only the scarcest resource of a card is counted: each such row slows the solver."""
+        options = [option for option in self._problem.options if option.is_fed]
         for card, spare in self._problem.room.spare.items():
-            options = [o for o in self._all_options() if o.ladder.slot.card == card]
-            for resource, bound in enumerate(spare):
-                if any(o.is_fed and o.takes[resource] > 0 for o in options):
-                    self._at_most({o: o.takes[resource] for o in options}, bound + _WHOLE)
+            wanted = total(option.takes for option in options if option.ladder.slot.card == card)
+            pressures = [own / left if left else 0 for own, left in zip(wanted, spare, strict=True)]
+            scarcest = pressures.index(max(pressures))
+            own = (option for option in self._all_options() if option.ladder.slot.card == card)
+            self._at_most({o: o.takes[scarcest] for o in own}, spare[scarcest] + _WHOLE)
 
     def _least_price_with_the_most_urgent_jobs(self) -> None:
         terms = {x: option.price for option, x in self.uses.items()}
