@@ -1,12 +1,12 @@
-"""Profiles two live jobs in place, and checks each profile against a full sweep.
+"""Profiles live jobs in place, and checks each profile against a full sweep.
 
     python -m benchmarks.profiling [--cores 2] [--sweep-s 12] [--repeats 1]
 
-Both are examples/train_with_loader.py: with its CPU-bound DataLoader, and with prepared images. A
-real agent with two simulated GPUs runs each on half of the cores. The sweep uses no GOGH code: it
-starts the job anew, pinned to each core count, and times its steps. Run it on an idle machine.
-Every run is held to the target. Where the machine's own speed wanders, the medians of several say
-more, and so does the sweep's range. Exits with 1 if a target is missed.
+All are examples/train_with_loader.py: with its CPU-bound DataLoader, with prepared images, and with
+a loader that takes a fixed CPU time, which a machine's own changes of speed do not touch. A real
+agent with two simulated GPUs runs each on half of the cores. The sweep uses no GOGH code: it starts
+the job anew, pinned to each core count, and times its steps. Run it on an idle machine. Every run
+is held to the target, and it exits with 1 if one misses.
 """
 
 import argparse
@@ -38,7 +38,11 @@ from scheduler.text_tables import table
 MOST_ERROR = 0.1
 EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "train_with_loader.py"
 # Each job's arguments, and whether it should be found sensitive.
-JOBS = {"DataLoader": ([], True), "prepared": (["--prepared"], False)}
+JOBS = {
+    "DataLoader": ([], True),
+    "prepared": (["--prepared"], False),
+    "fixed-cpu-time": (["--busy-ms", "3"], True),
+}
 _CARD = {"gpu_type": "v100", "memory_gb": 16, "idle_power_w": 30, "max_power_w": 250}
 _WARM_UP_S = 3.0
 _LONGEST_WAIT_S = 1000.0
@@ -186,12 +190,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cores", type=int, default=min(len(allowed), 8))
     parser.add_argument("--sweep-s", type=float, default=12.0, help="timed, at each core count")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     if not 2 <= options.cores <= len(allowed) or options.sweep_s < 1:
         parser.error(f"it needs 2 to {len(allowed)} cores, and a sweep of a second or more")
     results = []
-    for name in JOBS:
+    for name in options.jobs:
         speeds: list[Speeds] = []
         for _ in range(max(1, options.repeats)):
             results.append(check(name, allowed[: options.cores], options.sweep_s, speeds))

@@ -2,7 +2,8 @@
 
 It needs no data set: each image is drawn and then augmented, as decoding a photograph would be.
 Without CUDA the GPU's step is a sleep. With --prepared the images are made once, before training,
-and one core is enough.
+and one core is enough. With --busy-ms they are too, and the loader then spends that much CPU time
+on each, which is the same work however fast the machine is at the moment.
 """
 
 import argparse
@@ -45,6 +46,21 @@ def prepared(images: Stripes) -> TensorDataset:
     return TensorDataset(torch.stack(made), torch.tensor(labels))
 
 
+class Busy(Dataset):
+    def __init__(self, images: TensorDataset, cpu_s: float) -> None:
+        self._images = images
+        self._cpu_s = cpu_s
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
+        until_s = time.thread_time() + self._cpu_s
+        while time.thread_time() < until_s:
+            pass
+        return self._images[index]
+
+
 def step_on_gpu() -> Step:
     model = nn.Sequential(
         nn.Conv2d(3, 64, kernel_size=3, stride=2, padding=1),
@@ -67,7 +83,9 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--step-ms", type=int, default=20, help="the sleep, where there is no CUDA")
-    parser.add_argument("--prepared", action="store_true")
+    loading = parser.add_mutually_exclusive_group()
+    loading.add_argument("--prepared", action="store_true")
+    loading.add_argument("--busy-ms", type=float, default=0.0)
     options = parser.parse_args()
     if min(options.batch_size, options.steps, options.step_ms) < 1:
         parser.error("--batch-size, --steps and --step-ms must be at least 1")
@@ -75,7 +93,10 @@ def main() -> None:
     # Not GOGH_CPUS: a pool of that size could not use the cores that the job is given later.
     workers = 0 if options.prepared else int(os.environ.get("GOGH_MAX_CPUS", "2"))
     torch.set_num_threads(1)
-    images = prepared(Stripes()) if options.prepared else Stripes()
+    images: Stripes | TensorDataset | Busy = Stripes()
+    if options.prepared or options.busy_ms:
+        made = prepared(Stripes())
+        images = Busy(made, options.busy_ms / 1000) if options.busy_ms else made
     order = RandomSampler(images, num_samples=options.steps * options.batch_size)
     batches = DataLoader(images, options.batch_size, sampler=order, num_workers=workers)
     step = step_on_gpu() if torch.cuda.is_available() else None
