@@ -10,6 +10,7 @@ from django.db.models.functions import Ln, NullIf, Round, RowNumber
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.jobs.models import Job, Workload
+from scheduler.catalog import Source
 from scheduler.estimates import Estimate
 from scheduler.hosts.profile import Profile, starved
 from scheduler.hosts.profiles import Profiles
@@ -49,9 +50,14 @@ def feed_of(profile: Profile | None, unit: str, shares: Sequence[Share], gpus: i
 
 
 def as_fed(estimate: Estimate, feed: float, idle_power_w: float) -> Estimate:
-    """What to tell a person to expect. The feed is not exact, so the interval keeps a width."""
+    """What to tell a person to expect. The feed is not exact, so the interval keeps a width.
+
+    A speed that the feed holds back is an estimate, although its GPU's was measured.
+    """
+    is_modelled = feed < estimate.throughput and estimate.source.is_observed
     return replace(
         starved(estimate, feed, idle_power_w),
+        source=Source.P2 if is_modelled else estimate.source,
         low=min(estimate.low, (1 - FEED_DOUBT) * feed),
         high=min(estimate.high, (1 + FEED_DOUBT) * feed),
     )

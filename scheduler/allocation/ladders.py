@@ -45,6 +45,7 @@ class Rung(NamedTuple):
     bid: float
     watts: float
     holds: bool
+    is_starved: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -103,7 +104,7 @@ def make_ladder(
         weight *= pricing.waste(duty)
     if len(customers) == 1 and customers[0].needs.gpu_memory_gb is None and not pricing.is_baseline:
         weight /= max(sweeps[0][-1].fit_probability, _MIN_FIT_PROBABILITY)
-    rungs = _rungs(slot, customers, limits_w, expected, pricing, weight)
+    rungs = _rungs(slot, customers, limits_w, expected, pricing, weight, is_starved)
     top = rungs[-1]
     usable = tuple([rung for rung in rungs if rung.holds]) or (top,)
     # Without a speed, nothing would show what a lower limit costs the job.
@@ -148,6 +149,7 @@ def _rungs(
     sweeps: Sequence[Sequence[Estimate]],
     pricing: Pricing,
     weight: float,
+    is_starved: bool,
 ) -> tuple[Rung, ...]:
     card, gpus_each = slot.card, slot.gpus / len(customers)
     rungs = []
@@ -168,7 +170,9 @@ def _rungs(
             most_w = max(_most_power_w(estimate, card, limit_w) for estimate in estimates)
             watts = max(most_w - card.idle_power_w, 0.0) * slot.gpus
         bid = price - discount
-        rungs.append(Rung(limit_w, estimates, price * weight, bid * weight, watts, holds))
+        rungs.append(
+            Rung(limit_w, estimates, price * weight, bid * weight, watts, holds, is_starved)
+        )
     return tuple(rungs)
 
 

@@ -16,7 +16,7 @@ def of(appetite: Appetite, share: Share, has_partner: bool) -> str:
     is_short = appetite.peak_speed > speed * _NOTICEABLE
     wish = f"It could use {host_share(appetite.demand)}, but its neighbours need the rest."
     if speed > appetite.base_speed * _NOTICEABLE:
-        gain = f"{speed / appetite.base_speed:.2f} times as fast as its GPUs' share would"
+        gain = f"about {speed / appetite.base_speed:.2f} times as fast as its GPUs' share would"
         return f"{has}, which should feed it {gain}." + f" {wish}" * is_short
     if is_short:
         return f"{has}, and its input is expected to hold it back. {wish}"

@@ -151,6 +151,8 @@ def _comparisons(
 def _named(name: str, rung: Rung) -> str:
     (estimate,) = rung.estimates
     origin = estimate.source.value if estimate.source.is_observed else "estimated"
+    if rung.is_starved:
+        origin = "modelled for its input"
     figures = f"{speed(estimate.throughput, estimate.unit)}, {origin}, at {estimate.power_w:.0f} W"
     return f"{name} ({figures})"
 

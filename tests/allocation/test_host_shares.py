@@ -105,7 +105,9 @@ def test_a_hungry_job_takes_the_node_that_can_feed_it_over_a_tighter_one():
 
 def test_a_job_that_its_pipeline_limits_is_not_given_the_fastest_gpu():
     gpus = [*node("a", "fast"), *node("b", "slow")]
-    assert places(plan_for(scene(gpus, job(1, **HUNGRY), cpus=3))) == {1: "b0"}
+    plan = plan_for(scene(gpus, job(1, **HUNGRY), cpus=3))
+    assert places(plan) == {1: "b0"}
+    assert "fast (9 steps/s, modelled for its input" in reason(plan, 1)
     assert places(plan_for(scene(gpus, job(1), cpus=3))) == {1: "a0"}
 
 
