@@ -12,6 +12,8 @@ from scheduler.errors import InputError
 
 MAX_GPU_TYPE_LENGTH = 64
 MAX_GPUS_OF_A_TYPE = 1_000_000
+# For a type that is not in the table of specifications.
+_UNKNOWN_IDLE_POWER_W = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +98,11 @@ _BY_KEY = {
 def find_spec(name: str) -> GpuSpec | None:
     """The card with this type name, alias or NVML name, in any case and spacing."""
     return _BY_KEY.get(_lookup_key(name))
+
+
+def usual_idle_power_w(gpu_type: str) -> float:
+    spec = find_spec(gpu_type)
+    return spec.idle_power_w if spec else _UNKNOWN_IDLE_POWER_W
 
 
 def gpu_type_of(nvml_name: str) -> str:

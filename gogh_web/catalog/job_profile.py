@@ -9,12 +9,11 @@ from gogh_web.cluster.models import Site
 from gogh_web.jobs.models import Job
 from scheduler.hosts.fitting import HELD_BACK, Point
 from scheduler.hosts.profile import Profile
-from scheduler.hosts.shares import Share
+from scheduler.hosts.shares import PLENTY_OF_CORES, Share
 
 SAMPLES = 48
 # The modelled lines go on for a little past the last point of interest.
 OVERHANG = 1.25
-_PLENTY_OF_CORES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,7 @@ def _by_memory(
     least_gb, most_gb = min(marks_gb), max(OVERHANG * max(marks_gb), most_gb)
     even_gb = (least_gb + (most_gb - least_gb) * step / SAMPLES for step in range(SAMPLES + 1))
     return [
-        SpeedByMemory(gb / gpus, _speed(profile, Share(_PLENTY_OF_CORES, gb, storage_mb_s), gpus))
+        SpeedByMemory(gb / gpus, _speed(profile, Share(PLENTY_OF_CORES, gb, storage_mb_s), gpus))
         for gb in sorted({*marks_gb, *even_gb})
     ]
 

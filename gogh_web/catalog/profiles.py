@@ -43,10 +43,10 @@ def load(workload: Workload, only_of: Job | None = None) -> Profiles:
 
 
 def feed_of(profile: Profile | None, unit: str, shares: Sequence[Share], gpus: int) -> float:
-    """What these shares, one of each node, can feed to a job. Its parts keep step."""
+    """What these shares, one of each node, can feed to a job."""
     if profile is None or profile.unit != unit or not shares:
         return math.inf
-    return len(shares) * min(profile.feed(share, gpus // len(shares)) for share in shares)
+    return profile.feed_in_step(shares, gpus)
 
 
 def as_fed(estimate: Estimate, feed: float, idle_power_w: float) -> Estimate:

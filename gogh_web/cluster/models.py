@@ -10,11 +10,10 @@ from django.utils import timezone
 from gogh_agent.protocol import Control, Enforcement
 from gogh_web.accounts.models import plain_name
 from gogh_web.accounts.secrets import digest_of, new_secret
-from scheduler.hardware import find_spec
+from scheduler.hardware import usual_idle_power_w
 from scheduler.hosts.shares import Share
 
 MISSED_REPORTS_UNTIL_SILENT = 6
-UNKNOWN_IDLE_POWER_W = 30.0
 
 
 def silent_after() -> timedelta:
@@ -200,8 +199,7 @@ class Gpu(models.Model):
 
     @property
     def expected_idle_power_w(self) -> float:
-        spec = find_spec(self.gpu_type)
-        return self.idle_power_w or (spec.idle_power_w if spec else UNKNOWN_IDLE_POWER_W)
+        return self.idle_power_w or usual_idle_power_w(self.gpu_type)
 
     @property
     def is_limited(self) -> bool:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 from django.core.paginator import Paginator
 from django.db.models import Count, Exists, OuterRef, Sum
@@ -19,7 +18,7 @@ from gogh_web.ui.context import viewer_of
 from gogh_web.ui.occupants import Occupant, occupants
 from gogh_web.ui.periods import PERIODS, chosen_period
 from gogh_web.ui.timeline import timeline
-from scheduler.hosts.shares import NOTHING, Share
+from scheduler.hosts.shares import Share, total
 from scheduler.lifecycle import JobState
 
 GPUS_PER_PAGE = 64
@@ -58,7 +57,7 @@ class NodeGlance:
 
     @property
     def given(self) -> Share:
-        return reduce(Share.plus, (share for _, share in self.tenants), NOTHING)
+        return total(share for _, share in self.tenants)
 
 
 @require_safe

@@ -1,6 +1,5 @@
 """Keeps from the estimators the rows that show what a host allowed, and not what a GPU can do."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,17 +7,13 @@ from typing import TYPE_CHECKING
 
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimates import Estimate
-from scheduler.hardware import find_spec
+from scheduler.hardware import usual_idle_power_w
 from scheduler.hosts.profile import starved
 from scheduler.hosts.profiles import Profiles
-from scheduler.hosts.shares import Share
+from scheduler.hosts.shares import share_of
 
 if TYPE_CHECKING:
     from scheduler.estimation.estimator import Estimator
-
-# For a type that is not in the table of specifications.
-UNKNOWN_IDLE_POWER_W = 30.0
-_PLENTY_OF_CORES = 1_000_000
 
 
 class Screen:
@@ -86,11 +81,5 @@ def on_its_host(estimate: Estimate, setting: Setting, profiles: Profiles) -> Est
     is_stated = setting.cpus or setting.memory_gb or setting.storage_mb_s
     if not (profile and is_stated and profile.unit == estimate.unit) or setting.spread:
         return estimate
-    spec = find_spec(setting.gpu_type)
-    idle_power_w = spec.idle_power_w if spec else UNKNOWN_IDLE_POWER_W
-    return starved(estimate, profile.feed(share_of(setting), setting.gpus), idle_power_w)
-
-
-def share_of(setting: Setting) -> Share:
-    cpus = max(1, round(setting.cpus)) if setting.cpus else _PLENTY_OF_CORES
-    return Share(cpus, setting.memory_gb or math.inf, setting.storage_mb_s or 0.0)
+    feed = profile.feed(share_of(setting), setting.gpus)
+    return starved(estimate, feed, usual_idle_power_w(setting.gpu_type))

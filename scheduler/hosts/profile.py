@@ -5,6 +5,7 @@ A job runs at the lesser of this and of what its GPUs can do, so one profile ser
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scheduler.catalog import DEFAULT_UNIT
@@ -53,6 +54,11 @@ class Profile:
         missed = self._missed(share.memory_gb, gpus)
         reading_s = self.read_mb * ((1 - missed) / MEMORY_MB_S + missed / share.storage_mb_s)
         return min(per_gpu * gpus, 1 / reading_s)
+
+    def feed_in_step(self, shares: Sequence[Share], gpus: int) -> float:
+        """Of a job with a share of each of its nodes. The worst fed part sets the pace."""
+        nodes = len(shares)
+        return nodes * min(self.feed(share, gpus // nodes) for share in shares)
 
     def cores_for(self, speed: float, gpus: int = 1) -> int | None:
         """The fewest cores that are known, or beyond the best speed seen expected, to feed it."""

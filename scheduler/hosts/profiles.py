@@ -10,7 +10,7 @@ from typing import NamedTuple
 from scheduler.catalog import Observation, Workload
 from scheduler.hosts.fitting import HELD_BACK, Point, Series, fit
 from scheduler.hosts.profile import Profile
-from scheduler.hosts.shares import Share
+from scheduler.hosts.shares import share_of, size_step
 
 # Measured speeds that are this close to the best are noise around it.
 TOLERANCE = 0.03
@@ -20,8 +20,6 @@ _MOST_POINTS = 400
 _NEAR_THE_BEST = 0.95
 _TRICKLE_MB_S = 1.0
 _ROWS_OF_HELD_MEMORY = 20
-# Shares of memory and bandwidth that are within this factor count as one place.
-_SAME_SIZE = 1.1
 # Outside these, a figure is a mistake.
 _SMALLEST, _LARGEST = 1e-9, 1e12
 
@@ -53,8 +51,8 @@ class _Record:
         point = _point(row)
         # Bandwidth that it was seen not to use up made no difference.
         mattered = point.waits_for_storage or (point.disk_mb_s is None and row.dataset_gb != 0)
-        storage_step = _step(point.storage_mb_s) if mattered else None
-        place = _Place(point.series, point.cpus, _step(point.memory_gb), storage_step)
+        storage_step = size_step(point.storage_mb_s) if mattered else None
+        place = _Place(point.series, point.cpus, size_step(point.memory_gb), storage_step)
         self.rows[place] = [*self.rows.pop(place, [])[1 - _ROWS_OF_A_POINT :], point]
         self._drop_what_it_refutes(place)
         if len(self.rows) > _MOST_POINTS:
@@ -96,14 +94,13 @@ def _typical(rows: list[Point]) -> Point:
     return rows[-1]._replace(throughput=median(row.throughput for row in rows))
 
 
-def _step(size: float | None) -> int | None:
-    return round(math.log(size, _SAME_SIZE)) if size else None
-
-
-def _is_usable(row: Observation) -> bool:
+def tells_of_a_pipeline(row: Observation) -> bool:
     setting = row.setting
-    if not setting.cpus or row.throughput <= 0 or setting.partner or setting.spread:
-        return False
+    return bool(setting.cpus and row.throughput > 0) and not (setting.partner or setting.spread)
+
+
+def _is_believable(row: Observation) -> bool:
+    setting = row.setting
     shares = setting.cpus, setting.memory_gb, setting.storage_mb_s
     readings = row.throughput, row.held_memory_gb, row.dataset_gb, row.read_mb_s, row.disk_mb_s
     return all(_SMALLEST < figure < _LARGEST for figure in (*shares, *readings) if figure)
@@ -123,7 +120,7 @@ class Profiles:
 
     def observe(self, rows: Iterable[Observation]) -> None:
         for row in rows:
-            if _is_usable(row):
+            if tells_of_a_pipeline(row) and _is_believable(row):
                 self._records[row.setting.workload].add(row)
                 self._fitted.pop(row.setting.workload, None)
 
@@ -144,12 +141,7 @@ class Profiles:
         profile = self.of(setting.workload) if setting.cpus and not setting.spread else None
         if profile is None or row.unit != profile.unit:
             return False
-        share = Share(
-            max(1, round(setting.cpus or 0)),
-            setting.memory_gb or math.inf,
-            setting.storage_mb_s or 0.0,
-        )
-        feed, best = profile.feed(share, setting.gpus), profile.best_seen * setting.gpus
+        feed, best = profile.feed(share_of(setting), setting.gpus), profile.best_seen * setting.gpus
         return max(feed, row.throughput) < _NEAR_THE_BEST * best and (
             row.throughput >= HELD_BACK * feed
         )

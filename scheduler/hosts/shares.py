@@ -1,9 +1,14 @@
 """A part of one node's cores, memory and storage bandwidth."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from scheduler.catalog import Setting
+
+PLENTY_OF_CORES = 1_000_000
 _ROUNDING = 1e-6
+_SAME_SIZE = 1.1
 
 
 class Share(NamedTuple):
@@ -55,3 +60,14 @@ def proportional(node: Share, gpus: int, node_gpus: int) -> Share:
     part = gpus / node_gpus
     cpus = max(1, node.cpus * gpus // node_gpus)
     return Share(cpus, node.memory_gb * part, node.storage_mb_s * part)
+
+
+def share_of(setting: Setting) -> Share:
+    """What the setting leaves out is plentiful."""
+    cpus = max(1, round(setting.cpus)) if setting.cpus else PLENTY_OF_CORES
+    return Share(cpus, setting.memory_gb or math.inf, setting.storage_mb_s or 0.0)
+
+
+def size_step(size: float | None) -> int | None:
+    """Memory and bandwidth come in any amount, and those within a tenth count as the same."""
+    return round(math.log(size, _SAME_SIZE)) if size else None

@@ -8,10 +8,8 @@ from dataclasses import dataclass, replace
 from scheduler.allocation.snapshot import Gpu, Node
 from scheduler.catalog import Setting, Workload
 from scheduler.errors import InputError
-from scheduler.estimation.screening import UNKNOWN_IDLE_POWER_W
-from scheduler.hardware import find_spec
-from scheduler.hosts.shares import Share, proportional
-from scheduler.hosts.tune import total
+from scheduler.hardware import find_spec, usual_idle_power_w
+from scheduler.hosts.shares import Share, proportional, total
 from scheduler.simulation.truth import Truth
 
 GPUS_PER_NODE = 8
@@ -111,8 +109,7 @@ def _gpu(
     gpu_type: str, number: int, gpus_per_node: int, truth: Truth, idle_power_w: float | None
 ) -> Gpu:
     if idle_power_w is None:
-        spec = find_spec(gpu_type)
-        idle_power_w = spec.idle_power_w if spec else UNKNOWN_IDLE_POWER_W
+        idle_power_w = usual_idle_power_w(gpu_type)
     node = f"{gpu_type}-{number // gpus_per_node}"
     return Gpu(
         id=f"{node}/{number % gpus_per_node}",

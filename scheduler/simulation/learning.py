@@ -4,7 +4,6 @@ A call to the estimator costs much the same for one setting as for fifty, and a 
 estimate a little. So estimates are kept until a reading bears on them, and renewed in batches.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from scheduler.allocation.memo import Memo
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimates import Estimate, Estimates
 from scheduler.estimation.screening import Screen, on_any_host
+from scheduler.hosts.shares import size_step
 from scheduler.simulation.truth import DOES_NOT_RUN, exact
 
 if TYPE_CHECKING:
@@ -85,13 +85,9 @@ class Learner:
 
 
 def _roughly(setting: Setting) -> Setting:
-    """Memory and bandwidth come in any amount, and those within a tenth count as one setting."""
     if not setting.cpus:
         return setting
-    memory_gb, storage_mb_s = (
-        round(math.log(amount, 1.1)) if amount else None
-        for amount in (setting.memory_gb, setting.storage_mb_s)
-    )
+    memory_gb, storage_mb_s = size_step(setting.memory_gb), size_step(setting.storage_mb_s)
     return replace(setting, memory_gb=memory_gb, storage_mb_s=storage_mb_s)
 
 

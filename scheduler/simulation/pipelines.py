@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from scheduler.catalog import Observation, Setting, Workload
-from scheduler.estimation.screening import on_any_host, share_of
+from scheduler.estimation.screening import on_any_host
 from scheduler.hosts.profile import Profile
-from scheduler.hosts.profiles import Profiles
-from scheduler.hosts.shares import Share
+from scheduler.hosts.profiles import Profiles, tells_of_a_pipeline
+from scheduler.hosts.shares import Share, share_of
 
 _Layout = tuple[Workload, str, int]
 
@@ -23,7 +23,7 @@ class Pipelines:
     """
 
     def __init__(self, rows: Sequence[Observation], gpu_speed: Callable[[Setting], float]) -> None:
-        rows = [row for row in rows if _tells_of_a_pipeline(row)]
+        rows = [row for row in rows if tells_of_a_pipeline(row)]
         fitted = Profiles(rows, tolerance=0)
         workloads = dict.fromkeys(row.setting.workload for row in rows)
         self.profiles = {job: profile for job in workloads if (profile := fitted.of(job))}
@@ -42,12 +42,8 @@ class Pipelines:
                 self._exceptions[layout] = Profiles(own, tolerance=0).of(layout[0])
 
     def feed(self, setting: Setting, shares: Sequence[Share]) -> float:
-        """The job's parts work in step, so the worst fed sets the pace."""
         profile = self._profile(setting)
-        if profile is None or not shares:
-            return math.inf
-        nodes = len(shares)
-        return nodes * min(profile.feed(share, setting.gpus // nodes) for share in shares)
+        return profile.feed_in_step(shares, setting.gpus) if profile and shares else math.inf
 
     def with_counters(self, reading: Observation, share: Share, nodes: int) -> Observation:
         """With the share, and with what a node would count of the job's memory and reads."""
@@ -83,11 +79,6 @@ def best_fed(rows: Sequence[Observation]) -> list[Observation]:
         rivals = (replace(row, setting=setting), best.pop(setting, None))
         best[setting] = max(filter(None, rivals), key=lambda r: (r.throughput, bool(r.power_w)))
     return list(best.values())
-
-
-def _tells_of_a_pipeline(row: Observation) -> bool:
-    setting = row.setting
-    return bool(setting.cpus and row.throughput) and not (setting.partner or setting.spread)
 
 
 def _layout(setting: Setting) -> _Layout:

@@ -174,11 +174,6 @@ def unscoped(row: Observation) -> Observation:
     return replace(row, setting=replace(setting, workload=workload, partner=partner))
 
 
-def plain(row: Observation) -> Observation:
-    """The row without its project and its share of the host."""
-    return replace(row, setting=on_any_host(unscoped(row).setting))
-
-
 def _latest(rows: Sequence[Observation]) -> list[Observation]:
     latest: dict[Setting, Observation] = {}
     for row in reversed(rows):

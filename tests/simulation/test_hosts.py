@@ -10,9 +10,10 @@ from django.core.management import call_command
 
 from scheduler.allocation.plan import HostPolicy, Policy, PolicyName
 from scheduler.catalog import Observation, Setting, Workload
-from scheduler.estimation.screening import on_any_host, share_of
+from scheduler.estimation.screening import on_any_host
 from scheduler.formats.catalog_files import write_catalog
 from scheduler.formats.traces import TraceJob
+from scheduler.hosts.shares import share_of
 from scheduler.simulation.comparison import StartingCatalog
 from scheduler.simulation.engine import WARM_UP_S, Scenario, simulate
 from scheduler.simulation.fleet import Fleet, Host

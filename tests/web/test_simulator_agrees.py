@@ -18,7 +18,7 @@ from scheduler.catalog import Observation, Setting, Workload
 from scheduler.formats.traces import TraceJob
 from scheduler.simulation.engine import Scenario, simulate
 from scheduler.simulation.fleet import Fleet
-from scheduler.simulation.truth import Truth, plain
+from scheduler.simulation.truth import Truth, unscoped
 from tests.support.scripted_node import ScriptedNode, allocate
 
 HEAVY, LIGHT = Workload("heavy"), Workload("light")
@@ -45,9 +45,13 @@ TRACE = [
 ]
 
 
+def site_wide(setting):
+    return unscoped(Observation(setting, 0)).setting
+
+
 class SiteWideTruth:
     def estimate(self, settings):
-        return TRUTH.estimate([plain(Observation(each, 0)).setting for each in settings])
+        return TRUTH.estimate([site_wide(each) for each in settings])
 
 
 class Stack:
@@ -109,19 +113,16 @@ class Stack:
 
 
 def outline(plan, number_of):
-    def unscoped(setting):
-        return plain(Observation(setting, 0)).setting
-
     return {
         "starts": {
             number_of(each.job_id): (
-                unscoped(each.setting),
+                site_wide(each.setting),
                 [(placement.node, len(placement.gpu_ids)) for placement in each.placements],
                 None if each.partner_job_id is None else number_of(each.partner_job_id),
             )
             for each in plan.starts
         },
-        "limits": {number_of(each.job_id): unscoped(each.setting) for each in plan.limits},
+        "limits": {number_of(each.job_id): site_wide(each.setting) for each in plan.limits},
         "stops": {number_of(each.job_id) for each in plan.stops},
         "waits": {number_of(each.job_id) for each in plan.waits},
     }
