@@ -17,7 +17,15 @@ from gogh_agent.host.usage import Share
 from gogh_agent.launching import MOST_CPUS_VARIABLE
 from gogh_agent.profiling.crowding import Crowding
 from gogh_agent.profiling.profiler import Profiler, Room
-from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, AttemptReport, Ending, Receipt
+from gogh_agent.programs import Programs
+from gogh_agent.protocol import (
+    LOG_HEAD_BYTES,
+    LOG_TAIL_BYTES,
+    AttemptReport,
+    Ending,
+    Receipt,
+    SpeedSource,
+)
 from gogh_agent.speed.advance import Advance, from_line
 from gogh_agent.speed.formats import STEPS
 from gogh_agent.speed.stretches import Setting, StretchBuilder
@@ -62,6 +70,8 @@ class Attempt:
         self._profiler = Profiler(self._builder.describe) if is_asked else None
         self._crowding = Crowding()
         self._progress = bounded_log.LineReader(folder.progress_path)
+        self._programs = Programs(folder.programs_path)
+        self._withdrawn: set[int] = set()
         self._unused: list[Advance] = []
         self._latest: Advance | None = None
         self._training_since_s = math.inf
@@ -117,6 +127,9 @@ class Attempt:
 
     def read_progress(self) -> None:
         for advance in filter(None, map(from_line, self._progress.new_lines())):
+            if advance.withdraws:
+                self._withdraw(advance.series)
+                continue
             if self._latest is not None and advance.series != self._latest.series:
                 self._training_since_s = math.inf
             if advance.steps > 0:
@@ -126,6 +139,14 @@ class Attempt:
         # After the advances, so that the share in force during each of them is known.
         trained_until_s = self._latest.end_s if self._latest else 0.0
         self._readings.catch_up(self.launch, self._training_since_s, trained_until_s)
+        self._programs.catch_up()
+
+    def _withdraw(self, series: int) -> None:
+        self._withdrawn.add(series)
+        self._unused = [one for one in self._unused if one.series != series]
+        if self._latest is not None and self._latest.series == series:
+            self._latest, self._last_throughput, self._training_since_s = None, None, math.inf
+            self._builder.start_afresh()
 
     def measure_speed(self) -> None:
         """Call once every attempt has read its progress, so that partners are up to date."""
@@ -203,6 +224,9 @@ class Attempt:
             peak_memory_gb=self.ledger.peak_memory_gb,
             dataset_gb=self.ledger.dataset_gb,
             profiling=self.is_profiling,
+            programs=self._programs.since(self.receipt.programs),
+            speed_source=SpeedSource(latest.source) if latest else None,
+            withdrawn_series=sorted(self._withdrawn),
         )
 
     def _unsent_log(self, log_size: int, limit_bytes: int) -> tuple[int, bytes]:
@@ -221,7 +245,11 @@ class Attempt:
         Probes count in neither.
         """
         unit = self._latest.unit if self._latest else STEPS
-        stretches = [one for one in self.ledger.stretches if one.unit == unit and not one.probe]
+        stretches = [
+            one
+            for one in self.ledger.stretches
+            if one.unit == unit and not one.probe and one.series not in self._withdrawn
+        ]
         if self._profiler is not None and self._profiler.is_measuring and stretches:
             return stretches[-1].throughput
         if not self.ledger.final:
@@ -245,7 +273,7 @@ class Attempt:
         if advances and not self.partners:
             start_s = min(advance.start_s for advance in advances)
             throughout = self._circumstances(start_s, max(advance.end_s for advance in advances))
-            if throughout.is_known:
+            if throughout.is_known and not self._programs.changed_after(start_s):
                 return [(advance, throughout) for advance in advances]
         return [(one, self._circumstances(one.start_s, one.end_s)) for one in advances]
 
@@ -255,7 +283,8 @@ class Attempt:
         share = self._readings.history.share_during(start_s, end_s)
         partner = present[0].key if present else None
         cpus, memory_gb, storage_mb_s, is_probe = share or Share()
-        setting = Setting(partner, *(limit or (None, 0.0)), cpus, memory_gb, storage_mb_s)
+        program = self._programs.during(start_s, end_s)
+        setting = Setting(partner, *(limit or (None, 0.0)), cpus, memory_gb, storage_mb_s, program)
         return _Circumstances(present, setting, limit is not None and share is not None, is_probe)
 
     def _limit_during(self, start_s: float, end_s: float) -> tuple[float | None, float] | None:

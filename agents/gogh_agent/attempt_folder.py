@@ -100,6 +100,7 @@ class AttemptFolder:
         self.ready_path = path / "ready"
         self.log_path = path / "log"
         self.progress_path = path / "progress"
+        self.programs_path = path / "programs"
         self.usage_path = path / "usage"
         self.errors_path = path / "supervisor-errors"
         self.claim: Claim | None = None

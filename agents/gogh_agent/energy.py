@@ -47,6 +47,8 @@ class Load(NamedTuple):
 
     power_w: float | None = None
     utilization_percent: float | None = None
+    traffic_gb_s: float | None = None
+    sm_clock_mhz: float | None = None
 
 
 def mean_load(weighted: Iterable[tuple[Load, float]]) -> Load:

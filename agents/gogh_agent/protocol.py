@@ -48,6 +48,15 @@ class Outcome(str, Enum):
     LOST = "lost"  # a reboot, or the supervisor was killed
 
 
+class SpeedSource(str, Enum):
+    """How a job's speed is read."""
+
+    HOOK = "hook"
+    PATTERN = "pattern"  # the job's own regular expression
+    OUTPUT = "output"  # a counter that the node found in the job's output
+    COUNTERS = "counters"  # the GPUs' memory traffic
+
+
 class Control(str, Enum):
     """How a node holds its jobs to their share of one resource."""
 
@@ -165,6 +174,9 @@ class Stretch:
     `cpus`, `memory_gb` and `storage_mb_s` are the share that it was really held to, and None where
     it was not held. A `probe` is a window of profiling, with cores of the node's choosing. It read
     files at `read_mb_s`, and `disk_mb_s` came from storage.
+
+    `series` numbers the counter that was timed, and `program` is the index of the `Program` that
+    ran throughout. `traffic_gb_s` is the mean memory traffic of one of its GPUs.
     """
 
     index: int
@@ -181,6 +193,24 @@ class Stretch:
     probe: bool = False
     read_mb_s: float | None = None
     disk_mb_s: float | None = None
+    source: SpeedSource = SpeedSource.OUTPUT
+    series: int = 0
+    program: int | None = None
+    traffic_gb_s: float | None = None
+    sm_clock_mhz: float | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    """The process that does a job's work, below any shell or launcher. `index` counts from 0.
+
+    `files` has the text of the config files that `command` names, by the name that it gives.
+    """
+
+    index: int
+    command: list[str]
+    directory: str
+    files: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -210,6 +240,9 @@ class AttemptReport:
     that this has been. `dataset_gb` is its data set's size as the I/O counters show it: 0 if it
     trains without reading, and None until they tell. It is `profiling` from when it is accepted
     with `Assignment.profile` until the search has ended or been given up.
+
+    `programs` are those from `Receipt.programs` on. The stretches of the `withdrawn_series` have
+    turned out not to be the job's speed.
     """
 
     key: str
@@ -231,6 +264,9 @@ class AttemptReport:
     peak_memory_gb: float | None = None
     dataset_gb: float | None = None
     profiling: bool = False
+    programs: list[Program] = field(default_factory=list)
+    speed_source: SpeedSource | None = None
+    withdrawn_series: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -384,6 +420,7 @@ class Receipt:
     log_offset: int
     stretches: int
     complete: bool
+    programs: int = 0
 
 
 @dataclass(frozen=True)

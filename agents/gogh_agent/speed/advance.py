@@ -10,7 +10,8 @@ class Advance(NamedTuple):
     """`steps` of training were done from `start_s` to `end_s`; 0 where that says nothing of speed.
 
     `series` changes when another counter is taken as the job's. `paused` is true when training
-    is known to have stopped for now: an epoch is over, or an evaluation is under way.
+    is known to have stopped for now: an epoch is over, or an evaluation is under way. `source` is a
+    `SpeedSource`. One that `withdraws` says only that no advance of its series was training.
     """
 
     series: int
@@ -21,6 +22,8 @@ class Advance(NamedTuple):
     work_done: float | None
     work_total: float | None
     paused: bool
+    source: str = "output"
+    withdraws: bool = False
 
     @property
     def duration_s(self) -> float:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Optional
 
 from gogh_agent.energy import Load
-from gogh_agent.protocol import Stretch
+from gogh_agent.protocol import SpeedSource, Stretch
 from gogh_agent.speed import steadiness
 from gogh_agent.speed.advance import Advance
 
@@ -39,6 +39,7 @@ class Setting:
     cpus: int | None = None
     memory_gb: float | None = None
     storage_mb_s: float | None = None
+    program: int | None = None
 
 
 @dataclass
@@ -61,15 +62,17 @@ class _Sums:
     steps: float = 0.0
     power_w: _Mean = field(default_factory=_Mean)
     utilization_percent: _Mean = field(default_factory=_Mean)
+    traffic_gb_s: _Mean = field(default_factory=_Mean)
+    sm_clock_mhz: _Mean = field(default_factory=_Mean)
     read_mb_s: _Mean = field(default_factory=_Mean)
     disk_mb_s: _Mean = field(default_factory=_Mean)
 
-    def stretch(self, unit: str, setting: Setting) -> Stretch:
+    def stretch(self, last: Advance, setting: Setting) -> Stretch:
         return Stretch(
             index=0,
             duration_s=self.duration_s,
             throughput=self.steps / self.duration_s,
-            unit=unit,
+            unit=last.unit,
             partner=setting.partner,
             power_w=self.power_w.value(),
             power_limit_w=setting.power_limit_w,
@@ -79,6 +82,11 @@ class _Sums:
             storage_mb_s=setting.storage_mb_s,
             read_mb_s=self.read_mb_s.value(),
             disk_mb_s=self.disk_mb_s.value(),
+            source=SpeedSource(last.source),
+            series=last.series,
+            program=setting.program,
+            traffic_gb_s=self.traffic_gb_s.value(),
+            sm_clock_mhz=self.sm_clock_mhz.value(),
         )
 
 
@@ -100,7 +108,7 @@ class StretchBuilder:
         self._last: Advance | None = None
         self._target_s = FIRST_STRETCH_S
         self._recent: deque[Advance] = deque(maxlen=_CONTEXT_ADVANCES)
-        self._start_afresh()
+        self.start_afresh()
 
     def add(self, advance: Advance, setting: Setting, settled: bool = True) -> None:
         """`settled` is false while a partner does not train, or the setting changes."""
@@ -108,7 +116,7 @@ class StretchBuilder:
             return
         if self._last is not None and advance.series != self._last.series:
             # Another counter turned out to be the training, so this one was not.
-            self._start_afresh()
+            self.start_afresh()
         elif setting != self._setting:
             self.close()
         self._setting, self._last = setting, advance
@@ -131,13 +139,13 @@ class StretchBuilder:
         else:
             self._count(steadiness.without_stalls(self._pending, self._recent))
         self._emit()
-        self._start_afresh()
+        self.start_afresh()
 
     def describe(self, advances: Sequence[Advance], setting: Setting) -> Stretch:
         """These advances as one stretch, which is not appended."""
         sums = _Sums()
         self._sum(sums, advances, advances[0].start_s)
-        return sums.stretch(advances[-1].unit, setting)
+        return sums.stretch(advances[-1], setting)
 
     def append(self, stretch: Stretch) -> None:
         self.stretches.append(replace(stretch, index=len(self.stretches)))
@@ -147,7 +155,7 @@ class StretchBuilder:
         steady = steadiness.without_warm_up(steadiness.without_stalls(recent, recent))
         return steadiness.throughput(steady) if steady else None
 
-    def _start_afresh(self) -> None:
+    def start_afresh(self) -> None:
         self._pending: list[Advance] = []
         self._recent.clear()
         self._sums = _Sums()
@@ -187,6 +195,8 @@ class StretchBuilder:
             load = self._load(start_s, end_s, steady_since_s)
             sums.power_w.add(load.power_w, duration_s)
             sums.utilization_percent.add(load.utilization_percent, duration_s)
+            sums.traffic_gb_s.add(load.traffic_gb_s, duration_s)
+            sums.sm_clock_mhz.add(load.sm_clock_mhz, duration_s)
             if rates_mb_s := self._reading(start_s, end_s, steady_since_s):
                 sums.read_mb_s.add(rates_mb_s[0], duration_s)
                 sums.disk_mb_s.add(rates_mb_s[1], duration_s)
@@ -196,7 +206,7 @@ class StretchBuilder:
         too_little = sums.duration_s < _SHORTEST_STRETCH_S or sums.steps < _FEWEST_STEPS
         if self._last is None or too_little:
             return
-        self.append(sums.stretch(self._last.unit, self._setting))
+        self.append(sums.stretch(self._last, self._setting))
         self.closed_until_s = self._last.end_s
 
 
