@@ -119,13 +119,14 @@ def _draw(done: int, steps: int | None, elapsed_s: float, throughput: float) -> 
     os.write(sys.stderr.fileno(), line.encode())
 
 
-def _work(gpus: Gpus, done: float, steps: int | None) -> Iterator[int]:
+def _work(gpus: Gpus, done: float, steps: int | None, silent: bool) -> Iterator[int]:
     """Yields the steps done at every redraw. With no `steps` there is no end."""
+    draw = (lambda *progress: None) if silent else _draw
     began_s = last_s = time.monotonic()
     end = steps or math.inf
     throughput = gpus.throughput()
     while done < end:
-        _draw(int(done), steps, last_s - began_s, throughput)
+        draw(int(done), steps, last_s - began_s, throughput)
         yield int(done)
         throughput = gpus.throughput()
         # Waking as a step completes dates each count exactly, however slow the steps are.
@@ -135,15 +136,15 @@ def _work(gpus: Gpus, done: float, steps: int | None) -> Iterator[int]:
         now_s = time.monotonic()
         done += throughput * (now_s - last_s)
         last_s = now_s
-    _draw(int(end), steps, last_s - began_s, throughput)
+    draw(int(end), steps, last_s - began_s, throughput)
 
 
-def train(gpus: Gpus, steps: int) -> None:
+def train(gpus: Gpus, steps: int, silent: bool) -> None:
     saved = checkpoint.directory(".") / f"demo-steps-{os.environ['GOGH_JOB_ID']}"
     resumes = CHECKPOINTS_VARIABLE in os.environ and saved.exists()
     first = int(saved.read_text()) if resumes else 0
     print(f"Training {gpus.description}" + (f", from step {first}" if resumes else ""), flush=True)
-    for done in _work(gpus, first, steps):
+    for done in _work(gpus, first, steps, silent):
         if checkpoint.should_stop():
             if gpus.is_first_part:
                 with checkpoint.saving(saved) as draft:
@@ -154,7 +155,7 @@ def train(gpus: Gpus, steps: int) -> None:
     print(f"\nFinished {steps} steps.")
 
 
-def serve(gpus: Gpus, host: str, port: int) -> None:
+def serve(gpus: Gpus, host: str, port: int, silent: bool) -> None:
     """Works as if requests never ran out, and answers a GET with what it is."""
     from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -169,7 +170,7 @@ def serve(gpus: Gpus, host: str, port: int) -> None:
         target=ThreadingHTTPServer((host, port), Handler).serve_forever, daemon=True
     ).start()
     print(f"Serving {gpus.description}, on port {port}", flush=True)
-    for _ in _work(gpus, 0, None):
+    for _ in _work(gpus, 0, None, silent):
         if checkpoint.should_stop():
             return
 
@@ -183,17 +184,18 @@ def main() -> None:
     parser.add_argument(
         "--loading-ms", type=float, default=0.0, help="one core's time to load a step's input"
     )
+    parser.add_argument("--silent", action="store_true", help="print no progress")
     arguments = parser.parse_args()
     if not 0 <= arguments.loading_ms < math.inf:
         parser.error("--loading-ms must be 0 or more")
     workload = arguments.model, arguments.batch_size, arguments.loading_ms / 1000
     if arguments.steps is None and "GOGH_PORT" in os.environ:
         gpus = Gpus(*workload)
-        serve(gpus, arguments.host, int(os.environ["GOGH_PORT"]))
+        serve(gpus, arguments.host, int(os.environ["GOGH_PORT"]), arguments.silent)
     elif arguments.steps is None or arguments.steps < 1:
         parser.error("--steps must be at least 1, unless the job is a service")
     else:
-        train(Gpus(*workload), arguments.steps)
+        train(Gpus(*workload), arguments.steps, arguments.silent)
 
 
 if __name__ == "__main__":
