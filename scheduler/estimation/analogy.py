@@ -1,13 +1,13 @@
 """Carries a workload's speeds alone to other settings, by analogy with workloads that ran alike.
 
-For each setting asked about, a small Gaussian process runs across the site's workloads. Two are
-alike if they agree on the very settings in which the new one was seen: in how speed varies between
-those, in power, in name, and in speed itself where the unit is the same.
+For each setting asked about, a small Gaussian process runs across the site's workloads and the
+project's. Two are alike if they agree on the very settings in which the new one was seen: in how
+speed varies between those, in power, in name, and in speed itself where the unit is the same.
 """
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from scheduler.catalog import Workload
 from scheduler.estimation.history import History
-from scheduler.estimation.knowledge import SITE, Knowledge, site_wide
+from scheduler.estimation.knowledge import SITE, Knowledge, family_of
 from scheduler.estimation.likeness import matern
-from scheduler.estimation.points import name_vector
+from scheduler.estimation.names import name_vector
 from scheduler.estimation.priors import Place
 
 _MOST_DONORS = 96
@@ -104,16 +104,23 @@ class _Regression:
 
 
 class Analogies:
-    """The donors are the site's workloads that were seen on the most GPU types."""
+    """The donors are the workloads that were seen on the most GPU types, by default the site's."""
 
-    def __init__(self, kernel: AnalogyKernel, knowledge: Knowledge) -> None:
+    def __init__(
+        self,
+        kernel: AnalogyKernel,
+        knowledge: Knowledge,
+        candidates: Iterable[tuple[Workload, History]] | None = None,
+    ) -> None:
         self._kernel = kernel
         self._knowledge = knowledge
-        donors = [entry for entry in knowledge.workloads(SITE) if entry[1].unit is not None]
+        self._projects: dict[str, tuple[int, Analogies]] = {}
+        entries = knowledge.workloads(SITE) if candidates is None else candidates
+        donors = [entry for entry in entries if entry[1].unit is not None]
         random.Random(0).shuffle(donors)
         donors.sort(key=lambda entry: -len({place.gpu_type for place in entry[1].cells}))
         self._donors = dict(donors[:_MOST_DONORS])
-        self._families = {job.model: number for number, job in enumerate(self._donors)}
+        self._families = {family_of(job): number for number, job in enumerate(self._donors)}
         self._identities = np.array([self._identity(job) for job in self._donors])
         self._units = np.array([history.unit for history in self._donors.values()])
         self._columns: dict[Place, np.ndarray] = {}
@@ -121,14 +128,34 @@ class Analogies:
 
     def forget(self, workload: Workload) -> None:
         self._answers.pop(workload, None)
+        if workload.scope in self._projects:
+            self._projects[workload.scope][1].forget(workload)
+
+    def _with_donors_of(self, scope: str) -> "Analogies":
+        generation = self._knowledge.generation(scope)
+        if scope not in self._projects or self._projects[scope][0] != generation:
+            # A copy of a site's workload would count that one twice.
+            own = [each for each in self._knowledge.workloads(scope) if not each[1].inherited]
+            candidates = [*self._donors.items(), *own]
+            self._projects[scope] = generation, Analogies(self._kernel, self._knowledge, candidates)
+        return self._projects[scope][1]
 
     def predict(self, job: Workload, places: Sequence[Place]) -> list[tuple[float, float] | None]:
         """Log speeds with their variances, or None where too few workloads offer an analogy."""
-        history, inherited = self._knowledge.timed(job), self._knowledge.timed(site_wide(job))
+        history, inherited = self._knowledge.timed(job), self._knowledge.timed(job.site_wide)
         if history is None:
-            job, history = site_wide(job), inherited
+            job, history = job.site_wide, inherited
         # For a project's own runs of a site's workload, nothing is a better analogy than that one.
-        if history is None or (job.scope and inherited) or len(self._donors) < _FEWEST_DONORS:
+        if history is None or (job.scope and inherited):
+            return [None] * len(places)
+        return (self._with_donors_of(job.scope) if job.scope else self)._answer(
+            job, history, places
+        )
+
+    def _answer(
+        self, job: Workload, history: History, places: Sequence[Place]
+    ) -> list[tuple[float, float] | None]:
+        if len(self._donors) < _FEWEST_DONORS:
             return [None] * len(places)
         answers = self._answers.setdefault(job, {})
         missing = [place for place in places if place not in answers]
@@ -222,8 +249,8 @@ class Analogies:
         return speed - self._knowledge.priors.log_speed(place), math.log(power_w)
 
     def _identity(self, job: Workload) -> np.ndarray:
-        family = self._families.get(job.model, -1)
-        return np.array([family, math.log(max(job.batch_size, 1)), *name_vector(job.model)])
+        family = self._families.get(family_of(job), -1)
+        return np.array([family, math.log(max(job.batch_size, 1)), *name_vector(job.name)])
 
 
 def _has_most(table: np.ndarray) -> np.ndarray:

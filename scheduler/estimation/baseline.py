@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from scheduler.catalog import Observation, Setting, Workload
+from scheduler.estimation.knowledge import family_of
 from scheduler.estimation.priors import Place, Priors
 
 
@@ -66,7 +67,7 @@ class NearestNeighbour:
             gaps = self._gaps(workload, other).values()
             by_speed = fmean(map(abs, gaps)) if gaps else math.inf
             by_batch = abs(math.log(max(other.batch_size, 1) / max(workload.batch_size, 1)))
-            if other.model == workload.model:
+            if family_of(other) == family_of(workload):
                 return 0, round(by_batch, 6), by_speed
             return 1, by_speed, by_batch
 

@@ -10,7 +10,7 @@ import torch
 from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.estimates import Estimate
 from scheduler.estimation.history import SURPRISING, Cell, Change, History
-from scheduler.estimation.knowledge import SITE, Knowledge, site_place, site_wide
+from scheduler.estimation.knowledge import SITE, Knowledge, site_place
 from scheduler.estimation.model import Model
 from scheduler.estimation.networks import NORMAL_80, corrected
 from scheduler.estimation.power import estimate_power_w
@@ -199,7 +199,7 @@ class _View:
         own = self._knowledge.history(workload)
         if own and (cell := own.cells.get(place)) and (speed := _read(own, cell)):
             return speed
-        site = self._knowledge.history(site_wide(workload)) if workload.scope else None
+        site = self._knowledge.history(workload.site_wide) if workload.scope else None
         cell = site.cells.get(site_place(place)) if site else None
         if site is None or cell is None:
             return None
@@ -209,7 +209,7 @@ class _View:
             return None
         alone = place.with_partner(None)
         ours, theirs = self._statistics.speeds_alone(
-            [(workload, alone), (site_wide(workload), alone)]
+            [(workload, alone), (workload.site_wide, alone)]
         )
         return _read(site, cell, departure=ours - theirs)
 

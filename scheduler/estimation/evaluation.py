@@ -13,6 +13,7 @@ from tqdm import tqdm
 from scheduler.catalog import Observation, Workload
 from scheduler.estimation.baseline import NearestNeighbour
 from scheduler.estimation.estimator import Estimator
+from scheduler.estimation.knowledge import Family, family_of
 from scheduler.estimation.model import Model
 from scheduler.estimation.networks import Architecture, corrected
 from scheduler.estimation.protocol import (
@@ -125,9 +126,9 @@ def _trials(fold: Fold, shown: Shown, chance: random.Random) -> Iterator[Trial]:
     if shown is Shown.NOTHING:
         yield Trial([], [row for rows in fold.hidden.values() for row in rows])
         return
-    families: dict[str, list[Workload]] = defaultdict(list)
+    families: dict[Family, list[Workload]] = defaultdict(list)
     for workload in chance.sample(list(fold.hidden), min(len(fold.hidden), _MOST_WORKLOADS)):
-        families[workload.model].append(workload)
+        families[family_of(workload)].append(workload)
     turns = {job: chance.randrange(1000) for jobs in families.values() for job in jobs}
     types = len({row.setting.gpu_type for rows in fold.hidden.values() for row in rows})
     # Where one type is shown, each gets its turn; where partners are, they are drawn anew.

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from scheduler.catalog import Observation, Workload
 from scheduler.estimation.estimator import Estimator
+from scheduler.estimation.knowledge import Family, family_of
 from scheduler.estimation.model import Model
 from scheduler.estimation.protocol import Fold, HeldOut, Shown, folds, trial
 from scheduler.estimation.statistical import Forecast
@@ -47,7 +48,7 @@ class Examples:
 
 def make_examples(model: Model, cells: Sequence[Observation], seed: int) -> Examples | None:
     chance = random.Random(seed)
-    numbers: dict[str, int] = {}
+    numbers: dict[Family, int] = {}
     forecasts, stages, truths, families = [], [], [], []
     for held_out, dealt, played in _PLAN:
         for fold in islice(folds(cells, held_out, chance, dealt), played):
@@ -60,7 +61,7 @@ def make_examples(model: Model, cells: Sequence[Observation], seed: int) -> Exam
                 forecasts.append(forecast)
                 stages.append(is_refined)
                 truths += [math.log(row.throughput) for _, row in asked]
-                families += [numbers.setdefault(job.model, len(numbers)) for job, _ in asked]
+                families += [numbers.setdefault(family_of(job), len(numbers)) for job, _ in asked]
     if not forecasts:
         return None
     truth = torch.tensor(truths, dtype=torch.float64)

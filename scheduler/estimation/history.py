@@ -143,7 +143,7 @@ class History:
         cell = self.cells.get(place) or self.cells.setdefault(place, Cell(row.source))
         before = cell.speed if cell.runs else None
         had_power = bool(cell.powers_w)
-        if row.source is Source.MEASURED and cell.source is not Source.MEASURED:
+        if row.source is not Source.IMPORTED and cell.source is Source.IMPORTED:
             # A measurement replaces imported rows, unless it takes one of them to outvote it.
             jump = math.log(row.throughput) - self.drift - (cell.speed or 0.0)
             cell.speeds = cell.speeds[-1:] if abs(jump) > IMPLAUSIBLE else []

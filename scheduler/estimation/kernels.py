@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from scheduler.estimation import likeness
 from scheduler.estimation.likeness import Array
+from scheduler.estimation.names import NAME_BUCKETS
 from scheduler.estimation.points import JobColumn as Job
 from scheduler.estimation.points import PlaceColumn as Where
 from scheduler.estimation.points import Points
@@ -19,6 +20,7 @@ from scheduler.estimation.points import Points
 # So large that a scale's level is learnt from its own rows and from nothing else.
 SCALE_VARIANCE = 9.0
 _LEAST_NOISE = 0.01
+_WORDS = slice(len(Job), len(Job) + NAME_BUCKETS), slice(len(Job) + NAME_BUCKETS, None)
 
 
 class Quantity(StrEnum):
@@ -37,7 +39,7 @@ _SPEED = (
     (0.00, 0.10, 0.05,     0.08, 0.04,   0.06, 0.03,   0.10),  # speed
     (0.00, 0.10, 0.05,     0.12, 0.06,   0.04, 0.02,   0.04),  # power
     (0.00, 0.10, 0.05,     0.05, 0.03,   0.05, 0.03,   0.05),  # name
-    (0.00, 0.20, 0.10,     0.10, 0.05,   0.10, 0.05,   0.20),  # family
+    (0.00, 0.20, 0.10,     0.10, 0.05,   0.10, 0.05,   0.20),  # family, and its siblings
     (0.20, 0.05, 0.03,     0.04, 0.02,   0.03, 0.02,   0.04),  # family, batch size as a line
     (0.25, 0.10, 0.06,     0.08, 0.04,   0.06, 0.04,   0.08),  # family, near batch size
     (0.05, 0.04, 0.04,     0.04, 0.03,   0.03, 0.03,   0.04),  # workload
@@ -67,7 +69,7 @@ _SLOWDOWN = (
     (0.03, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01,   0.04, 0.02, 0.02, 0.02, 0.01, 0.02, 0.02),
 )
 # Never learnt: how a project's runs depart from the site's, for the same workload.
-_VARIANT = {
+_PROJECT_COPY = {
     Quantity.SPEED: (0.6, 0.06, 0.03, 0.03, 0.02, 0.04, 0.02, 0.05),
     Quantity.POWER: (0.2, 0.03, 0.02, 0.05, 0.02, 0.02, 0.02, 0.02),
     Quantity.SLOWDOWN: (0.06, *[0.01] * 6, 0.03, *[0.01] * 6),
@@ -100,7 +102,7 @@ class Kernel(nn.Module):
         defaults = torch.tensor(_DEFAULTS[quantity], dtype=torch.float64)
         level = [math.sqrt(SCALE_VARIANCE) * (quantity is Quantity.SPEED)]
         level += [0.0] * (defaults.shape[1] - 1)
-        fixed = torch.tensor([_VARIANT[quantity], level], dtype=torch.float64)
+        fixed = torch.tensor([_PROJECT_COPY[quantity], level], dtype=torch.float64)
         lengths = torch.tensor(list(_LENGTHS.values()), dtype=torch.float64)
         rows, columns = defaults.shape
         self.terms = _zeros(rows, columns)
@@ -142,9 +144,9 @@ class Kernel(nn.Module):
         a_jobs, b_jobs, a_places, b_places = self._arrays(
             left.jobs, right.jobs, left.places, right.places
         )
-        names = a_jobs[:, len(Job) :] @ b_jobs[:, len(Job) :].T
+        names, variants = (a_jobs[:, words] @ b_jobs[:, words].T for words in _WORDS)
         jobs, places = self._factors(
-            (a_jobs.T[:, :, None], b_jobs.T[:, None, :], names),
+            (a_jobs.T[:, :, None], b_jobs.T[:, None, :], names, variants),
             (a_places.T[:, :, None], b_places.T[:, None, :]),
         )
         if jobs[0].numel() * places[0].numel() < 8 * len(left) * len(right):
@@ -158,9 +160,8 @@ class Kernel(nn.Module):
 
     def variance(self, points: Points) -> Tensor:
         job_table, place_table = self._arrays(points.jobs.T, points.places.T)
-        jobs, places = self._factors(
-            (job_table, job_table, job_table[0] * 0 + 1), (place_table, place_table)
-        )
+        ones = job_table[0] * 0 + 1
+        jobs, places = self._factors((job_table, job_table, ones, ones), (place_table, place_table))
         return (jobs[:, points.job_index] * places[:, points.place_index]).sum(0)
 
     def noise_variance(self, points: Points) -> Tensor:
@@ -172,7 +173,7 @@ class Kernel(nn.Module):
         return [each if self.noise.requires_grad else each.numpy() for each in tensors]
 
     def _factors(
-        self, jobs: tuple[Array, Array, Array], places: tuple[Array, Array]
+        self, jobs: tuple[Array, Array, Array, Array], places: tuple[Array, Array]
     ) -> tuple[Tensor, Tensor]:
         """Two stacks of small matrices, over jobs and over places, with the weights folded in."""
         learnt = self._tensors if self.noise.requires_grad else self._views

@@ -1,28 +1,46 @@
 """The digested Catalog: every workload's history, and who may see which."""
 
 import copy
-from collections import deque
+import math
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from scheduler.catalog import Observation, Workload
 from scheduler.estimation.history import Change, History
+from scheduler.estimation.names import name_vector
 from scheduler.estimation.priors import Key, Place, Priors
 
 SITE = ""
 _METERED_PAIRS_KEPT = 48
+_MOST_SIBLINGS = 8
+_GROWTH_OF_A_GENERATION = 1.15
+
+# A model and a variant. The members of a family differ in batch size alone.
+Family = tuple[str, str]
 
 
-def site_wide(workload: Workload) -> Workload:
-    return Workload(workload.model, workload.batch_size) if workload.scope else workload
+class Sibling(NamedTuple):
+    """Another variant of a model. `likeness` is the share of words that the two have in common."""
+
+    scope: str
+    family: Family
+    likeness: float
+
+
+def family_of(workload: Workload) -> Family:
+    return workload.model, workload.variant
 
 
 def seen_from(scope: str, partner: Workload) -> Workload:
     """The partner as a project knows it: another project's is only the site's workload."""
-    return partner if partner.scope == scope else site_wide(partner)
+    return partner if partner.scope == scope else partner.site_wide
 
 
 def site_place(place: Place) -> Place:
-    return place.with_partner(site_wide(place.partner)) if place.partner else place
+    return place.with_partner(place.partner.site_wide) if place.partner else place
 
 
 class Knowledge:
@@ -33,7 +51,11 @@ class Knowledge:
         self.hidden: frozenset[Workload] = frozenset()
         self.metered_pairs: dict[str, deque[Key]] = {}
         self._histories: dict[Workload, History] = {}
-        self._families: dict[str, dict[str, list[Workload]]] = {}
+        self._families: dict[str, dict[Family, list[Workload]]] = {}
+        # By scope and model: the variants in the order they came, and a row of words for each.
+        self._variants: dict[tuple[str, str], list[str]] = {}
+        self._words: dict[tuple[str, str], np.ndarray] = {}
+        self._changes: Counter[str] = Counter()
         # The site's rows go first, so that a project's first row can be checked against them.
         for row in sorted(observations, key=lambda row: bool(row.setting.workload.scope)):
             self.add(row)
@@ -41,12 +63,17 @@ class Knowledge:
     def add(self, row: Observation) -> Change:
         workload = row.setting.workload
         if workload not in self._histories:
-            inherited = self._histories.get(site_wide(workload))
+            inherited = self._histories.get(workload.site_wide)
             self._histories[workload] = History(self.priors, inherited)
             families = self._families.setdefault(workload.scope, {})
-            families.setdefault(workload.model, []).append(workload)
+            if family_of(workload) not in families:
+                program = workload.scope, workload.model
+                self._variants.setdefault(program, []).append(workload.variant)
+                self._words.pop(program, None)
+            families.setdefault(family_of(workload), []).append(workload)
         place = self.priors.place(row.setting)
         change = self._histories[workload].add(place, row)
+        self._changes[workload.scope] += change >= Change.NEW_PLACE
         if change is Change.NEW_PLACE and place.partner and row.power_w:
             pairs = self.metered_pairs.setdefault(workload.scope, deque(maxlen=_METERED_PAIRS_KEPT))
             pairs.append((workload, place))
@@ -63,7 +90,7 @@ class Knowledge:
     def without(self, workload: Workload) -> "Knowledge":
         """A view of the same histories in which this workload has none."""
         view = copy.copy(self)
-        view.hidden = frozenset((workload, site_wide(workload)))
+        view.hidden = frozenset((workload, workload.site_wide))
         return view
 
     def history(self, workload: Workload) -> History | None:
@@ -78,7 +105,7 @@ class Knowledge:
 
     def lineage(self, workload: Workload) -> list[History]:
         """The workload's own history, then the one that it inherits from the site."""
-        relatives = (workload, site_wide(workload)) if workload.scope else (workload,)
+        relatives = (workload, workload.site_wide) if workload.scope else (workload,)
         return [history for relative in relatives if (history := self.history(relative))]
 
     def has_speed(self, workload: Workload) -> bool:
@@ -89,7 +116,7 @@ class Knowledge:
         return any(
             other.batch_size != workload.batch_size and other not in self.hidden
             for scope in (SITE, workload.scope)
-            for other in self._families.get(scope, {}).get(workload.model, ())
+            for other in self._families.get(scope, {}).get(family_of(workload), ())
         )
 
     def is_empty_for(self, scope: str) -> bool:
@@ -97,14 +124,39 @@ class Knowledge:
             self.timed(workload) for seen in {SITE, scope} for workload, _ in self.workloads(seen)
         )
 
-    def models(self, scope: str) -> list[str]:
+    def generation(self, scope: str) -> int:
+        """A number that rises as a scope's cells grow, for summaries too slow to redo each row."""
+        return math.ceil(math.log1p(self._changes[scope]) / math.log(_GROWTH_OF_A_GENERATION))
+
+    def families(self, scope: str) -> list[Family]:
         return list(self._families.get(scope, ()))
 
-    def family(self, scope: str, model: str) -> Iterator[tuple[Workload, History]]:
-        for workload in self._families.get(scope, {}).get(model, ()):
+    def members(self, scope: str, family: Family) -> Iterator[tuple[Workload, History]]:
+        for workload in self._families.get(scope, {}).get(family, ()):
             if history := self.history(workload):
                 yield workload, history
 
+    def is_timed(self, scope: str, family: Family) -> bool:
+        return any(history.unit is not None for _, history in self.members(scope, family))
+
+    def siblings(self, scope: str, family: Family) -> list[Sibling]:
+        """The model's other timed variants in this scope: the most alike, then the newest."""
+        model, variant = family
+        variants = self._variants.get((scope, model), [])
+        if variants in ([], [variant]):
+            return []
+        if (scope, model) not in self._words:
+            self._words[scope, model] = np.array([name_vector(each) for each in variants])
+        likeness = self._words[scope, model] @ name_vector(variant)
+        found: list[Sibling] = []
+        for number in likeness.argsort(stable=True)[::-1]:
+            other = model, variants[number]
+            if other != family and self.is_timed(scope, other):
+                found.append(Sibling(scope, other, float(likeness[number])))
+            if len(found) == _MOST_SIBLINGS:
+                break
+        return found
+
     def workloads(self, scope: str) -> Iterator[tuple[Workload, History]]:
-        for model in self._families.get(scope, ()):
-            yield from self.family(scope, model)
+        for family in self._families.get(scope, ()):
+            yield from self.members(scope, family)

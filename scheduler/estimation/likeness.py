@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from scheduler.estimation.names import KINSHIP, KINSHIP_BY_WORDS
 from scheduler.estimation.points import JobColumn as Job
 from scheduler.estimation.points import PlaceColumn as Where
 
@@ -23,8 +24,10 @@ def library(array: Array) -> Any:
     return torch if isinstance(array, torch.Tensor) else np
 
 
-def job_terms(a: Array, b: Array, names: Array, lengths: Values) -> Array:
+def job_terms(a: Array, b: Array, names: Array, variants: Array, lengths: Values) -> Array:
+    """`names` and `variants` are the shares of words that the models and the variants share."""
     same, family = _equal(a, b, Job.WORKLOAD), _equal(a, b, Job.FAMILY)
+    siblings = _equal(a, b, Job.MODEL) * (KINSHIP + KINSHIP_BY_WORDS * variants**2)
     batch_product = a[Job.BATCH] * b[Job.BATCH]
     any_batch = batch_product + (batch_product / lengths["any_batch"]) ** 2
     power = _bell(a[Job.POWER] - b[Job.POWER], lengths["power"])
@@ -34,11 +37,11 @@ def job_terms(a: Array, b: Array, names: Array, lengths: Values) -> Array:
         _like_speed(a, b, lengths["speed"], same),
         _where_known(power, a[Job.HAS_POWER], b[Job.HAS_POWER], same),
         names**2,
-        family,
+        siblings + (1 - KINSHIP - KINSHIP_BY_WORDS) * family,
         family * batch_product,
         family * matern(a[Job.BATCH] - b[Job.BATCH], lengths["batch"]),
         same,
-        _equal(a, b, Job.VARIANT) * (a[Job.VARIANT] > 0),
+        _equal(a, b, Job.PROJECT_COPY) * (a[Job.PROJECT_COPY] > 0),
         _equal(a, b, Job.SCALE),
     ]
     return library(a).stack(terms)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from statistics import fmean
 
 from scheduler.catalog import Workload
-from scheduler.estimation.knowledge import SITE, Knowledge, site_wide
+from scheduler.estimation.knowledge import SITE, Knowledge, family_of
 from scheduler.estimation.traits import interpolate
 
 _Table = dict[tuple[Workload, str], float]
@@ -43,14 +43,14 @@ class Manners:
 
     def of(self, workload: Workload, gpu_type: str, view: Knowledge) -> list[float]:
         """The slowdowns that it or its family causes and suffers, and whether either is known."""
-        workload = site_wide(workload)
+        workload = workload.site_wide
         result = []
         for table in self._tables:
             value = None if workload in view.hidden else table.get((workload, gpu_type))
             if value is None and table:
                 siblings = {
                     math.log(max(sibling.batch_size, 1)): table[sibling, gpu_type]
-                    for sibling, _ in view.family(SITE, workload.model)
+                    for sibling, _ in view.members(SITE, family_of(workload))
                     if (sibling, gpu_type) in table
                 }
                 value = interpolate(siblings, math.log(max(workload.batch_size, 1)))

@@ -2,39 +2,39 @@
 
 import copy
 import math
-import re
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from scheduler.catalog import Workload
-from scheduler.estimation.knowledge import SITE, Knowledge, seen_from
+from scheduler.estimation.knowledge import SITE, Knowledge, family_of, seen_from
 from scheduler.estimation.manners import Manners
+from scheduler.estimation.names import NAME_BUCKETS, name_vector
 from scheduler.estimation.priors import Key, Place
 from scheduler.estimation.traits import TraitBook
 
-NAME_BUCKETS = 96
-
 
 class JobColumn(IntEnum):
-    """The first five are labels, good only for equality. The name's vector follows the last."""
+    """The first six are labels, good only for equality.
+
+    The vectors of the model's words and of the variant's follow the last.
+    """
 
     SCALE = 0
     UNIT = 1
     FAMILY = 2
     WORKLOAD = 3
-    VARIANT = 4
-    BATCH = 5
-    SPEED = 6
-    POWER = 7
-    HAS_SPEED = 8
-    HAS_POWER = 9
+    PROJECT_COPY = 4
+    MODEL = 5
+    BATCH = 6
+    SPEED = 7
+    POWER = 8
+    HAS_SPEED = 9
+    HAS_POWER = 10
 
 
 class PlaceColumn(IntEnum):
@@ -114,7 +114,7 @@ class Encoder:
         places: dict[tuple[Place, str, bool], int] = {}
         job_index, place_index = [], []
         for workload, place in keys:
-            is_kin = place.partner is not None and place.partner.model == workload.model
+            is_kin = place.partner is not None and family_of(place.partner) == family_of(workload)
             job_index.append(jobs.setdefault(workload, len(jobs)))
             place_index.append(places.setdefault((place, workload.scope, is_kin), len(places)))
         columns: dict[Workload | None, list[float]] = {None: [0.0] * len(JobColumn)}
@@ -128,7 +128,8 @@ class Encoder:
                 manners = self._manners.of(partner, place.gpu_type, self.knowledge)
             place_rows.append([*self._place_columns(place), is_kin, *manners, *columns[partner]])
         job_rows = np.array([self._job_columns(job) for job in jobs]).reshape(-1, len(JobColumn))
-        names = np.array([name_vector(job.model) for job in jobs]).reshape(-1, NAME_BUCKETS)
+        words = [name_vector(name) for job in jobs for name in family_of(job)]
+        names = np.array(words).reshape(-1, 2 * NAME_BUCKETS)
         width = len(PlaceColumn) + len(JobColumn)
         return Points(
             torch.from_numpy(np.hstack([job_rows, names])),
@@ -146,13 +147,16 @@ class Encoder:
     def _job_columns(self, workload: Workload) -> list[float]:
         traits = self.traits[workload]
         # A project's own runs may differ from the site's: other code, other data, other hosts.
-        is_variant = workload.scope and self.knowledge.timed(workload)
+        family = family_of(workload)
+        is_copy = workload.scope and self.knowledge.timed(workload)
+        is_copy = is_copy and self.knowledge.is_timed(SITE, family)
         return [
             self._label(("scale", traits.scale.name)),
             self._label(("unit", traits.scale.unit)),
-            self._label(("family", workload.model)),
-            self._label((workload.model, workload.batch_size)),
-            self._label(workload) if is_variant else 0,
+            self._label(("family", family)),
+            self._label((family, workload.batch_size)),
+            self._label(workload) if is_copy else 0,
+            self._label(("model", workload.model)),
             traits.batch,
             traits.speed or 0.0,
             traits.power or 0.0,
@@ -174,13 +178,3 @@ class Encoder:
             math.log(place.gpus),
             place.spread,
         ]
-
-
-@lru_cache(maxsize=4096)
-def name_vector(model: str) -> np.ndarray:
-    """The name's words and numbers, hashed, so that resnet50 is a little like resnet101."""
-    vector = np.zeros(NAME_BUCKETS)
-    for word in re.findall(r"[^\W\d_]+|\d+", model.lower()) or [model]:
-        code = zlib.crc32(word.encode(errors="replace"))
-        vector[code % NAME_BUCKETS] += 1.0
-    return vector / np.linalg.norm(vector)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from scheduler.estimation.knowledge import SITE, seen_from, site_place, site_wide
+from scheduler.estimation.knowledge import SITE, seen_from, site_place
 from scheduler.estimation.networks import NORMAL_80
 from scheduler.estimation.priors import Key
 from scheduler.estimation.statistical import Statistics
@@ -49,7 +49,7 @@ def _measured_w(statistics: Statistics, key: Key) -> float | None:
     if place.partner and place.partner.scope == workload.scope:
         candidates.append((place.partner, place.with_partner(workload)))
     if workload.scope and not knowledge.timed(workload):
-        candidates.append((site_wide(workload), site_place(place)))
+        candidates.append((workload.site_wide, site_place(place)))
     for job, where in candidates:
         history = knowledge.history(job) if where.partner not in knowledge.hidden else None
         if history and (cell := history.cells.get(where)) and cell.powers_w:

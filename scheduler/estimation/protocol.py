@@ -11,6 +11,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from scheduler.catalog import Observation, Setting, Workload
+from scheduler.estimation.knowledge import Family, family_of
 from scheduler.estimation.priors import positive
 from scheduler.estimation.screening import on_any_host
 
@@ -82,9 +83,9 @@ def folds(
         types = _dealt([[row.setting.gpu_type for row in running]], chance, most)
         found = [_without_types(cells, hand) for hand in types]
     else:
-        families: dict[tuple[str, str], list[Workload]] = defaultdict(list)
+        families: dict[tuple[str, Family], list[Workload]] = defaultdict(list)
         for workload in dict.fromkeys(row.setting.workload for row in running):
-            families[workload.scope, workload.model].append(workload)
+            families[workload.scope, family_of(workload)].append(workload)
         if held_out is HeldOut.FAMILY:
             names = _dealt([list(families)], chance, most)
             hands = [{job for name in hand for job in families[name]} for hand in names]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.catalog import Workload
-from scheduler.estimation.knowledge import SITE, Knowledge, seen_from, site_wide
+from scheduler.estimation.knowledge import SITE, Knowledge, family_of, seen_from
 from scheduler.estimation.priors import Key, Place
 from scheduler.estimation.traits import TraitBook
 
@@ -63,7 +63,7 @@ class Room:
     def without(self, knowledge: Knowledge, traits: TraitBook) -> "Room":
         """The same model, for a view of the Catalog that hides a workload."""
         view = Room(knowledge, traits)
-        hidden = {(job.model, job.batch_size) for job in knowledge.hidden}
+        hidden = {(family_of(job), job.batch_size) for job in knowledge.hidden}
         view._effects = {
             name: effect for name, effect in self._effects.items() if name not in hidden
         }
@@ -115,16 +115,16 @@ class Room:
             for place, cell in history.cells.items() if history else ():
                 # On several GPUs or under a limit, a failure may have another cause than memory.
                 if cell.runs or (place.gpus == 1 and place.power_limit_w is None):
-                    where = place.gpu_type, place.partner and site_wide(place.partner)
+                    where = place.gpu_type, place.partner and place.partner.site_wide
                     outcomes[where] = cell.runs and outcomes.get(where, True)
                 if cell.runs:
                     outcomes.setdefault((place.gpu_type, None), True)
         return self._outcomes[workload]
 
     def _ran(self, workload: Workload, gpu_type: str, partner: Workload | None) -> bool | None:
-        where = gpu_type, partner and site_wide(partner)
+        where = gpu_type, partner and partner.site_wide
         ran = self._outcomes_of(workload).get(where)
-        return self._outcomes_of(site_wide(workload)).get(where) if ran is None else ran
+        return self._outcomes_of(workload.site_wide).get(where) if ran is None else ran
 
     def _is_too_large(self, workload: Workload, place: Place) -> bool:
         ran = self._ran(workload, place.gpu_type, None)
@@ -153,9 +153,9 @@ class Room:
 
     def _job_terms(self, workload: Workload) -> _Terms:
         """The effects through which a job's size enters the log odds."""
-        model, batch = workload.model, self._traits[site_wide(workload)].batch
-        levels: _Terms = [((model, workload.batch_size), 1.0), (("family", model), 1.0)]
-        return [*levels, (("batch",), batch), (("batch", model), batch)]
+        family, batch = family_of(workload), self._traits[workload.site_wide].batch
+        levels: _Terms = [((family, workload.batch_size), 1.0), (("family", family), 1.0)]
+        return [*levels, (("batch",), batch), (("batch", family), batch)]
 
     def _fit(self, outcomes: list[tuple[Key, bool]]) -> dict[Hashable, float]:
         """Penalised logistic regression, by damped Newton steps."""

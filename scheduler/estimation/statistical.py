@@ -19,7 +19,7 @@ from scheduler.estimation.analogy import Analogies
 from scheduler.estimation.evidence import PowerCells, SlowdownCells, SpeedCells
 from scheduler.estimation.history import Change
 from scheduler.estimation.kernels import SCALE_VARIANCE, Kernel, Quantity
-from scheduler.estimation.knowledge import seen_from, site_wide
+from scheduler.estimation.knowledge import family_of, seen_from
 from scheduler.estimation.points import Encoder
 from scheduler.estimation.priors import Key, Place
 from scheduler.estimation.surface import Surface
@@ -142,7 +142,7 @@ class Statistics:
 
     def _measured_alone(self, key: Key) -> float | None:
         workload, place = key
-        history = self.knowledge.timed(workload) or self.knowledge.timed(site_wide(workload))
+        history = self.knowledge.timed(workload) or self.knowledge.timed(workload.site_wide)
         return history.log_speed(place) if history else None
 
     def speeds_alone(self, keys: Sequence[Key]) -> list[float]:
@@ -253,7 +253,7 @@ class Statistics:
             self.knowledge.priors.throttle(place),
             math.log(min(place.gpus, 16)),
             place.spread,
-            partner is not None and partner.model == workload.model,
+            partner is not None and family_of(partner) == family_of(workload),
             partner is not None and self.knowledge.has_relatives(partner),
             self.knowledge.has_relatives(workload),
         ]

@@ -1,11 +1,12 @@
 """One quantity over all workloads and places, at a cost that does not grow with the Catalog.
 
-A query is conditioned on three blocks of bounded size: a base that represents the whole site, the
-rest of the query's family, and the cells that are new or belong to the query's project.
+A query is conditioned on four blocks of bounded size: a base that represents the whole site, the
+rest of the query's family at the site, the site's new cells with a sample of the project's, and the
+rest of the query's family and of its siblings in the project.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -19,13 +20,15 @@ from scheduler.estimation.evidence import Cells, representative
 from scheduler.estimation.gaussian import Block, condition
 from scheduler.estimation.history import Change
 from scheduler.estimation.kernels import Kernel, Quantity
-from scheduler.estimation.knowledge import SITE
+from scheduler.estimation.knowledge import SITE, Family, family_of
 from scheduler.estimation.points import Points
 from scheduler.estimation.priors import Key
 
 BASE_CELLS = 512
 FAMILY_CELLS = 352
 LIVE_CELLS = 128
+PROJECT_CELLS = 192
+KIN_CELLS = 96
 _BATCH = 2048
 _WARM_WORKLOADS = 64
 
@@ -45,8 +48,9 @@ class Surface:
         self._kernel = kernel
         self._cells = cells
         self._knowledge = cells.knowledge
-        self._families: dict[str, dict[Hashable, list[Block]]] = defaultdict(dict)
+        self._families: dict[Family, dict[Hashable, list[Block]]] = defaultdict(dict)
         self._chains: dict[str, dict[Hashable, list[Block]]] = defaultdict(dict)
+        self._samples: dict[str, tuple[int, list[Key]]] = {}
         self._noise: dict[Key, float] = {}
         if like is None:
             keys = self._keys_of(workload for workload, _ in self._knowledge.workloads(SITE))
@@ -65,12 +69,14 @@ class Surface:
         workload, _ = key
         if workload.scope:
             self._chains.pop(workload.scope, None)
+            if len(self._samples.get(workload.scope, (0, ()))[1]) < PROJECT_CELLS:
+                self._samples.pop(workload.scope, None)
             return
         self._chains.clear()
         if change is Change.NEW_PLACE and key not in self._base_keys:
             self._new[key] = None
         elif key not in self._new:
-            self._families.pop(workload.model, None)
+            self._families.pop(family_of(workload), None)
 
     def warm_up(self) -> None:
         """Condition on the site's families now, so that no query of theirs has to."""
@@ -147,21 +153,26 @@ class Surface:
     def _chain(self, workload: Workload, layout: Hashable) -> list[Block]:
         chains = self._chains[workload.scope]
         if (workload, layout) not in chains:
-            family = self._family_chain(workload, layout)
-            live = tuple(self._live_keys(workload))
+            chain = self._family_chain(workload, layout)
+            shared = self._new_keys(workload) + self._sample(workload.scope)
             # Workloads that end up with the same evidence share one chain, and one query.
-            if (id(family), live) not in chains:
-                chains[id(family), live] = self._extend(family, self._current(live))
-            chains[workload, layout] = chains[id(family), live]
+            for keys in (tuple(shared), self._kin_keys(workload, set(shared))):
+                if (id(chain), keys) not in chains:
+                    chains[id(chain), keys] = self._extend(chain, self._current(keys))
+                chain = chains[id(chain), keys]
+            chains[workload, layout] = chain
         return chains[workload, layout]
 
     def _family_chain(self, workload: Workload, layout: Hashable) -> list[Block]:
-        known = self._families[workload.model]
+        family = family_of(workload)
+        if not self._knowledge.is_timed(SITE, family):
+            family = next((each.family for each in self._knowledge.siblings(SITE, family)), family)
+        known = self._families[family]
         own = (layout, workload.batch_size)
         if layout not in known and own not in known:
             keys = (
                 key
-                for key in self._keys_of(self._siblings(SITE, workload))
+                for key in self._keys_of(self._nearest_first(SITE, family, workload))
                 if key not in self._base_keys and key not in self._new
                 if layout in (None, (key[1].gpus, key[1].spread))
             )
@@ -171,30 +182,44 @@ class Surface:
             )
         return known[own] if own in known else known[layout]
 
-    def _live_keys(self, workload: Workload) -> list[Key]:
-        """The site's new cells and the project's own: all if they are few, else the nearest."""
+    def _new_keys(self, workload: Workload) -> list[Key]:
+        """The site's new cells: all if they are few, else the nearest."""
         new = list(reversed(self._new))
         if len(new) > LIVE_CELLS:
-            new.sort(key=lambda key: (key[0].model != workload.model, key[0] != workload))
-        if not workload.scope:
-            return new[:LIVE_CELLS]
-        models = reversed(self._knowledge.models(workload.scope))
-        members = (
-            job for model in models for job, _ in self._knowledge.family(workload.scope, model)
-        )
-        own = list(islice(self._keys_of(members), LIVE_CELLS + 1))
-        if len(own) > LIVE_CELLS:
-            family = islice(self._keys_of(self._siblings(workload.scope, workload)), LIVE_CELLS)
-            own = list(dict.fromkeys([*family, *own]))
-        return new[:LIVE_CELLS] + own[:LIVE_CELLS]
+            family = family_of(workload)
+            new.sort(key=lambda key: (family_of(key[0]) != family, key[0] != workload))
+        return new[:LIVE_CELLS]
 
-    def _siblings(self, scope: str, workload: Workload) -> list[Workload]:
+    def _sample(self, scope: str) -> list[Key]:
+        """The cells that stand for a project: all if they are few, else a choice that lasts."""
+        if scope == SITE:
+            return []
+        generation = self._knowledge.generation(scope)
+        if scope not in self._samples or self._samples[scope][0] != generation:
+            keys = list(self._keys_of(job for job, _ in self._knowledge.workloads(scope)))
+            # A workload's only cell tells its own level, and nothing about any other family.
+            counts = Counter(family_of(job) for job, _ in keys)
+            if len(keys) > PROJECT_CELLS and self._cells.quantity is Quantity.SPEED:
+                keys = [key for key in keys if counts[family_of(key[0])] > 1]
+            self._samples[scope] = generation, representative(keys, PROJECT_CELLS)
+        return self._samples[scope][1]
+
+    def _kin_keys(self, workload: Workload, taken: set[Key]) -> tuple[Key, ...]:
+        """The project's other cells of this family, and then of the variants most like it."""
+        if workload.scope == SITE:
+            return ()
+        own = family_of(workload)
+        families = [own, *(each.family for each in self._knowledge.siblings(workload.scope, own))]
+        jobs = (
+            job for each in families for job in self._nearest_first(workload.scope, each, workload)
+        )
+        return tuple(islice((key for key in self._keys_of(jobs) if key not in taken), KIN_CELLS))
+
+    def _nearest_first(self, scope: str, family: Family, workload: Workload) -> list[Workload]:
         def distance(other: Workload) -> float:
             return abs(math.log(max(other.batch_size, 1) / max(workload.batch_size, 1)))
 
-        return sorted(
-            (job for job, _ in self._knowledge.family(scope, workload.model)), key=distance
-        )
+        return sorted((job for job, _ in self._knowledge.members(scope, family)), key=distance)
 
     def _keys_of(self, workloads: Iterable[Workload]) -> Iterable[Key]:
         for workload in workloads:

@@ -10,7 +10,7 @@ from statistics import fmean
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.examples import make_examples
-from scheduler.estimation.knowledge import Knowledge
+from scheduler.estimation.knowledge import Knowledge, family_of
 from scheduler.estimation.learning import train_networks
 from scheduler.estimation.model import Model
 from scheduler.estimation.networks import Stage
@@ -109,7 +109,7 @@ def _error(
 def _mark(setting: Setting) -> int:
     """A hash of a setting that is the same in every process and release."""
     jobs = [job for job in (setting.workload, setting.partner) if job]
-    names = [(job.model, job.batch_size, job.scope) for job in jobs]
+    names = [(job.name, job.batch_size, job.scope) for job in jobs]
     limit_w = float(setting.power_limit_w or 0)
     text = ascii((names, setting.gpu_type, setting.gpus, setting.spread, limit_w))
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
@@ -119,9 +119,11 @@ def _bounded(cells: list[Observation], chance: random.Random) -> list[Observatio
     """Whole families, chosen at random, up to the number of cells that training takes."""
     if len(cells) <= MOST_TRAINING_CELLS:
         return cells
-    families = Counter(row.setting.workload.model for row in cells)
-    rank = {model: chance.random() for model in families}
-    order = sorted(cells, key=lambda row: (rank[row.setting.workload.model], row.setting.workload))
+    families = Counter(family_of(row.setting.workload) for row in cells)
+    rank = {family: chance.random() for family in families}
+    order = sorted(
+        cells, key=lambda row: (rank[family_of(row.setting.workload)], row.setting.workload)
+    )
     return order[:MOST_TRAINING_CELLS]
 
 
@@ -129,7 +131,7 @@ def _pooled(row: Observation) -> Observation:
     """For training alone, each project's workloads become families of the site's."""
 
     def renamed(workload: Workload) -> Workload:
-        return Workload(f"{workload.model}\0{workload.scope}", workload.batch_size)
+        return replace(workload, model=f"{workload.model}\0{workload.scope}", scope="")
 
     setting = row.setting
     if not setting.workload.scope and not (setting.partner and setting.partner.scope):

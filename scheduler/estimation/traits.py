@@ -10,14 +10,16 @@ from statistics import fmean, median
 
 import numpy as np
 
-from scheduler.catalog import DEFAULT_UNIT, Workload
+from scheduler.catalog import DEFAULT_UNIT, TRAFFIC_UNIT, Workload
 from scheduler.estimation import priors
 from scheduler.estimation.history import ABSURD, History
-from scheduler.estimation.knowledge import SITE, Knowledge, site_wide
+from scheduler.estimation.knowledge import SITE, Family, Knowledge, family_of
 from scheduler.estimation.priors import Place
 
 _Hardware = tuple[str, int, bool]
 _BACKFITTING_PASSES = 8
+# How far apart the log speeds of one model's variants are, before any two were compared.
+_SIBLING_SPREAD = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,13 @@ class Scale:
     level: float
     # Set where no speed of the family is known: the level is then a guess, this far off.
     guess_spread: float | None = None
+
+    def level_at(self, workload: Workload) -> float:
+        """The level at this workload's batch size, where both it and the scale have one."""
+        batch = (
+            _log_batch(workload) - self.log_batch if workload.batch_size and self.log_batch else 0
+        )
+        return self.level + priors.batch_slope(self.unit) * batch
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,29 +92,29 @@ class TraitBook:
         self._powers = _Levels([self._power_samples(history) for history in histories])
         self._own: dict[Workload, tuple[float | None, float | None]] = {}
         self._traits: dict[str, dict[Workload, Traits]] = {}
-        self._scales: dict[tuple[str, str], dict[str, Scale]] = {}
+        self._scales: dict[tuple[str, Family], dict[str, Scale]] = {}
         self._guesses: dict[str, Scale] = {}
 
     def without(self, knowledge: Knowledge) -> "TraitBook":
         """The same book, for a view of the Catalog that hides a workload."""
         book = TraitBook(Knowledge(()))
         book._knowledge, book._speeds, book._powers = knowledge, self._speeds, self._powers
-        hidden_models = {workload.model for workload in knowledge.hidden}
+        hidden = {family_of(workload) for workload in knowledge.hidden}
         book._scales = {
             family: scales
             for family, scales in self._scales.items()
-            if family[1] not in hidden_models or self._keeps_site_scale(family, knowledge)
+            if family[1] not in hidden or self._keeps_site_scale(family, knowledge)
         }
         return book
 
-    def _keeps_site_scale(self, family: tuple[str, str], knowledge: Knowledge) -> bool:
-        has_site_rows = any(self._knowledge.timed(site_wide(each)) for each in knowledge.hidden)
+    def _keeps_site_scale(self, family: tuple[str, Family], knowledge: Knowledge) -> bool:
+        has_site_rows = any(self._knowledge.timed(each.site_wide) for each in knowledge.hidden)
         return family[0] == SITE and not has_site_rows
 
     def forget(self, workload: Workload) -> None:
         """Take note of new rows. A site's scale stays as it is: the processes are built on it."""
         self._own.pop(workload, None)
-        family = (workload.scope, workload.model)
+        family = (workload.scope, family_of(workload))
         history = self._knowledge.timed(workload)
         if workload.scope:
             self._scales.pop(family, None)
@@ -127,20 +136,20 @@ class TraitBook:
     def _describe(self, workload: Workload) -> Traits:
         knowledge = self._knowledge
         history = knowledge.timed(workload)
-        if history is None and workload.scope and knowledge.timed(site_wide(workload)):
-            return self[site_wide(workload)]
+        if history is None and workload.scope and knowledge.timed(workload.site_wide):
+            return self[workload.site_wide]
         scale = self._scale(workload, history)
         batch = _log_batch(workload) - scale.log_batch if workload.batch_size > 0 else 0.0
         if scale.guess_spread is not None:
             return Traits(scale, 0.0, None, None)
         if history is None:
-            return Traits(scale, batch, *self._between_siblings(workload, scale.unit))
+            return Traits(scale, batch, *self._between_batch_sizes(workload, scale.unit))
         speed, power = self._own_levels(workload, history)
         if power is None:
-            _, power = self._between_siblings(workload, scale.unit)
-        if workload.scope and knowledge.timed(site_wide(workload)):
+            _, power = self._between_batch_sizes(workload, scale.unit)
+        if workload.scope and knowledge.timed(workload.site_wide):
             # It stays the same workload, however this project's few runs of it came out.
-            site = self[site_wide(workload)]
+            site = self[workload.site_wide]
             power = site.power
             if site.scale.unit == scale.unit:
                 return site
@@ -151,23 +160,41 @@ class TraitBook:
         return traits
 
     def _scale(self, workload: Workload, history: History | None) -> Scale:
-        own = self._family_scales(workload.scope, workload.model)
-        site = self._family_scales(SITE, workload.model)
+        own = self._family_scales(workload.scope, family_of(workload))
+        site = self._family_scales(SITE, family_of(workload))
         unit = history.unit if history else next(iter(own or site), None)
-        return site.get(unit or "") or own.get(unit or "") or self._guess(workload.scope)
+        known = site.get(unit or "") or own.get(unit or "")
+        return known or self._guess_from_siblings(workload) or self._guess(workload.scope)
 
-    def _family_scales(self, scope: str, model: str) -> dict[str, Scale]:
-        if (scope, model) not in self._scales:
+    def _family_scales(self, scope: str, family: Family) -> dict[str, Scale]:
+        if (scope, family) not in self._scales:
             members: dict[str, list[tuple[float, float]]] = {}
-            for workload, history in self._knowledge.family(scope, model):
+            for workload, history in self._knowledge.members(scope, family):
                 speed, _ = self._own_levels(workload, history)
                 if history.unit is not None and speed is not None:
                     members.setdefault(history.unit, []).append((_log_batch(workload), speed))
-            self._scales[scope, model] = {
-                unit: _scale_of((scope, model, unit), unit, members[unit])
+            self._scales[scope, family] = {
+                unit: _scale_of((scope, family, unit), unit, members[unit])
                 for unit in sorted(members, key=lambda unit: -len(members[unit]))
             }
-        return self._scales[scope, model]
+        return self._scales[scope, family]
+
+    def _guess_from_siblings(self, workload: Workload) -> Scale | None:
+        """The scale of a variant never seen: that of its model's others, the most alike first."""
+        found: dict[str, list[tuple[float, float]]] = {}
+        for scope in sorted({SITE, workload.scope}):
+            for sibling in self._knowledge.siblings(scope, family_of(workload)):
+                for unit, scale in self._family_scales(scope, sibling.family).items():
+                    weight = 0.1 + sibling.likeness**4
+                    found.setdefault(unit, []).append((scale.level_at(workload), weight))
+        if not found:
+            return None
+        unit = max(found, key=lambda unit: sum(weight for _, weight in found[unit]))
+        levels, weights = np.array(found[unit]).T
+        level = float(np.average(levels, weights=weights))
+        squares = float(np.square(levels - level).sum())
+        variance = (squares + 2 * _SIBLING_SPREAD**2) / (len(levels) + 1)
+        return Scale((), unit, 0.0, level, min(math.sqrt(variance * (1 + 1 / len(levels))), 5.0))
 
     def _guess(self, scope: str) -> Scale:
         """The scale of a family never seen: that of the others, in their most common unit."""
@@ -175,8 +202,9 @@ class TraitBook:
             scales = [
                 scale
                 for seen in sorted({SITE, scope})
-                for model in self._knowledge.models(seen)
-                for scale in self._family_scales(seen, model).values()
+                for family in self._knowledge.families(seen)
+                for scale in self._family_scales(seen, family).values()
+                if scale.unit != TRAFFIC_UNIT
             ]
             units = Counter(scale.unit for scale in scales)
             unit = max(units, key=units.__getitem__, default=DEFAULT_UNIT)
@@ -187,16 +215,18 @@ class TraitBook:
             self._guesses[scope] = Scale((), unit, 0.0, level, min(math.sqrt(variance), 5.0))
         return self._guesses[scope]
 
-    def _between_siblings(self, workload: Workload, unit: str) -> tuple[float | None, float | None]:
-        siblings = [
-            (_log_batch(sibling), self._own_levels(sibling, history))
+    def _between_batch_sizes(
+        self, workload: Workload, unit: str
+    ) -> tuple[float | None, float | None]:
+        members = [
+            (_log_batch(member), self._own_levels(member, history))
             for scope in sorted({SITE, workload.scope})
-            for sibling, history in self._knowledge.family(scope, workload.model)
+            for member, history in self._knowledge.members(scope, family_of(workload))
             if history.unit == unit
         ]
         at = _log_batch(workload)
-        speeds = {batch: speed for batch, (speed, _) in siblings if speed is not None}
-        powers = {batch: power for batch, (_, power) in siblings if power is not None}
+        speeds = {batch: speed for batch, (speed, _) in members if speed is not None}
+        powers = {batch: power for batch, (_, power) in members if power is not None}
         return interpolate(speeds, at), interpolate(powers, at)
 
     def _own_levels(
