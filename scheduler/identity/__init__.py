@@ -1,0 +1,1 @@
+"""Works out which workload a job is: first from its command, then from its own measurements."""

@@ -1,0 +1,120 @@
+"""Names the workload that a command line stands for, which is the job's label."""
+
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from scheduler.catalog import Workload
+from scheduler.identity.invocations import Invocation, digest
+from scheduler.identity.relevance import Relevance, relevance
+
+# No argument's name has a capital.
+PLACE = "Place"
+JOBS_THAT_TELL = 5
+_LONGEST_NAME = 60
+_NOT_YET_KNOWN = "(not yet known)"
+_QUALIFIER = re.compile(rf" ?(\(as in job \d+\)|{re.escape(_NOT_YET_KNOWN)})$")
+_NAMES_THE_NETWORK = re.compile(r"model|arch|backbone|net\b")
+
+
+@dataclass(frozen=True)
+class Family:
+    """What a project knows of one program.
+
+    `path` is where it was first seen, which its variants' names leave unsaid. `lessons` says of
+    some arguments whether they matter, as measurements have shown.
+    """
+
+    model: str
+    scope: str = ""
+    path: str = ""
+    lessons: Mapping[str, bool] = field(default_factory=dict)
+
+    def arguments_of(self, invocation: Invocation) -> dict[str, str]:
+        if not invocation.path or invocation.path == self.path:
+            return dict(invocation.arguments)
+        return {**invocation.arguments, PLACE: posixpath.dirname(invocation.path)}
+
+    def matters(self, key: str, value: str) -> bool:
+        return self.lessons.get(key, relevance(key, value) in (Relevance.LIKELY, Relevance.ALWAYS))
+
+    def relevant(self, arguments: Mapping[str, str]) -> dict[str, str]:
+        return {key: value for key, value in arguments.items() if self.matters(key, value)}
+
+    def label(self, arguments: Mapping[str, str], batch_size: int) -> Workload:
+        return Workload(self.model, batch_size, self.scope, _name(self.relevant(arguments)))
+
+
+def family_names(invocation: Invocation) -> list[str]:
+    if invocation.is_module and "." not in invocation.program:
+        return [f"{invocation.program}.py", invocation.program]
+    return [invocation.program]
+
+
+def family_of(invocation: Invocation, known: Sequence[Family], scope: str) -> Family:
+    """The one with its path, else with its name, else a new one."""
+    names = family_names(invocation)
+    found = [each for each in known if each.path and each.path == invocation.path]
+    found += [each for name in names for each in known if each.model == name]
+    family = found[0] if found else Family(invocation.program, scope)
+    return family if family.path else replace(family, path=invocation.path)
+
+
+def label_of(workload: Workload) -> Workload:
+    return replace(workload, variant=_QUALIFIER.sub("", workload.variant))
+
+
+def as_in_job(label: Workload, job_id: int) -> Workload:
+    """The workload of a job that is unlike the others with its label."""
+    return replace(label, variant=f"{label.variant} (as in job {job_id})".lstrip())
+
+
+def not_yet_known(label: Workload) -> Workload:
+    """Where jobs wait whose label has stood for several workloads. It never has a row."""
+    return replace(label, variant=f"{label.variant} {_NOT_YET_KNOWN}".lstrip())
+
+
+def expected(label: Workload, earlier: Sequence[Workload]) -> Workload:
+    """What a job is taken to be, given what the latest with its label were, newest first.
+
+    One change among them is an edit, and more are a label that hides several workloads.
+    """
+    changes = sum(one != other for one, other in pairwise(earlier[:JOBS_THAT_TELL]))
+    if changes > 1:
+        return not_yet_known(label)
+    return earlier[0] if earlier else label
+
+
+def _name(arguments: Mapping[str, str]) -> str:
+    """As many of the most telling arguments as are easy to read, and a digest for any more."""
+    words: list[str] = []
+    is_whole = True
+    for key, value in sorted(arguments.items(), key=_telling):
+        word = _word(key, value)
+        if len(" ".join([*words, word])) > _LONGEST_NAME or not _is_plain(value):
+            is_whole = False
+            word = _word(key, posixpath.basename(value.rstrip("/")))
+            if len(" ".join([*words, word])) > _LONGEST_NAME or not _is_plain(word):
+                continue
+        words.append(word)
+    return " ".join(words if is_whole else [*words, f"@{digest(sorted(arguments.items()))}"])
+
+
+def _telling(argument: tuple[str, str]) -> tuple[bool, bool, bool, int, str]:
+    key, value = argument
+    is_sure = relevance(key, value) is Relevance.ALWAYS
+    return key == PLACE, not is_sure, not _NAMES_THE_NETWORK.search(key), key.count("."), key
+
+
+def _is_plain(text: str) -> bool:
+    return not re.search(r"[\s()@]", text)
+
+
+def _word(key: str, value: str) -> str:
+    if key.isdigit():
+        return value
+    if key == PLACE:
+        return f"in:{value}"
+    return f"{key}={value}" if value else f"+{key}"
