@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gogh_agent import bounded_log
 from gogh_agent.attempt_folder import AttemptFolder, Launch
 from gogh_agent.custody import Custody
-from gogh_agent.energy import Load, Meter, mean_load
+from gogh_agent.energy import Load, Meter
 from gogh_agent.host.readings import Readings
 from gogh_agent.host.usage import Share
 from gogh_agent.launching import MOST_CPUS_VARIABLE
@@ -29,9 +29,15 @@ from gogh_agent.protocol import (
 from gogh_agent.speed.advance import Advance, from_line
 from gogh_agent.speed.formats import STEPS
 from gogh_agent.speed.stretches import Setting, StretchBuilder
+from gogh_agent.speed.traffic import TrafficCounter, job_load
 from gogh_agent.state import AttemptLedger
 
 _THROUGHPUT_REFRESH_S = 2.5
+# A counter has stopped once it has not moved for this long, and for this many of its updates.
+_STOPPED_S = 15.0
+_STOPPED_ADVANCES = 4
+# A shorter job may have used its GPU between two samples.
+_SHORTEST_DISUSE_S = 2.0
 
 
 class _Circumstances(NamedTuple):
@@ -71,9 +77,14 @@ class Attempt:
         self._crowding = Crowding()
         self._progress = bounded_log.LineReader(folder.progress_path)
         self._programs = Programs(folder.programs_path)
-        self._withdrawn: set[int] = set()
+        gang = launch.assignment.gang
+        nodes = gang.nodes if gang else 1
+        self._traffic = TrafficCounter(ledger.traffic, self._own_meters, self._programs, nodes)
+        self._gpu_memory_gb: dict[str, float | None] = {}
+        self._withdrawn = set(ledger.traffic.withdrawn)
         self._unused: list[Advance] = []
         self._latest: Advance | None = None
+        self._latest_timed: Advance | None = None
         self._training_since_s = math.inf
         self._last_throughput: float | None = None
         self._refresh_throughput_at_s = 0.0
@@ -98,7 +109,7 @@ class Attempt:
         if self._profiler is None or started_s is None:
             return
         most = int(self.launch.environment.get(MOST_CPUS_VARIABLE, room.most))
-        is_steady = bool(self.ledger.stretches)
+        is_steady = any(one.series not in self._withdrawn for one in self.ledger.stretches)
         was_measuring = self._profiler.is_measuring
         supervisor = self.custody.supervisor
         is_crowded = bool(
@@ -125,8 +136,13 @@ class Attempt:
             return False
         return ended_s is None or ended_s > start_s
 
+    def note_gpu_memory(self, uuid: str, memory_gb: float | None) -> None:
+        self._gpu_memory_gb[uuid] = memory_gb
+        if memory_gb is not None:
+            self.ledger.peak_gpu_memory_gb = max(self.ledger.peak_gpu_memory_gb or 0.0, memory_gb)
+
     def read_progress(self) -> None:
-        for advance in filter(None, map(from_line, self._progress.new_lines())):
+        for advance in self._new_advances():
             if advance.withdraws:
                 self._withdraw(advance.series)
                 continue
@@ -134,15 +150,27 @@ class Attempt:
                 self._training_since_s = math.inf
             if advance.steps > 0:
                 self._training_since_s = min(self._training_since_s, advance.start_s)
+            if advance.steps > 0 or advance.source == SpeedSource.COUNTERS:
+                self._latest_timed = advance
             self._latest = advance
             self._unused.append(advance)
         # After the advances, so that the share in force during each of them is known.
         trained_until_s = self._latest.end_s if self._latest else 0.0
         self._readings.catch_up(self.launch, self._training_since_s, trained_until_s)
+
+    def _new_advances(self) -> list[Advance]:
+        printed = list(filter(None, map(from_line, self._progress.new_lines())))
         self._programs.catch_up()
+        started_s, ended_s = self.folder.started_s, self.folder.ended_s
+        # A service owes a rate of requests, which traffic does not give.
+        if started_s is None or self.launch.assignment.service:
+            return printed
+        return self._traffic.merge(printed, started_s, math.inf if ended_s is None else ended_s)
 
     def _withdraw(self, series: int) -> None:
         self._withdrawn.add(series)
+        if self._latest_timed is not None and self._latest_timed.series == series:
+            self._latest_timed = None
         self._unused = [one for one in self._unused if one.series != series]
         if self._latest is not None and self._latest.series == series:
             self._latest, self._last_throughput, self._training_since_s = None, None, math.inf
@@ -203,7 +231,8 @@ class Attempt:
             ending = Ending(end.outcome, max(0.0, now_s - ended_s), end.exit_code, end.detail)
         log_size = bounded_log.size(self.folder.log_path)
         log_offset, log = self._unsent_log(log_size, log_limit_bytes)
-        latest = self._latest
+        latest, timed = self._latest, self._latest_timed
+        is_counted = timed is not None and timed.source == SpeedSource.COUNTERS
         return AttemptReport(
             key=self.key,
             started_ago_s=None if started_s is None else max(0.0, now_s - started_s),
@@ -225,9 +254,25 @@ class Attempt:
             dataset_gb=self.ledger.dataset_gb,
             profiling=self.is_profiling,
             programs=self._programs.since(self.receipt.programs),
-            speed_source=SpeedSource(latest.source) if latest else None,
+            speed_source=SpeedSource(timed.source) if timed else None,
             withdrawn_series=sorted(self._withdrawn),
+            series=self._advancing_series(now_s),
+            moved_gb=self._traffic.moved_gb if is_counted else None,
+            gpu_memory_gb=max(filter(None, self._gpu_memory_gb.values()), default=None),
+            used_gpu=self._used_gpu(),
         )
+
+    def _advancing_series(self, now_s: float) -> int | None:
+        timed = self._latest_timed
+        if timed is None or timed.steps <= 0:
+            return None
+        patience_s = max(_STOPPED_S, _STOPPED_ADVANCES * timed.duration_s)
+        return timed.series if now_s - timed.end_s <= patience_s else None
+
+    def _used_gpu(self) -> bool | None:
+        if self.ledger.used_gpu:
+            return True
+        return False if (self.ledger.unused_s or 0.0) >= _SHORTEST_DISUSE_S else None
 
     def _unsent_log(self, log_size: int, limit_bytes: int) -> tuple[int, bytes]:
         offset = min(max(0, self.receipt.log_offset), log_size)
@@ -253,6 +298,8 @@ class Attempt:
         if self._profiler is not None and self._profiler.is_measuring and stretches:
             return stretches[-1].throughput
         if not self.ledger.final:
+            if self._latest_timed is not None and self._latest_timed.steps <= 0:
+                return None  # Its counters cannot be read, or show no work.
             if self._last_throughput is None or now_s >= self._refresh_throughput_at_s:
                 self._last_throughput = self._builder.recent_throughput()
                 self._refresh_throughput_at_s = now_s + _THROUGHPUT_REFRESH_S
@@ -300,5 +347,4 @@ class Attempt:
         return (next(iter(limits_w), None), since_s) if len(limits_w) <= 1 else None
 
     def _load(self, start_s: float, end_s: float, not_before_s: float) -> Load:
-        loads = (meter.load(start_s, end_s, not_before_s) for meter in self._own_meters())
-        return mean_load((load, 1.0) for load in loads)
+        return job_load(self._own_meters(), start_s, end_s, not_before_s)

@@ -33,7 +33,6 @@ class Gpus:
     """The simulated GPUs of this job, and how fast it runs on them at the moment."""
 
     def __init__(self, model: str, batch_size: int, loading_s: float) -> None:
-        self._loading_s = loading_s
         folder = os.environ.get(FOLDER_VARIABLE)
         if not folder or not simulation_path(Path(folder).parent.parent).exists():
             sys.exit(
@@ -58,13 +57,12 @@ class Gpus:
             sys.exit(f"{_OUT_OF_MEMORY} There is no room for {self.description}.")
         self._tenants = Tenants(self._state_directory)
         self._began_s = time.monotonic()
-        announcement = Announcement(self._workload, self._began_s, os.getpid())
-        stored.save(announcement_path(self._folder), announcement, durable=False)
+        self._announcement = Announcement(self._workload, self._began_s, os.getpid(), loading_s)
+        stored.save(announcement_path(self._folder), self._announcement, durable=False)
 
     def throughput(self) -> float:
         """No faster than its cores could load, though it leaves them idle."""
-        fed = len(os.sched_getaffinity(0)) / self._loading_s if self._loading_s else math.inf
-        return min(fed, self._gpu_throughput())
+        return min(self._announcement.most_throughput(), self._gpu_throughput())
 
     def _gpu_throughput(self) -> float:
         partners, alone = self._partners(), self._row_alone().throughput

@@ -43,7 +43,7 @@ class Split:
 
 
 class Load(NamedTuple):
-    """How hard a GPU worked over some time."""
+    """How hard a GPU worked over some time. The last two are known only while one job had it."""
 
     power_w: float | None = None
     utilization_percent: float | None = None
@@ -117,6 +117,7 @@ def apportion(amount: int, weights: list[float]) -> list[int]:
 class Meter:
     def __init__(self, ledger: GpuLedger, sample: GpuSample) -> None:
         self.ledger = ledger
+        self.least_traffic_gb_s = sample.least_traffic_gb_s
         self._sample = sample
         self._foreign = Foreign()
         self._history: deque[tuple[float, float, Load]] = deque(maxlen=_HISTORY_SAMPLES)
@@ -126,6 +127,7 @@ class Meter:
     ) -> dict[str, int]:
         """Account for the time since the last sample. Returns the charges by attempt."""
         self._sample, self._foreign = sample, foreign
+        self.least_traffic_gb_s = sample.least_traffic_gb_s or self.least_traffic_gb_s
         ledger = self.ledger
         since_s = ledger.sampled_s
         if since_s is not None and (now_s <= since_s or self._counter_lags(now_s - since_s)):
@@ -135,6 +137,8 @@ class Meter:
         ledger.power_w = sample.gpu.power_w
         if since_s is None:
             return {}
+        if now_s - since_s <= LONGEST_INTEGRATION_S:
+            self._remember_load(energy_mj, since_s, now_s, holders)
         if energy_mj is None:
             ledger.unmetered_s += now_s - since_s
             return {}
@@ -147,12 +151,6 @@ class Meter:
         ledger.energy_mj += energy_mj
         ledger.idle_mj += parts.idle_mj
         ledger.foreign_mj += parts.foreign_mj
-        if now_s - since_s <= LONGEST_INTEGRATION_S:
-            # Utilisation is read at the sample's end, and says nothing of a job that had left.
-            stayed = all(holder.end_s >= now_s for holder in holders)
-            utilization_percent = sample.gpu.utilization_percent if stayed else None
-            load = Load(energy_mj / 1000 / (now_s - since_s), utilization_percent)
-            self._history.append((since_s, now_s, load))
         return parts.attempts_mj
 
     def report(self) -> GpuReport:
@@ -172,6 +170,18 @@ class Meter:
                 break
             overlaps.append((load, max(0.0, min(end_s, until_s) - max(start_s, from_s))))
         return mean_load(overlaps)
+
+    def _remember_load(
+        self, energy_mj: int | None, since_s: float, now_s: float, holders: Sequence[Holder]
+    ) -> None:
+        gpu = self._sample.gpu
+        load = Load(None if energy_mj is None else energy_mj / 1000 / (now_s - since_s))
+        # The rest is read at the sample's end, and says nothing of a job that had left.
+        if all(holder.end_s >= now_s for holder in holders):
+            load = Load(load.power_w, gpu.utilization_percent)
+            if len(holders) == 1 and not self._foreign.processes:
+                load = load._replace(traffic_gb_s=gpu.traffic_gb_s, sm_clock_mhz=gpu.sm_clock_mhz)
+        self._history.append((since_s, now_s, load))
 
     def _counter_lags(self, elapsed_s: float) -> bool:
         """A real counter moves in steps. Waiting for one gives the briefest job its share."""

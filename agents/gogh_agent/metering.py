@@ -7,9 +7,13 @@ from collections.abc import Collection, Sequence
 
 from gogh_agent import ownership
 from gogh_agent.attempt import Attempt
-from gogh_agent.devices.backend import GpuSample
-from gogh_agent.energy import Foreign, Holder, Meter
+from gogh_agent.devices.backend import GpuProcess, GpuSample
+from gogh_agent.energy import LONGEST_INTEGRATION_S, Foreign, Holder, Meter
+from gogh_agent.protocol import UNUSED_PERCENT
 from gogh_agent.state import GpuLedger
+
+# A card's utilisation is a mean over up to a second, so at first it is that of the job before.
+_UTILIZATION_LAG_S = 1.5
 
 
 class Metering:
@@ -59,10 +63,36 @@ class Metering:
                 owned = owners.unmapped
             until_s = math.inf if ended_s is None else ended_s
             holders.append(Holder(key, started_s, until_s, ownership.utilization_percent(owned)))
-            if (memory_gb := ownership.memory_gb(owned)) is not None:
-                peak_gb = attempt.ledger.peak_gpu_memory_gb or 0.0
-                attempt.ledger.peak_gpu_memory_gb = max(peak_gb, memory_gb)
+            attempt.note_gpu_memory(uuid, ownership.memory_gb(owned))
+            if not attempt.ledger.used_gpu:
+                is_alone = len(assigned) == 1 and not owners.foreign
+                may_be_its = not owned and (is_alone or bool(owners.unmapped))
+                is_used = _is_used(sample, owned, may_be_its, now_s - started_s)
+                _note_use(attempt, is_used, min(now_s, until_s) - max(since_s, started_s))
         foreign = Foreign(len(owners.foreign), ownership.utilization_percent(owners.foreign))
         for key, charge_mj in meter.record(sample, now_s, holders, foreign).items():
             charged_mj = assigned[key].ledger.energy_mj
             charged_mj[uuid] = charged_mj.get(uuid, 0) + charge_mj
+
+
+def _is_used(
+    sample: GpuSample, owned: Sequence[GpuProcess], may_be_its: bool, age_s: float
+) -> bool | None:
+    """Whether an attempt works on the card. The card's work `may_be_its` though no process is."""
+    percent = sample.gpu.utilization_percent
+    if owned:
+        own_percent = ownership.utilization_percent(owned)
+        return (percent if own_percent is None else own_percent) != 0
+    if not may_be_its:
+        return False
+    return None if percent is None else percent > UNUSED_PERCENT and age_s > _UTILIZATION_LAG_S
+
+
+def _note_use(attempt: Attempt, is_used: bool | None, elapsed_s: float) -> None:
+    ledger = attempt.ledger
+    if is_used:
+        ledger.used_gpu = True
+    elif is_used is None or elapsed_s > LONGEST_INTEGRATION_S:
+        ledger.unused_s = None
+    elif ledger.unused_s is not None:
+        ledger.unused_s += elapsed_s / len(attempt.gpu_uuids)

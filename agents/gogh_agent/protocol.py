@@ -21,6 +21,10 @@ JOIN_PATH = "/api/v1/agent/join/"
 LONG_POLL_S = 20.0
 # As every sound card's `problem`, it keeps jobs away even where a server ignores `observing`.
 ONLY_OBSERVING = "its agent only observes"
+# The unit of a speed that is read from the GPUs' counters.
+TRAFFIC_UNIT = "GB moved"
+# A display, or the driver itself, can keep an unused card this busy.
+UNUSED_PERCENT = 2
 
 MAX_LOG_BYTES_PER_REPORT = 1024 * 1024
 # Of a longer log, node and server keep the start and the end.
@@ -55,6 +59,17 @@ class SpeedSource(str, Enum):
     PATTERN = "pattern"  # the job's own regular expression
     OUTPUT = "output"  # a counter that the node found in the job's output
     COUNTERS = "counters"  # the GPUs' memory traffic
+
+
+class Throttle(str, Enum):
+    """What holds a card's clocks down."""
+
+    POWER_LIMIT = "power_limit"
+    TEMPERATURE = "temperature"
+    POWER_BRAKE = "power_brake"  # a signal from the power supply
+    HARDWARE = "hardware"  # a slowdown whose cause the card does not give
+    CLOCK_SETTING = "clock_setting"  # clocks that an admin has set
+    SYNC_BOOST = "sync_boost"  # a slower card of its group
 
 
 class Control(str, Enum):
@@ -122,6 +137,8 @@ class GpuReport:
     A `problem` is reported for as long as it lasts. `fault` is the latest hardware error, which is
     over in a moment: each has a new `fault_id`. An observing agent divides `foreign_mj` among
     `accounts`.
+
+    `traffic_gb_s` is `memory_activity_percent` of the memory's bandwidth at its present clock.
     """
 
     uuid: str
@@ -147,6 +164,12 @@ class GpuReport:
     fault: str = ""
     fault_id: str = ""
     accounts: list[AccountEnergy] = field(default_factory=list)
+    sm_clock_mhz: float | None = None
+    max_sm_clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    memory_activity_percent: float | None = None
+    traffic_gb_s: float | None = None
+    throttle_reasons: list[Throttle] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -242,7 +265,11 @@ class AttemptReport:
     with `Assignment.profile` until the search has ended or been given up.
 
     `programs` are those from `Receipt.programs` on. The stretches of the `withdrawn_series` have
-    turned out not to be the job's speed.
+    turned out not to be the job's speed. `series` is the one that advances just now, if any does.
+
+    `moved_gb` is all the traffic in its GPUs' memory, where that is its speed. It is never in
+    `work_done`. `gpu_memory_gb` is what it has now on its fullest GPU. `used_gpu` is false if it
+    was watched throughout and has not used any of its GPUs, and None if the node cannot tell.
     """
 
     key: str
@@ -267,6 +294,10 @@ class AttemptReport:
     programs: list[Program] = field(default_factory=list)
     speed_source: SpeedSource | None = None
     withdrawn_series: list[int] = field(default_factory=list)
+    series: int | None = None
+    moved_gb: float | None = None
+    gpu_memory_gb: float | None = None
+    used_gpu: bool | None = None
 
 
 @dataclass(frozen=True)

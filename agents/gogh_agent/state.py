@@ -62,8 +62,33 @@ class HostLedger:
 
 
 @dataclass
+class TrafficLedger:
+    """Where an attempt's speed is read from, and what its GPUs' counters have shown.
+
+    While it `is_counting`, traffic is the speed of its `program`, under the number `series`. It is
+    not while that program's output has a `printed_series`. The output has been judged up to
+    `heard_until_s`, and the counters up to `read_until_s`. For `unread_s` they gave nothing.
+    """
+
+    series: int = -1
+    is_counting: bool = False
+    program: int | None = None
+    printed_series: int | None = None
+    withdrawn: list[int] = field(default_factory=list)
+    heard_until_s: float = 0.0
+    read_until_s: float = 0.0
+    moved_gb: float = 0.0
+    read_s: float = 0.0
+    unread_s: float = 0.0
+
+
+@dataclass
 class AttemptLedger:
-    """What the agent measured of an attempt. Nothing changes once it is `final`."""
+    """What the agent measured of an attempt. Nothing changes once it is `final`.
+
+    Until it has `used_gpu`, `unused_s` is how long it was seen not to. That is None once it may
+    have done so unseen.
+    """
 
     energy_mj: dict[str, int] = field(default_factory=dict)
     peak_gpu_memory_gb: float | None = None
@@ -73,6 +98,9 @@ class AttemptLedger:
     dataset_gb: float | None = None
     peak_memory_gb: float | None = None
     profiled: bool = False
+    traffic: TrafficLedger = field(default_factory=TrafficLedger)
+    used_gpu: bool = False
+    unused_s: float | None = 0.0
 
 
 @dataclass

@@ -22,12 +22,21 @@ _LARGEST_NUMBER = {
     "storage_mb_s": 1e9,
     "index": 1e9,
     "port": 65_535,
+    "series": 1e9,
+    "withdrawn_series": 1e9,
     "foreign_processes": 1e9,
     "exit_code": 1e9,
     "ago_s": 1e9,
     "started_ago_s": 1e9,
 }
-_MAY_BE_NEGATIVE = {"temperature_c", "exit_code", "ago_s", "started_ago_s"}
+_MAY_BE_NEGATIVE = {
+    "temperature_c",
+    "exit_code",
+    "ago_s",
+    "started_ago_s",
+    "series",
+    "withdrawn_series",
+}
 # These carry a job's own figures and words, and one job must not silence its whole node.
 _CHECKED_WHEN_STORED = {
     "problem",

@@ -10,6 +10,7 @@
 enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6 };
 enum { INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, RECOVERY_FIELD = 230 };
 enum { TEXT_SIZE = 4096, MOST_PROCESSES = 32, MOST_CARDS = 32, XID_EVENT = 8 };
+enum { SM_CLOCK = 1, MEMORY_CLOCK = 2, DRAM_METRIC = 10 };
 static const double COUNTER_STEP_S = 0.05;
 
 typedef unsigned long long wide;
@@ -20,6 +21,9 @@ typedef struct { unsigned id, scope; wide stamp, latency; int type, code; wide v
 typedef struct { unsigned pid; wide stamp; unsigned sm, memory, encoder, decoder; } Usage;
 typedef struct { void *card; wide type, data; unsigned gpu_instance, compute_instance; } Event;
 typedef struct { unsigned pid; long long memory; int usage; } Row;
+typedef struct { void *card; double time_s; } GpmSample;
+typedef struct { unsigned id; int code; double value; char *names[3]; } GpmMetric;
+typedef struct { unsigned version, count; GpmSample *first, *second; GpmMetric metrics[]; } GpmRequest;
 
 static int read_field(void *card, const char *field, char *text) {
     char path[TEXT_SIZE];
@@ -102,8 +106,66 @@ NUMBER(nvmlDeviceGetPowerUsage, "power_mw")
 NUMBER(nvmlDeviceGetEnforcedPowerLimit, "limit_mw")
 NUMBER(nvmlDeviceGetPowerManagementLimit, "limit_mw")
 NUMBER(nvmlDeviceGetPowerManagementDefaultLimit, "default_limit_mw")
-NUMBER(nvmlDeviceGetUtilizationRates, "utilization")
+NUMBER(nvmlDeviceGetMemoryBusWidth, "bus_bits")
 NUMBER(nvmlDeviceGetRetiredPagesPendingStatus, "retirement_pending")
+
+int nvmlDeviceGetUtilizationRates(void *card, unsigned *gpu_and_memory) {
+    read_number(card, "memory_utilization", gpu_and_memory + 1);
+    return read_number(card, "utilization", gpu_and_memory);
+}
+
+int nvmlDeviceGetClockInfo(void *card, unsigned domain, unsigned *out) {
+    if (domain != SM_CLOCK && domain != MEMORY_CLOCK) return NOT_SUPPORTED;
+    return read_number(card, domain == SM_CLOCK ? "sm_mhz" : "memory_mhz", out);
+}
+
+int nvmlDeviceGetMaxClockInfo(void *card, unsigned domain, unsigned *out) {
+    if (domain != SM_CLOCK && domain != MEMORY_CLOCK) return NOT_SUPPORTED;
+    return read_number(card, domain == SM_CLOCK ? "max_sm_mhz" : "max_memory_mhz", out);
+}
+
+#define BITS(function, field) \
+    int function(void *card, wide *out) { \
+        unsigned bits = 0; \
+        int code = read_number(card, field, &bits); \
+        *out = bits; \
+        return code; \
+    }
+
+BITS(nvmlDeviceGetCurrentClocksEventReasons, "clock_events")
+BITS(nvmlDeviceGetCurrentClocksThrottleReasons, "throttles")
+
+/* A card with the field "gpm" has GPM, and an error in it fails each sample. "dram_percent" is the
+ * metric. As on a real card, samples less than 0.1 s apart give none. */
+int nvmlGpmQueryDeviceSupport(void *card, unsigned *version_and_support) {
+    char text[TEXT_SIZE];
+    version_and_support[1] = read_field(card, "gpm", text) != NOT_SUPPORTED;
+    return version_and_support[0] == 1 ? OK : INVALID_ARGUMENT;
+}
+
+int nvmlGpmSampleAlloc(GpmSample **sample) {
+    *sample = calloc(1, sizeof **sample);
+    return OK;
+}
+
+int nvmlGpmSampleGet(void *card, GpmSample *sample) {
+    char text[TEXT_SIZE];
+    int code = read_field(card, "gpm", text);
+    if (code == OK) *sample = (GpmSample){card, now_s()};
+    return code;
+}
+
+int nvmlGpmMetricsGet(GpmRequest *request) {
+    char text[TEXT_SIZE];
+    GpmSample *first = request->first, *second = request->second;
+    if (request->version != 1 || !first->card || first->card != second->card) return INVALID_ARGUMENT;
+    for (GpmMetric *metric = request->metrics; metric < request->metrics + request->count; metric++) {
+        int is_known = metric->id == DRAM_METRIC && second->time_s - first->time_s > 0.1;
+        metric->code = is_known ? read_field(first->card, "dram_percent", text) : NOT_SUPPORTED;
+        metric->value = metric->code == OK ? strtod(text, NULL) : 0;
+    }
+    return OK;
+}
 
 /* The field "ecc" counts the uncorrected errors since the driver loaded. Any other count is high. */
 int nvmlDeviceGetTotalEccErrors(void *card, unsigned error_type, unsigned counter_type, wide *out) {

@@ -74,6 +74,7 @@ class FakeNvml:
         card.set(power_mw=int(power_w * 1000), limit_mw=300_000, default_limit_mw=300_000)
         card.set(min_limit_mw=100_000, max_limit_mw=350_000, setter="")
         card.set(utilization=0, temperature_c=40, handle="", xids="")
+        card.set(sm_mhz=1530, max_sm_mhz=1530, memory_mhz=877, max_memory_mhz=877, bus_bits=4096)
         card.set(**fields)
         self.cards.append(card)
         return card

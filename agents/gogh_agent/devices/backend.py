@@ -19,11 +19,15 @@ class GpuProcess:
 
 @dataclass(frozen=True)
 class GpuSample:
-    """A card at one moment. The energy fields of `gpu` are left for the meter to fill in."""
+    """A card at one moment. The energy fields of `gpu` are left for the meter to fill in.
+
+    Less traffic than `least_traffic_gb_s` is too little to tell a speed from.
+    """
 
     gpu: GpuReport
     counter_mj: int | None = None
     processes: tuple[GpuProcess, ...] = ()
+    least_traffic_gb_s: float = 0.0
 
 
 class LimitError(Exception):

@@ -13,6 +13,7 @@ import pynvml
 
 from gogh_agent import processes
 from gogh_agent.devices.backend import GpuProcess, GpuSample, LimitError
+from gogh_agent.devices.counters import Counters, read
 from gogh_agent.devices.health import ERROR_PROBLEMS, Health
 from gogh_agent.protocol import EnergyMethod, GpuReport
 from gogh_agent.stored import AgentError
@@ -45,6 +46,7 @@ class _Card:
     utilization_stamp_us: int = 0
     utilization_read_s: float = 0.0
     utilization_by_pid: dict[int, float] | None = None
+    counters: Counters | None = None
     health: Health = field(init=False)
 
     def __post_init__(self) -> None:
@@ -58,9 +60,9 @@ def count_gpus() -> int:
     except pynvml.NVMLError:
         return 0
     try:
-        return int(_read(pynvml.nvmlDeviceGetCount) or 0)
+        return int(read(pynvml.nvmlDeviceGetCount) or 0)
     finally:
-        _read(pynvml.nvmlShutdown)
+        read(pynvml.nvmlShutdown)
 
 
 class NvmlGpus:
@@ -115,13 +117,6 @@ class NvmlGpus:
             raise LimitError(_LIMIT_PROBLEMS.get(error.value, failure)) from None
 
 
-def _read(function: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return function(*arguments)
-    except (pynvml.NVMLError, UnicodeDecodeError):
-        return None
-
-
 def _open_card(index: int) -> _Card:
     stand_in = f"unknown-{socket.gethostname()[:40]}-{index}"
     try:
@@ -129,14 +124,15 @@ def _open_card(index: int) -> _Card:
     except pynvml.NVMLError as error:
         problem = ERROR_PROBLEMS.get(error.value, f"NVML cannot open it: {error}")
         return _Card(None, stand_in, "Unknown GPU", None, problem)
-    uuid = _read(pynvml.nvmlDeviceGetUUID, handle)
-    pci = _read(pynvml.nvmlDeviceGetPciInfo, handle)
+    uuid = read(pynvml.nvmlDeviceGetUUID, handle)
+    pci = read(pynvml.nvmlDeviceGetPciInfo, handle)
     return _Card(
         handle,
         uuid=uuid or stand_in,
-        name=_read(pynvml.nvmlDeviceGetName, handle) or "Unknown GPU",
+        name=read(pynvml.nvmlDeviceGetName, handle) or "Unknown GPU",
         pci_address=(pci.domain, pci.bus, pci.device) if pci else None,
         problem="" if uuid else "NVML does not give its UUID",
+        counters=Counters(handle),
     )
 
 
@@ -144,17 +140,17 @@ def _near_cores(card: _Card) -> frozenset[int]:
     if card.handle is None:
         return frozenset()
     size = os.sysconf("SC_NPROCESSORS_CONF") // _WORD_BITS + 1
-    words = _read(pynvml.nvmlDeviceGetCpuAffinity, card.handle, size) or ()
+    words = read(pynvml.nvmlDeviceGetCpuAffinity, card.handle, size) or ()
     mask = sum(word << (_WORD_BITS * index) for index, word in enumerate(words))
     return frozenset(core for core in range(mask.bit_length()) if mask >> core & 1)
 
 
 def _sample(card: _Card, index: int, now_s: float) -> GpuSample:
     handle = card.handle
-    if handle is None:
+    if card.counters is None:
         return GpuSample(GpuReport(card.uuid, index, card.name, problem=card.problem))
     card.health.take_xids()
-    counter_mj = _read(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
+    counter_mj = read(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
     power_w = _watts(pynvml.nvmlDeviceGetPowerUsage, handle)
     method = EnergyMethod.UNKNOWN if power_w is None else EnergyMethod.INTEGRATED
     problem = card.problem or card.health.problem(now_s) or _mode_problem(handle)
@@ -165,8 +161,8 @@ def _sample(card: _Card, index: int, now_s: float) -> GpuSample:
     except pynvml.NVMLError as error:
         memory = None
         problem = ERROR_PROBLEMS.get(error.value, problem)
-    utilization = _read(pynvml.nvmlDeviceGetUtilizationRates, handle)
-    temperature_c = _read(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU)
+    utilization = read(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    temperature_c = read(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU)
     limit_w = _watts(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
     gpu = GpuReport(
         uuid=card.uuid,
@@ -184,19 +180,20 @@ def _sample(card: _Card, index: int, now_s: float) -> GpuSample:
         default_power_limit_w=_watts(pynvml.nvmlDeviceGetPowerManagementDefaultLimit, handle),
         energy_method=method if counter_mj is None else EnergyMethod.COUNTER,
     )
-    return GpuSample(gpu, counter_mj, _processes(card, now_s))
+    sample = GpuSample(gpu, counter_mj, _processes(card, now_s))
+    return card.counters.add_to(sample, utilization.memory if utilization else None, now_s)
 
 
 def _watts(function: Callable[..., Any], handle: Any) -> float | None:
-    milliwatts = _read(function, handle)
+    milliwatts = read(function, handle)
     return None if milliwatts is None else milliwatts / 1000
 
 
 def _mode_problem(handle: Any) -> str:
-    mig_modes = _read(pynvml.nvmlDeviceGetMigMode, handle)
+    mig_modes = read(pynvml.nvmlDeviceGetMigMode, handle)
     if mig_modes and mig_modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
         return "MIG is enabled, and GOGH schedules whole GPUs only"
-    if _read(pynvml.nvmlDeviceGetComputeMode, handle) == pynvml.NVML_COMPUTEMODE_PROHIBITED:
+    if read(pynvml.nvmlDeviceGetComputeMode, handle) == pynvml.NVML_COMPUTEMODE_PROHIBITED:
         return "its compute mode is Prohibited"
     return ""
 
@@ -228,12 +225,12 @@ def _list(card: _Card, function_name: str) -> dict[int, float | None]:
     for name in (function_name + "_v3", function_name + "_v2"):
         if (
             hasattr(pynvml, name)
-            and (read := _read(getattr(pynvml, name), card.handle)) is not None
+            and (listed := read(getattr(pynvml, name), card.handle)) is not None
         ):
-            if not any(process.pid in _NO_PIDS for process in read):
-                found = read
+            if not any(process.pid in _NO_PIDS for process in listed):
+                found = listed
                 break
-            found = read[:1]
+            found = listed[:1]
     return {
         process.pid: None if process.usedGpuMemory is None else process.usedGpuMemory / _GIB
         for process in found or []
@@ -247,7 +244,7 @@ def _is_mps_server(pid: int) -> bool:
 
 def _utilization_by_pid(card: _Card, now_s: float) -> dict[int, float] | None:
     """NVML lists only the processes that were busy since the time stamp, if it has new samples."""
-    samples = _read(pynvml.nvmlDeviceGetProcessUtilization, card.handle, card.utilization_stamp_us)
+    samples = read(pynvml.nvmlDeviceGetProcessUtilization, card.handle, card.utilization_stamp_us)
     samples = [sample for sample in samples or [] if sample.pid and sample.smUtil <= 100]
     if samples:
         samples.sort(key=lambda sample: sample.timeStamp)

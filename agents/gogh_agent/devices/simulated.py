@@ -1,7 +1,8 @@
-"""Simulated GPUs. Commands really run; the watts and memory come from a truth table."""
+"""Simulated GPUs. Commands really run; the readings come from a truth table."""
 
 from __future__ import annotations
 
+import dataclasses
 import time
 import uuid
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from pathlib import Path
 from gogh_agent import stored
 from gogh_agent.devices.backend import GpuProcess, GpuSample, LimitError
 from gogh_agent.devices.tenants import (
+    Announcement,
     Tenant,
     Tenants,
     read_limits_w,
@@ -17,8 +19,18 @@ from gogh_agent.devices.tenants import (
     simulation_path,
 )
 from gogh_agent.devices.truth import ORDINARY_POWER_SHARE, Card, Simulation, Truth, Workload
-from gogh_agent.protocol import EnergyMethod, GpuReport
+from gogh_agent.protocol import EnergyMethod, GpuReport, Throttle
 from gogh_agent.state import GpuLedger
+
+# Every simulated card has these clocks and this bandwidth.
+_MAX_SM_CLOCK_MHZ = 1500.0
+_IDLE_SM_CLOCK_MHZ = 200.0
+_MEMORY_CLOCK_MHZ = 1000.0
+_BANDWIDTH_GB_S = 1000.0
+# A workload keeps the memory this busy at its best speed, which fixes its bytes for a step.
+_BEST_ACTIVITY_PERCENT = 60.0
+# Under a power limit the clock falls further than the speed does.
+_CLOCK_EXPONENT = 1.25
 
 
 class SimulatedGpus:
@@ -105,7 +117,34 @@ class SimulatedGpus:
             default_power_limit_w=card.max_power_w,
             energy_method=EnergyMethod.SIMULATED,
         )
+        announcements = [tenant.announcement for tenant in present if tenant.announcement]
+        if len(announcements) == len(present):
+            gpu = self._with_counters(gpu, announcements)
         return GpuSample(gpu, self._advance_counter(gpu_uuid, tenants, now_s), processes)
+
+    def _with_counters(self, gpu: GpuReport, announcements: list[Announcement]) -> GpuReport:
+        """They follow the demo workload exactly. Partners are taken to have equal turns."""
+        card, limit_w = self._cards[gpu.uuid], self.power_limit_w(gpu.uuid)
+        activity_percent, clock_share = 0.0, 1.0
+        for announcement in announcements:
+            workload = announcement.workload
+            row = self._truth.row(card, limit_w, workload)
+            unlimited = self._truth.row(card, card.max_power_w, workload)
+            if row and unlimited and unlimited.throughput:
+                throughput = min(row.throughput, announcement.most_throughput())
+                share = self._truth.share_of_best(workload, throughput / len(announcements))
+                activity_percent += _BEST_ACTIVITY_PERCENT * share
+                slowed = row.throughput / unlimited.throughput
+                clock_share = min(clock_share, slowed**_CLOCK_EXPONENT)
+        return dataclasses.replace(
+            gpu,
+            sm_clock_mhz=_MAX_SM_CLOCK_MHZ * clock_share if announcements else _IDLE_SM_CLOCK_MHZ,
+            max_sm_clock_mhz=_MAX_SM_CLOCK_MHZ,
+            memory_clock_mhz=_MEMORY_CLOCK_MHZ,
+            memory_activity_percent=activity_percent,
+            traffic_gb_s=activity_percent / 100 * _BANDWIDTH_GB_S,
+            throttle_reasons=[Throttle.POWER_LIMIT] if clock_share < 1 else [],
+        )
 
     def _advance_counter(self, gpu_uuid: str, tenants: list[Tenant], now_s: float) -> int:
         since_s, counter_mj = self._counters.get(gpu_uuid, (now_s, 0.0))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +15,23 @@ from gogh_agent.processes import Boot, current_boot
 
 @dataclass(frozen=True)
 class Announcement:
-    """What the demo workload writes into its attempt's folder when it begins."""
+    """What the demo workload writes into its attempt's folder when it begins.
+
+    `loading_s` is one core's time to load a step's input.
+    """
 
     workload: Workload
     time_s: float
     pid: int
+    loading_s: float = 0.0
+
+    def most_throughput(self) -> float:
+        """What its present cores can load, and 0 once its process is gone."""
+        try:
+            cores = len(os.sched_getaffinity(self.pid))
+        except ProcessLookupError:
+            return 0.0
+        return cores / self.loading_s if self.loading_s else math.inf
 
 
 @dataclass(frozen=True)

@@ -59,10 +59,19 @@ class Truth:
 
     def __init__(self, rows: list[Row]) -> None:
         self._rows: dict[tuple[object, ...], dict[int, list[Row]]] = {}
+        self._best_per_gpu: dict[tuple[str, int], float] = {}
         for row in rows:
+            name = (row.model, row.batch_size)
+            best = self._best_per_gpu.get(name, 0.0)
+            self._best_per_gpu[name] = max(best, row.throughput / max(1, row.gpus))
             own = (row.gpu_type, row.model, row.batch_size, row.spread)
             key = (*own, row.partner_model or None, row.partner_batch_size or 0)
             self._rows.setdefault(key, {}).setdefault(row.gpus, []).append(row)
+
+    def share_of_best(self, workload: Workload, throughput: float) -> float:
+        """This speed for each GPU, as a share of the workload's highest on any card."""
+        best = self._best_per_gpu.get((workload.model, workload.batch_size))
+        return throughput / workload.gpus / best if best else 0.0
 
     def row(
         self, card: Card, limit_w: float, workload: Workload, partner: Workload | None = None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gogh_agent.profiling.search import CHANGE
+from gogh_agent.protocol import SpeedSource
 from gogh_agent.speed import steadiness
 from gogh_agent.speed.advance import Advance
 
@@ -15,6 +16,8 @@ _FEWEST_ADVANCES = 6
 # A loader's workers deliver in rounds, and each keeps this many batches ready.
 _ROUNDS = 6
 _PREFETCH = 2
+# Traffic does not tell how many batches a job takes, so it is assumed to be a slow one.
+_ASSUMED_BATCHES_PER_S = 2.0
 # Past this a window ends as soon as it has its fewest advances.
 _PATIENCE_S = 30.0
 
@@ -60,7 +63,7 @@ class Window:
         duration_s = 0.0
         for count, advance in enumerate(reversed(steady), 1):
             duration_s += advance.duration_s
-            steps -= advance.steps
+            steps -= _batches(advance)
             if count >= _FEWEST_ADVANCES and duration_s >= shortest_s and steps <= 0:
                 return steady[-count:]
         return None
@@ -78,7 +81,12 @@ class Window:
             self._slow_from_s = self._slow_from_s or reading.advances[0].start_s
             return reading.advances[0].start_s >= self._slow_from_s + _SETTLING_S
         earlier = (one for one in self._advances if one.end_s <= reading.advances[0].start_s)
-        return sum(one.steps for one in earlier) >= _PREFETCH * workers / CHANGE
+        return sum(map(_batches, earlier)) >= _PREFETCH * workers / CHANGE
+
+
+def _batches(advance: Advance) -> float:
+    is_counted = advance.source == SpeedSource.COUNTERS
+    return _ASSUMED_BATCHES_PER_S * advance.duration_s if is_counted else advance.steps
 
 
 def _is_level(advances: Sequence[Advance]) -> bool:
