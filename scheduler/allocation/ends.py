@@ -2,7 +2,7 @@
 
 import math
 
-from scheduler.allocation.ladders import has_speed
+from scheduler.allocation.ladders import has_work_speed
 from scheduler.allocation.snapshot import Job
 from scheduler.allocation.tenancies import Tenancy
 from scheduler.estimates import Estimate
@@ -18,7 +18,8 @@ def sure_end_s(job: Job, now_s: float) -> float:
 def expected_end_s(job: Job, estimate: Estimate, now_s: float) -> float:
     if job.stopping:
         return now_s
-    speed = job.throughput or (estimate.throughput if has_speed(estimate) else 0.0)
+    speed = None if job.from_counters else job.throughput
+    speed = speed or (estimate.throughput if has_work_speed(estimate) else 0.0)
     if job.remaining_work is None or not speed:
         return sure_end_s(job, now_s)
     return min(sure_end_s(job, now_s), now_s + job.remaining_work / speed)

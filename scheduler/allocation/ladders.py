@@ -9,7 +9,7 @@ from typing import NamedTuple
 from scheduler.allocation.hardware import Card, Slot
 from scheduler.allocation.needs import Needs
 from scheduler.allocation.pricing import Pricing
-from scheduler.catalog import Source
+from scheduler.catalog import TRAFFIC_UNIT, Source
 from scheduler.estimates import Estimate
 from scheduler.hosts.profile import starved
 
@@ -27,6 +27,9 @@ class Customer(NamedTuple):
     `best_throughput` is its speed on the fastest card that its pin and memory allow, at its
     smallest GPU count. A `hurried` job may miss its deadline wherever it runs. `hinted` are the
     types that a plan prefers for it, and on which it has not been measured.
+
+    `floor` is in the unit of its estimates. If those are `in_traffic`, that leaves out a floor in
+    the job's own unit, which nothing is then known to hold.
     """
 
     needs: Needs
@@ -34,6 +37,11 @@ class Customer(NamedTuple):
     floor: float
     hurried: bool
     hinted: frozenset[str] = frozenset()
+    in_traffic: bool = False
+
+    @property
+    def has_unknown_floor(self) -> bool:
+        return self.in_traffic and bool(self.needs.min_throughput or self.needs.holds_a_rate)
 
 
 class Rung(NamedTuple):
@@ -89,8 +97,13 @@ class Ladder:
 
 
 def has_speed(estimate: Estimate) -> bool:
-    """Whether the workload has ever reported one, or has imported rows."""
+    """Whether the workload has imported rows, or has ever given a speed, be it by counters."""
     return estimate.source is not Source.P1 and estimate.source is not Source.PRIOR
+
+
+def has_work_speed(estimate: Estimate) -> bool:
+    """Whether it has a speed in the job's own unit, to set against its work or its rate."""
+    return has_speed(estimate) and estimate.unit != TRAFFIC_UNIT
 
 
 def make_ladder(
@@ -162,7 +175,7 @@ def _rungs(
         price = discount = watts = 0.0
         holds = True
         for index, estimate in enumerate(estimates):
-            needs, best_throughput, floor, hurried, hinted = customers[index]
+            needs, best_throughput, floor, hurried, hinted, in_traffic = customers[index]
             if needs.holds_a_rate:
                 price += pricing.watts(estimate, card, gpus_each)
             else:
@@ -173,6 +186,9 @@ def _rungs(
                     discount += own * pricing.discount(estimate)
             if estimate.low < floor or estimate.throughput <= 0:
                 holds = False
+            elif in_traffic:
+                # Only the clock of a running job can show that a lower limit holds its floor.
+                holds &= not (customers[index].has_unknown_floor or (floor and limit_w))
         if pricing.is_capped:
             most_w = max(_most_power_w(estimate, card, limit_w) for estimate in estimates)
             watts = max(most_w - card.idle_power_w, 0.0) * slot.gpus

@@ -28,8 +28,8 @@ class Choice(NamedTuple):
 
 
 def measured(job: Job) -> float | None:
-    """A service's speed shows the demand on it, and not what it could do."""
-    return None if job.service else job.throughput
+    """Its speed in its own unit. A service's shows the demand on it, and not what it could do."""
+    return None if job.service or job.from_counters else job.throughput
 
 
 def pace(tenancy: Tenancy, index: int) -> float:
@@ -37,19 +37,55 @@ def pace(tenancy: Tenancy, index: int) -> float:
     speed, rung = measured(tenancy.jobs[index]), tenancy.rung
     if speed is None or rung is None or rung.estimates[index].throughput <= 0:
         return 1.0
+    if tenancy.ladder.customers[index].in_traffic:
+        return 1.0
     return min(1.0, speed / rung.estimates[index].throughput)
 
 
 def under_floor(tenancy: Tenancy) -> list[int]:
-    """The places in the tenancy of the jobs that were measured under their floor."""
+    """The places in the tenancy of the jobs whose speed or clock showed them under their floor."""
     customers = tenancy.ladder.customers
     if not (customers[0].floor or customers[-1].floor) or tenancy.is_new:
         return []
     too_slow = []
     for index, job in enumerate(tenancy.jobs):
-        if (speed := measured(job)) is not None and speed < customers[index].floor:
+        speed = measured(job)
+        if customers[index].in_traffic:
+            speed = _least_speed_by_clock(tenancy, index) if tenancy.limit_w else None
+        if speed is not None and speed < customers[index].floor:
             too_slow.append(index)
     return too_slow
+
+
+def _least_speed_by_clock(tenancy: Tenancy, index: int) -> float | None:
+    """A job slows by no more than its SM clock does. None until there is a reading of that."""
+    job, ladder = tenancy.jobs[index], tenancy.ladder
+    if job.throughput is None or job.clock_share is None:
+        return None
+    top = ladder.top.estimates[index]
+    # The floor is a share of the fastest type's speed, so there the counter's error cancels.
+    is_fastest = ladder.sweeps[index][-1].throughput >= ladder.customers[index].best_throughput
+    return job.clock_share * (top.throughput if is_fastest else top.low)
+
+
+def _rungs_by_clock(tenancy: Tenancy, present: Rung) -> Sequence[Rung]:
+    """For a floor that only the clock can vouch for. The limit falls one step at a time."""
+    ladder, job = tenancy.ladder, tenancy.jobs[0]
+    customer, at = ladder.customers[0], ladder.rungs.index(present)
+    if len(tenancy.jobs) > 1 or customer.hurried or customer.has_unknown_floor:
+        return (ladder.top,)
+    if job.throughput is None:
+        return (present,)
+    if (speed := _least_speed_by_clock(tenancy, 0)) is None:
+        return (ladder.top,)
+    if speed < customer.floor:
+        return ladder.rungs[at + 1 :] or (ladder.top,)
+    if at == 0 or (ladder.rungs[at - 1].limit_w or 0) <= job.too_low_limit_w:
+        return ladder.rungs[at:]
+    # The clock will fall at least as far as the speed is expected to.
+    now, then = (rung.estimates[0].throughput for rung in (present, ladder.rungs[at - 1]))
+    may_hold = speed * min(then, now) >= customer.floor * _FLOOR_MARGIN * now
+    return ladder.rungs[at - may_hold :]
 
 
 def usable_rungs(tenancy: Tenancy) -> Sequence[Rung]:
@@ -59,6 +95,8 @@ def usable_rungs(tenancy: Tenancy) -> Sequence[Rung]:
         return ladder.usable
     if not (ladder.customers[0].floor or ladder.customers[-1].floor):
         return ladder.usable
+    if any(customer.in_traffic and customer.floor for customer in ladder.customers):
+        return _rungs_by_clock(tenancy, present)
     too_low_w = max(job.too_low_limit_w for job in tenancy.jobs)
     if under_floor(tenancy):
         too_low_w = present.limit_w or math.inf
@@ -102,7 +140,7 @@ def _preferred(tenancy: Tenancy) -> Choice:
     if present and (tenancy.is_stopping or tenancy.jobs[0].profiling):
         return Choice(present, Cause.PRICE)
     best = ladder.best
-    if usable is not ladder.usable and best not in usable:
+    if usable is not ladder.usable and (best not in usable or ladder.customers[0].in_traffic):
         best = min(reversed(usable), key=lambda rung: rung.bid)
     if present is None or present is best:
         return Choice(best, Cause.PRICE)

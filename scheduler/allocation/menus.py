@@ -8,12 +8,13 @@ from typing import Any, cast
 
 from scheduler.allocation.feeds import is_oversize, sure_feed
 from scheduler.allocation.hardware import Card, Hardware, Host, Slot
-from scheduler.allocation.ladders import Customer, Ladder, has_speed, make_ladder
+from scheduler.allocation.ladders import Customer, Ladder, has_speed, has_work_speed, make_ladder
 from scheduler.allocation.memo import Memo, Sweep
 from scheduler.allocation.needs import Needs, needs_key
 from scheduler.allocation.plan import PolicyName
 from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.snapshot import Job
+from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.estimates import Estimate
 from scheduler.hosts.appetite import Appetite
 from scheduler.hosts.shares import Share
@@ -202,18 +203,20 @@ class Menus:
         running = {slot: top.throughput for slot, top in tops.items() if top.throughput > 0}
         fewest = min((slot.gpus for slot in running), default=0)
         best = max((speed for slot, speed in running.items() if slot.gpus == fewest), default=0.0)
+        in_traffic = any(tops[slot].unit == TRAFFIC_UNIT for slot in running)
         if self.pricing.is_baseline:
-            return Customer(needs, best, 0.0, False)
-        floor = needs.min_throughput or 0.0
+            return Customer(needs, best, 0.0, False, in_traffic=in_traffic)
+        floor = 0.0 if in_traffic else needs.min_throughput or 0.0
         if needs.min_speed_share and best:
             speeds = (min(running[slot], feeds[slot]) for slot in running if slot.gpus == fewest)
             floor = max(floor, needs.min_speed_share * max(speeds))
         # A guess from other workloads may be in another unit than the job's work.
-        lows = (min(top.low, feeds[slot]) for slot, top in tops.items() if has_speed(top))
+        lows = (min(top.low, feeds[slot]) for slot, top in tops.items() if has_work_speed(top))
         sure = max(lows, default=0.0)
         if needs.deadline_throughput > sure or math.isinf(needs.deadline_throughput):
-            return Customer(needs, best, floor, True)
-        return Customer(needs, best, max(floor, needs.deadline_throughput), False)
+            return Customer(needs, best, floor, True, in_traffic=in_traffic)
+        floor = max(floor, needs.deadline_throughput)
+        return Customer(needs, best, floor, False, in_traffic=in_traffic)
 
 
 def _sweep(needs: Needs, slot: Slot, limits_w: tuple[float | None, ...]) -> Sweep:

@@ -54,7 +54,7 @@ class MoveCosts:
         whole horizon. Otherwise an old job would for ever swap with a young twin.
         """
         work_s = self.running_s(job) if saved > 0 else math.inf
-        if job.remaining_work is not None:
+        if job.remaining_work is not None and not menu.customer.in_traffic:
             work_s = job.remaining_work / (menu.customer.best_throughput or 1.0)
         return saved * min(work_s, HORIZON * self.unit_s)
 

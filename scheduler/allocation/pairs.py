@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scheduler.allocation.feeds import sure_feed
 from scheduler.allocation.hardware import Slot
-from scheduler.allocation.ladders import Ladder, has_speed, make_ladder
+from scheduler.allocation.ladders import Ladder, has_work_speed, make_ladder
 from scheduler.allocation.memo import Sweep
 from scheduler.allocation.menus import Menu, Menus
 from scheduler.allocation.plan import PolicyName
@@ -30,14 +30,17 @@ class Pair(NamedTuple):
 
 
 def sharing_slots(menu: Menu) -> list[Slot]:
-    """Where the job could have a partner."""
+    """Where the job could have a partner.
+
+    A shared card has one counter for two jobs, so a job that is read by counters runs alone.
+    """
     needs = menu.needs
     if needs.sharing_group is None or needs.gpus > 1 or menu.waived or menu.customer.hurried:
         return []
     if needs.gpu_memory_gb is None and not needs.workload_named:
         return []
     alone = (ladder for ladder in menu.choices if ladder.slot.gpus == 1)
-    slots = [ladder.slot for ladder in alone if has_speed(ladder.top.estimates[0])]
+    slots = [ladder.slot for ladder in alone if has_work_speed(ladder.top.estimates[0])]
     return [slot for slot in slots if slot not in menu.cramped] if menu.cramped else slots
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
-from scheduler.allocation.ladders import has_speed
+from scheduler.allocation.ladders import has_work_speed
 from scheduler.allocation.menus import Menu
 from scheduler.allocation.plan import QueueOrder
 from scheduler.allocation.snapshot import Job
@@ -43,7 +43,8 @@ class Ranks:
         menu = self._menu_of[job]
         if menu not in self._speeds:
             tops = (ladder.top.estimates[0] for ladder in menu.choices)
-            self._speeds[menu] = max((top.throughput for top in tops if has_speed(top)), default=0)
+            speeds = (top.throughput for top in tops if has_work_speed(top))
+            self._speeds[menu] = max(speeds, default=0)
         if job.remaining_work is None or not self._speeds[menu]:
             return math.inf
         return job.remaining_work / self._speeds[menu]

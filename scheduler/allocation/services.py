@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from scheduler.allocation.hardware import Slot
-from scheduler.allocation.ladders import has_speed
+from scheduler.allocation.ladders import has_work_speed
 from scheduler.allocation.menus import Menus
 from scheduler.allocation.plan import Stop
 from scheduler.allocation.room import FreeGpus, Room
@@ -83,7 +83,7 @@ class _Sizer:
         choices = self._menu.choices
         if not self._rate:
             self._keep_up_to(1, "With no required rate, the service has one replica.")
-        elif not choices or self._menu.waived or not has_speed(choices[0].top.estimates[0]):
+        elif not choices or self._menu.waived or not has_work_speed(choices[0].top.estimates[0]):
             self._keep_up_to(self._most, self._over_its_maximum())
             self._sizing.shortfall = self._sizing.shortfall or _NO_SPEED_YET
         else:

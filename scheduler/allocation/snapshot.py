@@ -108,8 +108,9 @@ class Job:
 
     Of an attempt, `started_s` is when its command started, and None before that. `throughput` is
     its last steady speed with its present partner and power limit, and None until there is one.
-    Where that was read from counters, `clock_share` is its SM clock then, as a share of its clock
-    at the default limit. `too_low_limit_w` is that of the last `LimitChange` to give one.
+    If it was read `from_counters`, it is in TRAFFIC_UNIT, and `clock_share` is its SM clock then,
+    as a share of its clock at the default limit, where both are known.
+    `too_low_limit_w` is that of the last `LimitChange` to give one.
     It is `stopping` once it has been asked to. `destination` is that of the `Stop` which moves it,
     from then until it starts again. `shares` are what it has of each node, in the order in which
     `gpu_ids` come to them. While it is `profiling`, its node varies its cores.
@@ -152,6 +153,7 @@ class Job:
     power_limit_w: float | None = None
     started_s: float | None = None
     throughput: float | None = None
+    from_counters: bool = False
     clock_share: float | None = None
     stopping: bool = False
     too_low_limit_w: float = 0.0

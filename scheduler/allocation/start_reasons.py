@@ -10,13 +10,14 @@ from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.snapshot import Job
 from scheduler.allocation.tenancies import Tenancy
 from scheduler.allocation.wording import limit, place, speed
-from scheduler.catalog import Source
+from scheduler.catalog import TRAFFIC_UNIT, Source
 from scheduler.estimates import Estimate
 
 _MAX_ALTERNATIVES = 3
 _ORIGINS = {
     Source.MEASURED: "measured",
     Source.IMPORTED: "imported",
+    Source.COUNTERS: "read from counters",
     Source.P2: "estimated from this workload's earlier runs or rows",
     Source.P1: "estimated from other workloads",
     Source.PRIOR: "estimated from GPU specifications",
@@ -75,7 +76,7 @@ def limit_reason(tenancy: Tenancy, choice: Choice, index: int, pricing: Pricing)
         backlog = ", counting the jobs that wait" if pricing.backlog_price_w else ""
         why = f"That costs {saving:.0%} less in energy and time than the last one{backlog}."
     elif present and present.bid > rung.bid:
-        why = "It has not been measured there, and finding out costs little."
+        why = "It has not run there yet, and finding out costs little."
     elif present is None:
         why = "The policy or the GPU no longer offers the last one."
     elif present is rung:
@@ -88,6 +89,8 @@ def limit_reason(tenancy: Tenancy, choice: Choice, index: int, pricing: Pricing)
 
 def _expectation(ladder: Ladder, estimate: Estimate) -> str:
     origin = _ORIGINS[estimate.source]
+    if estimate.source is Source.P2 and estimate.unit == TRAFFIC_UNIT:
+        origin = "estimated from speeds that were read from counters"
     if estimate.throughput in ladder.feeds and ladder.is_starved:
         origin = "what its input allows, by its profile"
     draw = f"{estimate.power_w:.0f} W" + (" per GPU" if ladder.slot.gpus > 1 else "")
@@ -99,6 +102,11 @@ def _expectation(ladder: Ladder, estimate: Estimate) -> str:
 
 
 def _unsure_floor(menu: Menu, unit: str) -> str:
+    if menu.customer.has_unknown_floor:
+        return (
+            "Its floor is in its own unit of work, in which no speed is known, "
+            "so it gets the type expected to be fastest."
+        )
     if not menu.needs.min_throughput and menu.needs.min_speed_share:
         return (
             "This is the type expected to be fastest, and no other is sure to reach "
@@ -153,7 +161,7 @@ def _comparisons(
 
 def _named(name: str, rung: Rung) -> str:
     (estimate,) = rung.estimates
-    origin = estimate.source.value if estimate.source.is_observed else "estimated"
+    origin = _ORIGINS[estimate.source] if estimate.source.is_observed else "estimated"
     if rung.is_starved:
         origin = "modelled for its input"
     figures = f"{speed(estimate.throughput, estimate.unit)}, {origin}, at {estimate.power_w:.0f} W"

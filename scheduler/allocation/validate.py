@@ -18,6 +18,7 @@ from scheduler.allocation.snapshot import (
     Party,
     Snapshot,
 )
+from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.estimates import Estimate
 
 
@@ -209,16 +210,25 @@ def _speed(start: Start, job: Job, now_s: float) -> Iterator[str]:
         yield "may run under its floor"
     elif _may_be_late(job, start.estimate, now_s):
         yield "may miss its deadline"
+    elif start.estimate.unit == TRAFFIC_UNIT and start.floor and start.setting.power_limit_w:
+        yield "starts under a power limit that no clock reading has shown to hold its floor"
 
 
 def _may_be_late(job: Job, estimate: Estimate, now_s: float) -> bool:
     if job.deadline_s is None or job.remaining_work is None or job.service:
         return False
-    return estimate.low * max(0.0, job.deadline_s - now_s) < job.remaining_work * (1 - 1e-9)
+    return _sure_work_speed(estimate) * max(0.0, job.deadline_s - now_s) < job.remaining_work * (
+        1 - 1e-9
+    )
 
 
 def _is_under_floor(job: Job, estimate: Estimate, planned_floor: float) -> bool:
-    return estimate.low < max(planned_floor, job.min_throughput or 0)
+    return estimate.low < planned_floor or _sure_work_speed(estimate) < (job.min_throughput or 0)
+
+
+def _sure_work_speed(estimate: Estimate) -> float:
+    """Memory traffic says nothing of the speed in the job's own unit."""
+    return 0.0 if estimate.unit == TRAFFIC_UNIT else estimate.low
 
 
 def _company(start: Start, job: Job, gpu: Gpu, occupants: Mapping[str, list[Job]]) -> Iterator[str]:

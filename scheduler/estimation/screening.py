@@ -1,4 +1,7 @@
-"""Keeps from the estimators the rows that show what a host allowed, and not what a GPU can do."""
+"""Keeps from the estimators the rows that do not show what a GPU can do.
+
+Those are rows that a host held back, and counter readings that are not to be trusted or needed.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -6,7 +9,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from scheduler.catalog import Observation, Setting, Workload
-from scheduler.estimates import Estimate
+from scheduler.counter_speeds import CounterSpeeds, WithCounterError
+from scheduler.estimates import Estimate, Estimates
 from scheduler.hardware import usual_idle_power_w
 from scheduler.hosts.profile import starved
 from scheduler.hosts.profiles import Profiles
@@ -19,31 +23,43 @@ if TYPE_CHECKING:
 class Screen:
     """A Catalog's profiles, and the verdict on each of its rows. A later row may reverse one.
 
-    Build the estimator on `passed`, and give it all later rows through `feed`.
+    Build the estimator on `passed`, give it all later rows through `feed`, and ask it through
+    `estimates`.
     """
 
     def __init__(self, rows: Sequence[Observation] = ()) -> None:
-        self.profiles = Profiles(rows)
+        self._counters = CounterSpeeds()
+        self._counters.observe(rows)
+        self.profiles = Profiles(filter(self._counters.counts, rows))
         self._rows: dict[Workload, list[Observation]] = defaultdict(list)
         self._is_starved: dict[Workload, list[bool]] = defaultdict(list)
         self._namesakes: dict[Workload, dict[Workload, None]] = defaultdict(dict)
-        self.passed = [row for row in rows if self._admit(row)]
+        self.passed = self._believed([row for row in rows if self._admit(row)])
+
+    def estimates(self, estimator: Estimates) -> Estimates:
+        return WithCounterError(estimator, self._counters)
 
     def feed(self, estimator: "Estimator", rows: Sequence[Observation]) -> set[Workload]:
-        """Pass newer rows on. Returns the workloads of which earlier rows came or went."""
-        self.profiles.observe(rows)
-        revised = {workload for workload in self._borne_on(rows) if self._reconsider(workload)}
+        """Pass newer rows on. Returns the workloads of which earlier rows have changed."""
+        revised = self._counters.observe(rows)
+        self.profiles.observe(filter(self._counters.counts, rows))
+        revised |= {workload for workload in self._borne_on(rows) if self._reconsider(workload)}
         passed = [row for row in rows if self._admit(row)]
         for workload in sorted(revised):
             verdicts = zip(self._rows[workload], self._is_starved[workload], strict=True)
-            estimator.revise(workload, [row for row, is_starved in verdicts if not is_starved])
-        estimator.observe(row for row in passed if row.setting.workload not in revised)
+            own = [row for row, is_starved in verdicts if not is_starved]
+            estimator.revise(workload, self._believed(own))
+        passed = [row for row in passed if row.setting.workload not in revised]
+        estimator.observe(self._believed(passed))
         return revised
+
+    def _believed(self, rows: Iterable[Observation]) -> list[Observation]:
+        return [self._counters.corrected(row) for row in rows if self._counters.counts(row)]
 
     def _admit(self, row: Observation) -> bool:
         workload, is_starved = row.setting.workload, self.profiles.is_starved(row)
         if workload.scope and workload not in self._rows:
-            self._namesakes[Workload(workload.model, workload.batch_size)][workload] = None
+            self._namesakes[workload.site_wide][workload] = None
         self._rows[workload].append(row)
         self._is_starved[workload].append(is_starved)
         return not is_starved
@@ -64,8 +80,8 @@ class Screen:
 
 
 def unstarved(rows: Sequence[Observation]) -> list[Observation]:
-    profiles = Profiles(rows)
-    return [row for row in rows if not profiles.is_starved(row)]
+    """The rows as the estimators are to see them."""
+    return Screen(rows).passed
 
 
 def on_any_host(setting: Setting) -> Setting:

@@ -1,6 +1,7 @@
 """Reads job traces: Trace CSV, and Gavel's, with seven or ten fields a row and no header."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,9 +23,10 @@ from scheduler.formats.text_files import quoted, read_text
 COLUMNS = Columns(
     required=("arrival_s", "model", "batch_size", "gpus", "work"),
     optional=("min_throughput", "deadline_s", "user"),
-    rare=("time_limit_s", "priority"),
+    rare=("time_limit_s", "priority", "command", "reports", "checkpointable"),
 )
 MAX_PRIORITY = 100
+MAX_COMMAND_LENGTH = 10_000
 
 # A header that someone has put above a Gavel trace may have "gpus" and "model" too.
 _COLUMNS_THAT_TELL = 3
@@ -44,6 +46,9 @@ class TraceJob:
     """`work` is in the workload's own unit, the one that its throughput counts.
 
     `deadline_s` is on the same clock as `arrival_s`. An empty `user` is not known.
+
+    A job with a `command` shows the scheduler that, and neither its workload nor its work. One
+    that `reports` prints its progress.
     """
 
     arrival_s: float
@@ -55,6 +60,9 @@ class TraceJob:
     user: str = ""
     time_limit_s: float | None = None
     priority: int = 0
+    command: tuple[str, ...] = ()
+    reports: bool = True
+    checkpointable: bool = True
 
 
 def read_trace(path: Path) -> list[TraceJob]:
@@ -94,7 +102,20 @@ def _csv_job(row: Row) -> TraceJob:
         user=row.text("user", max_length=MAX_USER_LENGTH) if row.has("user") else "",
         time_limit_s=row.optional_number("time_limit_s") or None,
         priority=_priority(row),
+        command=_command(row),
+        reports=row.flag("reports") or not row.has("reports"),
+        checkpointable=row.flag("checkpointable") or not row.has("checkpointable"),
     )
+
+
+def _command(row: Row) -> tuple[str, ...]:
+    if not row.has("command"):
+        return ()
+    text = row.text("command", max_length=MAX_COMMAND_LENGTH)
+    try:
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise row.error(f"command {quoted(text)} is not a shell's command line: {error}") from None
 
 
 def _priority(row: Row) -> int:

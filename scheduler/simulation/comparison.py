@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from scheduler.allocation.plan import HostPolicy, Policy
-from scheduler.catalog import Observation
+from scheduler.catalog import Observation, Setting
 from scheduler.estimation.screening import Screen, unstarved
 from scheduler.simulation.engine import BASELINES, Scenario, simulate
 from scheduler.simulation.learning import Learner
@@ -35,7 +35,14 @@ class StartingCatalog:
         from scheduler.estimation.estimator import Estimator
 
         screen = Screen(self._rows)
-        return Learner(Estimator(self.model, screen.passed), screen, scenario.fleet.truth.has_pair)
+
+        def has_pair(setting: Setting) -> bool:
+            """The truth has no key for what is known by its command. Such a pair is tried."""
+            assert setting.partner is not None
+            is_labelled = bool(setting.workload.scope or setting.partner.scope)
+            return is_labelled or scenario.fleet.truth.has_pair(setting)
+
+        return Learner(Estimator(self.model, screen.passed), screen, has_pair)
 
 
 def reads_truth(policy: Policy, catalog: StartingCatalog | None) -> bool:

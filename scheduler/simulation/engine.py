@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any
 
 from scheduler.allocation.decide import decide
 from scheduler.allocation.memo import Memo
@@ -18,21 +17,20 @@ from scheduler.allocation.plan import (
     PolicyName,
     Start,
 )
-from scheduler.allocation.snapshot import Hint, Job, Party, Snapshot
+from scheduler.allocation.snapshot import Hint, Job, Snapshot
 from scheduler.allocation.validate import validate
-from scheduler.catalog import Observation, Workload
+from scheduler.catalog import Observation, Source, Workload
 from scheduler.estimation.screening import on_any_host
 from scheduler.formats.traces import TraceJob
-from scheduler.hosts.profile import Profile
 from scheduler.hosts.shares import Share
 from scheduler.simulation.accounts import Accounts
 from scheduler.simulation.fleet import Fleet
 from scheduler.simulation.learning import Learner
 from scheduler.simulation.outcome import Outcome
-from scheduler.simulation.peaks import peak_memories_gb
 from scheduler.simulation.physics import Attempt, Physics
 from scheduler.simulation.profiling import WINDOW_S, Profiler
-from scheduler.simulation.readings import Meter
+from scheduler.simulation.readings import COUNTER_BIAS, Counters, Meter
+from scheduler.simulation.submissions import Submissions
 
 BASELINES = (PolicyName.TYPE_BLIND, PolicyName.FASTEST_FIRST)
 NOISE = 0.03
@@ -57,7 +55,8 @@ class InvalidPlanError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Scenario:
-    """`noise` is the standard deviation of a reading's logarithm.
+    """`noise` is the standard deviation of a reading's logarithm, and `counter_bias` that of a
+    counter's between GPU types. With None, no counter is usable.
 
     `floor_share` gives each job a floor: that share of its speed alone on its best type. The
     simulation ends early once the jobs `until` have all finished. `hints` are by workload and GPUs.
@@ -71,6 +70,7 @@ class Scenario:
     power_cap_w: float | None = None
     until: range | None = None
     hints: Mapping[tuple[Workload, int], Hint] = field(default_factory=dict)
+    counter_bias: float | None = COUNTER_BIAS
 
 
 def simulate(
@@ -97,10 +97,12 @@ class _Simulation:
         self._profiler = Profiler(self._physics)
         self._hosts_matter = self._fleet.truth.hosts_matter
         self._shares_vary = self._hosts_matter and policy.hosts is not HostPolicy.PROPORTIONAL
-        self._true_peaks_gb = peak_memories_gb(self._fleet)
+        self._jobs = Submissions(self._fleet, scenario.trace, learner, scenario.hints)
         noise = scenario.noise if learner else 0.0
-        self._meter = Meter(self._fleet.truth, self._true_peaks_gb, noise, scenario.seed)
-        self._peaks_seen_gb: dict[Workload, float] = {}
+        counters = Counters(self._fleet.truth, scenario.trace, scenario.counter_bias, scenario.seed)
+        self._meter = Meter(
+            self._fleet.truth, self._jobs.true_peaks_gb, counters, noise, scenario.seed
+        )
         has_users = len({job.user for job in scenario.trace}) > 1
         self._accounts = Accounts(policy.half_life_s) if has_users else None
 
@@ -112,6 +114,7 @@ class _Simulation:
         self._waiting: dict[int, Job] = {}
         self._running: dict[int, Job] = {}
         self._true_floors: dict[int, float] = {}
+        self._work_left = [job.work for job in scenario.trace]
         self._reserved_for: frozenset[int] = frozenset()
         self._moving: set[int] = set()
         self._failures: Counter[int] = Counter()
@@ -163,65 +166,24 @@ class _Simulation:
         job = self._scenario.trace[job_id]
         speeds = self._fleet.true_speeds(job.workload, job.gpus)
         if not speeds:
-            self._outcome.unfinished[job_id] = self._why_nowhere(job)
+            self._outcome.unfinished[job_id] = self._fleet.why_nowhere(job.workload, job.gpus)
             return
         share = self._scenario.floor_share
         self._true_floors[job_id] = max(
             job.min_throughput or 0, (share or 0) * max(speeds.values())
         )
-        may_share = job.gpus == 1 and job.workload in self._true_peaks_gb
-        self._round_is_due |= may_share or self._physics.free_gpus > 0 or not self._waiting
-        self._round_is_due |= self._takes_turns or self._preempts or job.time_limit_s is not None
-        self._waiting[job_id] = Job(
-            id=job_id,
-            workload=job.workload,
-            submitted_s=job.arrival_s,
-            gpus=job.gpus,
-            max_nodes=max(
-                self._fleet.nodes_needed(name, job.gpus) or 1 for name in self._fleet.counts
-            ),
-            remaining_work=job.work,
-            min_throughput=job.min_throughput,
-            min_speed_share=share,
-            deadline_s=job.deadline_s,
-            gpu_memory_gb=self._peaks_seen_gb.get(job.workload),
-            sharing_group="trace" if may_share else None,
-            workload_named=True,
-            checkpointable=True,
-            profile=self._profile_of(job.workload),
-            parties=Party.of(job.user, job.user),
-            priority=job.priority,
-            time_limit_s=job.time_limit_s,
-            hint=self._scenario.hints.get((job.workload, job.gpus)),
-        )
-
-    def _profile_of(self, workload: Workload) -> Profile | None:
-        if self._learner:
-            return self._learner.profiles.of(workload)
-        return self._fleet.truth.pipelines.profiles.get(workload)
-
-    def _tell_jobs_of(self, workload: Workload, **news: Any) -> None:
-        for jobs in (self._waiting, self._running):
-            for job in jobs.values():
-                if job.workload == workload:
-                    jobs[job.id] = replace(job, **news)
-
-    def _why_nowhere(self, job: TraceJob) -> str:
-        if job.workload not in self._fleet.truth.workloads:
-            return f"the truth has no rows for {job.workload}"
-        if not any(self._fleet.nodes_needed(name, job.gpus) for name in self._fleet.counts):
-            return f"no GPU type has {job.gpus} GPUs in equal parts on its nodes"
-        return f"{job.workload} does not run on any GPU type that has {job.gpus} to give"
+        arrival = replace(self._jobs.submit(job_id), min_speed_share=share)
+        self._round_is_due |= bool(arrival.sharing_group) or self._physics.free_gpus > 0
+        self._round_is_due |= not self._waiting or job.time_limit_s is not None
+        self._round_is_due |= self._takes_turns or self._preempts
+        self._waiting[job_id] = arrival
 
     def _finish(self, attempt: Attempt) -> None:
         job = self._end(attempt.job.id)
         self._outcome.finished_s[job.id] = self._now_s
         self._awaited.discard(job.id)
-        peak_gb = self._true_peaks_gb.get(job.workload)
-        # The oracle knows which pairs run, and has no use for peaks.
-        if self._learner and peak_gb and job.workload not in self._peaks_seen_gb:
-            self._peaks_seen_gb[job.workload] = peak_gb
-            self._tell_jobs_of(job.workload, gpu_memory_gb=peak_gb)
+        if self._jobs.note_peak(job):
+            self._tell_jobs()
 
     def _fail(self, attempt: Attempt) -> None:
         setting = attempt.setting
@@ -233,15 +195,24 @@ class _Simulation:
             self._outcome.unfinished[job.id] = f"failed to run {_MOST_FAILURES} times"
         elif setting.partner:
             self._requeue(replace(job, sharing_group=None))
-        elif setting.gpu_type in self._fleet.true_speeds(job.workload, job.gpus):
+        elif setting.gpu_type in self._fleet.true_speeds(setting.workload, job.gpus):
             self._requeue(job)
         else:
             others = frozenset(job.gpu_types or self._fleet.counts) - {setting.gpu_type}
             self._requeue(replace(job, gpu_types=others))
 
     def _report(self, attempt: Attempt) -> None:
-        job, reading = self._running[attempt.job.id], self._meter.read(attempt)
-        self._running[job.id] = replace(job, throughput=reading.throughput)
+        job = self._running[attempt.job.id]
+        reports = self._scenario.trace[job.id].reports or self._learner is None
+        if (reading := self._meter.read(attempt, reports)) is None:
+            return
+        partner = self._running[attempt.partner.job.id] if attempt.partner else None
+        job, reading = self._jobs.recognise(job, partner, reading)
+        self._round_is_due |= job.workload != self._running[job.id].workload
+        from_counters = reading.source is Source.COUNTERS
+        self._running[job.id] = replace(
+            job, throughput=reading.throughput, from_counters=from_counters
+        )
         if self._learner is None:
             return
         readings = [reading]
@@ -255,20 +226,25 @@ class _Simulation:
     def _learn(self, learner: Learner, job: Job, readings: Sequence[Observation]) -> None:
         self._round_is_due |= learner.note(readings) or job.profiling
         self._round_is_due |= bool(self._true_floors[job.id]) or job.deadline_s is not None
-        if (profile := self._profile_of(job.workload)) is not job.profile:
-            self._tell_jobs_of(job.workload, profile=profile)
+        if self._jobs.has_news_since(job):
+            self._tell_jobs()
+
+    def _tell_jobs(self) -> None:
+        for jobs in (self._waiting, self._running):
+            jobs.update({job.id: self._jobs.brought_up_to_date(job) for job in jobs.values()})
 
     def _end(self, job_id: int) -> Job:
         """Take the job off its GPUs, and return it as it would wait."""
         attempt = self._physics.end(job_id, self._now_s)
         del self._stretch_of[job_id]
         self._round_is_due = True
-        running = self._running.pop(job_id)
+        running, self._work_left[job_id] = self._running.pop(job_id), attempt.work_left
         self._follow_changes()
         ran_s, limit_s = self._now_s - attempt.started_s, attempt.job.time_limit_s
         return replace(
             attempt.job,
-            remaining_work=attempt.work_left,
+            workload=running.workload,
+            remaining_work=self._jobs.declared(job_id, attempt.work_left),
             gpu_memory_gb=running.gpu_memory_gb,
             profile=running.profile,
             ran_s=attempt.job.ran_s + ran_s,
@@ -290,7 +266,7 @@ class _Simulation:
                 gpu_ids=attempt.gpu_ids,
                 started_s=attempt.started_s,
                 power_limit_w=attempt.setting.power_limit_w,
-                remaining_work=attempt.work_left,
+                remaining_work=self._jobs.declared(job_id, attempt.work_left),
                 shares=attempt.shares,
                 profiling=bool(attempt.trial_cpus),
                 throughput=None,
@@ -395,12 +371,13 @@ class _Simulation:
         job = self._waiting.pop(start.job_id)
         pause_s = self._policy.move_cost_s if job.id in self._moving else 0.0
         self._moving.discard(job.id)
+        workload, spread = self._scenario.trace[job.id].workload, len(start.placements) > 1
         attempt = Attempt(
             job=job,
             gpu_ids=tuple(gpu for placement in start.placements for gpu in placement.gpu_ids),
-            setting=replace(on_any_host(start.setting), spread=len(start.placements) > 1),
+            setting=replace(on_any_host(start.setting), workload=workload, spread=spread),
             true_floor=self._true_floors[job.id],
-            work_left=job.remaining_work or 0.0,
+            work_left=self._work_left[job.id],
             started_s=self._now_s,
             works_from_s=self._now_s + pause_s,
             since_s=self._now_s,

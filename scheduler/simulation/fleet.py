@@ -93,6 +93,13 @@ class Fleet:
                     speeds[gpu_type] = min(speed, self.truth.pipelines.feed(setting, shares))
         return speeds
 
+    def why_nowhere(self, workload: Workload, gpus: int) -> str:
+        if workload not in self.truth.workloads:
+            return f"the truth has no rows for {workload}"
+        if not any(self.nodes_needed(name, gpus) for name in self.counts):
+            return f"no GPU type has {gpus} GPUs in equal parts on its nodes"
+        return f"{workload} does not run on any GPU type that has {gpus} to give"
+
 
 def memory_gb_of(gpu_type: str) -> float:
     spec = find_spec(gpu_type)

@@ -37,7 +37,7 @@ class Learner:
         self, estimator: "Estimator", screen: Screen, has_pair: Callable[[Setting], bool]
     ) -> None:
         self._estimator = estimator
-        self._shelf = _Shelf(estimator, has_pair)
+        self._shelf = _Shelf(screen.estimates(estimator), has_pair)
         self._readings: Counter[Setting] = Counter()
         self._screen = screen
         self._seen: set[Setting] = set()
@@ -58,13 +58,16 @@ class Learner:
                 fresh.append(reading)
         if self.is_frozen or not fresh:
             return False
-        is_revised = bool(self._screen.feed(self._estimator, fresh))
+        revised = self._screen.feed(self._estimator, fresh)
         has_new_share = any(self._readings[_roughly(each.setting)] == 1 for each in fresh)
         setting = on_any_host(fresh[0].setting)
         is_first = setting not in self._seen and not all(map(self.profiles.is_starved, fresh))
         if is_first:
             self._seen.add(setting)
-        return self._renew(setting, is_first, is_revised) or (
+        for workload in revised - {setting.workload}:
+            self._shelf.outdate(workload, keep_pairs=False)
+            self.memo.forget([workload])
+        return self._renew(setting, is_first, bool(revised)) or (
             has_new_share and self.profiles.of(setting.workload) is not None
         )
 

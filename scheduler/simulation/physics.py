@@ -38,6 +38,8 @@ class Stretch(NamedTuple):
 class Attempt:
     """A job on its GPUs. It works from `works_from_s`, and had `work_left` at `since_s`.
 
+    `job` is as the scheduler knows it, and `setting` has its true workload.
+
     While it is profiled it has `trial_cpus` in place of its share's, and `sweep` has the readings
     so far. `draw_w` is what a meter would show of one of its GPUs.
     """
@@ -140,7 +142,7 @@ class Physics:
                 continue
             self._book(attempt, now_s)
             attempt.partner = partner
-            beside = partner.job.workload if partner else None
+            beside = partner.setting.workload if partner else None
             attempt.setting = Setting(
                 was.workload, was.gpu_type, was.gpus, was.spread, beside, limit_w
             )

@@ -21,8 +21,8 @@ class Profiler:
         """One job of a workload at a time, alone on GPUs of one node."""
         if not attempt.throughput or attempt.partner or len(attempt.nodes) > 1:
             return False
-        attempts, workload = self._physics.attempts.values(), attempt.job.workload
-        return not any(each.trial_cpus and each.job.workload == workload for each in attempts)
+        attempts, workload = self._physics.attempts.values(), attempt.setting.workload
+        return not any(each.trial_cpus and each.setting.workload == workload for each in attempts)
 
     def advance(self, attempt: Attempt, reading: Observation, now_s: float) -> list[Observation]:
         """Begin the next window. Once there is none, return the readings of them all."""

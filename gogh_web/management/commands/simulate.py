@@ -25,6 +25,7 @@ from scheduler.simulation import comparison, from_slurm, load, report
 from scheduler.simulation.engine import BASELINES, NOISE, InvalidPlanError, Scenario
 from scheduler.simulation.fleet import Fleet
 from scheduler.simulation.outcome import Outcome
+from scheduler.simulation.readings import COUNTER_BIAS
 from scheduler.simulation.servers import CPUS_PER_GPU, GPUS_PER_NODE, MEMORY_GB_PER_GPU, Host
 from scheduler.simulation.truth import Truth
 
@@ -87,6 +88,13 @@ class Command(BaseCommand):
                 "of each job's best speed, that it must hold",
             ),
             ("--noise", _number(0, 1), NOISE, "SHARE", "the readings' standard deviation"),
+            (
+                "--counter-bias",
+                _number(0, 10),
+                COUNTER_BIAS,
+                "SIGMA",
+                "the modelled counters' error between GPU types",
+            ),
             ("--move-cost", _number(0, 1e9), _DEFAULTS.move_cost_s, "SECONDS", "of held GPU"),
         ):
             text += " (default: %(default)g)" * (default is not None)
@@ -210,7 +218,13 @@ def _scenario(options: dict[str, Any], tell: Callable[[str], None]) -> Scenario:
     else:
         trace = load.generate(fleet, options["load"], options["jobs"] or GENERATED_JOBS, seed)
     return Scenario(
-        fleet, trace, seed, options["noise"], options["floor"] or None, options["power_cap"]
+        fleet,
+        trace,
+        seed,
+        noise=options["noise"],
+        floor_share=options["floor"] or None,
+        power_cap_w=options["power_cap"],
+        counter_bias=options["counter_bias"],
     )
 
 
