@@ -24,6 +24,7 @@ _ATTEMPT_COLUMNS = (
     "steady_partner_id",
     "steady_limit_w",
     "steady_cpus",
+    "clock_share",
     "profiling",
 )
 _PART_COLUMNS = ("rank", "cpus", "memory_gb", "storage_mb_s", "peak_memory_gb")

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Exists, F, Max, OuterRef, QuerySet, Subquery, Sum
+from django.db.models import Case, Exists, F, Max, OuterRef, QuerySet, Subquery, Sum, When
 
 from gogh_web.allocation import holdings, policy
 from gogh_web.allocation.holdings import Holding
@@ -32,7 +32,7 @@ LEAST_HELD_GB = 0.25
 MOST_NAMED = 500
 
 _JOB_COLUMNS = (
-    *("id", "state", "project_id", "project_name", "command_digest", "submitted_at"),
+    *("id", "state", "array_index", "project_name", "command_digest", "submitted_at"),
     *("workload_id", "workload_named", "gpus", "max_gpus", "max_nodes", "gpu_types"),
     *("total_work", "shown_total_work", "saved_work", "time_limit_s", "not_before"),
     *("min_throughput", "min_speed_share", "deadline", "checkpointable", "destination"),
@@ -146,10 +146,10 @@ def _jobs(
 ) -> dict[int, core.Job]:
     """Each job as it would wait."""
     wanted = {row.workload_id for row in rows.values()}
-    stored = Workload.objects.select_related("project").in_bulk(wanted)
+    stored = Workload.objects.select_related("project").defer("arguments").in_bulk(wanted)
     workloads = {pk: workload.as_core() for pk, workload in stored.items()}
     profile_of = {pk: profiles.of(workload) for pk, workload in workloads.items()}
-    peaks_gb = {(project_id, digest): gb for project_id, digest, gb in _peaks_seen_gb()}
+    peaks_gb = {tuple(command): peak_gb for *command, peak_gb in _peaks_seen_gb()}
     sharing, parties = settings.SHARING, functools.cache(core.Party.of)
     return {
         row.id: core.Job(
@@ -164,7 +164,7 @@ def _jobs(
             min_throughput=row.min_throughput,
             min_speed_share=row.min_speed_share,
             deadline_s=_seconds(row.deadline),
-            gpu_memory_gb=row.gpu_memory_gb or peaks_gb.get((row.project_id, row.command_digest)),
+            gpu_memory_gb=row.gpu_memory_gb or peaks_gb.get(_command_of(row)),
             outgrew_gpu_memory_gb=row.outgrew_gpu_memory_gb,
             sharing_group=_sharing_group(row, sharing),
             workload_named=row.workload_named,
@@ -203,12 +203,18 @@ def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu) -> core.Job:
         power_limit_w=power_limit_w,
         started_s=_seconds(attempt.started_at),
         throughput=holding.throughput(power_limit_w),
+        clock_share=attempt.clock_share if holding.throughput(power_limit_w) else None,
         too_low_limit_w=attempt.too_low_limit_w,
         stopping=holding.is_stopping,
         held_memory_gb=max(job.held_memory_gb, _in_steps(holding.peak_memory_gb)),
         shares=tuple(holding.shares.values()),
         profiling=attempt.profiling,
     )
+
+
+def _command_of(row: Any) -> tuple[int, str, int | None]:
+    """An array's tasks may each run another model, unless the user has named their workload."""
+    return row.workload_id, row.command_digest, None if row.workload_named else row.array_index
 
 
 def _ran_s(row: Any) -> float:
@@ -253,13 +259,15 @@ def _sharing_group(row: Any, sharing: str) -> str | None:
 
 @Fixed
 def _peaks_seen_gb() -> QuerySet[Any, Any]:
-    """Peak memories by project and command. Only a run that finished has shown its whole peak."""
+    """Peak memories by `_command_of`. Only a run that finished has shown its whole peak."""
     finished = Attempt.objects.filter(
         end_reason=EndReason.COMPLETED,
         peak_gpu_memory_gb__gt=0,
         job__command_digest__in=Job.objects.live().values("command_digest"),
     )
-    commands = finished.order_by().values_list("job__project", "job__command_digest")
+    task = Case(When(job__workload_named=False, then="job__array_index"))
+    commands: Any = finished.order_by().annotate(task=task)
+    commands = commands.values_list("job__workload", "job__command_digest", "task")
     return commands.annotate(peak_gb=Max("peak_gpu_memory_gb"))
 
 

@@ -101,6 +101,9 @@ class JobSerializer(QuickModelSerializer):
     command = serializers.ListField(child=serializers.CharField())
     environment = serializers.SerializerMethodField(help_text="Null for all but the owner.")
     model = serializers.CharField(source="workload.model")
+    variant = serializers.CharField(
+        source="workload.variant", help_text="What tells it from other work of the same program."
+    )
     batch_size = serializers.IntegerField(source="workload.batch_size")
     gpu_types = serializers.ListField(child=serializers.CharField())
     work_done = serializers.FloatField(source="last_attempt.work_done", allow_null=True)
@@ -143,6 +146,7 @@ class JobSerializer(QuickModelSerializer):
             "directory",
             "environment",
             "model",
+            "variant",
             "batch_size",
             "gpus",
             "max_gpus",

@@ -10,7 +10,7 @@ from rest_framework import status
 from rest_framework.exceptions import APIException
 
 from gogh_web.accounts.models import User
-from gogh_web.catalog import profiles, store
+from gogh_web.catalog import labelling, profiles, store
 from gogh_web.catalog.models import EstimateCache, ModelVersion
 from gogh_web.cluster.access import nodes_open_to
 from gogh_web.cluster.models import Gpu, GpuQuerySet, Node, Site
@@ -18,8 +18,8 @@ from gogh_web.duties import dispatch, roster
 from gogh_web.jobs import feasibility
 from gogh_web.jobs.models import Attempt, Job, Workload
 from gogh_web.jobs.requests import WorkRequest
-from gogh_web.jobs.submission import workload_for
-from scheduler.catalog import Source
+from gogh_web.jobs.submission import project_of
+from scheduler.catalog import TRAFFIC_UNIT, Source
 from scheduler.estimates import Estimate
 from scheduler.hosts.profile import Profile
 from scheduler.hosts.shares import Share, proportional
@@ -66,6 +66,7 @@ class Outlook:
 @dataclass(frozen=True)
 class JobEstimate:
     model: str
+    variant: str
     batch_size: int
     gpus: int
     total_work: float | None
@@ -78,9 +79,9 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
     request = WorkRequest(data=data)
     request.is_valid(raise_exception=True)
     fields = request.validated_data
-    workload = workload_for(user, fields)
+    label = labelling.label_for(project_of(user, fields.get("project")), fields)
+    workload = labelling.expected(label)
     gpus = fields["gpus"]
-    total_work = fields.get("total_work") or _work_last_time(workload, fields.get("command"), gpus)
     max_nodes = fields["max_nodes"]
     job = Job(workload=workload, gpus=gpus, max_nodes=max_nodes, gpu_types=fields["gpu_types"])
     job.user, job.min_nodes = user, fields.get("min_nodes", 1)
@@ -96,9 +97,11 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
     usable &= set(fields["gpu_types"] or usable)
     unfed = {name: value for name, value in _cached(workload, gpus).items() if name in usable}
     estimates = _on_hosts(job, unfed, cards)
+    total_work = _total_work(workload, fields, {each.unit for each in estimates.values()})
     ranked = sorted(estimates, key=lambda name: _energy_per_unit_j(estimates[name]))
     return JobEstimate(
         model=workload.model,
+        variant=workload.variant,
         batch_size=workload.batch_size,
         gpus=gpus,
         total_work=total_work,
@@ -113,10 +116,15 @@ def basis_of(model_id: int | None, extent: store.Extent, gpu_types: list[str]) -
     return hashlib.sha256(repr((model_id, extent, gpu_types)).encode()).hexdigest()
 
 
-def _work_last_time(workload: Workload, command: list[str] | None, gpus: int) -> float | None:
-    """How much the project's last finished run of the very same command did."""
-    same = Job.objects.filter(workload=workload, command=command or [], gpus=gpus)
-    finished = Attempt.objects.filter(job__in=same, end_reason=EndReason.COMPLETED, work_done__gt=0)
+def _total_work(workload: Workload, fields: dict[str, Any], units: set[str]) -> float | None:
+    """What was declared, or else what the project's last finished run of the very command did."""
+    if fields.get("total_work") and TRAFFIC_UNIT not in units:
+        return fields["total_work"]
+    command = fields.get("command", [])
+    same = Job.objects.filter(workload=workload, command=command, gpus=fields["gpus"])
+    finished = Attempt.objects.filter(
+        job__in=same, end_reason=EndReason.COMPLETED, work_done__gt=0, unit__in=units
+    )
     return finished.order_by("-pk").values_list("work_done", flat=True).first()
 
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from django.db.models import QuerySet
 
-from gogh_web.catalog import serving
+from gogh_web.catalog import labelling, serving
 from gogh_web.catalog.estimates import basis_of
 from gogh_web.catalog.models import EstimateCache
 from gogh_web.cluster.models import Gpu
@@ -20,6 +20,7 @@ def estimate_wanted(lease: Lease) -> None:
 
 def refine(lease: Lease) -> None:
     """Take in new measurements, and carry them to the estimates of the jobs that are about."""
+    labelling.update_queue()
     _refresh(EstimateCache.objects.filter(workload__in=Job.objects.live().values("workload")))
     dispatch.request(roster.ALLOCATE, roster.RETRAIN)
 

@@ -8,6 +8,7 @@ from django.db.models import F, Q
 from django.utils import timezone
 
 from gogh_agent.protocol import AttemptReport, Stretch
+from gogh_web.catalog import recognition, store
 from gogh_web.catalog.models import CatalogEntry, Forecast
 from gogh_web.duties import dispatch, roster
 from gogh_web.exchange.bounds import plausible
@@ -33,6 +34,7 @@ def record(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> No
         partner = Attempt.objects.filter(key=stretch.partner, parts__node=part.node_id).first()
         if partner is None:
             return
+    program = recognition.turn_to(attempt, stretch.program)
     seen = _row(part, stretch, unit, report)
     if stretch.probe:
         if seen["cpus"]:
@@ -48,7 +50,12 @@ def record(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> No
         return
     attempt.steady_throughput, attempt.steady_partner = stretch.throughput, partner
     attempt.steady_limit_w, attempt.steady_cpus = limit_w, cpus
-    _enter(attempt, partner, **seen)
+    entry = _entry(attempt, partner, **seen)
+    if partner is None and not attempt.job.service:
+        reading = store.observation(entry, {entry.workload_id: attempt.job.workload.as_core()})
+        recognition.check(attempt, program, reading)
+        entry.workload_id = attempt.job.workload_id
+    _save(entry)
     if forecast:
         if stretch.power_w:
             forecast.measured_power_w = _mean(
@@ -105,10 +112,19 @@ def _shows_capacity(stretch: Stretch, forecast: Forecast | None) -> bool:
 
 
 def _enter(attempt: Attempt, partner: Attempt | None, **seen: Any) -> None:
+    _save(_entry(attempt, partner, **seen))
+
+
+def _save(entry: CatalogEntry) -> None:
+    entry.save()
+    dispatch.request(roster.REFINE)
+
+
+def _entry(attempt: Attempt, partner: Attempt | None, **seen: Any) -> CatalogEntry:
     ranks = list(
         GpuClaim.objects.filter(part__attempt=attempt).values_list("part__rank", flat=True)
     )
-    CatalogEntry.objects.create(
+    return CatalogEntry(
         workload_id=attempt.job.workload_id,
         gpu_type=attempt.gpu_type,
         gpus=len(ranks),
@@ -118,7 +134,6 @@ def _enter(attempt: Attempt, partner: Attempt | None, **seen: Any) -> None:
         attempt=attempt,
         **seen,
     )
-    dispatch.request(roster.REFINE)
 
 
 def _add_speed(target: Attempt | Forecast, stretch: Stretch) -> None:

@@ -28,6 +28,8 @@ class CatalogEntry(models.Model):
     dataset_gb = models.FloatField(null=True)
     read_mb_s = models.FloatField(null=True)
     disk_mb_s = models.FloatField(null=True)
+    traffic_gb_s = models.FloatField(null=True)
+    sm_clock_mhz = models.FloatField(null=True)
     source = models.CharField(max_length=16)
     attempt = models.ForeignKey(Attempt, models.SET_NULL, null=True, related_name="entries")
     duration_s = models.FloatField(null=True)

@@ -29,9 +29,7 @@ _SETTING: tuple[F | Round, ...] = (
 
 def load(workload: Workload, only_of: Job | None = None) -> Profiles:
     """From the site's rows and the project's, or of the project's only those of one job."""
-    namesakes = Workload.objects.filter(
-        Q(pk=workload.pk) | Q(project=None), model=workload.model, batch_size=workload.batch_size
-    )
+    namesakes = workload.with_the_sites()
     entries = CatalogEntry.objects.filter(
         workload__in=namesakes, cpus__gt=0, throughput__gt=0, partner=None, spread=False
     )

@@ -46,9 +46,9 @@ def load(after_id: int = 0) -> dict[int, Observation]:
 def read(chosen: QuerySet[CatalogEntry]) -> dict[int, Observation]:
     entries = list(chosen.order_by("pk"))
     wanted = {entry.workload_id for entry in entries} | {entry.partner_id for entry in entries}
-    stored = Workload.objects.select_related("project").in_bulk(wanted - {None})
+    stored = Workload.objects.select_related("project").defer("arguments").in_bulk(wanted - {None})
     workloads = {pk: workload.as_core() for pk, workload in stored.items()}
-    return {entry.pk: _observation(entry, workloads) for entry in entries}
+    return {entry.pk: observation(entry, workloads) for entry in entries}
 
 
 @transaction.atomic
@@ -87,7 +87,12 @@ def _stored(named: set[catalog.Workload]) -> dict[catalog.Workload, Workload]:
     projects = {scope: ensure_project(scope) for scope in {each.scope for each in named} if scope}
     Workload.objects.bulk_create(
         (
-            Workload(project=projects.get(each.scope), model=each.model, batch_size=each.batch_size)
+            Workload(
+                project=projects.get(each.scope),
+                model=each.model,
+                variant=each.variant,
+                batch_size=each.batch_size,
+            )
             for each in sorted(named)
         ),
         batch_size=_BATCH,
@@ -102,7 +107,7 @@ def _stored(named: set[catalog.Workload]) -> dict[catalog.Workload, Workload]:
     }
 
 
-def _observation(entry: CatalogEntry, workloads: dict[int, catalog.Workload]) -> Observation:
+def observation(entry: CatalogEntry, workloads: dict[int, catalog.Workload]) -> Observation:
     setting = Setting(
         workload=workloads[entry.workload_id],
         gpu_type=entry.gpu_type,
@@ -125,6 +130,8 @@ def _observation(entry: CatalogEntry, workloads: dict[int, catalog.Workload]) ->
         dataset_gb=entry.dataset_gb,
         read_mb_s=entry.read_mb_s,
         disk_mb_s=entry.disk_mb_s,
+        traffic_gb_s=entry.traffic_gb_s,
+        sm_clock_mhz=entry.sm_clock_mhz,
     )
 
 
@@ -149,4 +156,6 @@ def _entry(row: Observation, workloads: dict[catalog.Workload, Workload]) -> Cat
         dataset_gb=row.dataset_gb,
         read_mb_s=row.read_mb_s,
         disk_mb_s=row.disk_mb_s,
+        traffic_gb_s=row.traffic_gb_s,
+        sm_clock_mhz=row.sm_clock_mhz,
     )

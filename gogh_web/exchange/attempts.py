@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from gogh_agent.protocol import AttemptReport, Ending, Outcome
 from gogh_agent.wire import WireError
-from gogh_web.catalog import measurements
+from gogh_web.catalog import measurements, recognition
 from gogh_web.cluster.models import Gpu
 from gogh_web.duties import dispatch, roster
 from gogh_web.exchange.bounds import plausible, storable
@@ -40,6 +40,7 @@ def take_figures(part: Part, report: AttemptReport, disuse: Disuse, now: datetim
     if report.started_ago_s is not None:
         transitions.mark_started(attempt, _moment(attempt, report.started_ago_s, now))
     _take_memory(part, report)
+    recognition.take_programs(part, report.programs)
     for stretch in sorted(report.stretches, key=lambda stretch: stretch.index):
         if stretch.index >= part.stretches:
             part.stretches = stretch.index + 1
@@ -120,7 +121,11 @@ def _take_ending(part: Part, ending: Ending, at: datetime) -> None:
         seen = _REASONS[ending.outcome]
     detail = storable(ending.detail, 1000)
     if room := transitions.end_part(part, seen, at, exit_code=ending.exit_code, detail=detail):
-        measurements.record_misfit(part.attempt, room, at)
+        recognition.turn_to(part.attempt, part.programs - 1)
+        if not recognition.may_be_another(part.attempt):
+            measurements.record_misfit(part.attempt, room, at)
+    else:
+        recognition.settle(part)
 
 
 def _moment(attempt: Attempt, ago_s: float, now: datetime) -> datetime:

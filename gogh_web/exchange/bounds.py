@@ -44,6 +44,7 @@ _CHECKED_WHEN_STORED = {
     "fault",
     "detail",
     "log_base64",
+    "programs",
     "work_done",
     "work_total",
     "throughput",

@@ -172,4 +172,4 @@ def _receipt(key: str, part: Part | None) -> Receipt:
         # Not this node's, as after a restored backup: it is to be stopped and forgotten.
         return Receipt(key, log_offset=0, stretches=0, complete=True)
     complete = part.ended_at is not None and part.log_end >= part.log_size
-    return Receipt(key, part.log_end, part.stretches, complete)
+    return Receipt(key, part.log_end, part.stretches, complete, part.programs)

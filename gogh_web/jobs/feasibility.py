@@ -12,6 +12,7 @@ from gogh_web.catalog.models import CatalogEntry
 from gogh_web.cluster.access import nodes_open_to
 from gogh_web.cluster.models import Gpu, GpuQuerySet
 from gogh_web.jobs.models import Job
+from scheduler.catalog import TRAFFIC_UNIT
 
 
 def check(job: Job) -> int:
@@ -137,16 +138,17 @@ def _has_shape(job: Job, cards: GpuQuerySet, resource: str, least: float) -> boo
 def _check_floor(job: Job, floor: float, gpu_types: list[str]) -> None:
     """Only speeds seen on every type refuse a floor. An estimate may be wrong.
 
-    So may the speeds of a workload that its host can hold back.
+    So may the speeds of a workload that its host can hold back, and those of a workload that
+    the job is only guessed to be.
     """
+    if job.workload != job.label:
+        return
     rows = CatalogEntry.objects.filter(
-        Q(workload=job.workload) | Q(workload__project=None),
-        workload__model=job.workload.model,
-        workload__batch_size=job.workload.batch_size,
+        workload__in=job.workload.with_the_sites(),
         gpu_type__in=gpu_types,
         gpus=job.gpus,
         partner=None,
-    )
+    ).exclude(unit=TRAFFIC_UNIT)
     best = dict(rows.values_list("gpu_type").annotate(best=Max("throughput")))
     if len(best) == len(gpu_types) and max(best.values()) < floor:
         profile = profiles.load(job.workload).of(job.workload.as_core())

@@ -12,7 +12,7 @@ from rest_framework import serializers
 from gogh_web.jobs.batch_options import BatchOptions, Standing, batch_contradictions
 from gogh_web.jobs.request_fields import MAX_DURATION_S, Amount, Strict, Verbatim, limit_size
 from gogh_web.serializing import FieldsBuiltOnce
-from scheduler.commands import MAX_MODEL_LENGTH
+from scheduler.formats.limits import MAX_MODEL_LENGTH
 
 MAX_ARGUMENTS = 10_000
 MAX_GPUS = 100_000
@@ -78,6 +78,17 @@ class WorkRequest(Strict):
         error_messages={"not_a_list": 'Must be a list of words, such as ["python", "train.py"].'},
         help_text="The program and its arguments. No shell reads them.",
     )
+    directory = Verbatim(
+        required=False,
+        max_length=4096,
+        help_text="An absolute path on the node. By default, a new directory there.",
+    )
+    config_files = serializers.DictField(
+        child=Verbatim(),
+        required=False,
+        help_text="The text of config files and shell scripts that the command names, by the name "
+        "that it gives them. It only tells workloads apart before the job starts, and is not kept.",
+    )
     project = serializers.CharField(
         required=False, allow_blank=True, max_length=64, help_text="By default, the user's own."
     )
@@ -85,7 +96,7 @@ class WorkRequest(Strict):
         required=False,
         allow_blank=True,
         max_length=MAX_MODEL_LENGTH,
-        help_text="The workload's name in the Catalog. By default, the script's name.",
+        help_text="The workload's name in the Catalog. By default, GOGH works it out.",
     )
     batch_size = serializers.IntegerField(
         required=False,
@@ -142,6 +153,15 @@ class WorkRequest(Strict):
         limit_size(command)
         return command
 
+    def validate_directory(self, directory: str) -> str:
+        if directory and not directory.startswith("/"):
+            raise serializers.ValidationError("Must be an absolute path.")
+        return directory
+
+    def validate_config_files(self, files: dict[str, str]) -> dict[str, str]:
+        limit_size(list(files.values()))
+        return files
+
     def validate_gpu_types(self, gpu_types: list[str]) -> list[str]:
         return sorted({gpu_type.lower() for gpu_type in gpu_types})
 
@@ -158,11 +178,6 @@ class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
 
     name = serializers.CharField(
         required=False, allow_blank=True, max_length=200, help_text="By default, the workload's."
-    )
-    directory = Verbatim(
-        required=False,
-        max_length=4096,
-        help_text="An absolute path on the node. By default, a new directory there.",
     )
     environment = serializers.DictField(child=Verbatim(), default=dict)
     max_gpus = serializers.IntegerField(
@@ -227,12 +242,7 @@ class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
         default=False, help_text="It has no end, and runs as replicas that each get a GOGH_PORT."
     )
 
-    def validate_directory(self, directory: str) -> str:
-        if directory and not directory.startswith("/"):
-            raise serializers.ValidationError("Must be an absolute path.")
-        return directory
-
-    validate_checkpoint_directory = validate_directory
+    validate_checkpoint_directory = WorkRequest.validate_directory
 
     def validate_checkpoint_signal(self, signal: str) -> str:
         name = signal.upper().removeprefix("SIG")

@@ -56,7 +56,6 @@ def _request_for(job: Job) -> dict[str, Any]:
     }
     request["project"] = job.project.name
     request["environment"] = job.variables
-    request["batch_size"] = job.workload.batch_size
     if job.workload_named:
         request["model"] = job.workload.model
     if job.script:

@@ -9,20 +9,20 @@ from rest_framework import status
 from rest_framework.exceptions import APIException, ValidationError
 
 from gogh_web.accounts.models import Project, User
+from gogh_web.catalog import labelling
 from gogh_web.fairness import admission
 from gogh_web.jobs import arrays, feasibility, transitions
 from gogh_web.jobs.dependencies import storing
 from gogh_web.jobs.mail import outbox
-from gogh_web.jobs.models import Job, JobArray, Script, Workload
+from gogh_web.jobs.models import Job, JobArray, Script
 from gogh_web.jobs.requests import JobRequest, Scale
-from scheduler import catalog
-from scheduler.commands import command_for, workload_of
+from scheduler.commands import command_for
 from scheduler.lifecycle import Holder
 
 NAMELESS_SCRIPT = "script"
 
 # A request's fields that are not stored as they are.
-_RESOLVED = {"name", "project", "model", "batch_size", "array", "dependency", "script", "held"}
+_RESOLVED = {"name", "project", "model", "config_files", "array", "dependency", "script", "held"}
 # An agent of the last release would pass over these without a word.
 _NEW_TO_AGENTS = ("output", "error", "warning_signal", "slurm")
 
@@ -45,7 +45,9 @@ def submit(
     Raises ValidationError, by field, if it is refused.
     """
     fields = JobRequest.read(data)
-    digest = _digest([original.pk, fields.get("array")] if original else fields)
+    # A file may be edited between two tries of one request.
+    stated = {name: value for name, value in fields.items() if name != "config_files"}
+    digest = _digest([original.pk, fields.get("array")] if original else stated)
     if earlier := _earlier_job(user, idempotency_key, digest):
         return earlier, False
     try:
@@ -72,21 +74,6 @@ def rescale(user: User, job: Job, data: Any) -> None:
         raise EndedError from None
 
 
-def workload_for(user: User, fields: dict[str, Any]) -> Workload:
-    """The project's workload that a checked request names, or that its command implies."""
-    command = fields.get("command")
-    derived = workload_of(command) if command else catalog.Workload("")
-    batch_size = fields.get("batch_size")
-    project = _project(user, fields.get("project"))
-    workload, _ = Workload.objects.get_or_create(
-        project=project,
-        model=fields.get("model") or derived.model,
-        batch_size=derived.batch_size if batch_size is None else batch_size,
-    )
-    workload.project = project
-    return workload
-
-
 def _job_from(user: User, fields: dict[str, Any], original: Job | None) -> Job:
     needs_new_agent = any(fields.get(name) for name in _NEW_TO_AGENTS)
     if "command" not in fields:
@@ -94,12 +81,15 @@ def _job_from(user: User, fields: dict[str, Any], original: Job | None) -> Job:
         fields = fields | {"command": command_for(fields["script"], path), "script_path": path}
         needs_new_agent = True  # there may be no such file for an older one to run
     run = [fields["command"], fields.get("directory", ""), fields["gpus"]]
-    workload = workload_for(user, fields)
+    project = project_of(user, fields.get("project"))
+    # Only the original's request had the text of its config files.
+    label = original.label if original and original.label else labelling.label_for(project, fields)
     return Job(
         user=user,
-        project=workload.project,
-        name=fields.get("name") or workload.model,
-        workload=workload,
+        project=project,
+        name=fields.get("name") or label.model,
+        label=label,
+        workload=labelling.expected(label),
         workload_named=bool(fields.get("model")),
         command_digest=_digest([*run, fields["script"]] if "script" in fields else run),
         needs_new_agent=original.needs_new_agent if original else needs_new_agent,
@@ -125,6 +115,8 @@ def _admit(job: Job, fields: dict[str, Any], original: Job | None) -> None:
     if original and job.priority < original.priority:
         notes.append(f"Its priority is {job.priority}, the highest that its owner may give it.")
     transitions.enqueue(job, [*notes, *outbox.warnings(job)], array, indices)
+    if array and job.label:
+        labelling.place_tasks(job.label, Job.objects.filter(array=array))
     outbox.add(job)
 
 
@@ -142,7 +134,7 @@ def _array_for(job: Job, text: str, original: Job | None) -> tuple[JobArray, lis
     return array, tasks.indices
 
 
-def _project(user: User, name: str | None) -> Project:
+def project_of(user: User, name: str | None) -> Project:
     wanted = {"name": name} if name else {"pk": user.default_project_id}
     project = user.usable_projects().filter(**wanted).first()
     if project is None:

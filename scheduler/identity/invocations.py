@@ -12,6 +12,7 @@ from scheduler.identity.relevance import EVALUATION, Relevance, relevance
 
 _LONGEST_VALUE = 100
 _BATCH_KEY = re.compile(r"(?:.*[._])?(?:batch_?size(?:_per_\w+)?|bs|bsz)|batch|b")
+_CONFIG_KEY = re.compile(r"conf|cfg|param|arg|opt|setting|recipe|deepspeed|model|^[cf]$|^[0-9]+$")
 _BATCH_SIZE = re.compile(r"[0-9]{1,9}")
 _OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@-]*=.*", re.DOTALL)
 # A dash and a letter, or a name as detectron2 and other users of yacs take it.
@@ -45,7 +46,7 @@ def invocation_of(
     stated, configured = [], []
     for key, value in _arguments(call.words):
         name = value.removeprefix("@")
-        if name in files and relevance(key, "") is not Relevance.NEVER:
+        if name in files and _is_config(key, name):
             configured += [(_key(each), text) for each, text in settings_in(name, files[name])]
         else:
             stated.append((key, value))
@@ -67,6 +68,13 @@ def invocation_of(
 
 def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:8]
+
+
+def _is_config(key: str, name: str) -> bool:
+    """A JSON file is as often data or results."""
+    if relevance(key, "") is Relevance.NEVER:
+        return False
+    return not name.endswith(".json") or bool(_CONFIG_KEY.search(key))
 
 
 def _arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -76,15 +76,12 @@ def not_yet_known(label: Workload) -> Workload:
     return replace(label, variant=f"{label.variant} {_NOT_YET_KNOWN}".lstrip())
 
 
-def expected(label: Workload, earlier: Sequence[Workload]) -> Workload:
-    """What a job is taken to be, given what the latest with its label were, newest first.
+def is_predictable(earlier: Sequence[object]) -> bool:
+    """Whether the next job with a label will be what the last was, given what the latest were.
 
     One change among them is an edit, and more are a label that hides several workloads.
     """
-    changes = sum(one != other for one, other in pairwise(earlier[:JOBS_THAT_TELL]))
-    if changes > 1:
-        return not_yet_known(label)
-    return earlier[0] if earlier else label
+    return sum(one != other for one, other in pairwise(earlier)) <= 1
 
 
 def _name(arguments: Mapping[str, str]) -> str:

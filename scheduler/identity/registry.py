@@ -5,7 +5,14 @@ from dataclasses import replace
 
 from scheduler.catalog import Observation, Workload
 from scheduler.identity.invocations import Invocation
-from scheduler.identity.labels import JOBS_THAT_TELL, Family, expected, family_of, label_of
+from scheduler.identity.labels import (
+    JOBS_THAT_TELL,
+    Family,
+    family_of,
+    is_predictable,
+    label_of,
+    not_yet_known,
+)
 from scheduler.identity.recognition import MOST_RUNS, Run, recognise
 
 
@@ -45,7 +52,8 @@ class Registry:
         return workload
 
     def _expected(self, label: Workload) -> Workload:
-        return expected(label, list(self._outcomes[label].values()))
+        earlier = list(self._outcomes[label].values())
+        return next(iter(earlier), label) if is_predictable(earlier) else not_yet_known(label)
 
     def _family(self, invocation: Invocation, scope: str) -> Family:
         own = [family for family in self._families.values() if family.scope == scope]

@@ -14,7 +14,7 @@ from gogh_client import GoghError
 from gogh_client.cli import arguments, templates, values
 from gogh_web.bills import bands
 from gogh_web.energy.tariffs import TariffError
-from scheduler.commands import workload_of
+from scheduler.identity.invocations import invocation_of
 from tests.properties.inputs import damaged, examples, read_or_refused
 
 TEMPLATE = """\
@@ -137,4 +137,4 @@ def test_any_tariff_band_has_a_price_or_is_our_error(text):
 @given(damaged("cd a && python -m b.c --batch-size=32", "torchrun 'a b.py' -b 8; echo"))
 def test_any_command_implies_a_workload(line):
     for command in (["bash", "-c", line], ["env", *line.split(" ")], ["sh", shlex.quote(line)]):
-        assert 0 <= workload_of(command).batch_size < 2**31
+        assert 0 <= invocation_of(command).batch_size < 2**31

@@ -92,6 +92,7 @@ class Supervisor:
             stored.save(self._folder.start_path, Start(started_s, self._command), durable=False)
         self._folder.wake_agent()
         self._timetable = Timetable.of(assignment, started_s)
+        self._programs = starter.watch_programs(self._folder.programs_path)
         return hooks
 
     def _reason_not_to_start(self) -> Verdict | None:
@@ -147,6 +148,8 @@ class Supervisor:
         self._oom_kills.keep_up()
         self._take_revision()
         self._keep_share()
+        if self._kill_at_s == math.inf:
+            self._programs.keep_up()
         if self._keeper.breach and self._kill_at_s > now_s + _KILL_INTERVAL_S:
             # No grace: a job that is still growing would use it to take its neighbours' memory.
             self._notice, self._kill_at_s, self._timetable = None, now_s, Timetable()
@@ -230,6 +233,8 @@ class Supervisor:
             # No signal tells of a grandchild's end.
             return _KILL_INTERVAL_S
         due_s = min(self._timetable.due_s, self._kill_at_s, self._keeper.due_s)
+        if self._kill_at_s == math.inf:
+            due_s = min(due_s, self._programs.due_s)
         remaining_s = due_s - time.monotonic()
         return max(0.0, min(remaining_s, diagnosis.OOM_CHECK_INTERVAL_S))
 

@@ -19,6 +19,7 @@ from gogh_agent.supervisor import diagnosis, preparation, script
 from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Verdict
 from gogh_agent.supervisor.errand import Errand
 from gogh_agent.supervisor.output import OutputFile
+from gogh_agent.supervisor.program_watch import ProgramWatch
 from gogh_agent.supervisor.signals import Signals
 
 _PATIENCE_S = 120.0
@@ -97,6 +98,9 @@ class Starter:
         command = Errand(self._account, execute, streams, join_cgroup)
         self._wait_for(command, f"its program, or its directory {launch.directory},")
         return command.process
+
+    def watch_programs(self, path: Path) -> ProgramWatch:
+        return ProgramWatch(path, self._launch, self._account)
 
     def tidy(self) -> None:
         """Remove a directory that was made in a home, if it is empty and no other part's."""

@@ -87,8 +87,8 @@ def elapsed_s(record: Mapping[str, Any]) -> float | None:
 
 
 def workload(record: Mapping[str, Any]) -> str:
-    batch_size = record["batch_size"]
-    return f"{record['model']}, batch size {batch_size}" if batch_size else record["model"]
+    name, batch_size = f"{record['model']} {record['variant']}".rstrip(), record["batch_size"]
+    return f"{name}, batch size {batch_size}" if batch_size else name
 
 
 def place(attempt: Mapping[str, Any], simulated: bool) -> str:

@@ -128,7 +128,7 @@ def _needs(group: _Group) -> None:
 
 def _speed(group: _Group) -> None:
     add = group.add
-    add("--model", "NAME", "the workload's name in the Catalog (default: the script's name)")
+    add("--model", "NAME", "the workload's name in the Catalog (default: worked out by GOGH)")
     add("--batch-size", "N", "default: the command's batch-size flag", type=values.whole_number)
     add("--total-work", "STEPS", "how many steps the whole job takes", type=values.amount)
     add(

@@ -6,6 +6,7 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
+from gogh_client import config_files
 from gogh_client.api import logins
 from gogh_client.api.transport import Document
 from gogh_client.cli import batch, environment, scripts
@@ -34,8 +35,11 @@ def for_job(options: Namespace) -> Document:
 
 def for_estimate(options: Namespace) -> Document:
     """The fields that decide how fast a job runs, which are all that an estimate takes."""
-    wanted = ("command", "gpus", *_WORK_FIELDS)
-    return {field: value for field, value in _request(options).items() if field in wanted}
+    request = _request(options)
+    if "script" in request:
+        request.setdefault("config_files", {})[request["script_path"]] = request["script"]
+    wanted = ("command", "directory", "config_files", "gpus", *_WORK_FIELDS)
+    return {field: value for field, value in request.items() if field in wanted}
 
 
 def given(options: Namespace, fields: tuple[str, ...]) -> Document:
@@ -62,6 +66,9 @@ def _request(options: Namespace) -> Document:
         "directory": str(directory),
         "environment": environment.for_job(options, from_script.get("environment", {}), clean),
     }
+    names = set(config_files.named_in(request.get("command", ()))) - {request.get("script_path")}
+    if files := config_files.read(sorted(names), str(directory)):
+        request["config_files"] = files
     if options.new_directory:
         if options.directory or from_script.get("directory"):
             raise UsageError("Give either a directory or --new-directory.")

@@ -12,14 +12,16 @@ from gogh_web.jobs.models.attempt import (
     Part,
     new_key,
 )
-from gogh_web.jobs.models.job import Job, JobEvent, JobQuerySet, Workload
+from gogh_web.jobs.models.job import Job, JobEvent, JobQuerySet
 from gogh_web.jobs.models.submitted import Dependency, JobArray, Mail, Script
+from gogh_web.jobs.models.workload import Family, ProgramRun, Workload
 
 __all__ = [
     "HELD_SEAT",
     "Attempt",
     "Dependency",
     "Endpoint",
+    "Family",
     "GpuClaim",
     "Job",
     "JobArray",
@@ -28,6 +30,7 @@ __all__ = [
     "LogChunk",
     "Mail",
     "Part",
+    "ProgramRun",
     "Script",
     "Workload",
     "new_key",

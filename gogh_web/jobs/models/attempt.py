@@ -79,6 +79,7 @@ class Attempt(models.Model):
     steady_partner = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
     steady_limit_w = models.FloatField(null=True)
     steady_cpus = models.PositiveIntegerField(null=True)
+    clock_share = models.FloatField(null=True)
     peak_gpu_memory_gb = models.FloatField(null=True)
 
     default_energy_factor = models.FloatField(null=True)
@@ -152,6 +153,7 @@ class Part(models.Model):
     end_detail = models.TextField(blank=True)
     exit_code = models.IntegerField(null=True)
     stretches = models.PositiveIntegerField(default=0)
+    programs = models.PositiveIntegerField(default=0)
     log_size = models.BigIntegerField(default=0)
     log_end = models.BigIntegerField(default=0)
     log_expired_at = models.DateTimeField(null=True)

@@ -14,33 +14,8 @@ from gogh_agent.protocol import Checkpointing, TimeWarning
 from gogh_web.accounts.models import Project, User
 from gogh_web.jobs.models.attempt import Attempt, Endpoint, sum_of_known
 from gogh_web.jobs.models.submitted import Dependency, JobArray, Script
-from scheduler import catalog
+from gogh_web.jobs.models.workload import Workload
 from scheduler.lifecycle import EndReason, JobState
-
-
-class Workload(models.Model):
-    """One without a project belongs to the whole site."""
-
-    project = models.ForeignKey(Project, models.PROTECT, null=True, related_name="+")
-    model = models.CharField(max_length=200)
-    batch_size = models.PositiveIntegerField(default=0)
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(
-                fields=["project", "model", "batch_size"], name="workload_once_per_project"
-            ),
-            models.UniqueConstraint(
-                fields=["model", "batch_size"], condition=Q(project=None), name="workload_once"
-            ),
-        ]
-
-    def __str__(self) -> str:
-        return str(catalog.Workload(self.model, self.batch_size))
-
-    def as_core(self) -> catalog.Workload:
-        scope = self.project.name if self.project else ""
-        return catalog.Workload(self.model, self.batch_size, scope)
 
 
 class JobQuerySet(models.QuerySet["Job"]):
@@ -81,6 +56,9 @@ class Job(models.Model):
     `cpus` and `memory_gb` are fixed for each of its nodes. `held_memory_gb` is the room that its
     earlier attempts showed it to need on one.
 
+    `label` is the workload that its request stands for. `workload` is what it is taken to be, and
+    once it is `identified`, what it was seen to be. `batch_size` is set only if the user gave one.
+
     A task of an array has no `environment` of its own: read `variables`. `output` and `error` are
     patterns. The `settled` fields are for sorting, and `totals` keeps them.
     """
@@ -94,6 +72,9 @@ class Job(models.Model):
     environment = models.JSONField(default=dict)
     workload = models.ForeignKey(Workload, models.PROTECT, related_name="jobs")
     workload_named = models.BooleanField(default=False)
+    label = models.ForeignKey(Workload, models.PROTECT, null=True, related_name="+", db_index=False)
+    identified = models.BooleanField(default=False)
+    batch_size = models.PositiveIntegerField(null=True)
     gpus = models.PositiveIntegerField(default=1)
     max_gpus = models.PositiveIntegerField(null=True)
     min_nodes = models.PositiveIntegerField(default=1)
@@ -182,6 +163,9 @@ class Job(models.Model):
                 name="settled_jobs",
             ),
             models.Index(fields=["id"], condition=Q(settled=False), name="unsettled_jobs"),
+            models.Index(
+                fields=["label", "id"], condition=Q(identified=True), name="jobs_by_label"
+            ),
         ]
 
     def __str__(self) -> str:

@@ -1,0 +1,141 @@
+"""Gives a job its workload before it runs: by its command, and by what the last like it were."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from gogh_web.accounts.models import Project
+from gogh_web.catalog.models import CatalogEntry
+from gogh_web.jobs.models import Family, Job, Workload
+from gogh_web.jobs.transitions.steps import batches
+from scheduler import catalog
+from scheduler.identity import labels
+from scheduler.identity.invocations import Invocation, invocation_of
+from scheduler.lifecycle import JobState
+
+# The rows that may be news to the jobs that wait.
+_LATEST_ROWS = 200
+
+
+def label_for(project: Project, fields: Mapping[str, Any]) -> Workload:
+    """The workload that a checked request names, or that its command stands for."""
+    files = dict(fields.get("config_files", {}))
+    if "script" in fields:
+        files[fields["script_path"]] = fields["script"]
+    invocation = Invocation("")
+    if "command" in fields:
+        invocation = invocation_of(fields["command"], fields.get("directory", ""), files)
+    batch_size = fields.get("batch_size")
+    batch_size = invocation.batch_size if batch_size is None else batch_size
+    if fields.get("model"):
+        return stored(project, catalog.Workload(fields["model"], batch_size))
+    family = family_for(project, invocation).as_core()
+    return stored_label(project, family, family.arguments_of(invocation), batch_size)
+
+
+def family_for(project: Project, invocation: Invocation) -> Family:
+    akin = Q(model__in=labels.family_names(invocation))
+    if invocation.path:
+        akin |= Q(path=invocation.path)
+    known = {row.model: row for row in Family.objects.filter(akin, project=project).order_by("pk")}
+    for row in known.values():
+        row.project = project
+    family = labels.family_of(invocation, [row.as_core() for row in known.values()], project.name)
+    if (found := known.get(family.model)) is None:
+        defaults = {"path": family.path}
+        found, _ = Family.objects.get_or_create(defaults, project=project, model=family.model)
+    elif found.path != family.path:
+        found.path = family.path
+        found.save(update_fields=["path"])
+    return found
+
+
+def stored_label(
+    project: Project, family: labels.Family, arguments: Mapping[str, str], batch_size: int
+) -> Workload:
+    return stored(project, family.label(arguments, batch_size), family.relevant(arguments))
+
+
+def stored(
+    project: Project, workload: catalog.Workload, arguments: Mapping[str, str] | None = None
+) -> Workload:
+    found, _ = Workload.objects.get_or_create(
+        {"arguments": arguments},
+        project=project,
+        model=workload.model,
+        variant=workload.variant,
+        batch_size=workload.batch_size,
+    )
+    found.project = project
+    return found
+
+
+def expected(label: Workload, jobs: QuerySet[Job] | None = None) -> Workload:
+    """What a job is taken to be, by the latest of these jobs, or of those with its label."""
+    jobs = Job.objects.filter(label=label) if jobs is None else jobs
+    latest = jobs.filter(identified=True).order_by("-pk")[: labels.JOBS_THAT_TELL]
+    earlier = list(latest.values_list("workload", flat=True))
+    if not labels.is_predictable(earlier):
+        return _unknown(label)
+    if not earlier or earlier[0] == label.pk:
+        return label
+    return Workload.objects.select_related("project").get(pk=earlier[0])
+
+
+def place_tasks(label: Workload, tasks: QuerySet[Job]) -> None:
+    """Each task is taken to be what the same task of an earlier array was.
+
+    Tasks often differ by design, so one with no forerunner goes by the others only if all agree.
+    """
+    present = list(tasks.values_list("pk", "array_index", "workload"))
+    forerunners = Job.objects.filter(label=label, identified=True).order_by("-pk")
+    latest = list(forerunners.values_list("array_index", "workload")[: 2 * len(present) + 5])
+    by_index = defaultdict(list)
+    for index, workload_id in latest:
+        by_index[index].append(workload_id)
+    seen = [workload_id for _, workload_id in latest]
+    if len(set(seen)) == 1 and (len(seen) > 1 or seen == [label.pk]):
+        by_default = seen[0]
+    else:
+        by_default = _unknown(label).pk if label.pk in seen else label.pk
+    by_workload = defaultdict(list)
+    for pk, index, so_far in present:
+        own = by_index.get(index, [])
+        if (workload_id := own[0] if len(set(own)) == 1 else by_default) != so_far:
+            by_workload[workload_id].append(pk)
+    for workload_id, pks in by_workload.items():
+        for batch in batches(pks):
+            tasks.filter(pk__in=batch).update(workload=workload_id)
+
+
+def update_queue() -> None:
+    """Let the jobs that wait gain by what the latest measurements have shown."""
+    waiting = Job.objects.filter(state=JobState.QUEUED, identified=False)
+    rows = CatalogEntry.objects.order_by("-pk")[:_LATEST_ROWS]
+    news = set(rows.values_list("attempt__job__label", "workload__project", "workload__model"))
+    projects, models = {project for _, project, _ in news}, {model for _, _, model in news}
+    taught = Family.objects.filter(project__in=projects - {None}, model__in=models)
+    for family in taught.exclude(lessons={}).select_related("project"):
+        _apply_lessons(family, waiting.filter(workload_named=False))
+    ids = waiting.filter(label__in={label for label, _, _ in news} - {None}).values("label")
+    for label in Workload.objects.filter(pk__in=ids).select_related("project"):
+        own = waiting.filter(label=label)
+        workload = expected(label)
+        own.filter(array=None).exclude(workload=workload).update(workload=workload)
+        place_tasks(label, own.exclude(array=None))
+
+
+def _apply_lessons(row: Family, waiting: QuerySet[Job]) -> None:
+    family = row.as_core()
+    own = Workload.objects.filter(project=row.project, model=row.model, arguments__isnull=False)
+    for old in own.filter(pk__in=waiting.values("label")):
+        if (arguments := family.relevant(old.arguments or {})) != old.arguments:
+            label = stored_label(row.project, family, arguments, old.batch_size)
+            waiting.filter(label=old).update(label=label, workload=label)
+
+
+def _unknown(label: Workload) -> Workload:
+    assert label.project is not None
+    return stored(label.project, labels.not_yet_known(label.as_core()))

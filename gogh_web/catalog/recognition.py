@@ -1,0 +1,155 @@
+"""Corrects a running job's workload: by the program that its node sees, and by its own speed.
+
+The caller has locked the job.
+"""
+
+from collections.abc import Sequence
+
+from django.db.models import Sum
+
+from gogh_agent.protocol import Program
+from gogh_web.catalog import labelling, store
+from gogh_web.catalog.models import CatalogEntry
+from gogh_web.duties import dispatch, roster
+from gogh_web.exchange.bounds import storable
+from gogh_web.jobs.models import Attempt, Family, Job, JobEvent, Part, ProgramRun, Workload
+from gogh_web.jobs.request_fields import MAX_TEXT_LENGTH
+from scheduler.catalog import Observation, Source
+from scheduler.identity import labels
+from scheduler.identity.invocations import invocation_of
+from scheduler.identity.recognition import MOST_RUNS, Run, recognise
+
+
+def take_programs(part: Part, programs: Sequence[Program]) -> None:
+    """The caller saves the part."""
+    attempt, job = part.attempt, part.attempt.job
+    for program in sorted(programs, key=lambda program: program.index):
+        if not part.programs <= program.index < 2**31 - 1:
+            continue
+        part.programs = program.index + 1
+        if part.rank > 0 or job.workload_named or not program.command:
+            continue
+        seen = _store(attempt, program)
+        # A program before or after the training does not take its place unless it is measured.
+        is_a_twin = seen.family.model == job.workload.model
+        if not attempt.measured_s and (is_a_twin or not _has_rows(job)):
+            _turn_to(job, seen)
+
+
+def turn_to(attempt: Attempt, index: int | None) -> ProgramRun | None:
+    """Make the job the workload of the program with this index, if its node has named one."""
+    if index is None or not 0 <= index < 2**31 or attempt.job.workload_named:
+        return None
+    seen = attempt.program_runs.select_related("family__project").filter(index=index).first()
+    if seen is not None:
+        _turn_to(attempt.job, seen)
+    return seen
+
+
+def check(attempt: Attempt, seen: ProgramRun | None, reading: Observation) -> None:
+    """Make the job the workload that this reading of it, alone on its GPUs, is of."""
+    job, workload = attempt.job, reading.setting.workload
+    family = seen.family.as_core() if seen else labels.Family(workload.model, workload.scope)
+    run = Run(job.pk, seen.arguments if seen else None, reading)
+    verdict = recognise(family, run, _earlier_runs(job.workload, reading))
+    news = ""
+    if seen and verdict.family != family:
+        Family.objects.filter(pk=seen.family_id).update(lessons=verdict.family.lessons)
+        learnt = verdict.family.lessons.items() - family.lessons.items()
+        names = ", ".join(sorted(key.replace(labels.PLACE, "the folder") for key, _ in learnt))
+        verb = "changes" if any(matters for _, matters in learnt) else "does not change"
+        news = f"Measurements show that {names} {verb} the speed of {family.model}."
+    elif verdict.workload != workload:
+        news = f"Its speed shows that it is not like the other jobs of {labels.label_of(workload)}."
+        if workload == labels.not_yet_known(labels.label_of(workload)):
+            news = "Jobs with this command have differed, and this one has now been measured."
+    found = labelling.stored(job.project, verdict.workload) if news else job.workload
+    _relabel(job, found, news)
+
+
+def may_be_another(attempt: Attempt) -> bool:
+    """Whether its workload is a guess that only a measurement could have confirmed."""
+    workload = attempt.job.workload.as_core()
+    return not attempt.measured_s and workload != labels.label_of(workload)
+
+
+def settle(part: Part) -> None:
+    """A job that ran several programs is remembered as the one that it spent longest on."""
+    if part.programs > 1 and part.rank == 0:
+        rows = part.attempt.entries.values_list("workload").annotate(total_s=Sum("duration_s"))
+        if longest := rows.filter(total_s__gt=0).order_by("-total_s").first():
+            _relabel(part.attempt.job, Workload.objects.get(pk=longest[0]), "")
+
+
+def _store(attempt: Attempt, program: Program) -> ProgramRun:
+    job = attempt.job
+    command = [storable(word, MAX_TEXT_LENGTH) for word in program.command]
+    invocation = invocation_of(command, storable(program.directory, 4096), program.files)
+    family = labelling.family_for(job.project, invocation)
+    return ProgramRun.objects.create(
+        attempt=attempt,
+        index=program.index,
+        family=family,
+        batch_size=invocation.batch_size if job.batch_size is None else job.batch_size,
+        arguments=family.as_core().arguments_of(invocation),
+    )
+
+
+def _has_rows(job: Job) -> bool:
+    return CatalogEntry.objects.filter(workload=job.workload_id).exists()
+
+
+def _turn_to(job: Job, seen: ProgramRun) -> None:
+    family = seen.family.as_core()
+    wanted = family.label(seen.arguments, seen.batch_size)
+    if labels.label_of(job.workload.as_core()) == wanted:
+        return
+    label = labelling.stored_label(job.project, family, seen.arguments, seen.batch_size)
+    namesakes = Workload.objects.filter(
+        project=job.project,
+        model=label.model,
+        batch_size=label.batch_size,
+        variant__startswith=label.variant,
+    ).select_related("project")
+    akin = [each for each in namesakes if labels.label_of(each.as_core()) == wanted]
+    earlier = Job.objects.filter(workload__in=akin).exclude(pk=job.pk)
+    found = labelling.expected(label, earlier) if len(akin) > 1 else label
+    _relabel(job, found, "Its node has seen what it runs.")
+
+
+def _relabel(job: Job, workload: Workload, why: str) -> None:
+    is_new = workload.pk != job.workload_id
+    if is_new or not job.identified:
+        job.workload, job.identified = workload, True
+        Job.objects.filter(pk=job.pk).update(workload=workload, identified=True)
+    if is_new and why:
+        message = f"{why} Its workload is {workload}."
+        JobEvent.objects.create(job=job, state=job.state, message=message)
+        dispatch.request(roster.ALLOCATE)
+
+
+def _earlier_runs(workload: Workload, reading: Observation) -> list[Run]:
+    entries = CatalogEntry.objects.filter(
+        workload__project=workload.project_id,
+        workload__model=workload.model,
+        workload__batch_size=workload.batch_size,
+        gpu_type=reading.setting.gpu_type,
+        gpus=reading.setting.gpus,
+        partner=None,
+        throughput__gt=0,
+        attempt__isnull=False,
+    ).exclude(source=Source.IMPORTED)
+    latest = list(entries.order_by("-pk").values_list("pk", "attempt", "attempt__job")[:MOST_RUNS])
+    rows = store.read(CatalogEntry.objects.filter(pk__in=[pk for pk, _, _ in latest]))
+    programs = ProgramRun.objects.filter(
+        attempt__in={attempt_id for _, attempt_id, _ in latest}, family__model=workload.model
+    )
+    arguments: dict[int | None, dict[str, str] | None] = {}
+    for attempt_id, own in programs.values_list("attempt", "arguments"):
+        # Of an attempt that ran the program several ways, no row is known to be of one of them.
+        arguments[attempt_id] = own if arguments.get(attempt_id, own) == own else None
+    return [
+        Run(job_id, arguments.get(attempt_id), rows[pk])
+        for pk, attempt_id, job_id in latest
+        if pk in rows
+    ]
