@@ -6,10 +6,19 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 _NAME = re.compile(r".{1,4096}\.(?:ya?ml|json|toml|ini|cfg|conf|gin|py|sh|sbatch)")
 _MOST_FILES = 8
 _MOST_BYTES = 96 * 1024
+
+
+def add_to(request: dict[str, Any]) -> None:
+    """Give a job's request the files that its command names, as they are on this machine."""
+    words = [word for word in request.get("command", ()) if isinstance(word, str)]
+    names = [name for name in named_in(words) if name != request.get("script_path")]
+    if files := read(names, request["directory"]):
+        request.setdefault("config_files", files)
 
 
 def named_in(command: Sequence[str]) -> list[str]:

@@ -24,6 +24,7 @@ _ATTEMPT_COLUMNS = (
     "steady_partner_id",
     "steady_limit_w",
     "steady_cpus",
+    "unit",
     "clock_share",
     "profiling",
 )

@@ -21,6 +21,7 @@ from gogh_web.planning.hints import Hints, in_force
 from gogh_web.planning.models import Adoption
 from gogh_web.rows import Fixed, places, select
 from scheduler.allocation import snapshot as core
+from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.hosts.profiles import Profiles
 from scheduler.lifecycle import EndReason, JobState
 
@@ -203,6 +204,7 @@ def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu) -> core.Job:
         power_limit_w=power_limit_w,
         started_s=_seconds(attempt.started_at),
         throughput=holding.throughput(power_limit_w),
+        from_counters=attempt.unit == TRAFFIC_UNIT,
         clock_share=attempt.clock_share if holding.throughput(power_limit_w) else None,
         too_low_limit_w=attempt.too_low_limit_w,
         stopping=holding.is_stopping,

@@ -19,7 +19,11 @@ _PLAIN_FIELDS: dict[type, type[serializers.Field]] = {
 
 @functools.cache
 def serializer_for(record: type) -> type[serializers.Serializer]:
-    fields = {field.name: _field(field.type) for field in dataclasses.fields(record)}
+    fields = {
+        # A stored record may be older than a text field.
+        field.name: _field(field.type, **({"required": False} if field.default == "" else {}))
+        for field in dataclasses.fields(record)
+    }
     body = {**fields, "__doc__": record.__doc__}
     return type(f"{record.__name__}Serializer", (serializers.Serializer,), body)
 

@@ -44,7 +44,8 @@ def family_for(project: Project, invocation: Invocation) -> Family:
         row.project = project
     family = labels.family_of(invocation, [row.as_core() for row in known.values()], project.name)
     if (found := known.get(family.model)) is None:
-        defaults = {"path": family.path}
+        of_site = Workload.objects.filter(project=None, model=family.model, variant="")
+        defaults = {"path": family.path, "imported": of_site.exists()}
         found, _ = Family.objects.get_or_create(defaults, project=project, model=family.model)
     elif found.path != family.path:
         found.path = family.path

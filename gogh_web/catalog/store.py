@@ -10,7 +10,7 @@ from gogh_web.accounts.enrolment import ensure_project
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.duties import dispatch, roster
 from gogh_web.duties.models import Duty
-from gogh_web.jobs.models import Workload
+from gogh_web.jobs.models import Family, Workload
 from scheduler import catalog
 from scheduler.catalog import Observation, Setting, Source
 
@@ -99,6 +99,8 @@ def _stored(named: set[catalog.Workload]) -> dict[catalog.Workload, Workload]:
         ignore_conflicts=True,
     )
     models = sorted({each.model for each in named})
+    plain = Workload.objects.filter(project=None, variant="").values("model")
+    Family.objects.filter(model__in=plain, imported=False).update(imported=True)
     stored = Workload.objects.select_related("project")
     return {
         workload.as_core(): workload

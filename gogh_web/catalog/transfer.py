@@ -66,7 +66,7 @@ def outcome(result: store.Imported) -> str:
 
 
 def export(viewer: User | None, file_format: str) -> Export:
-    """The measured and imported rows that the viewer may see, or with no viewer all."""
+    """The rows that the viewer may see, or with no viewer all."""
     rows = store.read(visibility.entries(viewer)) if viewer else store.load()
     text = io.StringIO()
     left_out = write_catalog(rows.values(), text, file_format, simulated=Site.is_simulated())

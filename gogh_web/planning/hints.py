@@ -17,6 +17,7 @@ from gogh_web.planning.models import Adoption, Plan
 from scheduler.allocation.snapshot import Hint
 from scheduler.catalog import Workload
 from scheduler.hardware import type_named
+from scheduler.planning.wording import hinted_workload
 
 _THE_ROW = 1
 
@@ -59,13 +60,12 @@ class Hints:
         self._gpu_types = frozenset(gpu_types)
         self._by_workload: dict[Workload, list[dict[str, Any]]] = defaultdict(list)
         for stored in adoption.hints if adoption else ():
-            workload = Workload(stored["model"], stored["batch_size"], stored["project"])
-            self._by_workload[workload].append(stored)
+            self._by_workload[hinted_workload(stored)].append(stored)
         self.of = functools.cache(self._nearest)
 
     def _nearest(self, workload: Workload, gpus: int) -> Hint | None:
         """Its project's hint before that for any project, and then by the number of GPUs."""
-        anyones = Workload(workload.model, workload.batch_size)
+        anyones = workload.site_wide
         if not (own := self._by_workload.get(workload) or self._by_workload.get(anyones)):
             return None
         stored = min(own, key=lambda hint: (abs(hint["gpus"] - gpus), hint["gpus"]))

@@ -105,5 +105,5 @@ def _runs_by_job(days: float, until: datetime) -> list[list[Any]]:
 
 def _counted_work(runs: Sequence[Any], workload: Workload, units: Mapping[Workload, str]) -> float:
     """A count is worth nothing without a speed in its unit. Each one is from the job's start."""
-    unit = units.get(workload) or units.get(Workload(workload.model, workload.batch_size))
+    unit = units.get(workload) or units.get(workload.site_wide)
     return max((run.work_done or 0.0 for run in runs if run.unit == unit), default=0.0)

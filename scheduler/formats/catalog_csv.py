@@ -14,7 +14,9 @@ from scheduler.formats.table import Columns, parse_table, safe_cells
 from scheduler.formats.text_files import quoted, read_text
 from scheduler.hardware import MAX_GPU_TYPE_LENGTH
 
-# An export has these only if a row fills one.
+# An export has each of these groups only if a row fills one of its columns.
+_VARIANT_COLUMNS = ("variant", "partner_variant")
+_COUNTER_COLUMNS = ("traffic_gb_s", "sm_clock_mhz")
 _STORAGE_COLUMNS = ("storage_mb_s", "held_memory_gb", "dataset_gb", "read_mb_s", "disk_mb_s")
 COLUMNS = Columns(
     required=("model", "batch_size", "gpu_type", "throughput"),
@@ -33,7 +35,7 @@ COLUMNS = Columns(
         "partner_project",
         "source",
     ),
-    rare=_STORAGE_COLUMNS,
+    rare=_VARIANT_COLUMNS + _STORAGE_COLUMNS + _COUNTER_COLUMNS,
 )
 _QUERY_COLUMNS = Columns(
     ("model", "batch_size", "gpu_type"), ("throughput", *COLUMNS.optional), COLUMNS.rare
@@ -71,12 +73,13 @@ def write_catalog_csv(
     observations: Sequence[Observation], stream: TextIO, *, simulated: bool = False
 ) -> None:
     header = COLUMNS.required + COLUMNS.optional
-    if any(map(_tells_of_storage, observations)):
-        header += _STORAGE_COLUMNS
+    rows = [_setting_cells(each.setting) | _result_cells(each, simulated) for each in observations]
+    for group in (_VARIANT_COLUMNS, _STORAGE_COLUMNS, _COUNTER_COLUMNS):
+        if any(cells[column] for cells in rows for column in group):
+            header += group
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(header)
-    for observation in observations:
-        cells = _setting_cells(observation.setting) | _result_cells(observation, simulated)
+    for cells in rows:
         writer.writerow(safe_cells(cells[column] for column in header))
 
 
@@ -131,6 +134,8 @@ def _observation(row: Row) -> Observation:
         dataset_gb=row.optional_number("dataset_gb"),
         read_mb_s=row.optional_number("read_mb_s"),
         disk_mb_s=row.optional_number("disk_mb_s"),
+        traffic_gb_s=row.optional_number("traffic_gb_s"),
+        sm_clock_mhz=row.optional_number("sm_clock_mhz"),
     )
 
 
@@ -139,6 +144,7 @@ def _setting(row: Row) -> Setting:
         model=row.text("model", max_length=MAX_MODEL_LENGTH),
         batch_size=row.whole_number("batch_size", default=0),
         scope=row.text("project", max_length=MAX_PROJECT_LENGTH, default=""),
+        variant=row.text("variant", max_length=MAX_MODEL_LENGTH, default=""),
     )
     return Setting(
         workload=workload,
@@ -159,7 +165,8 @@ def _partner(row: Row, own_scope: str) -> Workload | None:
         return None
     scope = row.text("partner_project", max_length=MAX_PROJECT_LENGTH, default=own_scope)
     model = row.text("partner_model", max_length=MAX_MODEL_LENGTH)
-    return Workload(model, batch_size, "" if scope == _SITE_WIDE else scope)
+    variant = row.text("partner_variant", max_length=MAX_MODEL_LENGTH, default="")
+    return Workload(model, batch_size, "" if scope == _SITE_WIDE else scope, variant)
 
 
 def _source(row: Row) -> Source:
@@ -169,8 +176,10 @@ def _source(row: Row) -> Source:
         raise row.error(
             f"its figures are {kind}, and those never mix with measurements: remove such rows"
         )
-    if word not in (Source.IMPORTED, Source.MEASURED):
-        raise row.error(f"source {quoted(row.cell('source'))} must be imported or measured")
+    if word not in (Source.IMPORTED, Source.MEASURED, Source.COUNTERS):
+        raise row.error(
+            f"source {quoted(row.cell('source'))} must be imported, measured or counters"
+        )
     return Source(word)
 
 
@@ -181,11 +190,13 @@ def _setting_cells(setting: Setting) -> dict[str, str]:
         partner_project = partner.scope or _SITE_WIDE
     return {
         "model": workload.model,
+        "variant": workload.variant,
         "batch_size": str(workload.batch_size),
         "gpu_type": setting.gpu_type,
         "gpus": str(setting.gpus),
         "spread": "true" if setting.spread else "false",
         "partner_model": partner.model if partner else "",
+        "partner_variant": partner.variant if partner else "",
         "partner_batch_size": str(partner.batch_size) if partner else "",
         "power_limit_w": format_number(setting.power_limit_w),
         "cpus": format_number(setting.cpus),
@@ -198,7 +209,7 @@ def _setting_cells(setting: Setting) -> dict[str, str]:
 
 def _result_cells(observation: Observation, simulated: bool) -> dict[str, str]:
     source = observation.source.value if observation.source.is_observed else "estimated"
-    if simulated and observation.source is Source.MEASURED:
+    if simulated and observation.source in (Source.MEASURED, Source.COUNTERS):
         source = "simulated"
     return {
         "throughput": format_number(observation.throughput),
@@ -210,9 +221,6 @@ def _result_cells(observation: Observation, simulated: bool) -> dict[str, str]:
         "dataset_gb": format_number(observation.dataset_gb),
         "read_mb_s": format_number(observation.read_mb_s),
         "disk_mb_s": format_number(observation.disk_mb_s),
+        "traffic_gb_s": format_number(observation.traffic_gb_s),
+        "sm_clock_mhz": format_number(observation.sm_clock_mhz),
     }
-
-
-def _tells_of_storage(row: Observation) -> bool:
-    figures = (row.held_memory_gb, row.dataset_gb, row.read_mb_s, row.disk_mb_s)
-    return any(figure is not None for figure in (row.setting.storage_mb_s, *figures))

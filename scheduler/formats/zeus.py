@@ -87,5 +87,6 @@ def _can_hold(observation: Observation) -> bool:
     plain = Setting(setting.workload, setting.gpu_type, power_limit_w=setting.power_limit_w)
     name_parts = setting.workload.model.split("/")
     has_zeus_name = len(name_parts) == len(_NAME_PARTS) and all(name_parts)
+    has_zeus_name = has_zeus_name and not setting.workload.variant
     has_epoch_time = observation.unit == UNIT and observation.throughput > 0
     return setting == plain and has_zeus_name and has_epoch_time

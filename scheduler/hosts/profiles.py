@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
@@ -150,7 +150,7 @@ class Profiles:
         own = self._own(workload)
         if not workload.scope or (own and own.by_cores):
             return workload
-        site = replace(workload, scope="")
+        site = workload.site_wide
         return site if self._own(site) else workload
 
     def _own(self, workload: Workload) -> Profile | None:

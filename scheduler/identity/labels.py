@@ -24,13 +24,15 @@ class Family:
     """What a project knows of one program.
 
     `path` is where it was first seen, which its variants' names leave unsaid. `lessons` says of
-    some arguments whether they matter, as measurements have shown.
+    some arguments whether they matter, as measurements have shown. If rows were `imported` under
+    its plain name, they hold for all its jobs but those whose arguments surely change the work.
     """
 
     model: str
     scope: str = ""
     path: str = ""
     lessons: Mapping[str, bool] = field(default_factory=dict)
+    imported: bool = False
 
     def arguments_of(self, invocation: Invocation) -> dict[str, str]:
         if not invocation.path or invocation.path == self.path:
@@ -38,7 +40,9 @@ class Family:
         return {**invocation.arguments, PLACE: posixpath.dirname(invocation.path)}
 
     def matters(self, key: str, value: str) -> bool:
-        return self.lessons.get(key, relevance(key, value) in (Relevance.LIKELY, Relevance.ALWAYS))
+        found = relevance(key, value)
+        is_likely = found is Relevance.LIKELY and not self.imported
+        return self.lessons.get(key, is_likely or found is Relevance.ALWAYS)
 
     def relevant(self, arguments: Mapping[str, str]) -> dict[str, str]:
         return {key: value for key, value in arguments.items() if self.matters(key, value)}

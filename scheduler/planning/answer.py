@@ -79,6 +79,7 @@ class ClassHint:
     gpu_types: list[str]
     cpus_per_gpu: float | None
     memory_gb_per_gpu: float | None
+    variant: str = ""
 
 
 @dataclass(frozen=True, slots=True)

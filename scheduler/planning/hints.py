@@ -27,7 +27,9 @@ def hints_for(basket: Basket, problem: Problem) -> list[ClassHint]:
         for group, by_lot in shares.items()
         for member in groups[group].members
     ]
-    return sorted(hints, key=lambda hint: (hint.project, hint.model, hint.batch_size, hint.gpus))
+    return sorted(
+        hints, key=lambda hint: (hint.project, hint.model, hint.variant, hint.batch_size, hint.gpus)
+    )
 
 
 def _hint(job_class: JobClass, own: Group, by_lot: dict[int, float], problem: Problem) -> ClassHint:
@@ -50,4 +52,5 @@ def _hint(job_class: JobClass, own: Group, by_lot: dict[int, float], problem: Pr
         [best, *(name for name in others if by_type[name] >= _LEAST_SHARE)],
         cpus,
         memory_gb,
+        workload.variant,
     )

@@ -119,7 +119,7 @@ class Problem:
     def _name(self, workload: Workload) -> Workload:
         if not workload.scope:
             return workload
-        renamed = Workload(f"{workload.model} of project {workload.scope}", workload.batch_size)
+        renamed = Workload(f"{workload.name} of project {workload.scope}", workload.batch_size)
         self.originals[renamed] = workload
         return renamed
 

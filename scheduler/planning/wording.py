@@ -36,8 +36,13 @@ def job_class(workload: str, gpus: int) -> str:
     return workload if gpus == 1 else f"{workload} on {gpus} GPUs"
 
 
+def hinted_workload(hint: Mapping[str, Any]) -> Workload:
+    """A plan that was saved with 0.2.0 has no variants."""
+    return Workload(hint["model"], hint["batch_size"], hint["project"], hint.get("variant", ""))
+
+
 def hinted_class(hint: Mapping[str, Any]) -> str:
-    name = job_class(str(Workload(hint["model"], hint["batch_size"])), hint["gpus"])
+    name = job_class(str(hinted_workload(hint)), hint["gpus"])
     return f"{name} in {hint['project']}" if hint["project"] else name
 
 

@@ -1,5 +1,6 @@
 import csv
 import io
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -7,7 +8,12 @@ from hypothesis import strategies as st
 
 from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.errors import InputError
-from scheduler.formats.catalog_csv import read_queries, write_answers
+from scheduler.formats.catalog_csv import (
+    parse_catalog_csv,
+    read_queries,
+    write_answers,
+    write_catalog_csv,
+)
 from scheduler.formats.catalog_files import read_catalog, write_catalog
 
 HEADER = "model,batch_size,gpu_type,throughput"
@@ -219,3 +225,14 @@ def test_answers_keep_the_order_and_the_extra_columns_of_their_queries(tmp_path)
         "LM,20,v100,187.5,2.5,'=first,2",
         "A3C,,k80,,4,second,",
     ]
+
+
+def test_variants_and_counters_travel_with_an_export():
+    big, fused = Workload("t.py", 8, "lab", "model=big"), Workload("t.py", 8, "lab", "+fused @3f")
+    rows = [
+        Observation(Setting(big, "v100", partner=fused), 4, traffic_gb_s=310.5, sm_clock_mhz=1380),
+        Observation(Setting(fused, "v100"), 620, "GB moved", source=Source.COUNTERS),
+    ]
+    text = io.StringIO()
+    write_catalog_csv(rows, text)
+    assert parse_catalog_csv(Path("export.csv"), text.getvalue()) == rows

@@ -189,3 +189,16 @@ def test_a_refused_upload_says_why_and_adds_nothing(client, people, api_as, text
     assert cause in page.context["refusal"] and cause in answer.json()["detail"]
     assert not (CatalogEntry.objects.exists() or StoredWorkload.objects.exists())
     assert not (AuditEntry.objects.exists() or Project.objects.filter(name="new").exists())
+
+
+def test_a_long_sweep_shows_its_newest_variants_and_a_way_to_the_rest(client, people):
+    sweep = [Workload("train.py", 8, variant=f"depth={depth}") for depth in range(10, 50)]
+    plain = [Workload("net", 2**power) for power in range(8)]
+    store.add([seen(workload, "v100", 5) for workload in (*sweep, *plain)])
+    client.force_login(people.owner)
+    page = client.get("/catalog/")
+    names = [row.workload.name for row in page.context["map"].rows]
+    assert names == ["net"] * 8 + [f"train.py depth={depth}" for depth in range(44, 50)]
+    assert "34 older variants of train.py" in page.text
+    assert client.get("/catalog/", {"q": "train.py"}).context["page"].paginator.count == 40
+    assert client.get("/catalog/", {"q": "depth=12"}).context["page"].paginator.count == 1

@@ -3,9 +3,11 @@
 import pytest
 
 from gogh_agent.protocol import Outcome, Program
+from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Job
+from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import snapshot
 
@@ -133,6 +135,15 @@ def test_running_out_of_memory_counts_against_the_program_that_did(submit):
     see(node, job_id, BIG)
     node.end(job_id, Outcome.GPU_OUT_OF_MEMORY, 1)
     assert speeds() == [("train.py model=big", 0)]
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_rows_imported_under_a_scripts_name_hold_for_its_jobs(has_run, complete, quote):
+    if has_run:
+        complete(SMALL, 5)
+    store.add([Observation(Setting(Workload("train.py", 32), "v100"), 9.5)])
+    assert quote(["python", "/x/train.py", "-b", "32", "--data", "/imagenet"]) == "imported"
+    assert quote([*BIG, "-b", "32"]) == "p1"
 
 
 def test_a_name_that_the_user_gave_stands_whatever_runs(complete):

@@ -6,7 +6,8 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
-from gogh_web.catalog import store
+from gogh_web.accounts.models import Project
+from gogh_web.catalog import labelling, store
 from gogh_web.cluster.models import Node
 from gogh_web.exchange import guests
 from gogh_web.exchange.orders import orders_for
@@ -72,3 +73,25 @@ def test_every_row_is_kept_and_a_running_attempt_goes_on(first_models):
     (assignment,) = orders_for(node, node.gpus.all(), guests.locked(node, []), []).assignments
     assert (assignment.cpus, assignment.memory_limit_gb, assignment.profile) == (8, None, False)
     assert [row.setting.cpus for row in store.load().values()] == [8]
+
+
+def test_rows_of_one_label_stay_its_own_and_mixed_rows_become_evidence(first_models):
+    def create(label, **fields):
+        return first_models.get_model(label).objects.create(**fields)
+
+    project, user = create("accounts.Project", name="vision"), create("accounts.User", username="u")
+    ran = {"same.py": ["big", "big"], "mixed.py": ["small", "big"], "named": ["small", "big"]}
+    for model, sizes in ran.items():
+        workload = create("jobs.Workload", project=project, model=model)
+        create("catalog.CatalogEntry", workload=workload, throughput=3, source="measured")
+        for seed, size in enumerate(sizes):
+            command = ["python", model, f"--model={size}", f"--seed={seed}"]
+            request = {"command": command, "directory": "/lab", "workload_named": model == "named"}
+            create("jobs.Job", user=user, project=project, workload=workload, **request)
+    call_command("migrate", verbosity=0)
+
+    same, *others = (row.setting.workload for row in store.load().values())
+    assert [each.name for each in others] == ["mixed.py (mixed arguments)", "named"]
+    again = {"command": ["python", "same.py", "--model=big"], "directory": "/lab"}
+    assert labelling.label_for(Project.objects.get(), again).as_core() == same
+    assert labelling.label_for(Project.objects.get(), again | {"directory": "/b"}).as_core() != same

@@ -13,6 +13,7 @@ from datetime import datetime
 from typing import Any
 
 from gogh_agent import trust
+from gogh_client import config_files
 from gogh_client.api import jobs, logins
 from gogh_client.api.environment import inherited
 from gogh_client.api.errors import LoginError, UnreachableError
@@ -107,6 +108,7 @@ class Client:
             "directory": str(logins.expanded(os.fspath(directory)).absolute()),
             "environment": {**({} if clean_env else inherited(os.environ)), **(environment or {})},
         }
+        config_files.add_to(request)
         return self._create("jobs/", request, idempotency_key)
 
     def resubmit(

@@ -65,11 +65,14 @@ def _remarks(answer: Document) -> Iterator[str]:
     for source, basis in (("p1", "other workloads"), ("prior", "the GPUs' specifications")):
         if source in sources:
             yield f"This workload was never measured: the figures come from {basis} alone."
+    is_silent = any(outlook["unit"] == "GB moved" for outlook in answer["gpu_types"])
+    if is_silent:
+        yield "It prints no progress, so its speed is the traffic in its GPUs' memory."
     for outlook in answer["gpu_types"]:
         if 0 < outlook["fit_probability"] < SURE_TO_FIT:
             chance = outlook["fit_probability"]
             yield f"Its chance of fitting on {outlook['gpu_type']} is {chance:.0%}."
     if starved := [each["gpu_type"] for each in answer["gpu_types"] if each.get("held_back")]:
         yield f"On {', '.join(starved)} its input pipeline holds it back, as its profile models it."
-    if not answer["total_work"]:
+    if not answer["total_work"] and not is_silent:
         yield "Give --total-work STEPS to see duration and energy."

@@ -66,9 +66,7 @@ def _request(options: Namespace) -> Document:
         "directory": str(directory),
         "environment": environment.for_job(options, from_script.get("environment", {}), clean),
     }
-    names = set(config_files.named_in(request.get("command", ()))) - {request.get("script_path")}
-    if files := config_files.read(sorted(names), str(directory)):
-        request["config_files"] = files
+    config_files.add_to(request)
     if options.new_directory:
         if options.directory or from_script.get("directory"):
             raise UsageError("Give either a directory or --new-directory.")

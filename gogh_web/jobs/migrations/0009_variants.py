@@ -25,6 +25,7 @@ class Migration(migrations.Migration):
                 ("model", models.CharField(max_length=200)),
                 ("path", models.TextField(blank=True)),
                 ("lessons", models.JSONField(default=dict)),
+                ("imported", models.BooleanField(default=False)),
             ],
         ),
         migrations.CreateModel(

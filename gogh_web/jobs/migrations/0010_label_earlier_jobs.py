@@ -5,6 +5,7 @@ which informs its siblings' estimates.
 """
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from django.db import migrations
@@ -28,6 +29,7 @@ def label_jobs(apps: Any, schema_editor: Any) -> None:
         .exclude(pk__in=imported.values("workload"))
         .exclude(project=None)
     )
+    of_site = set(workloads.filter(project=None).values_list("model", flat=True))
     families: dict[int, dict[str, Family]] = defaultdict(dict)
     for workload in list(derived.order_by("pk")):
         known, variants = families[workload.project_id], set()
@@ -35,13 +37,15 @@ def label_jobs(apps: Any, schema_editor: Any) -> None:
         for command, directory in own.values_list("command", "directory"):
             invocation = invocation_of(command, directory)
             family = family_of(invocation, list(known.values()), "")
-            known[family.model] = family
+            known[family.model] = family = replace(family, imported=family.model in of_site)
             variants.add(family.label(family.arguments_of(invocation), 0).variant)
         workload.variant = variants.pop() if len(variants) == 1 else MIXED
         workload.save(update_fields=["variant"])
     stored = apps.get_model("jobs.Family")
     stored.objects.bulk_create(
-        stored(project_id=project_id, model=family.model, path=family.path)
+        stored(
+            project_id=project_id, model=family.model, path=family.path, imported=family.imported
+        )
         for project_id, known in families.items()
         for family in known.values()
     )

@@ -63,6 +63,7 @@ class Family(models.Model):
     model = models.CharField(max_length=200)
     path = models.TextField(blank=True)
     lessons = models.JSONField(default=dict)
+    imported = models.BooleanField(default=False)
 
     class Meta:
         constraints = [
@@ -70,7 +71,7 @@ class Family(models.Model):
         ]
 
     def as_core(self) -> labels.Family:
-        return labels.Family(self.model, self.project.name, self.path, self.lessons)
+        return labels.Family(self.model, self.project.name, self.path, self.lessons, self.imported)
 
 
 class ProgramRun(models.Model):

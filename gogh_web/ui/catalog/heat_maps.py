@@ -15,9 +15,17 @@ from scheduler.catalog import Source
 MOST_GPU_TYPES = 24
 DOUBTFUL_FIT = 0.5
 
-_MARKS = {"measured": "●", "imported": "◇", "estimated": "≈", "fails": "✕", "unknown": "?"}
+_MARKS = {
+    "measured": "●",
+    "counters": "◐",
+    "imported": "◇",
+    "estimated": "≈",
+    "fails": "✕",
+    "unknown": "?",
+}
 _ORIGINS = {
     Source.IMPORTED: "imported",
+    Source.COUNTERS: "read from counters",
     Source.P2: "estimated by P2",
     Source.P1: "estimated by P1",
     Source.PRIOR: "estimated from GPU specifications",
@@ -26,7 +34,7 @@ _ORIGINS = {
 
 @dataclass(frozen=True)
 class Cell:
-    """`kind` is measured, imported, estimated, fails or unknown. `heat` runs from 0 to 1."""
+    """`kind` is a key of `_MARKS`. `heat` runs from 0 to 1."""
 
     column: str
     kind: str
@@ -168,6 +176,8 @@ def _cell(column: str, reading: Reading | None, simulated: bool) -> Cell:
     if reading is None:
         return Cell(column, "unknown", "unknown")
     origin = _ORIGINS.get(reading.source, "measured on simulated GPUs" if simulated else "measured")
+    if simulated and reading.source is Source.COUNTERS:
+        origin = "read from simulated counters"
     if not reading.throughput:
         return Cell(column, "fails", f"does not run ({origin})", remarks=_remarks(reading))
     return Cell(

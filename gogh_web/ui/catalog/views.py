@@ -1,9 +1,12 @@
 """The Catalog page: workloads by GPU type and in pairs, with import and export."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import F, Q, QuerySet
+from django.db.models import Case, Count, F, Q, QuerySet, When, Window
+from django.db.models.functions import RowNumber
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
@@ -19,6 +22,7 @@ from gogh_web.ui.parts.listing import page_of, search_of
 from scheduler.errors import InputError
 
 WORKLOADS_PER_PAGE = 25
+VARIANTS_SHOWN = 6
 PAIRED_PER_PAGE = 13
 GPU_COUNTS = (1, 2, 4, 8)
 WORKER_PATIENCE_S = 60
@@ -43,6 +47,7 @@ def page(request: HttpRequest) -> HttpResponse:
         is_table=request.GET.get("view") == "table",
         search=search_of(request),
     )
+    context["folded"] = _folded(context["page"])
     context["is_worker_late"] = (context["map"].awaited_s or 0) > WORKER_PATIENCE_S
     return render(
         request, "catalog/page.html", context, status=400 if "refusal" in context else 200
@@ -85,11 +90,30 @@ def _pairings(request: HttpRequest) -> dict[str, Any]:
 
 
 def _found(viewer: User, search: str) -> QuerySet[Workload]:
-    """Each word is part of the model's name or the project's, or is the batch size."""
+    """Each word is part of the workload's name or the project's, or is the batch size.
+
+    With no word, a program shows only its newest variants, so that a sweep hides nothing else.
+    """
     workloads = visibility.workloads_in_use(viewer).select_related("project")
     for word in search.split():
-        matches = Q(model__icontains=word) | Q(project__name__icontains=word)
+        matches = Q(model__icontains=word) | Q(variant__icontains=word)
+        matches |= Q(project__name__icontains=word)
         if word.isascii() and word.isdigit():
             matches |= Q(batch_size=int(word))
         workloads = workloads.filter(matches)
-    return workloads.order_by(F("project__name").asc(nulls_last=True), "model", "batch_size")
+    if not search:
+        siblings = ("project", "model", Case(When(variant="", then="pk"), default=None))
+        workloads = workloads.annotate(
+            age=Window(RowNumber(), siblings, "-pk"), variants=Window(Count("pk"), siblings)
+        ).filter(age__lte=VARIANTS_SHOWN)
+    by_project = F("project__name").asc(nulls_last=True)
+    return workloads.order_by(by_project, "model", "variant", "batch_size")
+
+
+def _folded(shown: Iterable[Workload]) -> list[tuple[str, int]]:
+    """The programs that have more variants than are shown, and how many more."""
+    more: Counter[str] = Counter()
+    for workload in shown:
+        if getattr(workload, "age", 0) == VARIANTS_SHOWN:
+            more[workload.model] += vars(workload)["variants"] - VARIANTS_SHOWN
+    return list((+more).items())

@@ -117,7 +117,11 @@ def _matching(word: str) -> Q:
     """
     return (
         Q(pk__in=ids_among([word.removeprefix("#")]))
-        | Q(workload__in=Workload.objects.filter(model__icontains=word))
+        | Q(
+            workload__in=Workload.objects.filter(
+                Q(model__icontains=word) | Q(variant__icontains=word)
+            )
+        )
         | Q(user__in=User.objects.filter(username__icontains=word))
         | Q(project__in=Project.objects.filter(name__icontains=word))
         | Q(name__icontains=word)
