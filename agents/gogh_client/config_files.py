@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-_NAME = re.compile(r".{1,4096}\.(?:ya?ml|json|toml|ini|cfg|conf|gin|py|sh|sbatch)")
+_NAME = re.compile(r".{1,4096}\.(?:ya?ml|json|toml|ini|cfg|conf|gin|py|sh|sbatch)", re.IGNORECASE)
 _MOST_FILES = 8
 _MOST_BYTES = 96 * 1024
 
@@ -23,7 +23,9 @@ def add_to(request: dict[str, Any]) -> None:
 
 def named_in(command: Sequence[str]) -> list[str]:
     """The first Python file is left out, as it is the program."""
-    parts = (part for word in command for part in re.split(r"""[\s='"@;]""", word))
+    is_shell_line = "-c" in command or "-lc" in command
+    separator = r"""[\s='"@;]""" if is_shell_line else "^@|="
+    parts = (part for word in command for part in re.split(separator, word))
     names = list(dict.fromkeys(filter(_NAME.fullmatch, parts)))
     program = next((name for name in names if name.endswith(".py")), None)
     return [name for name in names if name != program or "-m" in command][:_MOST_FILES]

@@ -19,7 +19,7 @@ _ASSIGNMENT = re.compile(
 
 def settings_in(name: str, text: str) -> list[tuple[str, str]]:
     """Each dotted name and its value. Text that does not parse gives its lines' assignments."""
-    if name.endswith((".yaml", ".yml", ".json")):
+    if name.lower().endswith((".yaml", ".yml", ".json")):
         with suppress(yaml.YAMLError, UnicodeError):
             return list(islice(_leaves(text.expandtabs(1)), MOST_SETTINGS))
     return list(islice(_assignments(text), MOST_SETTINGS))
@@ -53,7 +53,7 @@ def _leaves(text: str) -> Iterator[tuple[str, str]]:
             if levels[-1].is_mapping and levels[-1].key is None:
                 levels[-1].key = value
                 continue
-            yield _name(levels), value
+            yield _name(levels), value.strip()
         if levels:
             levels[-1].key, levels[-1].items = None, levels[-1].items + 1
 

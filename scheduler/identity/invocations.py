@@ -74,7 +74,7 @@ def _is_config(key: str, name: str) -> bool:
     """A JSON file is as often data or results."""
     if relevance(key, "") is Relevance.NEVER:
         return False
-    return not name.endswith(".json") or bool(_CONFIG_KEY.search(key))
+    return not name.lower().endswith(".json") or bool(_CONFIG_KEY.search(key))
 
 
 def _arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -29,17 +29,18 @@ _IDENTITY = _words(
 )
 _SHAPE = _words(
     r"(?:size|sz|dims?|len|length|channels|features|layers?|heads?|depth|width|tokens|res"
-    r"|resolution|classes|experts|workers)$|accum\w*|checkpointing|inference_steps"
+    r"|resolution|classes|experts|workers)$|accum\w*|checkpointing|inference_steps|update_freq"
 )
 _OUTPUT = _words(
     r"out|output|outputs|(?:out|output|save|log|work|run|exp|result)_?(?:dir|path|folder|file|root)"
     r"|save|logs?|logging|results?|report_to|wandb|mlflow|comet|tensorboard|tb|verbose|quiet"
     r"|print|progress|tqdm|hub|overwrite|default_root_dir|cache_dir|tmp_?dir|experiment_dir"
+    r"|dest|destination|logger|exist_ok|^track$"
 )
 _LABEL = re.compile(
     r"(?:(?:run|exp|experiment|job|project|trial|study|sweep|group)_?)?"
     r"(?:name|tags?|notes?|comment|desc|description|label|id|suffix|prefix)"
-    r"|run|project|entity|group|o"
+    r"|run|exp|trial|repeat|project|entity|group|o"
 )
 _TRAINING_RECIPE = _words(
     r"\w*lr|learning_rate|wd|decay|momentum|dropout|drop|warm_?up|betas?\d?|eps|epsilon|gamma"
