@@ -1,16 +1,29 @@
 """A job as the API shows it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rest_framework import serializers
 
+from gogh_agent.protocol import SpeedSource
 from gogh_web import rows
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog.models import Forecast
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, Endpoint, GpuClaim, Job, JobEvent, Part
+from gogh_web.savings import disuse
 from gogh_web.serializing import QuickModelSerializer
 from scheduler.lifecycle import Holder, JobState
+
+
+class SpeedSourceField(serializers.ChoiceField):
+    def __init__(self, **options: Any) -> None:
+        meaning = "How its speed is read. With `counters`, `unit` is GB moved in GPU memory."
+        choices = [source.value for source in SpeedSource]
+        super().__init__(choices, allow_null=True, help_text=meaning, **options)
+
+    def to_representation(self, value: str) -> Any:
+        return value or None
 
 
 class HeldGpuSerializer(QuickModelSerializer):
@@ -68,6 +81,7 @@ class AttemptSerializer(QuickModelSerializer):
     shares = HeldShareSerializer(source="parts", many=True)
     forecasts = ForecastSerializer(many=True)
     energy_j = serializers.FloatField(allow_null=True)
+    speed_source = SpeedSourceField()
 
     class Meta:
         model = Attempt
@@ -88,6 +102,8 @@ class AttemptSerializer(QuickModelSerializer):
             "exit_code",
             "measured_throughput",
             "unit",
+            "speed_source",
+            "used_gpu",
             "peak_gpu_memory_gb",
             "energy_j",
             "forecasts",
@@ -106,13 +122,14 @@ class JobSerializer(QuickModelSerializer):
     )
     batch_size = serializers.IntegerField(source="workload.batch_size")
     gpu_types = serializers.ListField(child=serializers.CharField())
-    work_done = serializers.FloatField(source="last_attempt.work_done", allow_null=True)
+    work_done = serializers.FloatField(source="last_attempt.progress", allow_null=True)
     measured_throughput = serializers.FloatField(
         source="last_attempt.measured_throughput",
         allow_null=True,
         help_text="The last attempt's mean steady speed, in `unit` per second.",
     )
     unit = serializers.CharField(source="last_attempt.unit", allow_null=True)
+    speed_source = SpeedSourceField(source="last_attempt.speed_source")
     energy_j = serializers.FloatField(allow_null=True, help_text="All attempts'. Null if unknown.")
     simulated = serializers.SerializerMethodField(help_text="Whether the GPUs are simulated.")
     checkpoint_directory = serializers.CharField(source="checkpoint_path")
@@ -129,7 +146,7 @@ class JobSerializer(QuickModelSerializer):
     expected_start = serializers.DateTimeField(
         source="start_estimate", allow_null=True, help_text="An estimate, for a queued job."
     )
-    warnings = serializers.SerializerMethodField(help_text="What a live job's owner should know.")
+    warnings = serializers.SerializerMethodField(help_text="What its owner should know.")
 
     class Meta:
         model = Job
@@ -201,6 +218,7 @@ class JobSerializer(QuickModelSerializer):
             "work_done",
             "measured_throughput",
             "unit",
+            "speed_source",
             "energy_j",
             "simulated",
             "attempts",
@@ -222,7 +240,8 @@ class JobSerializer(QuickModelSerializer):
         return job.held_by == Holder.ADMIN
 
     def get_warnings(self, job: Job) -> list[str]:
-        return outbox.warnings(job) if self._is_the_callers(job) and not job.is_final else []
+        of_mail = outbox.warnings(job) if self._is_the_callers(job) and not job.is_final else []
+        return [*disuse.warnings(job), *of_mail]
 
     def get_simulated(self, job: Job) -> bool:
         return self.context["simulated"]

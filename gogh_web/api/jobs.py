@@ -27,7 +27,7 @@ from gogh_web.api.job_serializers import (
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog import job_profile
 from gogh_web.cluster.models import Site
-from gogh_web.jobs import control, logs, resubmission, selection, submission
+from gogh_web.jobs import control, logs, resubmission, selection, submission, usage
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import Change, JobRequest
 from scheduler.lifecycle import JobState
@@ -35,6 +35,7 @@ from scheduler.lifecycle import JobState
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 LogPieceSerializer = serializer_for(logs.LogPiece)
 JobProfileSerializer = serializer_for(job_profile.JobProfile)
+JobUsageSerializer = serializer_for(usage.JobUsage)
 
 _KEY_PARAMETER = OpenApiParameter(IDEMPOTENCY_HEADER, location=OpenApiParameter.HEADER)
 _NEW_OR_REPEATED = {201: JobSerializer, 200: JobSerializer}
@@ -185,6 +186,12 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         """How the speed of the job's workload depends on its cores and memory."""
         described = job_profile.describe(self.get_object(), user_of(request))
         return Response(JobProfileSerializer(described).data)
+
+    @extend_schema(responses=JobUsageSerializer)
+    @action(detail=True, filter_backends=[])
+    def usage(self, request: Request, pk: str) -> Response:
+        """The utilisation, GPU memory, speed and clock of the job's attempts over time."""
+        return Response(JobUsageSerializer(usage.describe(self.get_object())).data)
 
     def _act(self, name: str) -> Response:
         job = self.get_object()

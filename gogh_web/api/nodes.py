@@ -14,7 +14,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 
-from gogh_agent.protocol import Control
+from gogh_agent.protocol import Control, Throttle
 from gogh_web import rows
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.records import serializer_for
@@ -33,10 +33,14 @@ class GpuSerializer(QuickModelSerializer):
     """A null reading is unknown. `unavailable` says why no job may start on it, if none may.
 
     `min_power_limit_w` is given only if GOGH may set its limit; else `power_limit_problem` is why.
+    `traffic_gb_s` is `memory_activity_percent` of the memory's bandwidth at its present clock.
     """
 
     unavailable = serializers.CharField()
     jobs = serializers.ListField(child=serializers.IntegerField(), read_only=True)
+    throttle_reasons = serializers.ListField(
+        child=serializers.ChoiceField([reason.value for reason in Throttle])
+    )
 
     class Meta:
         model = Gpu
@@ -52,6 +56,12 @@ class GpuSerializer(QuickModelSerializer):
             "memory_used_gb",
             "utilization_percent",
             "temperature_c",
+            "sm_clock_mhz",
+            "max_sm_clock_mhz",
+            "memory_clock_mhz",
+            "memory_activity_percent",
+            "traffic_gb_s",
+            "throttle_reasons",
             "power_w",
             "power_limit_w",
             "default_power_limit_w",

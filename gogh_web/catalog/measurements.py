@@ -8,13 +8,13 @@ from django.db.models import F, Q
 from django.utils import timezone
 
 from gogh_agent.protocol import AttemptReport, Stretch
-from gogh_web.catalog import recognition, store
+from gogh_web.catalog import counters, recognition, series, store
 from gogh_web.catalog.models import CatalogEntry, Forecast
 from gogh_web.duties import dispatch, roster
 from gogh_web.exchange.bounds import plausible
-from gogh_web.jobs.models import Attempt, GpuClaim, Part
+from gogh_web.jobs.models import Attempt, GpuClaim, Part, ProgramRun
 from gogh_web.jobs.transitions import partners_of
-from scheduler.catalog import Source
+from scheduler.catalog import TRAFFIC_UNIT, Source
 from scheduler.lifecycle import Room
 
 # Outside these, a figure is a misread log and not a speed.
@@ -22,11 +22,15 @@ SLOWEST = 1e-9
 FASTEST = 1e12
 LONGEST_STRETCH_S = 366 * 86_400
 BUSY_PERCENT = 90
+# Utilisation is read in whole percents, so under this it was mostly 0.
+IDLE_PERCENT = 0.5
 
 
 def record(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> None:
     """A probe is a row of the Catalog and no more. The caller saves the attempt."""
     if not SLOWEST < stretch.throughput < FASTEST or not 0 < stretch.duration_s < LONGEST_STRETCH_S:
+        return
+    if stretch.series in report.withdrawn_series:
         return
     attempt = part.attempt
     partner = None
@@ -34,13 +38,16 @@ def record(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> No
         partner = Attempt.objects.filter(key=stretch.partner, parts__node=part.node_id).first()
         if partner is None:
             return
+    series.add(attempt, stretch.series, unit, None if stretch.probe else stretch)
+    if _left_gpu_idle(stretch, report):
+        return
     program = recognition.turn_to(attempt, stretch.program)
     seen = _row(part, stretch, unit, report)
+    may_enter = unit != TRAFFIC_UNIT or not counters.has_other_unit(attempt.job.workload)
     if stretch.probe:
-        if seen["cpus"]:
+        if seen["cpus"] and may_enter:
             _enter(attempt, partner, **seen)
         return
-    _add_speed(attempt, stretch)
     limit_w, cpus = seen["power_limit_w"], stretch.cpus or part.cpus
     forecasts = attempt.forecasts.filter(
         Q(cpus=cpus) | Q(cpus=None), partner=partner, power_limit_w=limit_w, unit=unit
@@ -48,24 +55,14 @@ def record(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> No
     forecast = forecasts.order_by(F("cpus").asc(nulls_last=True)).first()
     if attempt.job.service and not _shows_capacity(stretch, forecast):
         return
-    attempt.steady_throughput, attempt.steady_partner = stretch.throughput, partner
-    attempt.steady_limit_w, attempt.steady_cpus = limit_w, cpus
-    entry = _entry(attempt, partner, **seen)
-    if partner is None and not attempt.job.service:
-        reading = store.observation(entry, {entry.workload_id: attempt.job.workload.as_core()})
-        recognition.check(attempt, program, reading)
-        entry.workload_id = attempt.job.workload_id
-    _save(entry)
+    if unit == attempt.unit:
+        attempt.steady_throughput, attempt.steady_partner = stretch.throughput, partner
+        attempt.steady_limit_w, attempt.steady_cpus = limit_w, cpus
+        counters.note_clock(attempt, stretch)
+    if may_enter:
+        _enter_as_recognised(attempt, program, _entry(attempt, partner, **seen))
     if forecast:
-        if stretch.power_w:
-            forecast.measured_power_w = _mean(
-                forecast.measured_power_w, forecast.measured_s, stretch.power_w, stretch.duration_s
-            )
-        _add_speed(forecast, stretch)
-        forecast.measured_at = forecast.measured_at or timezone.now()
-        forecast.job_id, forecast.workload_id = attempt.job_id, attempt.job.workload_id
-        forecast.gpu_type = attempt.gpu_type
-        forecast.save()
+        _add_to_forecast(forecast, attempt, stretch)
 
 
 def record_misfit(attempt: Attempt, room: Room, at: datetime) -> None:
@@ -77,10 +74,28 @@ def record_misfit(attempt: Attempt, room: Room, at: datetime) -> None:
             _enter(attempt, partner, throughput=0, unit=attempt.unit)
 
 
+def _left_gpu_idle(stretch: Stretch, report: AttemptReport) -> bool:
+    """Its speed then says nothing of the card. A simulated card is busy with any command."""
+    percent = stretch.utilization_percent
+    return report.used_gpu is False or (percent is not None and percent < IDLE_PERCENT)
+
+
+def _enter_as_recognised(attempt: Attempt, program: ProgramRun | None, entry: CatalogEntry) -> None:
+    job = attempt.job
+    if entry.partner_id is None and not job.service:
+        reading = store.observation(entry, {entry.workload_id: job.workload.as_core()})
+        recognition.check(attempt, program, reading)
+    is_another, entry.workload_id = entry.workload_id != job.workload_id, job.workload_id
+    if not (is_another and entry.unit == TRAFFIC_UNIT and counters.has_other_unit(job.workload)):
+        _save(entry)
+
+
 def _row(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> dict[str, Any]:
     return {
         "throughput": stretch.throughput,
         "unit": unit,
+        "source": Source.COUNTERS if unit == TRAFFIC_UNIT else Source.MEASURED,
+        "series": stretch.series,
         "duration_s": stretch.duration_s,
         "power_w": stretch.power_w or None,
         "power_limit_w": stretch.power_limit_w or None,
@@ -92,6 +107,8 @@ def _row(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> dict
         "dataset_gb": part.attempt.job.dataset_gb or plausible(report.dataset_gb),
         "read_mb_s": plausible(stretch.read_mb_s),
         "disk_mb_s": plausible(stretch.disk_mb_s),
+        "traffic_gb_s": plausible(stretch.traffic_gb_s) or None,
+        "sm_clock_mhz": plausible(stretch.sm_clock_mhz) or None,
     }
 
 
@@ -120,7 +137,14 @@ def _save(entry: CatalogEntry) -> None:
     dispatch.request(roster.REFINE)
 
 
-def _entry(attempt: Attempt, partner: Attempt | None, **seen: Any) -> CatalogEntry:
+def _entry(
+    attempt: Attempt,
+    partner: Attempt | None,
+    source: Source = Source.MEASURED,
+    traffic_gb_s: float | None = None,
+    **seen: Any,
+) -> CatalogEntry:
+    """`traffic_gb_s` is one GPU's, and a row has that of them all."""
     ranks = list(
         GpuClaim.objects.filter(part__attempt=attempt).values_list("part__rank", flat=True)
     )
@@ -130,17 +154,29 @@ def _entry(attempt: Attempt, partner: Attempt | None, **seen: Any) -> CatalogEnt
         gpus=len(ranks),
         spread=any(ranks),
         partner_id=partner.job.workload_id if partner else None,
-        source=Source.MEASURED,
+        source=source,
+        traffic_gb_s=traffic_gb_s and traffic_gb_s * len(ranks),
         attempt=attempt,
         **seen,
     )
 
 
-def _add_speed(target: Attempt | Forecast, stretch: Stretch) -> None:
-    target.measured_throughput = _mean(
-        target.measured_throughput, target.measured_s, stretch.throughput, stretch.duration_s
+def _add_to_forecast(forecast: Forecast, attempt: Attempt, stretch: Stretch) -> None:
+    if forecast.series not in (None, stretch.series):
+        forecast.measured_s, forecast.measured_power_w = 0.0, None
+    earlier_s, latest_s = forecast.measured_s, stretch.duration_s
+    if stretch.power_w:
+        forecast.measured_power_w = _mean(
+            forecast.measured_power_w, earlier_s, stretch.power_w, latest_s
+        )
+    forecast.measured_throughput = _mean(
+        forecast.measured_throughput, earlier_s, stretch.throughput, latest_s
     )
-    target.measured_s += stretch.duration_s
+    forecast.series, forecast.measured_s = stretch.series, earlier_s + latest_s
+    forecast.measured_at = forecast.measured_at or timezone.now()
+    forecast.job_id, forecast.workload_id = attempt.job_id, attempt.job.workload_id
+    forecast.gpu_type = attempt.gpu_type
+    forecast.save()
 
 
 def _mean(earlier: float | None, earlier_s: float, latest: float, latest_s: float) -> float:

@@ -9,7 +9,10 @@ from scheduler.catalog import DEFAULT_UNIT
 
 
 class CatalogEntry(models.Model):
-    """A stored `Observation`. Rows are added and deleted, never changed."""
+    """A stored `Observation`. Rows are added and deleted, never changed.
+
+    `series` is the counter of its `attempt` that was timed, by which it can be withdrawn.
+    """
 
     workload = models.ForeignKey(Workload, models.PROTECT, related_name="entries")
     gpu_type = models.CharField(max_length=64)
@@ -32,6 +35,7 @@ class CatalogEntry(models.Model):
     sm_clock_mhz = models.FloatField(null=True)
     source = models.CharField(max_length=16)
     attempt = models.ForeignKey(Attempt, models.SET_NULL, null=True, related_name="entries")
+    series = models.IntegerField(null=True)
     duration_s = models.FloatField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -67,6 +71,7 @@ class Forecast(models.Model):
     `initial_throughput` is P1's figure, which ignores the workload's own rows. `throughput` is the
     one that the placement used, and `source` says where that came from. The `measured_` fields
     are means over the steady time in this setting, and stay null if it counted in another unit.
+    They are of one `series` of the attempt, the latest.
 
     `job`, `workload` and `gpu_type` are copied from the attempt with the first measurement, so
     that the errors of months can be searched without joining every attempt and job.
@@ -89,6 +94,7 @@ class Forecast(models.Model):
     measured_s = models.FloatField(default=0)
     measured_throughput = models.FloatField(null=True)
     measured_power_w = models.FloatField(null=True)
+    series = models.IntegerField(null=True)
     job = models.ForeignKey(Job, models.CASCADE, null=True, related_name="+", db_index=False)
     workload = models.ForeignKey(Workload, models.CASCADE, null=True, related_name="+")
     gpu_type = models.CharField(max_length=64, blank=True)

@@ -212,6 +212,12 @@ class Gpu(models.Model):
     memory_used_gb = models.FloatField(null=True)
     utilization_percent = models.FloatField(null=True)
     temperature_c = models.FloatField(null=True)
+    sm_clock_mhz = models.FloatField(null=True)
+    max_sm_clock_mhz = models.FloatField(null=True)
+    memory_clock_mhz = models.FloatField(null=True)
+    memory_activity_percent = models.FloatField(null=True)
+    traffic_gb_s = models.FloatField(null=True)
+    throttled_by = models.CharField(max_length=200, blank=True)
     power_w = models.FloatField(null=True)
     power_limit_w = models.FloatField(null=True)
     default_power_limit_w = models.FloatField(null=True)
@@ -253,6 +259,10 @@ class Gpu(models.Model):
     @property
     def is_limited(self) -> bool:
         return 0 < (self.power_limit_w or 0) < (self.default_power_limit_w or 0)
+
+    @property
+    def throttle_reasons(self) -> list[str]:
+        return self.throttled_by.split()
 
     @property
     def is_used_outside(self) -> bool:

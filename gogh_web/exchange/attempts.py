@@ -5,13 +5,13 @@ from datetime import datetime, timedelta
 
 from gogh_agent.protocol import AttemptReport, Ending, Outcome
 from gogh_agent.wire import WireError
-from gogh_web.catalog import measurements, recognition
+from gogh_web.catalog import measurements, recognition, series
 from gogh_web.cluster.models import Gpu
 from gogh_web.duties import dispatch, roster
 from gogh_web.exchange.bounds import plausible, storable
 from gogh_web.jobs import logs, progress, transitions
 from gogh_web.jobs.models import HELD_SEAT, Attempt, Part
-from gogh_web.savings.disuse import Disuse
+from gogh_web.savings.disuse import Disuse, note_use
 from scheduler.lifecycle import EndReason
 
 SHARED_MEMORY_LIMIT = 0.97
@@ -40,6 +40,10 @@ def take_figures(part: Part, report: AttemptReport, disuse: Disuse, now: datetim
     if report.started_ago_s is not None:
         transitions.mark_started(attempt, _moment(attempt, report.started_ago_s, now))
     _take_memory(part, report)
+    if part.rank == 0:
+        series.withdraw(attempt, report.withdrawn_series)
+        if part.ended_at is None:
+            series.follow(attempt, report, _unit(report.unit))
     recognition.take_programs(part, report.programs)
     for stretch in sorted(report.stretches, key=lambda stretch: stretch.index):
         if stretch.index >= part.stretches:
@@ -55,7 +59,7 @@ def take_figures(part: Part, report: AttemptReport, disuse: Disuse, now: datetim
         attempt.profiling = profiling
         dispatch.request(roster.ALLOCATE)
     if part.ended_at is None:
-        _take_progress(part, report)
+        _take_progress(part, report, now)
         disuse.add_to(attempt, now)
 
 
@@ -101,15 +105,24 @@ def _take_memory(part: Part, report: AttemptReport) -> None:
     part.peak_memory_gb = max((peak for peak in peaks_gb if peak is not None), default=None)
 
 
-def _take_progress(part: Part, report: AttemptReport) -> None:
+def _take_progress(part: Part, report: AttemptReport, now: datetime) -> None:
     """Rank 0 speaks for the whole of a gang, except on memory."""
     attempt = part.attempt
     peaks_gb = [attempt.peak_gpu_memory_gb, report.peak_gpu_memory_gb]
     attempt.peak_gpu_memory_gb = max((peak for peak in peaks_gb if peak is not None), default=None)
-    if part.rank == 0:
+    if part.rank > 0:
+        return
+    attempt.current_throughput = None if report.ending else report.throughput
+    note_use(attempt, report, now)
+    ending = report.ending
+    if ending:
+        series.sum_up(attempt)
+    if not attempt.is_counted:
         progress.show(attempt, report.work_done, report.work_total)
-        attempt.current_throughput = None if report.ending else report.throughput
-        attempt.unit = _unit(report.unit)
+    elif ending and (ending.outcome, ending.exit_code) == (Outcome.EXITED, 0):
+        progress.show_traffic(attempt, plausible(report.moved_gb))
+    else:
+        progress.forget(attempt)
 
 
 def _take_ending(part: Part, ending: Ending, at: datetime) -> None:

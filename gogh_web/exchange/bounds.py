@@ -47,6 +47,7 @@ _CHECKED_WHEN_STORED = {
     "programs",
     "work_done",
     "work_total",
+    "moved_gb",
     "throughput",
     "duration_s",
     "unit",

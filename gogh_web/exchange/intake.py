@@ -15,7 +15,7 @@ from gogh_web.energy import ledger
 from gogh_web.exchange import attempts, faults, guests, inventory, pace, silence
 from gogh_web.exchange.guests import Guest
 from gogh_web.exchange.orders import orders_for
-from gogh_web.jobs import logs, transitions
+from gogh_web.jobs import logs, transitions, usage
 from gogh_web.jobs.models import GpuClaim, Part
 from gogh_web.savings import disuse
 
@@ -95,6 +95,7 @@ def _take(
     logs.append({part: attempts.output_in(said) for part, said in present.items()})
     for part, said in present.items():
         attempts.take_figures(part, said, unused[part.attempt_id], now)
+    _note_usage(live, readings, watched_s, now)
     edits.save()
 
     changes = [attempts.take_news(guest.part, said, now) for guest, said in live.items()]
@@ -106,6 +107,20 @@ def _take(
 def _without_leap(part: Part, said: AttemptReport) -> AttemptReport:
     """Its agent may go by a receipt that a restored database has forgotten. The next rewinds it."""
     return replace(said, log_base64="", stretches=[]) if said.log_offset > part.log_end else said
+
+
+def _note_usage(
+    live: dict[Guest, AttemptReport | None],
+    readings: Sequence[tuple[Gpu, GpuReport]],
+    watched_s: float,
+    now: datetime,
+) -> None:
+    by_id = {gpu.pk: reading for gpu, reading in readings}
+    firsts = {guest: said for guest, said in live.items() if said and guest.part.rank == 0}
+    for guest, said in firsts.items():
+        own = [by_id[claim.gpu_id] for claim in guest.claims if claim.gpu_id in by_id]
+        usage.note(guest.part.attempt, said, own, watched_s, now)
+    usage.store_older(guest.part.attempt for guest in firsts)
 
 
 def _book_gpus(

@@ -18,6 +18,11 @@ _COPIED_READINGS = (
     "memory_used_gb",
     "utilization_percent",
     "temperature_c",
+    "sm_clock_mhz",
+    "max_sm_clock_mhz",
+    "memory_clock_mhz",
+    "memory_activity_percent",
+    "traffic_gb_s",
     "power_w",
     "power_limit_w",
     "default_power_limit_w",
@@ -70,6 +75,7 @@ def update_gpus(
         for name in _COPIED_READINGS:
             setattr(gpu, name, getattr(reading, name))
         gpu.present = True
+        gpu.throttled_by = " ".join(sorted({reason.value for reason in reading.throttle_reasons}))
         gpu.gpu_type = (reading.gpu_type.lower() or gpu_type_of(reading.name))[:64]
         gpu.problem = "" if reading.problem == ONLY_OBSERVING else storable(reading.problem, 500)
         faults.take_fault(gpu, reading)

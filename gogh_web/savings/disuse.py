@@ -1,6 +1,6 @@
 """Notes, report by report, for how long each card has gone unused and what that took.
 
-It only sets fields of rows that a report saves anyway.
+It sets fields of rows that a report saves anyway, and tells of a job that never uses its GPUs.
 """
 
 from collections import defaultdict
@@ -8,13 +8,15 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from gogh_agent.protocol import GpuReport
+from gogh_agent.protocol import UNUSED_PERCENT, AttemptReport, GpuReport
 from gogh_web.cluster.models import Gpu
-from gogh_web.jobs.models import Attempt, GpuClaim
+from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent
+from gogh_web.jobs.wording import about
 
-UNUSED_PERCENT = 2
 # Loading data, compiling and saving a checkpoint leave a GPU unused for a while.
 SHORTEST_SPELL_S = 15 * 60
+# A job that has not used its GPUs at all is told sooner.
+LONGEST_SET_UP_S = 5 * 60
 _NEAR_IDLE_W = 10.0
 _NEAR_IDLE_SHARE = 0.25
 
@@ -53,6 +55,34 @@ def note(
                 energy_mj + (spell.energy_mj - counted.energy_mj) // len(attempt_ids),
             )
     return found
+
+
+def note_use(attempt: Attempt, report: AttemptReport, now: datetime) -> None:
+    """A job that has yet to use its GPUs is told once it makes steady progress without, or ends."""
+    if report.used_gpu is None or attempt.used_gpu in (True, report.used_gpu):
+        return
+    age_s = (now - (attempt.started_at or now)).total_seconds()
+    if not (report.used_gpu or report.ending or attempt.measured_s or age_s > LONGEST_SET_UP_S):
+        return
+    was_told, attempt.used_gpu = attempt.used_gpu is False, report.used_gpu
+    if was_told or not report.used_gpu:
+        news = "It has begun to use its GPU." if was_told else _unused(bool(report.ending))
+        JobEvent.objects.create(
+            job=attempt.job, state=attempt.job.state, message=about(attempt, news)
+        )
+
+
+def warnings(job: Job) -> list[str]:
+    attempt = job.last_attempt
+    return [_unused(bool(attempt.ended_at))] if attempt and attempt.used_gpu is False else []
+
+
+def _unused(has_ended: bool) -> str:
+    fact = "It never used its GPU" if has_ended else "It has not used its GPU so far"
+    return (
+        f"{fact}, so nothing is learnt from its speed. "
+        "If it should, check that the program finds CUDA and puts its model there."
+    )
 
 
 def _extend_spell(gpu: Gpu, reading: GpuReport, holder_id: int | None, watched_s: float) -> bool:

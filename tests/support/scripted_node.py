@@ -11,6 +11,7 @@ from django.utils import timezone
 from gogh_agent import wire
 from gogh_agent.protocol import (
     REPORT_PATH,
+    TRAFFIC_UNIT,
     AccountEnergy,
     AttemptReport,
     Control,
@@ -22,6 +23,7 @@ from gogh_agent.protocol import (
     Orders,
     Outcome,
     Report,
+    SpeedSource,
     Stretch,
 )
 from gogh_web.cluster.models import Node, Site
@@ -135,6 +137,14 @@ class ScriptedNode:
         partner_key = self.assignments[partner].key if partner else None
         stretch = Stretch(len(earlier), 10.0, throughput, unit, partner_key, power_w, **more)
         self.update(job_id, stretches=[*earlier, stretch], unit=unit)
+
+    def count(self, job_id, traffic_gb_s, **more):
+        """A stretch of a job that prints no progress, and report that."""
+        self.measure(
+            job_id, traffic_gb_s, unit=TRAFFIC_UNIT, series=-1, source=SpeedSource.COUNTERS, **more
+        )
+        self.update(job_id, speed_source=SpeedSource.COUNTERS, throughput=traffic_gb_s, series=-1)
+        self.report()
 
     def profile(self, job_id, speeds, **more):
         """End its profiling with these speeds by core count, and report that."""

@@ -70,6 +70,7 @@ TABLE = [
     ("GET /api/v1/jobs/{running}/events/", api(*project(200))),
     ("GET /api/v1/jobs/{running}/log/", api(*project(200))),
     ("GET /api/v1/jobs/{running}/profile/", api(*project(200))),
+    ("GET /api/v1/jobs/{running}/usage/", api(*project(200))),
     ("GET /api/v1/jobs/{waiting}/script/", api(*project(200))),
     ("GET /api/v1/jobs/{theirs}/", api(*OUTSIDERS_OWN)),
     ("GET /api/v1/jobs/{theirs}/events/", api(*OUTSIDERS_OWN)),

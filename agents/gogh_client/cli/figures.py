@@ -11,9 +11,12 @@ from gogh_client.api.jobs import moment
 
 UNKNOWN = "unknown"
 JOULES_PER_WH = 3600
+# A speed in this unit is read from the GPUs' counters.
+TRAFFIC_UNIT = "GB moved"
 SOURCES = {
     "measured": "measured",
     "imported": "imported",
+    "counters": "read from counters",
     "p2": "estimated (P2)",
     "p1": "estimated (P1)",
     "prior": "estimated (prior)",
@@ -45,6 +48,13 @@ def cores(count: int) -> str:
 
 def speed(throughput: float | None, unit: str | None) -> str:
     return quantity(throughput, f"{unit or 'steps'}/s")
+
+
+def job_speed(job: Mapping[str, Any]) -> str:
+    """Its mean steady speed, with a note if that is no measurement of its own progress."""
+    text = speed(job["measured_throughput"], job["unit"])
+    is_counted = job["measured_throughput"] is not None and job["unit"] == TRAFFIC_UNIT
+    return f"{text} (read from counters)" if is_counted else text
 
 
 def energy(energy_j: float | None, simulated: bool = False) -> str:

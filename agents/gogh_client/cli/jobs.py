@@ -22,7 +22,12 @@ def show(options: Namespace) -> None:
     else:
         # An older server knows nothing of profiles.
         profile = server.get(f"jobs/{job_id}/profile/") if "profile" in job else None
-        terminal.print_lines(job_details.describe(job, profile, server.page_url(job_id)))
+        usage = (
+            server.get(f"jobs/{job_id}/usage/")
+            if job.get("started_at") and "speed_source" in job
+            else None
+        )
+        terminal.print_lines(job_details.describe(job, profile, usage, server.page_url(job_id)))
 
 
 def scale(options: Namespace) -> None:

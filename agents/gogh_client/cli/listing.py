@@ -66,7 +66,7 @@ def _row(job: Document) -> list[str]:
         _state(job),
         _gpus(job),
         "-" if elapsed_s is None else figures.duration(elapsed_s),
-        "-" if throughput is None else figures.speed(throughput, job["unit"]),
+        "-" if throughput is None else figures.job_speed(job),
         "-" if energy_j is None else figures.energy(energy_j),
         _reason(job),
     ]

@@ -68,6 +68,8 @@ def _follow_all(server: Server, job: Document, interruption: Interruption, quiet
         reader = LogReader(server, task["id"], write)
         reader.follow(interruption.act, interruption.pause)
         ended = reader.job()
+        for warning in ended.get("warnings", []):
+            terminal.note(f"Warning: {warning}")
         terminal.note(_closing_line(ended))
         return ended
 
@@ -105,6 +107,6 @@ def _closing_line(job: Document) -> str:
     took = figures.duration(figures.elapsed_s(job))
     gpu_type = job["attempts"][-1]["gpu_type"]
     where = f"a simulated {gpu_type}" if job["simulated"] else gpu_type
-    speed = figures.speed(job["measured_throughput"], job["unit"])
+    speed = figures.job_speed(job)
     energy = figures.energy(job["energy_j"], job["simulated"])
     return f"{outcome} after {took} on {where}.{reason} Speed {speed}, energy {energy}."

@@ -10,6 +10,8 @@ from gogh_web.jobs.models.attempt import (
     GpuClaim,
     LogChunk,
     Part,
+    Series,
+    UsageHistory,
     new_key,
 )
 from gogh_web.jobs.models.job import Job, JobEvent, JobQuerySet
@@ -32,6 +34,8 @@ __all__ = [
     "Part",
     "ProgramRun",
     "Script",
+    "Series",
+    "UsageHistory",
     "Workload",
     "new_key",
 ]

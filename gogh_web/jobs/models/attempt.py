@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.db import models
 from django.db.models import Q
@@ -30,6 +31,15 @@ class Endpoint:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+class Series(NamedTuple):
+    """One of the counters that a node has timed an attempt by, and its steady time and work."""
+
+    number: int
+    unit: str
+    duration_s: float = 0.0
+    work: float = 0.0
+
+
 class Attempt(models.Model):
     """One run of a job, or of one replica of a service.
 
@@ -38,6 +48,11 @@ class Attempt(models.Model):
     count for that. `measured_throughput` is its mean steady speed, over `measured_s`; the `steady_`
     fields are its last steady speed, and the partner, power limit and cores that it had then. Up to
     `too_low_limit_w` it ran under its floor.
+
+    Where its speed `is_counted`, the `clock_share` of its last steady speed is its SM clock over
+    that at the default limit, which it has seen itself if there is an `unlimited_clock_mhz`. Its
+    `work_done` is then its traffic, once it has completed. `used_gpu` is false once its owner
+    should hear that it has not.
 
     One that was `asked_to_profile` is `profiling` until its node says otherwise. `share_reason` is
     why it has its present shares of its nodes.
@@ -80,6 +95,11 @@ class Attempt(models.Model):
     steady_limit_w = models.FloatField(null=True)
     steady_cpus = models.PositiveIntegerField(null=True)
     clock_share = models.FloatField(null=True)
+    unlimited_clock_mhz = models.FloatField(null=True)
+    speed_source = models.CharField(max_length=16, blank=True)
+    series_sums = models.JSONField(default=list)
+    recent_usage = models.JSONField(default=list)
+    used_gpu = models.BooleanField(null=True)
     peak_gpu_memory_gb = models.FloatField(null=True)
 
     default_energy_factor = models.FloatField(null=True)
@@ -103,6 +123,31 @@ class Attempt(models.Model):
         ]
 
     @property
+    def series(self) -> list[Series]:
+        """The latest last. What was measured before there were series stands as the first."""
+        if self.series_sums or not self.measured_throughput:
+            return list(map(Series._make, self.series_sums))
+        return [Series(0, self.unit, self.measured_s, self.measured_throughput * self.measured_s)]
+
+    @series.setter
+    def series(self, series: list[Series]) -> None:
+        self.series_sums = list(map(list, series))
+        own = [one for one in series if one.unit == self.unit and one.duration_s]
+        # Not a mean over them all, since another program's steps are other steps.
+        self.measured_s = own[-1].duration_s if own else 0.0
+        self.measured_throughput = own[-1].work / own[-1].duration_s if own else None
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether its speed is read from its GPUs' counters."""
+        return self.unit == catalog.TRAFFIC_UNIT
+
+    @property
+    def progress(self) -> float | None:
+        """Its `work_done`, where that can be set against the job's total."""
+        return None if self.is_counted else self.work_done
+
+    @property
     def claims(self) -> list["GpuClaim"]:
         return [claim for part in self.parts.all() for claim in part.claims.all()]
 
@@ -123,6 +168,13 @@ class Attempt(models.Model):
         if runs and part.port and part.node.status == "online":
             return Endpoint(self.replica, part.node.reachable_at, part.port)
         return None
+
+
+class UsageHistory(models.Model):
+    """The points of `jobs.usage` that come before an attempt's `recent_usage`."""
+
+    attempt = models.OneToOneField(Attempt, models.CASCADE, related_name="usage_history")
+    points = models.JSONField(default=list)
 
 
 class Part(models.Model):

@@ -11,11 +11,12 @@ from gogh_web.accounts.models import User
 from gogh_web.catalog import job_profile
 from gogh_web.catalog.models import Forecast
 from gogh_web.energy import reports
-from gogh_web.jobs import selection
+from gogh_web.jobs import selection, usage
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, Job, new_key
+from gogh_web.savings import disuse
 from gogh_web.ui.context import viewer_of
-from gogh_web.ui.jobs import outlook, power, profile_plots
+from gogh_web.ui.jobs import outlook, power, profile_plots, usage_plots
 from gogh_web.ui.parts.occupants import Occupant, occupants
 from gogh_web.ui.parts.palette import Palette
 from scheduler.lifecycle import Holder
@@ -70,6 +71,7 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         "end_format": "H:i" if (progress.left_s or 0) < SOON_S else "j M, H:i",
         "forecast": forecast,
         **_energy(job),
+        **_usage(job),
         "profile": profile,
         "parts": parts[:MOST_ATTEMPTS],
         "profile_figures": profile_plots.figures(profile, parts[0] if parts else None),
@@ -84,7 +86,10 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         "may_change": not job.is_final and job.may_be_changed_by(viewer),
         "may_release": job.held_by == Holder.OWNER or bool(job.held_by and viewer.is_superuser),
         "resubmission_key": new_key() if is_owner else "",
-        "warnings": outbox.warnings(job) if is_owner and not job.is_final else [],
+        "warnings": [
+            *disuse.warnings(job),
+            *(outbox.warnings(job) if is_owner and not job.is_final else []),
+        ],
         "array_states": selection.array_standings([job]).get(job.array_id or 0),
         "awaited": _awaited(viewer, job),
         "log": _log_start(job, request.GET.get("attempt", ""), request.GET.get("rank", "")),
@@ -112,6 +117,16 @@ def _energy(job: Job) -> dict[str, object]:
     return {
         "bill": reports.job_bill(job),
         "power_figure": power.figure(reports.job_power(job), colour),
+    }
+
+
+def _usage(job: Job) -> dict[str, object]:
+    if job.last_attempt is None:
+        return {}
+    seen = usage.describe(job)
+    return {
+        "usage_plots": usage_plots.figures(seen),
+        "throttled": usage_plots.throttled_shares(seen),
     }
 
 

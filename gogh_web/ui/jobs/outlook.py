@@ -8,6 +8,7 @@ from django.utils import timezone
 from gogh_web.catalog.models import Forecast
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.request_fields import MAX_DURATION_S
+from scheduler.catalog import TRAFFIC_UNIT
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,13 @@ def of(job: Job, forecast: Forecast | None) -> Progress:
     attempt = job.last_attempt
     if attempt is None:
         return Progress(None, job.total_work)
-    done, total = attempt.work_done, job.total_work or attempt.work_total
+    done, total = attempt.progress, job.total_work or attempt.work_total
     if attempt.ended_at or not total:
         return Progress(done, total)
     # While its cores are varied, its speed of the moment says nothing of its end.
     seen = attempt.measured_throughput if attempt.profiling else attempt.current_throughput
-    speed = seen or (forecast.throughput if forecast else None)
+    seen = None if attempt.is_counted else seen
+    speed = seen or (forecast.throughput if forecast and forecast.unit != TRAFFIC_UNIT else None)
     if not speed:
         return Progress(done, total)
     ran_s = (timezone.now() - attempt.started_at).total_seconds() if attempt.started_at else 0.0

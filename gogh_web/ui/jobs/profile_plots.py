@@ -9,6 +9,7 @@ from gogh_web.jobs.models import Part
 from gogh_web.ui.parts import plots
 from gogh_web.ui.parts.palette import Palette
 from gogh_web.ui.templatetags.quantities import gigabytes, number, watts
+from scheduler.catalog import TRAFFIC_UNIT
 
 HEIGHT = 280
 HEADROOM = 1.12
@@ -55,11 +56,12 @@ def _figure(
     for x, point in dots:
         by_type[point.gpu_type].append((x, point))
     speed = f"Speed ({plots.label(profile.unit)}/s{per_gpu})"
+    verb = "Read from counters" if profile.unit == TRAFFIC_UNIT else "Measured"
     return {
         "data": [
             _modelled(line),
             *(_mark(name, x, top) for name, x in marks.items() if x),
-            *(_measured(name, own, palette) for name, own in by_type.items()),
+            *(_measured(name, own, verb, palette) for name, own in by_type.items()),
         ],
         "layout": {
             "height": HEIGHT,
@@ -99,12 +101,12 @@ def _mark(name: str, x: float, top: float) -> plots.Trace:
 
 
 def _measured(
-    gpu_type: str, dots: Sequence[tuple[float, MeasuredSpeed]], palette: Palette
+    gpu_type: str, dots: Sequence[tuple[float, MeasuredSpeed]], verb: str, palette: Palette
 ) -> plots.Trace:
     return {
         "type": "scatter",
         "mode": "markers",
-        "name": f"Measured on {plots.label(gpu_type)}",
+        "name": f"{verb} on {plots.label(gpu_type)}",
         "x": [x for x, _ in dots],
         "y": [point.throughput for _, point in dots],
         "hovertext": [_setting(point) for _, point in dots],

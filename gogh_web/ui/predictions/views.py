@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
@@ -12,6 +12,7 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
+from gogh_web.catalog import counters
 from gogh_web.catalog.models import Forecast, ModelVersion
 from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import Workload
@@ -29,11 +30,21 @@ from gogh_web.ui.predictions.accuracy import (
     measured,
     sample,
 )
+from scheduler.catalog import TRAFFIC_UNIT
+from scheduler.counters import CounterCheck
 
 VERSIONS_PER_PAGE = 10
 MOST_WORKLOADS = 15
 PERIODS_DAYS = {"24h": 1, "7d": 7, "30d": 30, "90d": 90, "1y": 365}
 DEFAULT_PERIOD = "90d"
+
+
+class CounterRow(NamedTuple):
+    """`forecasts` are those that were set against this type's counter."""
+
+    gpu_type: str
+    check: CounterCheck
+    forecasts: Accuracy | None
 
 
 @require_safe
@@ -45,6 +56,8 @@ def page(request: HttpRequest) -> HttpResponse:
     forecasts = measured(viewer_of(request), since)
     if gpu_type:
         forecasts = forecasts.filter(gpu_type=gpu_type)
+    counted = _of_models(forecasts.filter(unit=TRAFFIC_UNIT), search)
+    forecasts = forecasts.exclude(unit=TRAFFIC_UNIT)
     taken = sample(_of_models(forecasts, search))
     context: dict[str, Any] = {
         "periods": PERIODS_DAYS,
@@ -52,6 +65,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "search": search,
         "chosen_type": gpu_type,
         "gpu_types": sorted({*Gpu.objects.types(), gpu_type} - {""}),
+        "counters": _counters(counted, gpu_type),
         **_versions(request, taken.rows),
     }
     if taken.rows:
@@ -66,6 +80,15 @@ def _of_models(forecasts: QuerySet[Forecast], search: str) -> QuerySet[Forecast]
     # The ids are written out, since thousands of parameters would cost more than the query.
     found = Workload.objects.filter(model__icontains=search).values_list("pk", flat=True)
     return forecasts.filter(workload__in=RawSQL(",".join(map(str, [0, *found])), ()))
+
+
+def _counters(counted: QuerySet[Forecast], chosen_type: str) -> list[CounterRow]:
+    outcomes = grouped(sample(counted).rows, lambda row: row.gpu_type)
+    return [
+        CounterRow(gpu_type, check, accuracy(outcomes[gpu_type]) if gpu_type in outcomes else None)
+        for gpu_type, check in counters.checks().items()
+        if chosen_type in ("", gpu_type)
+    ]
 
 
 def _errors(taken: Sample) -> dict[str, Any]:

@@ -3,20 +3,27 @@
 from django import template
 from django.utils.html import format_html, format_html_join
 
-from gogh_agent.protocol import Control
+from gogh_agent.protocol import Control, SpeedSource
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.wording import ending_sentence
-from scheduler.catalog import Source
+from scheduler.catalog import TRAFFIC_UNIT, Source
 from scheduler.lifecycle import EndReason, JobState
 
 register = template.Library()
 
 _ORIGINS: dict[str, str] = {
     Source.IMPORTED: "imported measurement",
+    Source.COUNTERS: "earlier run, read from counters",
     Source.P2: "estimated by P2 from its other runs",
     Source.P1: "rough guess by P1, from other workloads",
     Source.PRIOR: "rough guess, from GPU specifications",
+}
+_SPEED_SOURCES: dict[str, str] = {
+    SpeedSource.HOOK: "From its calls of GOGH's hook.",
+    SpeedSource.PATTERN: "From its progress pattern.",
+    SpeedSource.OUTPUT: "From a count in its output.",
+    SpeedSource.COUNTERS: "It prints no progress, so this is the traffic in its GPUs' memory.",
 }
 _CONTROLS: dict[str, str] = {
     Control.CGROUP: "held by cgroup",
@@ -64,6 +71,24 @@ def origin(context: template.Context, source: str) -> str:
     if source == Source.MEASURED:
         return f"earlier run, {context['speed_origin']}"
     return _ORIGINS.get(source, "estimated")
+
+
+@register.simple_tag(takes_context=True)
+def how_read(context: template.Context, unit: str) -> str:
+    """Where a speed in this unit came from."""
+    if unit != TRAFFIC_UNIT:
+        return context["speed_origin"]
+    return "read from counters" + (" of simulated GPUs" if context["simulated"] else "")
+
+
+@register.filter
+def speed_source(source: str) -> str:
+    return _SPEED_SOURCES[source]
+
+
+@register.filter
+def in_words(names: list[str]) -> str:
+    return ", ".join(names).replace("_", " ")
 
 
 @register.simple_tag

@@ -1,4 +1,4 @@
-"""Lays out one job for `gogh show`: its state, what was asked, and each attempt."""
+"""A job's state, what was asked, and each attempt, as a table."""
 
 from __future__ import annotations
 
@@ -8,17 +8,23 @@ from collections.abc import Iterator
 from gogh_client.api import references
 from gogh_client.api.transport import Document
 from gogh_client.cli import figures, terminal
+from gogh_client.cli.job_details import usage
 
 Rows = Iterator[tuple[str, str]]
 
 
-def describe(job: Document, profile: Document | None, page_url: str) -> list[str]:
+def describe(
+    job: Document, profile: Document | None, used: Document | None, page_url: str
+) -> list[str]:
     rows = [*_status(job), *_request(job), *_handling(job), *_results(job)]
     if profile:
         rows.append(("Profile", profile["summary"]))
     rows.append(("Page", page_url))
+    by_number = {one["number"]: one for one in used["attempts"]} if used else {}
     for attempt in job["attempts"]:
         rows += [("", ""), *_attempt(attempt, job)]
+        if attempt["number"] in by_number:
+            rows += usage.rows(by_number[attempt["number"]])
     return terminal.table(rows)
 
 
@@ -79,7 +85,7 @@ def _request(job: Document) -> Rows:
     if job.get("profile") is False:
         yield "Profiling", "off"
     if job["min_throughput"]:
-        yield "Floor", figures.speed(job["min_throughput"], job["unit"])
+        yield "Floor", figures.speed(job["min_throughput"], _work_unit(job))
     if job["min_speed_share"]:
         yield "Floor", f"{figures.number(100 * job['min_speed_share'])}% of its best speed"
     if job["deadline"]:
@@ -90,6 +96,11 @@ def _request(job: Document) -> Rows:
         yield "May share", "yes" if job["may_share"] else "no"
     if job["progress_pattern"]:
         yield "Pattern", job["progress_pattern"]
+
+
+def _work_unit(job: Document) -> str | None:
+    """What its owner counts in, which is never traffic."""
+    return None if job["unit"] == figures.TRAFFIC_UNIT else job["unit"]
 
 
 def _spread(job: Document) -> str:
@@ -124,7 +135,7 @@ def _results(job: Document) -> Rows:
     if job["work_done"] is not None:
         total = f" of {figures.number(job['total_work'])}" if job["total_work"] else ""
         yield "Work done", f"{figures.number(job['work_done'])}{total} {job['unit']}"
-    yield "Speed", _measured(job["measured_throughput"], job["unit"], job["simulated"])
+    yield "Speed", _speed(job)
     yield "Energy", figures.energy(job["energy_j"], job["simulated"])
 
 
@@ -148,7 +159,7 @@ def _attempt(attempt: Document, job: Document) -> Rows:
         code = "" if attempt["exit_code"] is None else f", exit code {attempt['exit_code']}"
         yield "  End", attempt["end_reason"].replace("exit_code", "exited") + code
     for forecast in attempt["forecasts"]:
-        yield from _forecast(forecast, simulated)
+        yield from _forecast(forecast, attempt, simulated)
     if attempt["peak_gpu_memory_gb"] is not None:
         yield "  Peak memory", figures.quantity(attempt["peak_gpu_memory_gb"], "GB")
     yield "  Energy", figures.energy(attempt["energy_j"], simulated)
@@ -164,7 +175,7 @@ def _share(share: Document) -> str:
     return text
 
 
-def _forecast(forecast: Document, simulated: bool) -> Rows:
+def _forecast(forecast: Document, attempt: Document, simulated: bool) -> Rows:
     partner = forecast["partner_job"]
     setting = f"beside job {partner}" if partner else "alone"
     if forecast["power_limit_w"]:
@@ -184,12 +195,15 @@ def _forecast(forecast: Document, simulated: bool) -> Rows:
         error = forecast["throughput"] / forecast["measured_throughput"] - 1
         measured += ", on a simulated GPU" if simulated else ""
         measured += f"; the forecast was off by {error:+.0%}"
-    yield "  Measured", f"{setting}: {measured}"
+    is_counted = figures.TRAFFIC_UNIT in (forecast["unit"], attempt["unit"])
+    if is_counted and forecast["unit"] != attempt["unit"]:
+        return
+    yield "  From counters" if is_counted else "  Measured", f"{setting}: {measured}"
 
 
-def _measured(throughput: float | None, unit: str | None, simulated: bool) -> str:
-    if throughput is None:
-        return f"{figures.UNKNOWN}: no steady progress has been read from its output"
-    return (
-        f"{figures.speed(throughput, unit)}, measured{' on a simulated GPU' if simulated else ''}"
-    )
+def _speed(job: Document) -> str:
+    if job["measured_throughput"] is None:
+        return f"{figures.UNKNOWN}: no steady progress has been read from its output or its GPUs"
+    speed = figures.speed(job["measured_throughput"], job["unit"])
+    how = "read from counters" if job["unit"] == figures.TRAFFIC_UNIT else "measured"
+    return f"{speed}, {how}{' on a simulated GPU' if job['simulated'] else ''}"

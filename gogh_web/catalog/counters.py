@@ -1,0 +1,77 @@
+"""What the server makes of the GPUs' counters: a job's clock, and the site's check of them."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from django.db.models import Avg, F, Q, Window
+from django.db.models.functions import RowNumber
+
+from gogh_agent.protocol import Stretch
+from gogh_web.catalog import store
+from gogh_web.catalog.models import CatalogEntry
+from gogh_web.cluster.models import Gpu
+from gogh_web.jobs.models import Attempt, Workload
+from scheduler.catalog import TRAFFIC_UNIT, Observation
+from scheduler.counters import CounterCheck, check_counters
+
+# The check rests on the latest few rows of each setting.
+ROWS_PER_SETTING = 5
+# A check that takes longer than a moment is kept for this many times as long as it took.
+_MOMENT_S = 0.5
+_REUSE = 100
+
+
+def has_other_unit(workload: Workload) -> bool:
+    """Whether rows in traffic would displace speeds that were read from progress, or imported."""
+    rows = CatalogEntry.objects.filter(workload__in=workload.with_the_sites(), throughput__gt=0)
+    return rows.exclude(unit=TRAFFIC_UNIT).exists()
+
+
+def note_clock(attempt: Attempt, stretch: Stretch) -> None:
+    """Set the attempt's `clock_share`, which only a speed from counters has. The caller saves."""
+    attempt.clock_share = None
+    if not stretch.sm_clock_mhz or stretch.unit != TRAFFIC_UNIT:
+        return
+    if not stretch.power_limit_w:
+        attempt.unlimited_clock_mhz = stretch.sm_clock_mhz
+    if unlimited_mhz := attempt.unlimited_clock_mhz or _expected_clock_mhz(attempt):
+        attempt.clock_share = min(1.0, stretch.sm_clock_mhz / unlimited_mhz)
+
+
+def _expected_clock_mhz(attempt: Attempt) -> float | None:
+    """At the default limit: its workload's on this type, or else its cards' highest."""
+    rows = CatalogEntry.objects.filter(
+        workload__in=attempt.job.workload.with_the_sites(),
+        gpu_type=attempt.gpu_type,
+        power_limit_w=None,
+        sm_clock_mhz__gt=0,
+    )
+    cards = Gpu.objects.filter(claims__part__attempt=attempt)
+    seen_mhz = rows.aggregate(mhz=Avg("sm_clock_mhz"))["mhz"]
+    return seen_mhz or cards.aggregate(mhz=Avg("max_sm_clock_mhz"))["mhz"]
+
+
+@dataclass
+class _Kept:
+    checks: Mapping[str, CounterCheck]
+    until_s: float = 0.0
+
+
+_kept = _Kept({})
+
+
+def checks() -> Mapping[str, CounterCheck]:
+    """By GPU type, from every project's rows, as the scheduler has them."""
+    if (began_s := time.monotonic()) >= _kept.until_s:
+        _kept.checks = check_counters(_readings())
+        took_s = time.monotonic() - began_s
+        _kept.until_s = began_s + _REUSE * took_s if took_s > _MOMENT_S else 0.0
+    return _kept.checks
+
+
+def _readings() -> Iterable[Observation]:
+    setting = map(F, ("workload", "unit", "gpus", "gpu_type", "power_limit_w"))
+    age = Window(RowNumber(), partition_by=list(setting), order_by="-pk")
+    rows = CatalogEntry.objects.filter(Q(traffic_gb_s__gt=0) | Q(unit=TRAFFIC_UNIT), partner=None)
+    return store.read(rows.annotate(age=age).filter(age__lte=ROWS_PER_SETTING)).values()
