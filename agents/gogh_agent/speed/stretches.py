@@ -60,6 +60,7 @@ class _Mean:
 class _Sums:
     duration_s: float = 0.0
     steps: float = 0.0
+    advances: int = 0
     power_w: _Mean = field(default_factory=_Mean)
     utilization_percent: _Mean = field(default_factory=_Mean)
     traffic_gb_s: _Mean = field(default_factory=_Mean)
@@ -114,10 +115,8 @@ class StretchBuilder:
         """`settled` is false while a partner does not train, or the setting changes."""
         if advance.steps <= 0 or advance.duration_s <= 0:
             return
-        if self._last is not None and advance.series != self._last.series:
-            # Another counter turned out to be the training, so this one was not.
-            self.start_afresh()
-        elif setting != self._setting:
+        is_next_series = self._last is not None and advance.series != self._last.series
+        if is_next_series or setting != self._setting:
             self.close()
         self._setting, self._last = setting, advance
         self._recent.append(advance)
@@ -189,6 +188,7 @@ class StretchBuilder:
 
     def _sum(self, sums: _Sums, advances: Sequence[Advance], steady_since_s: float) -> None:
         sums.steps += sum(advance.steps for advance in advances)
+        sums.advances += len(advances)
         for start_s, end_s in _unbroken_spans(advances):
             duration_s = end_s - start_s
             sums.duration_s += duration_s
@@ -203,8 +203,9 @@ class StretchBuilder:
 
     def _emit(self) -> None:
         sums, self._sums = self._sums, _Sums()
-        too_little = sums.duration_s < _SHORTEST_STRETCH_S or sums.steps < _FEWEST_STEPS
-        if self._last is None or too_little:
+        # An advance may be a part of an epoch.
+        too_few = max(sums.steps, sums.advances) < _FEWEST_STEPS
+        if self._last is None or too_few or sums.duration_s < _SHORTEST_STRETCH_S:
             return
         self.append(sums.stretch(self._last, self._setting))
         self.closed_until_s = self._last.end_s

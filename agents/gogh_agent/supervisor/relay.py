@@ -52,7 +52,8 @@ class Relay:
     def wait(self, timeout_s: float) -> None:
         """Returns once something has been passed on. A slow output file holds up its stream."""
         paused = [stream for stream, file in self._files.items() if file.is_behind]
-        self._exchange(timeout_s, paused)
+        if not self._exchange(timeout_s, paused):
+            self._listen(Listener.keep_up)
 
     def drain(self) -> None:
         # Bounded, since a process outside the tree may have been handed a pipe.

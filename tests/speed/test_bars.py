@@ -1,70 +1,9 @@
-"""Output in, stretches out, on a clock that the test moves."""
+"""Progress bars and patterns in, stretches out."""
 
 import random
-from types import SimpleNamespace
 
 import pytest
 from tqdm import tqdm
-
-from gogh_agent import bounded_log
-from gogh_agent.energy import Load
-from gogh_agent.speed import listener
-from gogh_agent.speed.advance import from_line
-from gogh_agent.speed.stretches import Setting, StretchBuilder
-
-
-class Job:
-    def __init__(self, folder):
-        self.folder = folder
-        self.now_s = 100.0
-
-    def listen(self, pattern=""):
-        self.listener = listener.Listener(self.folder, pattern, pytest.fail)
-
-    def print(self, text, after_s=0.01):
-        self.now_s += after_s
-        self.listener.hear_output(text.encode())
-
-    def bar(self, step_times_s, label="", per_step=1, **options):
-        """Draws as tqdm does: at the start, at most ten times a second, and at the end."""
-        options.setdefault("total", len(step_times_s) * per_step)
-        began_s = drawn_s = self.now_s
-        for done, step_s in enumerate([0, *step_times_s]):
-            self.now_s += step_s
-            if done in (0, len(step_times_s)) or self.now_s - drawn_s >= 0.1:
-                drawn_s = self.now_s
-                elapsed = self.now_s - began_s
-                line = tqdm.format_meter(done * per_step, elapsed=elapsed, prefix=label, **options)
-                self.print("\r" + line, after_s=0)
-        self.print("\n", after_s=0)
-
-    def end(self):
-        self.listener.finish()
-        _, lines = bounded_log.read(self.folder, 0, 10**7)
-        advances = [from_line(line) for line in lines.splitlines()]
-        builder = StretchBuilder([], 0.0, lambda *times_s: Load())
-        for advance in advances:
-            builder.add(advance, Setting())
-        builder.close()
-        self.work = (advances[-1].work_done, advances[-1].work_total) if advances else None
-        self.totals = {advance.work_total for advance in advances}
-        return builder.stretches
-
-    def assert_speed(self, throughput, unit="steps", tolerance=0.02):
-        stretches = self.end()
-        assert stretches
-        for stretch in stretches:
-            assert stretch.throughput == pytest.approx(throughput, rel=tolerance)
-            assert stretch.unit == unit
-
-
-@pytest.fixture
-def job(tmp_path, monkeypatch):
-    job = Job(tmp_path)
-    clock = SimpleNamespace(monotonic=lambda: job.now_s, process_time=lambda: 0.0)
-    monkeypatch.setattr(listener, "time", clock)
-    job.listen()
-    return job
 
 
 @pytest.mark.parametrize(

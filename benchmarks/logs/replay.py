@@ -1,0 +1,62 @@
+"""Plays a job's output to the supervisor's reader and the agent's stretches, on a made-up clock."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from gogh_agent import bounded_log
+from gogh_agent.energy import Load
+from gogh_agent.protocol import Stretch
+from gogh_agent.speed import listener
+from gogh_agent.speed.advance import Advance, from_line
+from gogh_agent.speed.stretches import Setting, StretchBuilder
+
+
+class Replay:
+    """After `end`, `advances` has all that the reader wrote, and `work` the last progress."""
+
+    def __init__(self, folder: Path) -> None:
+        self.now_s = 100.0
+        self.advances: list[Advance] = []
+        self.work: tuple[float | None, float | None] | None = None
+        self._folder = folder
+
+    def listen(self, pattern: str = "") -> None:
+        self.listener = listener.Listener(self._folder, pattern, _refuse)
+
+    def print(self, text: str, after_s: float = 0.01) -> None:
+        self.now_s += after_s
+        self.listener.hear_output(text.encode())
+
+    def end(self) -> list[Stretch]:
+        """The stretches that would be left in the Catalog."""
+        self.listener.finish()
+        _, lines = bounded_log.read(self._folder, 0, 10**7)
+        self.advances = list(filter(None, map(from_line, lines.splitlines())))
+        withdrawn = {advance.series for advance in self.advances if advance.withdraws}
+        builder = StretchBuilder([], 0.0, lambda *times_s: Load())
+        for advance in self.advances:
+            if advance.series not in withdrawn:
+                builder.add(advance, Setting())
+                self.work = advance.work_done, advance.work_total
+        builder.close()
+        return builder.stretches
+
+
+@contextlib.contextmanager
+def replaying(kind: type[Replay] = Replay) -> Iterator[Replay]:
+    with tempfile.TemporaryDirectory() as folder:
+        replay = kind(Path(folder))
+        clock = SimpleNamespace(monotonic=lambda: replay.now_s, process_time=lambda: 0.0)
+        with mock.patch.object(listener, "time", clock):
+            replay.listen()
+            yield replay
+
+
+def _refuse(complaint: str) -> None:
+    raise ValueError(complaint)
