@@ -6,15 +6,14 @@ Exits with 1 if a target is missed.
 """
 
 import argparse
-import csv
 import sys
 
-from benchmarks.simulations import datasets, verdict
-from scheduler.catalog import Observation, Setting, Workload
+from benchmarks.estimation_starting import starting_model_without
+from benchmarks.public_data import gavel, torchvision, zeus
+from benchmarks.simulations import verdict
 from scheduler.estimation import report
 from scheduler.estimation.evaluation import DEFAULT, NEAREST, SCENARIOS, Scenario, evaluate
 from scheduler.estimation.protocol import HeldOut, Shown
-from scheduler.formats.catalog_files import read_catalog
 from scheduler.text_tables import percent, table
 
 GAVEL_TARGETS = {
@@ -31,31 +30,6 @@ ON_ONE_TYPE = [scenario for scenario in SCENARIOS if scenario[1] is Shown.ALL_ON
 NEW_TYPE = (HeldOut.GPU_TYPE, Shown.NOTHING)
 
 
-def gavel(one_gpu: bool = True) -> list[Observation]:
-    rows = read_catalog(datasets() / "gavel/simulation_throughputs.json")
-    return [
-        row for row in rows if not one_gpu or (row.setting.gpus == 1 and not row.setting.spread)
-    ]
-
-
-def zeus() -> list[Observation]:
-    return [row for path in sorted(datasets().glob("zeus/*.csv")) for row in read_catalog(path)]
-
-
-def torchvision() -> list[Observation]:
-    """Each model at each precision is a workload and a family. The batch size is per GPU."""
-    with (datasets() / "benchmarks/torchvision_train.csv").open(newline="") as stream:
-        records = list(csv.DictReader(stream))
-    rows = []
-    for record in records:
-        gpus = int(record["num_gpus"])
-        name = f"{record['model']}-{record['precision']}"
-        workload = Workload(name, int(record["global_batch_size"]) // gpus)
-        setting = Setting(workload, record["gpu"].lower(), gpus)
-        rows.append(Observation(setting, float(record["samples_per_s"]), "samples"))
-    return rows
-
-
 def run(name: str, seeds: range) -> bool:
     scenarios: list[Scenario]
     if name == "gavel":
@@ -63,7 +37,9 @@ def run(name: str, seeds: range) -> bool:
     else:
         rows = zeus() if name == "zeus" else torchvision()
         scenarios = [*ON_ONE_TYPE, NEW_TYPE]
-    results = evaluate(rows, scenarios, seeds, show_progress=True)
+    results = evaluate(
+        rows, scenarios, seeds, show_progress=True, start=starting_model_without(name)
+    )
     print(f"== {name}, {len(seeds)} seed(s)\n\n{report.as_text(results, rows[0].unit)}\n")
 
     verdicts = []

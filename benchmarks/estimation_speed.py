@@ -16,7 +16,7 @@ from dataclasses import replace
 from multiprocessing import get_context
 from statistics import median
 
-from benchmarks.estimation import gavel
+from benchmarks.public_data import gavel
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.protocol import HeldOut, Shown, folds, trial

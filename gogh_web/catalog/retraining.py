@@ -1,4 +1,4 @@
-"""Trains P1 and P2 again as the Catalog grows, and promotes them only if they are better."""
+"""Fine-tunes P1 and P2 as the Catalog grows, and promotes them only if they are better."""
 
 import time
 from datetime import timedelta

@@ -1,7 +1,7 @@
 """A worker's warm estimator, kept in step with the Catalog and the serving model."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gogh_web.catalog import store
 from gogh_web.catalog.models import ModelVersion
@@ -9,7 +9,7 @@ from scheduler.allocation.memo import Memo
 from scheduler.catalog import Observation, Source, Workload
 from scheduler.errors import InputError
 from scheduler.estimation.estimator import Estimator
-from scheduler.estimation.model import Model
+from scheduler.estimation.model import Model, starting_model
 from scheduler.estimation.screening import Screen
 
 GROWTH_THAT_EMPTIES_MEMO = 0.1
@@ -55,14 +55,16 @@ def forget() -> None:
 
 
 def load_model(model_id: int | None) -> Model | None:
-    """Weights that cannot be read leave the estimator without networks, not the queue stuck."""
+    """None stands for the starting model. Weights that cannot be read must not stop the queue."""
     if model_id is None:
         return None
     try:
-        return Model.from_bytes(bytes(ModelVersion.objects.get(pk=model_id).weights))
+        model = Model.from_bytes(bytes(ModelVersion.objects.get(pk=model_id).weights))
     except InputError as error:
         logger.error("model %d cannot be used: %s", model_id, error)
         return None
+    # A model of format 1 has no networks for a stage that had too few examples.
+    return replace(model, networks={**starting_model().networks, **model.networks})
 
 
 def _caught_up(serving: Serving) -> bool:

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from scheduler.catalog import Workload
+from scheduler.estimation.features.names import name_vector
 from scheduler.estimation.history import History
 from scheduler.estimation.knowledge import SITE, Knowledge, family_of
 from scheduler.estimation.likeness import matern
-from scheduler.estimation.names import name_vector
 from scheduler.estimation.priors import Place
 
 _MOST_DONORS = 96
@@ -171,7 +171,7 @@ class Analogies:
         seen = self._seen_alone(history)
         if not seen:
             return {}
-        own = np.array([self._reading(history, place) for place in seen])
+        own = np.array([self._reading(job, history, place) for place in seen])
         table = np.stack([self._column(place) for place in seen], axis=1)
         usable = _has_most(table) & np.array([donor != job for donor in self._donors])
         same_unit = usable & (self._units == history.unit)
@@ -192,7 +192,7 @@ class Analogies:
         variances = (covariance[-1, -1] - reach.square().sum(1)) * fit.energy / fit.known.sum(1)
         answered = [place for place, is_enough in zip(places, enough, strict=True) if is_enough]
         return {
-            place: (mean + self._knowledge.priors.log_speed(place), max(variance, 1e-4))
+            place: (mean + self._knowledge.expected_log_speed((job, place)), max(variance, 1e-4))
             for place, mean, variance in zip(
                 answered, means.tolist(), variances.tolist(), strict=True
             )
@@ -236,17 +236,17 @@ class Analogies:
 
     def _column(self, place: Place) -> np.ndarray:
         if place not in self._columns:
-            readings = [self._reading(history, place) for history in self._donors.values()]
+            readings = [self._reading(*donor, place) for donor in self._donors.items()]
             self._columns[place] = np.array(readings)
         return self._columns[place]
 
-    def _reading(self, history: History, place: Place) -> tuple[float, float]:
+    def _reading(self, job: Workload, history: History, place: Place) -> tuple[float, float]:
         """Log speed beyond the rules of thumb, and log power. Either is NaN if unknown."""
         speed = history.log_speed(place)
         if speed is None:
             return math.nan, math.nan
         power_w = history.cells[place].power_w or math.nan
-        return speed - self._knowledge.priors.log_speed(place), math.log(power_w)
+        return speed - self._knowledge.expected_log_speed((job, place)), math.log(power_w)
 
     def _identity(self, job: Workload) -> np.ndarray:
         family = self._families.get(family_of(job), -1)

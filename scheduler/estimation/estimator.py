@@ -9,14 +9,15 @@ import torch
 
 from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.estimates import Estimate
+from scheduler.estimation.features.forecast import Forecast
 from scheduler.estimation.history import SURPRISING, Cell, Change, History
 from scheduler.estimation.knowledge import SITE, Knowledge, site_place
-from scheduler.estimation.model import Model
+from scheduler.estimation.model import Model, starting_model
 from scheduler.estimation.networks import NORMAL_80, corrected
 from scheduler.estimation.power import estimate_power_w
 from scheduler.estimation.priors import Key, Place
 from scheduler.estimation.room import Room
-from scheduler.estimation.statistical import Forecast, Statistics
+from scheduler.estimation.statistical import Statistics
 from scheduler.estimation.surface import LIVE_CELLS
 
 _READING_SPREAD = 0.02
@@ -39,12 +40,13 @@ class _Speed(NamedTuple):
 class Estimator:
     """Conditions a model on observations. One thread at a time may use it.
 
-    Rows whose throughput is negative or not finite are ignored.
+    With no model, it is the starting model. Rows whose throughput is negative or not finite are
+    ignored.
     """
 
     def __init__(self, model: Model | None, observations: Iterable[Observation]) -> None:
-        self._model = model or Model()
-        self._knowledge = Knowledge(list(observations))
+        self._model = model or starting_model()
+        self._knowledge = Knowledge(list(observations), self._model.laws)
         self._rebuild()
 
     def _rebuild(self) -> None:
@@ -203,15 +205,8 @@ class _View:
         cell = site.cells.get(site_place(place)) if site else None
         if site is None or cell is None:
             return None
-        if own is None or own.unit is None or not cell.runs:
-            return _read(site, cell)
-        if own.unit != site.unit:
-            return None
-        alone = place.with_partner(None)
-        ours, theirs = self._statistics.speeds_alone(
-            [(workload, alone), (workload.site_wide, alone)]
-        )
-        return _read(site, cell, departure=ours - theirs)
+        departure = self._statistics.departure(workload) if cell.runs else 0.0
+        return None if departure is None else _read(site, cell, departure)
 
     def _predict(self, keys: list[Key]) -> list[_Speed]:
         if not keys:

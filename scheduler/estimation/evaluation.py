@@ -1,4 +1,4 @@
-"""Scores every method under the held-out protocol. Each fold trains afresh on what it has left."""
+"""Scores every method under the held-out protocol. Each fold trains on what it has left."""
 
 import random
 from collections import defaultdict
@@ -11,6 +11,7 @@ import torch
 from tqdm import tqdm
 
 from scheduler.catalog import Observation, Workload
+from scheduler.estimates import Estimate
 from scheduler.estimation.baseline import NearestNeighbour
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.knowledge import Family, family_of
@@ -64,7 +65,7 @@ class Result:
     power: Score | None
 
 
-class _Tally:
+class Tally:
     def __init__(self) -> None:
         self._parts: list[np.ndarray] = []
 
@@ -72,6 +73,18 @@ class _Tally:
         """An answer is an estimate, perhaps followed by its bounds."""
         if truths:
             self._parts.append(np.column_stack([truths, answers]))
+
+    def add_speeds(self, rows: Sequence[Observation], estimates: Sequence[Estimate]) -> None:
+        answers = [(each.throughput, each.low, each.high) for each in estimates]
+        self.add([row.throughput for row in rows], answers)
+
+    def add_powers(self, rows: Sequence[Observation], estimates: Sequence[Estimate]) -> None:
+        metered = [
+            (row.power_w, (each.power_w, each.power_low_w, each.power_high_w))
+            for row, each in zip(rows, estimates, strict=True)
+            if row.power_w
+        ]
+        self.add([truth for truth, _ in metered], [answer for _, answer in metered])
 
     def score(self) -> Score | None:
         if not self._parts:
@@ -90,8 +103,12 @@ def evaluate(
     seeds: Sequence[int] = (0,),
     most_folds: int = MOST_FOLDS,
     show_progress: bool = False,
+    start: Model | None = None,
 ) -> dict[Scenario, Result]:
-    """Pool all folds and seeds. A scenario that the Catalog cannot stage is left out."""
+    """Pool all folds and seeds. A scenario that the Catalog cannot stage is left out.
+
+    Each fold fine-tunes `start`, by default the starting model, which must not have seen the rows.
+    """
     cells = distinct_cells(observations)
     has_pairs = any(row.setting.partner and row.throughput for row in cells)
     unstaged = {Shown.ALL_ON_ONE} if has_pairs else {Shown.ONE_PARTNER, Shown.THREE_PARTNERS}
@@ -102,11 +119,11 @@ def evaluate(
         for held_out in dict.fromkeys(held_out for held_out, _ in staged)
         for fold in folds(cells, held_out, random.Random(seed), most_folds)
     ]
-    speeds: dict[Scenario, dict[Method, _Tally]] = defaultdict(lambda: defaultdict(_Tally))
-    powers: dict[Scenario, _Tally] = defaultdict(_Tally)
+    speeds: dict[Scenario, dict[Method, Tally]] = defaultdict(lambda: defaultdict(Tally))
+    powers: dict[Scenario, Tally] = defaultdict(Tally)
     progress = tqdm(work, desc="Training and scoring", unit="fold", disable=not show_progress)
     for number, (seed, fold) in enumerate(progress):
-        model = train(fold.catalog, seed)
+        model = train(fold.catalog, seed, start)
         chance = random.Random(f"{seed}/{number}")
         for scenario in (each for each in staged if each[0] is fold.held_out):
             for split in _trials(fold, scenario[1], chance):
@@ -143,7 +160,7 @@ def _trials(fold: Fold, shown: Shown, chance: random.Random) -> Iterator[Trial]:
 
 
 def _score(
-    model: Model, fold: Fold, split: Trial, speeds: dict[Method, _Tally], power: _Tally
+    model: Model, fold: Fold, split: Trial, speeds: dict[Method, Tally], power: Tally
 ) -> None:
     settings = [row.setting for row in split.asked]
     truths = [row.throughput for row in split.asked]
@@ -153,13 +170,8 @@ def _score(
     estimator = Estimator(model, fold.catalog)
     estimator.observe(split.shown)
     estimates = estimator.estimate(settings)
-    speeds[DEFAULT].add(truths, [(each.throughput, each.low, each.high) for each in estimates])
-    metered = [
-        (row.power_w, (each.power_w, each.power_low_w, each.power_high_w))
-        for row, each in zip(split.asked, estimates, strict=True)
-        if row.power_w
-    ]
-    power.add([truth for truth, _ in metered], [answer for _, answer in metered])
+    speeds[DEFAULT].add_speeds(split.asked, estimates)
+    power.add_powers(split.asked, estimates)
 
     forecast, is_refined = estimator.forecast(settings)
     variants: dict[Method, Model] = {pair: model.using(*pair) for pair in PAIRS}

@@ -67,8 +67,8 @@ class SpeedCells(Cells):
         return [place for place in alone if self._reading(history, place)]
 
     def prior(self, key: Key) -> float:
-        workload, place = key
-        return self.encoder.traits[workload].level + self.knowledge.priors.log_speed(place)
+        traits = self.encoder.traits[key[0]]
+        return traits.level + self.knowledge.expected_log_speed(key, traits.demand)
 
     def readings(self, keys: Sequence[Key]) -> list[tuple[float, float]]:
         return [self._reading(self._history(job), place) or (0.0, 0.0) for job, place in keys]
@@ -105,7 +105,8 @@ class PowerCells(Cells):
         return [place for place, cell in cells if cell.powers_w and place.partner is None]
 
     def prior(self, key: Key) -> float:
-        return self.knowledge.priors.log_power_w(key[1])
+        workload, place = key
+        return self.knowledge.priors.log_power_w(place, self.encoder.traits[workload].demand)
 
     def readings(self, keys: Sequence[Key]) -> list[tuple[float, float]]:
         return [(math.log(self._history(job).cells[at].power_w or 1.0), 0.0) for job, at in keys]

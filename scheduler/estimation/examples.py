@@ -1,8 +1,7 @@
 """Makes the networks' training examples, by playing the held-out protocol on the Catalog itself."""
 
-import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,10 +10,10 @@ from torch import Tensor
 
 from scheduler.catalog import Observation, Workload
 from scheduler.estimation.estimator import Estimator
+from scheduler.estimation.features.forecast import Forecast
 from scheduler.estimation.knowledge import Family, family_of
 from scheduler.estimation.model import Model
 from scheduler.estimation.protocol import Fold, HeldOut, Shown, folds, trial
-from scheduler.estimation.statistical import Forecast
 
 # For each way of holding out: the folds to deal, and how many of them to play.
 _PLAN = (
@@ -27,6 +26,11 @@ _WORKLOADS_PER_FOLD = 32
 # Few enough that all the pairs shown fit one block of new cells, which every query then shares.
 _PAIRED_WORKLOADS_PER_FOLD = 10
 _ASKED_PER_STEP = 320
+
+# Rows to show, and then rows to ask, each with the held-out workload that it is about.
+Step = tuple[list[Observation], list[tuple[Workload, Observation]]]
+# A Catalog, and the steps that are played on it.
+Round = tuple[list[Observation], Iterable[Step]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,32 +49,37 @@ class Examples:
     def __len__(self) -> int:
         return len(self.truth)
 
+    @staticmethod
+    def join(parts: Sequence["Examples"]) -> "Examples":
+        columns = zip(*((part.is_refined, part.truth, part.family) for part in parts), strict=True)
+        forecast = Forecast.join([part.forecast for part in parts])
+        return Examples(forecast, *(torch.cat(column) for column in columns))
 
-def make_examples(model: Model, cells: Sequence[Observation], seed: int) -> Examples | None:
+
+def training_rounds(cells: Sequence[Observation], seed: int) -> Iterator[Round]:
     chance = random.Random(seed)
-    numbers: dict[Family, int] = {}
-    forecasts, stages, truths, families = [], [], [], []
     for held_out, dealt, played in _PLAN:
         for fold in islice(folds(cells, held_out, chance, dealt), played):
-            estimator = Estimator(model, fold.catalog)
-            for shown, asked in _steps(fold, chance):
-                estimator.observe(shown)
-                if not asked:
-                    continue
-                forecast, is_refined = estimator.forecast([row.setting for _, row in asked])
-                forecasts.append(forecast)
-                stages.append(is_refined)
-                truths += [math.log(row.throughput) for _, row in asked]
-                families += [numbers.setdefault(family_of(job), len(numbers)) for job, _ in asked]
-    if not forecasts:
-        return None
-    truth = torch.tensor(truths, dtype=torch.float64)
-    return Examples(Forecast.join(forecasts), torch.cat(stages), truth, torch.tensor(families))
+            yield fold.catalog, _steps(fold, chance)
 
 
-def _steps(
-    fold: Fold, chance: random.Random
-) -> Iterator[tuple[list[Observation], list[tuple[Workload, Observation]]]]:
+def make_examples(model: Model, rounds: Iterable[Round]) -> Examples | None:
+    numbers: dict[Family, int] = {}
+    parts = []
+    for catalog, steps in rounds:
+        estimator = Estimator(model, catalog)
+        for shown, asked in steps:
+            estimator.observe(shown)
+            if not asked:
+                continue
+            forecast, is_refined = estimator.forecast([row.setting for _, row in asked])
+            truth = torch.tensor([row.throughput for _, row in asked], dtype=torch.float64).log()
+            families = [numbers.setdefault(family_of(job), len(numbers)) for job, _ in asked]
+            parts.append(Examples(forecast, is_refined, truth, torch.tensor(families)))
+    return Examples.join(parts) if parts else None
+
+
+def _steps(fold: Fold, chance: random.Random) -> Iterator[Step]:
     """Reveal more and more of the hidden workloads, as their first runs would."""
     has_pairs = any(row.setting.partner for rows in fold.hidden.values() for row in rows)
     shows_pairs = has_pairs and fold.held_out is not HeldOut.PAIR_CELLS

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from scheduler.estimation import likeness
+from scheduler.estimation.features.names import NAME_BUCKETS
 from scheduler.estimation.likeness import Array
-from scheduler.estimation.names import NAME_BUCKETS
 from scheduler.estimation.points import JobColumn as Job
 from scheduler.estimation.points import PlaceColumn as Where
 from scheduler.estimation.points import Points
@@ -50,9 +50,9 @@ _POWER = (
     (0.06, 0.04, 0.03,     0.04, 0.02,   0.02, 0.02,   0.03),
     (0.00, 0.06, 0.04,     0.15, 0.04,   0.02, 0.02,   0.03),
     (0.08, 0.04, 0.03,     0.04, 0.02,   0.02, 0.02,   0.03),
-    (0.20, 0.08, 0.06,     0.08, 0.03,   0.05, 0.03,   0.08),
+    (0.35, 0.08, 0.06,     0.08, 0.03,   0.05, 0.03,   0.08),
     (0.06, 0.03, 0.02,     0.03, 0.02,   0.02, 0.02,   0.02),
-    (0.12, 0.05, 0.04,     0.06, 0.03,   0.03, 0.02,   0.03),
+    (0.20, 0.05, 0.04,     0.06, 0.03,   0.03, 0.02,   0.03),
     (0.04, 0.02, 0.03,     0.03, 0.02,   0.02, 0.02,   0.02),
 )
 _SLOWDOWN = (
@@ -89,6 +89,18 @@ _LENGTHS = {
     "suffered": 0.3,
 }
 _DEFAULT_NOISE = 0.03
+_PRIOR_SPREADS = {
+    "terms": 0.6,
+    "job_terms": 0.6,
+    "place_terms": 0.6,
+    "lengths": 0.5,
+    "noise": 0.7,
+    "gpu_amplitudes": 0.5,
+    "gpu_speeds": 0.4,
+    "gpu_noise": 0.4,
+    "gpu_job_terms": 0.4,
+    "gpu_partner_terms": 0.4,
+}
 
 
 class Kernel(nn.Module):
@@ -123,21 +135,20 @@ class Kernel(nn.Module):
         # These share their memory with the parameters, so they follow training and loading.
         self._views = {name: each.detach().numpy() for name, each in self._tensors.items()}
 
-    def penalty(self) -> Tensor:
-        """Minus the log prior: what keeps a small Catalog's parameters near the defaults."""
-        spreads = (
-            (self.terms, 0.6),
-            (self.job_terms, 0.6),
-            (self.place_terms, 0.6),
-            (self.lengths, 0.5),
-            (self.noise, 0.7),
-            (self.gpu_amplitudes, 0.5),
-            (self.gpu_speeds, 0.4),
-            (self.gpu_noise, 0.4),
-            (self.gpu_job_terms, 0.4),
-            (self.gpu_partner_terms, 0.4),
+    def copy_for(self, learnt_gpus: int) -> "Kernel":
+        """A copy in which this many types start as a type without parameters of its own does."""
+        copy = Kernel(self.quantity, learnt_gpus).requires_grad_(False)
+        for name, values in self.named_parameters():
+            copy.get_parameter(name).copy_(values[..., :1] if name.startswith("gpu_") else values)
+        return copy
+
+    def penalty(self, centre: "Kernel") -> Tensor:
+        """Minus the log prior: what keeps a small Catalog's parameters near those it began with."""
+        squares = (
+            ((self._tensors[name] - centre._tensors[name]) / spread).square().sum()
+            for name, spread in _PRIOR_SPREADS.items()
         )
-        return sum(((values / spread) ** 2).sum() for values, spread in spreads) / torch.tensor(2)
+        return sum(squares) / torch.tensor(2)
 
     def forward(self, left: Points, right: Points) -> Tensor:
         """The covariance of every left cell with every right one."""

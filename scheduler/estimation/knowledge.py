@@ -2,16 +2,17 @@
 
 import copy
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from scheduler.catalog import Observation, Workload
+from scheduler.estimation.features.names import name_vector
+from scheduler.estimation.features.oddities import Oddities
 from scheduler.estimation.history import Change, History
-from scheduler.estimation.names import name_vector
-from scheduler.estimation.priors import Key, Place, Priors
+from scheduler.estimation.priors import Key, Laws, Place, Priors
 
 SITE = ""
 _METERED_PAIRS_KEPT = 48
@@ -46,8 +47,8 @@ def site_place(place: Place) -> Place:
 class Knowledge:
     """Histories by scope, family and workload. `hidden` is treated as never seen."""
 
-    def __init__(self, observations: Sequence[Observation]) -> None:
-        self.priors = Priors(observations)
+    def __init__(self, observations: Sequence[Observation], laws: Laws | None = None) -> None:
+        self.priors = Priors(observations, laws)
         self.hidden: frozenset[Workload] = frozenset()
         self.metered_pairs: dict[str, deque[Key]] = {}
         self._histories: dict[Workload, History] = {}
@@ -56,16 +57,26 @@ class Knowledge:
         self._variants: dict[tuple[str, str], list[str]] = {}
         self._words: dict[tuple[str, str], np.ndarray] = {}
         self._changes: Counter[str] = Counter()
+        self._compared: dict[str, set[Family]] = defaultdict(set)
+        self.oddities = Oddities(self)
         # The site's rows go first, so that a project's first row can be checked against them.
         for row in sorted(observations, key=lambda row: bool(row.setting.workload.scope)):
-            self.add(row)
+            self._digest(row)
 
     def add(self, row: Observation) -> Change:
+        change = self._digest(row)
+        is_news = change is not Change.NOTHING and row.setting.partner is None
+        return Change.SCALE if is_news and self.oddities.review(row.setting.workload) else change
+
+    def _digest(self, row: Observation) -> Change:
         workload = row.setting.workload
         if workload not in self._histories:
             inherited = self._histories.get(workload.site_wide)
-            self._histories[workload] = History(self.priors, inherited)
             families = self._families.setdefault(workload.scope, {})
+            relatives = families.get(family_of(workload))
+            family = self._histories[relatives[0]].family if relatives else []
+            self._histories[workload] = History(self.priors, inherited, family)
+            family.append(self._histories[workload])
             if family_of(workload) not in families:
                 program = workload.scope, workload.model
                 self._variants.setdefault(program, []).append(workload.variant)
@@ -74,6 +85,10 @@ class Knowledge:
         place = self.priors.place(row.setting)
         change = self._histories[workload].add(place, row)
         self._changes[workload.scope] += change >= Change.NEW_PLACE
+        if change >= Change.NEW_PLACE and family_of(workload) not in self._compared[workload.scope]:
+            cells = self._histories[workload].cells.items()
+            if any(other.gpu_type != place.gpu_type and cell.speeds for other, cell in cells):
+                self._compared[workload.scope].add(family_of(workload))
         if change is Change.NEW_PLACE and place.partner and row.power_w:
             pairs = self.metered_pairs.setdefault(workload.scope, deque(maxlen=_METERED_PAIRS_KEPT))
             pairs.append((workload, place))
@@ -82,7 +97,8 @@ class Knowledge:
     def forget(self, workload: Workload) -> None:
         """Drop a workload's rows. Its history stays the same object: projects' inherit from it."""
         if history := self._histories.get(workload):
-            vars(history).update(vars(History(self.priors, history.inherited)))
+            vars(history).update(vars(History(self.priors, history.inherited, history.family)))
+        self.oddities.forget(workload)
         pairs = self.metered_pairs.get(workload.scope, deque())
         for key in [key for key in pairs if key[0] == workload]:
             pairs.remove(key)
@@ -127,6 +143,16 @@ class Knowledge:
     def generation(self, scope: str) -> int:
         """A number that rises as a scope's cells grow, for summaries too slow to redo each row."""
         return math.ceil(math.log1p(self._changes[scope]) / math.log(_GROWTH_OF_A_GENERATION))
+
+    def compared(self, scope: str) -> int:
+        """How many families, of the site and of this project, have run on several GPU types."""
+        return sum(len(self._compared.get(seen, ())) for seen in {SITE, scope})
+
+    def expected_log_speed(self, key: Key, demand: float | None = None) -> float:
+        """What the rules of thumb say, but for a type on which the family is odd."""
+        workload, place = key
+        by_rules = self.priors.log_speed(place, workload, demand)
+        return by_rules + self.oddities.gap(workload, place.gpu_type)
 
     def families(self, scope: str) -> list[Family]:
         return list(self._families.get(scope, ()))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from scheduler.estimation.examples import Examples
+from scheduler.estimation.model import Model
 from scheduler.estimation.networks import Architecture, Network, Stage, corrected
 
 STEPS = {Stage.P1: 60, Stage.P2: 120}
@@ -20,11 +21,13 @@ _FAMILIES_FOR_HALF_TRUST = 30
 
 
 def train_networks(
-    examples: Examples, seed: int
+    examples: Examples | None, start: Model, seed: int
 ) -> tuple[dict[tuple[Stage, Architecture], Network], dict[Stage, Architecture]]:
-    """A stage with too few examples gets no networks, and leaves the estimate as it is."""
-    networks: dict[tuple[Stage, Architecture], Network] = {}
-    chosen = dict.fromkeys(Stage, Architecture.FEED_FORWARD)
+    """Fine-tune the networks of `start`. A stage with too few examples keeps them as they are."""
+    networks = dict(start.networks)
+    chosen = {Stage.P1: start.p1, Stage.P2: start.p2}
+    if examples is None:
+        return networks, chosen
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         # Whole families validate: the examples of one are near copies of each other.
@@ -34,22 +37,34 @@ def train_networks(
             validates = order[own.family] % _VALIDATION_SHARE == 0
             if min(int(validates.sum()), int((~validates).sum())) < _FEWEST_EXAMPLES:
                 continue
-            earlier = _first_shifts(networks, own)
+            earlier = _first_shifts(networks if stage is Stage.P2 else {}, own)
             losses = {}
             for architecture in Architecture:
-                network = networks[stage, architecture] = Network(stage, architecture)
+                network = _trainable(
+                    networks.get((stage, architecture)) or Network(stage, architecture), own
+                )
+                networks[stage, architecture] = network
                 losses[architecture] = _train(network, own, earlier, validates, STEPS[stage])
                 _calibrate(network, own, earlier, validates)
             chosen[stage] = min(losses, key=losses.__getitem__)
     return networks, chosen
 
 
+def _trainable(start: Network, own: Examples) -> Network:
+    network = copy.deepcopy(start).requires_grad_(True).train()
+    network.widening.fill_(1)
+    network.trust_in_new_families.fill_(1)
+    network.trust_in_pairs.fill_(bool(own.forecast.is_pair.any()))
+    return network
+
+
 def _first_shifts(networks: dict[tuple[Stage, Architecture], Network], own: Examples) -> Tensor:
     """P1's answers, each from one of its three networks, so that P2 can follow any of them."""
     nothing = torch.zeros(len(own))
-    if not networks:
+    firsts = [network for (stage, _), network in networks.items() if stage is Stage.P1]
+    if not firsts:
         return nothing
-    shifts = torch.stack([network(own.forecast, nothing)[:, 0] for network in networks.values()])
+    shifts = torch.stack([network(own.forecast, nothing)[:, 0] for network in firsts])
     return shifts[torch.randint(len(shifts), (len(own),)), torch.arange(len(own))]
 
 

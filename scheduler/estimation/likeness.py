@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from scheduler.estimation.names import KINSHIP, KINSHIP_BY_WORDS
+from scheduler.estimation.features.names import KINSHIP, KINSHIP_BY_WORDS
 from scheduler.estimation.points import JobColumn as Job
 from scheduler.estimation.points import PlaceColumn as Where
 
@@ -57,7 +57,7 @@ def alone_terms(a: Array, b: Array, lengths: Values, learnt: Values) -> Array:
     count = _growing(a[Where.LOG_GPUS], b[Where.LOG_GPUS], lengths["count"], power=0.5)
     terms = [
         same_gpu * 0 + 1,
-        _gpu_speed(a, learnt) * _gpu_speed(b, learnt),
+        _gpu_speed(a, learnt) * _gpu_speed(b, learnt) + a[Where.TENSOR_GAIN] * b[Where.TENSOR_GAIN],
         by_name,
         throttle,
         throttle * same_gpu * amplitudes,

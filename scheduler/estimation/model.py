@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
+from functools import cache
+from pathlib import Path
 
 import safetensors
 import safetensors.torch
@@ -11,16 +13,20 @@ from torch import Tensor, nn
 
 from scheduler.errors import InputError
 from scheduler.estimation.analogy import Analogies, AnalogyKernel
+from scheduler.estimation.features.forecast import Forecast
 from scheduler.estimation.kernels import Kernel, Quantity
 from scheduler.estimation.knowledge import Knowledge
 from scheduler.estimation.networks import Architecture, Network, Stage, uncorrected
 from scheduler.estimation.points import Encoder
-from scheduler.estimation.statistical import Forecast, Statistics
+from scheduler.estimation.priors import Laws
+from scheduler.estimation.statistical import Statistics
 from scheduler.estimation.traits import TraitBook
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+STARTING_MODEL_PATH = Path(__file__).with_name("starting") / "model.safetensors"
 _MANIFEST = "manifest"
 _TRAINED_ON = "trained_on"
+_LAWS = "laws"
 
 # Every matrix here is small. More threads gain nothing, and stall each other on a busy machine.
 torch.set_num_threads(1)
@@ -45,6 +51,7 @@ class Model:
     p1: Architecture = Architecture.FEED_FORWARD
     p2: Architecture = Architecture.FEED_FORWARD
     trained_on: frozenset[int] = frozenset()
+    laws: Laws = field(default_factory=Laws)
 
     @property
     def description(self) -> str:
@@ -85,6 +92,7 @@ class Model:
         tensors = dict(self._modules().state_dict())
         tensors[_MANIFEST] = torch.tensor(list(json.dumps(manifest).encode()), dtype=torch.uint8)
         tensors[_TRAINED_ON] = torch.tensor(sorted(self.trained_on), dtype=torch.int64)
+        tensors[_LAWS] = torch.tensor(astuple(self.laws), dtype=torch.float64)
         return safetensors.torch.save(tensors, metadata={"format_version": str(FORMAT_VERSION)})
 
     @classmethod
@@ -105,10 +113,10 @@ class Model:
     @classmethod
     def _load(cls, tensors: dict[str, Tensor]) -> "Model":
         manifest = json.loads(bytes(tensors.pop(_MANIFEST).tolist()))
-        if manifest["format_version"] != FORMAT_VERSION:
+        if manifest["format_version"] not in (1, FORMAT_VERSION):
             raise InputError(
                 f"the stored model has format version {manifest['format_version']!r}, "
-                f"and this release reads version {FORMAT_VERSION}: upgrade GOGH, or retrain"
+                f"and this release reads up to version {FORMAT_VERSION}: upgrade GOGH, or retrain"
             )
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise ValueError("a parameter is not finite")
@@ -120,7 +128,13 @@ class Model:
             p1=Architecture(manifest["p1"]),
             p2=Architecture(manifest["p2"]),
             trained_on=frozenset(tensors.pop(_TRAINED_ON).tolist()),
+            laws=Laws(*tensors.pop(_LAWS).tolist()) if _LAWS in tensors else Laws(),
         )
+        if manifest["format_version"] == 1:
+            # What its networks lack starts at values that change none of their answers.
+            fresh = model._modules().state_dict()
+            added = (".read_hardware", ".trust_in_pairs")
+            tensors |= {name: value for name, value in fresh.items() if name.endswith(added)}
         model._modules().load_state_dict(tensors)
         return model
 
@@ -128,3 +142,9 @@ class Model:
         modules: dict[str, nn.Module] = {str(name): part for name, part in self.kernels.items()}
         modules["analogy"] = self.analogy_kernel
         return nn.ModuleDict(modules | {"/".join(name): net for name, net in self.networks.items()})
+
+
+@cache
+def starting_model() -> Model:
+    """The model that ships in the package. It is shared, so train a copy of its parts."""
+    return Model.from_bytes(STARTING_MODEL_PATH.read_bytes())

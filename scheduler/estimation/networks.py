@@ -1,8 +1,8 @@
 """P1 and P2, each as a feed-forward, a recurrent and a transformer network.
 
-A network reads the statistical estimate and the Catalog cells nearest to it. It returns a shift of
-the estimate and the two halves of the 80% interval, all in the estimate's standard deviations.
-Before training it changes nothing.
+A network reads the statistical estimate, the Catalog cells nearest to it, the card's ratings and
+the workload's counters. It returns a shift of the estimate and the two halves of the 80% interval,
+all in the estimate's standard deviations. Before training it changes nothing.
 """
 
 from enum import StrEnum
@@ -10,8 +10,9 @@ from enum import StrEnum
 import torch
 from torch import Tensor, nn
 
+from scheduler.estimation.features.forecast import QUERY_WIDTH, Forecast
+from scheduler.estimation.features.hardware_inputs import INPUTS
 from scheduler.estimation.neighbours import OTHERS, OWN, TOKEN_WIDTH
-from scheduler.estimation.statistical import QUERY_WIDTH, Forecast
 
 NORMAL_80 = 1.2816
 _WIDTH = 24
@@ -76,6 +77,7 @@ _BODIES = {
 class Network(nn.Module):
     widening: Tensor
     trust_in_new_families: Tensor
+    trust_in_pairs: Tensor
 
     def __init__(self, stage: Stage, architecture: Architecture) -> None:
         super().__init__()
@@ -84,21 +86,26 @@ class Network(nn.Module):
         self.read_token = nn.Linear(TOKEN_WIDTH, _WIDTH)
         self.body = _BODIES[architecture](self._tokens)
         self.head = nn.Linear(_WIDTH, 3)
+        # An input that is never read at a site, such as a counter, keeps its weight of zero.
+        self.read_hardware = nn.Parameter(torch.zeros(len(INPUTS), _WIDTH))
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         # Set from held-out examples, so that the interval covers 80% of them.
         self.register_buffer("widening", torch.ones(()))
         self.register_buffer("trust_in_new_families", torch.ones(()))
+        self.register_buffer("trust_in_pairs", torch.ones(()))
 
     def forward(self, forecast: Forecast, earlier_shift: Tensor) -> Tensor:
         """`earlier_shift` is P1's answer, for P2, and zero for P1 itself."""
         query = self.read_query(torch.column_stack([forecast.query, earlier_shift]))
+        query = query + forecast.hardware @ self.read_hardware
         tokens = self.read_token(forecast.tokens[:, : self._tokens]) + 0.5 * query[:, None]
         state = self.body(nn.functional.silu(query), nn.functional.silu(tokens))
         raw = self.head(nn.functional.silu(state))
         shift = _LARGEST_SHIFT * (raw[:, :1] / _LARGEST_SHIFT).tanh()
         log_widths = raw[:, 1:].tanh() + self.widening.log()
         trust = torch.where(forecast.has_relatives, 1.0, self.trust_in_new_families)[:, None]
+        trust = trust * torch.where(forecast.is_pair, self.trust_in_pairs, 1.0)[:, None]
         return torch.cat([trust * shift, NORMAL_80 * (trust * log_widths).exp()], dim=1)
 
 

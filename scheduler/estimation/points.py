@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from scheduler.catalog import Workload
+from scheduler.estimation.features.names import NAME_BUCKETS, name_vector
 from scheduler.estimation.knowledge import SITE, Knowledge, family_of, seen_from
 from scheduler.estimation.manners import Manners
-from scheduler.estimation.names import NAME_BUCKETS, name_vector
 from scheduler.estimation.priors import Key, Place
 from scheduler.estimation.traits import TraitBook
 
@@ -48,10 +48,11 @@ class PlaceColumn(IntEnum):
     THROTTLE = 5
     LOG_GPUS = 6
     SPREAD = 7
-    IS_KIN = 8
-    SLOWDOWN_CAUSED = 9
-    SLOWDOWN_SUFFERED = 10
-    HAS_MANNERS = 11
+    TENSOR_GAIN = 8
+    IS_KIN = 9
+    SLOWDOWN_CAUSED = 10
+    SLOWDOWN_SUFFERED = 11
+    HAS_MANNERS = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,8 +101,8 @@ class Encoder:
             for place, cell in history.cells.items()
             if cell.runs
         }
-        speeds = sorted(knowledge.priors.gpu(name).log_speed for name in self._site_gpus)
-        self._mean_gpu_speed = sum(speeds) / max(len(speeds), 1)
+        ratings = [self._rating(name) for name in sorted(self._site_gpus)] or [(0.0, 0.0)]
+        self._mean_speed, self._mean_gain = np.mean(ratings, axis=0).tolist()
 
     def without(self, knowledge: Knowledge) -> "Encoder":
         """The same labels, for a view of the Catalog that hides a workload."""
@@ -164,17 +165,25 @@ class Encoder:
             traits.power is not None,
         ]
 
+    def _rating(self, gpu_type: str) -> tuple[float, float]:
+        """The type's usual log speed, and what tensor cores add to it beyond what a V100's do."""
+        priors = self.knowledge.priors
+        gpu = priors.gpu(gpu_type)
+        return priors.log_card_speed(gpu), priors.laws.compute * (gpu.log_tensor - gpu.log_fp32)
+
     def _place_columns(self, place: Place) -> list[float]:
         priors = self.knowledge.priors
         gpu = priors.gpu(place.gpu_type)
+        speed, gain = self._rating(place.gpu_type)
         is_in_catalog = place.gpu_type in self._site_gpus
         return [
             self._label(("gpu", place.gpu_type)),
             self.learnt_gpu(place.gpu_type),
-            gpu.log_speed - self._mean_gpu_speed if gpu.spec else 0.0,
-            1 / len(self._site_gpus) if is_in_catalog else 0.0,
-            gpu.spec is None and not is_in_catalog,
+            speed - self._mean_speed if gpu.is_rated else 0.0,
+            1 / len(self._site_gpus) if is_in_catalog and len(self._site_gpus) > 1 else 0.0,
+            not gpu.is_rated and not is_in_catalog,
             priors.throttle(place),
             math.log(place.gpus),
             place.spread,
+            gain - self._mean_gain if gpu.is_rated else 0.0,
         ]

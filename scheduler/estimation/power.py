@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from scheduler.estimation.knowledge import SITE, seen_from, site_place
+from scheduler.catalog import Workload
+from scheduler.estimation.knowledge import SITE, Knowledge, seen_from, site_place
 from scheduler.estimation.networks import NORMAL_80
 from scheduler.estimation.priors import Key
 from scheduler.estimation.statistical import Statistics
@@ -14,6 +15,8 @@ _READING_SPREAD = 0.03
 _PAIR_SPREAD = 0.1
 # A card can overshoot a very low limit by this much.
 _OVERSHOOT = 1.1
+# In log watts: a project that draws within this of the site's rows may use the site's others.
+_AGREEMENT = 0.1
 
 
 def estimate_power_w(
@@ -48,13 +51,27 @@ def _measured_w(statistics: Statistics, key: Key) -> float | None:
     candidates = [key]
     if place.partner and place.partner.scope == workload.scope:
         candidates.append((place.partner, place.with_partner(workload)))
-    if workload.scope and not knowledge.timed(workload):
+    if workload.scope and _draws_as_at_the_site(knowledge, workload):
         candidates.append((workload.site_wide, site_place(place)))
     for job, where in candidates:
         history = knowledge.history(job) if where.partner not in knowledge.hidden else None
         if history and (cell := history.cells.get(where)) and cell.powers_w:
             return cell.power_w
     return None
+
+
+def _draws_as_at_the_site(knowledge: Knowledge, workload: Workload) -> bool:
+    own, site = knowledge.timed(workload), knowledge.timed(workload.site_wide)
+    if own is None or site is None:
+        return site is not None
+    gaps = [
+        math.log(ours_w) - math.log(theirs_w)
+        for place, cell in own.cells.items()
+        if place in site.cells
+        and (ours_w := cell.power_w)
+        and (theirs_w := site.cells[place].power_w)
+    ]
+    return not gaps or abs(fmean(gaps)) < _AGREEMENT
 
 
 def _modelled(statistics: Statistics, keys: Sequence[Key]) -> list[tuple[float, float]]:

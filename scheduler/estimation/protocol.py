@@ -162,6 +162,22 @@ def trial(rows: list[Observation], shown: Shown, chance: random.Random, turn: in
     return Trial(seen, asked if seen or shown is Shown.NOTHING else [])
 
 
+def first_runs(rows: Sequence[Observation], workloads: int, chance: random.Random) -> Trial:
+    """A new site: a few workloads, each shown in one setting alone, and asked in its others."""
+    rows_of: dict[Workload, list[Observation]] = defaultdict(list)
+    for row in rows:
+        if row.throughput > 0 and row.setting.partner is None:
+            rows_of[row.setting.workload].append(row)
+    # One batch size of a family would give away another's speed on its type.
+    families: dict[Family, list[list[Observation]]] = defaultdict(list)
+    for workload, own in rows_of.items():
+        if len(own) > 1:
+            families[family_of(workload)].append(own)
+    chosen = chance.sample(list(families.values()), min(workloads, len(families)))
+    shuffled = [chance.sample(own, len(own)) for own in map(chance.choice, chosen)]
+    return Trial([own[0] for own in shuffled], [row for own in shuffled for row in own[1:]])
+
+
 def _plainest(rows: list[Observation]) -> list[Observation]:
     """The row alone on the fewest GPUs at the highest power limit, if there is one."""
 

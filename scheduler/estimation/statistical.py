@@ -5,58 +5,36 @@ The networks take it as input and learn its correction.
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from statistics import median
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import softshrink
 
-from scheduler.catalog import Workload
+from scheduler.catalog import TRAFFIC_UNIT, Workload
 from scheduler.estimation import neighbours
 from scheduler.estimation.analogy import Analogies
 from scheduler.estimation.evidence import PowerCells, SlowdownCells, SpeedCells
+from scheduler.estimation.features.forecast import Forecast
+from scheduler.estimation.features.hardware_inputs import INPUTS, hardware_inputs
 from scheduler.estimation.history import Change
 from scheduler.estimation.kernels import SCALE_VARIANCE, Kernel, Quantity
-from scheduler.estimation.knowledge import family_of, seen_from
+from scheduler.estimation.knowledge import family_of, seen_from, site_place
 from scheduler.estimation.points import Encoder
 from scheduler.estimation.priors import Key, Place
-from scheduler.estimation.surface import Surface
+from scheduler.estimation.surface import Prediction, Surface
 
-QUERY_WIDTH = 16
 _LARGEST_CAUTION = 0.4
-
-
-@dataclass(frozen=True, slots=True)
-class Forecast:
-    """Log speeds with their standard deviations, and what the networks read beside them."""
-
-    mean: Tensor
-    spread: Tensor
-    caution: Tensor  # how far below the mean the estimate of least relative error lies
-    ceiling: Tensor  # the speed alone, for a pair whose job was measured alone; else infinity
-    query: Tensor
-    tokens: Tensor
-
-    def __getitem__(self, chosen: Tensor) -> "Forecast":
-        return Forecast(*(column[chosen] for column in self._columns()))
-
-    def __len__(self) -> int:
-        return len(self.mean)
-
-    @property
-    def has_relatives(self) -> Tensor:
-        """Whether the job's family is known from another batch size: the last of the facts."""
-        return self.query[:, -1] > 0
-
-    def _columns(self) -> tuple[Tensor, ...]:
-        return self.mean, self.spread, self.caution, self.ceiling, self.query, self.tokens
-
-    @staticmethod
-    def join(parts: Sequence["Forecast"]) -> "Forecast":
-        columns = zip(*(part._columns() for part in parts), strict=True)
-        return Forecast(*(torch.cat(column) for column in columns))
+# In standard deviations: a project's speed this near to the site's estimate agrees with it.
+_AGREEMENT = 3.0
+# A process that misses a measured log value by no more than this has only smoothed its noise.
+_NOISE = 0.06
+# After this many families have run on several types, a site's intervals are all its own.
+_COMPARISONS = 4
 
 
 class _Part(NamedTuple):
@@ -96,6 +74,7 @@ class Statistics:
         self.power_cells = PowerCells(encoder)
         self.slowdown_cells = SlowdownCells(encoder, self.speeds_alone)
         self._like = like
+        self._departures: dict[Workload, float | None] = {}
         self._powers: dict[Key, tuple[float, float]] = {}  # every new job asks for its partners'
 
     def without(self, workload: Workload) -> "Statistics":
@@ -126,6 +105,10 @@ class Statistics:
         workload, place = key
         self.encoder.traits.forget(workload)
         self._analogies.forget(workload)
+        if workload.scope:
+            self._departures.pop(workload, None)
+        else:
+            self._departures.clear()
         alone = (workload, place.with_partner(None))
         history = self.knowledge.timed(workload)
         # Beside a speed alone, a pair's row changes nothing that the power alone rests on.
@@ -143,14 +126,57 @@ class Statistics:
     def _measured_alone(self, key: Key) -> float | None:
         workload, place = key
         history = self.knowledge.timed(workload) or self.knowledge.timed(workload.site_wide)
-        return history.log_speed(place) if history else None
+        speed = history.log_speed(place) if history else None
+        if speed is None and history and history.inherited:
+            site_speed = history.inherited.log_speed(place)
+            if site_speed is not None and (departure := self.departure(workload)) is not None:
+                return site_speed + departure
+        return speed
+
+    def _metered_alone(self, key: Key) -> float | None:
+        workload, place = key
+        history = self.knowledge.timed(workload) or self.knowledge.timed(workload.site_wide)
+        return history.log_power_w(place) if history else None
+
+    def departure(self, workload: Workload) -> float | None:
+        """What to add to the site's log speeds to get a project's. None if nothing tells."""
+        if workload not in self._departures:
+            self._departures[workload] = self._compare_with_site(workload)
+        return self._departures[workload]
+
+    def _compare_with_site(self, workload: Workload) -> float | None:
+        own, site = self.knowledge.timed(workload), self.knowledge.timed(workload.site_wide)
+        if own is None or site is None:
+            return 0.0
+        ours = {place: speed for place in own.cells if (speed := own.log_speed(place)) is not None}
+        gaps = [
+            speed - theirs
+            for place, speed in ours.items()
+            if (theirs := site.log_speed(site_place(place))) is not None
+        ]
+        if gaps or own.unit != site.unit:
+            return median(gaps) if gaps else None
+        # Where the site has only an estimate, a gap that it allows is no sign of a difference.
+        alone = [place for place in ours if place.partner is None]
+        if not alone:
+            return 0.0
+        expected = self._unseen([(workload.site_wide, place) for place in alone])
+        misses = torch.tensor([ours[place] for place in alone]) - expected.mean
+        is_beyond = misses.abs() > _AGREEMENT * expected.variance.sqrt()
+        return median((misses * is_beyond).tolist())
 
     def speeds_alone(self, keys: Sequence[Key]) -> list[float]:
         """Log speeds: measured where there is a measurement, else estimated."""
         speeds = {key: self._measured_alone(key) for key in keys}
         missing = [key for key, speed in speeds.items() if speed is None]
         if missing:
-            speeds.update(zip(missing, self._speed.predict(missing).mean.tolist(), strict=True))
+            speeds.update(
+                zip(
+                    missing,
+                    self._anchored(self._speed, missing, self._measured_alone).mean.tolist(),
+                    strict=True,
+                )
+            )
         return [speeds[key] or 0.0 for key in keys]
 
     def mirror(self, key: Key) -> Key | None:
@@ -188,12 +214,29 @@ class Statistics:
         figures = [is_pair, is_measured, spread.log() + 2, shared.variance / spread**2, shared.mean]
         facts = torch.tensor([self._facts(key) for key in keys])
         query = torch.column_stack([*figures, alone.hint, shared.hint, facts]).float()
-        ceiling = torch.where(is_pair & is_measured, alone.mean, math.inf)
+        hardware, bandwidths = (column[index] for column in self._hardware(list(numbers)))
+        ceiling = torch.where(is_pair & is_measured, alone.mean, bandwidths)
         # Guessing high can cost any multiple of the truth, and guessing low at most all of it. For
         # a log-normal speed that makes one variance; a slowdown's is mostly in its tails.
         caution = (alone.variance + shared.variance / 2).clamp(max=_LARGEST_CAUTION)
         mean = alone.mean + shared.mean.clamp(max=0)
-        return Forecast(mean, spread, caution, ceiling, query, tokens)
+        return Forecast(mean, spread, caution, ceiling, query, hardware, tokens)
+
+    def _hardware(self, keys: list[Key]) -> tuple[Tensor, Tensor]:
+        """The networks' hardware inputs, and the log of the most traffic that a card can carry."""
+        priors, traits = self.knowledge.priors, self.encoder.traits
+        rows: dict[Workload, list[int]] = defaultdict(list)
+        for number, (job, _) in enumerate(keys):
+            rows[job].append(number)
+        inputs, ceilings = np.zeros((len(keys), len(INPUTS))), np.full(len(keys), math.inf)
+        for job, numbers in rows.items():
+            usage, places = traits.usage(job), [keys[number][1] for number in numbers]
+            inputs[numbers] = hardware_inputs(priors, usage, places)
+            if traits[job].scale.unit == TRAFFIC_UNIT and (usage.memory_activity or 0) <= 1:
+                for number, place in zip(numbers, places, strict=True):
+                    if spec := priors.gpu(place.gpu_type).spec:
+                        ceilings[number] = math.log(spec.mem_bandwidth_gb_s * place.gpus)
+        return torch.from_numpy(inputs).float(), torch.from_numpy(ceilings)
 
     def _alone(self, keys: list[Key]) -> "_Part":
         measured = [self._measured_alone(key) for key in keys]
@@ -204,13 +247,41 @@ class Statistics:
             part.fill(torch.tensor([speed is None for speed in measured]), self._unseen(missing))
         return part
 
+    def _anchored(
+        self, surface: Surface, keys: list[Key], read: Callable[[Key], float | None]
+    ) -> Prediction:
+        """The process's values, moved by what it misses in the workload's own row on that type.
+
+        The process discounts a row that is far from all others. That protects other workloads, but
+        the same workload on the same type, under another limit, must still agree with its row.
+        """
+        anchors: dict[Key, float] = {}
+        found: dict[int, Key] = {}
+        for number, (job, place) in enumerate(keys):
+            values = {
+                other: value
+                for relative in (job, job.site_wide)
+                for other in self.encoder.traits.usage(relative).places
+                if other.gpu_type == place.gpu_type and (value := read((job, other))) is not None
+            }
+            if values:
+                nearest = min(values, key=partial(self.knowledge.priors.distance, place))
+                found[number], anchors[job, nearest] = (job, nearest), values[nearest]
+        both = surface.predict([*keys, *anchors])
+        mean, expected = both.mean.tensor_split([len(keys)])
+        misses = softshrink(torch.tensor(list(anchors.values())) - expected, _NOISE)
+        miss_at = dict(zip(anchors, misses.tolist(), strict=True))
+        mean[list(found)] += torch.tensor([miss_at[key] for key in found.values()])
+        return Prediction(mean, both.variance[: len(keys)], both.neighbours[: len(keys)])
+
     def _unseen(self, keys: list[Key]) -> "_Part":
         """The process and the analogy, weighted heavily towards the surer of the two."""
-        predicted = self._speed.predict(keys)
+        predicted = self._anchored(self._speed, keys, self._measured_alone)
         guesses = [self.encoder.traits[job].scale.guess_spread for job, _ in keys]
         # With no row of the family, the doubt about its level is that among other families.
         swap = [0.0 if guess is None else guess**2 - SCALE_VARIANCE for guess in guesses]
         variance = (predicted.variance + torch.tensor(swap)).clamp(min=1e-4)
+        variance *= torch.tensor([self._first_day_width(key) for key in keys]).square()
         places: dict[Workload, list[Place]] = defaultdict(list)
         for job, place in keys:
             places[job].append(place)
@@ -227,6 +298,20 @@ class Statistics:
         variance = torch.lerp(variance, other[:, 1], weight)
         hint = (shift / variance.sqrt()).asinh()
         return _Part(predicted.mean + shift, variance, hint, predicted.neighbours)
+
+    def _first_day_width(self, key: Key) -> float:
+        """How much surer the ratings make another type, until the site has comparisons of its own.
+
+        The kernel itself stays wide, so that it believes the first rows that contradict them.
+        """
+        workload, place = key
+        priors, seen = self.knowledge.priors, self.encoder.traits.usage(workload).places
+        is_rated = all(priors.gpu(each.gpu_type).is_rated for each in (place, *seen))
+        if not (seen and is_rated) or any(each.gpu_type == place.gpu_type for each in seen):
+            return 1.0
+        return priors.laws.width ** max(
+            1 - self.knowledge.compared(workload.scope) / _COMPARISONS, 0
+        )
 
     def _shared(self, keys: list[Key]) -> "_Part":
         """The process, moved by whatever was surprising in the partner's speed in the pairing."""
@@ -261,7 +346,7 @@ class Statistics:
     def powers_alone(self, keys: Sequence[Key]) -> list[tuple[float, float]]:
         """Log watts, and their standard deviation."""
         if missing := [key for key in keys if key not in self._powers]:
-            predicted = self._power.predict(missing)
+            predicted = self._anchored(self._power, missing, self._metered_alone)
             figures = zip(predicted.mean.tolist(), predicted.variance.sqrt().tolist(), strict=True)
             self._powers.update(zip(missing, figures, strict=True))
         return [self._powers[key] for key in keys]

@@ -9,10 +9,10 @@ from statistics import fmean
 
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.estimator import Estimator
-from scheduler.estimation.examples import make_examples
+from scheduler.estimation.examples import make_examples, training_rounds
 from scheduler.estimation.knowledge import Knowledge, family_of
 from scheduler.estimation.learning import train_networks
-from scheduler.estimation.model import Model
+from scheduler.estimation.model import Model, starting_model
 from scheduler.estimation.networks import Stage
 from scheduler.estimation.protocol import Shown, distinct_cells, trial
 from scheduler.estimation.tuning import fit_kernels
@@ -28,7 +28,7 @@ _LARGEST_ERROR = 2.0
 class Retraining:
     """The errors are mean relative ones on the same held-out rows, or None if those were too few.
 
-    With no serving model, `serving_error` is that of the untrained estimator.
+    With no serving model, `serving_error` is that of the starting model.
     """
 
     model: Model
@@ -38,16 +38,16 @@ class Retraining:
     promoted: bool
 
 
-def train(observations: Sequence[Observation], seed: int = 0) -> Model:
+def train(observations: Sequence[Observation], seed: int = 0, start: Model | None = None) -> Model:
+    """Fine-tune `start`, by default the starting model, on a Catalog."""
+    start = start or starting_model()
     seed %= 2**32
     cells = _bounded(distinct_cells(observations), random.Random(seed))
     pooled = [_pooled(row) for row in cells]
     marks = frozenset(_mark(row.setting) for row in cells)
-    model = replace(fit_kernels(Knowledge(pooled), seed), trained_on=marks)
-    examples = make_examples(model, pooled, seed)
-    if examples is None:
-        return model
-    networks, chosen = train_networks(examples, seed)
+    model = replace(fit_kernels(Knowledge(pooled, start.laws), start, seed), trained_on=marks)
+    examples = make_examples(model, training_rounds(pooled, seed))
+    networks, chosen = train_networks(examples, start, seed)
     return replace(model, networks=networks, p1=chosen[Stage.P1], p2=chosen[Stage.P2])
 
 

@@ -5,13 +5,14 @@ Subtracting a family's own level from its speeds is what makes units of work irr
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 import numpy as np
 
 from scheduler.catalog import DEFAULT_UNIT, TRAFFIC_UNIT, Workload
 from scheduler.estimation import priors
+from scheduler.estimation.features.usage import Usage, usage_of
 from scheduler.estimation.history import ABSURD, History
 from scheduler.estimation.knowledge import SITE, Family, Knowledge, family_of
 from scheduler.estimation.priors import Place
@@ -43,12 +44,16 @@ class Scale:
 
 @dataclass(frozen=True, slots=True)
 class Traits:
-    """`speed` and `power` are log levels on a typical GPU. `batch` is relative to the scale's."""
+    """`speed` and `power` are log levels on a typical GPU. `batch` is relative to the scale's.
+
+    A workload that has not run takes its `demand` (see `Usage`) from its other batch sizes.
+    """
 
     scale: Scale
     batch: float
     speed: float | None
     power: float | None
+    demand: float | None = None
 
     @property
     def level(self) -> float:
@@ -87,9 +92,12 @@ class TraitBook:
 
     def __init__(self, knowledge: Knowledge) -> None:
         self._knowledge = knowledge
-        histories = [history for _, history in knowledge.workloads(SITE)]
-        self._speeds = _Levels([self._speed_samples(history) for history in histories])
-        self._powers = _Levels([self._power_samples(history) for history in histories])
+        self._usages: dict[Workload, Usage] = {}
+        entries = list(knowledge.workloads(SITE))
+        # The processes are built on these, so later rows leave them as they are.
+        self._site_demands = {job: self.usage(job).demand for job, _ in entries}
+        self._speeds = _Levels([self._speed_samples(*entry) for entry in entries])
+        self._powers = _Levels([self._power_samples(*entry) for entry in entries])
         self._own: dict[Workload, tuple[float | None, float | None]] = {}
         self._traits: dict[str, dict[Workload, Traits]] = {}
         self._scales: dict[tuple[str, Family], dict[str, Scale]] = {}
@@ -99,6 +107,7 @@ class TraitBook:
         """The same book, for a view of the Catalog that hides a workload."""
         book = TraitBook(Knowledge(()))
         book._knowledge, book._speeds, book._powers = knowledge, self._speeds, self._powers
+        book._site_demands = self._site_demands
         hidden = {family_of(workload) for workload in knowledge.hidden}
         book._scales = {
             family: scales
@@ -113,7 +122,10 @@ class TraitBook:
 
     def forget(self, workload: Workload) -> None:
         """Take note of new rows. A site's scale stays as it is: the processes are built on it."""
-        self._own.pop(workload, None)
+        # A row can show that the family is odd on a type, which moves every member's level.
+        for member, _ in self._knowledge.members(workload.scope, family_of(workload)):
+            self._own.pop(member, None)
+        self._usages.pop(workload, None)
         family = (workload.scope, family_of(workload))
         history = self._knowledge.timed(workload)
         if workload.scope:
@@ -133,6 +145,30 @@ class TraitBook:
             known[workload] = self._describe(workload)
         return known[workload]
 
+    def usage(self, workload: Workload) -> Usage:
+        """The workload's own, or else that of the site's workload of its name."""
+        history = self._knowledge.timed(workload)
+        if history is None:
+            return self.usage(workload.site_wide) if workload.scope else Usage()
+        if workload not in self._usages:
+            self._usages[workload] = usage_of(history, self._knowledge.priors)
+        return self._usages[workload]
+
+    def _demand(self, workload: Workload) -> float | None:
+        if workload in self._site_demands and workload not in self._knowledge.hidden:
+            return self._site_demands[workload]
+        return self.usage(workload).demand
+
+    def _demand_between_batch_sizes(self, workload: Workload) -> float | None:
+        known = {
+            _log_batch(member): math.log(demand)
+            for scope in sorted({SITE, workload.scope})
+            for member, _ in self._knowledge.members(scope, family_of(workload))
+            if (demand := self._demand(member))
+        }
+        between = interpolate(known, _log_batch(workload))
+        return None if between is None else math.exp(between)
+
     def _describe(self, workload: Workload) -> Traits:
         knowledge = self._knowledge
         history = knowledge.timed(workload)
@@ -143,7 +179,12 @@ class TraitBook:
         if scale.guess_spread is not None:
             return Traits(scale, 0.0, None, None)
         if history is None:
-            return Traits(scale, batch, *self._between_batch_sizes(workload, scale.unit))
+            return Traits(
+                scale,
+                batch,
+                *self._between_batch_sizes(workload, scale.unit),
+                self._demand_between_batch_sizes(workload),
+            )
         speed, power = self._own_levels(workload, history)
         if power is None:
             _, power = self._between_batch_sizes(workload, scale.unit)
@@ -153,10 +194,10 @@ class TraitBook:
             power = site.power
             if site.scale.unit == scale.unit:
                 return site
-        traits = Traits(scale, batch, speed, power)
+        traits = Traits(scale, batch, speed, power, self._demand(workload))
         if speed is not None and abs(speed - traits.level) > ABSURD + abs(batch):
             own_scale = Scale((workload, scale.unit), scale.unit, _log_batch(workload), speed)
-            return Traits(own_scale, 0.0, speed, power)
+            return replace(traits, scale=own_scale, batch=0.0)
         return traits
 
     def _scale(self, workload: Workload, history: History | None) -> Scale:
@@ -233,24 +274,29 @@ class TraitBook:
         self, workload: Workload, history: History
     ) -> tuple[float | None, float | None]:
         if workload not in self._own:
-            speed = self._speeds.level(self._speed_samples(history))
-            self._own[workload] = speed, self._powers.level(self._power_samples(history))
+            speed = self._speeds.level(self._speed_samples(workload, history))
+            self._own[workload] = speed, self._powers.level(self._power_samples(workload, history))
         return self._own[workload]
 
-    def _speed_samples(self, history: History) -> list[tuple[_Hardware, float, float]]:
-        rules = self._knowledge.priors
+    def _speed_samples(
+        self, workload: Workload, history: History
+    ) -> list[tuple[_Hardware, float, float]]:
+        demand = self._demand(workload)
         timed = [place for place, cell in history.cells.items() if cell.speed is not None]
         samples = []
         for place in [place for place in timed if place.partner is None] or timed:
             sharing = priors.TYPICAL_LOG_SLOWDOWN if place.partner else 0.0
             speed = (history.cells[place].speed or 0.0) + history.drift
-            samples.append(self._sample(place, speed - rules.log_speed(place) - sharing))
+            expected = self._knowledge.expected_log_speed((workload, place), demand) + sharing
+            samples.append(self._sample(place, speed - expected))
         return samples
 
-    def _power_samples(self, history: History) -> list[tuple[_Hardware, float, float]]:
-        rules = self._knowledge.priors
+    def _power_samples(
+        self, workload: Workload, history: History
+    ) -> list[tuple[_Hardware, float, float]]:
+        rules, demand = self._knowledge.priors, self._demand(workload)
         return [
-            self._sample(place, math.log(power_w) - rules.log_power_w(place))
+            self._sample(place, math.log(power_w) - rules.log_power_w(place, demand))
             for place, cell in history.cells.items()
             if place.partner is None and (power_w := cell.power_w)
         ]

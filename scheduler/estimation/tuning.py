@@ -1,5 +1,6 @@
 """Fits the kernels' parameters on small batches of related cells."""
 
+import copy
 import random
 from collections import Counter
 
@@ -11,7 +12,7 @@ from scheduler.estimation.evidence import Cells
 from scheduler.estimation.gaussian import Evidence, fitting_loss
 from scheduler.estimation.kernels import Kernel, Quantity
 from scheduler.estimation.knowledge import SITE, Knowledge
-from scheduler.estimation.model import Model, untrained_kernels
+from scheduler.estimation.model import Model
 from scheduler.estimation.points import JobColumn, PlaceColumn
 from scheduler.estimation.statistical import Statistics
 
@@ -24,14 +25,14 @@ _MOST_MIRRORED = 2_000
 _LEFT_OUT_SHARE = {Quantity.SPEED: 0.0, Quantity.POWER: 0.0, Quantity.SLOWDOWN: 0.6}
 
 
-def fit_kernels(knowledge: Knowledge, seed: int) -> Model:
-    """A model with fitted kernels, and no networks yet."""
+def fit_kernels(knowledge: Knowledge, start: Model, seed: int) -> Model:
+    """A model with kernels fitted from those of `start`, and no networks yet."""
     counts = Counter(
         place.gpu_type for _, history in knowledge.workloads(SITE) for place in history.cells
     )
     gpus = tuple(sorted(name for name, _ in counts.most_common(_MOST_LEARNT_GPUS)))
-    kernels = untrained_kernels(len(gpus))
-    model = Model(kernels, AnalogyKernel(), gpus)
+    kernels = {name: kernel.copy_for(len(gpus)) for name, kernel in start.kernels.items()}
+    model = Model(kernels, AnalogyKernel(), gpus, laws=start.laws)
     statistics = model.statistics(knowledge)
     generator = torch.Generator().manual_seed(seed)
     for cells in (statistics.speed_cells, statistics.power_cells, statistics.slowdown_cells):
@@ -83,6 +84,7 @@ def _fit(kernel: Kernel, cells: Cells, generator: torch.Generator) -> None:
     if len(keys) < 3:
         return
     evidence = cells.evidence(keys)
+    centre = copy.deepcopy(kernel)
     kernel.requires_grad_(True)
     optimiser = torch.optim.Adam(kernel.parameters(), betas=(0.8, 0.98), fused=True)
     for step in range(STEPS):
@@ -96,7 +98,7 @@ def _fit(kernel: Kernel, cells: Cells, generator: torch.Generator) -> None:
         optimiser.zero_grad()
         (
             weight * fitting_loss(kernel, batch, _LEFT_OUT_SHARE[kernel.quantity])
-            + kernel.penalty()
+            + kernel.penalty(centre)
         ).backward()
         optimiser.step()
     kernel.requires_grad_(False)

@@ -11,7 +11,7 @@ import torch
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.errors import InputError
 from scheduler.estimation.estimator import Estimator
-from scheduler.estimation.examples import make_examples
+from scheduler.estimation.examples import make_examples, training_rounds
 from scheduler.estimation.learning import train_networks
 from scheduler.estimation.model import Model
 from scheduler.estimation.networks import Architecture, Stage, corrected
@@ -44,12 +44,12 @@ def test_a_later_format_is_refused_by_name():
 
 
 def test_every_network_learns_a_bias_that_the_statistics_miss(model, site_rows):
-    examples = make_examples(model, site_rows, seed=0)
+    examples = make_examples(model, training_rounds(site_rows, seed=0))
     examples = examples[examples.forecast.has_relatives]
     forecast = examples.forecast
     forecast = replace(forecast, ceiling=torch.full_like(forecast.ceiling, math.inf))
     biased = replace(examples, forecast=forecast, truth=forecast.mean - forecast.spread)
-    networks, _ = train_networks(biased, seed=0)
+    networks, _ = train_networks(biased, Model(), seed=0)
     for architecture in Architecture:
         trained = replace(model, networks=networks).using(architecture, architecture)
         estimate, _, _ = corrected(forecast, trained.correction(forecast, biased.is_refined))

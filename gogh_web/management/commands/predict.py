@@ -20,7 +20,7 @@ DETAILS = ("power_low_w", "power_high_w", "fit_probability", "unit", "source")
 
 
 class Command(BaseCommand):
-    help = "Train on a Catalog, refine with newer rows, and estimate the settings in QUERY."
+    help = "Fine-tune on a Catalog, refine with newer rows, and estimate the settings in QUERY."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -29,7 +29,7 @@ class Command(BaseCommand):
             "--catalog",
             type=Path,
             action="append",
-            required=True,
+            default=[],
             metavar="FILE",
             help="rows to train on: Catalog CSV, Gavel JSON or Zeus CSV (may be repeated)",
         )
