@@ -8,7 +8,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import median, stdev
 
 from scheduler.catalog import TRAFFIC_UNIT, Observation, Workload
 
@@ -16,13 +16,13 @@ from scheduler.catalog import TRAFFIC_UNIT, Observation, Workload
 ASSUMED_ERROR = 0.15
 LARGEST_USABLE_ERROR = 0.5
 LARGEST_USABLE_LIMIT_ERROR = 0.15
-WORKLOADS_THAT_TURN_IT_OFF = 3
+WORKLOADS_THAT_TURN_IT_OFF = 5
 # The assumed error, and an offset of zero, each count as much as this many workloads.
 _ASSUMPTION_WEIGHT = 2
-# One wild workload counts as no more than a factor of three.
-_LARGEST_DEVIATION = math.log(3)
+# A workload may be two that were taken for one. It counts as at most this many errors off.
+_OUTLIER = 2.5
 _READINGS_KEPT = 5
-_FITTING_PASSES = 15
+_FITTING_PASSES = 20
 
 # The log of a workload's bytes per step, by GPU type.
 _Levels = Mapping[str, float]
@@ -35,7 +35,7 @@ class CounterCheck:
     `workloads` printed their progress on this type and on another. This type's counter reads
     `factor` times the others' for the same work, which is corrected, and `error` is what is left.
     `limit_workloads` printed their progress at several of its power limits, and `limit_error` is
-    the counter's error between those. An error with no workload behind it is None.
+    the counter's typical error between those. An error with no workload behind it is None.
     """
 
     workloads: int = 0
@@ -90,23 +90,23 @@ class CounterChecker:
 
     def checks(self) -> dict[str, CounterCheck]:
         compared: list[_Levels] = []
-        limit_variances: dict[str, list[float]] = defaultdict(list)
+        limit_errors: dict[str, list[float]] = defaultdict(list)
         for by_type in self._readings.values():
             levels = {}
             for gpu_type, by_limit in by_type.items():
                 values = [median(readings) for readings in by_limit.values()]
                 levels[gpu_type] = median(values)
                 if len(values) > 1:
-                    limit_variances[gpu_type].append(_variance(values))
+                    limit_errors[gpu_type].append(stdev(values))
             if len(levels) > 1:
                 compared.append(levels)
         between = _compare_types(compared)
         checks = {}
         for gpu_type in sorted(self._gpu_types):
-            variances = limit_variances[gpu_type]
+            errors = limit_errors[gpu_type]
             workloads, error, factor = between.get(gpu_type, (0, None, 1.0))
-            limit_error = math.sqrt(fmean(variances)) if variances else None
-            checks[gpu_type] = CounterCheck(workloads, error, factor, len(variances), limit_error)
+            limit_error = median(errors) if errors else None
+            checks[gpu_type] = CounterCheck(workloads, error, factor, len(errors), limit_error)
         return checks
 
 
@@ -127,20 +127,15 @@ def _compare_types(compared: Sequence[_Levels]) -> dict[str, tuple[int, float, f
             for name, level in levels.items():
                 deviations[name].append((level - truth, doubt))
         for name, own in deviations.items():
-            offsets[name] = sum(value for value, _ in own) / (len(own) + _ASSUMPTION_WEIGHT)
-            squares = sum(_square(value - offsets[name]) + doubt for value, doubt in own)
+            reach = _OUTLIER * math.sqrt(variances[name])
+            low, high = offsets[name] - reach, offsets[name] + reach
+            values = [min(max(value, low), high) for value, _ in own]
+            offsets[name] = sum(values) / (len(own) + _ASSUMPTION_WEIGHT)
+            squares = sum((value - offsets[name]) ** 2 for value in values)
+            squares += sum(doubt for _, doubt in own)
             variances[name] = _with_assumption(squares, len(own))
             found[name] = len(own), math.sqrt(squares / len(own)), math.exp(offsets[name])
     return found
-
-
-def _variance(values: Sequence[float]) -> float:
-    mean = fmean(values)
-    return sum(_square(value - mean) for value in values) / (len(values) - 1)
-
-
-def _square(deviation: float) -> float:
-    return min(abs(deviation), _LARGEST_DEVIATION) ** 2
 
 
 def _with_assumption(squares: float, count: int) -> float:

@@ -51,12 +51,24 @@ def test_a_counter_that_always_reads_high_is_corrected_and_kept():
 def test_a_counter_that_does_not_follow_the_power_limit_is_turned_off():
     rows = [
         printed(model, "v100", 100 / speed, speed, power_limit_w=limit_w)
-        for model in "abc"
+        for model in "abcde"
         for limit_w, speed in ((None, 9.0), (150.0, 7.0), (100.0, 5.0))
     ]
     check = check_counters(rows)["v100"]
-    assert (check.workloads, check.error, check.limit_workloads) == (0, None, 3)
+    assert (check.workloads, check.error, check.limit_workloads) == (0, None, 5)
     assert not check.in_use
+
+
+def test_a_few_labels_that_hide_two_workloads_do_not_spoil_the_check():
+    rows = site(dict.fromkeys(SPEEDS, 0.1), workloads=20)
+    for limit_w, odd_one in ((200.0, 1), (150.0, 40)):
+        rows += [printed(model, "k80", 1, power_limit_w=limit_w) for model in "abcd"]
+        rows += [printed(model, "k80", odd_one, power_limit_w=limit_w) for model in "xy"]
+    rows += [printed(model, "v100", 100) for model in "xy"]
+    for check in check_counters(rows).values():
+        assert check.in_use
+        assert check.error < 0.25
+        assert check.factor == pytest.approx(1, abs=0.07)
 
 
 def test_two_workloads_are_too_few_to_turn_a_counter_off():

@@ -12,7 +12,6 @@ from scheduler.allocation.foresight import expected_starts_s
 from scheduler.allocation.holding import Hold, held_gpu_ids
 from scheduler.allocation.limits import choose_limits
 from scheduler.allocation.memo import Memo
-from scheduler.allocation.moves import Moves
 from scheduler.allocation.orders import Orders
 from scheduler.allocation.placing import Placing, given_up, pose_problem, solved, walked
 from scheduler.allocation.plan import Plan, Policy, SolverStatus, Start, Wait
@@ -24,6 +23,7 @@ from scheduler.allocation.start_reasons import backfilling
 from scheduler.allocation.stops import choose_stops
 from scheduler.allocation.tenants import Tenants
 from scheduler.allocation.validate import validate
+from scheduler.allocation.waiting import starts_to_put_off
 from scheduler.estimates import Estimates
 
 
@@ -60,8 +60,9 @@ def decide(snapshot: Snapshot, estimates: Estimates, policy: Policy) -> Plan:
 def _plan(situation: Situation, placing: Placing) -> Plan:
     """Around the starts: their nodes, all shares, the moves, every power limit, then the words."""
     pricing, arrivals = situation.menus.pricing, situation.arrivals.tenancies
-    held = held_gpu_ids(placing.holds)
-    placed = reseat(placing.tenancies, situation.room, situation.tenants, held)
+    held, patient = held_gpu_ids(placing.holds), starts_to_put_off(situation, placing)
+    starting = [tenancy for tenancy in placing.tenancies if tenancy not in patient]
+    placed = reseat(starting, situation.room, situation.tenants, held)
     lent: dict[Job, Hold] = {}
     for hold in placing.holds:
         for tenancy in backfill(situation, replace(placing, tenancies=placed), hold):
@@ -87,9 +88,11 @@ def _plan(situation: Situation, placing: Placing) -> Plan:
         if start := orders.starts.get(job):
             orders.starts[job] = replace(start, reason=f"{start.reason} {backfilling(hold.job)}")
     taken.update(gpu_id for stop in moves.stops for gpu_id in stop.destination)
+    reasons = {t.jobs[0]: wait_reasons.for_a_better_card(t, cards) for t, cards in patient.items()}
+    reasons |= {t.jobs[0]: wait_reasons.making_way(leaver) for t, leaver in moves.put_off.items()}
     return Plan(
         starts=tuple(orders.starts[job] for job in situation.wanted if job in orders.starts),
-        waits=tuple(_waits(situation, placing, moves, orders.starts, taken, division.tenants)),
+        waits=tuple(_waits(situation, placing, reasons, orders.starts, taken, division.tenants)),
         status=placing.status,
         stops=(*situation.replica_stops, *moves.stops),
         limits=tuple(orders.limits),
@@ -104,7 +107,7 @@ def _plan(situation: Situation, placing: Placing) -> Plan:
 def _waits(
     situation: Situation,
     placing: Placing,
-    moves: Moves,
+    put_off: Mapping[Job, str],
     starts: Mapping[Job, Start],
     taken: set[str],
     tenants: Tenants,
@@ -113,8 +116,7 @@ def _waits(
         return
     reasons = wait_reasons.WaitReasons(situation.room, taken, placing.holds, tenants)
     special = dict.fromkeys(situation.arrivals.delayed, wait_reasons.DESTINATION_BUSY)
-    for tenancy, leaver in moves.put_off.items():
-        special[tenancy.jobs[0]] = wait_reasons.making_way(leaver)
+    special.update(put_off)
     menu_of, ceilings = situation.menu_of, situation.room.quotas.ceilings
 
     def reason_for(job: Job) -> str:

@@ -12,6 +12,8 @@ from scheduler.hosts.shares import Share, proportional
 
 LIMIT_STEP_W = 25
 MAX_LIMITS = 8
+# Down to this share of the default, a limit costs most jobs a few percent of their speed.
+MILD_SHARE = 2 / 3
 
 
 class Card(NamedTuple):
@@ -23,6 +25,9 @@ class Card(NamedTuple):
     default_limit_w: float | None
     limits_w: tuple[float, ...]
     pool: str = ""
+
+    def is_mild(self, limit_w: float | None) -> bool:
+        return limit_w is None or limit_w >= MILD_SHARE * (self.default_limit_w or 0.0)
 
 
 class Slot(NamedTuple):

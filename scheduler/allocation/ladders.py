@@ -127,7 +127,9 @@ def make_ladder(
     usable = tuple([rung for rung in rungs if rung.holds]) or (top,)
     # Without a speed, nothing would show what a lower limit costs the job.
     if usable[-1] is top and (customers[0].hurried or not has_speed(top.estimates[0])):
-        best = top
+        is_unreadable = all(customer.needs.is_unreadable for customer in customers)
+        mild = [rung for rung in usable if is_unreadable and slot.card.is_mild(rung.limit_w)]
+        best = min(reversed(mild), key=_bid, default=top)
     else:
         best = min(reversed(usable), key=_bid)
     least_watts = min([rung.watts for rung in usable])

@@ -148,7 +148,7 @@ def _preferred(tenancy: Tenancy) -> Choice:
         return Choice(best, Cause.FLOOR)
     is_lower = ladder.rungs.index(best) < ladder.rungs.index(present)
     # Each limit is measured before a lower one is tried.
-    if is_lower and any(job.throughput is None for job in tenancy.jobs):
+    if is_lower and any(job.throughput is None and not job.is_unreadable for job in tenancy.jobs):
         return Choice(present, Cause.PRICE)
     must_be_default = best is ladder.top and present.bid < best.bid
     gains = best.bid < present.bid * (1 - MIN_GAIN)

@@ -118,8 +118,8 @@ class Menus:
         places = [(needs, slot) for needs, own in zip(wanted, slots, strict=True) for slot in own]
         tops = self.memo.sweep([_sweep(needs, slot, (None,)) for needs, slot in places])
         limits = [
-            slot.card.limits_w if self._weighs_limits(top) else ()
-            for (_, slot), (top,) in zip(places, tops, strict=True)
+            self._limits_w(needs, slot.card, top)
+            for (needs, slot), (top,) in zip(places, tops, strict=True)
         ]
         lower = self.memo.sweep(
             [_sweep(*place, limits_w) for place, limits_w in zip(places, limits, strict=True)]
@@ -133,9 +133,13 @@ class Menus:
             for needs, own in zip(wanted, slots, strict=True)
         ]
 
-    def _weighs_limits(self, top: Estimate) -> bool:
-        pricing = self.pricing
-        return pricing.power_limits and top.throughput > 0 and (has_speed(top) or pricing.is_capped)
+    def _limits_w(self, needs: Needs, card: Card, top: Estimate) -> tuple[float, ...]:
+        """Those worth weighing, below the default."""
+        if not self.pricing.power_limits or top.throughput <= 0:
+            return ()
+        if has_speed(top) or self.pricing.is_capped:
+            return card.limits_w
+        return tuple(filter(card.is_mild, card.limits_w)) if needs.is_unreadable else ()
 
     def _slots(self, needs: Needs) -> list[Slot]:
         return [

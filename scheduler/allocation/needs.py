@@ -36,6 +36,7 @@ class Needs(NamedTuple):
     min_nodes: int = 1
     pools: frozenset[str] | None = None
     hint: Hint | None = None
+    is_unreadable: bool = False
     deadline_throughput: float = 0.0
     holds_a_rate: bool = False
 

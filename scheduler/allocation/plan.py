@@ -50,6 +50,7 @@ class Policy:
 
     Past use counts half after `half_life_s`. Under the order `fair`, a user's oldest job goes first
     once it has been that for `patience_s`. The first `foresight` waiting jobs get expected starts.
+    A job that cannot move may wait for a better card until `longest_wait_s` after its submission.
     """
 
     name: PolicyName = PolicyName.GOGH
@@ -65,6 +66,7 @@ class Policy:
     patience_s: float = 86_400.0
     preemption: bool = True
     foresight: int = 0
+    longest_wait_s: float = 600.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -93,12 +93,19 @@ class _Sizer:
     def _keep_up_to(self, most: int, why_not_more: str) -> None:
         """With no rate to divide, replicas are priced as any job is."""
         live = list(self._slot_of)
-        self._sizing.running += map(_unrated, live[:most])
+        self._sizing.running += map(self._undivided, live[:most])
         self._stop(live[most:], why_not_more)
         if not live and self._vacancies:
-            self._sizing.new.append(replace(_unrated(self._job), replica=next(self._numbers)))
+            self._sizing.new.append(
+                replace(self._undivided(self._job), replica=next(self._numbers))
+            )
         elif not live:
             self._sizing.shortfall = _REPLICAS_STOPPING
+
+    def _undivided(self, replica: Job) -> Job:
+        """Memory traffic cannot show that a rate is held, so it justifies no lower limit."""
+        is_unknown = self._rate and self._menu.customer.in_traffic
+        return _unrated(self._owing(replica, self._rate) if is_unknown else replica)
 
     def _hold_the_rate(self, free: FreeGpus) -> None:
         sizing, live = self._sizing, list(self._slot_of)

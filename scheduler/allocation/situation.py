@@ -2,12 +2,14 @@
 
 import math
 import random
+from dataclasses import replace
 
 from scheduler.allocation.arrivals import find_arrivals
 from scheduler.allocation.budget import Budget
 from scheduler.allocation.claims import claims_that_bind
 from scheduler.allocation.fair_share import in_fair_order, oldest_jobs
 from scheduler.allocation.holding import may_preempt
+from scheduler.allocation.ladders import has_speed
 from scheduler.allocation.memo import Memo
 from scheduler.allocation.menus import Menus
 from scheduler.allocation.plan import Policy, PolicyName, QueueOrder
@@ -19,6 +21,9 @@ from scheduler.allocation.services import size_services
 from scheduler.allocation.snapshot import Job, Snapshot
 from scheduler.allocation.tenancies import Tenancy, running_tenancies
 from scheduler.allocation.tenants import Tenants
+
+# A job that has given no speed for this long is not waited on to give one.
+UNREADABLE_AFTER_S = 600.0
 
 
 class Situation:
@@ -56,6 +61,7 @@ class Situation:
         if self.outgrown:
             self.wanted = [job for job in self.wanted if job not in self.outgrown]
 
+        running = _with_unreadable_marked(running, self.menus, snapshot.now_s)
         self.menu_of = self.menus.of([*self.wanted, *running])
         self.oldest = oldest_jobs(self.wanted, lambda j: self.menu_of[j].can_be_served(hardware))
         self.ranks = Ranks(policy.order, self.menu_of, snapshot.now_s)
@@ -98,6 +104,26 @@ class Situation:
         if self.policy.name != PolicyName.TYPE_BLIND or not self.queue:
             return None
         return random.Random(f"{self.snapshot.seed} {self.snapshot.now_s} {self.queue[0].id}")
+
+
+def _with_unreadable_marked(running: list[Job], menus: Menus, now_s: float) -> list[Job]:
+    """Only a job that has no speed to keep up, and no time to run out of, is slowed unseen."""
+    silent = [
+        job
+        for job in running
+        if job.throughput is None
+        and job.started_s is not None
+        and now_s >= job.started_s + UNREADABLE_AFTER_S
+        and not (job.min_throughput or job.min_speed_share or job.service)
+        and job.deadline_s is None
+        and job.time_limit_s is None
+    ]
+    unreadable = {
+        job: replace(job, is_unreadable=True)
+        for job, menu in menus.of(silent).items()
+        if not any(has_speed(ladder.top.estimates[0]) for ladder in menu.choices)
+    }
+    return [unreadable.get(job, job) for job in running] if unreadable else running
 
 
 def _backlog(snapshot: Snapshot, room: Room) -> float:

@@ -113,7 +113,8 @@ class Job:
     `too_low_limit_w` is that of the last `LimitChange` to give one.
     It is `stopping` once it has been asked to. `destination` is that of the `Stop` which moves it,
     from then until it starts again. `shares` are what it has of each node, in the order in which
-    `gpu_ids` come to them. While it is `profiling`, its node varies its cores.
+    `gpu_ids` come to them. While it is `profiling`, its node varies its cores. A round
+    marks it `is_unreadable` once it has run for long with no speed, by its output or its counters.
     """
 
     id: int
@@ -147,6 +148,7 @@ class Job:
     time_limit_s: float | None = None
     has_reservation: bool = False
     hint: Hint | None = None
+    is_unreadable: bool = False
 
     gpu_ids: tuple[str, ...] = ()
     replica: int = 0

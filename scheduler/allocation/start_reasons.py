@@ -71,6 +71,8 @@ def limit_reason(tenancy: Tenancy, choice: Choice, index: int, pricing: Pricing)
         why = "That keeps the cluster under its power cap."
     elif choice.cause is Cause.FLOOR:
         why = "A speed floor was not sure to hold under the last one."
+    elif tenancy.jobs[index].is_unreadable and rung.limit_w:
+        why = "Its speed cannot be read, so it gets a mild limit that suits most jobs."
     elif present and present.price > rung.price:
         saving = max(1 - rung.price / present.price, 0.01)
         backlog = ", counting the jobs that wait" if pricing.backlog_price_w else ""

@@ -10,6 +10,7 @@ from scheduler.allocation.holding import Hold, held_gpu_ids
 from scheduler.allocation.menus import Menu, Obstacle
 from scheduler.allocation.room import Room
 from scheduler.allocation.snapshot import Job, Party
+from scheduler.allocation.tenancies import Tenancy
 from scheduler.allocation.tenants import Tenants
 
 BACKING_OFF = "Backing off: it pauses for a while between one attempt and the next."
@@ -28,6 +29,13 @@ _WHY_NOT = {
 
 def making_way(job: Job) -> str:
     return f"Job {job.id} is moving to leave it GPUs that suit it better."
+
+
+def for_a_better_card(passed_over: Tenancy, cards: Iterable[Card]) -> str:
+    return (
+        f"It waits a few minutes for a GPU of type {_types(cards)}, on which its work costs much "
+        f"less in energy and time than on the free {passed_over.ladder.slot.card.gpu_type}."
+    )
 
 
 def at_quota(party: Party, ceiling: float) -> str:

@@ -3,9 +3,9 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count
 
 from scheduler.allocation.decide import decide
 from scheduler.allocation.memo import Memo
@@ -17,6 +17,7 @@ from scheduler.allocation.plan import (
     PolicyName,
     Start,
 )
+from scheduler.allocation.situation import UNREADABLE_AFTER_S
 from scheduler.allocation.snapshot import Hint, Job, Snapshot
 from scheduler.allocation.validate import validate
 from scheduler.catalog import Observation, Source, Workload
@@ -299,8 +300,20 @@ class _Simulation:
                 break
         has_acted = plan.starts or plan.stops or plan.limits
         turn_may_come = self._takes_turns and self._waiting and self._running
-        if self._policy.name is PolicyName.GOGH and (is_due or has_acted or turn_may_come):
-            self._quiet_round_s = self._now_s + QUIET_S
+        if self._policy.name is PolicyName.GOGH:
+            if is_due or has_acted or turn_may_come:
+                self._quiet_round_s = self._now_s + QUIET_S
+            self._quiet_round_s = min([self._quiet_round_s, *self._timeouts_s()])
+
+    def _timeouts_s(self) -> Iterator[float]:
+        """When a wait for a better card must end, or a silent job comes to count as unreadable."""
+        waits = (job for job in self._waiting.values() if not job.checkpointable)
+        silent = (job for job in self._running.values() if not self._scenario.trace[job.id].reports)
+        times_s = chain(
+            (job.submitted_s + self._policy.longest_wait_s for job in waits),
+            ((job.started_s or 0) + UNREADABLE_AFTER_S for job in silent if not job.throughput),
+        )
+        return (time_s for time_s in times_s if time_s > self._now_s)
 
     def _could_change(self) -> bool:
         if self._policy.name in BASELINES:

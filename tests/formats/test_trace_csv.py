@@ -29,6 +29,15 @@ def test_a_trace_may_give_time_limits_and_priorities(tmp_path):
     assert [(job.time_limit_s, job.priority) for job in jobs] == [(3600, -20), (None, 0)]
 
 
+def test_a_trace_may_give_commands_and_say_what_jobs_can_do(tmp_path):
+    text = HEADER.strip() + ",command,reports,checkpointable\n"
+    text += """0,LM,20,1,5,"python a.py --tags 'x, y'",FALSE,true\n0,LM,20,1,5,,,no\n"""
+    assert [(job.command, job.reports, job.checkpointable) for job in read(tmp_path, text)] == [
+        (("python", "a.py", "--tags", "x, y"), False, True),
+        ((), True, False),
+    ]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -38,6 +47,8 @@ def test_a_trace_may_give_time_limits_and_priorities(tmp_path):
         (HEADER + "-1,LM,20,1,5\n", "row 2: arrival_s"),
         ("arrival_s,model,batch_size,gpus\n0,LM,20,1\n", "no column named work"),
         (HEADER.strip() + ",priority\n0,LM,20,1,5,101\n", "row 2: priority '101' must be"),
+        (HEADER.strip() + ",command\n0,LM,20,1,5,echo 'a\n", "row 2: command .* closing quot"),
+        (HEADER.strip() + ",reports\n0,LM,20,1,5,often\n", "row 2: reports 'often' must be true"),
         ("when,what\n0,LM\n", "nor is it Trace CSV"),
     ],
 )

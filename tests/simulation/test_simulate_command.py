@@ -203,3 +203,27 @@ def test_bad_input_is_named(simulate, cluster, trace, options, message):
 def test_an_input_is_never_overwritten(simulate, tmp_path):
     with pytest.raises(InputError, match="would be overwritten"):
         simulate("v100=1", ONE_TYPE, "0,a,,1,1,,\n", "--runs", tmp_path / "trace.csv")
+
+
+def test_counter_bias_changes_where_silent_jobs_run(tmp_path):
+    truth, trace = tmp_path / "truth.csv", tmp_path / "trace.csv"
+    truth.write_text(TRUTH_HEADER + MIXED_TRUTH)
+    rows = (f"{at_s},{model},,1,{work},python {model}.py,false" for at_s, model, work in MIXED_JOBS)
+    trace.write_text("\n".join(["arrival_s,model,batch_size,gpus,work,command,reports", *rows]))
+
+    def energy_j(*options):
+        out, files = io.StringIO(), ["--truth", str(truth), "--trace", str(trace)]
+        call_command(
+            "simulate", "--cluster", "v100=2,k80=2", *files, "--json", *options, stdout=out
+        )
+        result = json.loads(out.getvalue())
+        assert result["jobs_finished"] == len(MIXED_JOBS)
+        return result["job_energy_j"]
+
+    assert energy_j() == energy_j("--counter-bias", "0.1")
+    assert any(
+        energy_j("--seed", seed) != energy_j("--seed", seed, "--counter-bias", "2")
+        for seed in "1234"
+    )
+    with pytest.raises(CommandError, match="must be a number from 0"):
+        energy_j("--counter-bias", "-1")
