@@ -13,6 +13,8 @@ _ROWS_COMPARED = 10
 # Speed falls faster than the limit near the bottom of a card's range, but not as its square.
 _STEEPEST_WITH_LIMIT = 2
 _SAME_SIZE = 0.1
+# A row has no core count if its job shared its cores with another.
+_WITH_SHARED_CORES = math.log(2)
 
 
 class _Range(NamedTuple):
@@ -64,12 +66,11 @@ def _allowed(reading: Observation, row: Observation) -> _Range | None:
     here, there = reading.setting, row.setting
     if (here.gpu_type, here.gpus, here.spread) != (there.gpu_type, there.gpus, there.spread):
         return None
-    if bool(here.cpus) != bool(there.cpus):
-        return None
-    gains = [
-        _STEEPEST_WITH_LIMIT * _more(here.power_limit_w, there.power_limit_w),
-        _more(here.cpus, there.cpus),
-    ]
+    gains = [_STEEPEST_WITH_LIMIT * _more(here.power_limit_w, there.power_limit_w)]
+    if bool(here.cpus) == bool(there.cpus):
+        gains.append(_more(here.cpus, there.cpus))
+    else:
+        gains += [-_WITH_SHARED_CORES, _WITH_SHARED_CORES]
     for more in (
         _more(here.memory_gb, there.memory_gb),
         _more(here.storage_mb_s, there.storage_mb_s),

@@ -52,6 +52,8 @@ def test_a_label_that_hides_several_workloads_promises_none_and_knows_each_again
         (5, {"cpus": 2}, True),
         (2, {"cpus": 2}, False),
         (19, {"cpus": 8}, True),
+        (5, {}, True),
+        (2, {}, False),
         (2, {"cpus": 4, "memory_gb": 8}, True),
         (0.5, {"cpus": 4, "gpu_type": "k80"}, True),
         (38, {"cpus": 4, "gpus": 4}, True),
