@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models.functions import Coalesce
 
 from gogh_web.accounts.models import Project
 from gogh_web.catalog.models import CatalogEntry
-from gogh_web.jobs.models import Family, Job, Workload
+from gogh_web.jobs.models import Attempt, Family, Job, Workload
 from gogh_web.jobs.transitions.steps import batches
 from scheduler import catalog
 from scheduler.identity import labels
@@ -77,12 +78,14 @@ def expected(label: Workload, jobs: QuerySet[Job] | None = None) -> Workload:
     """What a job is taken to be, by the latest of these jobs, or of those with its label."""
     jobs = Job.objects.filter(label=label) if jobs is None else jobs
     latest = jobs.filter(identified=True).order_by("-pk")[: labels.JOBS_THAT_TELL]
-    earlier = list(latest.values_list("workload", flat=True))
+    attempts = Attempt.objects.filter(job=OuterRef("pk")).order_by("-number")
+    gpu_type = Coalesce(Subquery(attempts.values("gpu_type")[:1]), Value(""))
+    earlier = list(latest.values_list("workload", gpu_type))
     if not labels.is_predictable(earlier):
         return _unknown(label)
-    if not earlier or earlier[0] == label.pk:
+    if not earlier or earlier[0][0] == label.pk:
         return label
-    return Workload.objects.select_related("project").get(pk=earlier[0])
+    return Workload.objects.select_related("project").get(pk=earlier[0][0])
 
 
 def place_tasks(label: Workload, tasks: QuerySet[Job]) -> None:

@@ -66,7 +66,7 @@ def _allowed(reading: Observation, row: Observation) -> _Range | None:
     here, there = reading.setting, row.setting
     if (here.gpu_type, here.gpus, here.spread) != (there.gpu_type, there.gpus, there.spread):
         return None
-    gains = [_STEEPEST_WITH_LIMIT * _more(here.power_limit_w, there.power_limit_w)]
+    gains = [_STEEPEST_WITH_LIMIT * _more_power(reading, row)]
     if bool(here.cpus) == bool(there.cpus):
         gains.append(_more(here.cpus, there.cpus))
     else:
@@ -77,6 +77,16 @@ def _allowed(reading: Observation, row: Observation) -> _Range | None:
     ):
         gains.append(math.copysign(math.inf, more) if abs(more) > _SAME_SIZE else 0.0)
     return _Range(sum(min(gain, 0.0) for gain in gains), sum(max(gain, 0.0) for gain in gains))
+
+
+def _more_power(reading: Observation, row: Observation) -> float:
+    """The default limit counts as the draw under it, which is all of it that the job used."""
+    here_w, there_w = reading.setting.power_limit_w, row.setting.power_limit_w
+    if here_w and not there_w and row.power_w:
+        there_w = max(here_w, row.power_w)
+    elif there_w and not here_w and reading.power_w:
+        here_w = max(there_w, reading.power_w)
+    return _more(here_w, there_w)
 
 
 def _more(here: float | None, there: float | None) -> float:

@@ -12,7 +12,8 @@ from scheduler.identity.relevance import Relevance, relevance
 
 # No argument's name has a capital.
 PLACE = "Place"
-JOBS_THAT_TELL = 5
+JOBS_THAT_TELL = 12
+_JOBS_PER_CHANGE = 4
 _LONGEST_NAME = 60
 _NOT_YET_KNOWN = "(not yet known)"
 _QUALIFIER = re.compile(rf" ?(\(as in job \d+\)|{re.escape(_NOT_YET_KNOWN)})$")
@@ -80,12 +81,15 @@ def not_yet_known(label: Workload) -> Workload:
     return replace(label, variant=f"{label.variant} {_NOT_YET_KNOWN}".lstrip())
 
 
-def is_predictable(earlier: Sequence[object]) -> bool:
-    """Whether the next job with a label will be what the last was, given what the latest were.
+def is_predictable(earlier: Sequence[tuple[object, str]]) -> bool:
+    """Whether the next job with a label will be what the last was.
 
-    One change among them is an edit, and more are a label that hides several workloads.
+    `earlier` has the workloads and GPU types of the latest. A rare change is an edit or a mishap,
+    and frequent ones are a label that hides several workloads. Only jobs on one type can differ.
     """
-    return sum(one != other for one, other in pairwise(earlier)) <= 1
+    by_type = sorted(earlier, key=lambda job: job[1])
+    changes = sum(one[1] == other[1] and one != other for one, other in pairwise(by_type))
+    return changes <= max(1, len(earlier) // _JOBS_PER_CHANGE)
 
 
 def _name(arguments: Mapping[str, str]) -> str:

@@ -25,7 +25,7 @@ class Registry:
         self._runs: dict[tuple[str, str, int], deque[Run]] = defaultdict(
             lambda: deque(maxlen=MOST_RUNS)
         )
-        self._outcomes: dict[Workload, dict[int, Workload]] = defaultdict(dict)
+        self._outcomes: dict[Workload, dict[int, tuple[Workload, str]]] = defaultdict(dict)
 
     def label(self, invocation: Invocation, scope: str = "") -> Workload:
         """What a job is taken to be before it runs."""
@@ -46,14 +46,16 @@ class Registry:
         self._families[family.scope, family.model] = wiser
         label = label_of(workload)
         before = self._expected(label)
-        outcomes = self._outcomes[label] | {job_id: workload}
+        outcomes = self._outcomes[label] | {job_id: (workload, setting.gpu_type)}
         self._outcomes[label] = dict(sorted(outcomes.items(), reverse=True)[:JOBS_THAT_TELL])
         self.revision += wiser != family or self._expected(label) != before
         return workload
 
     def _expected(self, label: Workload) -> Workload:
         earlier = list(self._outcomes[label].values())
-        return next(iter(earlier), label) if is_predictable(earlier) else not_yet_known(label)
+        if not is_predictable(earlier):
+            return not_yet_known(label)
+        return earlier[0][0] if earlier else label
 
     def _family(self, invocation: Invocation, scope: str) -> Family:
         own = [family for family in self._families.values() if family.scope == scope]

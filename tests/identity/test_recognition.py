@@ -15,9 +15,13 @@ class Lab:
     def label(self, line):
         return self.registry.label(invocation_of(shlex.split(line)))
 
-    def run(self, line, speed, gpu_type="v100", unit="steps", traffic_gb_s=None, **setting):
+    def run(
+        self, line, speed, gpu_type="v100", unit="steps", traffic_gb_s=None, watts=None, **setting
+    ):
         place = Setting(self.label(line), gpu_type, **setting)
-        row = Observation(place, speed, unit, source=Source.MEASURED, traffic_gb_s=traffic_gb_s)
+        row = Observation(
+            place, speed, unit, watts, source=Source.MEASURED, traffic_gb_s=traffic_gb_s
+        )
         return self.registry.recognise(next(self.ids), invocation_of(shlex.split(line)), row)
 
 
@@ -92,3 +96,17 @@ def test_a_name_that_chooses_the_work_is_found_out(lab):
     lab.run("python t.py --name small --lr 0.2 --seed 2", 10)
     assert lab.run("python t.py --name big --lr 0.3 --seed 3", 2).name == "t.py name=big"
     assert lab.label("python t.py --name big --lr 0.4").name == "t.py name=big"
+
+
+def test_a_lower_limit_explains_no_more_than_the_watts_that_it_took_away(lab):
+    first = lab.run("python t.py", 20, watts=150)
+    assert lab.run("python t.py", 15, watts=125, power_limit_w=125) == first
+    assert lab.run("python t.py", 4, watts=100, power_limit_w=100) != first
+
+
+def test_a_label_recovers_from_one_odd_job(lab):
+    for speed in (10, 3, 10):
+        lab.run("python t.py", speed)
+    later = [lab.run("python t.py", *each) for each in [(10, "v100"), (2, "k80")] * 5]
+    assert len(set(later[-4:])) == 1
+    assert lab.label("python t.py") == later[-1]

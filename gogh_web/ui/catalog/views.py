@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Case, Count, F, Q, QuerySet, When, Window
+from django.db.models import Case, Count, F, OuterRef, Q, QuerySet, Subquery, When, Window
 from django.db.models.functions import RowNumber
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -92,7 +92,7 @@ def _pairings(request: HttpRequest) -> dict[str, Any]:
 def _found(viewer: User, search: str) -> QuerySet[Workload]:
     """Each word is part of the workload's name or the project's, or is the batch size.
 
-    With no word, a program shows only its newest variants, so that a sweep hides nothing else.
+    With no word, a program shows only the variants that ran last, so a sweep hides nothing else.
     """
     workloads = visibility.workloads_in_use(viewer).select_related("project")
     for word in search.split():
@@ -103,8 +103,11 @@ def _found(viewer: User, search: str) -> QuerySet[Workload]:
         workloads = workloads.filter(matches)
     if not search:
         siblings = ("project", "model", Case(When(variant="", then="pk"), default=None))
+        rows = CatalogEntry.objects.filter(workload=OuterRef("pk")).order_by("-pk").values("pk")
+        last_row = Case(When(~Q(variant=""), then=Subquery(rows[:1])), default=None)
         workloads = workloads.annotate(
-            age=Window(RowNumber(), siblings, "-pk"), variants=Window(Count("pk"), siblings)
+            age=Window(RowNumber(), siblings, (last_row.desc(nulls_last=True), "-pk")),
+            variants=Window(Count("pk"), siblings),
         ).filter(age__lte=VARIANTS_SHOWN)
     by_project = F("project__name").asc(nulls_last=True)
     return workloads.order_by(by_project, "model", "variant", "batch_size")
