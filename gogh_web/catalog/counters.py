@@ -1,7 +1,7 @@
 """What the server makes of the GPUs' counters: a job's clock, and the site's check of them."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from django.db.models import Avg, F, Q, Window
@@ -17,9 +17,9 @@ from scheduler.counters import CounterCheck, check_counters
 
 # The check rests on the latest few rows of each setting.
 ROWS_PER_SETTING = 5
-# A check that takes longer than a moment is kept for this many times as long as it took.
-_MOMENT_S = 0.5
-_REUSE = 100
+# A check of more rows than this is slow, and changes little, so it is kept for a while.
+MANY_ROWS = 2000
+KEPT_S = 600.0
 
 
 def has_other_unit(workload: Workload) -> bool:
@@ -63,14 +63,14 @@ _kept = _Kept({})
 
 def checks() -> Mapping[str, CounterCheck]:
     """By GPU type, from every project's rows, as the scheduler has them."""
-    if (began_s := time.monotonic()) >= _kept.until_s:
-        _kept.checks = check_counters(_readings())
-        took_s = time.monotonic() - began_s
-        _kept.until_s = began_s + _REUSE * took_s if took_s > _MOMENT_S else 0.0
+    if time.monotonic() >= _kept.until_s:
+        rows = _readings()
+        _kept.checks = check_counters(rows)
+        _kept.until_s = time.monotonic() + KEPT_S if len(rows) > MANY_ROWS else 0.0
     return _kept.checks
 
 
-def _readings() -> Iterable[Observation]:
+def _readings() -> Collection[Observation]:
     setting = map(F, ("workload", "unit", "gpus", "gpu_type", "power_limit_w"))
     age = Window(RowNumber(), partition_by=list(setting), order_by="-pk")
     rows = CatalogEntry.objects.filter(Q(traffic_gb_s__gt=0) | Q(unit=TRAFFIC_UNIT), partner=None)

@@ -169,6 +169,8 @@ def _why_none(job: Job) -> str:
         return "Its cores are fixed, so they are never varied."
     if attempt is None:
         return "Its workload has no profile. One is measured as it runs alone on its GPUs."
+    if attempt.used_gpu is False:
+        return "Not profiled: it has not used its GPU."
     if attempt.started_at and attempt.work_done is None and not _shows_speed(job):
         return (
             f"No speed has been read from its output{'' if job.is_final else ' yet'}, "

@@ -67,8 +67,11 @@ def withdraw(attempt: Attempt, numbers: Collection[int]) -> None:
     attempt.forecasts.filter(series__in=gone).update(
         series=None, measured_at=None, measured_s=0, measured_throughput=None, measured_power_w=None
     )
+    is_counted = all(one.unit == TRAFFIC_UNIT for one in withdrawn)
+    if is_counted:
+        # These can no longer be measured, and a setting keeps its first forecast.
+        attempt.forecasts.filter(unit=TRAFFIC_UNIT, measured_at=None).delete()
     if rows or any(one.duration_s for one in withdrawn):
-        is_counted = all(one.unit == TRAFFIC_UNIT for one in withdrawn)
         message = about(attempt, _OUTPUT_WINS if is_counted else _NOT_TRAINING)
         JobEvent.objects.create(job=attempt.job, state=attempt.job.state, message=message)
         dispatch.request(roster.REFINE, roster.ALLOCATE)

@@ -57,6 +57,7 @@ def test_traffic_enters_the_catalog_and_is_never_called_measured(node, running, 
     assert show(job)["speed_source"] is None
     node.count(job, 800, sm_clock_mhz=1400)
     assert rows() == [(800, TRAFFIC_UNIT, Source.COUNTERS)]
+    assert snapshot().running[0].from_counters
     shown = show(job)
     assert (shown["speed_source"], shown["unit"]) == ("counters", figures.TRAFFIC_UNIT)
     lines = "\n".join(job_details.describe(shown, None, None, ""))
@@ -150,12 +151,13 @@ def test_the_clock_is_set_against_its_own_then_its_workloads_then_the_cards(node
 
 def test_output_withdraws_the_counters_once(node, running, show, story):
     job = running()
+    Forecast.objects.update(unit=TRAFFIC_UNIT)
     node.count(job, 400)
     node.count(job, 200, probe=True, cpus=1)
     node.update(job, withdrawn_series=[-1], unit="steps", speed_source=SpeedSource.OUTPUT, series=0)
     node.report()
     assert (rows(), show(job)["measured_throughput"]) == ([], None)
-    assert snapshot().running[0].throughput is None
+    assert (snapshot().running[0].throughput, Forecast.objects.count()) == (None, 0)
     node.measure(job, 9)
     node.report()
     node.report()
@@ -241,7 +243,7 @@ def test_a_long_set_up_is_told_of_and_teaches_nothing_but_the_training_does(
 
 def test_the_predictions_page_shows_each_types_counter_and_whether_it_is_in_use(text_of):
     assert "No job has given a reading" in text_of("/predictions/")
-    k80_bias = {"a": 2.8, "b": 0.35, "c": 2.5, "d": 0.4}
+    k80_bias = {f"net{number}": 2.8 if number % 2 else 0.35 for number in range(12)}
     store.add(
         [
             Observation(Setting(Workload(model), gpu_type), 10, traffic_gb_s=300 * bias)
@@ -251,7 +253,7 @@ def test_the_predictions_page_shows_each_types_counter_and_whether_it_is_in_use(
     )
     good, bad = (text_of("/predictions/", f"counter-{name}") for name in ("v100", "k80"))
     assert ("in use" in good, "turned off" in bad) == (True, True)
-    errors = [float(re.search(r"([\d.]+)% over 4 workloads", row)[1]) for row in (good, bad)]
+    errors = [float(re.search(r"([\d.]+)% over 12 workloads", row)[1]) for row in (good, bad)]
     assert errors[0] < 15 < 50 < errors[1]
 
 

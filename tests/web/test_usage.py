@@ -56,7 +56,7 @@ def test_readings_over_time_outlast_the_job(node, job, wait, attempt_of, client,
     client.force_login(people.owner)
     page = client.get(f"/jobs/{job}/").content.decode()
     assert [name for name in (*names, "sm_clock_mhz") if f'id="{name}-plot"' in page] == [*names]
-    assert "power limit (up to 75% of the time)" in page
+    assert "Throttled by power limit for at most 75% of the time." in page
 
 
 def test_a_withdrawn_speed_and_a_silent_node_leave_gaps(node, job, wait, attempt_of):

@@ -20,10 +20,10 @@ _ORIGINS: dict[str, str] = {
     Source.PRIOR: "rough guess, from GPU specifications",
 }
 _SPEED_SOURCES: dict[str, str] = {
-    SpeedSource.HOOK: "From its calls of GOGH's hook.",
+    SpeedSource.HOOK: "From its calls of GOGH’s hook.",
     SpeedSource.PATTERN: "From its progress pattern.",
     SpeedSource.OUTPUT: "From a count in its output.",
-    SpeedSource.COUNTERS: "It prints no progress, so this is the traffic in its GPUs' memory.",
+    SpeedSource.COUNTERS: "It prints no progress, so this is the traffic in its GPUs’ memory.",
 }
 _CONTROLS: dict[str, str] = {
     Control.CGROUP: "held by cgroup",
@@ -78,7 +78,7 @@ def how_read(context: template.Context, unit: str) -> str:
     """Where a speed in this unit came from."""
     if unit != TRAFFIC_UNIT:
         return context["speed_origin"]
-    return "read from counters" + (" of simulated GPUs" if context["simulated"] else "")
+    return "read from counters" + (" (simulated)" if context["simulated"] else "")
 
 
 @register.filter

@@ -42,7 +42,7 @@ def rows(usage: Document) -> Iterator[tuple[str, str]]:
 def _bars(spans: Sequence[Span], start_s: float, end_s: float, top: float) -> str:
     step_s = (end_s - start_s) / WIDTH
     starts_s = (start_s + index * step_s for index in range(WIDTH))
-    means = (_mean(spans, from_s, from_s + step_s) for from_s in starts_s)
+    means = (_mean(spans, from_s, from_s + step_s, step_s / 2) for from_s in starts_s)
     return "".join("·" if mean is None else _bar(mean / (top or 1.0)) for mean in means)
 
 
@@ -50,10 +50,13 @@ def _bar(share: float) -> str:
     return _BARS[round(min(1.0, share) * (len(_BARS) - 1))]
 
 
-def _mean(spans: Sequence[Span], start_s: float, end_s: float) -> float | None:
+def _mean(
+    spans: Sequence[Span], start_s: float, end_s: float, least_s: float = 0.0
+) -> float | None:
+    """None unless readings cover more than `least_s` of the time."""
     weights = [max(0.0, min(end_s, until_s) - max(start_s, from_s)) for from_s, until_s, _ in spans]
     total = sum(weight * value for weight, (_, _, value) in zip(weights, spans))
-    return total / sum(weights) if sum(weights) else None
+    return total / sum(weights) if sum(weights) > least_s else None
 
 
 def _seconds(timestamp: str) -> float:
