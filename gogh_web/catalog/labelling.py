@@ -1,16 +1,17 @@
 """Gives a job its workload before it runs: by its command, and by what the last like it were."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from django.db import transaction
 from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce
 
 from gogh_web.accounts.models import Project
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.jobs.models import Attempt, Family, Job, Workload
-from gogh_web.jobs.transitions.steps import batches
+from gogh_web.jobs.transitions.steps import batches, lock_jobs
 from scheduler import catalog
 from scheduler.identity import labels
 from scheduler.identity.invocations import Invocation, invocation_of
@@ -110,8 +111,7 @@ def place_tasks(label: Workload, tasks: QuerySet[Job]) -> None:
         if (workload_id := own[0] if len(set(own)) == 1 else by_default) != so_far:
             by_workload[workload_id].append(pk)
     for workload_id, pks in by_workload.items():
-        for batch in batches(pks):
-            tasks.filter(pk__in=batch).update(workload=workload_id)
+        _assign(tasks, pks, workload=workload_id)
 
 
 def update_queue() -> None:
@@ -127,7 +127,8 @@ def update_queue() -> None:
     for label in Workload.objects.filter(pk__in=ids).select_related("project"):
         own = waiting.filter(label=label)
         workload = expected(label)
-        own.filter(array=None).exclude(workload=workload).update(workload=workload)
+        outdated = own.filter(array=None).exclude(workload=workload)
+        _assign(own, outdated.values_list("pk", flat=True), workload=workload)
         place_tasks(label, own.exclude(array=None))
 
 
@@ -137,7 +138,17 @@ def _apply_lessons(row: Family, waiting: QuerySet[Job]) -> None:
     for old in own.filter(pk__in=waiting.values("label")):
         if (arguments := family.relevant(old.arguments or {})) != old.arguments:
             label = stored_label(row.project, family, arguments, old.batch_size)
-            waiting.filter(label=old).update(label=label, workload=label)
+            outdated = waiting.filter(label=old).values_list("pk", flat=True)
+            _assign(waiting, outdated, label=label, workload=label)
+
+
+def _assign(jobs: QuerySet[Job], pks: Iterable[int], **fields: Any) -> None:
+    """Change those that are still among `jobs` once they are locked."""
+    if chosen := list(pks):
+        with transaction.atomic(savepoint=False):
+            lock_jobs(chosen)
+            for batch in batches(chosen):
+                jobs.filter(pk__in=batch).update(**fields)
 
 
 def _unknown(label: Workload) -> Workload:

@@ -24,6 +24,8 @@ LONGEST_STRETCH_S = 366 * 86_400
 BUSY_PERCENT = 90
 # Utilisation is read in whole percents, so under this it was mostly 0.
 IDLE_PERCENT = 0.5
+# Traffic that is steady for this long is a job's work, and can show that its label is wrong.
+SURELY_SILENT_S = 40.0
 
 
 def record(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> None:
@@ -59,7 +61,7 @@ def record(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> No
         attempt.steady_throughput, attempt.steady_partner = stretch.throughput, partner
         attempt.steady_limit_w, attempt.steady_cpus = limit_w, cpus
         counters.note_clock(attempt, stretch)
-    if may_enter:
+    if may_enter or stretch.duration_s >= SURELY_SILENT_S:
         _enter_as_recognised(attempt, program, _entry(attempt, partner, **seen))
     if forecast:
         _add_to_forecast(forecast, attempt, stretch)
@@ -85,8 +87,8 @@ def _enter_as_recognised(attempt: Attempt, program: ProgramRun | None, entry: Ca
     if entry.partner_id is None and not job.service:
         reading = store.observation(entry, {entry.workload_id: job.workload.as_core()})
         recognition.check(attempt, program, reading)
-    is_another, entry.workload_id = entry.workload_id != job.workload_id, job.workload_id
-    if not (is_another and entry.unit == TRAFFIC_UNIT and counters.has_other_unit(job.workload)):
+    entry.workload_id = job.workload_id
+    if entry.unit != TRAFFIC_UNIT or not counters.has_other_unit(job.workload):
         _save(entry)
 
 

@@ -312,3 +312,14 @@ def test_an_unprivileged_agent_runs_every_job_as_itself(site, ada, bob):
         assert Path(bob.pw_dir, "out").read_text() == f"{bob.pw_name}\n"
     finally:
         node.close()
+
+
+def test_a_config_file_is_read_with_the_jobs_own_rights(site, node, ada, bob):
+    own, others = Path(ada.pw_dir, "own.yaml"), Path(bob.pw_dir, "private.yaml")
+    for path, account in ((own, ada), (others, bob)):
+        path.write_text("model: vit")
+        path.chmod(0o600)
+        os.chown(path, account.pw_uid, account.pw_gid)
+    command = [site.python, "-c", "import time; time.sleep(2)", own, others]
+    (program,) = node.run(command, user=ada.pw_name).programs
+    assert program.files == {str(own): "model: vit"}

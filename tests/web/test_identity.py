@@ -2,7 +2,7 @@
 
 import pytest
 
-from gogh_agent.protocol import Outcome, Program
+from gogh_agent.protocol import TRAFFIC_UNIT, Outcome, Program, Stretch
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.duties import dispatch, roster
@@ -103,6 +103,19 @@ def test_a_job_that_disagrees_leaves_the_others_rows_alone(complete, story):
     apart = f"train.py (as in job {odd})"
     assert speeds() == [("train.py", 10), (apart, 2), ("train.py", 10.5)]
     assert any("not like the other jobs of train.py" in event for event in story(odd))
+
+
+@pytest.mark.parametrize(("traffic_gb_s", "rows"), [(410, 1), (90, 2)])
+def test_a_silent_job_is_set_apart_from_printing_ones_by_its_traffic(
+    traffic_gb_s, rows, node, submit, complete
+):
+    complete(SMALL, 10)
+    CatalogEntry.objects.update(traffic_gb_s=400)
+    job_id = submit(SMALL, directory="/lab")
+    node.start_jobs()
+    node.update(job_id, stretches=[Stretch(0, 48, traffic_gb_s, TRAFFIC_UNIT, series=-1)])
+    node.report()
+    assert len({name for name, _ in speeds()}) == len(speeds()) == rows
 
 
 def test_a_sweep_over_an_idle_argument_becomes_one_workload(submit, complete, story):

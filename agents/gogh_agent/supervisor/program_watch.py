@@ -66,7 +66,7 @@ class ProgramWatch:
         if now_s < self.due_s:
             return
         self.due_s = now_s + _LOOK_S
-        with contextlib.suppress(OSError):  # A full disk costs only the job's label.
+        with contextlib.suppress(Exception):  # No label is worth the job. The next look may work.
             if self._current and not processes.is_alive(self._current.process):
                 self._turn_to(None, now_s)
             if self._current is None or now_s >= self._search_at_s:
