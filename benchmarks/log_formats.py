@@ -20,7 +20,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
-from benchmarks.logs import first_formats, printing
+from benchmarks.logs import first_formats, printing, second_formats
 from benchmarks.logs.replay import Replay, replaying
 from gogh_agent.protocol import Stretch
 
@@ -54,7 +54,7 @@ def _as_job(replay: Replay, command: list[str]) -> Iterator[None]:
     def sleep(duration_s: float) -> None:
         replay.now_s += duration_s
 
-    output = SimpleNamespace(write=lambda text: text and replay.print(text, 0), flush=lambda: None)
+    output = SimpleNamespace(write=lambda text: replay.print(text, 0), flush=lambda: None)
     with (
         mock.patch.multiple(time, sleep=sleep, monotonic=lambda: replay.now_s),
         mock.patch.multiple(sys, argv=command, stdout=output),
@@ -120,6 +120,7 @@ def main() -> None:
         parser.error(f"{folder} has no lines.json")
     sets = {"Cases": list(cases(folder))} if folder else {}
     sets["First formats"] = [worst_rhythm(log) for log in first_formats.FORMATS]
+    sets["Second formats"] = [worst_rhythm(log) for log in second_formats.FORMATS]
     passed = [report(title, outcomes) for title, outcomes in sets.items()]
     sys.exit(not all(passed))
 

@@ -25,8 +25,9 @@ class Format(NamedTuple):
 
     @property
     def units_in_a_step(self) -> float:
-        sizes = {"samples": BATCH_SIZE, "timesteps": BATCH_SIZE, "tokens": TOKENS_IN_A_STEP}
-        return sizes.get(self.unit or "", 1)
+        if self.unit in ("samples", "timesteps", "frames"):
+            return BATCH_SIZE
+        return TOKENS_IN_A_STEP if self.unit == "tokens" else 1
 
 
 class Rhythm(NamedTuple):
@@ -54,7 +55,7 @@ def play(replay: Replay, log: Format, rhythm: Rhythm) -> float:
     if log.header:
         replay.print(log.header + "\n")
     for index in range(1, rhythm.lines + 1):
-        line = log.line.format(**_fields(index, log.every, rhythm, noise))
+        line = log.line.format(**fields(index, log.every, rhythm, noise))
         held += line if line.startswith("\r") else line + "\n"
         if index % rhythm.burst == 0:
             for rank in range(rhythm.ranks):
@@ -72,7 +73,7 @@ def error(stretches: list[Stretch], speed: float, unit: str | None) -> float | N
     return max(errors, default=None)
 
 
-def _fields(index: int, every: int, rhythm: Rhythm, noise: random.Random) -> dict[str, object]:
+def fields(index: int, every: int, rhythm: Rhythm, noise: random.Random) -> dict[str, object]:
     step, elapsed_s, step_s = index * every, index * rhythm.line_s, rhythm.line_s / every
     epoch, lines_in_epoch = divmod(index - 1, _STEPS_IN_AN_EPOCH)
     batch, batches = (lines_in_epoch + 1) * every, _STEPS_IN_AN_EPOCH * every
@@ -102,6 +103,7 @@ def _fields(index: int, every: int, rhythm: Rhythm, noise: random.Random) -> dic
         "step_s": step_s,
         "step_ms": 1000 * step_s,
         "elapsed_s": elapsed_s,
+        "elapsed_ms": 1000 * elapsed_s,
         "elapsed": time.strftime("%H:%M:%S", time.gmtime(elapsed_s)),
         "left_s": left_s,
         "left": time.strftime("%H:%M:%S", time.gmtime(left_s)),

@@ -52,7 +52,7 @@ def test_frequent_long_evaluations_are_left_out_whatever_their_length(job, steps
     ],
 )
 def test_a_bare_loop_before_the_training_is_withdrawn(job, train):
-    job.bar([0.005] * 900)
+    job.bar([0.005] * 2400)
     train(job)
     job.assert_speed(5)
     wrong = job.advances[0].series
@@ -60,8 +60,15 @@ def test_a_bare_loop_before_the_training_is_withdrawn(job, train):
     assert all(one.steps > 5 for one in job.advances if one.series == wrong and one.steps)
 
 
+def test_a_short_and_very_fast_bare_loop_is_not_even_passed_on(job):
+    job.bar([0.004] * 2000)
+    job.bar([0.2] * 50)
+    job.assert_speed(5)
+    assert job.withdrawals == 0
+
+
 def test_a_bare_loop_before_silent_work_is_withdrawn_while_the_job_runs(job):
-    job.bar([0.005] * 900)
+    job.bar([0.02] * 300)
     job.now_s += 30
     job.listener.keep_up()
     job.listener.finish = lambda: None

@@ -5,10 +5,12 @@ import random
 import pytest
 
 from benchmarks import log_formats
-from benchmarks.logs import first_formats
+from benchmarks.logs import first_formats, second_formats
 
 
-@pytest.mark.parametrize("log", first_formats.FORMATS, ids=lambda log: log.name)
+@pytest.mark.parametrize(
+    "log", first_formats.FORMATS + second_formats.FORMATS, ids=lambda log: log.name
+)
 def test_a_format_gives_its_speed_and_unit_in_every_rhythm_or_none_if_it_has_none(log):
     outcome = log_formats.worst_rhythm(log)
     assert outcome.verdict == "right", outcome
@@ -30,6 +32,24 @@ def test_the_work_is_that_of_the_whole_job(job, line, work):
         job.print(line.format(epoch=epoch + 1, batch=batch + 1, step=step) + "\n", after_s=1)
     job.assert_speed(10)
     assert job.work == work
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "INFO:test:step {} loss 0.3 lr 0.01",
+        "dev-gpu7 iteration {} loss 0.3",
+        '{{"eval": false, "warmup": false, "step": {}, "loss": 0.3}}',
+        "step {} | 2.2 GB | 120 ms",
+        "step {} loss nan",
+        "\ufeff第{}步 0.31",
+        "{{" + "".join(f'"metric_{name}": 0.125, ' for name in range(300)) + '"step": {}}}',
+    ],
+    ids=lambda line: line[:30],
+)
+def test_the_words_around_a_counter_do_not_hide_it(job, line):
+    job.log(line + "\r", range(0, 300, 10), 0.5)
+    job.assert_speed(20)
 
 
 def test_two_lines_an_epoch_are_enough(job):

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from gogh_agent.speed.counters import BURST_GAP_S
 from gogh_agent.speed.formats import Source
 from gogh_agent.speed.series import Series
-from gogh_agent.speed.wording import Evidence, Kind
+from gogh_agent.speed.wording import STEPS, Evidence, Kind
 
 _TICKS_TO_TAKE_OVER = 3
 _TICKS_FOR_A_GUESS = 4
 _LONGEST_DOUBT_S = 10.0
+_QUICKEST_LIKELY_STEP_S = 0.01
 # A counter with no sign of training must run for a third of the job's time, give or take these.
 _IDLE_ALLOWANCE_S = 10.0
 _START_UP_ALLOWANCE_S = 600.0
@@ -19,6 +20,11 @@ _MOST_ACCUMULATED_STEPS = 256
 _SLOWER_RATIO = 1.5
 _SLOWER_BONUS = 3.0
 _CLEAR_LEAD = 1.25
+
+
+def precedence(series: Series) -> tuple[Source, Kind, bool]:
+    """Of counters that are ready at the same moment, the highest is offered first."""
+    return series.reading.source, series.reading.kind, series.unit == STEPS
 
 
 def is_credible(series: Series, started_s: float, now_s: float) -> bool:
@@ -40,9 +46,15 @@ def has_shown_enough(series: Series) -> bool:
 
 
 def is_in_doubt(series: Series, others: Iterable[Series]) -> bool:
-    """A bare bar under another that is still at 0 is a first epoch, or an evaluation before it."""
+    """Whether to wait a little, rather than pass on a speed that is likely to be withdrawn.
+
+    A very fast bare loop is seldom training. A bare bar under another that is still at 0 is a first
+    epoch, or an evaluation before it.
+    """
     if series.evidence > Evidence.NONE or series.busy_s > _LONGEST_DOUBT_S:
         return False
+    if series.step_s < _QUICKEST_LIKELY_STEP_S and series.unit == STEPS:
+        return True
     return any(
         other.reading.kind is Kind.BAR
         and other.reading.total not in (None, series.reading.total)

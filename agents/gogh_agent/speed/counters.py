@@ -13,7 +13,7 @@ from gogh_agent.speed.wording import Kind
 BURST_GAP_S = 0.02
 _LONGEST_BURST_S = 0.1
 _SHORTEST_TICK_S = 0.05
-# A tick of a rounded count spans this many of its last digit, or this many lines.
+# A tick of a rounded count spans this many of its last digit, or this many bursts of lines.
 _ROUNDED_TICK = 10
 _MOST_UNTAKEN_TICKS = 8
 # A bar that is erased when it ends never shows its last steps.
@@ -26,7 +26,7 @@ class Tick(NamedTuple):
     start_s: float
     end_s: float
     steps: float
-    count: float
+    done: float
     spans: bool = False
 
 
@@ -37,7 +37,7 @@ class Pass:
         self.reading = reading
         self.epoch = epoch
         self.first_count = self.count = self._mark_count = reading.done or 0.0
-        self.began_s = self.rose_s = self.mark_s = time_s
+        self.began_s = self.rose_s = self.mark_s = self._seen_s = time_s
         self.rises = 0
         self.tick_s = 0.0
         self.step_s = 0.0
@@ -58,7 +58,8 @@ class Pass:
 
     def see(self, reading: Reading, count: float, time_s: float) -> None:
         self.reading = reading
-        self._lines += 1
+        self._lines += time_s - self._seen_s >= BURST_GAP_S
+        self._seen_s = time_s
         if count > self.count:
             self.count, self.rose_s = count, time_s
             self.rises += 1

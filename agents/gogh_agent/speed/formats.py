@@ -115,7 +115,7 @@ def rounding(text: str) -> float:
     digits, _, exponent = text.lower().partition("e")
     scale = _SCALES.get(text[-1]) or number(f"1e{exponent or 0}") or 1.0
     decimals = len(digits.partition(".")[2].rstrip("kmgbt"))
-    return scale / 10**decimals if decimals or scale > 1 else 0.0
+    return scale * 10.0**-decimals if decimals or scale > 1 else 0.0
 
 
 def read_epoch(line: str) -> Epoch | None:

@@ -17,6 +17,7 @@ from gogh_agent.speed.tracker import Tracker
 
 _KEPT_BYTES = 512 * 1024
 _LONGEST_LINE_BYTES = 1000
+_LONGEST_OPEN_LINE_BYTES = 16384
 # Of more, the last are read, since they are the ones that were printed just now.
 _MOST_LINES_AT_ONCE = 500
 _LINE_END = re.compile(rb"[\r\n]")
@@ -95,7 +96,7 @@ class Listener:
         *lines, rest = _LINE_END.split(self._open_line + data)
         if lines:
             self._redrawn = data.rfind(b"\r") > data.rfind(b"\n")
-        self._open_line = rest[:_LONGEST_LINE_BYTES]
+        self._open_line = rest[:_LONGEST_OPEN_LINE_BYTES]
         self._tracker.keep_up(now_s)
         for line in filter(None, lines[-_MOST_LINES_AT_ONCE:]):
             if time.process_time() > give_up_s:
@@ -107,7 +108,7 @@ class Listener:
     def _read_line(self, raw: bytes, now_s: float, may_continue: bool) -> bool:
         if not raw:
             return False
-        line = formats.without_escapes(raw[:_LONGEST_LINE_BYTES].decode(errors="replace"))
+        line = _text(raw[:_LONGEST_LINE_BYTES])
         reading = self._pattern.read_line(line, may_continue) if self._pattern else None
         if reading is None and not may_continue and (summary := formats.read_summary(line)):
             self._tracker.add_summary(summary, now_s)
@@ -117,6 +118,10 @@ class Listener:
             return True
         if may_continue:
             return False
+        if len(raw) > _LONGEST_LINE_BYTES:
+            # A long record has its step at one end. What the cuts go through is dropped.
+            half = _LONGEST_LINE_BYTES // 2
+            line = _text(raw[:half].rpartition(b" ")[0] + b" ; " + raw[-half:].partition(b" ")[2])
         readings, epoch, shows_loss = shapes.read_line(self._tables.with_names(line))
         if epoch is not None:
             self._tracker.note_epoch(epoch, now_s)
@@ -130,3 +135,7 @@ class Listener:
         if epoch := formats.read_epoch(line):
             self._tracker.note_epoch(epoch, time_s)
         self._tracker.add(reading, time_s)
+
+
+def _text(raw: bytes) -> str:
+    return formats.without_escapes(raw.decode(errors="replace"))

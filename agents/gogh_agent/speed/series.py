@@ -123,7 +123,7 @@ class Series:
                 self._timed_s += tick.end_s - tick.start_s
                 self._recent_steps_s.append((tick.end_s - tick.start_s) / tick.steps)
             finished = current.finished and not current.ticks
-            self.unsent.append((tick, self._earlier_work + tick.count, finished))
+            self.unsent.append((tick, self._earlier_work + tick.done, finished))
 
     def work_before(self) -> float:
         """The epochs that a resumed job did in an earlier run."""

@@ -15,7 +15,7 @@ from gogh_agent.speed.formats import Epoch, Reading, Source
 from gogh_agent.speed.wording import EPOCHS, STEPS, Evidence, Kind
 
 _MOST_FIELDS = 5
-_MOST_NUMBERS = 60
+_MOST_NUMBERS = 120
 
 _NUMBER = re.compile(
     r"(?=\d)(?:(\d+(?:-\d\d-|/\d+/)\d+|(?:0\d|1[0-2])[-/][0-3]\d(?= \d\d:\d\d)"
@@ -29,6 +29,7 @@ _NAME_BEFORE = re.compile(
     r"((?:[A-Za-z]+[ _/.-]){0,3}[A-Za-z]+)(?: ?\([a-z]+\))?\.?[\"']?\]?[ :=|│┃]*[\[(]? ?[\"']?$"
 )
 _NAME_AFTER = re.compile(r" ?([A-Za-z]+)(?![\w/(-])(?P<has_value>[\"']? ?[:=]? ?[\[(]? ?-?[#~@])?")
+_IN_A_WORD = re.compile(r"[A-Za-z_./-]")
 _RATE = re.compile(r"(?i)\b(?:m?s|secs?|seconds|tok|tokens|samples|img|images)/[a-z]+$")
 _INDEX_BEFORE_FRACTION = re.compile(r"\]? ?[\[(] ?# ?/")
 _FRACTION_BEFORE_FRACTION = re.compile(r"\] ?\[ ?# ?/")
@@ -105,9 +106,15 @@ def _study(shape: str) -> tuple[list[_Field], bool]:
         meaning = _meaning(shape, head, tail, name, bool(total), evidence)
         if meaning is None or (slot[0] == "~" and not wording.counter_named(name.words)):
             continue
+        if meaning[0] < Kind.BATCH and len(fields) >= 2 * _MOST_FIELDS:
+            continue
         reading = _reading(shape, head, tail, name, *meaning, evidence)
         total_place = place + 1 if total and total[1] else None
         fields.setdefault(reading.label, _Field(place, total_place, reading))
+        if total_place and reading.kind >= Kind.BATCH:
+            # In "Batch 3/1200" the first may be the epoch, and the second the counter.
+            second = reading._replace(label=f"{reading.label} /", kind=Kind.UNNAMED)
+            fields.setdefault(second.label, _Field(total_place, None, second))
     best = sorted(fields.values(), key=lambda field: -field.reading.kind)
     epochs = [field for field in best[_MOST_FIELDS:] if field.reading.kind is Kind.EPOCH]
     # "Epoch 3 | validation 10/50" is all about the validation.
@@ -147,11 +154,14 @@ def _meaning(
     """What a number would count, or None if it cannot be a counter."""
     if tail.lstrip().startswith("%") or wording.is_no_progress(name.words):
         return None
-    if evidence is Evidence.NONE and wording.is_transfer(shape):
+    named = wording.counter_named(name.words)
+    if evidence is Evidence.NONE and wording.is_about_requests(shape):
         return None
-    if named := wording.counter_named(name.words):
+    if named:
         return named
-    if head[-1:].isalpha() or head.endswith(("-", "_", ".", "/")) or tail.startswith(("/", "_")):
+    if evidence is Evidence.NONE and wording.is_about_bytes(shape):
+        return None
+    if _IN_A_WORD.match(head[-1:]) or tail.startswith(("/", "_")):
         return None
     if (_FRACTION_BEFORE_FRACTION if is_fraction else _INDEX_BEFORE_FRACTION).match(tail):
         return (Kind.EPOCH, EPOCHS) if evidence else None

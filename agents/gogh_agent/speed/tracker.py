@@ -95,14 +95,13 @@ class Tracker:
         advanced = [self._settle(counter) for counter in due]
         if self._main and not choice.is_credible(self._main, self._started_s, now_s):
             self._withdraw(self._main)
-        for series in sorted(filter(None, advanced), key=lambda one: -one.reading.kind):
+        for series in sorted(filter(None, advanced), key=choice.precedence, reverse=True):
             self._consider(series, now_s)
 
     def finish(self, now_s: float) -> None:
         self.keep_up(now_s, is_final=True)
         if self._main is None:
-            ranked = sorted(self._series, key=lambda one: (one.reading.source, one.reading.kind))
-            for series in reversed(ranked):
+            for series in sorted(self._series, key=choice.precedence, reverse=True):
                 is_certain = series.reading.source > Source.OUTPUT or (
                     series.evidence and series.ticks and not series.is_guess
                 )

@@ -41,7 +41,7 @@ _NAMES = {
         (Kind.UPDATE, STEPS, "update updates upd globalstep gstep"),
         (Kind.STEP, STEPS, "step steps nsteps stp"),
         (Kind.ITERATION, STEPS, "it its itr iter iters niter iteration iterations"),
-        (Kind.BATCH, STEPS, "batch batches minibatch minibatches microstep"),
+        (Kind.BATCH, STEPS, "batch batches minibatch minibatches microstep tick round generation"),
         (Kind.SAMPLES, SAMPLES, "samples examples images imgs sentences sequences seqs"),
         (Kind.SAMPLES, "timesteps", "timestep timesteps envsteps"),
         (Kind.SAMPLES, "frames", "frames"),
@@ -58,7 +58,7 @@ _SUFFIX = re.compile(
     r"|total|lifetime|so|far"
 )
 # Before one, these make it a setting, a rate or a record.
-_QUALIFIER = re.compile(r"per|max|min|best|skipped|warmup|avg|mean|average|every|remaining|nan")
+_QUALIFIER = re.compile(r"per|fps|max|min|best|skipped|warmup|avg|mean|average|every|remaining|nan")
 _NO_PROGRESS = re.compile(
     r"time|times|timestamp|ts|t|elapsed|wall|walltime|runtime|uptime|duration|eta|etc|left|remaining"
     r"|[mun]?s|secs?|seconds?|mins?|minutes?|h|hours?|days?|date|clock|percent|pct"
@@ -73,10 +73,11 @@ _PATH = re.compile(r"(?<![^\s\[(:])(?:[\w.#-]+\.(?:py|cc|cpp)\b|\.?/[\w.#/-]+)")
 
 _EVALUATION = r"(?:val|valid|validat[a-z]+|dev|eval|evaluat[a-z]+|test|testing)"
 _METRIC = r"(?:loss|acc|err|ppl|perplexity|score|f1|auc|rmse|mae|mse|bleu|wer|metric)"
-_ASIDE = re.compile(
-    rf"(?i:(?<![a-z])(?<!not )(?:{_EVALUATION}|sanity|predict[a-z]*|inference|warm.?up|warming)"
-    rf"(?:\b|(?=_(?:step|iter|batch|epoch)))(?![ /-]?{_METRIC})(?!['\"]? *[:=]? *(?:\d*\.\d|~)))"
-    r"|\bmAP\b|\bmAP(?=\d+ +mAP)"
+# Not where it names a figure, as in "val loss 0.3" or "test: 0.91", nor a host, as in "dev-7".
+_EVALUATING = re.compile(
+    rf"(?i:(?<![a-z])(?!dev[-.#])(?:{_EVALUATION}|sanity|predict[a-z]*|inference)"
+    rf"(?:\b|(?=_(?:step|iter|batch|epoch)))(?![ /-]?{_METRIC}|['\"]:)"
+    r"(?! *[:=]? *(?:\d*\.\d|~|# ?(?:fps|m?s)\b)))|\bCV\b|\bmAP\b"
 )
 _CHORE = re.compile(
     r"(?i)^\W*(?:download|upload|load|fetch|extract|unpack|resolv|sav(?:e|ing)|scann|cach"
@@ -85,6 +86,7 @@ _CHORE = re.compile(
     r"|tokeni[sz]|index|convert|cast|group|filter|copy|receiv|compress|install|compil|captur"
     r"|calibrat|wait|retry|writ|read)(?:ing|ed)\b(?![ _]?(?:time|[:=] *(?:\d*\.\d|~)))"
     r"|\b(?:generating \w+ split|running tokenizer|finding best|wrote)\b"
+    r"|\bwarm(?:.?up|ing)(?:\b|(?=_(?:step|iter)))(?!['\"]?[:=] *(?:true|false|~))"
 )
 _TRAIN = re.compile(
     r"(?i)(?<![a-z])(?:pre-?)?(?:train(?:ing)?|fine-?tun(?:e|ing))(?![a-z])"
@@ -96,10 +98,8 @@ _OPTIMIZER = re.compile(r"(?i)(?<![a-z])(?:lr|learning.?rate|grad|gnorm|mfu)(?![
 _LOSS = re.compile(
     r"(?i)loss|(?<![a-z])(?:epoch|ppl|xent|nll|cost|reward|episodic|elbo|r?mse|learn)(?![a-z])"
 )
-_TRANSFER = re.compile(
-    r"[#~] ?[kKMGT]?i?B\b|[kKMG]i?B/s|\bbytes\b|(?i:\b(?:req|reqs|requests?|https?)(?![a-z]))"
-    r"|\b(?:GET|POST)\b"
-)
+_BYTES = re.compile(r"[#~] ?[kKMGT]?i?B\b|[kKMG]i?B/s|\bbytes\b")
+_REQUESTS = re.compile(r"(?i:(?<![a-z])(?:reqs?|requests?|https?)(?![a-z]))|\b(?:GET|POST)\b")
 
 
 def words_of(name: str) -> list[str]:
@@ -127,7 +127,9 @@ def is_no_progress(words: list[str]) -> bool:
 def is_aside(head: str, tail: str = "") -> bool:
     """Whether the text before and after a counter says evaluation, or a chore such as loading."""
     head = _PATH.sub(" ", head)
-    found = [*_ASIDE.finditer(head), *_CHORE.finditer(head)]
+    # A run may be called "test", but an evaluation has no learning rate.
+    is_optimizing = _OPTIMIZER.search(tail) is not None
+    found = [*_CHORE.finditer(head), *([] if is_optimizing else _EVALUATING.finditer(head))]
     if found:
         # The last word decides, since a logger's name comes first and may be anything.
         after = head[max(match.end() for match in found) :]
@@ -135,7 +137,7 @@ def is_aside(head: str, tail: str = "") -> bool:
     if _MARKED_EVALUATION.search(tail):
         return True
     return evidence_in(head + tail) is Evidence.NONE and bool(
-        _CHORE.search(f"tail {tail}") or _ASIDE.match(tail.lstrip(" :|-])"))
+        _CHORE.search(f"tail {tail}") or _EVALUATING.match(tail.lstrip(" :|-])"))
     )
 
 
@@ -154,6 +156,9 @@ def shows_training_loss(line: str) -> bool:
     return "loss" in line.lower() and not mentions_evaluation(line)
 
 
-def is_transfer(shape: str) -> bool:
-    """Whether a line with its numbers masked is about bytes or requests."""
-    return _TRANSFER.search(shape) is not None
+def is_about_bytes(shape: str) -> bool:
+    return _BYTES.search(shape) is not None
+
+
+def is_about_requests(shape: str) -> bool:
+    return _REQUESTS.search(shape) is not None

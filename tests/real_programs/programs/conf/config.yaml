@@ -1,0 +1,6 @@
+defaults:
+  - model: small
+  - _self_
+
+seed: 0
+seconds: 9
