@@ -107,6 +107,7 @@ class Knowledge:
         """A view of the same histories in which this workload has none."""
         view = copy.copy(self)
         view.hidden = frozenset((workload, workload.site_wide))
+        view.oddities = Oddities(view)
         return view
 
     def history(self, workload: Workload) -> History | None:

@@ -40,9 +40,7 @@ def train_networks(
             earlier = _first_shifts(networks if stage is Stage.P2 else {}, own)
             losses = {}
             for architecture in Architecture:
-                network = _trainable(
-                    networks.get((stage, architecture)) or Network(stage, architecture), own
-                )
+                network = _trainable(start, (stage, architecture), own)
                 networks[stage, architecture] = network
                 losses[architecture] = _train(network, own, earlier, validates, STEPS[stage])
                 _calibrate(network, own, earlier, validates)
@@ -50,8 +48,14 @@ def train_networks(
     return networks, chosen
 
 
-def _trainable(start: Network, own: Examples) -> Network:
-    network = copy.deepcopy(start).requires_grad_(True).train()
+def _trainable(start: Model, name: tuple[Stage, Architecture], own: Examples) -> Network:
+    network = start.networks.get(name)
+    # On examples that are mostly pairs, a network that never saw one does worse than a new one.
+    if network is None or (
+        own.forecast.is_pair.float().mean() > 0.5 and not network.trust_in_pairs
+    ):
+        network = Network(*name)
+    network = copy.deepcopy(network).requires_grad_(True).train()
     network.widening.fill_(1)
     network.trust_in_new_families.fill_(1)
     network.trust_in_pairs.fill_(bool(own.forecast.is_pair.any()))

@@ -95,6 +95,7 @@ class Encoder:
         self._learnt = {name: number for number, name in enumerate(learnt_gpus, start=1)}
         self._manners = Manners(knowledge)
         self._labels: dict[object, int] = {}
+        self._models: dict[str, int] = {}
         self._site_gpus = {
             place.gpu_type
             for _, history in knowledge.workloads(SITE)
@@ -157,7 +158,7 @@ class Encoder:
             self._label(("family", family)),
             self._label((family, workload.batch_size)),
             self._label(workload) if is_copy else 0,
-            self._label(("model", workload.model)),
+            self._models.setdefault(workload.model, len(self._models)),
             traits.batch,
             traits.speed or 0.0,
             traits.power or 0.0,

@@ -124,7 +124,9 @@ class Room:
     def _ran(self, workload: Workload, gpu_type: str, partner: Workload | None) -> bool | None:
         where = gpu_type, partner and partner.site_wide
         ran = self._outcomes_of(workload).get(where)
-        return self._outcomes_of(workload.site_wide).get(where) if ran is None else ran
+        if ran is None and workload.scope:
+            return self._outcomes_of(workload.site_wide).get(where)
+        return ran
 
     def _is_too_large(self, workload: Workload, place: Place) -> bool:
         ran = self._ran(workload, place.gpu_type, None)

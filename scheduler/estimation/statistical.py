@@ -6,7 +6,7 @@ The networks take it as input and learn its correction.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from statistics import median
 from typing import NamedTuple
 
@@ -212,7 +212,8 @@ class Statistics:
         tokens[:, :, :2] = (tokens[:, :, :2] / spread[:, None, None]).asinh()
         is_measured = alone.variance == 0
         figures = [is_pair, is_measured, spread.log() + 2, shared.variance / spread**2, shared.mean]
-        facts = torch.tensor([self._facts(key) for key in keys])
+        has_relatives = cache(self.knowledge.has_relatives)
+        facts = torch.tensor([self._facts(key, has_relatives) for key in keys])
         query = torch.column_stack([*figures, alone.hint, shared.hint, facts]).float()
         hardware, bandwidths = (column[index] for column in self._hardware(list(numbers)))
         ceiling = torch.where(is_pair & is_measured, alone.mean, bandwidths)
@@ -267,6 +268,8 @@ class Statistics:
             if values:
                 nearest = min(values, key=partial(self.knowledge.priors.distance, place))
                 found[number], anchors[job, nearest] = (job, nearest), values[nearest]
+        if not anchors:
+            return surface.predict(keys)
         both = surface.predict([*keys, *anchors])
         mean, expected = both.mean.tensor_split([len(keys)])
         misses = softshrink(torch.tensor(list(anchors.values())) - expected, _NOISE)
@@ -326,7 +329,7 @@ class Statistics:
         mean = predicted.mean + hint * predicted.variance.sqrt()
         return _Part(mean, predicted.variance, hint, predicted.neighbours)
 
-    def _facts(self, key: Key) -> list[float]:
+    def _facts(self, key: Key, has_relatives: Callable[[Workload], bool]) -> list[float]:
         workload, place = key
         traits = self.encoder.traits[workload]
         history = self.knowledge.timed(workload)
@@ -339,8 +342,8 @@ class Statistics:
             math.log(min(place.gpus, 16)),
             place.spread,
             partner is not None and family_of(partner) == family_of(workload),
-            partner is not None and self.knowledge.has_relatives(partner),
-            self.knowledge.has_relatives(workload),
+            partner is not None and has_relatives(partner),
+            has_relatives(workload),
         ]
 
     def powers_alone(self, keys: Sequence[Key]) -> list[tuple[float, float]]:

@@ -50,7 +50,7 @@ class Surface:
         self._knowledge = cells.knowledge
         self._families: dict[Family, dict[Hashable, list[Block]]] = defaultdict(dict)
         self._chains: dict[str, dict[Hashable, list[Block]]] = defaultdict(dict)
-        self._samples: dict[str, tuple[int, list[Key]]] = {}
+        self._samples: dict[str, tuple[int, list[Key]]] = dict(like._samples) if like else {}
         self._noise: dict[Key, float] = {}
         if like is None:
             keys = self._keys_of(workload for workload, _ in self._knowledge.workloads(SITE))

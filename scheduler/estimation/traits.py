@@ -130,7 +130,11 @@ class TraitBook:
         history = self._knowledge.timed(workload)
         if workload.scope:
             self._scales.pop(family, None)
-            self._traits.pop(workload.scope, None)
+            self._traits[workload.scope] = {
+                job: traits
+                for job, traits in self._traits.get(workload.scope, {}).items()
+                if traits.scale.guess_spread is None and family_of(job) != family[1]
+            }
             self._guesses.pop(workload.scope, None)
             return
         self._traits.clear()

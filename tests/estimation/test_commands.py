@@ -38,6 +38,14 @@ def test_predict_fills_in_the_query_in_order_with_no_database(run, tmp_path, new
     assert not (tmp_path / "home").exists()
 
 
+def test_predict_needs_no_catalog(run, tmp_path):
+    seen = write_csv(tmp_path / "b.csv", [Observation(Setting(Workload("novel", 8), "v100"), 7.0)])
+    query = tmp_path / "query.csv"
+    query.write_text("model,batch_size,gpu_type\nnovel,8,a100\n")
+    (answer,) = csv.DictReader(io.StringIO(run("predict", "--observed", seen, query).stdout))
+    assert 7 < float(answer["low"]) < float(answer["throughput"]) < float(answer["high"]) < 21
+
+
 def test_predict_names_a_bad_row_in_one_line(run, tmp_path):
     bad = tmp_path / "bad.csv"
     bad.write_text("model,batch_size,gpu_type,throughput\nm,1,v100,5\nm,2,v100,-3\n")
