@@ -66,7 +66,7 @@ class Policy:
     patience_s: float = 86_400.0
     preemption: bool = True
     foresight: int = 0
-    longest_wait_s: float = 600.0
+    longest_wait_s: float = 900.0
 
 
 @dataclass(frozen=True, slots=True)

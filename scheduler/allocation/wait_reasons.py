@@ -33,7 +33,7 @@ def making_way(job: Job) -> str:
 
 def for_a_better_card(passed_over: Tenancy, cards: Iterable[Card]) -> str:
     return (
-        f"It waits a few minutes for a GPU of type {_types(cards)}, on which its work costs much "
+        f"It waits briefly for a GPU of type {_types(cards)}, on which its work costs "
         f"less in energy and time than on the free {passed_over.ladder.slot.card.gpu_type}."
     )
 

@@ -17,8 +17,8 @@ from scheduler.allocation.tenancies import Tenancy
 from scheduler.catalog import Source
 
 # A wait must save this many times its price, since the card that it gets is lost to a later job.
-_MARGIN = 8.0
-_LEAST_SAVING = 0.15
+_MARGIN = 3.0
+_LEAST_SAVING = 0.1
 # A few young jobs are no sign that their cards will be free soon.
 _SHORTEST_STAY_S = 1800.0
 
@@ -46,17 +46,19 @@ def starts_to_put_off(situation: Situation, placing: Placing) -> dict[Tenancy, f
     busy = Counter(each.ladder.slot.card for each in running if closed.isdisjoint(each.gpu_ids))
     prospects = {each: list(_prospects(each, situation, busy)) for each in patient}
     put_off: dict[Tenancy, frozenset[Card]] = {}
+    lines: Counter[frozenset[Card]] = Counter()
     for tenancy in sorted(patient, key=lambda each: -_most_saved(prospects[each])):
         job = tenancy.jobs[0]
         length_s = min(age_s, situation.ranks.remaining_s(job), job.time_limit_s or age_s)
         gains = {}
         for cards, saved in prospects[tenancy]:
-            ahead = sum(not cards.isdisjoint(theirs) for theirs in put_off.values())
+            ahead = sum(count for theirs, count in lines.items() if cards & theirs)
             wait_s = (ahead + 1) * stay_s / sum(busy[card] for card in cards)
             if now_s + wait_s <= job.submitted_s + policy.longest_wait_s:
                 gains[cards] = saved * length_s - _MARGIN * policy.speed_price_w * wait_s
         if gains and gains[best := max(gains, key=gains.__getitem__)] > 0:
             put_off[tenancy] = best
+            lines[best] += 1
     return put_off
 
 

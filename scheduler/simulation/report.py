@@ -89,6 +89,8 @@ def _notes(outcomes: Outcomes) -> list[str]:
     notes = ["JCT is the time from a job's arrival to its end. Cluster energy adds idle GPUs."]
     if any(outcome.fleet.is_pooled for outcome in outcomes.values()):
         notes.append("opt is a yardstick: it pools each GPU type's nodes into one.")
+    if not all(job.reports for outcome in outcomes.values() for job in outcome.trace):
+        notes.append("The counters of jobs that print no progress are modelled.")
     if any(each.is_starved for outcome in outcomes.values() for each in outcome.stretches):
         notes.append("The draw of a GPU that waits for its input is modelled.")
     if any(each.power_is_modelled for outcome in outcomes.values() for each in outcome.stretches):

@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 from scheduler.allocation.snapshot import Party, Service, Standing
-from scheduler.catalog import Source, Workload
+from scheduler.catalog import TRAFFIC_UNIT, Source, Workload
 from tests.allocation.scenes import LATER_S, MEMORY_GB, SETTABLE, job, node, scene
 from tests.support.table_estimates import estimate_of
 
@@ -31,6 +31,17 @@ class RandomEstimates:
             speed *= (setting.power_limit_w / 225) ** dice.uniform(0, 1)
             power_w = min(power_w, setting.power_limit_w)
         return estimate_of(speed, power_w, source, 0 if source.is_observed else 0.2)
+
+
+class PartlyCounted(RandomEstimates):
+    """The first workload's speeds are read from counters."""
+
+    def of(self, setting):
+        estimate = super().of(setting)
+        if setting.workload != WORKLOADS[0]:
+            return estimate
+        source = Source.COUNTERS if estimate.source.is_observed else estimate.source
+        return replace(estimate, source=source, unit=TRAFFIC_UNIT)
 
 
 def random_job(dice, job_id, sizes):

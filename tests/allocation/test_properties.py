@@ -18,12 +18,14 @@ from scheduler.allocation.situation import Situation
 from scheduler.allocation.solver import Solver, SolverError
 from scheduler.allocation.validate import validate
 from tests.allocation.random_scenes import (
+    WORKLOADS,
+    PartlyCounted,
     RandomEstimates,
     random_scene,
     with_everything,
     with_many_users,
 )
-from tests.allocation.scenes import gpus_of
+from tests.allocation.scenes import gpus_of, job
 
 seeds = st.integers(0, 2**32)
 examples = settings(
@@ -68,6 +70,31 @@ def test_no_plan_breaks_capacity_memory_a_pin_or_a_floor(seed, speed_price_w):
 def test_every_policy_makes_a_valid_plan_for_jobs_of_awkward_sizes(seed, name):
     snapshot = with_everything(random_scene(seed, [3, 4, 5, 7], [1, 2, 3, 5], most_jobs=10), seed)
     assert_is_sound(decide(snapshot, RandomEstimates(seed), Policy(name)), snapshot)
+
+
+@examples
+@given(seeds)
+def test_a_plan_with_silent_jobs_and_jobs_that_may_wait_is_valid_too(seed):
+    snapshot = with_everything(random_scene(seed, [8, 16], [1, 1, 1, 2], most_jobs=4), seed)
+    taken = {gpu_id for job in snapshot.running for gpu_id in job.gpu_ids}
+    rest = [gpu.id for gpu in snapshot.gpus if gpu.node == "x" and gpu.id not in taken]
+    fillers = [job(500 + number, WORKLOADS[0], gpu_id) for number, gpu_id in enumerate(rest)]
+    snapshot = replace(
+        snapshot,
+        waiting=tuple(replace(job, submitted_s=snapshot.now_s) for job in snapshot.waiting),
+        running=tuple(
+            replace(
+                job,
+                started_s=snapshot.now_s - 1800,
+                from_counters=job.id % 2 == 0,
+                clock_share=(None, 0.5, 1.0)[job.id % 3],
+            )
+            for job in (*snapshot.running, *fillers)
+        ),
+    )
+    plan = decide(snapshot, PartlyCounted(seed), Policy(foresight=10))
+    assert plan.status is not SolverStatus.GREEDY
+    assert_is_sound(plan, snapshot)
 
 
 @examples

@@ -33,10 +33,10 @@ def test_a_job_waits_for_a_much_better_card_and_says_so():
     [
         {"workload": LIGHT},
         {"workload": UNSEEN},
-        {"waited_s": 400.0},
+        {"waited_s": 700.0},
         {"checkpointable": True},
         {"priority": 1},
-        {"time_limit_s": 300.0},
+        {"time_limit_s": 120.0},
         {"remaining_work": 3000.0},
         {"deadline_s": 1e6, "remaining_work": 1e6},
         {"gpus": 2},
@@ -46,13 +46,13 @@ def test_a_job_starts_at_once_if_a_wait_would_not_pay_or_is_not_for_it(fields):
     assert places(plan_for(busy_site(arrival(**fields))))[1].startswith("b")
 
 
-@pytest.mark.parametrize("site", [{"fast": 4}, {"started_s": NOW_S - 30}])
+@pytest.mark.parametrize("site", [{"fast": 3}, {"started_s": NOW_S - 30}])
 def test_few_cards_or_short_jobs_are_not_waited_for(site):
     assert places(plan_for(busy_site(arrival(), **site))) == {1: "b0"}
 
 
 def test_only_as_many_wait_as_can_be_served_in_time():
-    assert len(places(plan_for(busy_site(arrival(1), arrival(2), arrival(3))))) == 1
+    assert len(places(plan_for(busy_site(*map(arrival, range(6)), slow=8)))) == 2
 
 
 def test_no_gpu_stays_idle_while_a_job_lacks_one():
