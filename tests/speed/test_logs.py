@@ -42,6 +42,8 @@ def test_the_work_is_that_of_the_whole_job(job, line, work):
         '{{"eval": false, "warmup": false, "step": {}, "loss": 0.3}}',
         "step {} | 2.2 GB | 120 ms",
         "step {} loss nan",
+        "[{}]\ttest-mlogloss:0.31",
+        "{{'epoch': 0.1, 'global_step/max_steps': '{}/900'}}",
         "\ufeff第{}步 0.31",
         "{{" + "".join(f'"metric_{name}": 0.125, ' for name in range(300)) + '"step": {}}}',
     ],
@@ -85,6 +87,11 @@ def test_a_counter_is_found_among_many_lines_that_never_recur(job):
             job.print(f"{noise.randrange(999)} 0.5 {name}\n", after_s=0.1)
         job.print(f"step {step} loss 0.3\n", after_s=0)
     job.assert_speed(1)
+
+
+def test_a_resource_that_fills_up_is_no_counter(job):
+    job.log("KV cache blocks used: {}/8192", range(0, 900, 10), 0.5)
+    assert job.end() == []
 
 
 def test_the_stages_of_a_pipeline_are_no_steps(job):

@@ -30,6 +30,7 @@ _NAME_BEFORE = re.compile(
 )
 _NAME_AFTER = re.compile(r" ?([A-Za-z]+)(?![\w/(-])(?P<has_value>[\"']? ?[:=]? ?[\[(]? ?-?[#~@])?")
 _IN_A_WORD = re.compile(r"[A-Za-z_./-]")
+_NAME_OF_TOTAL = re.compile(r"(?<=step)s?/(?:max|total).*")
 _RATE = re.compile(r"(?i)\b(?:m?s|secs?|seconds|tok|tokens|samples|img|images)/[a-z]+$")
 _INDEX_BEFORE_FRACTION = re.compile(r"\]? ?[\[(] ?# ?/")
 _FRACTION_BEFORE_FRACTION = re.compile(r"\] ?\[ ?# ?/")
@@ -128,7 +129,7 @@ def _study(shape: str) -> tuple[list[_Field], bool]:
 def _name(head: str, tail: str, is_whole: bool) -> _Name:
     """The words before a number, as in "step 5", or the one after it, as in "5 steps"."""
     before = _NAME_BEFORE.search(head[-60:])
-    words = wording.words_of(before[1]) if before else []
+    words = wording.words_of(_NAME_OF_TOTAL.sub("", before[1])) if before else []
     if before and _RATE.search(before[1]):
         words = ["rate"]
     after = _NAME_AFTER.match(tail)

@@ -63,6 +63,7 @@ _NO_PROGRESS = re.compile(
     r"time|times|timestamp|ts|t|elapsed|wall|walltime|runtime|uptime|duration|eta|etc|left|remaining"
     r"|[mun]?s|secs?|seconds?|mins?|minutes?|h|hours?|days?|date|clock|percent|pct"
     r"|mem|memory|v?ram|rss|allocated|reserved|peak|cached?|[kmgt]i?b|bytes?|size|len|length"
+    r"|used|usage|free|blocks?|slots?"
     r"|id|[ptu]id|rank|gpus?|cuda|node|port|line|seed|version|worker|thread|job|temp|power|util"
     r"|lr|rate|scale|norm|loss|acc|accuracy|correct|score|reward|return|[fstw]ps|speed|throughput"
     r"|patience|counter|retry|retries|attempt|trial|fold|stage|phase|errors?|buffer|queue"
@@ -76,7 +77,7 @@ _METRIC = r"(?:loss|acc|err|ppl|perplexity|score|f1|auc|rmse|mae|mse|bleu|wer|me
 # Not where it names a figure, as in "val loss 0.3" or "test: 0.91", nor a host, as in "dev-7".
 _EVALUATING = re.compile(
     rf"(?i:(?<![a-z])(?!dev[-.#])(?:{_EVALUATION}|sanity|predict[a-z]*|inference)"
-    rf"(?:\b|(?=_(?:step|iter|batch|epoch)))(?![ /-]?{_METRIC}|['\"]:)"
+    rf"(?:\b|(?=_(?:step|iter|batch|epoch)))(?![ /-]?{_METRIC}|[/-][a-z#]+[:=] ?~|['\"]:)"
     r"(?! *[:=]? *(?:\d*\.\d|~|# ?(?:fps|m?s)\b)))|\bCV\b|\bmAP\b"
 )
 _CHORE = re.compile(
