@@ -27,12 +27,13 @@ def with_reporter(launch: Launch) -> Launch:
     own_path = launch.environment.get(_VARIABLE)
     if os.pathsep in str(folder) or (not own_path and _sets_path(launch)):
         return launch
+    mask = 0o755 if launch.switches else 0o700
     try:
-        folder.mkdir(exist_ok=True)
+        (folder / "__pycache__").mkdir(mode=0o700, parents=True, exist_ok=True)
         for name, source in _MODULES.items():
             (folder / name).write_bytes(source)
-            (folder / name).chmod(0o644)
-        folder.chmod(0o755 if launch.switches else 0o700)
+            (folder / name).chmod(0o644 & mask)
+        folder.chmod(mask)
     except OSError:
         return launch
     path = os.pathsep.join(filter(None, [own_path, str(folder)]))
