@@ -56,6 +56,8 @@ def check(attempt: Attempt, seen: ProgramRun | None, reading: Observation) -> No
     if seen and verdict.family != family:
         Family.objects.filter(pk=seen.family_id).update(lessons=verdict.family.lessons)
         learnt = verdict.family.lessons.items() - family.lessons.items()
+        seen.taught = [*seen.taught, *(key for key, _ in learnt)]
+        seen.save(update_fields=["taught"])
         names = ", ".join(sorted(key.replace(labels.PLACE, "the folder") for key, _ in learnt))
         verb = "changes" if any(matters for _, matters in learnt) else "does not change"
         news = f"Measurements show that {names} {verb} the speed of {family.model}."
@@ -65,6 +67,24 @@ def check(attempt: Attempt, seen: ProgramRun | None, reading: Observation) -> No
             news = "Jobs with this command have differed, and this one has now been measured."
     found = labelling.stored(job.project, verdict.workload) if news else job.workload
     _relabel(job, found, news)
+
+
+def take_back(attempt: Attempt) -> None:
+    """Undo what was concluded from rows that have been withdrawn."""
+    job = attempt.job
+    if attempt.entries.filter(workload=job.workload_id).exists():
+        return
+    seen = attempt.program_runs.select_related("family__project").order_by("index").last()
+    label = labels.label_of(job.workload.as_core())
+    if seen and seen.taught:
+        family = seen.family
+        family.lessons = {key: on for key, on in family.lessons.items() if key not in seen.taught}
+        family.save(update_fields=["lessons"])
+        attempt.program_runs.filter(pk=seen.pk).update(taught=[])
+        label = family.as_core().label(seen.arguments, seen.batch_size)
+    _relabel(
+        job, _expected(job, labelling.stored(job.project, label)), "That speed no longer counts."
+    )
 
 
 def may_be_another(attempt: Attempt) -> bool:
@@ -105,6 +125,12 @@ def _turn_to(job: Job, seen: ProgramRun) -> None:
     if labels.label_of(job.workload.as_core()) == wanted:
         return
     label = labelling.stored_label(job.project, family, seen.arguments, seen.batch_size)
+    _relabel(job, _expected(job, label), "Its node has seen what it runs.")
+
+
+def _expected(job: Job, label: Workload) -> Workload:
+    """By the other jobs that turned out to have this label, however they were submitted."""
+    wanted = label.as_core()
     namesakes = Workload.objects.filter(
         project=job.project,
         model=label.model,
@@ -113,8 +139,7 @@ def _turn_to(job: Job, seen: ProgramRun) -> None:
     ).select_related("project")
     akin = [each for each in namesakes if labels.label_of(each.as_core()) == wanted]
     earlier = Job.objects.filter(workload__in=akin).exclude(pk=job.pk)
-    found = labelling.expected(label, earlier) if len(akin) > 1 else label
-    _relabel(job, found, "Its node has seen what it runs.")
+    return labelling.expected(label, earlier) if len(akin) > 1 else label
 
 
 def _relabel(job: Job, workload: Workload, why: str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from operator import attrgetter
 
 from gogh_agent.protocol import AttemptReport, Stretch
+from gogh_web.catalog import recognition
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs import progress
 from gogh_web.jobs.models import Attempt, JobEvent, Series
@@ -75,6 +76,8 @@ def withdraw(attempt: Attempt, numbers: Collection[int]) -> None:
         message = about(attempt, _OUTPUT_WINS if is_counted else _NOT_TRAINING)
         JobEvent.objects.create(job=attempt.job, state=attempt.job.state, message=message)
         dispatch.request(roster.REFINE, roster.ALLOCATE)
+    if rows:
+        recognition.take_back(attempt)
 
 
 def _find(attempt: Attempt, number: int, unit: str) -> Series | None:

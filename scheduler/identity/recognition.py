@@ -42,6 +42,9 @@ def recognise(family: Family, run: Run, earlier: Sequence[Run]) -> Verdict:
         return Verdict(_most_alike(run, others, label) or as_in_job(label, run.job_id), family)
     if workload == not_yet_known(label):
         return Verdict(_most_alike(run, others, label) or as_in_job(label, run.job_id), family)
+    is_on_its_own = workload == as_in_job(label, run.job_id) and not fellows
+    if is_on_its_own and _most_alike(run, others, label) == label:
+        return Verdict(label, family)  # It was only slow to get going.
     if workload == label and not fellows and (lessons := _idle_arguments(family, run, others)):
         return _relabelled(family, run, lessons)
     return Verdict(workload, family)

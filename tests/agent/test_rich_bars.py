@@ -53,11 +53,32 @@ def test_the_jobs_path_and_its_own_sitecustomize_are_kept(node, tmp_path):
 
 def test_a_sitecustomize_later_on_the_path_still_runs(node, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('customized')")
-    (tmp_path / "settings").write_text(f"export PYTHONPATH=$PYTHONPATH:{tmp_path}")
-    attempt = node.run(f". {tmp_path}/settings; {sys.executable} -c 'print(1)'")
+    (tmp_path / "activate").write_text(f"export PYTHONPATH=$PYTHONPATH:{tmp_path}")
+    attempt = node.run(f". {tmp_path}/activate; {sys.executable} -c 'print(1)'")
     assert node.log(attempt.key) == "customized\n1\n"
 
 
 def test_a_script_that_counts_on_an_empty_path_finds_it_empty(node):
     script = Script("job.sh", "echo ${PYTHONPATH:-src}")
     assert node.log(node.run(["sh", "job.sh"], script=script).key) == "src\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "is_left_empty"),
+    [
+        (["sh", "inner.sh"], True),
+        (["sh", "outer.sh"], True),
+        (["sh", "-c", ". ./settings"], True),
+        (["sh", "settings"], True),
+        (["./settings"], True),
+        (["sh", "plain.sh"], False),
+    ],
+)
+def test_so_does_any_script_that_was_not_read(node, tmp_path, command, is_left_empty):
+    for name in ("inner.sh", "settings"):
+        (tmp_path / name).write_text("#!/bin/sh\necho ${PYTHONPATH:-src}")
+        (tmp_path / name).chmod(0o700)
+    (tmp_path / "outer.sh").write_text("sh inner.sh")
+    (tmp_path / "plain.sh").write_text("# from outer.sh\nenv | grep ^PYTHONP || echo src")
+    log = node.log(node.run(command, directory=str(tmp_path)).key)
+    assert (log == "src\n") is is_left_empty

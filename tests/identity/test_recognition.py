@@ -110,3 +110,10 @@ def test_a_label_recovers_from_one_odd_job(lab):
     later = [lab.run("python t.py", *each) for each in [(10, "v100"), (2, "k80")] * 5]
     assert len(set(later[-4:])) == 1
     assert lab.label("python t.py") == later[-1]
+
+
+def test_a_job_that_was_only_slow_to_start_rejoins_its_label(lab):
+    label, invocation = lab.run("python t.py", 10), invocation_of(["python", "t.py"])
+    apart = lab.registry.recognise(2, invocation, Observation(Setting(label, "v100"), 6))
+    again = lab.registry.recognise(2, invocation, Observation(Setting(apart, "v100"), 9.8))
+    assert again == label != apart

@@ -118,6 +118,20 @@ def test_a_silent_job_is_set_apart_from_printing_ones_by_its_traffic(
     assert len({name for name, _ in speeds()}) == len(speeds()) == rows
 
 
+@pytest.mark.parametrize("words", [[], ["--name", "second"]])
+def test_a_withdrawn_speed_leaves_no_trace_in_labels(words, node, submit, complete):
+    complete(SMALL, 10)
+    job_id = submit([*SMALL, *words], directory="/lab")
+    node.start_jobs()
+    node.measure(job_id, 235, program=see(node, job_id, [*SMALL, *words]), series=0)
+    node.report()
+    assert name_of(job_id) != "train.py model=small"
+    node.update(job_id, withdrawn_series=[0])
+    node.report()
+    third = submit([*SMALL, "--name", "third"], directory="/lab")
+    assert name_of(job_id) == name_of(third) == "train.py model=small"
+
+
 def test_a_sweep_over_an_idle_argument_becomes_one_workload(submit, complete, story):
     commands = [[*SMALL, "--shard", str(number)] for number in range(5)]
     jobs = [submit(command, directory="/lab") for command in commands]

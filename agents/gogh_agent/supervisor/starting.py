@@ -15,6 +15,7 @@ from gogh_agent.attempt_folder import Launch
 from gogh_agent.job_folder import JobFolder
 from gogh_agent.processes import Process
 from gogh_agent.protocol import Outcome
+from gogh_agent.speed import rich_bars
 from gogh_agent.supervisor import diagnosis, preparation, script
 from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Verdict
 from gogh_agent.supervisor.errand import Errand
@@ -90,6 +91,7 @@ class Starter:
     ) -> Process:
         """`streams` are standard output and, if it is another, standard error."""
         launch = self._settled(launch)
+        rich_bars.provide(launch)
 
         def execute() -> Verdict:
             refusal = None if self._checks_ahead else preparation.prepare(launch)
@@ -145,7 +147,7 @@ def _execute(launch: Launch, streams: list[int]) -> Verdict:
         os.dup2(streams[0], 1)
         os.dup2(streams[-1], 2)
         os.chdir(launch.directory)
-        launch = script.with_script(launch)
+        launch = script.with_script(rich_bars.with_reporter(launch))
         command, environment = launch.assignment.command, launch.environment
         if launch.assignment.slurm:
             command = slurm.wrap(command)

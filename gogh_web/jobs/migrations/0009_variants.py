@@ -40,6 +40,7 @@ class Migration(migrations.Migration):
                 ("index", models.PositiveIntegerField()),
                 ("batch_size", models.PositiveIntegerField()),
                 ("arguments", models.JSONField()),
+                ("taught", models.JSONField(default=list)),
             ],
         ),
         migrations.RemoveConstraint(

@@ -75,13 +75,17 @@ class Family(models.Model):
 
 
 class ProgramRun(models.Model):
-    """A program that an attempt's node saw it run. `index` is the node's number for it."""
+    """A program that an attempt's node saw it run. `index` is the node's number for it.
+
+    `taught` are the arguments of which its measurements gave its family a lesson.
+    """
 
     attempt = models.ForeignKey("jobs.Attempt", models.CASCADE, related_name="program_runs")
     index = models.PositiveIntegerField()
     family = models.ForeignKey(Family, models.CASCADE, related_name="+", db_index=False)
     batch_size = models.PositiveIntegerField()
     arguments = models.JSONField()
+    taught = models.JSONField(default=list)
 
     class Meta:
         constraints = [
