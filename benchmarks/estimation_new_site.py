@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from benchmarks.estimation import COVERAGE
 from benchmarks.estimation_starting import starting_model_without
 from benchmarks.public_data import READERS
@@ -20,7 +22,7 @@ from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.evaluation import Score, Tally
 from scheduler.estimation.model import Model
 from scheduler.estimation.priors import Priors
-from scheduler.estimation.protocol import first_runs
+from scheduler.estimation.protocol import Trial, first_runs
 from scheduler.estimation.training import train
 from scheduler.text_tables import percent, table
 
@@ -54,12 +56,15 @@ def cases() -> Iterator[tuple[str, str, bool, list[Observation]]]:
         yield f"{name}, at every power limit", name, False, on_one_gpu(name)
 
 
+def sites(rows: list[Observation]) -> list[Trial]:
+    chance = random.Random(0)
+    return [first_runs(rows, WORKLOADS, chance) for _ in range(SITES)]
+
+
 def score(rows: list[Observation], start: Model) -> tuple[Score, Score, Score | None]:
     """Speed without the networks, speed, and power. Each site trains as `predict` does."""
-    chance = random.Random(0)
     statistical, speed, power = Tally(), Tally(), Tally()
-    for _ in range(SITES):
-        split = first_runs(rows, WORKLOADS, chance)
+    for split in sites(rows):
         settings = [row.setting for row in split.asked]
         model = train(split.shown, start=start)
         for tally, each in ((statistical, replace(model, networks={})), (speed, model)):
@@ -71,16 +76,44 @@ def score(rows: list[Observation], start: Model) -> tuple[Score, Score, Score | 
     return without_networks, with_networks, power.score()
 
 
+def error_with_true_factors(rows: list[Observation]) -> float:
+    """A yardstick that knows the truth: one factor for each card and limit, fitted on all rows."""
+    running = [row for row in rows if row.throughput]
+    labels = [
+        (row.setting.workload, (row.setting.gpu_type, row.setting.power_limit_w)) for row in running
+    ]
+    columns = list(dict.fromkeys(label for pair in labels for label in pair))
+    design = np.array([[column in pair for column in columns] for pair in labels], dtype=float)
+    speeds = np.log([row.throughput for row in running])
+    misses = design @ np.linalg.lstsq(design, speeds)[0] - speeds
+    miss_at = dict(zip((row.setting for row in running), misses.tolist(), strict=True))
+    errors = []
+    for split in sites(rows):
+        seen = {row.setting.workload: miss_at[row.setting] for row in split.shown}
+        errors += [miss_at[row.setting] - seen[row.setting.workload] for row in split.asked]
+    return float(np.abs(np.expm1(errors)).mean())
+
+
 def main() -> None:
     lines = []
     for label, name, has_target, rows in cases():
         statistical, speed, power = score(rows, start_without(name))
         is_covered = COVERAGE[0] <= (speed.coverage or 0) <= COVERAGE[1]
-        errors = [percent(each) for each in (statistical.error, speed.error, speed.median_error)]
+        figures = error_with_true_factors(rows), statistical.error, speed.error, speed.median_error
+        errors = [percent(each) for each in figures]
         verdicts = [verdict(speed.error <= TARGET), verdict(is_covered)] if has_target else ["", ""]
         watts = [percent(power.error), percent(power.coverage)] if power else ["", ""]
         lines.append([label, *errors, percent(speed.coverage), *verdicts, *watts])
-    header = ["Held out", "Statistical", "GOGH", "Median", "In interval", "21%", "72% to 88%"]
+    header = [
+        "Held out",
+        "True factors",
+        "Statistical",
+        "GOGH",
+        "Median",
+        "In interval",
+        "21%",
+        "72% to 88%",
+    ]
     print(table([*header, "Power error", "Power in interval"], lines, text_columns=1))
     sys.exit(any(verdict(False) in line for line in lines))
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from scheduler.estimation.examples import Examples
+from scheduler.estimation.features.hardware_inputs import INPUTS, RATINGS
 from scheduler.estimation.model import Model
 from scheduler.estimation.networks import Architecture, Network, Stage, corrected
 
@@ -55,7 +56,12 @@ def _trainable(start: Model, name: tuple[Stage, Architecture], own: Examples) ->
         own.forecast.is_pair.float().mean() > 0.5 and not network.trust_in_pairs
     ):
         network = Network(*name)
+    is_new = network is not start.networks.get(name)
     network = copy.deepcopy(network).requires_grad_(True).train()
+    if not is_new:
+        # A site's few cards would teach their own quirks as the meaning of a rating.
+        is_learnt = torch.tensor([[each not in RATINGS] for each in INPUTS])
+        network.read_hardware.register_hook(lambda gradient: gradient * is_learnt)
     network.widening.fill_(1)
     network.trust_in_new_families.fill_(1)
     network.trust_in_pairs.fill_(bool(own.forecast.is_pair.any()))

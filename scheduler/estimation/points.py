@@ -96,6 +96,7 @@ class Encoder:
         self._manners = Manners(knowledge)
         self._labels: dict[object, int] = {}
         self._models: dict[str, int] = {}
+        self._columns: dict[tuple[object, ...], list[float]] = {}
         self._site_gpus = {
             place.gpu_type
             for _, history in knowledge.workloads(SITE)
@@ -128,7 +129,9 @@ class Encoder:
             manners = [0.0, 0.0, 0.0]
             if partner:
                 manners = self._manners.of(partner, place.gpu_type, self.knowledge)
-            place_rows.append([*self._place_columns(place), is_kin, *manners, *columns[partner]])
+            if (alone := place[:-1]) not in self._columns:
+                self._columns[alone] = self._place_columns(place)
+            place_rows.append([*self._columns[alone], is_kin, *manners, *columns[partner]])
         job_rows = np.array([self._job_columns(job) for job in jobs]).reshape(-1, len(JobColumn))
         words = [name_vector(name) for job in jobs for name in family_of(job)]
         names = np.array(words).reshape(-1, 2 * NAME_BUCKETS)

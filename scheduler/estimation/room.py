@@ -46,6 +46,7 @@ class Room:
         self._knowledge = knowledge
         self._traits = traits
         self._needs: dict[tuple[Workload, str], _Need] = {}
+        self._place_odds: dict[tuple[str, bool, bool], float] = {}
         self._outcomes: dict[Workload, dict[tuple[str, Workload | None], bool]] = {}
 
     @cached_property
@@ -93,8 +94,10 @@ class Room:
         if spec and (len(peaks_gb) == len(jobs) or sum(peaks_gb) > spec.memory_gb):
             odds = 40 * (sum(peaks_gb) / spec.memory_gb - 0.98)
         else:
-            odds = self._prior_odds(place) + self._sum(_place_terms(place))
-            odds += sum(need.size for need in needs)
+            kind = place.gpu_type, place.gpus > 1, partner is None
+            if kind not in self._place_odds:
+                self._place_odds[kind] = self._prior_odds(place) + self._sum(_place_terms(place))
+            odds = self._place_odds[kind] + sum(need.size for need in needs)
         return min(1 / (1 + math.exp(min(odds, 5.0))), _SURELY)
 
     def _sum(self, terms: _Terms) -> float:

@@ -116,3 +116,22 @@ def test_a_row_with_speed_and_traffic_turns_counters_rows_into_steps(order):
 def test_traffic_is_never_expected_above_a_cards_bandwidth():
     row = Observation(Setting(OUR_JOB, "v100"), 800.0, TRAFFIC_UNIT, source=Source.COUNTERS)
     assert one(Estimator(None, [row]), OUR_JOB, "l40s").throughput <= 864.001
+
+
+def test_a_gap_that_many_families_share_reaches_a_new_one_of_their_name():
+    def rows_of(letter, precision):
+        job, gain = Workload(f"{letter}-{precision}"), 20 if precision == "fp64" else 2
+        return [
+            Observation(Setting(job, "rtx3090"), 5.0),
+            Observation(Setting(job, "a100"), 5.0 * gain),
+        ]
+
+    rows = [
+        row
+        for each in "abcdefgh"
+        for kind in ("fp16", "fp32", "fp64")
+        for row in rows_of(each, kind)
+    ]
+    seen, asked = rows_of("z", "fp64")
+    (estimate,) = Estimator(train(rows), [*rows, seen]).estimate([asked.setting])
+    assert estimate.throughput > 0.6 * asked.throughput

@@ -7,16 +7,9 @@ import numpy as np
 from scheduler.estimation.features.usage import Usage
 from scheduler.estimation.priors import USUAL_DEMAND, Place, Priors
 
+RATINGS = ("rated speed", "tensor throughput", "memory bandwidth")
 # The first four are for the place asked about, less their mean where the workload ran.
-INPUTS = (
-    "rated speed",
-    "tensor throughput",
-    "memory bandwidth",
-    "loss to the power limit",
-    "power draw",
-    "SM clock",
-    "memory traffic",
-)
+INPUTS = (*RATINGS, "loss to the power limit", "power draw", "SM clock", "memory traffic")
 _USUAL_MEMORY_ACTIVITY = 0.4
 
 

@@ -22,6 +22,8 @@ _NOTABLE_CHANGE = 0.3
 _SHARE_FOR_SIBLINGS = 0.8
 # Without a rating, it takes this many families to tell an odd one from a slow card.
 _FAMILIES_THAT_RATE = 3
+# Where this many families are odd, such as all in FP64, the processes learn which others will be.
+_FAMILIES_OF_A_PATTERN, _SHARE_OF_A_PATTERN = 4, 0.05
 
 Gaps = Mapping[str, float]
 
@@ -82,7 +84,7 @@ class Oddities:
         return {each: gap * (abs(gap) >= _ODD) for each, gap in gaps.items()}
 
     def _usual_gaps(self, scope: str) -> Gaps:
-        """What most families agree on, the rating counting as one. It is no oddity of theirs."""
+        """What most families and the rating agree on, for each type on which one can be odd."""
         knowledge = self._knowledge
         generation = knowledge.generation(scope) + knowledge.generation("")
         if scope not in self._usual or self._usual[scope][0] != generation:
@@ -91,11 +93,13 @@ class Oddities:
                 for family in knowledge.families(seen):
                     for each, gap in self._compare(knowledge.members(seen, family), {}).items():
                         told[each].append(gap)
-            usual = {
-                each: median([*gaps, 0.0] if len(gaps) % 2 == 0 else [*gaps, 0.0, 0.0])
-                for each, gaps in told.items()
-                if knowledge.priors.gpu(each).is_rated or len(gaps) >= _FAMILIES_THAT_RATE
-            }
+            usual = {}
+            for each, gaps in told.items():
+                middle = median([*gaps, 0.0] if len(gaps) % 2 == 0 else [*gaps, 0.0, 0.0])
+                odd = sum(abs(gap - middle) >= _ODD for gap in gaps)
+                is_rated = knowledge.priors.gpu(each).is_rated or len(gaps) >= _FAMILIES_THAT_RATE
+                if is_rated and odd < max(_FAMILIES_OF_A_PATTERN, _SHARE_OF_A_PATTERN * len(gaps)):
+                    usual[each] = middle
             self._usual[scope] = generation, usual
         return self._usual[scope][1]
 
