@@ -39,7 +39,7 @@ def _refresh(caches: QuerySet[EstimateCache]) -> None:
                 Setting(workload, gpu_type, gpus, spread=gpu_type not in on_one_node[gpus])
                 for gpu_type in gpu_types
             ]
-            estimates = map(asdict, warm.estimator.estimate(settings))
+            estimates = map(asdict, warm.estimate(settings))
             cache.by_gpu_type = dict(zip(gpu_types, estimates, strict=True))
         cache.basis = basis
         cache.wanted = False

@@ -1,13 +1,15 @@
 """A worker's warm estimator, kept in step with the Catalog and the serving model."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gogh_web.catalog import store
 from gogh_web.catalog.models import ModelVersion
 from scheduler.allocation.memo import Memo
-from scheduler.catalog import Observation, Source, Workload
+from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.errors import InputError
+from scheduler.estimates import Estimate
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.model import Model, starting_model
 from scheduler.estimation.screening import Screen
@@ -31,6 +33,9 @@ class Serving:
     memo: Memo
     rows_at_memo: int
 
+    def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
+        return self.screen.estimates(self.estimator).estimate(settings)
+
 
 _serving: Serving | None = None
 
@@ -45,7 +50,8 @@ def current() -> Serving:
         estimator = Estimator(load_model(model_id), screen.passed)
         estimator.warm_up()
         extent = store.Extent(len(rows), max(rows, default=0))
-        _serving = Serving(estimator, screen, model_id, extent, Memo(estimator), extent.rows)
+        memo = Memo(screen.estimates(estimator))
+        _serving = Serving(estimator, screen, model_id, extent, memo, extent.rows)
     return _serving
 
 

@@ -41,12 +41,12 @@ def _take_a_turn(sheet: EstimateSheet) -> None:
     named = {place.workload_id for place in places} | {place.partner_id for place in places}
     stored = Workload.objects.select_related("project").in_bulk(named - {None})
     workloads = {pk: workload.as_core() for pk, workload in stored.items()}
-    estimator = serving.current().estimator
+    warm = serving.current()
     is_round_waiting = Duty.objects.filter(name=roster.ALLOCATE.name, wanted=True).exists()
     deadline = time.monotonic() + (0 if is_round_waiting else TURN_S)
     while sheet.wanted:
         batch = places[sheet.done : sheet.done + CELLS_AT_ONCE]
-        estimates = estimator.estimate([_setting(place, workloads) for place in batch])
+        estimates = warm.estimate([_setting(place, workloads) for place in batch])
         sheet.answers[sheet.done : sheet.done + len(batch)] = map(asdict, estimates)
         sheet.done += len(batch)
         sheet.wanted = sheet.done < len(places)

@@ -114,8 +114,8 @@ class History:
         change = Change.NOTHING
         if row.unit == TRAFFIC_UNIT and self.unit and self._gb_per_unit:
             # Its printed speeds stay, and say how much traffic a unit of work makes.
-            cell = self.cells.get(place)
-            if cell and cell.source is Source.MEASURED and self.log_speed(place) is not None:
+            known = self.cells.get(place)
+            if known and known.source is Source.MEASURED and self.log_speed(place) is not None:
                 return Change.NOTHING
             speed = positive(row.throughput / self._gb_per_unit)
             row = (

@@ -153,7 +153,7 @@ class Encoder:
         traits = self.traits[workload]
         # A project's own runs may differ from the site's: other code, other data, other hosts.
         family = family_of(workload)
-        is_copy = workload.scope and self.knowledge.timed(workload)
+        is_copy = bool(workload.scope and self.knowledge.timed(workload))
         is_copy = is_copy and self.knowledge.is_timed(SITE, family)
         return [
             self._label(("scale", traits.scale.name)),

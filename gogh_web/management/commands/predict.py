@@ -9,11 +9,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from scheduler.catalog import Source
-from scheduler.estimation.screening import on_its_host
+from scheduler.catalog import Observation, Source
+from scheduler.estimation.screening import Screen, on_its_host
 from scheduler.formats.catalog_csv import read_queries, write_answers
 from scheduler.formats.catalog_files import read_catalog
-from scheduler.hosts.profiles import Profiles
 
 COLUMNS = ("throughput", "low", "high", "power_w")
 DETAILS = ("power_low_w", "power_high_w", "fit_probability", "unit", "source")
@@ -52,16 +51,14 @@ class Command(BaseCommand):
         from scheduler.estimation.estimator import Estimator
         from scheduler.estimation.training import train
 
-        profiles = Profiles(catalog + observed)
-        catalog, observed = (
-            [row for row in rows if not profiles.is_starved(row)] for rows in (catalog, observed)
-        )
-        estimator = Estimator(train(catalog, options["seed"]), catalog)
-        estimator.observe(replace(row, source=Source.MEASURED) for row in observed)
+        screen = Screen(catalog)
+        estimator = Estimator(train(screen.passed, options["seed"]), screen.passed)
+        screen.feed(estimator, [_as_measured(row) for row in observed])
         settings = [query.setting for query in queries.rows]
+        unfed = screen.estimates(estimator).estimate(settings)
         estimates = [
-            on_its_host(estimate, setting, profiles)
-            for setting, estimate in zip(settings, estimator.estimate(settings), strict=True)
+            on_its_host(estimate, setting, screen.profiles)
+            for setting, estimate in zip(settings, unfed, strict=True)
         ]
         columns = COLUMNS + DETAILS if options["details"] else COLUMNS
         answers = [
@@ -71,6 +68,10 @@ class Command(BaseCommand):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
         write_answers(queries, columns, answers, options.get("stdout") or sys.stdout)
+
+
+def _as_measured(row: Observation) -> Observation:
+    return replace(row, source=Source.MEASURED) if row.source is Source.IMPORTED else row
 
 
 def _rounded(value: float | str) -> float | str:

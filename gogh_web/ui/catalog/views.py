@@ -102,7 +102,7 @@ def _found(viewer: User, search: str) -> QuerySet[Workload]:
             matches |= Q(batch_size=int(word))
         workloads = workloads.filter(matches)
     if not search:
-        siblings = ("project", "model", Case(When(variant="", then="pk"), default=None))
+        siblings = (F("project"), F("model"), Case(When(variant="", then="pk"), default=None))
         rows = CatalogEntry.objects.filter(workload=OuterRef("pk")).order_by("-pk").values("pk")
         last_row = Case(When(~Q(variant=""), then=Subquery(rows[:1])), default=None)
         workloads = workloads.annotate(

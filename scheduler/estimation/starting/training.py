@@ -107,12 +107,14 @@ def fit_laws(sites: Sequence[Site]) -> Laws:
         normal += ratings.T * weights @ ratings
         target += ratings.T * weights @ speeds
     curves = [throttling, *(each for knowledge in catalogs for each in _throttling(knowledge))]
-    return Laws(*np.linalg.solve(normal, target).tolist(), math.exp(np.log(curves).mean()))
+    compute, bandwidth, tdp = np.linalg.solve(normal, target).tolist()
+    return Laws(compute, bandwidth, tdp, math.exp(np.log(curves).mean()))
 
 
 def _card_comparisons(knowledge: Knowledge) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Ratings and log speeds on one GPU, less each workload's mean, with their weights."""
-    rows, gpu_types = [np.zeros((0, 4))], []
+    rows = [np.zeros((0, 4))]
+    gpu_types: list[str] = []
     for workload, history in knowledge.workloads(SITE):
         cells = {
             place.gpu_type: (*gpu.ratings(tensor_share(workload.name)), speed)
