@@ -20,8 +20,7 @@ _MAX_SLOWDOWN = 1e3
 _HURRY_W = 5000.0
 # Waiting GPUs per GPU of the cluster, in steps so that prices seldom change.
 _BACKLOG_LEVELS = (0.25, 0.5, 1.0, 2.0, 4.0)
-# An untried setting is taken to be cheaper by this share of its doubt, up to a limit.
-_OPTIMISM = 0.5
+# An untried setting is priced as if it ran at the high end of its interval, up to this much less.
 _MAX_DISCOUNT = 0.1
 # A job pays this much more for a GPU of which it could use nothing, since another job could have.
 _WASTE_SURCHARGE = 0.5
@@ -78,4 +77,4 @@ class Pricing(NamedTuple):
         if not self.exploration or estimate.source is not Source.P2 or estimate.throughput <= 0:
             return 0.0
         doubt = math.log(max(estimate.high / estimate.throughput, 1.0))
-        return min(_OPTIMISM * doubt, _MAX_DISCOUNT)
+        return min(doubt, _MAX_DISCOUNT)
