@@ -26,6 +26,8 @@ from scheduler.allocation.wording import place, speed
 
 # A place under the floor counts as this many times dearer.
 _REPAIR = 10.0
+# A better card is often bettered again before the move has paid off, so its cost counts double.
+_CAUTION = 2.0
 
 
 class _Move(NamedTuple):
@@ -142,7 +144,8 @@ class Mover:
                 if sure < floor and not is_faster:
                     continue
             saved = (_REPAIR * here.best.price if too_slow else price) - there.best.price
-            gain = self._costs.worth(job, menu, saved) - self._costs.of_moving(menu, there)
+            cost = self._costs.of_moving(menu, there) * (1 if too_slow else _CAUTION)
+            gain = self._costs.worth(job, menu, saved) - cost
             saving = 1 - there.best.price / price if price > 0 else 0.0
             yield _Move(gain, saving, job, tenancy, there, bool(too_slow))
 
