@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django.db import transaction
-from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
-from django.db.models.functions import Coalesce
+from django.db.models import Q, QuerySet
 
 from gogh_web.accounts.models import Project
 from gogh_web.catalog.models import CatalogEntry
@@ -79,14 +78,16 @@ def expected(label: Workload, jobs: QuerySet[Job] | None = None) -> Workload:
     """What a job is taken to be, by the latest of these jobs, or of those with its label."""
     jobs = Job.objects.filter(label=label) if jobs is None else jobs
     latest = jobs.filter(identified=True).order_by("-pk")[: labels.JOBS_THAT_TELL]
-    attempts = Attempt.objects.filter(job=OuterRef("pk")).order_by("-number")
-    gpu_type = Coalesce(Subquery(attempts.values("gpu_type")[:1]), Value(""))
-    earlier = list(latest.values_list("workload", gpu_type))
-    if not labels.is_predictable(earlier):
-        return _unknown(label)
-    if not earlier or earlier[0][0] == label.pk:
-        return label
-    return Workload.objects.select_related("project").get(pk=earlier[0][0])
+    earlier = dict(latest.values_list("pk", "workload"))
+    if len(set(earlier.values())) > 1:
+        attempts = Attempt.objects.filter(job__in=earlier).order_by("number")
+        gpu_types = dict(attempts.values_list("job", "gpu_type"))
+        if not labels.is_predictable([(earlier[pk], gpu_types.get(pk, "")) for pk in earlier]):
+            return _unknown(label)
+    newest = next(iter(earlier.values()), label.pk)
+    return (
+        label if newest == label.pk else Workload.objects.select_related("project").get(pk=newest)
+    )
 
 
 def place_tasks(label: Workload, tasks: QuerySet[Job]) -> None:

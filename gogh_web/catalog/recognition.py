@@ -5,7 +5,7 @@ The caller has locked the job.
 
 from collections.abc import Sequence
 
-from django.db.models import Sum
+from django.db.models import QuerySet, Sum
 
 from gogh_agent.protocol import Program
 from gogh_web.catalog import labelling, store
@@ -14,10 +14,13 @@ from gogh_web.duties import dispatch, roster
 from gogh_web.exchange.bounds import storable
 from gogh_web.jobs.models import Attempt, Family, Job, JobEvent, Part, ProgramRun, Workload
 from gogh_web.jobs.request_fields import MAX_TEXT_LENGTH
-from scheduler.catalog import Observation, Source
+from scheduler.catalog import Observation
 from scheduler.identity import labels
+from scheduler.identity.agreement import disagrees
 from scheduler.identity.invocations import invocation_of
 from scheduler.identity.recognition import MOST_RUNS, Run, recognise
+
+_FELLOWS_COMPARED = 20
 
 
 def take_programs(part: Part, programs: Sequence[Program]) -> None:
@@ -49,9 +52,15 @@ def turn_to(attempt: Attempt, index: int | None) -> ProgramRun | None:
 def check(attempt: Attempt, seen: ProgramRun | None, reading: Observation) -> None:
     """Make the job the workload that this reading of it, alone on its GPUs, is of."""
     job, workload = attempt.job, reading.setting.workload
+    entries = _comparable_entries(job, reading)
+    latest = list(entries.filter(workload=job.workload_id)[:_FELLOWS_COMPARED])
+    fellows = (store.observation(entry, {job.workload_id: workload}) for entry in latest)
+    if latest and not disagrees(reading, fellows):
+        _relabel(job, job.workload, "")  # as nearly always, and so without reading its siblings
+        return
     family = seen.family.as_core() if seen else labels.Family(workload.model, workload.scope)
     run = Run(job.pk, seen.arguments if seen else None, reading)
-    verdict = recognise(family, run, _earlier_runs(job.workload, reading))
+    verdict = recognise(family, run, _earlier_runs(job.workload, entries))
     news = ""
     if seen and verdict.family != family:
         Family.objects.filter(pk=seen.family_id).update(lessons=verdict.family.lessons)
@@ -153,18 +162,27 @@ def _relabel(job: Job, workload: Workload, why: str) -> None:
         dispatch.request(roster.ALLOCATE)
 
 
-def _earlier_runs(workload: Workload, reading: Observation) -> list[Run]:
+def _comparable_entries(job: Job, reading: Observation) -> QuerySet[CatalogEntry]:
+    """Other jobs' measurements alone on such GPUs, newest first."""
     entries = CatalogEntry.objects.filter(
-        workload__project=workload.project_id,
-        workload__model=workload.model,
-        workload__batch_size=workload.batch_size,
+        attempt__isnull=False,
         gpu_type=reading.setting.gpu_type,
         gpus=reading.setting.gpus,
         partner=None,
         throughput__gt=0,
-        attempt__isnull=False,
-    ).exclude(source=Source.IMPORTED)
-    latest = list(entries.order_by("-pk").values_list("pk", "attempt", "attempt__job")[:MOST_RUNS])
+    )
+    return entries.exclude(attempt__job=job.pk).order_by("-pk")
+
+
+def _earlier_runs(workload: Workload, entries: QuerySet[CatalogEntry]) -> list[Run]:
+    of_family = entries.filter(
+        workload__project=workload.project_id,
+        workload__model=workload.model,
+        workload__batch_size=workload.batch_size,
+    )
+    latest = list(of_family.values_list("pk", "attempt", "attempt__job")[:MOST_RUNS])
+    if not latest:
+        return []
     rows = store.read(CatalogEntry.objects.filter(pk__in=[pk for pk, _, _ in latest]))
     programs = ProgramRun.objects.filter(
         attempt__in={attempt_id for _, attempt_id, _ in latest}, family__model=workload.model
