@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from scheduler.allocation import wait_reasons
+from scheduler.allocation import trials, wait_reasons
 from scheduler.allocation.backfill import backfill
 from scheduler.allocation.division import Division
 from scheduler.allocation.foresight import expected_starts_s
@@ -19,7 +19,7 @@ from scheduler.allocation.seating import reseat
 from scheduler.allocation.situation import Situation
 from scheduler.allocation.snapshot import Job, Snapshot
 from scheduler.allocation.solver import Solver
-from scheduler.allocation.start_reasons import backfilling
+from scheduler.allocation.start_reasons import backfilling, headline
 from scheduler.allocation.stops import choose_stops
 from scheduler.allocation.tenants import Tenants
 from scheduler.allocation.validate import validate
@@ -84,6 +84,10 @@ def _plan(situation: Situation, placing: Placing) -> Plan:
     new = [division.as_fed(tenancy, pricing) for tenancy in new]
     choices = choose_limits([*running, *new], situation.budget.most_w)
     orders = Orders(choices, division, situation.menus)
+    for tenancy in new if situation.trial else ():
+        if situation.trial == (job := tenancy.jobs[0], tenancy.ladder.sure):
+            where = headline(tenancy, 0, choices[tenancy].rung.limit_w)
+            orders.starts[job] = replace(orders.starts[job], reason=f"{where} {trials.REASON}")
     for job, hold in lent.items():
         if start := orders.starts.get(job):
             orders.starts[job] = replace(start, reason=f"{start.reason} {backfilling(hold.job)}")

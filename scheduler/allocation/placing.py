@@ -58,6 +58,10 @@ def pose_problem(situation: Situation) -> Problem:
     room, menus = situation.room, situation.menus
     class_of = classify(situation.queue, situation.menu_of, room.quotas)
     options = alone_options(list(dict.fromkeys(class_of.values())), room)
+    if (trial := situation.trial) and len(class_of[trial.job].jobs) == 1:
+        for option in options:
+            if option.ladder is trial.ladder:
+                option.price = 0.0
     if not menus.pricing.is_baseline:
         options += sharing_options(class_of, _hosts(situation), room, menus)
         options += fed_options(options, room, situation.tenants, menus.pricing)

@@ -21,6 +21,7 @@ from scheduler.allocation.services import size_services
 from scheduler.allocation.snapshot import Job, Snapshot
 from scheduler.allocation.tenancies import Tenancy, running_tenancies
 from scheduler.allocation.tenants import Tenants
+from scheduler.allocation.trials import choose_trial
 
 # A job that has given no speed for this long is not waited on to give one.
 UNREADABLE_AFTER_S = 600.0
@@ -91,6 +92,8 @@ class Situation:
             [each for each in self.running if each.jobs[0].service]
         )
         self.room = room
+        explores = pricing.exploration and self.queue
+        self.trial = choose_trial(self.queue, running, self.menu_of, room) if explores else None
         self.lowest_running_priority = min([job.priority for job in running], default=math.inf)
 
     def would_preempt(self, job: Job, tenancy: Tenancy) -> bool:

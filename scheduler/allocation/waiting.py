@@ -67,6 +67,8 @@ def _may_wait(tenancy: Tenancy, situation: Situation) -> bool:
     job = tenancy.jobs[0]
     if job.checkpointable or job.service or job.priority > 0 or job.deadline_s is not None:
         return False
+    if situation.trial == (job, tenancy.ladder.sure):
+        return False
     if len(tenancy.jobs) > 1 or len(tenancy.gpu_ids) > 1:
         return False
     return tenancy.ladder.top.estimates[0].source is not Source.PRIOR
