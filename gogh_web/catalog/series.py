@@ -39,8 +39,9 @@ def add(attempt: Attempt, number: int, unit: str, stretch: Stretch | None = None
     old = _find(attempt, number, unit) or Series(number, unit)
     new = old
     if stretch is not None:
-        work = old.work + stretch.throughput * stretch.duration_s
-        new = Series(number, unit, old.duration_s + stretch.duration_s, work)
+        duration_s = old.duration_s + stretch.duration_s
+        change = (stretch.throughput - old.throughput) * (stretch.duration_s / duration_s)
+        new = Series(number, unit, duration_s, old.throughput + change)
         attempt.speed_source = attempt.speed_source or stretch.source.value
     attempt.series = [*(one for one in attempt.series if one != old), new][-MOST_SERIES:]
 

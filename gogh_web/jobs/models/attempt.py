@@ -32,12 +32,12 @@ class Endpoint:
 
 
 class Series(NamedTuple):
-    """One of the counters that a node has timed an attempt by, and its steady time and work."""
+    """One of the counters that a node has timed an attempt by, and its steady time and speed."""
 
     number: int
     unit: str
     duration_s: float = 0.0
-    work: float = 0.0
+    throughput: float = 0.0
 
 
 class Attempt(models.Model):
@@ -127,7 +127,7 @@ class Attempt(models.Model):
         """The latest last. What was measured before there were series stands as the first."""
         if self.series_sums or not self.measured_throughput:
             return list(map(Series._make, self.series_sums))
-        return [Series(0, self.unit, self.measured_s, self.measured_throughput * self.measured_s)]
+        return [Series(0, self.unit, self.measured_s, self.measured_throughput)]
 
     @series.setter
     def series(self, series: list[Series]) -> None:
@@ -135,7 +135,7 @@ class Attempt(models.Model):
         own = [one for one in series if one.unit == self.unit and one.duration_s]
         # Not a mean over them all, since another program's steps are other steps.
         self.measured_s = own[-1].duration_s if own else 0.0
-        self.measured_throughput = own[-1].work / own[-1].duration_s if own else None
+        self.measured_throughput = own[-1].throughput if own else None
 
     @property
     def is_counted(self) -> bool:
