@@ -28,6 +28,7 @@ FEWEST_JOBS = 20
 JOBS_PER_ROUND_OF_FAULTS = 150
 # Of the cards' default limits together. Jobs must then run under lowered ones.
 POWER_CAP_SHARE = 0.65
+IDLE_W = 30
 MOST_BACKLOG = 15
 PATIENCE_S = 150
 
@@ -79,14 +80,18 @@ class Run:
 
     def _begin(self):
         cards = sum(len(machine.cards) for machine in self.site.machines)
-        cap = {"power_cap_w": POWER_CAP_SHARE * DEFAULT_LIMIT_W * cards}
-        assert self.site.stack.request("PATCH", "policy/", cap)[0] == 200
+        # At first it binds the long jobs alone, since a short run may never fill the cluster.
+        self._cap(POWER_CAP_SHARE * DEFAULT_LIMIT_W * len(self._long) + IDLE_W * cards)
         for machine in self.site.machines:
             machine.start_counters()
         self._user.allowance = len(self._long)
         self._wait(lambda: all(job.entries("started") for job in self._long), "the long jobs")
+        self._cap(POWER_CAP_SHARE * DEFAULT_LIMIT_W * cards)
         for proxy in self.site.proxies:
             proxy.is_faulty = True
+
+    def _cap(self, power_cap_w):
+        assert self.site.stack.request("PATCH", "policy/", {"power_cap_w": power_cap_w})[0] == 200
 
     def _inflict_faults(self):
         rounds = len(self.jobs) // JOBS_PER_ROUND_OF_FAULTS
