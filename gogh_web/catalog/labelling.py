@@ -96,6 +96,8 @@ def place_tasks(label: Workload, tasks: QuerySet[Job]) -> None:
     Tasks often differ by design, so one with no forerunner goes by the others only if all agree.
     """
     present = list(tasks.values_list("pk", "array_index", "workload"))
+    if not present:
+        return
     forerunners = Job.objects.filter(label=label, identified=True).order_by("-pk")
     latest = list(forerunners.values_list("array_index", "workload")[: 2 * len(present) + 5])
     by_index = defaultdict(list)

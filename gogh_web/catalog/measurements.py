@@ -168,10 +168,10 @@ def _add_to_forecast(forecast: Forecast, attempt: Attempt, stretch: Stretch) -> 
         forecast.measured_s, forecast.measured_power_w = 0.0, None
     earlier_s, latest_s = forecast.measured_s, stretch.duration_s
     if stretch.power_w:
-        forecast.measured_power_w = _mean(
+        forecast.measured_power_w = series.mean(
             forecast.measured_power_w, earlier_s, stretch.power_w, latest_s
         )
-    forecast.measured_throughput = _mean(
+    forecast.measured_throughput = series.mean(
         forecast.measured_throughput, earlier_s, stretch.throughput, latest_s
     )
     forecast.series, forecast.measured_s = stretch.series, earlier_s + latest_s
@@ -179,9 +179,3 @@ def _add_to_forecast(forecast: Forecast, attempt: Attempt, stretch: Stretch) -> 
     forecast.job_id, forecast.workload_id = attempt.job_id, attempt.job.workload_id
     forecast.gpu_type = attempt.gpu_type
     forecast.save()
-
-
-def _mean(earlier: float | None, earlier_s: float, latest: float, latest_s: float) -> float:
-    if earlier is None:
-        return latest
-    return (earlier * earlier_s + latest * latest_s) / (earlier_s + latest_s)

@@ -39,11 +39,16 @@ def add(attempt: Attempt, number: int, unit: str, stretch: Stretch | None = None
     old = _find(attempt, number, unit) or Series(number, unit)
     new = old
     if stretch is not None:
-        duration_s = old.duration_s + stretch.duration_s
-        change = (stretch.throughput - old.throughput) * (stretch.duration_s / duration_s)
-        new = Series(number, unit, duration_s, old.throughput + change)
+        speed = mean(old.throughput, old.duration_s, stretch.throughput, stretch.duration_s)
+        new = Series(number, unit, old.duration_s + stretch.duration_s, speed)
         attempt.speed_source = attempt.speed_source or stretch.source.value
     attempt.series = [*(one for one in attempt.series if one != old), new][-MOST_SERIES:]
+
+
+def mean(earlier: float | None, earlier_s: float, latest: float, latest_s: float) -> float:
+    if earlier is None or not earlier_s:
+        return latest
+    return (earlier * earlier_s + latest * latest_s) / (earlier_s + latest_s)
 
 
 def sum_up(attempt: Attempt) -> None:

@@ -65,7 +65,7 @@ def _remarks(answer: Document) -> Iterator[str]:
     for source, basis in (("p1", "other workloads"), ("prior", "the GPUs' specifications")):
         if source in sources:
             yield f"This workload was never measured: the figures come from {basis} alone."
-    is_silent = any(outlook["unit"] == "GB moved" for outlook in answer["gpu_types"])
+    is_silent = any(outlook["unit"] == figures.TRAFFIC_UNIT for outlook in answer["gpu_types"])
     if is_silent:
         yield "It prints no progress, so its speed is the traffic in its GPUs' memory."
     for outlook in answer["gpu_types"]:
