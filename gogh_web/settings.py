@@ -103,6 +103,7 @@ NODE_LOST_AFTER_S = _number("GOGH_NODE_LOST_AFTER_S", 300)
 REPORT_INTERVAL_S = _number("GOGH_REPORT_INTERVAL_S", 5)
 ENERGY_DETAIL_DAYS = _number("GOGH_ENERGY_DETAIL_DAYS", 7)
 LOG_RETENTION_DAYS = _number("GOGH_LOG_RETENTION_DAYS", 0)
+ENVIRONMENT_RETENTION_DAYS = _number("GOGH_ENVIRONMENT_RETENTION_DAYS", 7)
 SMTP_URL = os.environ.get("GOGH_SMTP_URL", "")
 mail_server.options(SMTP_URL)  # a bad URL stops the start, not the first mail
 MAIL_FROM = os.environ.get("GOGH_MAIL_FROM", "")

@@ -45,6 +45,7 @@ class EndReason(StrEnum):
     NODE_LOST = "node_lost"
     MOVED = "moved"  # a checkpointable job that was asked to save its state and go, or preempted
     RETIRED = "retired"  # a replica that the allocator no longer wanted
+    SUPERSEDED = "superseded"  # another run of the job has finished, or is further
     DEPENDENCY = "dependency"  # of a job, never of an attempt: what it waited for cannot happen
 
 
@@ -70,6 +71,7 @@ _CAUSES_FIRST = (
     EndReason.GPU_OUT_OF_MEMORY,
     EndReason.OUT_OF_MEMORY,
     EndReason.TIME_LIMIT,
+    EndReason.SUPERSEDED,
     EndReason.MOVED,
     EndReason.RETIRED,
     EndReason.EVICTED,

@@ -141,6 +141,14 @@ class Attempt:
         if memory_gb is not None:
             self.ledger.peak_gpu_memory_gb = max(self.ledger.peak_gpu_memory_gb or 0.0, memory_gb)
 
+    def note_work(self, elapsed_s: float, is_gpu_busy: bool, now_s: float) -> None:
+        """Progress that it makes without its GPUs is no work that they could have slowed."""
+        advances = self._advancing_series(now_s) is not None and self._used_gpu() is not False
+        if is_gpu_busy or advances:
+            self.ledger.worked_s, self.ledger.idle_s = self.ledger.worked_s + elapsed_s, 0.0
+        else:
+            self.ledger.idle_s += elapsed_s
+
     def read_progress(self) -> None:
         for advance in self._new_advances():
             if advance.withdraws:
@@ -260,6 +268,9 @@ class Attempt:
             moved_gb=self._traffic.moved_gb if is_counted else None,
             gpu_memory_gb=max(filter(None, self._gpu_memory_gb.values()), default=None),
             used_gpu=self._used_gpu(),
+            worked_s=self.ledger.worked_s,
+            idle_s=self.ledger.idle_s,
+            start_note=self.folder.start.note if self.folder.start else "",
         )
 
     def _advancing_series(self, now_s: float) -> int | None:

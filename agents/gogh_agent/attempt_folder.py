@@ -77,6 +77,7 @@ class Claim:
 class Start:
     time_s: float
     command: Process
+    note: str = ""
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,7 @@ def revised(launch: Launch, ordered: Assignment, cores: list[int]) -> Launch:
     assignment = dataclasses.replace(
         launch.assignment,
         power_limit_w=ordered.power_limit_w,
+        time_limit_s=ordered.time_limit_s,
         cpus=ordered.cpus,
         memory_gb=ordered.memory_gb,
         storage_mb_s=ordered.storage_mb_s,

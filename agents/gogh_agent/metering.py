@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from gogh_agent import ownership
 from gogh_agent.attempt import Attempt
@@ -14,6 +15,13 @@ from gogh_agent.state import GpuLedger
 
 # A card's utilisation is a mean over up to a second, so at first it is that of the job before.
 _UTILIZATION_LAG_S = 1.5
+
+
+class _Spell(NamedTuple):
+    """An attempt's time on one card between two samples."""
+
+    is_busy: bool
+    elapsed_s: float
 
 
 class Metering:
@@ -28,9 +36,13 @@ class Metering:
         self, samples: Sequence[GpuSample], now_s: float, attempts: Collection[Attempt]
     ) -> None:
         unfinished = [attempt for attempt in attempts if not attempt.ledger.final]
+        spells: dict[Attempt, _Spell] = {}
         for sample in samples:
             assigned = {one.key: one for one in unfinished if sample.gpu.uuid in one.gpu_uuids}
-            self._record(sample, now_s, assigned)
+            for attempt, spell in self._record(sample, now_s, assigned).items():
+                spells[attempt] = max(spell, spells.get(attempt, spell))
+        for attempt, spell in spells.items():
+            attempt.note_work(spell.elapsed_s, spell.is_busy, now_s)
 
     def has_reached_end_of(self, attempt: Attempt) -> bool:
         ended_s = attempt.folder.ended_s
@@ -43,7 +55,9 @@ class Metering:
         latest = {uuid: meter.ledger.limits[-1:] for uuid, meter in self.meters.items()}
         return {uuid: one.limit_w for uuid in latest for one in latest[uuid] if one.lowered}
 
-    def _record(self, sample: GpuSample, now_s: float, assigned: dict[str, Attempt]) -> None:
+    def _record(
+        self, sample: GpuSample, now_s: float, assigned: dict[str, Attempt]
+    ) -> dict[Attempt, _Spell]:
         uuid = sample.gpu.uuid
         if uuid not in self.meters:
             self.meters[uuid] = Meter(self._ledgers.setdefault(uuid, GpuLedger()), sample)
@@ -53,7 +67,7 @@ class Metering:
         known_foreign = self.foreign_pids.get(uuid, set())
         owners = ownership.find_owners(sample.processes, supervisors, known_foreign)
         self.foreign_pids[uuid] = {process.pid for process in owners.foreign}
-        holders = []
+        holders, spells = [], {}
         for key, attempt in assigned.items():
             started_s, ended_s = attempt.folder.started_s, attempt.folder.ended_s
             if started_s is None or not attempt.held(since_s, now_s):
@@ -64,15 +78,20 @@ class Metering:
             until_s = math.inf if ended_s is None else ended_s
             holders.append(Holder(key, started_s, until_s, ownership.utilization_percent(owned)))
             attempt.note_gpu_memory(uuid, ownership.memory_gb(owned))
+            is_alone = len(assigned) == 1 and not owners.foreign
+            may_be_its = not owned and (is_alone or bool(owners.unmapped))
+            is_used = _is_used(sample, owned, may_be_its, now_s - started_s)
+            elapsed_s = max(0.0, min(now_s, until_s) - max(since_s, started_s))
+            # Utilisation alone is no proof: a process or memory traffic has to go with it.
+            is_busy = bool(is_used and (owned or sample.gpu.memory_activity_percent))
+            spells[attempt] = _Spell(is_busy, elapsed_s)
             if not attempt.ledger.used_gpu:
-                is_alone = len(assigned) == 1 and not owners.foreign
-                may_be_its = not owned and (is_alone or bool(owners.unmapped))
-                is_used = _is_used(sample, owned, may_be_its, now_s - started_s)
-                _note_use(attempt, is_used, min(now_s, until_s) - max(since_s, started_s))
+                _note_use(attempt, is_used, elapsed_s)
         foreign = Foreign(len(owners.foreign), ownership.utilization_percent(owners.foreign))
         for key, charge_mj in meter.record(sample, now_s, holders, foreign).items():
             charged_mj = assigned[key].ledger.energy_mj
             charged_mj[uuid] = charged_mj.get(uuid, 0) + charge_mj
+        return spells
 
 
 def _is_used(

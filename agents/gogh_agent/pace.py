@@ -24,6 +24,7 @@ class _Stage(NamedTuple):
 
     is_ready: bool = False
     has_started: bool = False
+    has_worked_under_a_limit: bool = False
     is_profiling: bool = False
     stretches: int = 0
     is_final: bool = False
@@ -83,6 +84,7 @@ class Pace:
             key: _Stage(
                 attempt.folder.is_ready,
                 attempt.folder.start is not None,
+                bool(attempt.ledger.worked_s and attempt.launch.assignment.time_limit_s),
                 attempt.is_profiling,
                 len(attempt.ledger.stretches),
                 attempt.ledger.final,

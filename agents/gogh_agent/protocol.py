@@ -270,6 +270,9 @@ class AttemptReport:
     `moved_gb` is all the traffic in its GPUs' memory, where that is its speed. It is never in
     `work_done`. `gpu_memory_gb` is what it has now on its fullest GPU. `used_gpu` is false if it
     was watched throughout and has not used any of its GPUs, and None if the node cannot tell.
+
+    `worked_s` is all the time in which its GPUs were busy or its progress rose, and `idle_s` the
+    time since the last of that. `start_note` is what its owner should know of how it was started.
     """
 
     key: str
@@ -298,6 +301,9 @@ class AttemptReport:
     moved_gb: float | None = None
     gpu_memory_gb: float | None = None
     used_gpu: bool | None = None
+    worked_s: float = 0.0
+    idle_s: float = 0.0
+    start_note: str = ""
 
 
 @dataclass(frozen=True)
@@ -394,10 +400,10 @@ class ArrayTask:
 class Assignment:
     """An attempt that should run on this node. An empty `directory` lets the node make one.
 
-    `power_limit_w`, `vacate`, the gang's `go` and the share (`cpus`, `memory_gb`, `storage_mb_s`)
-    may change while it is assigned. Of two limits on one GPU the higher holds, and None is the
-    card's default. `vacate` asks a job with `checkpointing` to save its state and end. `attempt`
-    counts the job's attempts from 1.
+    `power_limit_w`, `time_limit_s`, `vacate`, the gang's `go` and the share (`cpus`, `memory_gb`,
+    `storage_mb_s`) may change while it is assigned. Of two power limits on one GPU the higher
+    holds, and None is the card's default. `vacate` asks a job with `checkpointing` to save its
+    state and end. `attempt` counts the job's attempts from 1.
 
     `memory_gb` bounds only its cache, and never what it holds. Holding more than `memory_limit_gb`,
     which the user stated, ends it. `profile` asks the node to measure it at several core counts.

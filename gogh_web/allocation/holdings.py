@@ -27,6 +27,7 @@ _ATTEMPT_COLUMNS = (
     "unit",
     "clock_share",
     "profiling",
+    "serving_since",
 )
 _PART_COLUMNS = ("rank", "cpus", "memory_gb", "storage_mb_s", "peak_memory_gb")
 

@@ -41,7 +41,7 @@ _JOB_COLUMNS = (
     *("service", "required_rate", "max_replicas"),
     *("cpus", "memory_gb", "profile", "held_memory_gb", "ran_for"),
     *("user_id", "user_name", "priority", "min_nodes", "needs_new_agent", "has_reservation"),
-    *("stop_grace_s", "checkpoint_grace_s", "has_hints"),
+    *("stop_grace_s", "checkpoint_grace_s", "has_hints", "moves_lose_work"),
 )
 
 
@@ -184,6 +184,7 @@ def _jobs(
             priority=row.priority,
             time_limit_s=_longest_stay_s(row),
             has_reservation=row.has_reservation,
+            moves_lose_work=row.moves_lose_work or stored[row.workload_id].moves_lose_work,
             hint=hints.of(workloads[row.workload_id], row.gpus),
         )
         for row in rows.values()
@@ -211,6 +212,7 @@ def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu) -> core.Job:
         held_memory_gb=max(job.held_memory_gb, _in_steps(holding.peak_memory_gb)),
         shares=tuple(holding.shares.values()),
         profiling=attempt.profiling,
+        is_serving=attempt.serving_since is not None,
     )
 
 

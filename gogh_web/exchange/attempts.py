@@ -9,7 +9,7 @@ from gogh_web.catalog import measurements, recognition, series
 from gogh_web.cluster.models import Gpu
 from gogh_web.duties import dispatch, roster
 from gogh_web.exchange.bounds import plausible, storable
-from gogh_web.jobs import logs, progress, transitions
+from gogh_web.jobs import logs, progress, time_limits, transitions
 from gogh_web.jobs.models import HELD_SEAT, Attempt, Part
 from gogh_web.savings.disuse import Disuse, note_use
 from scheduler.lifecycle import EndReason
@@ -38,7 +38,8 @@ def take_figures(part: Part, report: AttemptReport, disuse: Disuse, now: datetim
     """The caller saves the part and its attempt."""
     attempt = part.attempt
     if report.started_ago_s is not None:
-        transitions.mark_started(attempt, _moment(attempt, report.started_ago_s, now))
+        started_at = _moment(attempt, report.started_ago_s, now)
+        transitions.mark_started(attempt, started_at, storable(report.start_note, 1000))
     _take_memory(part, report)
     if part.rank == 0:
         series.withdraw(attempt, report.withdrawn_series)
@@ -114,6 +115,7 @@ def _take_progress(part: Part, report: AttemptReport, now: datetime) -> None:
         return
     attempt.current_throughput = None if report.ending else report.throughput
     note_use(attempt, report, now)
+    time_limits.follow(attempt, report, now)
     ending = report.ending
     if ending:
         series.sum_up(attempt)

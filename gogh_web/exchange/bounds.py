@@ -43,6 +43,7 @@ _CHECKED_WHEN_STORED = {
     "power_limit_problem",
     "fault",
     "detail",
+    "start_note",
     "log_base64",
     "programs",
     "work_done",

@@ -19,6 +19,7 @@ _SENTENCES = {
     EndReason.NODE_LOST: "Its node was lost",
     EndReason.MOVED: "Stopped to be moved",
     EndReason.RETIRED: "Retired",
+    EndReason.SUPERSEDED: "Stopped in favour of another run of the job",
 }
 _SIGNAL_EXIT_BASE = 128
 
@@ -43,7 +44,8 @@ def ending_sentence(job: Job, reason: EndReason, exit_code: int | None, detail: 
     return f"{sentence}."
 
 
-def retry_sentence(job: Job, reason: EndReason, verdict: Verdict) -> str:
+def retry_sentence(attempt: Attempt, reason: EndReason, verdict: Verdict) -> str:
+    job = attempt.job
     if reason == EndReason.RETIRED:
         return ""
     if verdict.room == Room.ALONE:

@@ -149,6 +149,7 @@ class Job:
     has_reservation: bool = False
     hint: Hint | None = None
     is_unreadable: bool = False
+    moves_lose_work: bool = False
 
     gpu_ids: tuple[str, ...] = ()
     replica: int = 0
@@ -161,6 +162,7 @@ class Job:
     too_low_limit_w: float = 0.0
     shares: tuple[Share, ...] = ()
     profiling: bool = False
+    is_serving: bool = True
 
 
 @dataclass(frozen=True, slots=True)

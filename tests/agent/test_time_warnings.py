@@ -99,4 +99,4 @@ def test_warnings_come_in_time_and_leave_a_short_job_time_to_work(
     limit_s, options, warn_at_s, save_at_s
 ):
     assignment = Assignment("key", 1, ["true"], [], 1, time_limit_s=limit_s, **options)
-    assert Timetable.of(assignment, 0.0) == Timetable(warn_at_s, save_at_s, limit_s)
+    assert Timetable.of(assignment, 0.0) == Timetable(0.0, warn_at_s, save_at_s, limit_s)

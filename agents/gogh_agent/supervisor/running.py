@@ -89,7 +89,8 @@ class Supervisor:
         if self._launch.cgroup and not self._keeper.has_cgroup_for(self._command.pid):
             self._note("The job could not be put in its cgroup, so it is held by affinity.")
         with contextlib.suppress(OSError):
-            stored.save(self._folder.start_path, Start(started_s, self._command), durable=False)
+            start = Start(started_s, self._command, starter.note)
+            stored.save(self._folder.start_path, start, durable=False)
         self._folder.wake_agent()
         self._timetable = Timetable.of(assignment, started_s)
         self._programs = starter.watch_programs(self._folder.programs_path)
@@ -117,6 +118,7 @@ class Supervisor:
             self._signals.received.discard(REVISED_SIGNAL)
             with contextlib.suppress(OSError, stored.AgentError):
                 self._launch = self._folder.read_launch() or self._launch
+            self._timetable = self._timetable.revised(self._launch.assignment, time.monotonic())
 
     def _watch(self, hooks: int) -> None:
         """Returns once no process of the job is left."""

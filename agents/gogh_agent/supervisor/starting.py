@@ -36,11 +36,13 @@ class Starter:
     """Its steps raise NotStarted, or OSError for a fault of the node's.
 
     `interruption` is asked while a step waits, and gives a verdict if it should wait no longer.
+    After `start`, `note` is what the job's owner should know of it.
     """
 
     def __init__(
         self, launch: Launch, signals: Signals, interruption: Callable[[], Verdict | None]
     ) -> None:
+        self.note = ""
         self._signals = signals
         self._interruption = interruption
         try:

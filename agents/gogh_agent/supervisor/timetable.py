@@ -12,6 +12,9 @@ _MOST_SPENT_SAVING = 0.1
 
 @dataclass
 class Timetable:
+    """It has no `started_s` before the command runs, and once the job is on its way out."""
+
+    started_s: float | None = None
     warn_at_s: float = math.inf
     save_at_s: float = math.inf
     limit_at_s: float = math.inf
@@ -20,8 +23,8 @@ class Timetable:
     def of(cls, assignment: Assignment, started_s: float) -> Timetable:
         limit_s = assignment.time_limit_s
         if limit_s is None:
-            return cls()
-        timetable = cls(limit_at_s=started_s + limit_s)
+            return cls(started_s)
+        timetable = cls(started_s, limit_at_s=started_s + limit_s)
         if checkpointing := assignment.checkpointing:
             lead_s = min(checkpointing.grace_s, _MOST_SPENT_SAVING * limit_s)
             timetable.save_at_s = timetable.limit_at_s - lead_s
@@ -29,6 +32,16 @@ class Timetable:
             # At the very start no handler is in place yet, and the signal would end the job.
             lead_s = warning.before_s if warning.before_s < limit_s else limit_s / 2
             timetable.warn_at_s = min(timetable.limit_at_s - lead_s, timetable.save_at_s)
+        return timetable
+
+    def revised(self, assignment: Assignment, now_s: float) -> Timetable:
+        """A job that was warned is warned again only if its new limit puts that in the future."""
+        if self.started_s is None:
+            return self
+        timetable = self.of(assignment, self.started_s)
+        was_warned = self.warn_at_s == math.inf and self.limit_at_s != math.inf
+        if was_warned and timetable.warn_at_s <= now_s:
+            timetable.warn_at_s = math.inf
         return timetable
 
     @property

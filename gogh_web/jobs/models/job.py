@@ -70,6 +70,7 @@ class Job(models.Model):
     command_digest = models.CharField(max_length=64, db_index=True)
     directory = models.TextField(blank=True)
     environment = models.JSONField(default=dict)
+    environment_erased_at = models.DateTimeField(null=True)
     workload = models.ForeignKey(Workload, models.PROTECT, related_name="jobs")
     workload_named = models.BooleanField(default=False)
     label = models.ForeignKey(Workload, models.PROTECT, null=True, related_name="+", db_index=False)
@@ -91,6 +92,7 @@ class Job(models.Model):
     deadline = models.DateTimeField(null=True)
     time_limit_s = models.FloatField(null=True)
     stop_grace_s = models.FloatField(default=10)
+    requeue = models.BooleanField(null=True)
     may_share = models.BooleanField(null=True)
     progress_pattern = models.TextField(blank=True)
     checkpointable = models.BooleanField(default=False)
@@ -99,6 +101,8 @@ class Job(models.Model):
     checkpoint_grace_s = models.FloatField(default=Checkpointing.grace_s)
     service = models.BooleanField(default=False)
     required_rate = models.FloatField(null=True)
+    health_path = models.TextField(blank=True)
+    drain_s = models.FloatField(default=30)
     max_replicas = models.PositiveIntegerField(default=1)
     priority = models.IntegerField(default=0)
     needs_new_agent = models.BooleanField(default=False)
@@ -127,6 +131,8 @@ class Job(models.Model):
     must_run_alone = models.BooleanField(default=False)
     outgrew_gpu_memory_gb = models.FloatField(null=True)
     held_memory_gb = models.FloatField(default=0)
+    moves_lose_work = models.BooleanField(default=False)
+    spent_s = models.FloatField(default=0)
     saved_work = models.FloatField(default=0)
     shown_total_work = models.FloatField(null=True)
     destination = models.JSONField(default=list)
@@ -220,6 +226,25 @@ class Job(models.Model):
         runs: Iterable[Job | Attempt] = [self] if self.service else self.attempts.all()
         spans = [(run.ended_at or now) - run.started_at for run in runs if run.started_at]
         return sum_of_known([span.total_seconds() for span in spans])
+
+    @property
+    def unreachable_since(self) -> datetime | None:
+        """Since when a node of its running attempt has been silent."""
+        live = (attempt for attempt in self.attempts.all() if attempt.ended_at is None)
+        return min(filter(None, (attempt.unreachable_since for attempt in live)), default=None)
+
+    @property
+    def time_given_back_s(self) -> float:
+        """How much longer than its own time limit it may run, because GOGH has slowed it."""
+        last = self.last_attempt
+        if last is None or last.time_limit_s is None or self.time_limit_s is None:
+            return 0.0
+        earlier = [one for one in self.attempts.all() if one != last and self.checkpointable]
+        spans = [
+            one.ended_at - one.started_at for one in earlier if one.started_at and one.ended_at
+        ]
+        ran_s = sum(span.total_seconds() for span in spans)
+        return max(0.0, round(ran_s + last.time_limit_s - self.time_limit_s, 1))
 
     @property
     def endpoints(self) -> list[Endpoint]:

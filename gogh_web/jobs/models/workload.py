@@ -19,6 +19,7 @@ class Workload(models.Model):
     variant = models.CharField(max_length=200, blank=True, default="")
     batch_size = models.PositiveIntegerField(default=0)
     arguments = models.JSONField(null=True)
+    moves_lose_work = models.BooleanField(default=False)
 
     class Meta:
         constraints = [

@@ -11,7 +11,7 @@ from gogh_web import rows
 from gogh_web.cluster.access import nodes_open_to
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.duties import dispatch, roster
-from gogh_web.jobs import host_memory, progress
+from gogh_web.jobs import host_memory, progress, time_limits
 from gogh_web.jobs.models import HELD_SEAT, Attempt, GpuClaim, Job, Part
 from gogh_web.jobs.transitions.steering import ask_to_stop
 from gogh_web.jobs.transitions.steps import change, follow_up, lock, wake_nodes_of
@@ -89,8 +89,9 @@ def _end(
     sentence = ending_sentence(job, reason, exit_code, detail)
     sentence = part_sentence(blamed, sentence) if blamed else about(attempt, sentence)
     if verdict.state == JobState.QUEUED:
-        sentence = f"{sentence} {retry_sentence(job, reason, verdict)}".rstrip()
+        sentence = f"{sentence} {retry_sentence(attempt, reason, verdict)}".rstrip()
         fields = _for_next_attempt(verdict, memory_gb) | progress.kept(attempt, reason, exit_code)
+        fields["spent_s"] = time_limits.spent_s(attempt, reason, at)
         fields["retries_used"] = job.retries_used + verdict.costs_a_retry
         fields["held_memory_gb"] = host_memory.needed_gb(job, attempt, verdict.room)
     else:

@@ -74,7 +74,7 @@ def let_gang_go(attempt: Attempt) -> None:
         wake_nodes_of(attempt)
 
 
-def mark_started(attempt: Attempt, at: datetime) -> None:
+def mark_started(attempt: Attempt, at: datetime, note: str) -> None:
     """The caller has read the attempt and its job under the job's lock, and saves the attempt."""
     job = attempt.job
     if attempt.started_at or attempt.ended_at:
@@ -84,9 +84,8 @@ def mark_started(attempt: Attempt, at: datetime) -> None:
         job.started_at = at
         rows.update(Job, [job], ["started_at"])
         follow_up(job)
-    JobEvent.objects.create(
-        job=job, state=job.state, message=about(attempt, "The command started.")
-    )
+    message = about(attempt, f"The command started. {note}".rstrip())
+    JobEvent.objects.create(job=job, state=job.state, message=message)
 
 
 def _create_attempts(starts: Sequence[Start], unprofiled: Collection[int]) -> list[Attempt]:
