@@ -82,6 +82,9 @@ class AttemptSerializer(QuickModelSerializer):
     forecasts = ForecastSerializer(many=True)
     energy_j = serializers.FloatField(allow_null=True)
     speed_source = SpeedSourceField()
+    time_limit_s = serializers.FloatField(
+        allow_null=True, help_text="How long it may run from its start, as that now stands."
+    )
 
     class Meta:
         model = Attempt
@@ -95,6 +98,8 @@ class AttemptSerializer(QuickModelSerializer):
             "shares",
             "share_reason",
             "profiling",
+            "time_limit_s",
+            "unreachable_since",
             "stop_message",
             "started_at",
             "ended_at",
@@ -112,6 +117,17 @@ class AttemptSerializer(QuickModelSerializer):
 
 class JobSerializer(QuickModelSerializer):
     state = serializers.ChoiceField([state.value for state in JobState])
+    unreachable_since = serializers.DateTimeField(
+        allow_null=True, help_text="Set while a node of a running job is silent."
+    )
+    time_given_back_s = serializers.FloatField(
+        help_text="How much longer than `time_limit_s` it may run, because GOGH has slowed it."
+    )
+    attempt = serializers.IntegerField(
+        source="last_attempt.number",
+        allow_null=True,
+        help_text="The attempt that stands for it: the live one, or the latest not superseded.",
+    )
     user = serializers.CharField(source="user.username")
     project = serializers.CharField(source="project.name")
     command = serializers.ListField(child=serializers.CharField())
@@ -126,14 +142,16 @@ class JobSerializer(QuickModelSerializer):
     measured_throughput = serializers.FloatField(
         source="last_attempt.measured_throughput",
         allow_null=True,
-        help_text="The last attempt's mean steady speed, in `unit` per second.",
+        help_text="That attempt's mean steady speed, in `unit` per second.",
     )
     unit = serializers.CharField(source="last_attempt.unit", allow_null=True)
     speed_source = SpeedSourceField(source="last_attempt.speed_source")
     energy_j = serializers.FloatField(allow_null=True, help_text="All attempts'. Null if unknown.")
     simulated = serializers.SerializerMethodField(help_text="Whether the GPUs are simulated.")
     checkpoint_directory = serializers.CharField(source="checkpoint_path")
-    endpoints = serializer_for(Endpoint)(many=True, help_text="A service's running replicas.")
+    endpoints = serializer_for(Endpoint)(
+        many=True, help_text="A service's replicas that are ready."
+    )
     attempts = AttemptSerializer(many=True)
     array = serializers.CharField(source="array.text", default="")
     array_id = serializers.IntegerField(allow_null=True)
@@ -155,6 +173,7 @@ class JobSerializer(QuickModelSerializer):
             "name",
             "state",
             "reason",
+            "unreachable_since",
             "end_reason",
             "exit_code",
             "user",
@@ -180,7 +199,9 @@ class JobSerializer(QuickModelSerializer):
             "min_speed_share",
             "deadline",
             "time_limit_s",
+            "time_given_back_s",
             "stop_grace_s",
+            "requeue",
             "may_share",
             "progress_pattern",
             "checkpointable",
@@ -190,6 +211,8 @@ class JobSerializer(QuickModelSerializer):
             "service",
             "required_rate",
             "max_replicas",
+            "health_path",
+            "drain_s",
             "endpoints",
             "priority",
             "array",
@@ -221,6 +244,7 @@ class JobSerializer(QuickModelSerializer):
             "speed_source",
             "energy_j",
             "simulated",
+            "attempt",
             "attempts",
         ]
 
@@ -278,7 +302,7 @@ class JobEventSerializer(QuickModelSerializer):
 
 class LogQuery(serializers.Serializer):
     attempt = serializers.IntegerField(
-        required=False, min_value=1, max_value=2**31, help_text="By default, the last."
+        required=False, min_value=1, max_value=2**31, help_text="By default, the job's `attempt`."
     )
     rank = serializers.IntegerField(
         default=0, min_value=0, max_value=2**31 - 1, help_text="Which node's, if it has several."

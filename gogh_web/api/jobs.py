@@ -99,7 +99,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
 
     @extend_schema(request=Change)
     def partial_update(self, request: Request, pk: str) -> Response:
-        """Change a job's priority or dependency, or a service's scale. A round follows at once."""
+        """Change a job's time limit, priority or dependency, or a service's scale."""
         job = self.get_object()
         control.change(user_of(request), job, request.data)
         return self._present(job)

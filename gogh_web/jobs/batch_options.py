@@ -70,6 +70,13 @@ class BatchOptions(Standing):
         max_value=MAX_RETRIES,
         help_text="Further attempts after a failure of its own. By default, none.",
     )
+    requeue = serializers.BooleanField(
+        required=False,
+        allow_null=True,
+        help_text="True: running twice is harmless, so it may run again when its node is only "
+        "silent. False: it never runs again after its node is lost. By default, it runs again "
+        "once its first run is known to be gone, or sooner if the site has opted in.",
+    )
     warning_signal = serializers.CharField(
         required=False,
         allow_blank=True,

@@ -22,9 +22,11 @@ MAX_REPLICAS = 10_000
 MAX_BATCH_SIZE = 2**31 - 1
 CHECKPOINT_SIGNALS = ("TERM", "INT", "HUP", "USR1", "USR2")
 
+# A path and a query, of the characters that RFC 3986 lets them have.
+_REQUEST_TARGET = re.compile(r"/(?:[A-Za-z0-9._~!$&'()*+,;=:@/?-]|%[0-9A-Fa-f]{2})*")
 _ONLY_WITH = {
     "checkpointable": ("checkpoint_directory", "checkpoint_signal", "checkpoint_grace_s"),
-    "service": ("required_rate", "max_replicas"),
+    "service": ("required_rate", "max_replicas", "health_path", "drain_s"),
     "warning_signal": ("warning_s", "warning_to"),
     "script": ("script_path",),
 }
@@ -59,9 +61,13 @@ class Change(Scale, Standing):
     """What may be changed while a job lives."""
 
     default_error_messages = {
-        "unknown": "Only required_rate, max_replicas, priority and dependency can be changed."
+        "unknown": "Only required_rate, max_replicas, time_limit_s, priority and dependency "
+        "can be changed."
     }
 
+    time_limit_s = Amount(
+        max_value=MAX_DURATION_S, help_text="The whole limit, time used included. Null: no limit."
+    )
     whole_array = serializers.BooleanField(
         required=False, help_text="Change every task of its array that can still be changed."
     )
@@ -242,7 +248,30 @@ class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
         default=False, help_text="It has no end, and runs as replicas that each get a GOGH_PORT."
     )
 
+    health_path = serializers.CharField(
+        required=False,
+        allow_blank=True,
+        max_length=2000,
+        help_text="An HTTP path, such as /health, that must answer with success before a replica "
+        "is listed. By default, its port must accept a connection.",
+    )
+    drain_s = serializers.FloatField(
+        required=False,
+        min_value=0,
+        max_value=3600,
+        help_text="The longest that a retired replica is left to finish its connections before "
+        "TERM. By default, 30.",
+    )
+
     validate_checkpoint_directory = WorkRequest.validate_directory
+
+    def validate_health_path(self, path: str) -> str:
+        if path and not _REQUEST_TARGET.fullmatch(path):
+            raise serializers.ValidationError(
+                "Must be a path such as /health, with no host. Write a space or another special "
+                "character as in a URL: %20."
+            )
+        return path
 
     def validate_checkpoint_signal(self, signal: str) -> str:
         name = signal.upper().removeprefix("SIG")
@@ -266,6 +295,8 @@ class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
         if math.isnan(grace_s):
             raise serializers.ValidationError("Must be a number.")
         return grace_s
+
+    validate_drain_s = validate_stop_grace_s
 
     def validate_progress_pattern(self, pattern: str) -> str:
         try:
@@ -303,5 +334,7 @@ def _contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "checkpointable", "Needs a directory or a checkpoint_directory that every node sees."
     if fields["service"]:
         yield from ((name, cause) for name, cause in _NOT_FOR_SERVICES.items() if fields.get(name))
+        if fields.get("requeue") is False:
+            yield "requeue", _NOT_FOR_SERVICES["retries"]
         if fields["max_nodes"] > 1:
             yield "max_nodes", "Each replica of a service runs on one node."

@@ -80,6 +80,9 @@ def _job_from(user: User, fields: dict[str, Any], original: Job | None) -> Job:
         path = fields.get("script_path") or NAMELESS_SCRIPT
         fields = fields | {"command": command_for(fields["script"], path), "script_path": path}
         needs_new_agent = True  # there may be no such file for an older one to run
+    if fields.get("requeue") is False and fields["may_share"] is None:
+        # A job that runs out of memory beside a partner is run again, alone.
+        fields = fields | {"may_share": False}
     run = [fields["command"], fields.get("directory", ""), fields["gpus"]]
     project = project_of(user, fields.get("project"))
     # Only the original's request had the text of its config files.

@@ -88,8 +88,39 @@ def test_sbatchs_spellings_do_not_change_how_a_plain_command_starts(ask):
     assert holds(ask("--wrap", "a | b"), command=["sh", "-c", "a | b"], slurm=True)
 
 
-@pytest.mark.parametrize("option", ["--open-mode=append", "--no-requeue"])
-def test_an_option_that_a_plain_command_would_not_heed_is_refused(ask, option):
+@pytest.mark.parametrize(
+    ("lines", "flags", "requeue"),
+    [
+        ("", [], None),
+        ("--requeue", [], True),
+        ("--no-requeue", [], False),
+        ("--no-requeue --requeue", [], True),
+        ("--requeue --no-req", [], False),
+        ("--no-requeue", ["--requeue"], True),
+        ("--requeue", ["--no-requeue", "-J", "x"], False),
+    ],
+)
+def test_the_last_word_on_requeueing_holds(ask, lines, flags, requeue):
+    script = f"#!/bin/sh\n#SBATCH -G 1 {lines}\ntrue\n"
+    request = ask(*flags, "job.sh", job_sh=script)
+    assert request.get("requeue") is requeue
+    assert "SLURM_NO_REQUEUE" not in request["environment"]
+
+
+def test_any_command_or_template_may_say_whether_it_is_requeued(ask):
+    assert holds(ask("--no-requeue", "--", "true"), requeue=False, slurm=None)
+    assert ask("t.yaml", t_yaml="command: a\nrequeue: yes")["requeue"] is True
+    assert ask("t.yaml", t_yaml="command: a\nno-requeue: yes")["requeue"] is False
+
+
+def test_a_service_may_have_a_health_path_and_no_time_to_drain(ask):
+    request = ask("--service", "--health-path", "/ready", "--drain", "0", "--", "serve")
+    assert holds(request, health_path="/ready", drain_s=0)
+    assert ask("t.yaml", t_yaml="command: a\nservice: yes\ndrain: 2m")["drain_s"] == 120
+
+
+def test_an_option_that_a_plain_command_would_not_heed_is_refused(ask):
+    option = "--open-mode=append"
     with pytest.raises(GoghError, match=f"{option} is for batch scripts"):
         ask(option, "-o", "log", "--", "true")
     assert ask(option, "--slurm", "--", "true")["slurm"]

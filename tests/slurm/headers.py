@@ -123,7 +123,7 @@ ACCEPTED = {
     "--export=ALL,SEED=1,MODE=new": {},
     "--export=NONE": {},
     "--export=SEED=1": {},
-    "-p gpu --requeue --open-mode=append": {},
+    "-p gpu --requeue --open-mode=append": {"requeue": True},
 }
 
 # Slurm refuses these too. Each has a part of GOGH's message.

@@ -34,6 +34,7 @@ TRAINING = {
     "dataset_gb": "140",
     "profile": "no",
     "may_share": "no",
+    "requeue": "no",
     "gpu_types": ["p100", "v100"],
     "environment": "SEED=1\r\nEMPTY=\r\n-X=a=b c ",
     "progress_pattern": r" step (?P<step>\d+)",
@@ -52,7 +53,15 @@ TRAINING = {
     "checkpoint_signal": "USR2",
     "checkpoint_grace_s": "30",
 }
-SERVICE = {"command": "serve", "service": "on", "required_rate": "2.5", "max_replicas": "3"}
+SERVICE = {
+    "health_path": "/up?deep=1&a=%20",
+    "drain_s": "0",
+    "requeue": "yes",
+    "command": "serve",
+    "service": "on",
+    "required_rate": "2.5",
+    "max_replicas": "3",
+}
 OTHERS = [
     {"command": "sweep.yaml"},
     {"command": "--help"},

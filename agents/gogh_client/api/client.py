@@ -201,6 +201,11 @@ class Client:
         """Let a held job start."""
         return self._change("release", job, whole_array)
 
+    def update(self, job: Job | int | str, *, whole_array: bool = False, **fields: object) -> Job:
+        """Change `time_limit_s` (None: no limit), `priority`, `dependency` or a service's scale."""
+        change = {**fields, "whole_array": True} if whole_array else fields
+        return _job(self._server.patch(f"jobs/{self._id(job)}/", change))
+
     def _id(self, job: Job | int | str) -> int:
         return jobs.id_of(self._server, _reference(job))
 

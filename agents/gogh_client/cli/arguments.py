@@ -105,6 +105,14 @@ def _logs(logs: Parser) -> None:
 
 def _update(update: Parser) -> None:
     _ids(update, "+")
+    update.add_argument(
+        "--time-limit",
+        type=values.time_limit_s,
+        dest="time_limit_s",
+        default=argparse.SUPPRESS,
+        metavar="TIME",
+        help="the whole limit, time used included, such as 4h; or none",
+    )
     update.add_argument("--priority", type=values.integer, metavar="N", help="-100 to 100")
     update.add_argument("--dependency", metavar="JOBS", help="such as afterok:12, or '' for none")
 
@@ -216,7 +224,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
     "cancel": ("changing:cancel", _selection, "Cancel jobs."),
     "hold": ("changing:hold", _selection, "Keep queued jobs from starting."),
     "release": ("changing:release", _selection, "Let held jobs start."),
-    "update": ("changing:update", _update, "Change the priority or dependency of jobs."),
+    "update": ("changing:update", _update, "Change jobs' time limit, priority or dependency."),
     "resubmit": ("changing:resubmit", _resubmit, "Queue jobs again; print the new ids."),
     "scale": ("jobs:scale", _scale, "Change a service's rate or its most replicas."),
     "nodes": (

@@ -12,9 +12,6 @@ from gogh_client.cli import terminal
 from gogh_client.cli.errors import UsageError
 from gogh_client.cli.scripts import Script
 
-# By the variable through which each works, which a plain command does not get.
-_FOR_SCRIPTS_ALONE = {"SLURM_OPEN_MODE": "--open-mode=append", "SLURM_NO_REQUEUE": "--no-requeue"}
-
 
 def request(options: Namespace, script: Script | None) -> tuple[Document, bool, dict[str, str]]:
     """Its fields, if either is there; whether its environment is to be clean; their sources."""
@@ -52,9 +49,8 @@ def _for_a_plain_command(fields: Document, typed: list[str]) -> Document:
         raise UsageError(
             "Tasks, and --signal without B:, are for srun. Give a script, or add --slurm."
         )
-    for name, option in _FOR_SCRIPTS_ALONE.items():
-        if name in variables:
-            raise UsageError(f"{option} is for batch scripts. Give a script, or add --slurm.")
+    if "SLURM_OPEN_MODE" in variables:
+        raise UsageError("--open-mode=append is for batch scripts. Give a script, or add --slurm.")
     dropped = {"slurm"} if fields["min_nodes"] > 1 else {"slurm", "min_nodes"}
     if "-o" not in typed:
         dropped.add("output")

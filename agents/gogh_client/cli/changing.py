@@ -65,9 +65,12 @@ def release(options: Namespace) -> int:
 
 def update(options: Namespace) -> int:
     change = job_request.given(options, ("priority", "dependency"))
+    terms = [f"{field} {_or_none(value)}" for field, value in change.items()]
+    if "time_limit_s" in options:
+        limit_s = change["time_limit_s"] = options.time_limit_s
+        terms.append(f"a time limit of {figures.duration(limit_s)}" if limit_s else "no time limit")
     if not change:
-        raise UsageError("Give --priority, --dependency or both.")
-    terms = " and ".join(f"{field} {_or_none(value)}" for field, value in change.items())
+        raise UsageError("Give --time-limit, --priority or --dependency.")
     targets = _Targets(options, "change")
     server, results = targets.server, []
 
@@ -75,7 +78,7 @@ def update(options: Namespace) -> int:
         scope = {"whole_array": True} if is_array else {}
         results.append(server.patch(f"jobs/{job['id']}/", {**change, **scope}))
         subject = f"Array {job['id']}" if is_array else f"Job {label(job)}"
-        targets.say(f"{subject} now has {terms}.")
+        targets.say(f"{subject} now has {' and '.join(terms)}.")
 
     targets.each(act)
     return targets.finish(results)

@@ -189,6 +189,12 @@ def _ending(group: _Group) -> None:
         type=values.grace_s,
     )
     add("--retries", "N", "run it again up to N times if it fails", type=values.whole_number)
+    group.either(
+        "--requeue",
+        "running twice is harmless, so run it again when its node is silent; or never run it again "
+        "after its node is lost (default: once its first run is known to be gone)",
+        dest="requeue",
+    )
     add(
         "--mail-on",
         "EVENTS",
@@ -219,6 +225,18 @@ def _kinds(group: _Group) -> None:
     )
     group.switch("--service", "it has no end, and runs as replicas that each get a GOGH_PORT")
     _scale(group)
+    add(
+        "--health-path",
+        "PATH",
+        "a replica is listed once this HTTP path answers with success (default: once it listens)",
+    )
+    add(
+        "--drain",
+        "TIME",
+        "the longest that a retired replica may finish its connections before TERM (default: 30s)",
+        dest="drain_s",
+        type=values.drain_s,
+    )
 
 
 def _scale(group: _Group) -> None:

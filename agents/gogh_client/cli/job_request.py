@@ -22,6 +22,7 @@ _JOB_FIELDS = (
     *("deadline", "checkpointable", "checkpoint_signal", "checkpoint_grace_s", "service"),
     *("dataset_gb", "profile", "array", "dependency", "priority", "held", "retries"),
     *("warning_signal", "warning_s", "warning_to", "output", "error", "mail_on"),
+    *("requeue", "health_path", "drain_s"),
     *SCALE_FIELDS,
 )
 

@@ -19,6 +19,7 @@ _FLAGS = {
     "checkpoint_grace_s": "--checkpoint-grace (in seconds)",
     "command": "The command",
     "dataset_gb": "--dataset-size",
+    "drain_s": "--drain (in seconds)",
     "environment": "--env (or your environment; see --clean-env)",
     "gpu_memory_gb": "--gpu-memory",
     "gpu_types": "--gpu-type",

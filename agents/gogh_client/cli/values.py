@@ -16,6 +16,7 @@ _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _UNITS_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _WITH_UNITS = "".join(f"(?:({_NUMBER}){unit})?" for unit in _UNITS_S)
 _CLOCK = r"(?:(\d+)-)?(\d+):([0-5]?\d):([0-5]?\d)"
+_NO_LIMIT = ("none", "unlimited", "infinite")
 _UNITS_GB = {"": 1, "m": 1 / 1024, "g": 1, "t": 1024}
 _CHOOSE_GPUS = "Choose GPUs by --gpus and --gpu-type."
 _SET_BY_GOGH = {
@@ -101,6 +102,15 @@ def duration_s(text: str) -> float:
 def grace_s(text: str) -> float:
     """Unlike a time limit, a grace is counted in seconds everywhere, so it needs no unit."""
     return amount(text) if re.fullmatch(_NUMBER, text) else duration_s(text)
+
+
+def drain_s(text: str) -> float:
+    return 0.0 if text.strip() in ("0", "0s") else grace_s(text)
+
+
+def time_limit_s(text: str) -> float | None:
+    """Slurm's words for no limit are taken too."""
+    return None if text.strip().lower() in _NO_LIMIT else duration_s(text)
 
 
 def memory_gb(text: str) -> float:

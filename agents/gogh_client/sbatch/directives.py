@@ -27,7 +27,7 @@ _RIVALS = (GPU_OPTIONS[:3], MEMORY_OPTIONS, ("cpus-per-task", "cpus-per-gpu"))
 # The options that decide each field of the request, the most direct first.
 _DECIDED_BY = {
     **{key: (name,) for name, key in _AS_WRITTEN.items()},
-    **{name: (name,) for name in ("output", "error", "dependency")},
+    **{name: (name,) for name in ("output", "error", "dependency", "requeue")},
     **dict.fromkeys(("min_nodes", "max_nodes"), ("nodes", "ntasks")),
     **dict.fromkeys(("warning_signal", "warning_s", "warning_to"), ("signal",)),
     "gpus": ("gpus", "gpus-per-node", "gres", "gpus-per-task", "nodes"),
@@ -96,9 +96,8 @@ def _latest(scripted: Sequence[Option], extra: Sequence[Option]) -> dict[str, Op
     }
     options: dict[str, Option] = {}
     for option in (*(one for one in scripted if one.name not in overruled), *extra):
-        options[vocabulary.SYNONYMS.get(option.name, option.name)] = option
-        if option.name == "requeue":
-            options.pop("no-requeue", None)
+        name = vocabulary.SYNONYMS.get(option.name, option.name)
+        options["requeue" if name == "no-requeue" else name] = option
     return options
 
 
@@ -160,8 +159,9 @@ def _queueing(options: Mapping[str, Option], warnings: list[str]) -> dict[str, A
         fields["priority"] = max(-_MOST_PRIORITY, min(_MOST_PRIORITY, -option.read(values.nice)))
     if option := options.get("exclusive"):
         warnings.append(f"{option} keeps other jobs off this job's GPUs, but not off its nodes.")
-    if "exclusive" in options or "no-requeue" in options:
         fields["may_share"] = False
+    if option := options.get("requeue"):
+        fields["requeue"] = option.name == "requeue"
     return fields
 
 
@@ -194,6 +194,4 @@ def _variables(options: Mapping[str, Option]) -> dict[str, str]:
         variables["SLURM_OPEN_MODE"] = "a"
     if "gpu-bind" in options:
         variables["SLURM_GPU_BIND"] = "none"
-    if "no-requeue" in options:
-        variables["SLURM_NO_REQUEUE"] = "1"
     return variables

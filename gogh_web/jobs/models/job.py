@@ -18,6 +18,11 @@ from gogh_web.jobs.models.workload import Workload
 from scheduler.lifecycle import EndReason, JobState
 
 
+def precedence(attempt: Attempt) -> tuple[bool, bool, int]:
+    """A live attempt goes before any other, and one that was superseded after. Then the latest."""
+    return attempt.ended_at is None, attempt.end_reason != EndReason.SUPERSEDED, attempt.number
+
+
 class JobQuerySet(models.QuerySet["Job"]):
     def visible_to(self, user: User) -> "JobQuerySet":
         """The one rule for pages, API and logs: owner, project member or admin."""
@@ -195,7 +200,8 @@ class Job(models.Model):
 
     @property
     def last_attempt(self) -> "Attempt | None":
-        return max(self.attempts.all(), key=lambda attempt: attempt.number, default=None)
+        """The one that stands for the job."""
+        return max(self.attempts.all(), key=precedence, default=None)
 
     @property
     def energy_j(self) -> float | None:

@@ -34,9 +34,13 @@ _FLAGS = {
     "checkpoint_grace_s": "--checkpoint-grace",
     "required_rate": "--rate",
     "max_replicas": "--max-replicas",
+    "health_path": "--health-path",
+    "drain_s": "--drain",
 }
 _SWITCHES = {
     ("held", True): "--hold",
+    ("requeue", True): "--requeue",
+    ("requeue", False): "--no-requeue",
     ("profile", False): "--no-profile",
     ("may_share", True): "--share",
     ("may_share", False): "--no-share",

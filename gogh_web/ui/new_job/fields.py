@@ -18,7 +18,9 @@ from gogh_web.ui.parts.forms import CODE
 # Under "More options", the first group is in sight and each of the others has a fold of its own.
 _GROUPS = {
     "": ("name", "project", "time_limit", "gpu_types", "environment"),
-    "Arrays, dependencies and retries": ("array", "dependency", "priority", "retries", "held"),
+    "Arrays, dependencies and retries": (
+        *("array", "dependency", "priority", "retries", "requeue", "held"),
+    ),
     "Output and notices": ("output", "error", "warning_signal", "warning_s", "mail_on"),
     "GPUs, nodes and memory": (
         *("max_gpus", "gpu_memory_gb", "min_nodes", "max_nodes", "cpus", "memory_gb"),
@@ -28,7 +30,7 @@ _GROUPS = {
     "Checkpoints": (
         *("checkpointable", "checkpoint_directory", "checkpoint_signal", "checkpoint_grace_s"),
     ),
-    "Service": ("service", "required_rate", "max_replicas"),
+    "Service": ("service", "required_rate", "max_replicas", "health_path", "drain_s"),
 }
 
 
@@ -156,6 +158,14 @@ class JobFields(forms.Form):
         required=False, help_text="From -100 to 100. Above 0 needs an admin's grant."
     )
     retries = forms.IntegerField(required=False, help_text="Further attempts, if it fails.")
+    requeue = forms.TypedChoiceField(
+        label="Run again if its node is silent",
+        required=False,
+        choices=[("", "As the site decides"), ("yes", "Yes"), ("no", "Never")],
+        coerce=lambda answer: answer == "yes",
+        empty_value=None,
+        help_text="Say yes only if running twice is harmless.",
+    )
     held = forms.BooleanField(required=False, help_text="It waits until you release it.")
     output = PathField(
         label="Output file",
@@ -201,6 +211,17 @@ class JobFields(forms.Form):
     )
     max_replicas = forms.IntegerField(
         label="Most replicas", required=False, help_text="By default, 1."
+    )
+    health_path = forms.CharField(
+        required=False,
+        widget=forms.TextInput(CODE),
+        help_text="A replica is listed once this answers, as in /health. By default, once it "
+        "listens.",
+    )
+    drain_s = forms.FloatField(
+        label="Time to drain (s)",
+        required=False,
+        help_text="For a retired replica to finish its connections. By default, 30.",
     )
 
     def __init__(self, user: User, data: Mapping[str, Any] | None = None) -> None:

@@ -12,6 +12,11 @@ from gogh_client.cli.job_details import usage
 
 Rows = Iterator[tuple[str, str]]
 
+_REQUEUE = {
+    True: "yes: it may run again while its node is silent",
+    False: "no: it does not run again after its node is lost",
+}
+
 
 def describe(
     job: Document, profile: Document | None, used: Document | None, page_url: str
@@ -70,6 +75,9 @@ def _request(job: Document) -> Rows:
     yield "GPUs", f"{figures.gpu_counts(job)} of {types}{_spread(job)}"
     if job["service"]:
         yield "Service", service_terms(job)
+        check = job.get("health_path")
+        yield "Ready", f"once {check} answers with success" if check else "once it listens"
+        yield "Drain", f"up to {figures.duration(job.get('drain_s'))} before TERM"
     if job["checkpointable"]:
         grace = figures.duration(job["checkpoint_grace_s"])
         warning = f"warned by {job['checkpoint_signal']}, with {grace} to save"
@@ -119,6 +127,8 @@ def _handling(job: Document) -> Rows:
             yield label, str(value)
     if job.get("retries"):
         yield "Retries", f"{job['retries_used']} of {job['retries']} used"
+    if job.get("requeue") is not None:
+        yield "Requeue", _REQUEUE[job["requeue"]]
     if job.get("warning_signal"):
         before = figures.duration(job["warning_s"])
         yield "Signal", f"{job['warning_signal']} to {job['warning_to']}, {before} before the limit"
