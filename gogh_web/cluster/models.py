@@ -59,11 +59,18 @@ class Node(models.Model):
     cores between them than it has. `access` says whose jobs it may run. `drained` is why an admin
     keeps new jobs off it, and one that `observes` has an agent that only meters.
     `host_energy_problem` says why its host's energy is not metered, and is empty if it is.
+
+    `lost_at` is when its silence was found to be too long, until it reports again. No part after
+    `last_sent_part_id` has been in its orders. It `has_new_token` until a report comes with that.
+    Meanwhile a machine that had jobs goes on reporting with the `former_token_digest`.
     """
 
     name = models.CharField(max_length=100, unique=True, validators=[plain_name])
     token_digest = models.CharField(max_length=64, blank=True, db_index=True)
+    former_token_digest = models.CharField(max_length=64, blank=True)
+    has_new_token = models.BooleanField(default=False)
     invitation_digest = models.CharField(max_length=64, blank=True)
+    invitation_replaces = models.BooleanField(default=False)
     invitation_expires_at = models.DateTimeField(null=True)
     drained = models.CharField(max_length=LONGEST_REASON, blank=True)
     observes = models.BooleanField(default=False)
@@ -88,24 +95,36 @@ class Node(models.Model):
     sequence = models.BigIntegerField(default=0)
     revision = models.BigIntegerField(default=0)
     last_seen_at = models.DateTimeField(null=True)
+    lost_at = models.DateTimeField(null=True)
+    last_sent_part_id = models.BigIntegerField(default=0)
 
     def __str__(self) -> str:
         return self.name
 
     @classmethod
     def with_token(cls, secret: str) -> "Node | None":
-        return next(iter(rows.select(cls, [digest_of(secret)], "token_digest")), None)
+        digest = [digest_of(secret)]
+        found = rows.select(cls, digest, "token_digest")
+        return next(iter(found or rows.select(cls, digest, "former_token_digest")), None)
 
     def issue_token(self) -> str:
-        """A new token, which cannot be read again. The old one stops working."""
+        """A new token, which cannot be read again. The old one stops, unless jobs depend on it."""
         secret = new_secret("goghnode")
-        self.token_digest = digest_of(secret)
-        self.save(update_fields=["token_digest"])
+        if not self.has_new_token:
+            self.former_token_digest = self.token_digest if self.running_job_ids() else ""
+        self.token_digest, self.has_new_token = digest_of(secret), True
+        self.save(update_fields=["token_digest", "former_token_digest", "has_new_token"])
         return secret
 
     def revoke_token(self) -> None:
-        self.token_digest = self.invitation_digest = ""
-        self.save(update_fields=["token_digest", "invitation_digest"])
+        self.token_digest = self.former_token_digest = self.invitation_digest = ""
+        self.save(update_fields=["token_digest", "former_token_digest", "invitation_digest"])
+
+    def running_job_ids(self) -> list[int]:
+        """The jobs that it was sent, and that are not known to have ended or been given up."""
+        sent = models.Q(accepted=True) | models.Q(pk__lte=self.last_sent_part_id)
+        live = self.parts.filter(sent, ended_at=None, attempt__ended_at=None)
+        return sorted(set(live.values_list("attempt__job", flat=True)))
 
     @property
     def is_invited(self) -> bool:

@@ -32,9 +32,14 @@ class Dependency(models.Model):
 
 
 class Mail(models.Model):
-    """The outbox: a mail that falls due when `job`, or its whole array, starts or ends."""
+    """The outbox: a mail that falls due when `job`, or its whole array, starts or ends.
 
-    job = models.ForeignKey("jobs.Job", models.CASCADE, related_name="+")
-    about_start = models.BooleanField()
+    One with no job tells its `recipient` of the nodes that were lost from `outage_at` on.
+    """
+
+    job = models.ForeignKey("jobs.Job", models.CASCADE, null=True, related_name="+")
+    about_start = models.BooleanField(default=False)
+    recipient = models.OneToOneField("accounts.User", models.CASCADE, null=True, related_name="+")
+    outage_at = models.DateTimeField(null=True)
     failed_tries = models.PositiveIntegerField(default=0)
     not_before = models.DateTimeField(default=timezone.now)
