@@ -50,6 +50,8 @@ function describe(piece) {
 
 async function follow() {
   let position = { attempt: Number(box.dataset.attempt), offset: Number(box.dataset.offset) };
+  // An earlier attempt can take over again, and is then read on from where it was left.
+  const left = new Map();
   if (position.offset) terminal.aside("Earlier output is not shown.");
   for (;;) {
     const piece = await fetchPiece(position);
@@ -66,7 +68,9 @@ async function follow() {
     draw({ isLast: piece.finished });
     status.textContent = describe(piece);
     if (piece.finished) return;
-    position = { attempt: piece.next_attempt, offset: piece.next_offset };
+    left.set(piece.attempt, piece.end_offset);
+    const resumed = piece.next_attempt < piece.attempt ? left.get(piece.next_attempt) : undefined;
+    position = { attempt: piece.next_attempt, offset: resumed ?? piece.next_offset };
     await pause(piece.more ? 0 : POLL_MS);
   }
 }

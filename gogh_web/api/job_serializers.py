@@ -131,7 +131,11 @@ class JobSerializer(QuickModelSerializer):
     user = serializers.CharField(source="user.username")
     project = serializers.CharField(source="project.name")
     command = serializers.ListField(child=serializers.CharField())
-    environment = serializers.SerializerMethodField(help_text="Null for all but the owner.")
+    environment = serializers.SerializerMethodField(
+        help_text="Its variables' names, and null for all but the owner. The values are null "
+        "unless the query has environment=true, and once they are erased."
+    )
+    explicit_variables = serializers.SerializerMethodField(help_text="Null for all but the owner.")
     model = serializers.CharField(source="workload.model")
     variant = serializers.CharField(
         source="workload.variant", help_text="What tells it from other work of the same program."
@@ -181,6 +185,8 @@ class JobSerializer(QuickModelSerializer):
             "command",
             "directory",
             "environment",
+            "explicit_variables",
+            "environment_erased_at",
             "model",
             "variant",
             "batch_size",
@@ -248,8 +254,14 @@ class JobSerializer(QuickModelSerializer):
             "attempts",
         ]
 
-    def get_environment(self, job: Job) -> dict[str, str] | None:
-        return job.variables if self._is_the_callers(job) else None
+    def get_environment(self, job: Job) -> dict[str, str | None] | None:
+        if not self._is_the_callers(job):
+            return None
+        stored = job.stored_variables
+        return stored if self.context["shows_values"] else dict.fromkeys(stored)
+
+    def get_explicit_variables(self, job: Job) -> list[str] | None:
+        return job.explicit_variables if self._is_the_callers(job) else None
 
     def get_array_states(self, job: Job) -> dict[str, int] | None:
         return self.context["array_states"].get(job.array_id)
@@ -292,6 +304,19 @@ class StoredScriptSerializer(serializers.Serializer):
 
 class ChangedJobsSerializer(serializers.Serializer):
     jobs = serializers.ListField(child=serializers.IntegerField())
+
+
+class ErasedJobsSerializer(ChangedJobsSerializer):
+    still_needed = serializers.ListField(
+        child=serializers.IntegerField(),
+        help_text="Those that keep theirs, since they or other tasks of their arrays are live.",
+    )
+
+
+class JobQuery(serializers.Serializer):
+    environment = serializers.BooleanField(
+        default=False, help_text="Give the values of your own jobs' environments."
+    )
 
 
 class JobEventSerializer(QuickModelSerializer):

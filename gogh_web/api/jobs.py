@@ -6,7 +6,7 @@ import django_filters
 from django import forms
 from django.db.models import QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
 from rest_framework.exceptions import NotFound, ValidationError
@@ -18,7 +18,9 @@ from gogh_web import rows
 from gogh_web.api.authentication import user_of
 from gogh_web.api.job_serializers import (
     ChangedJobsSerializer,
+    ErasedJobsSerializer,
     JobEventSerializer,
+    JobQuery,
     JobSerializer,
     LogQuery,
     StoredScriptSerializer,
@@ -28,6 +30,7 @@ from gogh_web.api.records import serializer_for
 from gogh_web.catalog import job_profile
 from gogh_web.cluster.models import Site
 from gogh_web.jobs import control, logs, resubmission, selection, submission, usage
+from gogh_web.jobs.environments import erasing
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import Change, JobRequest
 from scheduler.lifecycle import JobState
@@ -63,6 +66,9 @@ class JobFilter(django_filters.FilterSet):
         return selection.folded(jobs) if wanted else jobs
 
 
+@extend_schema_view(
+    list=extend_schema(parameters=[JobQuery]), retrieve=extend_schema(parameters=[JobQuery])
+)
 class JobViewSet(viewsets.ReadOnlyModelViewSet):
     """The jobs that you own, or whose project you are in. Admins see all. Newest first."""
 
@@ -79,7 +85,14 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def get_serializer_context(self) -> dict[str, Any]:
         if getattr(self, "swagger_fake_view", False):
             return {}
-        return {**super().get_serializer_context(), "simulated": Site.is_simulated()}
+        shows_values = self.action in ("list", "retrieve") and self._wants_values()
+        if shows_values:
+            self.headers["Cache-Control"] = "no-store"
+        return {
+            **super().get_serializer_context(),
+            "simulated": Site.is_simulated(),
+            "shows_values": shows_values,
+        }
 
     def get_serializer(self, *shown: Any, **options: Any) -> BaseSerializer:
         serializer = super().get_serializer(*shown, **options)
@@ -127,12 +140,31 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     )
     @action(detail=True, methods=["post"])
     def resubmit(self, request: Request, pk: str) -> Response:
-        """Submit a copy of this one job, for its owner. `warnings` tell of a lost dependency."""
+        """Submit a copy of this one job, for its owner. `warnings` tell what it lacks."""
         original, key = self.get_object(), _idempotency_key(request)
-        job, is_new = resubmission.resubmit(user_of(request), original, request.data, key)
+        job, is_new, warnings = resubmission.resubmit(user_of(request), original, request.data, key)
         response = self._present(job, status.HTTP_201_CREATED if is_new else status.HTTP_200_OK)
-        response.data["warnings"] += resubmission.warnings(original)
+        response.data["warnings"] += warnings
         return response
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"], url_path="erase-environment")
+    def erase_environment(self, request: Request, pk: str) -> Response:
+        """Erase the values of an ended job's environment, or of its array's. A live one: 409."""
+        job = self.get_object()
+        erasing.erase(user_of(request), job)
+        return self._present(job)
+
+    @extend_schema(
+        operation_id="jobs_erase_environment_many",
+        request=selection.Selection,
+        responses=ErasedJobsSerializer,
+    )
+    @action(detail=False, methods=["post"], url_path="erase-environment")
+    def erase_environments(self, request: Request) -> Response:
+        """Erase the values of the selected jobs that have ended and that you may change."""
+        user = user_of(request)
+        return Response(erasing.erase_all(user, selection.selected(user, request.data))._asdict())
 
     @extend_schema(operation_id="jobs_cancel_many", **_BULK)
     @action(detail=False, methods=["post"], url_path="cancel")
@@ -192,6 +224,13 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def usage(self, request: Request, pk: str) -> Response:
         """The utilisation, GPU memory, speed and clock of the job's attempts over time."""
         return Response(JobUsageSerializer(usage.describe(self.get_object())).data)
+
+    def _wants_values(self) -> bool:
+        if "environment" not in self.request.query_params:
+            return False
+        query = JobQuery(data=self.request.query_params)
+        query.is_valid(raise_exception=True)
+        return query.validated_data["environment"]
 
     def _act(self, name: str) -> Response:
         job = self.get_object()

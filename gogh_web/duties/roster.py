@@ -42,6 +42,9 @@ PLAN = Kind("plan", "gogh_web.planning.runs.run_next", TRAINING_QUEUE, 10)
 EXPIRE_LOGS = Kind(
     "expire_logs", "gogh_web.jobs.log_retention.expire_old_logs", TRAINING_QUEUE, 600
 )
+ERASE_ENVIRONMENTS = Kind(
+    "erase_environments", "gogh_web.jobs.environments.erasing.erase_expired", TRAINING_QUEUE, 30
+)
 SETTLE_JOBS = Kind("settle_jobs", "gogh_web.jobs.totals.settle_ended_jobs", TRAINING_QUEUE, 60)
 
 ROSTER = (
@@ -56,5 +59,6 @@ ROSTER = (
     RETRAIN,
     PLAN,
     EXPIRE_LOGS,
+    ERASE_ENVIRONMENTS,
     SETTLE_JOBS,
 )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
 from gogh_web import rows
 from gogh_web.jobs.models import Job, LogChunk, Part
+from scheduler.lifecycle import EndReason
 
 PIECE_BYTES = 512 * 1024
 SMALL_CHUNK_BYTES = 1500  # Postgres compresses a longer row each time that it is written
@@ -19,7 +20,8 @@ class LogPiece:
 
     `skipped_bytes` were dropped just before `text`, from the middle of a very long log. `more`
     says that asking again at once will bring more, and `finished` that nothing ever will.
-    `expired` says that the log was deleted, at the end of the site's retention.
+    `expired` says that the log was deleted, at the end of the site's retention. `end_offset` is
+    where `text` ends: go on from there if `next_attempt` later leads back to this attempt.
     """
 
     attempt: int
@@ -30,6 +32,7 @@ class LogPiece:
     more: bool
     finished: bool
     expired: bool = False
+    end_offset: int = 0
 
 
 class Output(NamedTuple):
@@ -82,15 +85,21 @@ def _drop_middles(new: Iterable[LogChunk]) -> None:
 
 
 def read(job: Job, number: int | None = None, offset: int = 0, rank: int = 0) -> LogPiece:
-    """Output of attempt `number` (by default the last). A negative offset counts from the end."""
+    """Output of attempt `number` (by default the last). A negative offset counts from the end.
+
+    A superseded attempt is read only when asked for, and leads on to the one that won.
+    """
     # The job was read first, so if it is final then this list of attempts is complete.
     parts = Part.objects.filter(attempt__job=job, rank=rank).select_related("attempt")
     by_number = {part.attempt.number: part for part in parts}
-    number = number or max(by_number, default=1)
+    lost = {n for n, part in by_number.items() if part.attempt.end_reason == EndReason.SUPERSEDED}
+    counted = by_number.keys() - lost
+    number = number or max(counted or by_number, default=1)
     if any(part.log_expired_at for part in by_number.values()):
         return LogPiece(number, "", 0, number, 0, more=False, finished=True, expired=True)
     part = by_number.get(number)
-    following = min((later for later in by_number if later > number), default=None)
+    winner = max(counted, default=None) if number in lost else None
+    following = min((later for later in counted if later > number), default=winner)
     if part is None and following:  # that attempt was on fewer nodes
         return LogPiece(number, "", 0, following, 0, more=True, finished=False)
     if part is None:
@@ -107,10 +116,10 @@ def read(job: Job, number: int | None = None, offset: int = 0, rank: int = 0) ->
 
     skipped = start - offset
     if exhausted and following:
-        return LogPiece(number, text, skipped, following, 0, more=True, finished=False)
+        return LogPiece(number, text, skipped, following, 0, True, False, end_offset=end)
     next_offset = end - len(half_character)
-    finished = exhausted and job.is_final
-    return LogPiece(number, text, skipped, number, next_offset, end < part.log_end, finished)
+    more, finished = end < part.log_end, exhausted and job.is_final
+    return LogPiece(number, text, skipped, number, next_offset, more, finished, False, next_offset)
 
 
 def _is_closed(part: Part) -> bool:

@@ -186,6 +186,12 @@ class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
         required=False, allow_blank=True, max_length=200, help_text="By default, the workload's."
     )
     environment = serializers.DictField(child=Verbatim(), default=dict)
+    explicit_variables = serializers.ListField(
+        child=Verbatim(),
+        required=False,
+        help_text="The names in `environment` that were set for this job, and not just inherited. "
+        "Once their values are erased, a copy of the job is refused without them.",
+    )
     max_gpus = serializers.IntegerField(
         required=False,
         allow_null=True,
@@ -291,6 +297,9 @@ class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
         limit_size([*environment, *environment.values()])
         return environment
 
+    def validate_explicit_variables(self, names: list[str]) -> list[str]:
+        return sorted(set(names))
+
     def validate_stop_grace_s(self, grace_s: float) -> float:
         if math.isnan(grace_s):
             raise serializers.ValidationError("Must be a number.")
@@ -318,6 +327,8 @@ def _contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if not fields.get("command") and not fields.get("script"):
         yield "command", "This field is required."
     yield from batch_contradictions(fields)
+    if not fields["environment"].keys() >= set(fields.get("explicit_variables", ())):
+        yield "explicit_variables", "Each must be a name in environment."
     for switch, dependants in _ONLY_WITH.items():
         for name in dependants:
             if fields.get(name) and not fields.get(switch):

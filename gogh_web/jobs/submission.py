@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -23,6 +24,8 @@ NAMELESS_SCRIPT = "script"
 
 # A request's fields that are not stored as they are.
 _RESOLVED = {"name", "project", "model", "config_files", "array", "dependency", "script", "held"}
+# These do not change what runs, and a file may be edited between two tries of one request.
+_NOT_COMPARED = {"config_files", "explicit_variables"}
 # An agent of the last release would pass over these without a word.
 _NEW_TO_AGENTS = ("output", "error", "warning_signal", "slurm")
 
@@ -38,26 +41,28 @@ class EndedError(APIException):
 
 
 def submit(
-    user: User, data: Any, idempotency_key: str = "", original: Job | None = None
+    user: User,
+    data: Any,
+    idempotency_key: str = "",
+    original: Job | None = None,
+    notes: Sequence[str] = (),
 ) -> tuple[Job, bool]:
     """The job or an array's first task, and whether it is new. It may be a copy of an `original`.
 
     Raises ValidationError, by field, if it is refused.
     """
     fields = JobRequest.read(data)
-    # A file may be edited between two tries of one request.
-    stated = {name: value for name, value in fields.items() if name != "config_files"}
-    digest = _digest([original.pk, fields.get("array")] if original else stated)
-    if earlier := _earlier_job(user, idempotency_key, digest):
+    digest = _request_digest(fields, original)
+    if earlier := _earlier_job(user, idempotency_key, digest, fields):
         return earlier, False
     try:
         with transaction.atomic():
             job = _job_from(user, fields, original)
             job.idempotency_key, job.request_digest = idempotency_key, digest
-            _admit(job, fields, original)
+            _admit(job, fields, original, notes)
         return job, True
     except IntegrityError:
-        if earlier := _earlier_job(user, idempotency_key, digest):
+        if earlier := _earlier_job(user, idempotency_key, digest, fields):
             return earlier, False
         raise
 
@@ -77,13 +82,11 @@ def rescale(user: User, job: Job, data: Any) -> None:
 def _job_from(user: User, fields: dict[str, Any], original: Job | None) -> Job:
     needs_new_agent = any(fields.get(name) for name in _NEW_TO_AGENTS)
     if "command" not in fields:
-        path = fields.get("script_path") or NAMELESS_SCRIPT
-        fields = fields | {"command": command_for(fields["script"], path), "script_path": path}
+        fields = _with_command(fields)
         needs_new_agent = True  # there may be no such file for an older one to run
     if fields.get("requeue") is False and fields["may_share"] is None:
         # A job that runs out of memory beside a partner is run again, alone.
         fields = fields | {"may_share": False}
-    run = [fields["command"], fields.get("directory", ""), fields["gpus"]]
     project = project_of(user, fields.get("project"))
     # Only the original's request had the text of its config files.
     label = original.label if original and original.label else labelling.label_for(project, fields)
@@ -94,14 +97,19 @@ def _job_from(user: User, fields: dict[str, Any], original: Job | None) -> Job:
         label=label,
         workload=labelling.expected(label),
         workload_named=bool(fields.get("model")),
-        command_digest=_digest([*run, fields["script"]] if "script" in fields else run),
+        command_digest=_command_digest(fields),
         needs_new_agent=original.needs_new_agent if original else needs_new_agent,
         held_by=Holder.OWNER if fields.get("held") else "",
         **{name: value for name, value in fields.items() if name not in _RESOLVED},
     )
 
 
-def _admit(job: Job, fields: dict[str, Any], original: Job | None) -> None:
+def _with_command(fields: dict[str, Any]) -> dict[str, Any]:
+    path = fields.get("script_path") or NAMELESS_SCRIPT
+    return fields | {"command": command_for(fields["script"], path), "script_path": path}
+
+
+def _admit(job: Job, fields: dict[str, Any], original: Job | None, told: Sequence[str]) -> None:
     fewest_gpus = feasibility.check(job)
     admission.check_quotas(job, fewest_gpus)
     admission.check_priority(job, job.priority, job.user)
@@ -112,7 +120,7 @@ def _admit(job: Job, fields: dict[str, Any], original: Job | None) -> None:
         job.dependency = storing.store(fields["dependency"], {job.user}, len(indices) or 1)
     if "script" in fields:
         job.script = original.script if original else Script.objects.create(text=fields["script"])
-    notes = [f"It is a copy of {original}."] if original else []
+    notes = [f"It is a copy of {original}.", *told] if original else []
     if original and original.dependency_id and not job.dependency_id:
         notes.append("It does not have that job's dependency, which can never be met.")
     if original and job.priority < original.priority:
@@ -147,13 +155,35 @@ def project_of(user: User, name: str | None) -> Project:
     return project
 
 
-def _earlier_job(user: User, idempotency_key: str, digest: str) -> Job | None:
+def _earlier_job(
+    user: User, idempotency_key: str, digest: str, fields: dict[str, Any]
+) -> Job | None:
+    """A request's digest is erased with its environment. What it runs is then all that is known."""
     if not idempotency_key:
         return None
     job = user.jobs.filter(idempotency_key=idempotency_key).first()
-    if job and job.request_digest != digest:
+    if job is None:
+        return None
+    if job.environment_erased_at:
+        is_repeat = job.command_digest == _command_digest(fields)
+    else:
+        is_repeat = job.request_digest == digest
+    if not is_repeat:
         raise KeyReusedError
     return job
+
+
+def _request_digest(fields: dict[str, Any], original: Job | None) -> str:
+    if original is None:
+        return _digest({name: fields[name] for name in fields.keys() - _NOT_COMPARED})
+    other = [] if fields["environment"] == original.variables else [fields["environment"]]
+    return _digest([original.pk, fields.get("array"), *other])
+
+
+def _command_digest(fields: dict[str, Any]) -> str:
+    command = fields.get("command") or _with_command(fields)["command"]
+    run = [command, fields.get("directory", ""), fields["gpus"]]
+    return _digest([*run, fields["script"]] if "script" in fields else run)
 
 
 def _digest(value: Any) -> str:

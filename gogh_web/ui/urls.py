@@ -36,12 +36,17 @@ urlpatterns = [
     path("jobs/", table.page, name="jobs"),
     path("jobs/export.csv", export.download, name="export-jobs"),
     path("jobs/selected/", actions.act_on_selected, name="selected-jobs"),
+    path("jobs/erase-environment/", actions.erase_environments, name="erase-environments"),
     path("jobs/<int:job_id>/", detail.page, name="job"),
     path("jobs/<int:job_id>/cancel/", actions.act, {"action": "cancel"}, name="cancel-job"),
     path("jobs/<int:job_id>/hold/", actions.act, {"action": "hold"}, name="hold-job"),
     path("jobs/<int:job_id>/release/", actions.act, {"action": "release"}, name="release-job"),
     path("jobs/<int:job_id>/resubmit/", actions.resubmit, name="resubmit-job"),
     path("jobs/<int:job_id>/scale/", actions.scale, name="scale-job"),
+    path("jobs/<int:job_id>/time-limit/", actions.set_time_limit, name="limit-job"),
+    path(
+        "jobs/<int:job_id>/erase-environment/", actions.erase_environment, name="erase-environment"
+    ),
     # Fair share
     path("shares/", fairness.page, name="fair-share"),
     path("shares/users/<str:name>/", fairness.edit, {"kind": "user"}, name="user-share"),

@@ -270,3 +270,44 @@ def test_a_refusal_names_the_place_that_asked_for_it(client, capfd, tmp_path, wo
     (tmp_path / "job.yaml").write_text("command: work\ngpu-type: h100\n")
     assert main(words.split()) == 1
     assert source in capfd.readouterr().err
+
+
+def test_an_erased_value_is_in_no_file_and_a_copy_has_the_callers(
+    stack, client, gogh, monkeypatch, tmp_path
+):
+    def files_with(value):
+        files = (path for path in stack.home.rglob("*") if path.is_file())
+        return [path.name for path in files if value in path.read_bytes()]
+
+    monkeypatch.setenv("TOKEN", "first-secret")
+    words = ("--env", "SEED=3", "--", "sh", "-c", 'echo "${#TOKEN} $SEED"')
+    printed = gogh("run", "--json", *words)
+    job = json.loads(printed)["id"]
+    printed += gogh("show", job) + gogh("show", "--json", job) + gogh("ls", "--json")
+    assert "first-secret" not in printed
+    assert "TOKEN=first-secret\n" in gogh("show", "--env", job)
+    assert client.environment(job)["SEED"] == "3"
+    assert files_with(b"first-secret")
+    wait_for(lambda: "launch.json" not in files_with(b"first-secret"), "the node to forget it")
+
+    gogh("erase-env", job)
+    assert not files_with(b"first-secret")
+    assert {"SEED", "TOKEN"} <= set(gogh("show", "--env", job).split())
+    monkeypatch.setenv("TOKEN", "new")
+    gogh("resubmit", job, exit_code=1)
+    copy = client.wait(gogh("resubmit", job, "--env", "SEED=4").strip())
+    assert "".join(client.logs(copy)) == "3 4\n"
+    with pytest.warns(UserWarning, match="the copy has yours"):
+        other = client.wait(client.resubmit(job, environment={"SEED": None}))
+    assert "".join(client.logs(other)) == "3 \n"
+    assert client.erase_environments(ids=[copy.id, other.id]) == [copy.id, other.id]
+
+
+def test_a_time_limit_is_changed_or_lifted(client, gogh):
+    first = client.submit(["true"], array="0-1", held=True, time_limit_s=60)
+    assert "a time limit of 4h00m" in gogh("update", first.id, "--time-limit", "4h")
+    assert client.update(first, time_limit_s=5).raw["time_limit_s"] == 5
+    assert client.get(first.id + 1).raw["time_limit_s"] == 14_400
+    gogh("update", first.id, "--time-limit", "none")
+    assert [task.raw["time_limit_s"] for task in client.list(array=first.id)] == [None, None]
+    client.cancel(first, whole_array=True)

@@ -126,6 +126,12 @@ def test_an_option_that_a_plain_command_would_not_heed_is_refused(ask):
     assert ask(option, "--slurm", "--", "true")["slurm"]
 
 
+def test_variables_that_were_set_on_purpose_are_named(ask):
+    script = "#!/bin/sh\n#SBATCH -n 2 --export=ALL,SEED=1\ntrue\n"
+    assert ask("--env", "A=1", "job.sh", job_sh=script)["explicit_variables"] == ["A", "SEED"]
+    assert "explicit_variables" not in ask("-J", "x", "--", "true")
+
+
 def test_a_program_that_writes_batch_scripts_is_not_one(ask):
     assert "slurm" not in ask("make.py", make_py='TEXT = """\n#SBATCH -N 4\n"""\n')
 

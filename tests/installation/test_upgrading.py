@@ -38,9 +38,19 @@ def without_additions(now, then):
     return now
 
 
+def without_values(then):
+    """Those of an environment are given only on request."""
+    if isinstance(then, dict):
+        return {
+            name: value and dict.fromkeys(value) if name == "environment" else without_values(value)
+            for name, value in then.items()
+        }
+    return list(map(without_values, then)) if isinstance(then, list) else then
+
+
 def check_stored_answers(site):
     for path, then in site.then["api"].items():
-        assert without_additions(site.get(path), then) == then, path
+        assert without_additions(site.get(path), then) == without_values(then), path
     billed = site.get(f"energy/?since={site.then['since']}")["jobs"]
     amounts = [row["amount"] for row in site.then["billed_jobs"] if row["kind"] == "named"]
     assert amounts

@@ -35,10 +35,10 @@ def test_a_job_is_seen_by_its_project_and_cancelled_by_its_owner(
     job = submit(environment={"KEY": "secret"})
     client = api_as(getattr(people, role))
     assert client.get("/api/v1/jobs/").json()["count"] == int(sees)
-    for route in ("", "log/", "events/"):
+    for route in ("", "?environment=true", "log/", "events/"):
         response = client.get(f"/api/v1/jobs/{job}/{route}")
         assert response.status_code == (200 if sees else 404)
-        assert (b"secret" in response.content) == (role == "owner" and not route)
+        assert (b"secret" in response.content) == (role == "owner" and "?" in route)
     assert client.post(f"/api/v1/jobs/{job}/cancel/").status_code == cancel_status
 
 

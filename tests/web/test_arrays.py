@@ -23,7 +23,7 @@ def test_a_thousand_tasks_take_one_request_and_store_what_they_share_once(node, 
     assert (answer.status_code, for_a_thousand) == (201, for_two)
     assert (first["array_id"], first["array_index"]) == (first["id"], 0)
     assert (first["array"], first["array_states"]) == ("0-999", {"queued": 1000})
-    assert len(first["environment"]["BIG"]) == 100_000
+    assert len(Job.objects.get(pk=first["id"]).variables["BIG"]) == 100_000
 
     tasks = Job.objects.filter(array=first["id"]).order_by("pk")
     assert list(tasks.values_list("array_index", flat=True)) == list(range(1000))

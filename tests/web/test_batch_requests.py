@@ -111,7 +111,7 @@ def test_no_one_else_reads_an_arrays_environment_and_no_outsider_anything(
     task = submit(["sh", "a.sh"], name="moonshot", array="0-1", **secrets) + 1
     routes = [f"{JOBS}{task}/{route}" for route in ("", "events/", "script/")]
     routes += [JOBS, f"{JOBS}?array={task - 1}", f"{JOBS}?fold=true"]
-    pages = [f"/jobs/{task}/", "/jobs/", f"/jobs/?array={task - 1}"]
+    pages = [f"/jobs/{task}/?environment=true", "/jobs/", f"/jobs/?array={task - 1}"]
 
     def all_seen_by(user):
         client.force_login(user)

@@ -262,6 +262,8 @@ def test_a_long_log_is_opened_at_its_tail(client, node, submit):
 
 def test_only_the_owner_sees_the_values_of_the_environment(client, people, submit):
     path = f"/jobs/{submit(environment={'API_KEY': 'hush'})}/"
+    assert "hush" not in client.get(path).text
+    path += "?environment=true"
     assert "API_KEY=hush" in client.get(path).text
     for other in (people.teammate, people.admin):
         client.force_login(other)

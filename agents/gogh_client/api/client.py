@@ -15,7 +15,7 @@ from typing import Any
 from gogh_agent import trust
 from gogh_client import config_files
 from gogh_client.api import jobs, logins
-from gogh_client.api.environment import inherited
+from gogh_client.api.environment import for_copy, inherited
 from gogh_client.api.errors import LoginError, UnreachableError
 from gogh_client.api.references import Reference
 from gogh_client.api.transport import Document, Transport
@@ -108,16 +108,29 @@ class Client:
             "directory": str(logins.expanded(os.fspath(directory)).absolute()),
             "environment": {**({} if clean_env else inherited(os.environ)), **(environment or {})},
         }
+        if environment:
+            request["explicit_variables"] = sorted(environment)
         config_files.add_to(request)
         return self._create("jobs/", request, idempotency_key)
 
     def resubmit(
-        self, job: Job | int | str, *, whole_array: bool = False, idempotency_key: str | None = None
+        self,
+        job: Job | int | str,
+        *,
+        whole_array: bool = False,
+        environment: Mapping[str, str | None] | None = None,
+        idempotency_key: str | None = None,
     ) -> Job:
-        """Queue a new job with the same request. It warns if that loses its dependency."""
-        indices = self.get(job).raw.get("array") if whole_array else None
-        request = {"array": indices} if indices else {}
-        copy = self._create(f"jobs/{self._id(job)}/resubmit/", request, idempotency_key)
+        """Queue a new job with the same request. It warns of what the copy lacks.
+
+        If the job's variables were erased, it gets this process's. `environment` goes on top of
+        either, and None there unsets a variable.
+        """
+        original = self.get(job)
+        request = for_copy(original.raw, environment or {})
+        if whole_array and original.array_id is not None:
+            request["array"] = original.raw["array"]
+        copy = self._create(f"jobs/{original.id}/resubmit/", request, idempotency_key)
         for warning in copy.raw.get("warnings", []):
             warnings.warn(f"Job {copy.id}: {warning}", stacklevel=2)
         return copy
@@ -170,11 +183,13 @@ class Client:
     def logs(self, job: Job | int | str, *, follow: bool = False, rank: int = 0) -> Iterator[str]:
         """The output of all of its attempts, in pieces: so far, or with `follow` to its end."""
         route = f"jobs/{self._id(job)}/log/"
-        attempt, offset = 1, 0
+        position = jobs.LogPosition()
         began_s = heard_s = time.monotonic()
         while True:
-            piece = self._server.get(route, attempt=attempt, offset=offset, rank=rank)
-            attempt, offset = piece["next_attempt"], piece["next_offset"]
+            piece = self._server.get(
+                route, attempt=position.attempt, offset=position.offset, rank=rank
+            )
+            position.pass_over(piece)
             if piece.get("expired"):
                 yield "[gogh: the log has expired]\n"
             if skipped := piece["skipped_bytes"]:
@@ -205,6 +220,21 @@ class Client:
         """Change `time_limit_s` (None: no limit), `priority`, `dependency` or a service's scale."""
         change = {**fields, "whole_array": True} if whole_array else fields
         return _job(self._server.patch(f"jobs/{self._id(job)}/", change))
+
+    def environment(self, job: Job | int | str) -> dict[str, str | None]:
+        """The variables of one of your own jobs. A value that was erased is None."""
+        return jobs.with_values(self._server, self._id(job))["environment"]
+
+    def erase_environment(self, job: Job | int | str) -> Job:
+        """Erase the values of an ended job's variables, or of those of its whole array."""
+        return self._change("erase-environment", job, whole_array=False)
+
+    def erase_environments(self, **selection: object) -> builtins.list[int]:
+        """Of the ended jobs that the REST API's selection matches, by default all of your own.
+
+        Returns their ids.
+        """
+        return self._server.post("jobs/erase-environment/", {"all": True, **selection})["jobs"]
 
     def _id(self, job: Job | int | str) -> int:
         return jobs.id_of(self._server, _reference(job))

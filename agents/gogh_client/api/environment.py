@@ -1,8 +1,10 @@
-"""Chooses which of the submitter's variables a job inherits."""
+"""Chooses which of the submitter's variables a job, or a copy of one, inherits."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from typing import Any
 
 _SET_ON_THE_NODE = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "OMP_NUM_THREADS"}
 _SERVER_SECRETS = {"DATABASE_URL", "REDIS_URL"}
@@ -31,6 +33,15 @@ def inherited(variables: Mapping[str, str]) -> dict[str, str]:
         and not name.startswith(_WITHHELD_PREFIXES)
         and _is_text(name, value)
     }
+
+
+def for_copy(job: Mapping[str, Any], changes: Mapping[str, str | None]) -> dict[str, Any]:
+    """The fields of a resubmission. Our own variables are sent only where the job's are gone."""
+    fields: dict[str, Any] = {"environment": dict(changes)} if changes else {}
+    if job.get("environment_erased_at") and job["environment"]:
+        named = {name: os.environ[name] for name in job["explicit_variables"] if name in os.environ}
+        fields["caller_environment"] = {**inherited(os.environ), **named}
+    return fields
 
 
 def _is_text(name: str, value: str) -> bool:

@@ -6,7 +6,7 @@ import os
 import re
 from datetime import datetime
 
-from gogh_client.api.errors import NotFoundError
+from gogh_client.api.errors import NotFoundError, RefusedError
 from gogh_client.api.references import Reference, label
 from gogh_client.api.transport import Document, Transport, no_such_job
 
@@ -42,6 +42,34 @@ def tasks_of(server: Transport, array_id: int, **filters: object) -> list[Docume
     listed, _ = server.listing("jobs/", "id", 0, array=array_id, **filters)
     tasks = [job for job in listed if job.get("array_id") == array_id]
     return sorted(tasks, key=lambda task: task["array_index"])
+
+
+def last_attempt(job: Document) -> Document:
+    """The one that stands for a job that has any. An older server does not say which."""
+    named = (one for one in job["attempts"] if one["number"] == job.get("attempt"))
+    return next(named, job["attempts"][-1])
+
+
+def with_values(server: Transport, job_id: int) -> Document:
+    """The job, with the values of its environment."""
+    job = server.get(f"jobs/{job_id}/", environment="true")
+    if job["environment"] is None:
+        raise RefusedError("Only its owner may see the values of a job's environment.", 403)
+    return job
+
+
+class LogPosition:
+    """Where to read a job's output next. An attempt that takes over again is not read twice."""
+
+    def __init__(self, attempt: int = 1) -> None:
+        self.attempt, self.offset = attempt, 0
+        self._ends: dict[int, int] = {}
+
+    def pass_over(self, piece: Document) -> None:
+        self._ends[self.attempt] = piece.get("end_offset", 0)
+        is_back = piece["next_attempt"] < self.attempt
+        self.attempt = piece["next_attempt"]
+        self.offset = self._ends.get(self.attempt, 0) if is_back else piece["next_offset"]
 
 
 def key_header(key: str | None) -> dict[str, str]:

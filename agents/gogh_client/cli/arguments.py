@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 from collections.abc import Callable, Sequence
 
@@ -82,7 +83,9 @@ def _ls(ls: Parser) -> None:
 
 def _show(show: Parser) -> None:
     show.add_argument("job", type=values.job, metavar="ID")
-    show.add_argument("--script", action="store_true", help="print its stored script instead")
+    add = show.add_mutually_exclusive_group().add_argument
+    add("--script", action="store_true", help="print its stored script instead")
+    add("--env", action="store_true", help="print its variables, with their values (owner only)")
 
 
 def _logs(logs: Parser) -> None:
@@ -122,6 +125,10 @@ def _resubmit(resubmit: Parser) -> None:
     resubmit.add_argument(
         "--state", type=values.states, action="extend", help="only those in this state"
     )
+    resubmit.epilog = "If a job's environment was erased, the copy gets yours."
+    add = functools.partial(resubmit.add_argument, action="append", default=[])
+    add("--env", type=values.variable, metavar="NAME=VALUE", help="set a variable; repeatable")
+    add("--unset", type=values.nonempty, metavar="NAME", help="leave a variable out; repeatable")
 
 
 def _scale(scale: Parser) -> None:
@@ -194,7 +201,7 @@ def _selection(parser: Parser) -> None:
     _ids(parser, "*")
     add = parser.add_argument
     add("--name", type=values.nonempty, help="jobs with exactly this name")
-    add("--state", type=values.states, action="extend", help="queued or running")
+    add("--state", type=values.states, action="extend", help="jobs in this state")
     add("--project", type=values.nonempty, help="jobs of this project")
     add("--user", type=values.nonempty, help="this user's jobs (admins)")
     add("--all", action="store_const", const=True, help="all of your jobs")
@@ -226,6 +233,11 @@ _COMMANDS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
     "release": ("changing:release", _selection, "Let held jobs start."),
     "update": ("changing:update", _update, "Change jobs' time limit, priority or dependency."),
     "resubmit": ("changing:resubmit", _resubmit, "Queue jobs again; print the new ids."),
+    "erase-env": (
+        "changing:erase_environments",
+        _selection,
+        "Erase the values of ended jobs' environments now.",
+    ),
     "scale": ("jobs:scale", _scale, "Change a service's rate or its most replicas."),
     "nodes": (
         "cluster:nodes",

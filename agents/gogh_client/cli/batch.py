@@ -34,6 +34,7 @@ def request(options: Namespace, script: Script | None) -> tuple[Document, bool, 
     elif not options.slurm and options.wrap is None:
         fields = _for_a_plain_command(fields, options.sbatch)
         warnings = [warning for warning in warnings if "#SBATCH" not in warning]
+    fields["explicit_variables"] = fields["environment"].keys() & directives.exported
     if options.cpus:
         fields["environment"].update(_cores_told(fields, options.cpus))
     for warning in warnings:

@@ -1,4 +1,4 @@
-"""`gogh cancel`, `hold`, `release`, `update` and `resubmit`.
+"""`gogh cancel`, `hold`, `release`, `update`, `resubmit` and `erase-env`.
 
 An array's id stands for all of its tasks. A job that is refused does not spare the others.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Callable
 
-from gogh_client.api import jobs
+from gogh_client.api import environment, jobs
 from gogh_client.api.errors import RefusedError
 from gogh_client.api.references import label
 from gogh_client.api.transport import Document
@@ -23,8 +23,8 @@ _DONE = {"cancel": "cancelled", "hold": "held", "release": "released"}
 class _Targets:
     """The jobs that the command line names by id."""
 
-    def __init__(self, options: Namespace, verb: str) -> None:
-        self.server = Server()
+    def __init__(self, options: Namespace, verb: str, sources: Document | None = None) -> None:
+        self.server = Server(sources=sources)
         self.exit_code = 0
         self._options = options
         self._verb = verb
@@ -85,7 +85,8 @@ def update(options: Namespace) -> int:
 
 
 def resubmit(options: Namespace) -> int:
-    targets = _Targets(options, "resubmit")
+    changes = {**dict.fromkeys(options.unset), **dict(options.env)}
+    targets = _Targets(options, "resubmit", {"environment": "--env or --unset"})
     server, results = targets.server, []
 
     def act(job: Document, is_array: bool) -> None:
@@ -93,6 +94,7 @@ def resubmit(options: Namespace) -> int:
         matches = request["array"] if is_array else job["state"] in (options.state or values.STATES)
         if matches:
             route = f"jobs/{job['id']}/resubmit/"
+            request.update(environment.for_copy(job, changes))
             results.append(submitting.create(server, route, request, jobs.key_header(None)))
             submitting.announce(server, results[-1])
             targets.say(str(results[-1]["id"]))
@@ -101,6 +103,32 @@ def resubmit(options: Namespace) -> int:
     if not results and not targets.exit_code:
         terminal.note("No job matches.")
     return targets.finish(results)
+
+
+def erase_environments(options: Namespace) -> int:
+    filters = _filters(options)
+    targets = _Targets(options, "erase the environment of")
+    server, results = targets.server, []
+
+    def act(job: Document, is_array: bool) -> None:
+        results.append(server.post(f"jobs/{job['id']}/erase-environment/", {}))
+        subject = f"job {job['id']}" if job["array_id"] is None else f"array {job['array_id']}"
+        targets.say(f"The environment of {subject} is erased.")
+
+    if not filters:
+        targets.each(act)
+        return targets.finish(results)
+    answers = _send_matching(options, targets, "erase-environment", filters)
+    erased, needed = (_ids_in(answers, field) for field in ("jobs", "still_needed"))
+    if options.json:
+        terminal.print_json({"jobs": erased, "still_needed": needed})
+    elif erased:
+        targets.say(f"Erased the environment of {_listed(erased)}")
+    else:
+        terminal.note("There was no environment to erase.")
+    if needed:
+        terminal.note(f"It is kept, because it is still needed, for {_listed(needed)}")
+    return targets.exit_code
 
 
 def _indices(server: Server, first: Document, states: list[str] | None) -> str:
@@ -112,14 +140,18 @@ def _indices(server: Server, first: Document, states: list[str] | None) -> str:
     return ",".join(map(str, indices)) + sign + limit if indices else ""
 
 
-def _change(options: Namespace, action: str) -> int:
+def _filters(options: Namespace) -> Document:
     filters = job_request.given(options, _FILTERS)
     if options.all and options.jobs:
         raise UsageError("Give either ids or --all.")
-    if filters:
-        return _change_matching(options, action, filters)
-    if not options.jobs:
+    if not filters and not options.jobs:
         raise UsageError("Give ids, or --name, --state, --project, --user or --all.")
+    return filters
+
+
+def _change(options: Namespace, action: str) -> int:
+    if filters := _filters(options):
+        return _change_matching(options, action, filters)
     targets = _Targets(options, action)
     server, results = targets.server, []
 
@@ -141,10 +173,23 @@ def _change(options: Namespace, action: str) -> int:
 
 def _change_matching(options: Namespace, action: str, filters: Document) -> int:
     targets = _Targets(options, action)
-    changed: list[int] = []
+    changed = _ids_in(_send_matching(options, targets, action, filters), "jobs")
+    if options.json:
+        terminal.print_json({"jobs": changed})
+    elif changed:
+        targets.say(f"{_DONE[action].capitalize()} {_listed(changed)}")
+    else:
+        terminal.note(f"There was no job to {action}.")
+    return targets.exit_code
+
+
+def _send_matching(
+    options: Namespace, targets: _Targets, action: str, filters: Document
+) -> list[Document]:
+    answers = []
 
     def send(selector: Document) -> None:
-        changed.extend(targets.server.post(f"jobs/{action}/", {**filters, **selector})["jobs"])
+        answers.append(targets.server.post(f"jobs/{action}/", {**filters, **selector}))
 
     def act(job: Document, is_array: bool) -> None:
         send({"array": job["id"]} if is_array else {"ids": [job["id"]]})
@@ -153,14 +198,16 @@ def _change_matching(options: Namespace, action: str, filters: Document) -> int:
         targets.each(act)
     else:
         send({})
-    if options.json:
-        terminal.print_json({"jobs": changed})
-    elif changed:
-        ids = terminal.shortened(" ".join(map(str, sorted(changed))), 200)
-        targets.say(f"{_DONE[action].capitalize()} {figures.counted(len(changed), 'job')}: {ids}")
-    else:
-        terminal.note(f"There was no job to {action}.")
-    return targets.exit_code
+    return answers
+
+
+def _ids_in(answers: list[Document], field: str) -> list[int]:
+    return [job_id for answer in answers for job_id in answer[field]]
+
+
+def _listed(job_ids: list[int]) -> str:
+    ids = terminal.shortened(" ".join(map(str, sorted(job_ids))), 200)
+    return f"{figures.counted(len(job_ids), 'job')}: {ids}"
 
 
 def _outcome(action: str, job: Document) -> str:

@@ -119,6 +119,30 @@ def expected_start(job: Mapping[str, Any]) -> str:
     return f"in {duration(round(wait_s))} (estimated)" if wait_s >= 1 else "soon (estimated)"
 
 
+def time_limit(job: Mapping[str, Any]) -> str:
+    asked = duration(job["time_limit_s"])
+    if not is_extended(job):
+        return asked
+    return f"{asked}, extended to {extended_limit(job)} because GOGH slowed it"
+
+
+def extended_limit(job: Mapping[str, Any]) -> str:
+    return duration(job["time_limit_s"] + job.get("time_given_back_s", 0))
+
+
+def is_extended(job: Mapping[str, Any]) -> bool:
+    return bool(job["time_limit_s"]) and extended_limit(job) != duration(job["time_limit_s"])
+
+
+def is_unreachable(job: Mapping[str, Any]) -> bool:
+    return job["state"] == "running" and bool(job.get("unreachable_since"))
+
+
+def silence(job: Mapping[str, Any]) -> str:
+    since = local_time(job["unreachable_since"])
+    return f"Its node has been silent since {since}. The job may still be running there."
+
+
 def task_counts(task: Mapping[str, Any]) -> dict[str, int]:
     """Of its array, by state. The API counts held tasks among the queued."""
     counts, held = task["array_states"], task.get("array_held") or 0

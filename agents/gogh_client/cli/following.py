@@ -47,10 +47,11 @@ class LogReader:
         self._server = server
         self._route = f"jobs/{job_id}/"
         self._emit = emit
-        self._attempt = attempt
+        self._at = jobs.LogPosition(attempt)
         self._rank = rank
-        self._offset = 0
         self._wait_reason = ""
+        self._is_unreachable = False
+        self._extension_s = 0.0
         self._watching = False
         self.finished = False
         self.expired = False
@@ -72,10 +73,10 @@ class LogReader:
         began_s = heard_s = explained_s = time.monotonic()
         while not self.finished:
             between_reads()
-            position = (self._attempt, self._offset)
+            position = (self._at.attempt, self._at.offset)
             more = self._read_piece()
             now_s = time.monotonic()
-            if position != (self._attempt, self._offset):
+            if position != (self._at.attempt, self._at.offset):
                 heard_s = now_s
             if more or self.finished:
                 continue
@@ -89,7 +90,7 @@ class LogReader:
 
     def _read_piece(self) -> bool:
         piece = self._server.get(
-            f"{self._route}log/", attempt=self._attempt, offset=self._offset, rank=self._rank
+            f"{self._route}log/", attempt=self._at.attempt, offset=self._at.offset, rank=self._rank
         )
         if piece.get("expired"):  # which an older server never says
             self.expired = True
@@ -97,15 +98,15 @@ class LogReader:
         if skipped := piece["skipped_bytes"]:
             self.skipped_bytes += skipped
             terminal.note(
-                f"{skipped:,} bytes were dropped here, after byte {self._offset:,} of attempt "
-                f"{self._attempt}: only the start and the end of a long log are kept."
+                f"{skipped:,} bytes were dropped here, after byte {self._at.offset:,} of attempt "
+                f"{self._at.attempt}: only the start and the end of a long log are kept."
             )
         if text := piece["text"]:
             self._emit(text)
             self.has_output = True
-        if piece["next_attempt"] != self._attempt:
+        if piece["next_attempt"] != self._at.attempt:
             self._announce(piece["next_attempt"])
-        self._attempt, self._offset = piece["next_attempt"], piece["next_offset"]
+        self._at.pass_over(piece)
         self.finished = piece["finished"]
         return piece["more"]
 
@@ -115,11 +116,12 @@ class LogReader:
         if self._watching:
             job = self.job()
             for attempt in job["attempts"]:
-                if attempt["number"] == self._attempt and (why := _why_it_ended(attempt)):
+                if attempt["number"] == self._at.attempt and (why := _why_it_ended(attempt)):
                     terminal.note(why)
                 if attempt["number"] == number:
                     where = f", on {figures.place(attempt, job['simulated'])}"
-        terminal.note(f"Attempt {number} starts here{where}.")
+        verb = "starts" if number > self._at.attempt else "goes on"
+        terminal.note(f"Attempt {number} {verb} here{where}.")
 
     def _explain_wait(self) -> None:
         job = self.job()
@@ -130,6 +132,18 @@ class LogReader:
         elif job["state"] == "running" and self._wait_reason:
             self._wait_reason = ""
             terminal.note(f"Running: {job['reason']}")
+        self._tell_news(job)
+
+    def _tell_news(self, job: Document) -> None:
+        was_unreachable, self._is_unreachable = self._is_unreachable, figures.is_unreachable(job)
+        if self._is_unreachable and not was_unreachable:
+            terminal.note(f"Unreachable: {figures.silence(job)}")
+        elif was_unreachable and not self._is_unreachable and job["state"] == "running":
+            terminal.note("The job can be reached again.")
+        # A limit can grow with every report, so only a doubling of the extension is news.
+        if job.get("time_given_back_s", 0) >= max(1.0, 2 * self._extension_s):
+            self._extension_s = job["time_given_back_s"]
+            terminal.note(f"Time limit: {figures.time_limit(job)}.")
 
 
 def _why_it_ended(attempt: Document) -> str:

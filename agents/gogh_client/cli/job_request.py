@@ -67,6 +67,8 @@ def _request(options: Namespace) -> Document:
         "directory": str(directory),
         "environment": environment.for_job(options, from_script.get("environment", {}), clean),
     }
+    if explicit := {*request.pop("explicit_variables", ()), *dict(options.env or [])}:
+        request["explicit_variables"] = sorted(explicit)
     config_files.add_to(request)
     if options.new_directory:
         if options.directory or from_script.get("directory"):

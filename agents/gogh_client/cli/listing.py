@@ -94,6 +94,8 @@ def _array_row(task: Document, asked: list[str] | None) -> list[str]:
 
 
 def _state(job: Document) -> str:
+    if figures.is_unreachable(job):
+        return "unreachable"
     return "held" if job["state"] == "queued" and job.get("held") else job["state"]
 
 
@@ -102,6 +104,10 @@ def _ownership(job: Document) -> list[str]:
 
 
 def _reason(job: Document) -> str:
+    if figures.is_unreachable(job):
+        return f"Its node has been silent since {figures.local_time(job['unreachable_since'])}."
+    if job["state"] == "running" and figures.is_extended(job):
+        return f"Time limit: {figures.time_limit(job)}."
     if job["state"] not in ("queued", "failed") and job.get("end_reason") != "dependency":
         return ""
     start = figures.expected_start(job)
@@ -113,5 +119,6 @@ def _gpus(job: Document) -> str:
     if job["state"] == "queued" or not job["attempts"]:
         return figures.gpu_counts(job)
     live = [attempt for attempt in job["attempts"] if not attempt["ended_at"]]
-    held = Counter(one["gpu_type"] for one in live or job["attempts"][-1:] for _ in one["gpus"])
+    shown = live or [jobs.last_attempt(job)]
+    held = Counter(one["gpu_type"] for one in shown for _ in one["gpus"])
     return ", ".join(f"{count} {gpu_type}" for gpu_type, count in held.items())

@@ -105,8 +105,9 @@ def _closing_line(job: Document) -> str:
     if not job["started_at"]:
         return f"{outcome}.{reason}"
     took = figures.duration(figures.elapsed_s(job))
-    gpu_type = job["attempts"][-1]["gpu_type"]
+    gpu_type = jobs.last_attempt(job)["gpu_type"]
     where = f"a simulated {gpu_type}" if job["simulated"] else gpu_type
     speed = figures.job_speed(job)
     energy = figures.energy(job["energy_j"], job["simulated"])
-    return f"{outcome} after {took} on {where}.{reason} Speed {speed}, energy {energy}."
+    limit = f" Time limit: {figures.time_limit(job)}." if figures.is_extended(job) else ""
+    return f"{outcome} after {took} on {where}.{reason}{limit} Speed {speed}, energy {energy}."

@@ -21,6 +21,7 @@ _FLAGS = {
     "dataset_gb": "--dataset-size",
     "drain_s": "--drain (in seconds)",
     "environment": "--env (or your environment; see --clean-env)",
+    "explicit_variables": "--env",
     "gpu_memory_gb": "--gpu-memory",
     "gpu_types": "--gpu-type",
     "held": "--hold",

@@ -44,13 +44,14 @@ _DECIDED_BY = {
 class Directives:
     """`request` has fields of the API. Its `environment` goes on top of the submitter's own, of
     which nothing else is passed on if `clean_environment`. `sources` names the option behind a
-    field, as in "line 2: --account".
+    field, as in "line 2: --account", and `exported` the variables that --export names.
     """
 
     request: dict[str, Any]
     warnings: list[str]
     clean_environment: bool = False
     sources: dict[str, str] = field(default_factory=dict)
+    exported: tuple[str, ...] = ()
 
 
 def translate(
@@ -73,7 +74,8 @@ def translate(
         **_mail([*scripted, *extra], warnings),
         "environment": {**export.variables, **resources.variables, **_variables(options)},
     }
-    return Directives(request, warnings, not export.everything, _sources(options))
+    clean, exported = not export.everything, tuple(export.variables)
+    return Directives(request, warnings, clean, _sources(options), exported)
 
 
 def _sources(options: Mapping[str, Option]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import posixpath
 import shlex
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Any
 
 from django.db import models
 from django.db.models import Q
@@ -18,7 +19,7 @@ from gogh_web.jobs.models.workload import Workload
 from scheduler.lifecycle import EndReason, JobState
 
 
-def precedence(attempt: Attempt) -> tuple[bool, bool, int]:
+def precedence(attempt: Any) -> tuple[bool, bool, int]:
     """A live attempt goes before any other, and one that was superseded after. Then the latest."""
     return attempt.ended_at is None, attempt.end_reason != EndReason.SUPERSEDED, attempt.number
 
@@ -64,7 +65,8 @@ class Job(models.Model):
     `label` is the workload that its request stands for. `workload` is what it is taken to be, and
     once it is `identified`, what it was seen to be. `batch_size` is set only if the user gave one.
 
-    A task of an array has no `environment` of its own: read `variables`. `output` and `error` are
+    A task of an array has no `environment` of its own: read `variables`. `explicit_variables` are
+    the names that its owner set for it, and did not merely pass on. `output` and `error` are
     patterns. The `settled` fields are for sorting, and `totals` keeps them.
     """
 
@@ -75,6 +77,7 @@ class Job(models.Model):
     command_digest = models.CharField(max_length=64, db_index=True)
     directory = models.TextField(blank=True)
     environment = models.JSONField(default=dict)
+    explicit_variables = models.JSONField(default=list)
     environment_erased_at = models.DateTimeField(null=True)
     workload = models.ForeignKey(Workload, models.PROTECT, related_name="jobs")
     workload_named = models.BooleanField(default=False)
@@ -175,6 +178,11 @@ class Job(models.Model):
             ),
             models.Index(fields=["id"], condition=Q(settled=False), name="unsettled_jobs"),
             models.Index(
+                fields=["ended_at", "array"],
+                condition=Q(environment_erased_at=None),
+                name="jobs_with_environments",
+            ),
+            models.Index(
                 fields=["label", "id"], condition=Q(identified=True), name="jobs_by_label"
             ),
         ]
@@ -187,8 +195,22 @@ class Job(models.Model):
         return shlex.join(self.command)
 
     @property
-    def variables(self) -> dict[str, str]:
+    def reference(self) -> str:
+        """As `gogh` names it, to which an array's id would mean all of its tasks."""
+        return f"{self.array_id}_{self.array_index}" if self.array_id else str(self.pk)
+
+    @property
+    def stored_variables(self) -> dict[str, str | None]:
+        """A value that was erased is None."""
         return self.array.environment if self.array else self.environment
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {name: value for name, value in self.stored_variables.items() if value is not None}
+
+    @property
+    def erased_variables(self) -> list[str]:
+        return [name for name, value in self.stored_variables.items() if value is None]
 
     @property
     def is_final(self) -> bool:
@@ -251,6 +273,10 @@ class Job(models.Model):
         ]
         ran_s = sum(span.total_seconds() for span in spans)
         return max(0.0, round(ran_s + last.time_limit_s - self.time_limit_s, 1))
+
+    @property
+    def extended_time_limit_s(self) -> float | None:
+        return self.time_limit_s and self.time_limit_s + self.time_given_back_s
 
     @property
     def endpoints(self) -> list[Endpoint]:

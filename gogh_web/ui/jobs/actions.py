@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from django import forms
 from django.contrib import messages
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.db.models import Q
@@ -16,10 +17,12 @@ from rest_framework import exceptions
 
 from gogh_web.api.errors import in_one_line
 from gogh_web.jobs import control, resubmission, submission
+from gogh_web.jobs.environments import erasing
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Job
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs.filters import Filters, ids_among
+from gogh_web.ui.new_job.form import time_limit_s
 
 _DONE = {"cancel": "Cancelled", "hold": "Held", "release": "Released"}
 
@@ -42,11 +45,44 @@ def scale(request: HttpRequest, job_id: int) -> HttpResponse:
 
 
 @require_POST
+def set_time_limit(request: HttpRequest, job_id: int) -> HttpResponse:
+    with _job_to_change(request, job_id) as job:
+        try:
+            limit_s = time_limit_s(request.POST.get("time_limit", "").strip())
+        except forms.ValidationError as slip:
+            raise exceptions.ValidationError(slip.messages) from None
+        change = {"time_limit_s": limit_s, "whole_array": "whole_array" in request.POST}
+        control.change(viewer_of(request), job, change)
+    return redirect("job", job_id)
+
+
+@require_POST
+def erase_environment(request: HttpRequest, job_id: int) -> HttpResponse:
+    with _job_to_change(request, job_id) as job:
+        erasing.erase(viewer_of(request), job)
+        messages.info(request, "The values of its environment are erased.")
+    return redirect("job", job_id)
+
+
+@require_POST
+def erase_environments(request: HttpRequest) -> HttpResponse:
+    """Of the viewer's own jobs that match the list's filters, which the address has."""
+    viewer = viewer_of(request)
+    erasure = erasing.erase_all(viewer, Filters.read(viewer, request.GET).own(viewer))
+    count, live = len(erasure.jobs), len(erasure.still_needed)
+    told = f"Erased the environment of {count:,} job{pluralize(count)}."
+    if live:
+        told += f" It stays for {live:,} that still need{pluralize(live, 's,')} it."
+    messages.info(request, told)
+    return redirect(reverse("jobs", query=request.GET))
+
+
+@require_POST
 def resubmit(request: HttpRequest, job_id: int) -> HttpResponse:
     typed = request.POST.get("key")
     key = f"copy-{job_id}-{hashlib.sha256(typed.encode()).hexdigest()}" if typed else ""
     with _job_to_change(request, job_id) as job:
-        job_id = resubmission.resubmit(viewer_of(request), job, {}, key)[0].pk
+        job_id = resubmission.resubmit(viewer_of(request), job, {}, key).job.pk
     return redirect("job", job_id)
 
 

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
+from django.utils.cache import add_never_cache_headers
 from django.views.decorators.http import require_safe
 
 from gogh_web.accounts.models import User
@@ -17,6 +19,7 @@ from gogh_web.jobs.models import Attempt, Job, new_key
 from gogh_web.savings import disuse
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs import outlook, power, profile_plots, usage_plots
+from gogh_web.ui.new_job import command
 from gogh_web.ui.parts.occupants import Occupant, occupants
 from gogh_web.ui.parts.palette import Palette
 from scheduler.lifecycle import Holder
@@ -56,11 +59,13 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
     viewer = viewer_of(request)
     job = get_object_or_404(Job.objects.visible_to(viewer).with_details(), pk=job_id)
     is_owner = job.user_id == viewer.pk
+    stored = job.stored_variables
+    shows_values = is_owner and request.GET.get("environment") == "true"
     comparisons = _comparisons(viewer, job)
     forecast = _latest_forecast(job, comparisons)
     progress = outlook.of(job, forecast)
     profile = job_profile.describe(job, viewer)
-    runs = job.replicas or list(job.attempts.all())[-1:]
+    runs = job.replicas or filter(None, [job.last_attempt])
     parts = [part for run in runs for part in run.parts.all()]
     context = {
         "job": job,
@@ -76,9 +81,11 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         "parts": parts[:MOST_ATTEMPTS],
         "profile_figures": profile_plots.figures(profile, parts[0] if parts else None),
         "comparisons": comparisons,
-        "environment": [
-            (name, value if is_owner else None) for name, value in sorted(job.variables.items())
-        ],
+        "environment": sorted((stored if shows_values else dict.fromkeys(stored)).items()),
+        "shows_values": shows_values,
+        "may_erase": job.is_final and job.may_be_changed_by(viewer),
+        "retention_days": settings.ENVIRONMENT_RETENTION_DAYS,
+        "typed_limit": command.as_typed(job.time_limit_s) if job.time_limit_s else "",
         "split_modelled": any(
             forecast.partner_id for run in job.attempts.all() for forecast in run.forecasts.all()
         ),
@@ -94,7 +101,10 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         "awaited": _awaited(viewer, job),
         "log": _log_start(job, request.GET.get("attempt", ""), request.GET.get("rank", "")),
     }
-    return render(request, "jobs/detail.html", context)
+    response = render(request, "jobs/detail.html", context)
+    if shows_values:
+        add_never_cache_headers(response)
+    return response
 
 
 def _awaited(viewer: User, job: Job) -> list[Job]:
@@ -151,7 +161,7 @@ def _still_holds(forecast: Forecast, attempt: Attempt) -> bool:
 
 
 def _log_start(job: Job, number: str, rank: str) -> LogStart:
-    """The tail of the attempt and part that were asked for, by default the last one's first."""
+    """The tail of the attempt and part that were asked for, by default `last_attempt`'s first."""
     by_number = {str(attempt.number): attempt for attempt in job.attempts.all()}
     attempt = by_number.get(number, job.last_attempt)
     if attempt is None:

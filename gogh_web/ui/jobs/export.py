@@ -5,6 +5,7 @@ import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from types import SimpleNamespace
 from typing import Any
 
 from django.core.exceptions import BadRequest
@@ -18,6 +19,7 @@ from gogh_web.energy.pricing import MJ_PER_KWH
 from gogh_web.jobs import selection
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.models.attempt import sum_of_known
+from gogh_web.jobs.models.job import precedence
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs.filters import Filters
 from gogh_web.ui.jobs.order import Order
@@ -73,7 +75,7 @@ def _rows(job_ids: list[int], origin: str) -> Iterator[list[Any]]:
     attempts = defaultdict(list)
     for attempt in (
         Attempt.objects.filter(job__in=job_ids)
-        .values("job", "number", "gpu_type", "started_at", "ended_at")
+        .values("job", "number", "gpu_type", "started_at", "ended_at", "end_reason")
         .annotate(gpus=Count("parts__claims"), energy_mj=Sum("parts__claims__energy_mj"))
         .order_by("number")
     ):
@@ -82,10 +84,12 @@ def _rows(job_ids: list[int], origin: str) -> Iterator[list[Any]]:
         job, runs = jobs[job_id], attempts[job_id]
         job["state"] = selection.standing(job["state"], job["held_by"])
         energy_mj = sum_of_known([run["energy_mj"] for run in runs])
+        last = max(runs, key=lambda run: precedence(SimpleNamespace(**run)), default={})
         yield [
             *(job[field] for field in _STORED.values()),
             len(runs),
-            *((runs[-1]["gpu_type"], runs[-1]["gpus"]) if runs else (None, None)),
+            last.get("gpu_type"),
+            last.get("gpus"),
             _ran_s([job] if job["service"] else runs),
             None if energy_mj is None else f"{energy_mj / MJ_PER_KWH:.6f}",
             None if energy_mj is None else origin,

@@ -88,10 +88,13 @@ class Filters:
     def jobs(self, viewer: User) -> JobQuerySet:
         return self.in_any_state(viewer).filter(self.in_its_state)
 
+    def own(self, viewer: User) -> JobQuerySet:
+        """What "all" means on a button. Even for an admin it is their own, except in one array."""
+        jobs = self.jobs(viewer)
+        return jobs if self.array and viewer.is_superuser else jobs.filter(user=viewer)
+
     def cancellable(self, viewer: User) -> JobQuerySet:
-        """What "Cancel all" means. Even for an admin it is only their own, except in one array."""
-        live = self.jobs(viewer).live()
-        return live if self.array and viewer.is_superuser else live.filter(user=viewer)
+        return self.own(viewer).live()
 
 
 def ids_among(words: list[str]) -> list[int]:

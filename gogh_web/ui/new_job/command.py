@@ -63,6 +63,11 @@ def command_line(request: Mapping[str, Any]) -> str:
     return " ".join([*words, "--clean-env", "--", *map(_quoted, request["command"])])
 
 
+def as_typed(duration_s: float) -> str:
+    unit = next((unit for unit, size_s in _UNITS_S.items() if duration_s % size_s == 0), "s")
+    return f"{_text(duration_s / _UNITS_S.get(unit, 1))}{unit}"
+
+
 def _options(request: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield from _counts(request)
     for name, flag in _FLAGS.items():
@@ -73,8 +78,7 @@ def _options(request: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if share := request.get("min_speed_share"):
         yield "--min-speed", f"{share * 100:.15g}%"
     if limit_s := request.get("time_limit_s"):
-        unit = next((unit for unit, size_s in _UNITS_S.items() if limit_s % size_s == 0), "s")
-        yield "--time-limit", f"{_text(limit_s / _UNITS_S.get(unit, 1))}{unit}"
+        yield "--time-limit", as_typed(limit_s)
     for name, value in request.get("environment", {}).items():
         yield "--env", f"{name}={value}"
 

@@ -135,7 +135,7 @@ class JobFields(forms.Form):
         required=False,
         strip=False,
         widget=forms.Textarea({**CODE, "rows": 3}),
-        help_text="One NAME=VALUE a line. The pages show the values to you alone.",
+        help_text="One NAME=VALUE a line. The pages show the values only to you, when you ask.",
     )
     progress_pattern = forms.CharField(
         required=False,

@@ -32,6 +32,15 @@ _TYPED_IN = {
 }
 
 
+def time_limit_s(text: str) -> float | None:
+    if text.lower() in ("", "none"):
+        return None
+    match = _DURATION.fullmatch(text.lower())
+    if match is None:
+        raise forms.ValidationError("Write a number and a unit, as in 90s, 30m, 12h or 7d.")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
 class JobForm(JobFields):
     def clean_command(self) -> list[str]:
         line = self.cleaned_data["command"]
@@ -77,13 +86,7 @@ class JobForm(JobFields):
         return {"min_speed_share": amount / 100}
 
     def clean_time_limit(self) -> float | None:
-        text = self.cleaned_data["time_limit"]
-        if not text:
-            return None
-        match = _DURATION.fullmatch(text.lower())
-        if match is None:
-            raise forms.ValidationError("Write a number and a unit, as in 90s, 30m, 12h or 7d.")
-        return float(match[1]) * _SECONDS[match[2]]
+        return time_limit_s(self.cleaned_data["time_limit"])
 
     def clean_deadline(self) -> str | None:
         deadline = self.cleaned_data["deadline"]
@@ -94,6 +97,7 @@ class JobForm(JobFields):
         fields: dict[str, Any] = {**self.cleaned_data, "key": None}
         fields["time_limit_s"] = fields.pop("time_limit", None)
         fields["held"] = fields.get("held") or None
+        fields["explicit_variables"] = sorted(fields.get("environment", {}))
         fields.update(fields.pop("min_speed", {}))
         return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 

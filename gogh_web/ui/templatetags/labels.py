@@ -7,6 +7,7 @@ from gogh_agent.protocol import Control, SpeedSource
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.wording import ending_sentence
+from gogh_web.ui.templatetags.quantities import duration
 from scheduler.catalog import TRAFFIC_UNIT, Source
 from scheduler.lifecycle import EndReason, JobState
 
@@ -56,7 +57,15 @@ def job_state(state: str) -> str:
 
 @register.simple_tag
 def standing(job: Job) -> str:
+    if job.state == JobState.RUNNING and job.unreachable_since:
+        return format_html("{} {}", job_state(job.state), job_state("unreachable"))
     return job_state("held" if job.held_by and job.state == JobState.QUEUED else job.state)
+
+
+@register.simple_tag
+def time_limit(job: Job) -> str:
+    asked, extended = duration(job.time_limit_s), duration(job.extended_time_limit_s)
+    return asked if extended == asked else f"{asked}, extended to {extended} because GOGH slowed it"
 
 
 @register.simple_tag

@@ -47,7 +47,10 @@ def _status(job: Document) -> Rows:
     if job.get("array_states"):
         yield "All tasks", figures.task_states(figures.task_counts(job))
     held = ", held by an admin" if job.get("held_by_admin") else ", held"
-    yield "State", job["state"] + (held if job.get("held") and job["state"] == "queued" else "")
+    if figures.is_unreachable(job):
+        yield "State", f"running, but unreachable. {figures.silence(job)}"
+    else:
+        yield "State", job["state"] + (held if job.get("held") and job["state"] == "queued" else "")
     yield "Reason", job["reason"]
     if start := figures.expected_start(job):
         yield "Starts", f"{start}, at about {figures.local_time(job['expected_start'])}"
@@ -70,6 +73,8 @@ def _request(job: Document) -> Rows:
         kind = "a batch script, stored" if job.get("slurm") else "stored"
         yield "Script", f"{kind}: `gogh show --script {job['id']}`"
     yield "Directory", job["directory"] or "a new one on the node"
+    if job["environment"]:
+        yield "Environment", _environment(job)
     yield "Workload", figures.workload(job)
     types = " or ".join(job["gpu_types"]) or "any type"
     yield "GPUs", f"{figures.gpu_counts(job)} of {types}{_spread(job)}"
@@ -99,11 +104,18 @@ def _request(job: Document) -> Rows:
     if job["deadline"]:
         yield "Deadline", figures.local_time(job["deadline"])
     if job["time_limit_s"]:
-        yield "Time limit", figures.duration(job["time_limit_s"])
+        yield "Time limit", figures.time_limit(job)
     if job["may_share"] is not None:
         yield "May share", "yes" if job["may_share"] else "no"
     if job["progress_pattern"]:
         yield "Pattern", job["progress_pattern"]
+
+
+def _environment(job: Document) -> str:
+    count = figures.counted(len(job["environment"]), "variable")
+    if erased_at := job.get("environment_erased_at"):
+        return f"{count}; the values were erased on {figures.local_time(erased_at)}"
+    return f"{count}: `gogh show --env {job['id']}`"
 
 
 def _work_unit(job: Document) -> str | None:
@@ -163,6 +175,8 @@ def _attempt(attempt: Document, job: Document) -> Rows:
     if attempt["started_at"]:
         since = figures.local_time(attempt["started_at"])
         yield "  Ran", f"{figures.duration(figures.elapsed_s(attempt))}, from {since}"
+    if attempt.get("time_limit_s") and not attempt["ended_at"]:
+        yield "  Time limit", f"{figures.duration(attempt['time_limit_s'])} from its start"
     if attempt["stop_message"]:
         yield "  Stop", attempt["stop_message"]
     if attempt["end_reason"]:
