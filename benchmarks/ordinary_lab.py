@@ -6,7 +6,8 @@
 The cluster and the load are those of benchmarks.energy, and the Catalog is empty. The scheduler
 sees only command lines, of which a fifth are just `bash run.sh`. Half of the model families print
 nothing, a fifth of the jobs are checkpointable, and none declares its work. The counters are
-modelled. Exits with 1 if a target is missed.
+modelled. Under `gogh-time-limits` each job has a limit of 1.2 to 3 times its fastest time.
+Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from benchmarks.energy import CLUSTER, IDLE_POWER_W, JOBS
@@ -44,6 +45,9 @@ COMMANDS = (
     "python main.py model={model} data.batch_size={batch} seed={seed} optim.lr={lr} out_dir={out}",
     "python fit.py --config configs/{model}_bs{batch}.yaml --seed {seed} --lr {lr} --out {out}",
 )
+TIME_LIMIT_FACTORS = (1.2, 3.0)
+MOST_COST_OF_TIME_LIMITS = 0.02
+TIMED = "gogh-time-limits"
 BASELINE = "type-blind"
 
 ChoiceOfLimit = Callable[[Truth, Setting], float]
@@ -99,6 +103,14 @@ def learning(counter_bias: float | None, scenario: Scenario) -> Outcome:
     return comparison.run(replace(scenario, counter_bias=counter_bias), Policy(), catalog)
 
 
+def with_time_limits(scenario: Scenario) -> Outcome:
+    chance, trace = random.Random(f"time limits {scenario.seed}"), []
+    for job in scenario.trace:
+        fastest_s = job.work / max(scenario.fleet.true_speeds(job.workload, job.gpus).values())
+        trace.append(replace(job, time_limit_s=fastest_s * chance.uniform(*TIME_LIMIT_FACTORS)))
+    return learning(0.1, replace(scenario, trace=trace))
+
+
 def capped_w(truth: Truth, setting: Setting) -> float:
     return CAP_SHARE * truth.default_limit_w(setting.gpu_type)
 
@@ -133,6 +145,7 @@ CONTENDERS: dict[str, Callable[[Scenario], Outcome]] = {
     "zeus": partial(rival, PolicyName.TYPE_BLIND, zeus_limit_w),
     "all-knowing-user": partial(rival, PolicyName.FASTEST_FIRST, zeus_limit_w),
     "gogh": partial(learning, 0.1),
+    TIMED: with_time_limits,
     "gogh-bias-0.3": partial(learning, 0.3),
     "gogh-no-counters": partial(learning, None),
     "oracle": partial(simulate, policy=Policy()),
@@ -140,10 +153,13 @@ CONTENDERS: dict[str, Callable[[Scenario], Outcome]] = {
 
 
 def measure(run: Run) -> Figures:
-    summary = CONTENDERS[run.name](scenario_of(run)).summary()
+    outcome = CONTENDERS[run.name](scenario_of(run))
+    summary = outcome.summary()
     if summary.jobs_finished < run.jobs:
         sys.exit(f"{run.name} finished only {summary.jobs_finished} of {run.jobs} jobs")
-    return asdict(summary)
+    allowed_s = outcome.time_allowed_s
+    extensions = [allowed_s[job] / (outcome.trace[job].time_limit_s or 1) for job in allowed_s]
+    return asdict(summary) | {"median_extension": median(extensions or [1.0])}
 
 
 def changes(results: Mapping[Run, Figures], name: str, load: float, figure: str) -> list[float]:
@@ -183,6 +199,20 @@ def verdicts(results: Mapping[Run, Figures], load: float) -> list[list[str]]:
     return rows
 
 
+def time_limit_verdicts(results: Mapping[Run, Figures], load: float) -> list[list[str]]:
+    own = [each for run, each in results.items() if (run.name, run.load) == (TIMED, load)]
+    timed, free = (fmean(changes(results, name, load, "job_energy_j")) for name in (TIMED, "gogh"))
+    cost, most = timed - free, MOST_COST_OF_TIME_LIMITS
+    killed = sum(each["over_time_limit_but_fitted"] for each in own)
+    extension = fmean(each["median_extension"] for each in own)
+    rows = [
+        ["cost of time limits", f"{cost:+.1%}", f"{most:+.0%}", verdict(cost < most)],
+        ["killed, though they fitted", f"{killed:.0f}", "0", verdict(not killed)],
+        ["median limit, of the job's own", f"{extension:.0%}", "", ""],
+    ]
+    return [[str(load), *row] for row in rows]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -207,6 +237,8 @@ def main() -> None:
         print(f"{figures_table(results, names, load)}\n")
         if "gogh" in names and load in TARGETS:
             judged += verdicts(results, load)
+        if "gogh" in names and TIMED in names:
+            judged += time_limit_verdicts(results, load)
     if judged:
         print(table(["Load", "gogh", "Result", "At most", ""], judged, text_columns=2))
     sys.exit(any(verdict(False) in row for row in judged))

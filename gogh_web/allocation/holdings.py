@@ -28,6 +28,7 @@ _ATTEMPT_COLUMNS = (
     "clock_share",
     "profiling",
     "serving_since",
+    "time_limit_s",
 )
 _PART_COLUMNS = ("rank", "cpus", "memory_gb", "storage_mb_s", "peak_memory_gb")
 

@@ -12,7 +12,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from gogh_web.allocation import forecasts, policy, prospects, snapshots
+from gogh_web.allocation import forecasts, policy, prospects, slowdowns, snapshots
 from gogh_web.allocation.models import Round
 from gogh_web.allocation.seats import seats_after
 from gogh_web.catalog import serving
@@ -25,6 +25,8 @@ from gogh_web.jobs.wording import AWAITS_A_ROUND, serving_sentence
 from gogh_web.rows import Fixed
 from gogh_web.savings import baseline
 from scheduler.allocation.decide import decide, no_garbage_collection
+from scheduler.allocation.isolation import with_nodes_closed, without_nodes
+from scheduler.allocation.memo import Memo
 from scheduler.allocation.plan import (
     HostPolicy,
     LimitChange,
@@ -34,6 +36,7 @@ from scheduler.allocation.plan import (
     Start,
     Stop,
 )
+from scheduler.allocation.share_rules import invalid_nodes
 from scheduler.allocation.snapshot import Party, Snapshot
 from scheduler.allocation.validate import validate
 from scheduler.hosts.profiles import Profiles
@@ -67,7 +70,7 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[Party]:
     now, kept_back = timezone.now(), readiness.kept_back()
     snapshot = snapshots.take(now, lambda: current().screen.profiles, kept_back)
     warm = current()
-    plan = decide(snapshot, warm.memo, chosen)
+    plan = _decide(snapshot, warm.memo, chosen)
     seats = seats_after(plan, snapshot)
     expected = forecasts.expectations(plan, seats, warm)
     factors = baseline.changed(seats, snapshot, warm)
@@ -80,33 +83,52 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[Party]:
     own_factors = {
         runner: factors.pop(runner) for runner in [*factors] if runner.job_id in acted_on
     }
+    slowed = slowdowns.changed(plan)
+    own_slowed = {job_id: slowed.pop(job_id) for job_id in acted_on & slowed.keys()}
     try:
         if acted_on:
             with transaction.atomic():
                 transitions.lock_jobs(acted_on)
-                _apply(plan, chosen, warm.screen.profiles)
+                plan = _apply(plan, chosen, warm.screen.profiles)
                 forecasts.record(expected, warm.model_id)
                 baseline.store(own_factors)
+                slowdowns.store(own_slowed)
                 _record_round(plan, time.monotonic() - began)
                 lease.renew()
     except (StalePlanError, transitions.StateChangedError, IntegrityError) as error:
         logger.info("planning again: %s", error)
         dispatch.request(roster.ALLOCATE)
         return []
-    if reasons or outlook or factors:
+    if reasons or outlook or factors or slowed:
         with transaction.atomic():
-            transitions.lock_jobs([*reasons, *outlook, *(runner.job_id for runner in factors)])
+            transitions.lock_jobs([*reasons, *outlook, *slowed, *(each.job_id for each in factors)])
             transitions.explain(reasons)
             prospects.store(outlook)
             baseline.store(factors)
+            slowdowns.store(slowed)
             lease.renew()
     return list(plan.turns)
 
 
-def _apply(plan: Plan, chosen: Policy, profiles: Profiles) -> None:
+def _decide(snapshot: Snapshot, memo: Memo, chosen: Policy) -> Plan:
+    plan = decide(snapshot, memo, chosen)
+    if faults := invalid_nodes(plan, snapshot):
+        logger.warning("planning without the nodes whose shares are not valid: %s", faults)
+        return without_nodes(decide(with_nodes_closed(snapshot, faults), memo, chosen), faults)
+    return plan
+
+
+def _apply(plan: Plan, chosen: Policy, profiles: Profiles) -> Plan:
+    """Returns what it carried out, which leaves out the nodes whose shares are out of date."""
     starting = {start.job_id for start in plan.starts}
     fresh = snapshots.take(timezone.now(), lambda: profiles, readiness.kept_back(), starting)
-    if violations := validate(plan, fresh):
+    violations = validate(plan, fresh)
+    if violations and (faults := invalid_nodes(plan, fresh)):
+        logger.info("planning again for some nodes: %s", faults)
+        dispatch.request(roster.ALLOCATE)
+        plan = without_nodes(plan, faults)
+        violations = validate(plan, fresh)
+    if violations:
         raise StalePlanError("; ".join(violations))
     for limit in plan.limits:
         transitions.set_limit(limit)
@@ -115,6 +137,7 @@ def _apply(plan: Plan, chosen: Policy, profiles: Profiles) -> None:
     transitions.reshare(plan.shares)
     sharers = {job.id for job in fresh.waiting if job.sharing_group}
     transitions.start(plan.starts, sharers, _unprofiled(fresh, chosen))
+    return plan
 
 
 def _unprofiled(snapshot: Snapshot, chosen: Policy) -> set[int]:

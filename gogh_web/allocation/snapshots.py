@@ -9,14 +9,16 @@ from operator import attrgetter
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Case, Exists, F, Max, OuterRef, QuerySet, Subquery, Sum, When
+from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
 
-from gogh_web.allocation import holdings, policy
+from gogh_web.allocation import holdings, past_runs, policy
 from gogh_web.allocation.holdings import Holding
+from gogh_web.allocation.past_runs import command_of
 from gogh_web.allocation.pools import Pools, Ticket
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.fairness.models import Account
 from gogh_web.jobs.models import Attempt, Job, Workload
+from gogh_web.jobs.time_limits import allowed_s
 from gogh_web.planning.hints import Hints, in_force
 from gogh_web.planning.models import Adoption
 from gogh_web.rows import Fixed, places, select
@@ -41,7 +43,7 @@ _JOB_COLUMNS = (
     *("service", "required_rate", "max_replicas"),
     *("cpus", "memory_gb", "profile", "held_memory_gb", "ran_for"),
     *("user_id", "user_name", "priority", "min_nodes", "needs_new_agent", "has_reservation"),
-    *("stop_grace_s", "checkpoint_grace_s", "has_hints", "moves_lose_work"),
+    *("stop_grace_s", "checkpoint_grace_s", "has_hints", "moves_lose_work", "spent_s"),
 )
 
 
@@ -150,7 +152,8 @@ def _jobs(
     stored = Workload.objects.select_related("project").defer("arguments").in_bulk(wanted)
     workloads = {pk: workload.as_core() for pk, workload in stored.items()}
     profile_of = {pk: profiles.of(workload) for pk, workload in workloads.items()}
-    peaks_gb = {tuple(command): peak_gb for *command, peak_gb in _peaks_seen_gb()}
+    peaks_gb = past_runs.peaks_gb()
+    last_runs = past_runs.latest() if any(row.time_limit_s for row in rows.values()) else {}
     sharing, parties = settings.SHARING, functools.cache(core.Party.of)
     return {
         row.id: core.Job(
@@ -165,7 +168,7 @@ def _jobs(
             min_throughput=row.min_throughput,
             min_speed_share=row.min_speed_share,
             deadline_s=_seconds(row.deadline),
-            gpu_memory_gb=row.gpu_memory_gb or peaks_gb.get(_command_of(row)),
+            gpu_memory_gb=row.gpu_memory_gb or peaks_gb.get(command_of(row)),
             outgrew_gpu_memory_gb=row.outgrew_gpu_memory_gb,
             sharing_group=_sharing_group(row, sharing),
             workload_named=row.workload_named,
@@ -182,7 +185,9 @@ def _jobs(
             pools=pools.open_to[Ticket(row.user_id, row.needs_new_agent)],
             parties=parties(row.user_name, row.project_name),
             priority=row.priority,
-            time_limit_s=_longest_stay_s(row),
+            time_limit_s=allowed_s(row.time_limit_s, row.spent_s),
+            stop_s=row.stop_grace_s + row.checkpoint_grace_s * row.checkpointable,
+            past_run=last_runs.get(command_of(row)) if row.time_limit_s else None,
             has_reservation=row.has_reservation,
             moves_lose_work=row.moves_lose_work or stored[row.workload_id].moves_lose_work,
             hint=hints.of(workloads[row.workload_id], row.gpus),
@@ -212,26 +217,13 @@ def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu) -> core.Job:
         held_memory_gb=max(job.held_memory_gb, _in_steps(holding.peak_memory_gb)),
         shares=tuple(holding.shares.values()),
         profiling=attempt.profiling,
+        given_back_s=(attempt.time_limit_s or 0.0) - (job.time_limit_s or 0.0),
         is_serving=attempt.serving_since is not None,
     )
 
 
-def _command_of(row: Any) -> tuple[int, str, int | None]:
-    """An array's tasks may each run another model, unless the user has named their workload."""
-    return row.workload_id, row.command_digest, None if row.workload_named else row.array_index
-
-
 def _ran_s(row: Any) -> float:
     return max(0.0, row.ran_for.total_seconds()) if row.ran_for else 0.0
-
-
-def _longest_stay_s(row: Any) -> float | None:
-    """What is left of its time limit, and then the time that it gets to stop."""
-    if row.time_limit_s is None:
-        return None
-    if not row.checkpointable:
-        return row.time_limit_s + row.stop_grace_s
-    return max(0.0, row.time_limit_s - _ran_s(row)) + row.checkpoint_grace_s + row.stop_grace_s
 
 
 def _in_steps(held_gb: float) -> float:
@@ -259,20 +251,6 @@ def _sharing_group(row: Any, sharing: str) -> str | None:
     if row.may_share or row.checkpointable or is_short or sharing == "project":
         return row.project_name
     return None
-
-
-@Fixed
-def _peaks_seen_gb() -> QuerySet[Any, Any]:
-    """Peak memories by `_command_of`. Only a run that finished has shown its whole peak."""
-    finished = Attempt.objects.filter(
-        end_reason=EndReason.COMPLETED,
-        peak_gpu_memory_gb__gt=0,
-        job__command_digest__in=Job.objects.live().values("command_digest"),
-    )
-    task = Case(When(job__workload_named=False, then="job__array_index"))
-    commands: Any = finished.order_by().annotate(task=task)
-    commands = commands.values_list("job__workload", "job__command_digest", "task")
-    return commands.annotate(peak_gb=Max("peak_gpu_memory_gb"))
 
 
 def _gpu(gpu: Gpu, in_use: bool, emptying: bool, pool: str) -> core.Gpu:

@@ -13,7 +13,7 @@ from rest_framework.exceptions import APIException, PermissionDenied, Validation
 from gogh_web.accounts.models import User
 from gogh_web.audit import trail
 from gogh_web.fairness import admission
-from gogh_web.jobs import submission, transitions
+from gogh_web.jobs import submission, time_limits, transitions
 from gogh_web.jobs.dependencies import storing
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import Change, Scale
@@ -71,7 +71,7 @@ def change(user: User, job: Job, data: Any) -> None:
     wanted = Change.read(data)
     is_for_array = wanted.pop("whole_array", False) and job.array_id is not None
     if not wanted:
-        fields = "required_rate, max_replicas, priority or dependency"
+        fields = "required_rate, max_replicas, priority, dependency or time_limit_s"
         raise ValidationError({"detail": [f"Give {fields}."]})
     jobs = Job.objects.filter(Q(array=job.array_id) if is_for_array else Q(pk=job.pk))
     subject = f"array {job.array_id}" if is_for_array else str(job)
@@ -84,6 +84,8 @@ def change(user: User, job: Job, data: Any) -> None:
         _change_priority(user, job, jobs.live(), wanted["priority"])
     if "dependency" in wanted:
         _change_dependency(user, job, jobs.filter(state=JobState.QUEUED), wanted["dependency"])
+    if "time_limit_s" in wanted:
+        _change_time_limit(user, job, jobs.live(), wanted["time_limit_s"])
     if job.user_id != user.pk:
         changes = ", ".join(f"{name} = {value}" for name, value in wanted.items())
         trail.record(user, "job.change", subject, f"of {job.user}: {changes}")
@@ -96,6 +98,17 @@ def _change_priority(user: User, job: Job, live: QuerySet[Job], priority: int) -
         admission.check_priority(job, priority, user)
     job_ids = list(live.exclude(priority=priority).values_list("pk", flat=True))
     transitions.amend(job_ids, f"{user} set its priority to {priority}.", priority=priority)
+
+
+def _change_time_limit(user: User, job: Job, live: QuerySet[Job], limit_s: float | None) -> None:
+    if not live.exists():
+        raise WrongStateError(f"Its time limit can no longer change: {_its_state(job)}.")
+    if limit_s is None and job.warning_signal:
+        raise ValidationError({"time_limit_s": ["Its warning signal needs a time limit."]})
+    job_ids = list(live.exclude(time_limit_s=limit_s).values_list("pk", flat=True))
+    told = f"set its time limit to {limit_s:.0f} s" if limit_s else "removed its time limit"
+    transitions.amend(job_ids, f"{user} {told}.", time_limit_s=limit_s)
+    time_limits.follow_own_limits(job_ids)
 
 
 def _change_dependency(user: User, job: Job, queued: QuerySet[Job], text: str) -> None:

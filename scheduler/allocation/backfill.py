@@ -1,16 +1,20 @@
 """Lends held GPUs to jobs whose time limits end them before the hold's own job can start."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from scheduler.allocation.claims import Claims
 from scheduler.allocation.ends import vacated_s
 from scheduler.allocation.greedy import walk_queue
+from scheduler.allocation.hardware import Card
 from scheduler.allocation.holding import Hold
+from scheduler.allocation.menus import Menu
 from scheduler.allocation.options import alone_options, classify
 from scheduler.allocation.placing import Placing, solved
 from scheduler.allocation.problem import pose
 from scheduler.allocation.situation import Situation
+from scheduler.allocation.slowdowns import on_card
+from scheduler.allocation.snapshot import Job
 from scheduler.allocation.solver import Solver
 from scheduler.allocation.tenancies import Tenancy
 
@@ -23,7 +27,12 @@ def backfill(situation: Situation, placing: Placing, hold: Hold) -> Sequence[Ten
     tenancies = [*situation.running, *situation.arrivals.tenancies, *placing.tenancies]
     if not limited or not (window_s := _window_s(situation, hold, tenancies)):
         return []
-    short = [job for job in limited if job is not hold.job and (job.time_limit_s or 0) <= window_s]
+    cards = {situation.room.hardware.card_of[gpu_id] for gpu_id in hold.gpu_ids}
+    short = [
+        job
+        for job in limited
+        if job is not hold.job and _stay_s(job, situation.menu_of[job], cards) <= window_s
+    ]
 
     new = [*situation.arrivals.tenancies, *placing.tenancies]
     room = situation.room.only(hold.gpu_ids.difference(g for each in new for g in each.gpu_ids))
@@ -36,6 +45,13 @@ def backfill(situation: Situation, placing: Placing, hold: Hold) -> Sequence[Ten
     if situation.menus.pricing.is_baseline:
         return problem.walk.tenancies
     return solved(problem, Solver(situation.policy.solver_time_limit_s)).tenancies
+
+
+def _stay_s(job: Job, menu: Menu, cards: Collection[Card]) -> float:
+    """With the time that these cards would cost it. It gets no partner there, nor a power limit."""
+    slots = [ladder.slot for ladder in menu.choices if ladder.slot.card in cards]
+    slowdown = 1.0 if job.service else max((on_card(menu, slot) for slot in slots), default=1.0)
+    return (job.time_limit_s or 0.0) * slowdown + job.stop_s
 
 
 def _window_s(situation: Situation, hold: Hold, tenancies: Sequence[Tenancy]) -> float:

@@ -17,6 +17,7 @@ from scheduler.allocation.placing import Placing, given_up, pose_problem, solved
 from scheduler.allocation.plan import Plan, Policy, SolverStatus, Start, Wait
 from scheduler.allocation.seating import reseat
 from scheduler.allocation.situation import Situation
+from scheduler.allocation.slowdowns import slowdowns
 from scheduler.allocation.snapshot import Job, Snapshot
 from scheduler.allocation.solver import Solver
 from scheduler.allocation.start_reasons import backfilling, headline
@@ -82,7 +83,9 @@ def _plan(situation: Situation, placing: Placing) -> Plan:
         leaving = {(stop.job_id, stop.replica) for stop in moves.stops}
         running = [tenancy.stopping(leaving) for tenancy in running]
     new = [division.as_fed(tenancy, pricing) for tenancy in new]
-    choices = choose_limits([*running, *new], situation.budget.most_w)
+    gathering = {*lent.values(), *(hold for hold in placing.holds if hold.is_reservation)}
+    awaited = {gpu_id for hold in gathering for gpu_id in hold.awaited}
+    choices = choose_limits([*running, *new], situation.budget.most_w, awaited)
     orders = Orders(choices, division, situation.menus)
     for tenancy in new if situation.trial else ():
         if situation.trial == (job := tenancy.jobs[0], tenancy.ladder.sure):
@@ -90,7 +93,8 @@ def _plan(situation: Situation, placing: Placing) -> Plan:
             orders.starts[job] = replace(orders.starts[job], reason=f"{where} {trials.REASON}")
     for job, hold in lent.items():
         if start := orders.starts.get(job):
-            orders.starts[job] = replace(start, reason=f"{start.reason} {backfilling(hold.job)}")
+            reason = f"{start.reason} {backfilling(hold.job)}"
+            orders.starts[job] = replace(start, reason=reason, is_backfill=True)
     taken.update(gpu_id for stop in moves.stops for gpu_id in stop.destination)
     reasons = {t.jobs[0]: wait_reasons.for_a_better_card(t, cards) for t, cards in patient.items()}
     reasons |= {t.jobs[0]: wait_reasons.making_way(leaver) for t, leaver in moves.put_off.items()}
@@ -105,6 +109,7 @@ def _plan(situation: Situation, placing: Placing) -> Plan:
         reserved_for=frozenset(hold.job.id for hold in placing.holds if hold.is_reservation),
         expected_starts_s=expected_starts_s(situation, placing, [*running, *new]),
         turns=tuple(user for user, job in situation.oldest.items() if job in orders.starts),
+        slowdowns=slowdowns(choices, situation.menu_of),
     )
 
 

@@ -12,7 +12,8 @@ def sure_end_s(job: Job, now_s: float) -> float:
     """Infinite with no limit. A job that has not started is taken to start now."""
     if job.time_limit_s is None:
         return math.inf
-    return max(now_s, (now_s if job.started_s is None else job.started_s) + job.time_limit_s)
+    stay_s = job.time_limit_s + job.given_back_s + job.stop_s
+    return max(now_s, (now_s if job.started_s is None else job.started_s) + stay_s)
 
 
 def expected_end_s(job: Job, estimate: Estimate, now_s: float) -> float:

@@ -29,7 +29,8 @@ class Customer(NamedTuple):
     types that a plan prefers for it, and on which it has not been measured.
 
     `floor` is in the unit of its estimates. If those are `in_traffic`, that leaves out a floor in
-    the job's own unit, which nothing is then known to hold.
+    the job's own unit, which nothing is then known to hold. It `is_timed` if its floor is the speed
+    that ends it within its time limit.
     """
 
     needs: Needs
@@ -38,6 +39,7 @@ class Customer(NamedTuple):
     hurried: bool
     hinted: frozenset[str] = frozenset()
     in_traffic: bool = False
+    is_timed: bool = False
 
     @property
     def has_unknown_floor(self) -> bool:
@@ -177,7 +179,7 @@ def _rungs(
         price = discount = watts = 0.0
         holds = True
         for index, estimate in enumerate(estimates):
-            needs, best_throughput, floor, hurried, hinted, in_traffic = customers[index]
+            needs, best_throughput, floor, hurried, hinted, in_traffic, _ = customers[index]
             if needs.holds_a_rate:
                 price += pricing.watts(estimate, card, gpus_each)
             else:

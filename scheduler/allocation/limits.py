@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -119,9 +119,20 @@ def least_watts(tenancy: Tenancy) -> float:
     return min(rung.watts for rung in usable_rungs(tenancy))
 
 
-def choose_limits(tenancies: Sequence[Tenancy], most_w: float) -> dict[Tenancy, Choice]:
-    """`most_w` is what all of them together may draw above idle."""
+def choose_limits(
+    tenancies: Sequence[Tenancy], most_w: float, awaited: Collection[str]
+) -> dict[Tenancy, Choice]:
+    """`most_w` is what all of them together may draw above idle.
+
+    A job with a time limit is not slowed on `awaited` GPUs, since it would then stay for longer.
+    """
     choices = {tenancy: _preferred(tenancy) for tenancy in tenancies}
+    for tenancy in tenancies if awaited else ():
+        is_timed = any(job.time_limit_s is not None for job in tenancy.jobs)
+        if is_timed and any(gpu_id in awaited for gpu_id in tenancy.gpu_ids):
+            lowest = tenancy.rung or tenancy.ladder.top
+            if (choices[tenancy].rung.limit_w or math.inf) < (lowest.limit_w or math.inf):
+                choices[tenancy] = Choice(lowest, Cause.PRICE)
     excess_w = sum(choice.rung.watts for choice in choices.values()) - most_w
     if excess_w > 0:
         excess_w = _squeeze(choices, {each: usable_rungs(each) for each in tenancies}, excess_w)
@@ -137,7 +148,7 @@ def _preferred(tenancy: Tenancy) -> Choice:
     if len(ladder.rungs) == 1:
         return Choice(ladder.best, Cause.PRICE)
     present, usable = tenancy.rung, usable_rungs(tenancy)
-    if present and (tenancy.is_stopping or tenancy.jobs[0].profiling):
+    if present and (tenancy.is_stopping or (tenancy.jobs[0].profiling and present in usable)):
         return Choice(present, Cause.PRICE)
     best = ladder.best
     if usable is not ladder.usable and (best not in usable or ladder.customers[0].in_traffic):

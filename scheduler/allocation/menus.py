@@ -10,7 +10,7 @@ from scheduler.allocation.feeds import is_oversize, sure_feed
 from scheduler.allocation.hardware import Card, Hardware, Host, Slot
 from scheduler.allocation.ladders import Customer, Ladder, has_speed, has_work_speed, make_ladder
 from scheduler.allocation.memo import Memo, Sweep
-from scheduler.allocation.needs import Needs, needs_key
+from scheduler.allocation.needs import Needs, Race, needs_key
 from scheduler.allocation.plan import PolicyName
 from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.snapshot import Job
@@ -18,6 +18,9 @@ from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.estimates import Estimate
 from scheduler.hosts.appetite import Appetite
 from scheduler.hosts.shares import Share
+
+# A job that needs at most this many times its best speed may yet end within its time limit.
+_HOPE = 1.1
 
 
 class Obstacle(Enum):
@@ -30,6 +33,7 @@ class Obstacle(Enum):
     GPU_COUNT = auto()
     DOES_NOT_RUN = auto()
     FLOOR = auto()
+    TIME_LIMIT = auto()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,6 +58,7 @@ class Menu:
     cramped: frozenset[Slot]
     least_node_gb: float
     shared_feeds: dict[Slot, float] = field(default_factory=dict)
+    best_elsewhere: dict[Slot, float] = field(default_factory=dict)
     appetites: dict[tuple[Slot, Host, bool], Appetite] = field(default_factory=dict)
 
     @property
@@ -87,7 +92,7 @@ class Menus:
         menus = {job: known.get(job) for job in jobs}
         found = self._look_up([job for job, menu in menus.items() if menu is None])
         menus.update(found)
-        known.update((job, menu) for job, menu in found.items() if job.deadline_s is None)
+        known.update((job, menu) for job, menu in found.items() if not job.is_racing)
         return cast(dict[Job, Menu], menus)
 
     def recent(self, subject: str) -> dict[Job, Any]:
@@ -179,8 +184,9 @@ class Menus:
             for slot, (limits_w, sweep) in sweeps.items()
         }
         most_gpus = needs.gpus if self.pricing.is_baseline else math.inf
+        too_slow = Obstacle.TIME_LIMIT if customer.is_timed else Obstacle.FLOOR
         choices, waived = _choices(
-            [each for each in ladders.values() if each.slot.gpus <= most_gpus]
+            [each for each in ladders.values() if each.slot.gpus <= most_gpus], too_slow
         )
         least_node_gb, roomy = _roomy(needs, choices, hardware)
         obstacles = dict.fromkeys((each.slot.card for each in choices), Obstacle.HOST)
@@ -191,7 +197,8 @@ class Menus:
                 del obstacles[card]
             elif card not in obstacles:
                 speeds = [_speed(ladder) for slot, ladder in ladders.items() if slot.card == card]
-                obstacles[card] = _unsuitability(needs, card, self.hardware) or _obstacle(speeds)
+                unsuitability = _unsuitability(needs, card, hardware)
+                obstacles[card] = unsuitability or _obstacle(speeds, too_slow)
         choices.sort(key=lambda ladder: ladder.best.bid)
         slots = frozenset([ladder.slot for ladder in choices])
         nodes = needs.min_nodes, needs.max_nodes
@@ -220,7 +227,20 @@ class Menus:
         if needs.deadline_throughput > sure or math.isinf(needs.deadline_throughput):
             return Customer(needs, best, floor, True, in_traffic=in_traffic)
         floor = max(floor, needs.deadline_throughput)
-        return Customer(needs, best, floor, False, in_traffic=in_traffic)
+        in_time = _speed_to_end_in_time(needs.race, tops, feeds, in_traffic)
+        is_timed = in_time > floor
+        return Customer(needs, best, max(floor, in_time), False, frozenset(), in_traffic, is_timed)
+
+
+def _speed_to_end_in_time(
+    race: Race | None, tops: Mapping[Slot, Estimate], feeds: Mapping[Slot, float], in_traffic: bool
+) -> float:
+    """0 if the job's end cannot be foreseen, or if it would reach its limit on any card."""
+    if race is None or race.in_traffic != in_traffic:
+        return 0.0
+    highs = (min(top.high, feeds[slot]) for slot, top in tops.items() if has_speed(top))
+    most = max(highs, default=0.0) * _HOPE
+    return min(race.safe, most) if race.least <= most else 0.0
 
 
 def _sweep(needs: Needs, slot: Slot, limits_w: tuple[float | None, ...]) -> Sweep:
@@ -264,19 +284,19 @@ def _roomy(needs: Needs, choices: list[Ladder], hardware: Hardware) -> tuple[flo
     return needed_gb, [ladder for ladder in choices if most_gb[ladder] >= needed_gb]
 
 
-def _obstacle(speeds: Sequence[float]) -> Obstacle:
+def _obstacle(speeds: Sequence[float], too_slow: Obstacle) -> Obstacle:
     if not speeds:
         return Obstacle.GPU_COUNT
-    return Obstacle.FLOOR if max(speeds) > 0 else Obstacle.DOES_NOT_RUN
+    return too_slow if max(speeds) > 0 else Obstacle.DOES_NOT_RUN
 
 
-def _choices(ladders: Sequence[Ladder]) -> tuple[list[Ladder], Obstacle | None]:
+def _choices(ladders: Sequence[Ladder], too_slow: Obstacle) -> tuple[list[Ladder], Obstacle | None]:
     """The slots that are sure to hold the floor, or else the best bet and what it waives."""
     sure = [ladder for ladder in ladders if ladder.best.holds]
     if sure or not ladders:
         return sure, None
     if (fastest := max(map(_speed, ladders))) > 0:
-        return [ladder for ladder in ladders if _speed(ladder) == fastest], Obstacle.FLOOR
+        return [ladder for ladder in ladders if _speed(ladder) == fastest], too_slow
     # The zeros may be another run's, or stale. One failed attempt says more than an endless wait.
     largest_gb = max(ladder.slot.card.memory_gb or 0 for ladder in ladders)
     largest = [ladder for ladder in ladders if (ladder.slot.card.memory_gb or 0) == largest_gb]

@@ -29,7 +29,7 @@ class MoveCosts:
         self.of_putting_off = _MARGIN * cost_s * speed_price_w / 2
 
     def may_move(self, job: Job, dwell: float = DWELL) -> bool:
-        if not job.checkpointable or job.service or job.started_s is None:
+        if not job.checkpointable or job.moves_lose_work or job.service or job.started_s is None:
             return False
         return self.running_s(job) >= dwell * self.unit_s
 

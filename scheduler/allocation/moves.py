@@ -223,6 +223,8 @@ def _reason(move: _Move, successor: Job | None) -> str:
     there = f"{place(move.to.slot)} ({speed(estimate.throughput, estimate.unit)} expected)"
     if len(move.tenancy.jobs) > 1:
         there = f"{there}, where it runs alone"
+    if move.is_repair and move.to.customers[0].is_timed:
+        return f"It moves to {there}, since it may not finish within its time limit where it is."
     if move.is_repair:
         return f"It moves to {there}, since a speed floor was not held where it is."
     if move.gain > 0 or successor is None:

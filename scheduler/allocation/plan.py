@@ -9,6 +9,7 @@ from scheduler.allocation.snapshot import Party
 from scheduler.catalog import Setting
 from scheduler.estimates import Estimate
 from scheduler.hosts.shares import Share
+from scheduler.time_limits import Slowdown
 
 
 class PolicyName(StrEnum):
@@ -91,7 +92,8 @@ class Start:
     `floor` is the speed that it must hold, in units of work per second, and 0 if there is none.
     `best_effort` says that no setting is sure to hold that floor, or to run at all, or that the
     policy does not look at floors. `pair_was_seen` says that the Catalog has a speed for the two
-    workloads together on this type, at some power limit.
+    workloads together on this type, at some power limit. One that `is_backfill` borrows GPUs that
+    are held for another job.
     """
 
     job_id: int
@@ -107,6 +109,7 @@ class Start:
     replica: int = 0
     pair_was_seen: bool = False
     share_reason: str = ""
+    is_backfill: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,7 +172,7 @@ class Plan:
     new, are not sure to hold its rate. Under a power cap, `budgets_w` has the most that each GPU
     with a job is expected to draw. `reserved_for` has the jobs that GPUs are gathered for, and
     `expected_starts_s` has the waiting jobs whose start can be foreseen. `turns` are the users
-    whose oldest waiting job starts.
+    whose oldest waiting job starts. `slowdowns` has each job with a time limit that then runs.
     """
 
     starts: tuple[Start, ...]
@@ -182,3 +185,4 @@ class Plan:
     reserved_for: frozenset[int] = frozenset()
     expected_starts_s: Mapping[int, float] = field(default_factory=dict)
     turns: tuple[Party, ...] = ()
+    slowdowns: Mapping[int, Slowdown] = field(default_factory=dict)

@@ -19,6 +19,15 @@ class _Part(NamedTuple):
 
 
 def share_violations(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
+    return (violation for _, violation in _violations(plan, snapshot))
+
+
+def invalid_nodes(plan: Plan, snapshot: Snapshot) -> dict[str, str]:
+    """Each with one of its violations."""
+    return dict(_violations(plan, snapshot))
+
+
+def _violations(plan: Plan, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     """Of the nodes on which the plan starts a job or changes a share."""
     if not plan.starts and not plan.shares:
         return
@@ -28,9 +37,9 @@ def share_violations(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
         if node := nodes.get(placement.node):
             parts[node.name].append(_Part(job, len(placement.gpu_ids), placement.share, is_new))
             if problem := _fault(job, placement, node):
-                yield f"job {job.id}: {problem}"
+                yield node.name, f"job {job.id}: {problem}"
         else:
-            yield f"job {job.id}: node {placement.node} is not in the cluster"
+            yield placement.node, f"job {job.id}: node {placement.node} is not in the cluster"
     node_of = {gpu.id: gpu.node for gpu in snapshot.gpus}
     changed = {(change.job_id, change.replica) for change in plan.shares}
     for job in snapshot.running:
@@ -43,7 +52,7 @@ def share_violations(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
                     parts[name].append(_Part(job, gpus, share, False))
     gpus_on = Counter(node_of.values())
     for name, own_parts in parts.items():
-        yield from _overdraft(nodes[name], own_parts, gpus_on)
+        yield from ((name, each) for each in _overdraft(nodes[name], own_parts, gpus_on))
 
 
 def _planned(plan: Plan, snapshot: Snapshot) -> Iterator[tuple[Job, Placement, bool]]:

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Mapping
 from dataclasses import replace
 
 from scheduler.allocation.arrivals import find_arrivals
@@ -11,7 +12,7 @@ from scheduler.allocation.fair_share import in_fair_order, oldest_jobs
 from scheduler.allocation.holding import may_preempt
 from scheduler.allocation.ladders import has_speed
 from scheduler.allocation.memo import Memo
-from scheduler.allocation.menus import Menus
+from scheduler.allocation.menus import Menu, Menus
 from scheduler.allocation.plan import Policy, PolicyName, QueueOrder
 from scheduler.allocation.pricing import Pricing
 from scheduler.allocation.quotas import Quotas
@@ -41,7 +42,9 @@ class Situation:
         pricing = Pricing.of(policy, _backlog(snapshot, room), snapshot.power_cap_w is not None)
         self.menus = Menus(memo, hardware, pricing, snapshot.now_s, policy.move_cost_s)
 
-        self.sizings = dict(size_services(snapshot.waiting, snapshot.running, room, self.menus))
+        self.sizings = dict(
+            size_services(snapshot.waiting, snapshot.running, room, self.menus, snapshot.now_s)
+        )
         self.successors = {
             new: old for sizing in self.sizings.values() for new, old in sizing.successors.items()
         }
@@ -64,6 +67,7 @@ class Situation:
 
         running = _with_unreadable_marked(running, self.menus, snapshot.now_s)
         self.menu_of = self.menus.of([*self.wanted, *running])
+        self.menu_of.update(_menus_without_time_limits(self.wanted, self.menu_of, self.menus, room))
         self.oldest = oldest_jobs(self.wanted, lambda j: self.menu_of[j].can_be_served(hardware))
         self.ranks = Ranks(policy.order, self.menu_of, snapshot.now_s)
         self.wanted = self.ranks.sorted(self.wanted)
@@ -127,6 +131,28 @@ def _with_unreadable_marked(running: list[Job], menus: Menus, now_s: float) -> l
         if not any(has_speed(ladder.top.estimates[0]) for ladder in menu.choices)
     }
     return [unreadable.get(job, job) for job in running] if unreadable else running
+
+
+def _menus_without_time_limits(
+    wanted: list[Job], menu_of: Mapping[Job, Menu], menus: Menus, room: Room
+) -> dict[Job, Menu]:
+    """Of the jobs whose fast enough cards may never come free. They get their time back instead."""
+    timed = {menu_of[job] for job in wanted if job.time_limit_s is not None}
+    if not (timed := {menu for menu in timed if menu.customer.is_timed}):
+        return {}
+    closed = room.hardware.unavailable_ids.union(room.serving)
+    cards = {card for gpu_id, card in room.hardware.card_of.items() if gpu_id not in closed}
+    stuck = {
+        menu
+        for menu in timed
+        if not any(
+            each.slot.card in cards and room.hardware.is_available(each.slot)
+            for each in menu.choices
+        )
+    }
+    untimed = {job: replace(job, time_limit_s=None) for job in wanted if menu_of[job] in stuck}
+    found = menus.of(untimed.values())
+    return {job: found[twin] for job, twin in untimed.items()}
 
 
 def _backlog(snapshot: Snapshot, room: Room) -> float:

@@ -60,6 +60,15 @@ class Hint(NamedTuple):
     memory_gb_per_gpu: float | None = None
 
 
+class PastRun(NamedTuple):
+    """What the very same command did when it last finished: its `work`, which is `in_traffic` or in
+    its own unit, and the time that it spent beside that, such as on starting up."""
+
+    work: float
+    in_traffic: bool = False
+    overhead_s: float = 0.0
+
+
 class Party(NamedTuple):
     """A user or a project."""
 
@@ -89,13 +98,15 @@ class Job:
     """A job that waits, or an attempt that holds the GPUs in `gpu_ids`.
 
     It needs from `gpus` to `max_gpus` GPUs, in equal parts on `min_nodes` to `max_nodes` nodes.
-    `gpu_types` pins it, unless empty, and `pools` are those open to it, or None for all. An attempt
-    is gone from its GPUs `time_limit_s` after its start. It `has_reservation` if the last plan
-    said so.
+    `gpu_types` pins it, unless empty, and `pools` are those open to it, or None for all. It
+    `has_reservation` if the last plan said so.
 
-    Its floor is the highest of `min_throughput`, in units of
-    work per second, `min_speed_share` of its speed alone on the best type it may use, and the
-    speed that does `remaining_work` by `deadline_s`.
+    `time_limit_s` is what its earlier attempts have left of its own limit. An attempt may run for
+    `given_back_s` longer, and is gone from its GPUs `stop_s` after that.
+
+    Its floor is the highest of `min_throughput`, in units of work per second, `min_speed_share` of
+    its speed alone on the best type it may use, the speed that does `remaining_work` by
+    `deadline_s`, and the speed that does that work, or its `past_run`'s, within its time limit.
 
     `gpu_memory_gb` is its peak on one GPU, declared or seen with the same arguments.
     `outgrew_gpu_memory_gb` is the largest card on which it ran out of memory alone. Two jobs may
@@ -104,7 +115,8 @@ class Job:
 
     `cpus` and `memory_gb` are what the user fixed for each of its nodes. What is not fixed follows
     `profile`, and with none it is the GPU-proportional share. `held_memory_gb` is the most that it
-    is known to hold on a node, cache aside. `ran_s` is how long its earlier attempts ran.
+    is known to hold on a node, cache aside. `ran_s` is how long its earlier attempts ran. If its
+    `moves_lose_work`, only a higher priority stops it.
 
     Of an attempt, `started_s` is when its command started, and None before that. `throughput` is
     its last steady speed with its present partner and power limit, and None until there is one.
@@ -115,6 +127,7 @@ class Job:
     from then until it starts again. `shares` are what it has of each node, in the order in which
     `gpu_ids` come to them. While it is `profiling`, its node varies its cores. A round
     marks it `is_unreadable` once it has run for long with no speed, by its output or its counters.
+    A replica `is_serving` once it is ready for requests.
     """
 
     id: int
@@ -146,6 +159,8 @@ class Job:
     parties: tuple[Party, Party] = Party.of("", "")
     priority: int = 0
     time_limit_s: float | None = None
+    stop_s: float = 0.0
+    past_run: PastRun | None = None
     has_reservation: bool = False
     hint: Hint | None = None
     is_unreadable: bool = False
@@ -163,6 +178,14 @@ class Job:
     shares: tuple[Share, ...] = ()
     profiling: bool = False
     is_serving: bool = True
+    given_back_s: float = 0.0
+
+    @property
+    def is_racing(self) -> bool:
+        """Whether the speed that it needs changes as time passes."""
+        if self.deadline_s is not None:
+            return True
+        return not (self.time_limit_s is None or None in (self.remaining_work, self.started_s))
 
 
 @dataclass(frozen=True, slots=True)

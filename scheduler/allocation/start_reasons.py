@@ -51,6 +51,8 @@ def justification(
         sentences.append(_BASELINES[pricing.name])
     elif menu.waived is Obstacle.FLOOR:
         sentences.append(_unsure_floor(menu, rung.estimates[index].unit))
+    elif menu.waived is Obstacle.TIME_LIMIT:
+        sentences.append("Its time limit is tight, so it gets the fastest type at full power.")
     elif menu.needs.holds_a_rate:
         owed = speed(menu.customer.floor, rung.estimates[index].unit)
         sentences.append(f"It owes the service {owed}, in the mix that holds the rate for least.")
@@ -69,6 +71,8 @@ def limit_reason(tenancy: Tenancy, choice: Choice, index: int, pricing: Pricing)
         why = f"It now shares its GPU with job {tenancy.jobs[1 - index].id}."
     elif choice.cause is Cause.CAP:
         why = "That keeps the cluster under its power cap."
+    elif choice.cause is Cause.FLOOR and tenancy.ladder.customers[index].is_timed:
+        why = "Under the last one it was not sure to finish within its time limit."
     elif choice.cause is Cause.FLOOR:
         why = "A speed floor was not sure to hold under the last one."
     elif tenancy.jobs[index].is_unreadable and rung.limit_w:
@@ -156,6 +160,8 @@ def _comparisons(
         sentences.append(f"It would cost less with {_named(*ranked[0])}, but {lack} left for it.")
     elif not others and Obstacle.FLOOR in menu.obstacles.values():
         sentences.append("No other type is sure to hold its floor.")
+    elif not others and Obstacle.TIME_LIMIT in menu.obstacles.values():
+        sentences.append("No other type is sure to finish it within its time limit.")
     elif not others:
         sentences.append("It can use no other type here.")
     return sentences

@@ -57,7 +57,7 @@ def running_tenancies(
         slot = menus.hardware.slot_of(gpu_ids)
         if slot and (ladder := _ladder(jobs, slot, menu_of, menus)):
             tenancies.append(Tenancy(tuple(jobs), gpu_ids, ladder))
-            if len(jobs) == 1 and jobs[0].deadline_s is None:
+            if len(jobs) == 1 and not jobs[0].is_racing:
                 lone[jobs[0]] = tenancies[-1]
         else:
             others += jobs

@@ -40,7 +40,7 @@ class Tenants:
         known = self._menus.recent("tenants")
         for job in running:
             has_partner, parts = jobs_on[job.gpu_ids[0]] > 1, known.get(job)
-            if not parts or parts[0].has_partner != has_partner or job.deadline_s is not None:
+            if not parts or parts[0].has_partner != has_partner or job.is_racing:
                 parts = known[job] = self._parts(job, job.gpu_ids, has_partner)
             for part in parts:
                 self.on[part.node].append(part)

@@ -47,8 +47,7 @@ def choose_trial(
 
 
 def _is_free_to_try(job: Job) -> bool:
-    has_to_end = job.deadline_s is not None or job.time_limit_s is not None
-    return job.gpus == 1 and job.priority <= 0 and not (job.service or has_to_end)
+    return job.gpus == 1 and job.priority <= 0 and not job.service and job.deadline_s is None
 
 
 def _has_speed(menu: Menu) -> bool:

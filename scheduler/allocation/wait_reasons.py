@@ -24,6 +24,7 @@ _WHY_NOT = {
     Obstacle.HOST: "is on nodes with too few cores or too little memory for it",
     Obstacle.DOES_NOT_RUN: "was seen not to run this workload",
     Obstacle.FLOOR: "is not sure to hold its speed floor",
+    Obstacle.TIME_LIMIT: "is not sure to finish it within its time limit",
 }
 
 

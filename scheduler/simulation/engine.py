@@ -32,6 +32,7 @@ from scheduler.simulation.physics import Attempt, Physics
 from scheduler.simulation.profiling import WINDOW_S, Profiler
 from scheduler.simulation.readings import COUNTER_BIAS, Counters, Meter
 from scheduler.simulation.submissions import Submissions
+from scheduler.simulation.timekeeping import Timekeeper
 
 BASELINES = (PolicyName.TYPE_BLIND, PolicyName.FASTEST_FIRST)
 NOISE = 0.03
@@ -96,6 +97,7 @@ class _Simulation:
         self._physics = Physics(self._fleet)
         self._outcome = Outcome(self._fleet, scenario.trace, self._physics.stretches)
         self._profiler = Profiler(self._physics)
+        self._timekeeper = Timekeeper(self._outcome, policy.move_cost_s)
         self._hosts_matter = self._fleet.truth.hosts_matter
         self._shares_vary = self._hosts_matter and policy.hosts is not HostPolicy.PROPORTIONAL
         self._jobs = Submissions(self._fleet, scenario.trace, learner, scenario.hints)
@@ -234,22 +236,21 @@ class _Simulation:
         for jobs in (self._waiting, self._running):
             jobs.update({job.id: self._jobs.brought_up_to_date(job) for job in jobs.values()})
 
-    def _end(self, job_id: int) -> Job:
+    def _end(self, job_id: int, *, is_moved: bool = False) -> Job:
         """Take the job off its GPUs, and return it as it would wait."""
         attempt = self._physics.end(job_id, self._now_s)
         del self._stretch_of[job_id]
         self._round_is_due = True
         running, self._work_left[job_id] = self._running.pop(job_id), attempt.work_left
         self._follow_changes()
-        ran_s, limit_s = self._now_s - attempt.started_s, attempt.job.time_limit_s
         return replace(
             attempt.job,
             workload=running.workload,
             remaining_work=self._jobs.declared(job_id, attempt.work_left),
             gpu_memory_gb=running.gpu_memory_gb,
             profile=running.profile,
-            ran_s=attempt.job.ran_s + ran_s,
-            time_limit_s=None if limit_s is None else max(0.0, limit_s - ran_s),
+            ran_s=attempt.job.ran_s + self._now_s - attempt.started_s,
+            time_limit_s=self._timekeeper.end(attempt, self._now_s, is_moved=is_moved),
             has_reservation=False,
             destination=(),
         )
@@ -306,12 +307,13 @@ class _Simulation:
             self._quiet_round_s = min([self._quiet_round_s, *self._timeouts_s()])
 
     def _timeouts_s(self) -> Iterator[float]:
-        """When a wait for a better card must end, or a silent job comes to count as unreadable."""
+        """When a wait for a better card or a time limit ends, or a job counts as unreadable."""
         waits = (job for job in self._waiting.values() if not job.checkpointable)
         silent = (job for job in self._running.values() if not self._scenario.trace[job.id].reports)
         times_s = chain(
             (job.submitted_s + self._policy.longest_wait_s for job in waits),
             ((job.started_s or 0) + UNREADABLE_AFTER_S for job in silent if not job.throughput),
+            self._timekeeper.last_chances_s(),
         )
         return (time_s for time_s in times_s if time_s > self._now_s)
 
@@ -343,7 +345,7 @@ class _Simulation:
             self._running[job.id] = replace(job, shares=shares)
             self._physics.set_shares(job.id, shares, self._now_s)
         for stop in plan.stops:
-            job = replace(self._end(stop.job_id), destination=stop.destination)
+            job = replace(self._end(stop.job_id, is_moved=True), destination=stop.destination)
             self._requeue(replace(job, sharing_group=None) if stop.shares_no_more else job)
             self._moving.add(stop.job_id)
             self._outcome.moves += 1
@@ -352,6 +354,8 @@ class _Simulation:
         if self._learner and self._hosts_matter:
             self._profiler.give_way(self._now_s)
         self._follow_changes()
+        for job_id, given_back_s in self._timekeeper.revise(plan.slowdowns, self._now_s):
+            self._running[job_id] = replace(self._running[job_id], given_back_s=given_back_s)
         return plan
 
     def _reserve_for(self, job_ids: frozenset[int]) -> None:
@@ -398,6 +402,7 @@ class _Simulation:
             shares=_shares(start.placements),
         )
         self._physics.start(attempt, self._now_s)
+        self._timekeeper.start(attempt)
 
 
 def _shares(placements: Sequence[Placement]) -> tuple[Share, ...]:

@@ -45,8 +45,7 @@ def replay(accounting: Accounting, fleet: Fleet, seed: int) -> tuple[list[TraceJ
                 job.gpus,
                 work=job.elapsed_s * speed,
                 user=job.user,
-                # The limit was chosen for the GPU that the job had, and must hold on a slower one.
-                time_limit_s=job.time_limit_s and job.time_limit_s * speed / min(own.values()),
+                time_limit_s=job.time_limit_s,
             )
         )
     left_out = "; ".join(f"{count} {reason}" for reason, count in skipped.items())

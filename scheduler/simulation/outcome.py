@@ -38,6 +38,8 @@ class Summary:
     floor_violations: int
     under_floor_share: float
     deadlines_missed: int
+    over_time_limit: int
+    over_time_limit_but_fitted: int
     moves: int
     failed_starts: int
     rounds: int
@@ -45,13 +47,19 @@ class Summary:
 
 @dataclass(slots=True)
 class Outcome:
-    """Jobs are numbered by their place in the trace. `unfinished` says why each never finished."""
+    """Jobs are numbered by their place in the trace. `unfinished` says why each never finished.
+
+    The live system would have stopped the jobs `over_time_limit`. `time_allowed_s` is each job's
+    limit at its end, with the time that it was given back.
+    """
 
     fleet: Fleet
     trace: Sequence[TraceJob]
     stretches: list[Stretch]
     finished_s: dict[int, float] = field(default_factory=dict)
     unfinished: dict[int, str] = field(default_factory=dict)
+    over_time_limit: set[int] = field(default_factory=set)
+    time_allowed_s: dict[int, float] = field(default_factory=dict)
     moves: int = 0
     failures: int = 0
     rounds: int = 0
@@ -107,10 +115,18 @@ class Outcome:
                 and self.finished_s.get(number, math.inf) > job.deadline_s
                 for number, job in enumerate(self.trace)
             ),
+            over_time_limit=len(self.over_time_limit),
+            over_time_limit_but_fitted=sum(map(self._fits_its_limit, self.over_time_limit)),
             moves=self.moves,
             failed_starts=self.failures,
             rounds=self.rounds,
         )
+
+    def _fits_its_limit(self, number: int) -> bool:
+        """On its fastest type, alone and at the default power limit."""
+        job = self.trace[number]
+        fastest = max(self.fleet.true_speeds(job.workload, job.gpus).values())
+        return job.work <= fastest * (job.time_limit_s or math.inf)
 
     def write_runs(self, stream: TextIO) -> None:
         """One row for each stretch and GPU. An empty limit is the default."""

@@ -41,7 +41,8 @@ class Attempt:
     `job` is as the scheduler knows it, and `setting` has its true workload.
 
     While it is profiled it has `trial_cpus` in place of its share's, and `sweep` has the readings
-    so far. `draw_w` is what a meter would show of one of its GPUs.
+    so far. Such windows have cost it `probe_loss_s`. `draw_w` is what a meter would show of one of
+    its GPUs.
     """
 
     job: Job
@@ -62,6 +63,7 @@ class Attempt:
     is_starved: bool = False
     trial_cpus: int | None = None
     sweep: list[Observation] = field(default_factory=list)
+    probe_loss_s: float = 0.0
 
     @property
     def shares_in_use(self) -> tuple[Share, ...]:
@@ -164,6 +166,9 @@ class Physics:
     def _book(self, attempt: Attempt, now_s: float) -> None:
         if now_s > attempt.since_s:
             working_s = attempt.working_s(now_s) if attempt.throughput else 0.0
+            if attempt.trial_cpus and attempt.sweep:
+                pace = attempt.throughput / attempt.sweep[0].throughput
+                attempt.probe_loss_s += working_s * max(0.0, 1 - pace)
             is_slow = attempt.throughput < attempt.true_floor * (1 - _ROUNDING)
             self.stretches.append(
                 Stretch(

@@ -48,6 +48,8 @@ _FIGURES: dict[str, Callable[[Summary], str]] = {
     "running time under a floor": lambda each: percent(each.under_floor_share),
     "jobs ever under their floor": lambda each: f"{each.floor_violations:,}",
     "deadlines missed": lambda each: f"{each.deadlines_missed:,}",
+    "jobs over their time limit": lambda each: f"{each.over_time_limit:,}",
+    "of which would have fitted": lambda each: f"{each.over_time_limit_but_fitted:,}",
     "moves": lambda each: f"{each.moves:,}",
     "failed starts": lambda each: f"{each.failed_starts:,}",
 }

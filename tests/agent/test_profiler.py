@@ -66,6 +66,15 @@ def test_the_search_finds_the_fewest_cores_that_hold_the_speed(needed):
     assert job.profiler.wanted_cpus is None
 
 
+def test_the_time_that_probes_cost_is_counted():
+    job, steps = Job(Room(8, 8), per_core=4), []
+    step_s = job.step_s
+    job.step_s = lambda cpus: steps.append(cpus) or step_s(cpus)
+    job.run()
+    assert job.profiler.lost_s == pytest.approx(job.time_s - len(steps) / 20, rel=0.02)
+    assert job.profiler.lost_s > 0.5
+
+
 def test_a_job_that_needs_fewer_cores_than_it_has_borrows_none():
     assert Job(Room(8, 32)).run().tried == {8, 4, 2, 1}
 

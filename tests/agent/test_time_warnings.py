@@ -45,6 +45,32 @@ def test_the_warning_reaches_its_audience_and_the_job_may_then_end_by_itself(nod
         assert node.log(key).count("[gogh] Sending USR1") == 1
 
 
+def test_the_limit_and_its_warning_follow_the_orders(node):
+    warning = TimeWarning("USR1", 1.0, Audience.COMMAND)
+    listener = f"{TRAP}echo up; while :; do sleep 0.05; done"
+    key = node.submit(listener, time_limit_s=1000, time_warning=warning)
+    node.first_line(key)
+    for heard in (1, 2):
+        ran_s = node.next_report() and node.server.latest[key].started_ago_s
+        node.change(key, time_limit_s=ran_s + 2)
+        node.wait(lambda heard=heard: node.log(key).count("shell heard") == heard, "a warning")
+        if heard == 1:
+            node.change(key, time_limit_s=1000)
+    ended = node.finished(key)
+    assert ended.ending.outcome == Outcome.TIME_LIMIT
+    assert ended.started_ago_s - ended.ending.ago_s >= ran_s + 2
+
+
+def test_a_limit_that_creeps_on_brings_no_second_warning():
+    def assignment(limit_s):
+        warning = TimeWarning("USR1", 60)
+        return Assignment("key", 1, ["true"], [], 1, time_limit_s=limit_s, time_warning=warning)
+
+    warned = Timetable(0.0, math.inf, math.inf, 100)
+    assert warned.revised(assignment(105), now_s=50) == Timetable(0.0, math.inf, math.inf, 105)
+    assert warned.revised(assignment(200), now_s=50).warn_at_s == 140
+
+
 def test_a_checkpointable_job_has_its_grace_to_save_at_its_time_limit(node, tmp_path):
     checkpointing = Checkpointing(str(tmp_path), "USR1", grace_s=30)
     key = node.submit(f"{LISTEN} 0.4; echo on", time_limit_s=1.5, checkpointing=checkpointing)

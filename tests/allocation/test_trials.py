@@ -29,7 +29,7 @@ def test_a_type_that_no_running_workload_has_seen_gets_a_job():
         {"running": 7},
         {"changes": {Setting(WORKLOADS[0], "slow"): estimate_of(10)}},
         {"exploration": False},
-        {"time_limit_s": 3600.0},
+        {"time_limit_s": 3600.0, "remaining_work": 30 * 2000},
         {"min_speed_share": 0.5},
     ],
 )

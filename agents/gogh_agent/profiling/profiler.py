@@ -49,12 +49,16 @@ class Room(NamedTuple):
 
 
 class Profiler:
-    """`wanted_cpus` is None where the job's own share will do. Once `is_over`, see `windows`."""
+    """`wanted_cpus` is None where the job's own share will do. Once `is_over`, see `windows`.
+
+    `lost_s` is the time that its probes have cost the job.
+    """
 
     def __init__(self, describe: Describe) -> None:
         self.is_over = False
         self.wanted_cpus: int | None = None
         self.windows: list[Stretch] = []
+        self.lost_s = 0.0
         self._describe = describe
         self._room: Room | None = None
         self._is_steady = False
@@ -103,6 +107,8 @@ class Profiler:
         if setting is not None:
             self._note(setting)
         is_training = advance.steps > 0 and advance.duration_s > 0
+        if is_training and self.wanted_cpus and self._before is not None:
+            self.lost_s += max(0.0, advance.duration_s - advance.steps / self._before.throughput)
         if is_training:
             silence_s = max(_SILENCE_S, _SILENT_ADVANCES * advance.duration_s)
             self._patient_until_s = self._age_s + silence_s

@@ -69,7 +69,7 @@ def release(job_ids: Collection[int], user: User) -> list[int]:
 
 @transaction.atomic
 def amend(job_ids: Sequence[int], message: str, **fields: Any) -> None:
-    """Give live jobs, which the caller has locked, another priority or dependency."""
+    """Give live jobs, which the caller has locked, another priority, dependency or limit."""
     for batch in batches(job_ids):
         _update(Job.objects.live().filter(pk__in=batch), message, **fields)
     dispatch.request(roster.STRAND, roster.ALLOCATE)

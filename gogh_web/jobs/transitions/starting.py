@@ -10,6 +10,7 @@ from django.db.models import OuterRef, Q, Subquery
 from gogh_web import rows
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent, Part
+from gogh_web.jobs.time_limits import allowed_s
 from gogh_web.jobs.transitions.steps import (
     NO_PLACE,
     StateChangedError,
@@ -22,8 +23,6 @@ from gogh_web.jobs.transitions.steps import (
 from gogh_web.jobs.wording import about
 from scheduler.allocation.plan import Start
 from scheduler.lifecycle import JobState
-
-SHORTEST_TIME_LIMIT_S = 1.0
 
 
 def explain(reasons: Mapping[int, str]) -> None:
@@ -91,21 +90,14 @@ def mark_started(attempt: Attempt, at: datetime, note: str) -> None:
 def _create_attempts(starts: Sequence[Start], unprofiled: Collection[int]) -> list[Attempt]:
     job_ids = {planned.job_id for planned in starts}
     jobs = rows.by_id(Job, job_ids)
-    counts: Counter[int] = Counter()
-    ran_s: dict[int, float] = defaultdict(float)
-    earlier = Attempt.objects.filter(job__in=job_ids)
-    for job_id, started_at, ended_at in earlier.values_list("job", "started_at", "ended_at"):
-        counts[job_id] += 1
-        if started_at and ended_at:
-            ran_s[job_id] += (ended_at - started_at).total_seconds()
-
+    counts = Counter(Attempt.objects.filter(job__in=job_ids).values_list("job", flat=True))
     attempts = []
     for planned in starts:
         job = jobs[planned.job_id]
         counts[job.pk] += 1
         is_alone = len(planned.placements) == 1 and planned.partner_job_id is None
         may_vary = job.profile and not job.cpus and not job.service
-        profiles = job.pk in unprofiled and is_alone and may_vary
+        profiles = job.pk in unprofiled and is_alone and may_vary and not planned.is_backfill
         attempt = Attempt(
             job=job,
             number=counts[job.pk],
@@ -116,20 +108,13 @@ def _create_attempts(starts: Sequence[Start], unprofiled: Collection[int]) -> li
             share_reason=planned.share_reason,
             asked_to_profile=profiles,
             profiling=profiles,
-            time_limit_s=_time_left_s(job, ran_s[job.pk]),
+            time_limit_s=allowed_s(job.time_limit_s, job.spent_s),
             go=len(planned.placements) == 1,
             work_done=job.saved_work or None,
             work_total=job.shown_total_work,
         )
         attempts.append(attempt)
     return Attempt.objects.bulk_create(attempts)
-
-
-def _time_left_s(job: Job, ran_s: float) -> float | None:
-    """A job that has to begin again gets its whole time again."""
-    if job.time_limit_s is None or not job.checkpointable or not ran_s:
-        return job.time_limit_s
-    return max(SHORTEST_TIME_LIMIT_S, job.time_limit_s - ran_s)
 
 
 def _claim_gpus(
