@@ -92,7 +92,8 @@ class AttemptEnd:
     """`earlier_alike` counts the job's earlier attempts that ended for the same reason.
 
     Of a service, it counts only those of the same replica, and only recent ones. It was
-    `crowded_out` if it had stated no memory, and the kernel killed it beside other jobs.
+    `crowded_out` if it had stated no memory, and the kernel killed it beside other jobs. One that
+    `runs_once` has started a command that only its own retries, or a move, may start again.
     """
 
     reason: EndReason
@@ -102,6 +103,7 @@ class AttemptEnd:
     service: bool = False
     job_has_run: bool = False
     crowded_out: bool = False
+    runs_once: bool = False
     retries: int = 0
     retries_used: int = 0
 
@@ -112,6 +114,30 @@ class Verdict:
     delay_s: float = 0.0
     room: Room | None = None
     costs_a_retry: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Headway:
+    """How far one run of a job is. `done` and `total` are in `unit`, where its output tells."""
+
+    ran_s: float
+    done: float | None = None
+    total: float | None = None
+    unit: str = ""
+
+    def is_ahead_of(self, other: "Headway") -> bool:
+        """By progress where both show it, and otherwise by time."""
+        if self.done is None or other.done is None or self.unit != other.unit:
+            return self.ran_s > other.ran_s
+        if self.total and other.total:
+            return (self.done / self.total, self.ran_s) > (other.done / other.total, other.ran_s)
+        return (self.done, self.ran_s) > (other.done, other.ran_s)
+
+
+def runs_again_on_silence(requeue: bool, earlier_losses: int) -> bool:
+    """Only where that was asked for, and never where the loss would fail the job."""
+    end = AttemptEnd(EndReason.NODE_LOST, earlier_losses)
+    return requeue and judge(end).state == JobState.QUEUED
 
 
 def root_cause(reasons: Collection[EndReason]) -> EndReason:
@@ -145,6 +171,8 @@ def _judge_run(end: AttemptEnd) -> Verdict:
             return Verdict(JobState.CANCELLED)
         case EndReason.MOVED:
             return Verdict(JobState.QUEUED)
+        case _ if end.runs_once and end.reason != EndReason.LAUNCH_FAILED:
+            pass
         case EndReason.EVICTED:
             return Verdict(JobState.QUEUED, room=Room.ALONE)
         case EndReason.GPU_OUT_OF_MEMORY if end.had_partner:

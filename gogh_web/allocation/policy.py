@@ -36,6 +36,7 @@ class SitePolicy:
     half_life_s: float = _DEFAULT.half_life_s
     patience_s: float = _DEFAULT.patience_s
     preemption: bool = _DEFAULT.preemption
+    requeue: bool = False
 
     def as_core(self) -> Policy:
         return Policy(
@@ -92,6 +93,10 @@ class PolicyChange(Strict):
     patience_s = Figure("A user's oldest job goes first after being that for so long.")
     preemption = serializers.BooleanField(
         allow_null=True, help_text="Whether a higher priority may stop checkpointable jobs."
+    )
+    requeue = serializers.BooleanField(
+        allow_null=True,
+        help_text="Whether a silent node's jobs run again, though they may still be running there.",
     )
 
 

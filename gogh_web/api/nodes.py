@@ -154,7 +154,13 @@ class ResumeRequest(Strict):
 
 
 class DrainRequest(ResumeRequest):
-    reason = serializers.CharField(max_length=LONGEST_REASON, help_text="Shown to every user.")
+    reason = serializers.CharField(
+        max_length=LONGEST_REASON, default="", help_text="Shown to every user. A drain needs one."
+    )
+    down = serializers.BooleanField(
+        default=False,
+        help_text="Declare that nothing runs on this silent node, so that its jobs run again.",
+    )
 
 
 class AllowRequest(Strict):
@@ -169,6 +175,9 @@ class InviteRequest(Strict):
         default=invitations.DEFAULT_HOURS, min_value=1, max_value=invitations.MOST_HOURS
     )
     observe = serializers.BooleanField(default=False, help_text="For an agent that only meters.")
+    replace = serializers.BooleanField(
+        default=False, help_text="The name is a live node's, whose machine is being replaced."
+    )
 
 
 InvitationSerializer = serializer_for(invitations.Invitation)
@@ -225,9 +234,17 @@ class NodeViewSet(viewsets.ReadOnlyModelViewSet):
     @extend_schema(request=DrainRequest)
     @action(["POST"], detail=True, permission_classes=[IsAdmin])
     def drain(self, request: Request, name: str) -> Response:
-        """Start nothing new on the node or one GPU, and let its jobs finish. For admins."""
+        """Start nothing new on the node or one GPU, and let its jobs finish. For admins.
+
+        With `down`, its jobs are taken to be gone.
+        """
         node, body = _named(name), DrainRequest.read(request.data)
-        administration.drain(user_of(request), node, body["reason"], body["gpu"])
+        if not body["down"]:
+            administration.drain(user_of(request), node, body["reason"], body["gpu"])
+        elif body["gpu"] is None:
+            administration.declare_down(user_of(request), node, body["reason"])
+        else:
+            raise InputError("only a whole node can be declared down")
         return self.retrieve(request)
 
     @extend_schema(request=ResumeRequest)

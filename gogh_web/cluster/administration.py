@@ -11,9 +11,17 @@ from django.db import transaction
 from gogh_web.accounts.enrolment import user_named
 from gogh_web.accounts.models import User
 from gogh_web.audit.trail import record
+from gogh_web.cluster import replacement
 from gogh_web.cluster.models import LONGEST_REASON, Gpu, Node
 from gogh_web.duties import dispatch, roster
+from gogh_web.jobs import transitions
 from scheduler.errors import InputError
+
+DOWN = "declared down"
+HOW_TO_REPLACE = (
+    "Choose another name. If you are replacing its machine or its token, say so: with --replace,"
+    ' with "replace" in the API, or on the Nodes page.'
+)
 
 
 def node_named(name: str) -> Node:
@@ -42,8 +50,11 @@ def add(actor: User | None, name: str) -> Node:
 
 
 @transaction.atomic
-def issue_token(actor: User | None, node: Node) -> str:
-    record(actor, "node.token", node.name)
+def issue_token(actor: User | None, node: Node, replace: bool = False) -> str:
+    _lock(node)
+    if not replace:
+        replacement.check_vacant(node, HOW_TO_REPLACE)
+    record(actor, "node.token", node.name, "to replace the earlier one" * replace)
     return node.issue_token()
 
 
@@ -56,15 +67,32 @@ def revoke(actor: User | None, node: Node) -> None:
 @transaction.atomic
 def drain(actor: User | None, node: Node, reason: str, index: int | None = None) -> None:
     """Nothing new starts on the node, or on its GPU of this index. What runs there goes on."""
-    reason = " ".join(reason.split())
-    if not 0 < len(reason) <= LONGEST_REASON or not reason.isprintable():
-        raise InputError(f"a drain needs a reason: plain text of up to {LONGEST_REASON} characters")
+    reason = _plain(reason)
     _lock(node)
     target = node if index is None else gpu_of(node, index)
     target.drained = reason
     target.save(update_fields=["drained"])
     record(actor, "node.drain", str(target), reason)
     dispatch.request(roster.ALLOCATE)
+
+
+@transaction.atomic
+def declare_down(actor: User | None, node: Node, reason: str = "") -> list[int]:
+    """Vouch that nothing runs on a silent node, and drain it. Returns the ids of its jobs."""
+    reason = _plain(reason or DOWN)
+    _lock(node)
+    if node.status == "online":
+        raise InputError(
+            f"{node} is reporting, so it is not down. Drain it, or wait until it shows as silent"
+        )
+    node.drained = reason
+    node.save(update_fields=["drained"])
+    detail = f"an admin declared {node} down" + f" ({reason})" * (reason != DOWN)
+    job_ids = transitions.note_down(node, detail)
+    listed = ", ".join(map(str, job_ids)) or "none"
+    record(actor, "node.down", node.name, f"{reason}. Its jobs: {listed}")
+    dispatch.request(roster.ALLOCATE)
+    return job_ids
 
 
 @transaction.atomic
@@ -108,6 +136,13 @@ def disallow(actor: User | None, node: Node, usernames: Sequence[str], everyone:
     node.allowed_users.remove(*users)
     record(actor, "node.disallow", node.name, ", ".join(usernames) or "everyone")
     dispatch.request(roster.ALLOCATE)
+
+
+def _plain(reason: str) -> str:
+    reason = " ".join(reason.split())
+    if not 0 < len(reason) <= LONGEST_REASON or not reason.isprintable():
+        raise InputError(f"a drain needs a reason: plain text of up to {LONGEST_REASON} characters")
+    return reason
 
 
 def _chosen(usernames: Sequence[str], everyone: bool) -> list[User]:

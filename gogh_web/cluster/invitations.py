@@ -14,7 +14,7 @@ from gogh_web.accounts.models import User
 from gogh_web.accounts.secrets import digest_of, new_secret
 from gogh_web.audit.models import AuditEntry
 from gogh_web.audit.trail import record
-from gogh_web.cluster import administration
+from gogh_web.cluster import administration, replacement
 from gogh_web.cluster.models import Node
 from scheduler.errors import InputError
 
@@ -42,6 +42,7 @@ def issue(
     site_url: str,
     hours: int = DEFAULT_HOURS,
     observe: bool = False,
+    replace: bool = False,
 ) -> Invitation:
     """It replaces any earlier one. A node that exists keeps its token until this one is used."""
     if not 1 <= hours <= MOST_HOURS:
@@ -51,11 +52,13 @@ def issue(
     except ValidationError as error:
         raise InputError(" ".join(error.messages)) from None
     node = Node.objects.filter(name=name).first() or administration.add(actor, name)
+    if not replace:
+        replacement.check_vacant(node, administration.HOW_TO_REPLACE)
     secret = new_secret("goghjoin")
-    node.invitation_digest = digest_of(secret)
+    node.invitation_digest, node.invitation_replaces = digest_of(secret), replace
     node.invitation_expires_at = expires_at = timezone.now() + timedelta(hours=hours)
-    node.save(update_fields=["invitation_digest", "invitation_expires_at"])
-    record(actor, "node.invite", name, f"for {hours} h")
+    node.save(update_fields=["invitation_digest", "invitation_expires_at", "invitation_replaces"])
+    record(actor, "node.invite", name, f"for {hours} h" + ", to replace its machine" * replace)
     words = ["gogh-agent", "join", "--server", site_url, "--token", secret, "--install"]
     command = shlex.join(words + ["--observe"] * observe)
     is_local = urlsplit(site_url).hostname in ("127.0.0.1", "localhost", "::1")
@@ -68,10 +71,14 @@ def redeem(secret: str) -> Admission | None:
     usable = Node.objects.filter(
         invitation_digest=digest_of(secret), invitation_expires_at__gt=timezone.now()
     )
-    node = usable.first()
+    node = usable.select_for_update(no_key=True).first()
     if node is None or not usable.filter(pk=node.pk).update(invitation_digest=""):
         return None
-    detail = "Its earlier token no longer works." if node.token_digest else ""
+    if not node.invitation_replaces:
+        replacement.check_vacant(
+            node, "Ask for an invitation under another name, or with --replace."
+        )
+    detail = "It had an earlier token." if node.token_digest else ""
     AuditEntry.objects.create(
         actor=f"node {node}", action="node.join", subject=node.name, detail=detail
     )

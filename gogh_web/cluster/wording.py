@@ -28,6 +28,14 @@ def access_sentence(node: Node, *, for_admin: bool) -> str:
     return f"It runs {whose}, as {own}."
 
 
+def down_sentence(node: Node, job_ids: Sequence[int]) -> str:
+    jobs = "It had no jobs."
+    if job_ids:
+        listed = ", ".join(map(str, job_ids))
+        jobs = f"Its jobs run again, unless they forbid that: {listed}."
+    return f"{node} is down, and takes no job until it is resumed. {jobs}"
+
+
 def drain_state(jobs: int) -> str:
     return f"draining, {jobs} job{'s' * (jobs > 1)} left" if jobs else "drained and empty"
 

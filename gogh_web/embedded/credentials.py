@@ -28,8 +28,9 @@ def node_token_file(directory: Path) -> tuple[Node, Path]:
     path = directory / "node-token"
     node, _ = Node.objects.get_or_create(name=LOCAL_NODE)
     Node.objects.filter(pk=node.pk).update(first_admin=first_admin())
-    if Node.with_token(_saved(path)) != node:
-        home.write_private(path, node.issue_token())
+    if holder := Node.with_token(_saved(path)):
+        return holder, path  # under another name, if an admin gave this one to another machine
+    home.write_private(path, node.issue_token())
     return node, path
 
 

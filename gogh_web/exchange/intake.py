@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from gogh_agent.protocol import AttemptReport, GpuReport, Orders, Report
 from gogh_web import rows
+from gogh_web.cluster import replacement
 from gogh_web.cluster.models import Gpu, Node, Site
 from gogh_web.duties import dispatch, roster
 from gogh_web.energy import ledger
@@ -25,9 +26,13 @@ class ConflictError(Exception):
 
 
 @transaction.atomic
-def receive(node_id: int, report: Report) -> Orders:
+def receive(node_id: int, token_digest: str, report: Report) -> Orders:
     # Locking the node puts its reports, and any verdict that it is lost, in one order.
     (node,) = rows.select(Node, [node_id], lock=True)
+    if token_digest == node.token_digest:
+        node = replacement.node_for(node, report)
+    elif (token_digest, report.state_id) != (node.former_token_digest, node.state_id):
+        raise ConflictError(f"{node} has a newer token than this one.")
     now = timezone.now()
     _check_belongs(node, report, now)
     if report.state_id == node.state_id and report.sequence < node.sequence:
@@ -35,21 +40,29 @@ def receive(node_id: int, report: Report) -> Orders:
         node.sequence = report.sequence
         node.save(update_fields=["sequence"])
     keys = [attempt.key for attempt in report.attempts]
-    hosted, gpus = guests.locked(node, keys), rows.select(Gpu, [node_id], "node_id")
+    hosted, gpus = guests.locked(node, keys), rows.select(Gpu, [node.pk], "node_id")
     for gpu in gpus:
         gpu.node = node
     is_new = (report.state_id, report.sequence) != (node.state_id, node.sequence)
     output_interval_s, booking_interval_s = pace.current()
     if is_new and _take(node, gpus, hosted, report, now, booking_interval_s):
         hosted = guests.read_again(node, hosted)
+    _note_sent(node, hosted)
     return orders_for(node, gpus, hosted, keys, output_interval_s)
+
+
+def _note_sent(node: Node, hosted: list[Guest]) -> None:
+    latest_id = max((guest.part.pk for guest in hosted), default=0)
+    if latest_id > node.last_sent_part_id:
+        node.last_sent_part_id = latest_id
+        rows.update(Node, [node], ["last_sent_part_id"])
 
 
 def _check_belongs(node: Node, report: Report, now: datetime) -> None:
     if not Site.admits(report.simulated):
         kinds = ("real", "simulated") if report.simulated else ("simulated", "real")
         raise ConflictError("This site's GPUs are {}, so {} ones cannot join it.".format(*kinds))
-    if not node.is_reporting(now):
+    if not node.is_reporting(now) or not node.state_id:
         return  # its agent may have new state, or state restored from a backup
     if report.state_id != node.state_id:
         raise ConflictError(f"Another agent is reporting as {node.name}; each needs its own token.")
@@ -77,14 +90,19 @@ def _take(
     present = {guest.part: reported[guest.key] for guest in hosted if guest.key in reported}
     if report.state_id == node.state_id and report.sequence != node.sequence + 1:
         present = {part: _without_leap(part, said) for part, said in present.items()}
-    for part in present:
-        if part.attempt.ended_at and part.ended_at is None:
-            transitions.reinstate(part.attempt, node, was_silent=was_silent)
+    changes = [
+        transitions.reinstate(part, said)
+        for part, said in present.items()
+        if part.attempt.ended_at and part.ended_at is None
+    ]
 
     # Most reports bring only figures, which are written together.
     edits, claims = rows.Edits(), [claim for guest in live for claim in guest.claims]
-    edits.watch([node, *present, *(part.attempt for part in present), *claims])
+    edits.watch([node, *present, *(guest.part.attempt for guest in hosted), *claims])
     inventory.update_node(node, report, now)
+    for guest in live:
+        if guest.part.attempt.unreachable_since:
+            transitions.note_reachable(guest.part.attempt, node)
     inventory.note_crowding(node, sum(guest.part.cpus for guest in live), now)
     readings = inventory.update_gpus(node, gpus, report, edits)
     unused = disuse.note(readings, claims, max(0.0, watched_s))
@@ -98,7 +116,7 @@ def _take(
     _note_usage(live, readings, watched_s, now)
     edits.save()
 
-    changes = [attempts.take_news(guest.part, said, now) for guest, said in live.items()]
+    changes += [attempts.take_news(guest.part, said, now) for guest, said in live.items()]
     changes += [attempts.relieve_memory(gpu) for gpu, _ in readings]
     faults.judge_launches(node, ended, now)
     return any(changes)

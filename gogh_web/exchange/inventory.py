@@ -44,6 +44,7 @@ def update_node(node: Node, report: Report, now: datetime) -> None:
         "switches_users": report.identity.switches,
         "observes": report.observing,
         "last_seen_at": now,
+        "lost_at": None,
     }
     was = (node.whole, node.switches_users, node.observes)
     for name, value in fields.items():

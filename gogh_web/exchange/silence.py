@@ -1,4 +1,4 @@
-"""Gives up on silent nodes and on gangs that never form. Only time spent listening counts."""
+"""Finds lost nodes, and gangs that never form. Only time spent listening counts."""
 
 import logging
 import threading
@@ -11,10 +11,13 @@ from django.db import Error, connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from gogh_web.allocation import policy
+from gogh_web.audit.models import AuditEntry
 from gogh_web.cluster.models import Node, Site, silent_after
 from gogh_web.duties.leases import Lease
 from gogh_web.jobs import transitions
-from gogh_web.jobs.models import Attempt
+from gogh_web.jobs.mail import outbox
+from gogh_web.jobs.models import Attempt, Part
 from gogh_web.monitoring import outages
 from scheduler.lifecycle import EndReason
 
@@ -23,18 +26,24 @@ GANG_PATIENCE_S = 60.0
 OUTAGE = timedelta(seconds=4 * HEARTBEAT_S)
 
 logger = logging.getLogger(__name__)
-_was_deaf = threading.Event()
+_was_deaf, _met_full_disk = threading.Event(), threading.Event()
+
+
+def note_deafness() -> None:
+    """This process may have missed a report. That silence is not the node's."""
+    _was_deaf.set()
 
 
 def note_refusal(error: Error) -> None:
-    """A full disk may take a heartbeat and refuse a report. That silence is not the node's."""
+    """A full disk or a busy database may take a heartbeat and refuse a report."""
     if outages.is_disk_full(error):
-        _was_deaf.set()
+        _met_full_disk.set()
+    note_deafness()
 
 
 def is_disk_full() -> bool:
     """Whether this process has met a full disk since it last could write."""
-    return _was_deaf.is_set()
+    return _met_full_disk.is_set()
 
 
 def note_listening() -> None:
@@ -44,6 +53,7 @@ def note_listening() -> None:
     if _was_deaf.is_set():
         site.update(listening_since=now)
         _was_deaf.clear()
+        _met_full_disk.clear()
     after_outage = site.filter(Q(listening_at=None) | Q(listening_at__lt=now - OUTAGE))
     if not after_outage.update(listening_since=now, listening_at=now):
         site.update(listening_at=now)
@@ -72,10 +82,10 @@ def note_return(now: datetime) -> None:
 
 
 def end_lost_work(lease: Lease) -> None:
-    """The attempts end here, and their GPUs stay held until each node itself frees them."""
+    """Even where an attempt ends here, its GPUs stay held until its node itself frees them."""
     site = Site.get()
     if cutoff := _listening_since(site, settings.NODE_LOST_AFTER_S):
-        _end_work_on_nodes_silent_since(cutoff)
+        _note_nodes_silent_since(cutoff)
     if cutoff := _listening_since(site, GANG_PATIENCE_S):
         _end_gangs_unready_since(cutoff)
 
@@ -103,16 +113,26 @@ def _end_gangs_unready_since(cutoff: datetime) -> None:
                     transitions.end_attempt(attempt, reason, timezone.now(), detail=detail)
 
 
-def _end_work_on_nodes_silent_since(cutoff: datetime) -> None:
+def _note_nodes_silent_since(cutoff: datetime) -> None:
     silent = Node.objects.filter(last_seen_at__lt=cutoff)
-    for node_id in silent.values_list("pk", flat=True):
+    hosts = Part.objects.filter(ended_at=None, attempt__ended_at=None).values("node")
+    for node_id in silent.filter(Q(lost_at=None) | Q(pk__in=hosts)).values_list("pk", flat=True):
         with transaction.atomic():
             # It may have reported since the list was read.
             if node := silent.select_for_update(no_key=True).filter(pk=node_id).first():
-                _end_attempts(node)
+                _note_lost(node)
 
 
-def _end_attempts(node: Node) -> None:
-    detail = f"{node.name} has not reported for {settings.NODE_LOST_AFTER_S:g} s"
-    for attempt in Attempt.objects.filter(ended_at=None, parts__node=node, parts__ended_at=None):
-        transitions.end_attempt(attempt, EndReason.NODE_LOST, timezone.now(), detail=detail)
+def _note_lost(node: Node) -> None:
+    jobs = transitions.note_lost(node, site_requeues=policy.current().requeue)
+    if node.lost_at:
+        return
+    node.lost_at = timezone.now()
+    node.save(update_fields=["lost_at"])
+    # A node that was drained or revoked, and is empty, was probably switched off on purpose.
+    if jobs or (node.token_digest and not node.drained):
+        detail = f"Its jobs: {', '.join(str(job.pk) for job in jobs) or 'none'}."
+        AuditEntry.objects.create(
+            actor="GOGH itself", action="node.lost", subject=node.name, detail=detail
+        )
+        outbox.add_outage({job.user_id for job in jobs}, node.lost_at)

@@ -12,9 +12,10 @@ from django.views.decorators.http import require_GET, require_POST
 
 from gogh_agent import wire
 from gogh_agent.protocol import LONG_POLL_S, Report
-from gogh_web.accounts.secrets import bearer_secret
+from gogh_web.accounts.secrets import bearer_secret, digest_of
 from gogh_web.cluster import invitations
 from gogh_web.cluster.models import Node
+from gogh_web.cluster.replacement import NameInUseError
 from gogh_web.exchange import intake, silence, wakeups
 from gogh_web.exchange.bounds import check_bounds
 from gogh_web.guards import precedence
@@ -25,7 +26,7 @@ def with_secret(view: Callable[[HttpRequest, str], HttpResponse]) -> Callable[..
     @functools.wraps(view)
     def guarded(request: HttpRequest) -> HttpResponse:
         try:
-            return view(request, bearer_secret(request.headers.get("Authorization", "")) or "")
+            return view(request, _secret_in(request))
         except OperationalError as error:
             silence.note_refusal(error)
             return _refusal(503, outages.explain(error))
@@ -47,7 +48,10 @@ def for_nodes(view: Callable[[HttpRequest, Node], HttpResponse]) -> Callable[...
 @require_POST
 @with_secret
 def join(request: HttpRequest, secret: str) -> HttpResponse:
-    admission = invitations.redeem(secret)
+    try:
+        admission = invitations.redeem(secret)
+    except NameInUseError as error:
+        return _refusal(409, str(error))
     if admission is None:
         return _refusal(401, "This invitation is unknown, used or expired. Ask for a new one.")
     return HttpResponse(wire.encode(admission), content_type="application/json")
@@ -61,7 +65,7 @@ def report(request: HttpRequest, node: Node) -> HttpResponse:
         check_bounds(message)
         wakeups.release_connection()
         with precedence.for_report():
-            orders = intake.receive(node.pk, message)
+            orders = intake.receive(node.pk, digest_of(_secret_in(request)), message)
     except RequestDataTooBig:
         return _refusal(413, "The report is too large.")
     except wire.WireError as error:
@@ -81,6 +85,10 @@ def wait(request: HttpRequest, node: Node) -> HttpResponse:
     if node.revision != known:
         return JsonResponse({"revision": node.revision})
     return JsonResponse({"revision": wakeups.wait_for_change(node.pk, known, LONG_POLL_S)})
+
+
+def _secret_in(request: HttpRequest) -> str:
+    return bearer_secret(request.headers.get("Authorization", "")) or ""
 
 
 def _refusal(status: int, detail: str) -> JsonResponse:

@@ -50,7 +50,6 @@ class Audit:
                 yield f"{job} is {record['state']} with {record['exit_code']}: {record['reason']}"
 
     def _second_starts(self):
-        """Only the loss of a node that really was cut off excuses another attempt."""
         for job, record in self._pairs:
             starts = job.entries("started")
             counts = Counter(entry.attempt for entry in starts)
@@ -59,11 +58,33 @@ class Audit:
                 yield f"{job} started an attempt twice: {starts}"
             if not counts.keys() <= {attempt["number"] for attempt in record["attempts"]}:
                 yield f"{job} ran an attempt that the server does not have"
-            for attempt in record["attempts"][:-1]:
-                was_cut_off = {gpu["node"] for gpu in attempt["gpus"]} & self._site.cut_off
-                is_lost = attempt["end_reason"] == "node_lost"
-                if (is_lost or attempt["number"] in counts) and not (is_lost and was_cut_off):
-                    yield f"{job} was run again after {attempt['end_reason']}"
+
+    def _runs_without_consent(self):
+        """No machine dies in a run, so only `requeue` excuses a second start."""
+        for job, record in self._pairs:
+            started = {entry.attempt for entry in job.entries("started")}
+            was_lost = any(one["end_reason"] == "node_lost" for one in record["attempts"])
+            if (len(started) > 1 or was_lost) and not job.fields.get("requeue"):
+                yield f"{job} ran {len(started)} times, and was{' not' * (not was_lost)} given up"
+
+    def _untold_silences(self):
+        for job, record in self._pairs:
+            if record["unreachable_since"]:
+                yield f"{job} has ended, and is still unreachable"
+            events = self._site.stack.get(f"jobs/{record['id']}/events/") if job.is_cut_off else []
+            if events and not any(one["message"].startswith("Unreachable") for one in events):
+                yield f"{job} was cut off, and its owner was not told"
+        if not self._site.stack.get("audit/?action=node.lost")["results"]:
+            yield "the admins were told of no lost node"
+
+    def _wrong_winners(self):
+        for job, record in self._pairs:
+            if job.winner:
+                reasons = {one["number"]: one["end_reason"] for one in record["attempts"]}
+                shown = self._site.stack.get(f"jobs/{record['id']}/log/")["attempt"]
+                right = {job.winner: "completed", 3 - job.winner: "superseded"}
+                if (reasons, shown) != (right, job.winner):
+                    yield f"{job} has the attempts {reasons}, and the log of {shown}"
 
     def _strays(self):
         for pid, command in killing.marked(f"{MARK_VARIABLE}={self._site.folder}/").items():
@@ -136,6 +157,9 @@ CHECKS = {
     "no accepted job lost": Audit._lost_jobs,
     "true endings": Audit._false_endings,
     "no attempt started twice": Audit._second_starts,
+    "no second run without consent": Audit._runs_without_consent,
+    "silence is told": Audit._untold_silences,
+    "the finished or further run wins": Audit._wrong_winners,
     "no stray process": Audit._strays,
     "no GPU left capped": Audit._capped_cards,
     "logs whole": Audit._broken_logs,

@@ -34,6 +34,7 @@ class Job:
     """`ending` is the state, reason and exit code that it must have. None is any exit code.
 
     `cancel` is "at once", "when ready" or empty. `ids` are those that its submissions were given.
+    One that `is_cut_off` must show as unreachable, and of two runs the attempt `winner` must win.
     """
 
     diary: Path
@@ -43,6 +44,8 @@ class Job:
     ending: tuple[str, str, int | None] = ("succeeded", "completed", 0)
     fields: dict = field(default_factory=dict)
     cancel: str = ""
+    is_cut_off: bool = False
+    winner: int | None = None
     ids: set[int] = field(default_factory=set)
 
     def __str__(self):

@@ -20,6 +20,7 @@ from tests.faults import jobs, killing
 from tests.faults.audit import CHECKS, Audit
 from tests.faults.machines import DEFAULT_LIMIT_W
 from tests.faults.proxy import MISHAPS
+from tests.faults.silence import Silence
 from tests.faults.sites import FORMS
 from tests.faults.user import User
 from tests.support.waiting import wait_for
@@ -120,6 +121,7 @@ class Run:
     def _settle(self):
         self._wait(lambda: self._user.submitted == len(self.jobs), "the last submission")
         self._wait(lambda: self._live_jobs() <= len(self._long), "the short jobs to end")
+        self._silence_a_node()
         self._wait(lambda: len(self._mishaps()) == len(MISHAPS), "every mishap of the network")
         assert self._capped_jobs(), "no job ran under a lowered power limit"
         for machine in self.site.machines:
@@ -131,6 +133,18 @@ class Run:
         self._wait(lambda: not self._live_jobs(), "the long jobs to end")
         with suppress(pytest.fail.Exception):  # the audit says what is missing
             wait_for(self._is_all_told, "the last of the logs", 30, 0.3)
+
+    def _silence_a_node(self):
+        def submit():
+            self.jobs += silence.jobs
+            self._user.allowance = len(self.jobs)
+
+        silence, node = Silence(self.site, self._wait), self.site.machines[-1].name
+        (long_job,) = [job for job in self._long if job.entries("started")[0].node == node]
+        self._cap(None)
+        silence.inflict(submit, long_job, is_hurried=len(self.jobs) < JOBS_PER_ROUND_OF_FAULTS)
+        self.faults["node cut off, and wrongly declared down"] += 1
+        self._wait(lambda: self._live_jobs() <= len(self._long), "that node's jobs to end")
 
     def _is_all_told(self):
         untold = "SELECT id FROM jobs_part WHERE ended_at IS NULL OR log_end < log_size"

@@ -4,14 +4,14 @@ import json
 import signal
 import sqlite3
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 import psycopg
 
 from tests.faults import killing
 from tests.faults.machines import Machine
-from tests.faults.proxy import Proxy
+from tests.faults.proxy import LONGEST_DELAY_S, Proxy
 from tests.faults.services import Postgres, Redis
 from tests.faults.wrong_clock import WrongClock
 from tests.support.stack import BIN, ClusterStack, EmbeddedStack, free_port
@@ -20,6 +20,7 @@ from tests.support.waiting import wait_for
 YEAR_S = 365 * 86_400
 NODE_LOST_AFTER_S = 40
 _SETTINGS = {"GOGH_REPORT_INTERVAL_S": "2", "GOGH_NODE_LOST_AFTER_S": str(NODE_LOST_AFTER_S)}
+_LONG_AGO = "2020-01-01 00:00:00"
 _ADD_NODES = """
 admin = User.objects.earliest("pk")
 tokens = {{name: Node.objects.create(name=name, first_admin=admin).issue_token() for name in {}}}
@@ -36,9 +37,9 @@ class Site(ExitStack):
     def __init__(self, folder, seed):
         super().__init__()
         self.folder, self._seed = folder, seed
-        self.machines, self.cut_off = [], set()
+        self.machines = []
         self.faults = {"kill agent": self._kill_agent, "clock jumps": self._move_clock}
-        self.slow_faults = {"node cut off until lost": self._cut_off}
+        self.slow_faults = {"node cut off until lost": self._cut_any_off}
         self._agents = {}
         self._network = self.enter_context(ExitStack())  # first in, so that it is the last to go
 
@@ -62,6 +63,26 @@ class Site(ExitStack):
                 return False
 
         wait_for(answers, "the web server to answer", 120, 0.2)
+
+    @contextmanager
+    def cut_off(self, machine, is_hurried=False):
+        """Its body runs once the node is lost. To hurry, the silence is dated back."""
+        node = f"name = '{machine.name}'"
+
+        def is_lost():
+            if is_hurried:
+                self.query(f"UPDATE cluster_node SET last_seen_at = '{_LONG_AGO}' WHERE {node}")
+                self.query(f"UPDATE cluster_site SET listening_since = '{_LONG_AGO}'")
+            return self.query(f"SELECT 1 FROM cluster_node WHERE {node} AND lost_at IS NOT NULL")
+
+        machine.proxy.is_cut = True
+        time.sleep(2 * LONGEST_DELAY_S)  # for the reports that were on their way
+        wait_for(is_lost, "the node to be lost", 180, 0.5)
+        yield
+        machine.proxy.repeat_an_old_report()
+        machine.proxy.is_cut = False
+        is_back = f"SELECT 1 FROM cluster_node WHERE {node} AND lost_at IS NULL"
+        wait_for(lambda: self.query(is_back), "the node to report", 180, 0.3)
 
     def _add_nodes(self, card_names):
         added = self.stack.server("shell", f"--command={_ADD_NODES.format(list(card_names))}")
@@ -99,16 +120,9 @@ class Site(ExitStack):
             self._clock.set(direction * chance.choice([90, 3600, 20 * YEAR_S]))
             _stay_down(chance)
 
-    def _cut_off(self, chance):
-        machine = chance.choice([machine for machine in self.machines if machine.proxy])
-        self.cut_off.add(machine.name)
-        machine.proxy.is_cut = True
-        lost = "SELECT count(*) FROM jobs_attempt WHERE end_reason = 'node_lost'"
-        before = self.query(lost)
-        wait_for(lambda: self.query(lost) > before, "its jobs to be given up", 180, 1.0)
-        _stay_down(chance)
-        machine.proxy.repeat_an_old_report()
-        machine.proxy.is_cut = False
+    def _cut_any_off(self, chance):
+        with self.cut_off(chance.choice([machine for machine in self.machines if machine.proxy])):
+            _stay_down(chance)
 
     def _kill(self, name, with_children=False):
         process = self.stack.processes[name]

@@ -253,14 +253,3 @@ def test_a_login_shell_finds_it_beside_a_start_up_file_of_the_jobs_own(start, tm
     header = f"{ONE_NODE} --export=ALL,BASH_ENV={tmp_path}/modules"
     job = start(header, "module; srun printenv BASH_ENV", interpreter=("bash", "-l"))
     assert job.finish()[-2:] == ["loaded", f"{tmp_path}/modules"]
-
-
-def test_a_script_that_forbids_requeueing_does_not_run_again(start):
-    job = start(f"{HEADER} --no-requeue", "echo ran", attempt=2)
-    assert job.finish(1, 0) == []
-    assert "--no-requeue" in job.errors
-
-
-def test_a_script_that_forbids_requeueing_runs_after_a_launch_that_never_started_it(start):
-    job = start(f"{ONE_NODE} --no-requeue", "echo ran", attempt=2, restarts=0)
-    assert job.finish() == ["ran"]

@@ -97,46 +97,6 @@ def test_reboots_have_their_own_retry_budget(node, submit, show):
     assert (show(job)["state"], show(job)["end_reason"]) == ("failed", "node_lost")
 
 
-def test_a_superseded_attempt_is_stopped_and_cannot_change_its_job(node, submit, show):
-    job = submit()
-    node.start_jobs()
-    node.fall_silent()
-    assert show(job)["state"] == "queued"
-    other = ScriptedNode("node-b", ["k80"])
-    assert other.start_jobs() == [job]
-
-    following = submit()
-    assert node.report().assignments == []
-    assert node.start_jobs() == [], "the old processes still hold the GPU"
-    node.end(job, exit_code=0)
-    assert show(job)["state"] == "running"
-    assert [attempt["end_reason"] for attempt in show(job)["attempts"]] == ["node_lost", ""]
-    assert node.start_jobs() == [following]
-
-
-def test_jobs_outlive_a_break_between_the_server_and_all_nodes(node, submit, show):
-    other = ScriptedNode("node-b", ["v100"])
-    jobs = [submit(), submit()]
-    (ends,), (goes_on,) = node.start_jobs(), other.start_jobs()
-    node.fall_silent()
-    other.fall_silent()
-    assert [show(job)["state"] for job in jobs] == ["queued", "queued"]
-
-    node.end(ends)
-    assert show(ends)["state"] == "succeeded"
-    assert node.start_jobs() == [], "the other node gets time to come back too"
-    assert other.start_jobs() == [goes_on]
-    assert [len(show(job)["attempts"]) for job in jobs] == [1, 1]
-
-
-def test_a_job_cancelled_while_its_node_was_lost_is_stopped_when_it_returns(node, submit, cancel):
-    job = submit()
-    node.start_jobs()
-    node.fall_silent()
-    assert cancel(job)["state"] == "cancelled"
-    assert node.report().assignments == []
-
-
 def test_after_a_server_outage_every_node_gets_a_fresh_grace_period(node, submit, show):
     job = submit()
     node.start_jobs()

@@ -7,9 +7,10 @@ from django.utils import timezone
 
 from gogh_agent.protocol import Gang, Outcome
 from gogh_web.catalog import inference, store
+from gogh_web.cluster import administration
 from gogh_web.cluster.models import Node, Site
 from gogh_web.duties import dispatch, roster
-from gogh_web.jobs.models import Attempt
+from gogh_web.jobs.models import Attempt, Job
 from scheduler.allocation.plan import Stop
 from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import FIRST_PORT, ScriptedNode
@@ -97,14 +98,16 @@ def test_one_failing_part_stops_the_others_and_gives_the_job_its_code(nodes, job
     assert failed["reason"] == "Rank 1, on node-b: Exited with code 3."
 
 
-@pytest.mark.parametrize("reboots", [True, False])
-def test_a_crash_that_a_dead_node_brought_on_is_not_the_users_failure(nodes, job, show, reboots):
+@pytest.mark.parametrize("ending", [(Outcome.LOST, None), (Outcome.EXITED, 1), None])
+def test_a_crash_that_a_lost_node_brought_on_is_not_the_users_failure(nodes, job, show, ending):
     first, second = nodes
     first.end(job, exit_code=1)
-    if reboots:
-        second.end(job, Outcome.LOST, None)
+    second.fall_silent()
+    assert show(job)["state"] == "running"
+    if ending:
+        second.end(job, *ending)
     else:
-        second.fall_silent()
+        administration.declare_down(None, second.row)
     assert (show(job)["state"], show(job)["attempts"][0]["end_reason"]) == ("queued", "node_lost")
 
 
@@ -117,7 +120,29 @@ def test_a_part_that_crashes_when_its_peer_leaves_does_not_fail_a_move(nodes, jo
     assert (show(job)["state"], show(job)["attempts"][0]["end_reason"]) == ("queued", "moved")
 
 
-def test_a_lost_node_ends_all_parts_and_does_not_bring_half_a_gang_back(nodes, job, show):
+def test_a_gang_is_unreachable_until_the_last_of_its_nodes_is_back(nodes, job, show):
+    first, second = nodes
+    second.fall_silent()
+    assert first.obey() == [job]
+    first.fall_silent()
+    assert second.obey() == [job]
+    assert Job.objects.get().unreachable_since
+    assert first.obey() == [job]
+    assert not Job.objects.get().unreachable_since
+    assert (show(job)["state"], len(show(job)["attempts"])) == ("running", 1)
+
+
+def test_a_gang_with_a_node_that_is_down_runs_again_once_its_other_parts_are_gone(nodes, job, show):
+    first, second = nodes
+    second.fall_silent()
+    administration.declare_down(None, second.row)
+    assert (first.report().assignments, show(job)["state"]) == ([], "running")
+    first.end(job, Outcome.STOPPED, 143)
+    assert (show(job)["state"], show(job)["attempts"][0]["end_reason"]) == ("queued", "node_lost")
+
+
+def test_a_requeued_gang_ends_all_parts_and_half_of_it_does_not_come_back(nodes, job, show):
+    Job.objects.update(requeue=True)
     first, second = nodes
     second.fall_silent()
     assert first.report().assignments == []
@@ -125,7 +150,8 @@ def test_a_lost_node_ends_all_parts_and_does_not_bring_half_a_gang_back(nodes, j
     assert show(job)["state"] == "queued"
 
 
-def test_a_gang_goes_on_after_all_of_its_nodes_were_cut_off(nodes, job, show):
+def test_a_requeued_gang_goes_on_after_all_of_its_nodes_were_cut_off(nodes, job, show):
+    Job.objects.update(requeue=True)
     Node.objects.update(last_seen_at=timezone.now() - timedelta(hours=1))
     nodes[0].fall_silent()
     assert show(job)["state"] == "queued"

@@ -48,7 +48,7 @@ def test_a_job_held_during_a_round_or_of_a_disabled_owner_does_not_start(node, a
 
 
 def test_a_job_that_was_held_while_its_node_was_lost_ends_without_its_hold(node, api, submit, show):
-    job = submit()
+    job = submit(requeue=True)
     node.start_jobs()
     node.fall_silent()
     assert api.post(f"{JOBS}{job}/hold/").json()["held"]

@@ -245,13 +245,13 @@ def test_an_invitation_is_traded_once_for_the_nodes_token(act, api):
 
 
 def test_an_invitation_ends_when_it_expires_is_replaced_or_is_revoked(node, act):
-    replaced, expired = (act("invite").json()["token"] for _ in range(2))
+    replaced, expired = (act("invite", replace=True).json()["token"] for _ in range(2))
     assert join(replaced).status_code == 401
     Node.objects.update(invitation_expires_at=timezone.now())
     assert "expired" in join(expired).json()["detail"]
     node.report()  # its own token held throughout
 
-    revoked = act("invite").json()["token"]
+    revoked = act("invite", replace=True).json()["token"]
     call_command("node", "revoke", "node-a")
     assert join(revoked).status_code == 401
 

@@ -23,10 +23,6 @@ def main(command: list[str]) -> int:
     secret = variables.pop(environment.SECRET, "")
     nodes = variables["SLURM_JOB_NODELIST"].split(",")
     rank = number(variables, "SLURM_NODEID")
-    if variables.get("SLURM_NO_REQUEUE") and variables.get("SLURM_RESTART_COUNT"):
-        if rank:
-            return 0
-        raise ValueError("The script has --no-requeue, so it is not started a second time.")
     _complete(variables)
     ports = [0]
     if len(nodes) > 1:

@@ -1,14 +1,15 @@
-"""Keeps the mail that jobs have asked for, and sends it when it falls due.
+"""Keeps the mail about jobs and lost nodes, and sends it when it falls due.
 
-The rows are made with the job, and the job's state says when one is due. So no way of ending can
-miss its mail, and an array has one however its last tasks race. A crash just after sending repeats
-that mail.
+A job's rows are made with it, and its state says when one is due. So no way of ending can miss its
+mail, and an array has one however its last tasks race. A crash just after sending repeats that
+mail.
 """
 
 import logging
 import smtplib
+from collections.abc import Collection
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.core.mail import EmailMessage
@@ -18,6 +19,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from gogh_web import mail_server
+from gogh_web.accounts.models import User
 from gogh_web.duties import dispatch, roster
 from gogh_web.duties.leases import Lease
 from gogh_web.jobs.mail import letters
@@ -38,6 +40,16 @@ def add(job: Job) -> None:
         Mail.objects.create(job=job, about_start=about_start)
 
 
+def add_outage(owner_ids: Collection[int], lost_at: datetime) -> None:
+    """For these owners and the admins. It waits for the nodes that fell silent with this one."""
+    if not settings.SMTP_URL:
+        return
+    wait = timedelta(seconds=settings.REPORT_INTERVAL_S + roster.WATCH_NODES.period_s)
+    people = User.objects.filter(Q(pk__in=owner_ids) | Q(is_superuser=True)).exclude(email="")
+    mails = [Mail(recipient=one, outage_at=lost_at, not_before=lost_at + wait) for one in people]
+    Mail.objects.bulk_create(mails, ignore_conflicts=True)
+
+
 def warnings(job: Job) -> list[str]:
     """Why the mail that a job asks for could not be sent as things are."""
     if job.mail_on and not settings.SMTP_URL:
@@ -48,10 +60,11 @@ def warnings(job: Job) -> list[str]:
 
 
 def send_due(lease: Lease) -> None:
-    due = list(_due().select_related("job__user")[:MOST_PER_RUN])
+    due = list(_due().select_related("job__user", "recipient")[:MOST_PER_RUN])
     for mail in due:
         lease.renew()
-        can_be_sent = mail.job.user.is_active and not warnings(mail.job)
+        reader = mail.job.user if mail.job else mail.recipient
+        can_be_sent = reader and reader.is_active and reader.email and settings.SMTP_URL
         letter = letters.compose(mail) if can_be_sent else None
         if letter is None:
             mail.delete()
@@ -65,7 +78,8 @@ def _due() -> QuerySet[Mail]:
     tasks = Job.objects.filter(array=OuterRef("job"))
     ended = Q(job__ended_at__isnull=False) & ~Exists(tasks.live())
     started = Q(job__started_at__isnull=False) | Exists(tasks.filter(started_at__isnull=False))
-    due = Mail.objects.filter(ended | Q(started, about_start=True), not_before__lte=timezone.now())
+    happened = ended | Q(started, about_start=True) | Q(job=None)
+    due = Mail.objects.filter(happened, not_before__lte=timezone.now())
     return due.order_by("failed_tries", "job", "-about_start")
 
 
@@ -76,7 +90,7 @@ def _send(mail: Mail, letter: EmailMessage) -> bool:
         server.open()
         server.send_messages([letter])
     except (OSError, ValueError) as error:  # smtplib's errors are OSErrors
-        logger.warning("could not send the mail about %s: %r", mail.job, error)
+        logger.warning("could not send the mail about %s: %r", mail.job or "an outage", error)
         is_hopeless = _is_hopeless(error)
         _note_failure(mail, is_hopeless)
         return is_hopeless
@@ -104,5 +118,6 @@ def _note_failure(mail: Mail, is_hopeless: bool) -> None:
         return
     cause = "the address was refused" if is_hopeless else "the mail server would not take it"
     message = f"The mail about its {'start' if mail.about_start else 'end'} was given up: {cause}."
-    JobEvent.objects.create(job=mail.job, state=mail.job.state, message=message)
+    if mail.job:
+        JobEvent.objects.create(job=mail.job, state=mail.job.state, message=message)
     mail.delete()

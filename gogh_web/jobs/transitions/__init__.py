@@ -1,14 +1,9 @@
 """Every change of a job's state: a conditional UPDATE, with its event in the same transaction."""
 
 from gogh_web.jobs.transitions.cancelling import cancel, cancel_all, strand
-from gogh_web.jobs.transitions.ending import (
-    end_attempt,
-    end_part,
-    partners_of,
-    postpone_lost_jobs,
-    reinstate,
-)
+from gogh_web.jobs.transitions.ending import end_attempt, end_part, partners_of
 from gogh_web.jobs.transitions.queueing import amend, enqueue, hold, release
+from gogh_web.jobs.transitions.reinstating import postpone_lost_jobs, reinstate
 from gogh_web.jobs.transitions.resharing import reshare
 from gogh_web.jobs.transitions.starting import (
     explain,
@@ -18,6 +13,7 @@ from gogh_web.jobs.transitions.starting import (
 )
 from gogh_web.jobs.transitions.steering import ask_to_stop, rescale, set_limit, stop
 from gogh_web.jobs.transitions.steps import StateChangedError, lock_jobs
+from gogh_web.jobs.transitions.unreachable import note_down, note_lost, note_reachable
 
 __all__ = [
     "StateChangedError",
@@ -33,6 +29,9 @@ __all__ = [
     "let_gang_go",
     "lock_jobs",
     "mark_started",
+    "note_down",
+    "note_lost",
+    "note_reachable",
     "partners_of",
     "postpone_lost_jobs",
     "reinstate",

@@ -9,6 +9,7 @@ from django.utils import timezone
 from gogh_web.accounts.models import User
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Attempt, Job, JobEvent
+from gogh_web.jobs.transitions.ending import end_attempt
 from gogh_web.jobs.transitions.steering import ask_to_stop
 from gogh_web.jobs.transitions.steps import NO_PLACE, batches, lock_jobs
 from scheduler.lifecycle import EndReason, JobState
@@ -22,7 +23,7 @@ def cancel(job_id: int, user: User) -> None:
 def cancel_all(job_ids: Collection[int], user: User) -> list[int]:
     """A running job stays running until its processes are gone. An ended one stays as it is.
 
-    Returns those that it changed.
+    An unreachable one ends at once. Returns those that it changed.
     """
     lock_jobs(job_ids)
     reasons = dict.fromkeys(job_ids, f"Cancelled by {user}.")
@@ -31,6 +32,10 @@ def cancel_all(job_ids: Collection[int], user: User) -> list[int]:
         for attempt in Attempt.objects.filter(job__in=batch, ended_at=None):
             if ask_to_stop(attempt, EndReason.CANCELLED, f"Cancelled by {user}; stopping."):
                 changed.add(attempt.job_id)
+            if attempt.unreachable_since:
+                message = "Its node is silent, and will stop its processes if it reports again."
+                JobEvent.objects.create(job=attempt.job, state=JobState.RUNNING, message=message)
+                end_attempt(attempt, None, timezone.now())
     return sorted(changed)
 
 

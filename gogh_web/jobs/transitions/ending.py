@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from gogh_web import rows
 from gogh_web.cluster.access import nodes_open_to
-from gogh_web.cluster.models import Gpu, Node
+from gogh_web.cluster.models import Gpu
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs import host_memory, progress, time_limits
 from gogh_web.jobs.models import HELD_SEAT, Attempt, GpuClaim, Job, Part
@@ -80,7 +80,8 @@ def _end(
     """End an attempt, and finish or requeue its job. An attempt that has ended changes nothing."""
     job, reason = attempt.job, _true_reason(attempt, seen)
     live = Attempt.objects.filter(pk=attempt.pk, ended_at=None)
-    if not live.update(ended_at=at, end_reason=reason, exit_code=exit_code, profiling=False):
+    over = {"profiling": False, "unreachable_since": None}
+    if not live.update(ended_at=at, end_reason=reason, exit_code=exit_code, **over):
         return None
 
     outgrown = attempt.claims if reason == EndReason.GPU_OUT_OF_MEMORY else []
@@ -96,6 +97,8 @@ def _end(
         fields["held_memory_gb"] = host_memory.needed_gb(job, attempt, verdict.room)
     else:
         fields = {"end_reason": reason, "exit_code": exit_code, "ended_at": at, "held_by": ""}
+        if job.requeue is False and reason in (EndReason.NODE_LOST, EndReason.EVICTED):
+            sentence += " It has --no-requeue, so it is not started a second time."
     state = verdict.state
     if job.service and job.attempts.filter(ended_at=None).exists():  # other replicas
         state, fields = JobState.RUNNING, fields if state == JobState.QUEUED else {}
@@ -104,32 +107,6 @@ def _end(
         follow_up(job)
     dispatch.request(roster.ALLOCATE)
     return verdict.room
-
-
-@transaction.atomic
-def reinstate(attempt: Attempt, node: Node, *, was_silent: bool) -> None:
-    """Take back an attempt that was given up with its node, unless another has replaced it."""
-    job = lock(attempt.job_id)
-    replaced = job.attempts.filter(replica=attempt.replica, number__gt=attempt.number)
-    # A gang goes on only if all of its nodes were cut off: any other was told to stop its part.
-    others = attempt.parts.exclude(node=node)
-    broken = others.filter(node__last_seen_at__gt=attempt.ended_at) if was_silent else others
-    wanted = Job.objects.open_to_starts().filter(pk=job.pk)
-    if not wanted.exists() or replaced.exists() or broken.exists():
-        return
-    lost = Attempt.objects.filter(pk=attempt.pk, end_reason=EndReason.NODE_LOST)
-    if lost.update(ended_at=None, end_reason=""):
-        reason = f"{node} is back, and the attempt goes on. {attempt.placement_reason}"
-        reason = about(attempt, reason)
-        change(job.pk, JobState(job.state), JobState.RUNNING, reason, not_before=None)
-        attempt.refresh_from_db()
-
-
-def postpone_lost_jobs(until: datetime) -> None:
-    """Keep back the queued jobs whose last processes may still be alive on a lost node."""
-    unconfirmed = Part.objects.filter(ended_at=None, attempt__end_reason=EndReason.NODE_LOST)
-    jobs = Job.objects.filter(pk__in=unconfirmed.values("attempt__job"), state=JobState.QUEUED)
-    jobs.update(not_before=until)
 
 
 def partners_of(attempt: Attempt, *, since: datetime) -> list[Attempt]:
@@ -164,6 +141,8 @@ def _seen_of(part: Part) -> EndReason | None:
 def _true_reason(attempt: Attempt, seen: EndReason | None) -> EndReason:
     if attempt.stop_reason == EndReason.CANCELLED:
         return EndReason.CANCELLED
+    if attempt.stop_reason == EndReason.NODE_LOST and seen == EndReason.EXIT_CODE:
+        return EndReason.NODE_LOST
     # A stop that this server never asked for: the node was taking orders from elsewhere.
     return seen or EndReason(attempt.stop_reason or EndReason.NODE_LOST)
 
@@ -187,6 +166,7 @@ def _circumstances(
         service=job.service,
         job_has_run=job.started_at is not None,
         crowded_out=lacked_memory and host_memory.was_crowded_out(job, attempt, at),
+        runs_once=job.requeue is False and attempt.go and not job.service,
         retries=job.retries,
         retries_used=job.retries_used,
     )

@@ -23,9 +23,10 @@ WAIT_INTERVAL_S = 1.0
 _ACTIONS_ON_A_NODE = {
     "invite": "print the command by which a machine joins as this node, once",
     "add": "add a node, and print its token",
-    "token": "print a new token for a node; the old one stops working",
+    "token": "print a new token for a node, in place of the old one",
     "revoke": "revoke a node's token and invitation, which takes its GPUs out of the cluster",
     "drain": "start nothing new on a node or one GPU, and let its jobs finish",
+    "down": "declare that nothing runs on a silent node, so that its jobs run again",
     "resume": "put a node or one GPU back in service",
     "allow": "let users' jobs run as the agent of a node that is not root",
     "disallow": "undo `allow`",
@@ -33,7 +34,7 @@ _ACTIONS_ON_A_NODE = {
 
 
 class Command(SiteCommand):
-    help = "Invite, drain and resume nodes, and say whose jobs they run."
+    help = "Invite, drain and resume nodes, declare them down, and say whose jobs they run."
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
@@ -53,6 +54,11 @@ class Command(SiteCommand):
         )
         drain.add_argument("--reason", required=True, help="shown to every user")
         drain.add_argument("--wait", action="store_true", help="return once it is empty")
+        actions.choices["down"].add_argument("--reason", default="", help="shown to every user")
+        for action in ("invite", "token"):
+            actions.choices[action].add_argument(
+                "--replace", action="store_true", help="replace a live node's machine or token"
+            )
         for action in ("drain", "resume"):
             actions.choices[action].add_argument("--gpu", type=int, metavar="INDEX")
         for action in ("allow", "disallow"):
@@ -78,7 +84,9 @@ class Command(SiteCommand):
                 truth = [row for path in options["truth"] for row in read_catalog(path)]
                 self.stdout.write(json.dumps(describe_node(counts, truth or demo_truth(counts))))
             case "invite":
-                self.invite(options["name"], options["hours"], options["observe"])
+                self.invite(
+                    options["name"], options["hours"], options["observe"], options["replace"]
+                )
             case "add":
                 node = administration.add(None, options["name"])
                 self.print_token(node)
@@ -89,9 +97,17 @@ class Command(SiteCommand):
     def act_on(self, node: Node, action: str, options: dict[str, Any]) -> None:
         match action:
             case "token":
-                self.print_token(node)
+                self.print_token(node, options["replace"])
             case "revoke":
                 administration.revoke(None, node)
+                if jobs := ", ".join(map(str, node.running_job_ids())):
+                    tell(
+                        f"These jobs may still be running on {node}: {jobs}. Once they are surely"
+                        f" gone, `gogh-server node down {node}` lets them run again."
+                    )
+            case "down":
+                job_ids = administration.declare_down(None, node, options["reason"])
+                tell(wording.down_sentence(node, job_ids))
             case "drain":
                 administration.drain(None, node, options["reason"], options["gpu"])
                 _follow_drain(node, options["gpu"], options["wait"])
@@ -115,28 +131,37 @@ class Command(SiteCommand):
                 ]
             self.stdout.write("\t".join(columns))
 
-    def invite(self, name: str, hours: int, observe: bool) -> None:
-        invitation = invitations.issue(None, name, site_url(), hours, observe)
+    def invite(self, name: str, hours: int, observe: bool, replace: bool) -> None:
+        invitation = invitations.issue(None, name, site_url(), hours, observe, replace)
         until = timezone.localtime(invitation.expires_at)
         tell(f"Run this as root on {name}. It works once, until {until:%Y-%m-%d %H:%M %Z}:")
         self.stdout.write(invitation.command)
         if invitation.warning:
             tell(invitation.warning)
 
-    def print_token(self, node: Node) -> None:
+    def print_token(self, node: Node, replace: bool = False) -> None:
+        token = administration.issue_token(None, node, replace)
         tell(f"The token of {node}, shown this once; save it for `gogh-agent --token-file`:")
-        self.stdout.write(administration.issue_token(None, node))
+        self.stdout.write(token)
+        if node.former_token_digest:
+            tell("It has jobs, so its old token works until this one is used, or you revoke both.")
 
 
 def _jobs_on(node: Node, index: int | None = None) -> set[int]:
     parts = node.parts.filter(ended_at=None)
+    if not node.is_reporting(timezone.now()):
+        parts = parts.filter(attempt__ended_at=None)
     if index is not None:
         parts = parts.filter(claims__gpu=administration.gpu_of(node, index))
     return set(parts.values_list("attempt__job_id", flat=True))
 
 
 def _outages(node: Node) -> list[str]:
-    return wording.outages(node, list(node.gpus.filter(present=True)), _jobs_on(node))
+    jobs = _jobs_on(node)
+    notes = wording.outages(node, list(node.gpus.filter(present=True)), jobs)
+    if node.lost_at and jobs:
+        notes.append(f"unreachable jobs: {', '.join(map(str, sorted(jobs)))}")
+    return notes
 
 
 def _follow_drain(node: Node, index: int | None, wait: bool) -> None:

@@ -24,6 +24,7 @@ _OPTIONS = {
     "half_life_s": ("S", "after this long, past use counts half"),
     "patience_s": ("S", "a user's oldest job goes first after being that for so long"),
     "preemption": ("on|off", "whether a higher priority may stop checkpointable jobs"),
+    "requeue": ("on|off", "whether a silent node's jobs run again, at the risk of running twice"),
 }
 
 

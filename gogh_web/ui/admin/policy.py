@@ -39,7 +39,7 @@ _ORDERS: dict[str, str] = {
 }
 SECTIONS = {
     "Placement": ("name", "hosts", "power_cap_w", "move_cost_s", "moves", "power_limits"),
-    "The queue": ("order", "half_life_s", "patience_s", "preemption"),
+    "The queue": ("order", "half_life_s", "patience_s", "preemption", "requeue"),
 }
 
 
@@ -82,6 +82,10 @@ class PolicyForm(forms.Form):
     )
     preemption = forms.BooleanField(
         label="Preempt", help_text="A higher priority may stop checkpointable jobs."
+    )
+    requeue = forms.BooleanField(
+        label="Requeue a silent node’s jobs",
+        help_text="They may then run twice at once. A job’s own --no-requeue still holds.",
     )
 
     def __init__(self, data: Any, present: policy.SitePolicy) -> None:

@@ -8,7 +8,7 @@ from django.db.models import Count, Q
 from django.utils import timezone
 
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.jobs.models import HELD_SEAT, GpuClaim
+from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class NodeLine:
     gpu_counts: dict[str, int]
     busy: int
     troubled: int
+    unreachable: int
 
     @property
     def gpus(self) -> int:
@@ -57,10 +58,27 @@ def lines() -> list[NodeLine]:
         troubled[node_id] += out
     held = GpuClaim.objects.filter(HELD_SEAT).order_by().values_list("gpu__node")
     busy = dict(held.annotate(count=Count("gpu", distinct=True)))
+    unreachable = unreachable_jobs()
     return [
-        NodeLine(node, node.status, gpu_counts[node.pk], busy.get(node.pk, 0), troubled[node.pk])
+        NodeLine(
+            node,
+            node.status,
+            gpu_counts[node.pk],
+            busy.get(node.pk, 0),
+            troubled[node.pk],
+            len(unreachable[node.pk]),
+        )
         for node in Node.objects.order_by("name")
     ]
+
+
+def unreachable_jobs() -> defaultdict[int, list[int]]:
+    """Their ids, by that of the lost node."""
+    parts = Part.objects.filter(ended_at=None, node__lost_at__isnull=False, attempt__ended_at=None)
+    by_node = defaultdict(list)
+    for node_id, job_id in parts.values_list("node", "attempt__job"):
+        by_node[node_id].append(job_id)
+    return by_node
 
 
 def matching(every: Sequence[NodeLine], search: str) -> list[NodeLine]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Prefetch
+from django.db.models import Prefetch, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
@@ -26,20 +26,20 @@ from scheduler.errors import InputError
 
 NODES_PER_PAGE = 64
 MOST_SHOWN_WHOLE = 8
+ACTIONS = ("drain", "down", "resume", "allow", "disallow", "invite")
 
 
 class NodeAction(forms.Form):
     """What any of the page's forms sends."""
 
-    action = forms.ChoiceField(
-        choices=[(name, name) for name in ("drain", "resume", "allow", "disallow", "invite")]
-    )
+    action = forms.ChoiceField(choices=[(name, name) for name in ACTIONS])
     node = forms.CharField()
     gpu = forms.IntegerField(required=False)
     reason = forms.CharField(required=False)
     users = forms.CharField(required=False)
     everyone = forms.BooleanField(required=False)
     observe = forms.BooleanField(required=False)
+    replace = forms.BooleanField(required=False)
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class NodeEntry:
 
     node: Node
     gpus: list[tuple[Gpu, list[Occupant]]]
+    jobs: int
     drain_state: str
     access: str
     yours: str
@@ -71,7 +72,7 @@ def page(request: HttpRequest) -> HttpResponse:
                 return redirect(request.get_full_path())
             # No redirect follows, since the token would have to be stored to survive one.
             context["invitation"] = invitations.issue(
-                admin, asked["node"], site_url(), observe=asked["observe"]
+                admin, asked["node"], site_url(), observe=asked["observe"], replace=asked["replace"]
             )
         except InputError as error:
             context["refusal"] = str(error)
@@ -116,6 +117,10 @@ def _act(admin: User, asked: dict[str, Any]) -> str:
     if asked["action"] == "drain":
         administration.drain(admin, node, asked["reason"], index)
         return f"Nothing new will start on {subject}."
+    if asked["action"] == "down":
+        return wording.down_sentence(
+            node, administration.declare_down(admin, node, asked["reason"])
+        )
     if asked["action"] == "resume":
         administration.resume(admin, node, index)
         return f"You have resumed {subject}."
@@ -126,6 +131,8 @@ def _act(admin: User, asked: dict[str, Any]) -> str:
 
 def _entries(viewer: User, nodes: Sequence[Node]) -> list[NodeEntry]:
     claims = GpuClaim.objects.filter(HELD_SEAT, gpu__node__in=nodes)
+    online = [node for node in nodes if node.status == "online"]
+    claims = claims.filter(Q(part__attempt__ended_at=None) | Q(gpu__node__in=online))
     seats = list(claims.values_list("gpu__node", "gpu", "part__attempt__job"))
     known = occupants(viewer, (job_id for _, _, job_id in seats))
     holders, jobs = defaultdict(list), defaultdict(set)
@@ -137,6 +144,7 @@ def _entries(viewer: User, nodes: Sequence[Node]) -> list[NodeEntry]:
         NodeEntry(
             node,
             gpus=[(gpu, holders[gpu.pk]) for gpu in node.gpus.all()],
+            jobs=len(jobs[node.pk]),
             drain_state=wording.drain_state(len(jobs[node.pk])) if node.drained else "",
             access=wording.access_sentence(node, for_admin=viewer.is_superuser),
             yours=_yours(viewer, node, is_open=node.pk in open_ids),

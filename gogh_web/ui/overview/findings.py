@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.duties import lag
+from gogh_web.ui.nodes.node_list import unreachable_jobs
 from gogh_web.ui.templatetags.quantities import elapsed, power
 
 MOST_NAMED = 3
@@ -31,6 +32,7 @@ def findings(nodes: Sequence[Node], capped_w: float | None, cap_w: float | None)
     found = [
         *(Finding(True, "Background work has stalled", stall.sentence) for stall in lag.stalled()),
         *_of_nodes(nodes),
+        *_of_jobs([node for node in nodes if node.lost_at]),
         *_of_gpus([node for node in nodes if node.status == "online"]),
     ]
     if cap_w and capped_w and capped_w > cap_w:
@@ -55,6 +57,16 @@ def _of_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
         yield _about(drained, "node", "drained", link, is_problem=False)
     if awaited:
         yield _about(awaited, "node", "yet to report", link, is_problem=False)
+
+
+def _of_jobs(lost: Sequence[Node]) -> Iterator[Finding]:
+    """Everyone sees the findings, so these name nodes and no job."""
+    by_node = unreachable_jobs() if lost else {}
+    if count := len({job_id for job_ids in by_node.values() for job_id in job_ids}):
+        names = ", ".join(node.name for node in lost if node.pk in by_node)
+        summary = f"{count:,} job{pluralize(count, ' is,s are')} unreachable"
+        detail = f"waiting for a report, or for an admin to declare the node down: {names}"
+        yield Finding(True, summary, detail, reverse("nodes"))
 
 
 def _of_gpus(online: Sequence[Node]) -> Iterator[Finding]:

@@ -1,0 +1,65 @@
+"""Lets another machine take a node's name, without cost to the jobs on the one that had it."""
+
+from django.utils import timezone
+
+from gogh_agent.protocol import Report
+from gogh_web.audit.models import AuditEntry
+from gogh_web.cluster.models import Node
+from scheduler.errors import InputError
+
+_STEM = 70  # of a name, which leaves room for the rest of a replaced node's
+
+
+class NameInUseError(InputError):
+    """A new token would cut off a machine that is at work."""
+
+
+def check_vacant(node: Node, advice: str) -> None:
+    jobs = len(node.running_job_ids())
+    if node.status == "online" or (node.token_digest and jobs):
+        host = f" on {node.hostname}" if node.hostname else ""
+        has = f"{jobs or 'no'} job{'s' * (jobs != 1)}"
+        raise NameInUseError(
+            f"{node} is a live node{host}: it is {node.status}, with {has}. {advice}"
+        )
+
+
+def node_for(node: Node, report: Report) -> Node:
+    """Whose report this is, given that it came with this locked node's own token.
+
+    Another machine cannot say that the node's jobs are gone, so they keep a node of their own.
+    """
+    if report.state_id != node.state_id and _is_another_machine(node, report):
+        if node.running_job_ids():
+            return _hand_over_name(node)
+        node.state_id = ""
+    if node.has_new_token:
+        node.has_new_token, node.former_token_digest = False, ""
+        node.save(update_fields=["has_new_token", "former_token_digest"])
+    return node
+
+
+def _is_another_machine(node: Node, report: Report) -> bool:
+    """An agent with new state, but the same token and host, speaks for the same machine."""
+    if node.has_new_token:
+        return True
+    if node.is_reporting(timezone.now()) or report.hostname == node.hostname:
+        return False
+    return not node.gpus.filter(uuid__in=[gpu.uuid for gpu in report.gpus]).exists()
+
+
+def _hand_over_name(old: Node) -> Node:
+    kept = ("name", "token_digest", "drained", "allows_everyone", "first_admin_id")
+    new = Node(**{name: getattr(old, name) for name in kept})
+    old.name = f"{new.name[:_STEM]}-replaced-{old.pk}"
+    old.token_digest, old.former_token_digest = old.former_token_digest, ""
+    old.has_new_token, old.invitation_digest = False, ""
+    old.drained = f"another machine is now {new}; revoke this one when its jobs have ended"
+    old.save()
+    new.save()
+    new.allowed_users.set(old.allowed_users.all())
+    detail = f"The machine that had this name is now {old}, and keeps its jobs."
+    AuditEntry.objects.create(
+        actor=f"node {new}", action="node.replace", subject=new.name, detail=detail
+    )
+    return new
