@@ -5,11 +5,12 @@ import time
 from typing import Any
 
 wsgi_app = "gogh_web.wsgi"
-worker_class = "gthread"
+worker_class = "gogh_web.guards.worker.Worker"
 # Each agent's long poll holds a thread, and all may fall to one process. Threads start as needed,
 # and a process that has used them all leaves new connections to the others.
 threads = 1000
 worker_connections = threads + 1
+backlog = 4096
 graceful_timeout = 5
 control_socket_disable = True
 loglevel = "warning"

@@ -1,1 +1,1 @@
-"""What stands before every view: TLS, limits on rates and bodies, and answers to outages."""
+"""What stands before every view: TLS, limits on senders and rates, and answers to outages."""
