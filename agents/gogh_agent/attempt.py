@@ -31,6 +31,8 @@ from gogh_agent.speed.formats import STEPS
 from gogh_agent.speed.stretches import Setting, StretchBuilder
 from gogh_agent.speed.traffic import TrafficCounter, job_load
 from gogh_agent.state import AttemptLedger
+from gogh_agent.stopping.replica import Replica
+from gogh_agent.stopping.resuming import Resuming
 
 _THROUGHPUT_REFRESH_S = 2.5
 # A counter has stopped once it has not moved for this long, and for this many of its updates.
@@ -89,6 +91,9 @@ class Attempt:
         self._last_throughput: float | None = None
         self._refresh_throughput_at_s = 0.0
         self._setting = Setting()
+        port, checkpointing = launch.service_port, launch.assignment.checkpointing
+        self.replica = Replica(port, launch.assignment.health_path) if port else None
+        self.resuming = Resuming(checkpointing.signal) if checkpointing else None
 
     @property
     def launch(self) -> Launch:
@@ -149,8 +154,21 @@ class Attempt:
         else:
             self.ledger.idle_s += elapsed_s
 
+    def look_at_processes(self, now_s: float) -> None:
+        started_s, supervisor = self.folder.started_s, self.custody.supervisor
+        if started_s is None or supervisor is None or self.folder.end is not None:
+            return
+        if self.resuming and not self.launch.assignment.vacate:
+            self.resuming.look(supervisor, started_s, now_s)
+        if self.replica:
+            self.replica.look(now_s)
+            if self.replica.is_drained(now_s):
+                self.custody.stop()
+
     def read_progress(self) -> None:
         for advance in self._new_advances():
+            if self.resuming:
+                self.resuming.note(advance)
             if advance.withdraws:
                 self._withdraw(advance.series)
                 continue
@@ -236,7 +254,8 @@ class Attempt:
         started_s, ended_s, end = self.folder.started_s, self.folder.ended_s, self.folder.end
         ending = None
         if self.ledger.final and end is not None and ended_s is not None:
-            ending = Ending(end.outcome, max(0.0, now_s - ended_s), end.exit_code, end.detail)
+            ago_s = max(0.0, now_s - ended_s)
+            ending = Ending(end.outcome, ago_s, end.exit_code, end.detail, end.save)
         log_size = bounded_log.size(self.folder.log_path)
         log_offset, log = self._unsent_log(log_size, log_limit_bytes)
         latest, timed = self._latest, self._latest_timed
@@ -271,6 +290,9 @@ class Attempt:
             worked_s=self.ledger.worked_s,
             idle_s=self.ledger.idle_s,
             start_note=self.folder.start.note if self.folder.start else "",
+            work_from=self.resuming.work_from if self.resuming else None,
+            has_handler=self.resuming.has_handler if self.resuming else None,
+            serving=self.replica is not None and self.replica.is_ready,
         )
 
     def _advancing_series(self, now_s: float) -> int | None:

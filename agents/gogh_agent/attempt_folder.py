@@ -16,7 +16,7 @@ from pathlib import Path
 from gogh_agent import stored
 from gogh_agent.host.cgroup import CgroupPlan
 from gogh_agent.processes import Boot, Process
-from gogh_agent.protocol import Assignment, Outcome
+from gogh_agent.protocol import Assignment, Outcome, Save
 
 FOLDER_VARIABLE = "GOGH_ATTEMPT_FOLDER"
 HOOKS_VARIABLE = "GOGH_PROGRESS_PIPE"
@@ -87,6 +87,7 @@ class End:
     outcome: Outcome
     exit_code: int | None = None
     detail: str = ""
+    save: Save | None = None
 
 
 class AttemptFolder:

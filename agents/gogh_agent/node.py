@@ -65,6 +65,7 @@ class Node:
         self._metering.record(samples, now_s, self.attempts.values())
         for attempt in self.attempts.values():
             attempt.read_progress()
+            attempt.look_at_processes(now_s)
         self._hold_limits(self._meters)
         for attempt in self.attempts.values():
             attempt.measure_speed()
@@ -123,6 +124,8 @@ class Node:
             if attempt.key not in wanted:
                 attempt.end_profiling()
                 attempt.custody.stop()
+            elif attempt.replica and (drain_s := wanted[attempt.key].drain_s) is not None:
+                attempt.replica.retire(drain_s, time.monotonic())
         over = {key for key, attempt in self.attempts.items() if attempt.folder.end is not None}
         over.update(self._room.refused)
         ordered = {key: assignment for key, assignment in wanted.items() if key not in over}

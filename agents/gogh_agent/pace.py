@@ -28,6 +28,8 @@ class _Stage(NamedTuple):
     is_profiling: bool = False
     stretches: int = 0
     is_final: bool = False
+    is_serving: bool = False
+    lacks_a_handler: bool = False
 
 
 class Pace:
@@ -88,6 +90,8 @@ class Pace:
                 attempt.is_profiling,
                 len(attempt.ledger.stretches),
                 attempt.ledger.final,
+                attempt.replica is not None and attempt.replica.is_ready,
+                attempt.resuming is not None and attempt.resuming.has_handler is False,
             )
             for key, attempt in self._node.attempts.items()
         }

@@ -128,10 +128,33 @@ def lineage(pid: int) -> Iterator[Status]:
         pid = found.parent_pid
 
 
+def started_s(process: Process) -> float:
+    """On the monotonic clock."""
+    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - process.start_ticks / os.sysconf("SC_CLK_TCK")
+    return time.monotonic() - age_s
+
+
+def exit_code(pid: int) -> int | None:
+    """Of a dead process that its parent has not waited for. Signal N gives 128 + N."""
+    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if len(fields) < 50:
+        return None
+    code = os.waitstatus_to_exitcode(int(fields[49]))
+    return code if code >= 0 else 128 - code
+
+
 def catches(pid: int, signal_number: int) -> bool:
     """Whether the process has a handler for the signal."""
+    return _is_in_mask(pid, b"SigCgt", signal_number)
+
+
+def ignores(pid: int, signal_number: int) -> bool:
+    return _is_in_mask(pid, b"SigIgn", signal_number)
+
+
+def _is_in_mask(pid: int, mask: bytes, signal_number: int) -> bool:
     try:
-        _, _, rest = read(f"/proc/{pid}/status").partition(b"\nSigCgt:")
+        _, _, rest = read(f"/proc/{pid}/status").partition(b"\n%s:" % mask)
         return bool(int(rest.split()[0], 16) >> (signal_number - 1) & 1)
     except (IndexError, ValueError):
         return False

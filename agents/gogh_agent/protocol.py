@@ -52,6 +52,17 @@ class Outcome(str, Enum):
     LOST = "lost"  # a reboot, or the supervisor was killed
 
 
+class Save(str, Enum):
+    """What a checkpointable job made of its warning. Of a gang's parts, the first here counts."""
+
+    CUT_SHORT = "cut_short"  # it began to save, and was killed or failed before it ended
+    SAVED = "saved"  # it wrote a checkpoint and ended
+    TOO_LATE = "too_late"  # it was killed after its grace, and had written nothing
+    NO_HANDLER = "no_handler"  # the signal itself ended it
+    NOT_SEEN = "not_seen"  # it ended, and wrote nothing where GOGH looks
+    FINISHED = "finished"  # it did the rest of its work, so its outcome is EXITED
+
+
 class SpeedSource(str, Enum):
     """How a job's speed is read."""
 
@@ -244,6 +255,7 @@ class Ending:
     ago_s: float
     exit_code: int | None = None
     detail: str = ""
+    save: Save | None = None
 
 
 @dataclass(frozen=True)
@@ -273,6 +285,9 @@ class AttemptReport:
 
     `worked_s` is all the time in which its GPUs were busy or its progress rose, and `idle_s` the
     time since the last of that. `start_note` is what its owner should know of how it was started.
+
+    A checkpointable job's count began at `work_from`, and it `has_handler` for its warning or not.
+    Both are None until they are known. A replica is `serving` once it is ready for requests.
     """
 
     key: str
@@ -304,6 +319,9 @@ class AttemptReport:
     worked_s: float = 0.0
     idle_s: float = 0.0
     start_note: str = ""
+    work_from: float | None = None
+    has_handler: bool | None = None
+    serving: bool = False
 
 
 @dataclass(frozen=True)
@@ -413,6 +431,10 @@ class Assignment:
     standard error to `error` if that is given. Both start at `directory` if relative. A `slurm` job
     gets Slurm's variables and `srun`, and its command runs on its first node alone. Its
     `restarts` are the earlier attempts whose command may have run. None stands for all of them.
+
+    `total_work` is the job's, if its user stated it. A replica is ready once it listens, and its
+    `health_path`, if it has one, answers with success. It is given `drain_s` when it is retired:
+    the node stops it once it is no longer used, or after that long.
     """
 
     key: str
@@ -447,6 +469,9 @@ class Assignment:
     array: ArrayTask | None = None
     slurm: bool = False
     restarts: int | None = None
+    total_work: float | None = None
+    health_path: str = ""
+    drain_s: float | None = None
 
 
 @dataclass(frozen=True)

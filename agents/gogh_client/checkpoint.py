@@ -17,11 +17,14 @@ over the warning signal. Anywhere else no signal is touched, and `should_stop` i
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
 from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
+
+from gogh_client import hooks
 
 __all__ = ["directory", "saving", "should_stop"]
 
@@ -29,6 +32,7 @@ __all__ = ["directory", "saving", "should_stop"]
 class _Listener:
     def __init__(self) -> None:
         self.warned = False
+        self.has_told = False
         self._listening = False
 
     def listen(self) -> None:
@@ -53,6 +57,13 @@ class _Listener:
         self.warned = True
         if callable(self._earlier) and self._earlier is not signal.default_int_handler:
             self._earlier(number, frame)
+        elif signal.getsignal(number) == self._hear:
+            _report("noted")
+
+
+def _report(event: str, draft: Path | str = "") -> None:
+    """By these the node tells finished work from a save, and finds what a killed save has left."""
+    hooks.send(json.dumps({"pid": os.getpid(), "checkpoint": event, "draft": str(draft)}) + "\n")
 
 
 _listener = _Listener()
@@ -69,7 +80,11 @@ def should_stop() -> bool:
     _listener.listen()
     folder = os.environ.get("GOGH_ATTEMPT_FOLDER")
     # The file tells those processes of the job that the signal is not sent to.
-    return _listener.warned or (folder is not None and os.access(f"{folder}/warned", os.F_OK))
+    warned = _listener.warned or (folder is not None and os.access(f"{folder}/warned", os.F_OK))
+    if warned and not _listener.has_told:
+        _listener.has_told = True
+        _report("told")
+    return warned
 
 
 @contextlib.contextmanager
@@ -79,6 +94,7 @@ def saving(path: str | os.PathLike[str]) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     # The name keeps its ending, by which some libraries choose a format.
     draft = target.with_name(f".draft-{os.urandom(4).hex()}-{target.name}")
+    _report("saving", draft.absolute())
     try:
         yield draft
         _flush(draft, os.O_RDWR)
@@ -87,6 +103,7 @@ def saving(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
     with contextlib.suppress(OSError):  # Not every file system can flush a folder.
         _flush(target.parent, os.O_RDONLY)
+    _report("saved", draft.absolute())
 
 
 def _flush(path: Path, flags: int) -> None:

@@ -14,15 +14,14 @@ if TYPE_CHECKING:
 
     Item = TypeVar("Item")
 
-_PIPE_VARIABLE = "GOGH_PROGRESS_PIPE"
+_pipe = os.environ.get("GOGH_PROGRESS_PIPE")
 _SEND_INTERVAL_S = 0.1
 
 
 class _Counter:
     """Sends the running total, so a message that is lost to a full pipe does no harm."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self) -> None:
         self._steps = 0.0
         self._stepped_s = 0.0
         self._sent_s = 0.0
@@ -47,22 +46,28 @@ class _Counter:
 
     def _send(self, time_s: float, after_break: bool) -> None:
         self._sent_s = time_s
-        message = (
+        send(
             f'{{"pid": {os.getpid()}, "time_s": {time_s}, "steps": {self._steps}, '
             f'"total": {float(self.total or 0)}, "after_break": {int(after_break)}}}\n'
         )
+
+
+def send(line: str) -> None:
+    """To the job's supervisor, if there is one that listens."""
+    if not _pipe:
+        return
+    try:
+        # Opened for reading too, so that a write can never raise SIGPIPE.
+        descriptor = os.open(_pipe, os.O_RDWR | os.O_NONBLOCK)
         try:
-            # Opened for reading too, so that a write can never raise SIGPIPE.
-            descriptor = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
-            try:
-                os.write(descriptor, message.encode())
-            finally:
-                os.close(descriptor)
-        except OSError:
-            pass
+            os.write(descriptor, line.encode())
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass
 
 
-_counter = _Counter(os.environ[_PIPE_VARIABLE]) if os.environ.get(_PIPE_VARIABLE) else None
+_counter = _Counter() if _pipe else None
 
 
 def step(count: float = 1, *, total: float | None = None) -> None:

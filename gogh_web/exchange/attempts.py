@@ -11,6 +11,7 @@ from gogh_web.duties import dispatch, roster
 from gogh_web.exchange.bounds import plausible, storable
 from gogh_web.jobs import logs, progress, time_limits, transitions
 from gogh_web.jobs.models import HELD_SEAT, Attempt, Part
+from gogh_web.jobs.transitions import steering
 from gogh_web.savings.disuse import Disuse, note_use
 from scheduler.lifecycle import EndReason
 
@@ -115,16 +116,20 @@ def _take_progress(part: Part, report: AttemptReport, now: datetime) -> None:
         return
     attempt.current_throughput = None if report.ending else report.throughput
     note_use(attempt, report, now)
-    time_limits.follow(attempt, report, now)
     ending = report.ending
     if ending:
         series.sum_up(attempt)
     if not attempt.is_counted:
-        progress.show(attempt, report.work_done, report.work_total)
+        progress.show(attempt, report)
     elif ending and (ending.outcome, ending.exit_code) == (Outcome.EXITED, 0):
         progress.show_traffic(attempt, plausible(report.moved_gb))
     else:
         progress.forget(attempt)
+    time_limits.follow(attempt, report, now)
+    if not ending and not attempt.ended_at:
+        progress.note_handler(attempt, report.has_handler)
+        if report.serving:
+            steering.mark_serving(attempt, now)
 
 
 def _take_ending(part: Part, ending: Ending, at: datetime) -> None:
@@ -135,6 +140,7 @@ def _take_ending(part: Part, ending: Ending, at: datetime) -> None:
     else:
         seen = _REASONS[ending.outcome]
     detail = storable(ending.detail, 1000)
+    progress.note_save(part.attempt, ending, at)
     if room := transitions.end_part(part, seen, at, exit_code=ending.exit_code, detail=detail):
         recognition.turn_to(part.attempt, part.programs - 1)
         if not recognition.may_be_another(part.attempt):

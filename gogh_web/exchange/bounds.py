@@ -48,6 +48,7 @@ _CHECKED_WHEN_STORED = {
     "programs",
     "work_done",
     "work_total",
+    "work_from",
     "moved_gb",
     "throughput",
     "duration_s",

@@ -59,10 +59,15 @@ def orders_for(
 
 
 def _should_run(part: Part) -> bool:
-    """A job that moves stays in the orders, to be given time to save its state."""
+    """A job that moves stays in the orders, to save its state, as does a replica to be drained."""
     attempt = part.attempt
     is_live = part.ended_at is None and attempt.ended_at is None
-    return is_live and attempt.stop_reason in ("", EndReason.MOVED)
+    return is_live and (attempt.stop_reason in ("", EndReason.MOVED) or _is_draining(attempt))
+
+
+def _is_draining(attempt: Attempt) -> bool:
+    """One that was never listed has no requests to finish."""
+    return attempt.stop_reason == EndReason.RETIRED and attempt.serving_since is not None
 
 
 def _assignment(part: Part, gpu_uuids: list[str]) -> Assignment:
@@ -101,6 +106,9 @@ def _assignment(part: Part, gpu_uuids: list[str]) -> Assignment:
         array=_array_task(job),
         slurm=job.slurm,
         restarts=_restarts(attempt) if job.slurm else None,
+        total_work=job.total_work,
+        health_path=job.health_path,
+        drain_s=job.drain_s if _is_draining(attempt) else None,
     )
 
 

@@ -2,11 +2,13 @@
 
 import signal
 
+from gogh_agent.protocol import Save
 from gogh_web.accounts.models import User
 from gogh_web.jobs.models import Attempt, Job, Part
 from scheduler.lifecycle import EndReason, Holder, Room, Verdict
 
 AWAITS_A_ROUND = "Waiting for the next round of the allocator."
+NO_MORE_MOVES = "GOGH will not move it again to save energy."
 
 _SENTENCES = {
     EndReason.COMPLETED: "Exited with code 0",
@@ -20,6 +22,25 @@ _SENTENCES = {
     EndReason.MOVED: "Stopped to be moved",
     EndReason.RETIRED: "Retired",
     EndReason.SUPERSEDED: "Stopped in favour of another run of the job",
+}
+_SAVES: dict[str, str] = {
+    Save.SAVED: "It saved its state and ended.",
+    Save.CUT_SHORT: (
+        "Its save was cut short: it was killed or failed before the save was complete, with a "
+        "grace of {grace_s:g} s. So the work since its last complete save is lost."
+    ),
+    Save.TOO_LATE: (
+        "It had not saved when its grace of {grace_s:g} s ran out, and was killed, "
+        "so the work since its last save is lost."
+    ),
+    Save.NO_HANDLER: (
+        "It had no handler for {signal} and was killed without saving, "
+        "so the work since its last save is lost."
+    ),
+    Save.NOT_SEEN: (
+        "It ended on {signal} without writing to its checkpoint directory, "
+        "so the work since its last save is lost unless it saved elsewhere."
+    ),
 }
 _SIGNAL_EXIT_BASE = 128
 
@@ -37,11 +58,60 @@ def ending_sentence(job: Job, reason: EndReason, exit_code: int | None, detail: 
     if reason == EndReason.EXIT_CODE:
         return f"Exited with code {exit_code}{_signal_note(exit_code)}."
     if reason == EndReason.TIME_LIMIT and job.time_limit_s:
-        return f"Stopped at its time limit of {job.time_limit_s:g} s."
+        return _time_limit_sentence(job)
+    is_warnable = reason == EndReason.COMPLETED and job.checkpointable
+    if is_warnable and job.attempts.filter(save_result=Save.FINISHED).exists():
+        return "Exited with code 0. It finished its work after the warning, so it is not run again."
     sentence = _SENTENCES.get(reason, "Stopped")
     if detail and reason not in (EndReason.COMPLETED, EndReason.CANCELLED):
         return f"{sentence}: {detail.rstrip('.')}."
     return f"{sentence}."
+
+
+def _time_limit_sentence(job: Job) -> str:
+    sentence = f"Stopped at its time limit of {job.time_limit_s:g} s"
+    if (given_back_s := job.time_given_back_s) >= 1:
+        sentence += f", and {given_back_s:.0f} s that were given back"
+    last = job.last_attempt if job.checkpointable else None
+    return f"{sentence}. {_save_sentence(job, last.save_result) if last else ''}".rstrip()
+
+
+def _save_sentence(job: Job, result: str) -> str:
+    sentence = _SAVES.get(result, "")
+    return sentence.format(grace_s=job.checkpoint_grace_s, signal=job.checkpoint_signal)
+
+
+def _after_a_move(attempt: Attempt) -> str:
+    job, result = attempt.job, attempt.save_result
+    when = "" if job.destination else " when its turn comes"
+    follows = f"It will run again{when}. {NO_MORE_MOVES}"
+    if result in ("", Save.SAVED, Save.FINISHED):
+        follows = f"It will resume from its checkpoint{when}."
+    return f"{_save_sentence(job, result)} {follows}".lstrip()
+
+
+def handler_sentence(job: Job, has_handler: bool) -> str:
+    if has_handler:
+        return f"It now has a handler for {job.checkpoint_signal}."
+    return (
+        f"It has no handler for {job.checkpoint_signal}, so a warning would kill it before it "
+        "could save. GOGH will not move it to save energy."
+    )
+
+
+def resumed_sentence(position: float, unit: str) -> str:
+    return f"It has resumed where it stopped, at about {position:,.0f} {unit}."
+
+
+def setback_sentence(position: float, reached: float, unit: str) -> str:
+    if not position:
+        return (
+            f"Its progress restarted from zero, so the {reached:,.0f} {unit} it had done are lost."
+        )
+    return (
+        f"Its progress went back from {reached:,.0f} to about {position:,.0f} {unit}, "
+        "so the work between is lost."
+    )
 
 
 def retry_sentence(attempt: Attempt, reason: EndReason, verdict: Verdict) -> str:
@@ -60,10 +130,10 @@ def retry_sentence(attempt: Attempt, reason: EndReason, verdict: Verdict) -> str
         return f"It will be tried again in {verdict.delay_s:g} s."
     if job.service:
         return "It will be replaced."
-    if reason == EndReason.MOVED and not job.destination:
-        return "It will resume from its checkpoint when its turn comes."
+    if reason == EndReason.MOVED:
+        return _after_a_move(attempt)
     if job.checkpointable:
-        return "It will resume from its checkpoint."
+        return "It will resume from its checkpoint, if it has saved one."
     return "It will run again from the start."
 
 

@@ -1,11 +1,12 @@
 """Sizes services: which replicas to keep, which to add, and the share of the rate that each owes.
 
-A replica to add is an ordinary job in the queue, with its share as its floor.
+A replica to add is an ordinary job in the queue, with its share as its floor. One that serves is
+stopped only if others serve in its place.
 """
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -19,6 +20,15 @@ from scheduler.allocation.snapshot import Job, Service
 from scheduler.allocation.wording import speed
 
 MAKES_WAY = "It makes way for a faster replica, since the service has its maximum."
+# A replica that takes longer than this to get ready, beside others that hold the rate, is given up.
+READY_WITHIN_S = 1800.0
+NEVER_READY = (
+    f"It is not ready after {READY_WITHIN_S / 60:g} minutes, and the others hold the rate. "
+    "No replica will be replaced to save watts until the service is scaled."
+)
+# Where no replica listens, a new one counts as ready once it has a speed, or has run this long.
+_SILENT_START_S = 60.0
+_NOT_INTERRUPTED = "A faster GPU needs room for one more replica, so that the service stays up."
 _REPLICAS_STOPPING = "It waits for its earlier replicas to stop."
 _NO_SPEED_YET = "It has reported no speed yet, so how many replicas its rate needs is not known."
 _NO_GPUS = "no more GPUs are free for it"
@@ -44,7 +54,7 @@ class Sizing:
 
 
 def size_services(
-    waiting: Sequence[Job], running: Sequence[Job], room: Room, menus: Menus
+    waiting: Sequence[Job], running: Sequence[Job], room: Room, menus: Menus, now_s: float
 ) -> Iterator[tuple[Job, Sizing]]:
     """Each service in turn, with the GPUs that those before it leave."""
     replicas: dict[int, list[Job]] = {}
@@ -54,7 +64,7 @@ def size_services(
     free = room.free_gpus()
     for job in waiting:
         if job.service:
-            sizing = _Sizer(job, job.service, replicas.get(job.id, []), menus).size(free)
+            sizing = _Sizer(job, job.service, replicas.get(job.id, []), menus, now_s).size(free)
             for menu in menus.of(sizing.new).values():
                 if fitting := [each.slot for each in menu.choices if free.fits(each.slot)]:
                     free.take(fitting[0])
@@ -62,7 +72,10 @@ def size_services(
 
 
 class _Sizer:
-    def __init__(self, job: Job, service: Service, replicas: Sequence[Job], menus: Menus) -> None:
+    def __init__(
+        self, job: Job, service: Service, replicas: Sequence[Job], menus: Menus, now_s: float
+    ) -> None:
+        self._now_s = now_s
         self._job = job
         self._menus = menus
         self._menu = menus.of([job])[job]
@@ -75,9 +88,10 @@ class _Sizer:
         self._is_stopping_one = bool(self._sizing.running)
         self._slot_of = {
             replica: menus.hardware.slot_of(replica.gpu_ids)
-            for replica in sorted(replicas, key=lambda replica: replica.replica)
+            for replica in sorted(replicas, key=lambda each: (not each.is_serving, each.replica))
             if not replica.stopping
         }
+        self._listens = any(replica.is_serving for replica in replicas)
 
     def size(self, free: FreeGpus) -> Sizing:
         choices = self._menu.choices
@@ -88,7 +102,26 @@ class _Sizer:
             self._sizing.shortfall = self._sizing.shortfall or _NO_SPEED_YET
         else:
             self._hold_the_rate(free)
+        if (starting := self._starting()) and not self._sizing.stops:
+            self._sizing.shortfall = f"{starting} {self._sizing.shortfall}".rstrip()
         return self._sizing
+
+    def _is_ready(self, replica: Job) -> bool:
+        """A service that works off a queue may never listen."""
+        if replica.started_s is None or self._listens:
+            return replica.started_s is not None and replica.is_serving
+        return replica.throughput is not None or self._now_s >= replica.started_s + _SILENT_START_S
+
+    def _starting(self) -> str:
+        numbers = [
+            str(replica.replica)
+            for replica in self._slot_of
+            if replica.started_s is not None and not replica.is_serving
+        ]
+        if not numbers:
+            return ""
+        subject = "Replica {} runs" if len(numbers) == 1 else "Replicas {} run"
+        return f"{subject.format(', '.join(numbers))}, and will be listed once ready on GOGH_PORT."
 
     def _keep_up_to(self, most: int, why_not_more: str) -> None:
         """With no rate to divide, replicas are priced as any job is."""
@@ -110,12 +143,14 @@ class _Sizer:
     def _hold_the_rate(self, free: FreeGpus) -> None:
         sizing, live = self._sizing, list(self._slot_of)
         sizing.is_held = sum(map(self._capacity, live)) >= self._rate
+        if self._shed(live):
+            return
         target = self._target(free)
         sure = sum(low for _, low in target)
         matched, missing, spare = self._match(_shares(target, self._rate))
 
-        # Spare replicas go only when the others run and hold the rate, or beyond the maximum.
-        if sure >= self._rate and not missing and all(r.started_s is not None for r in matched):
+        # Spare replicas go only when the others are ready and hold the rate, or beyond the maximum.
+        if sure >= self._rate and not missing and self._can_do_without(spare, matched):
             self._stop(
                 spare, f"The rate of {self._speed(self._rate)} takes fewer watts without it."
             )
@@ -124,13 +159,40 @@ class _Sizer:
         excess = max(0, len(live) - self._most)
         self._stop(spare[:excess], self._over_its_maximum())
         staying = [(each, self._capacity(each)) for each in (*matched, *spare[excess:])]
-        sizing.running += [self._owing(*each) for each in _shares(staying, self._rate)]
+        # Those that serve carry the whole rate until the others do.
+        serving = [(each, capacity) for each, capacity in staying if each.is_serving]
+        owed = dict(_shares(staying, self._rate)) | dict(_shares(serving, self._rate))
+        sizing.running += [self._owing(*each) for each in owed.items()]
 
         sizing.new += [self._new_replica(*each) for each in missing[: self._vacancies]]
         if missing and not self._vacancies and not sizing.is_held:
             self._make_way(missing[0], spare[excess:])
         if sure < self._rate:
             self._fall_short(sure, len(target))
+
+    def _shed(self, live: Sequence[Job]) -> bool:
+        """Stop replicas that do not serve beside those that do: if too many, or too late."""
+        serving = [replica for replica in live if replica.is_serving]
+        unready = [replica for replica in live if not replica.is_serving]
+        if not serving:
+            return False
+        if len(live) > self._most:
+            shed, reason = unready[self._most - len(live) :], self._over_its_maximum()
+        else:
+            is_held = sum(map(self._capacity, serving)) >= self._rate
+            due_s = self._now_s - READY_WITHIN_S
+            late = [one for one in unready if one.started_s is not None and one.started_s < due_s]
+            shed, reason = late if is_held else [], NEVER_READY
+        if shed:
+            self._stop(shed, reason)
+            staying = [(each, self._capacity(each)) for each in live if each not in shed]
+            self._sizing.running += [self._owing(*each) for each in _shares(staying, self._rate)]
+        return bool(shed)
+
+    def _can_do_without(self, spare: Sequence[Job], matched: Collection[Job]) -> bool:
+        if not any(map(self._is_ready, spare)):
+            return all(replica.started_s is not None for replica in matched)
+        return all(map(self._is_ready, matched))
 
     def _capacity(self, replica: Job) -> float:
         slot = self._slot_of[replica]
@@ -146,7 +208,8 @@ class _Sizer:
             rungs = tuple((rung.estimates[0].low, rung.price) for rung in ladder.usable)
             offers.append(Offer(slot, rungs, own[slot], min(room, self._most)))
         # While the rate is held, a replica is never stopped to make way for its successor.
-        most_new = self._vacancies if self._sizing.is_held else self._most
+        vacancies = 0 if self._job.moves_lose_work else self._vacancies
+        most_new = vacancies if self._sizing.is_held else self._most
         page = self._menus.memo.page(self._job.workload)
         key = tuple(offers), self._rate, self._most, most_new
         if key not in page:
@@ -178,13 +241,15 @@ class _Sizer:
         )
 
     def _make_way(self, wanted: tuple[Slot, float], spare: Sequence[Job]) -> None:
-        """At its maximum, a service trades one replica at a time for a faster one."""
+        """At its maximum, a service trades one replica at a time for a faster, but not its last."""
         sizing = self._sizing
         if self._is_stopping_one or sizing.stops or not spare:
             sizing.shortfall = _REPLICAS_STOPPING
             return
         sizing.shortfall = self._short_by(sum(map(self._capacity, self._slot_of)), self._at_most())
-        if all(replica.started_s is not None for replica in self._slot_of):
+        if self._listens and len(self._slot_of) == 1:
+            sizing.shortfall += f" {_NOT_INTERRUPTED}"
+        elif all(map(self._is_ready, self._slot_of)):
             slot, share = wanted
             successor = self._new_replica(slot, max(share, self._capacity(spare[0]) * 1.01))
             sizing.new.append(successor := replace(successor, destination=()))

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+from scheduler.allocation.services import NEVER_READY, READY_WITHIN_S
 from scheduler.allocation.snapshot import Service
 from scheduler.catalog import Source
 from tests.allocation.scenes import (
@@ -21,13 +22,19 @@ from tests.allocation.scenes import (
 MIXED = node("f", "fast", 3) + node("s", "slow", 3)
 
 
-def serve(gpus, rate, most=4, on=(), workload=HEAVY, others=(), started_s=0.0):
-    """The plan for service 1, whose replicas run on the GPUs in `on`."""
-    service = job(1, workload, service=Service(rate, most), **SHARES)
+def serve(gpus, rate, most=4, on=(), workload=HEAVY, others=(), started_s=0.0, unready=(), **more):
+    """The plan for service 1, whose replicas run on the GPUs in `on`.
+
+    Those on the GPUs in `unready` do not serve, after the seconds that it gives.
+    """
+    service = job(1, workload, service=Service(rate, most), **SHARES, **more)
     replicas = [
         replace(service, gpu_ids=(gpu_id,), replica=number, started_s=started_s)
         for number, gpu_id in enumerate(on)
     ]
+    for gpu_id, ran_s in dict(unready).items():
+        number, since_s = on.index(gpu_id), scene(gpus).now_s - ran_s
+        replicas[number] = replace(replicas[number], is_serving=False, started_s=since_s)
     return plan_for(scene(gpus, service, *replicas, *others))
 
 
@@ -68,10 +75,52 @@ def test_a_replica_gives_way_to_a_cheaper_one_only_once_that_runs():
     assert [stop.replica for stop in serve(MIXED, 8, on=["f0", "s0"]).stops] == [0]
 
 
-def test_a_service_at_its_maximum_is_interrupted_for_its_rate_but_not_for_watts():
+def stopped(plan):
+    return [stop.replica for stop in plan.stops]
+
+
+def test_a_replica_that_serves_stays_until_its_successor_is_ready():
+    plan = serve(MIXED, 8, on=["f0", "s0"], unready={"s0": 600})
+    assert (plan.stops, plan.starts) == ((), ())
+    assert reason(plan, 1) == "Replica 1 runs, and will be listed once ready on GOGH_PORT."
+
+
+def test_a_replica_that_serves_is_not_slowed_for_one_that_does_not_yet():
+    gpus = node("f", "fast", 2, **SETTABLE)
+    plan = serve(gpus, 55, on=["f0", "f1"], unready={"f1": 5})
+    assert [change.replica for change in plan.limits if change.replica == 0] == []
+
+
+def test_of_too_many_replicas_those_that_do_not_serve_go_first():
+    assert stopped(serve(MIXED, 25, on=["f0", "f1"], unready={"f0": 5})) == [0]
+    assert stopped(serve(MIXED, None, on=["f0", "f1"], unready={"f0": 5})) == [0]
+    assert stopped(serve(MIXED, 8, most=1, on=["f0", "s0"], unready={"s0": 5})) == [1]
+
+
+def test_a_successor_that_never_gets_ready_is_given_up_unless_the_rate_needs_it():
+    late = {"s0": READY_WITHIN_S + 1}
+    (stop,) = serve(MIXED, 8, on=["f0", "s0"], unready=late).stops
+    assert (stop.replica, stop.reason) == (1, NEVER_READY)
+    assert serve(MIXED, 35, on=["f0", "s0"], unready=late).stops == ()
+    assert serve(MIXED, 8, on=["f0"], moves_lose_work=True).starts == ()
+    assert serve(MIXED, 55, on=["f0"], moves_lose_work=True).starts != ()
+
+
+def test_a_service_that_never_listens_is_still_scaled_and_replaced():
+    assert stopped(serve(MIXED, 25, on=["f0", "f1"], unready={"f0": 9e4, "f1": 9e4})) == [1]
+    assert stopped(serve(MIXED, 8, on=["f0", "s0"], unready={"f0": 9e4, "s0": 20})) == []
+    assert stopped(serve(MIXED, 8, on=["f0", "s0"], unready={"f0": 9e4, "s0": 61})) == [0]
+    assert moves(serve(MIXED, 25, most=1, on=["s0"], unready={"s0": 9e4})) == {1: "f0"}
+
+
+def test_a_service_at_its_maximum_trades_replicas_for_its_rate_but_never_its_last():
     assert serve(MIXED, 8, most=1, on=["f0"]).stops == ()
     plan = serve(MIXED, 25, most=1, on=["s0"])
+    assert (plan.stops, plan.starts) == ((), ())
+    assert "room for one more replica" in reason(plan, 1)
+    plan = serve(MIXED, 55, most=2, on=["s0", "s1"])
     assert (moves(plan), plan.starts) == ({1: "f0"}, ())
+    assert serve(MIXED, 55, most=2, on=["s0", "f0"], unready={"f0": 5}).stops == ()
 
 
 def test_a_rate_that_cannot_be_held_gets_the_most_that_can_and_says_so():

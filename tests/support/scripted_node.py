@@ -95,8 +95,11 @@ class ScriptedNode:
         allocate()
         return self.obey()
 
-    def obey(self):
-        """Fetch the orders and start what is new; a gang's part only gets ready, until its go."""
+    def obey(self, serves=True):
+        """Fetch the orders and start what is new; a gang's part only gets ready, until its go.
+
+        Replicas are ready for requests at once, if it `serves`.
+        """
         assignments = self.report().assignments
         for assignment in assignments:
             job_id, replica, gang = assignment.job_id, assignment.replica, assignment.gang
@@ -111,6 +114,8 @@ class ScriptedNode:
             )
             if not gang or gang.go:
                 self.update(name, started_ago_s=self.attempts[name].started_ago_s or 0.0)
+            if assignment.service and serves:
+                self.update(name, serving=True)
         self.report()
         return sorted(assignment.job_id for assignment in assignments)
 
@@ -176,7 +181,7 @@ class ScriptedNode:
         self.update_gpu(index, accounts=list(accounts.values()))
         self.draw(index, foreign_mj=energy_mj)
 
-    def end(self, job_id, outcome=Outcome.EXITED, exit_code=0, detail=""):
+    def end(self, job_id, outcome=Outcome.EXITED, exit_code=0, detail="", save=None):
         """End the attempt and report it."""
-        self.update(job_id, ending=Ending(outcome, 0.0, exit_code, detail))
+        self.update(job_id, ending=Ending(outcome, 0.0, exit_code, detail, save))
         return self.report()

@@ -11,6 +11,7 @@ from gogh_web.duties.models import Duty
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Attempt, Job
 from scheduler.allocation.plan import Stop, Wait
+from scheduler.allocation.services import NEVER_READY
 from scheduler.allocation.snapshot import Service
 from tests.support.scripted_node import FIRST_PORT, ScriptedNode
 from tests.web.planning import carry_out, snapshot, start
@@ -34,9 +35,13 @@ def service(node, placed):
     return placed
 
 
-def test_endpoints_are_listed_only_while_their_replicas_run(node, placed, show, story):
+def test_an_endpoint_is_listed_from_when_it_is_ready_until_it_is_drained(node, placed, show, story):
     assert (show(placed)["state"], show(placed)["endpoints"]) == ("running", [])
+    node.obey(serves=False)
+    assert show(placed)["endpoints"] == []
+    assert [replica.is_serving for replica in snapshot().running] == [False, False]
     node.obey()
+    assert story(placed)[-1] == "Replica 1: It is ready, and its endpoint is listed."
     endpoints = [
         {"replica": replica, "host": "node-a.example", "port": FIRST_PORT + replica}
         for replica in (0, 1)
@@ -48,10 +53,28 @@ def test_endpoints_are_listed_only_while_their_replicas_run(node, placed, show, 
 
     carry_out(Stop(placed, "One is enough.", replica=1))
     assert show(placed)["endpoints"] == endpoints[:1]
-    assert [each.replica for each in node.report().assignments] == [0]
+    assert [each.drain_s for each in node.report().assignments] == [None, 30]
     node.end((placed, 1), Outcome.STOPPED, 143)
-    assert story(placed)[-2:] == ["Replica 1: One is enough.", "Replica 1: Retired."]
+    assert story(placed)[-2:] == [
+        "Replica 1: One is enough. It is unlisted, and has up to 30 s to finish its requests.",
+        "Replica 1: Retired.",
+    ]
     assert (show(placed)["state"], snapshot().waiting[0].not_before_s) == ("running", 0)
+
+
+def test_a_cancelled_service_is_not_drained(node, service, people):
+    carry_out(Stop(service, "One is enough.", replica=1))
+    transitions.cancel(service, people.owner)
+    assert node.report().assignments == []
+
+
+def test_a_replica_that_never_got_ready_goes_at_once_and_is_not_tried_again(node, placed, api):
+    node.obey(serves=False)
+    carry_out(Stop(placed, NEVER_READY, replica=1))
+    assert [each.replica for each in node.report().assignments] == [0]
+    assert snapshot().waiting[0].moves_lose_work
+    api.patch(f"/api/v1/jobs/{placed}/", {"required_rate": 16})
+    assert not snapshot().waiting[0].moves_lose_work
 
 
 def test_a_changed_rate_wakes_a_round_that_sees_the_service_and_its_replicas(service, api, show):

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from gogh_agent import processes, stored
 from gogh_agent.attempt_folder import AttemptFolder, Claim, End, power_limits_path
-from gogh_agent.supervisor.diagnosis import Verdict
 from gogh_agent.supervisor.running import Supervisor
 from gogh_agent.supervisor.signals import Signals
 
@@ -27,7 +26,10 @@ def supervise(folder: AttemptFolder) -> None:
     signals = Signals()
     claim = Claim(processes.current_boot(), processes.identify(os.getpid()), keeps_share=True)
     if launch is not None and stored.save_if_first(folder.claim_path, claim):
-        _record(folder, Supervisor(folder, launch, signals).run())
+        supervisor = Supervisor(folder, launch, signals)
+        verdict = supervisor.run()
+        end = End(processes.current_boot(), time.monotonic(), *verdict, supervisor.save)
+        _record(folder, end)
 
 
 def open_errors(folder: AttemptFolder) -> int:
@@ -40,8 +42,7 @@ def main() -> None:
         supervise(AttemptFolder(Path(os.fsdecode(path))))
 
 
-def _record(folder: AttemptFolder, verdict: Verdict) -> None:
-    end = End(processes.current_boot(), time.monotonic(), *verdict)
+def _record(folder: AttemptFolder, end: End) -> None:
     while folder.path.exists():
         try:
             stored.save(folder.end_path, end)

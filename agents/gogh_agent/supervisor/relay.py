@@ -21,7 +21,8 @@ _GAP_NOTE = b"\n[gogh] Some output is missing here: the node could not write it 
 
 
 class Relay:
-    def __init__(self, folder: AttemptFolder) -> None:
+    def __init__(self, folder: AttemptFolder, hear_hooks: Callable[[bytes], None]) -> None:
+        self._hear_hooks = hear_hooks
         self.last_output = b""
         self._progress_path = folder.progress_path
         self._log = LogWriter(folder.log_path, LOG_HEAD_BYTES, LOG_TAIL_BYTES, _GAP_NOTE)
@@ -44,7 +45,7 @@ class Relay:
         """Whatever comes on `alarm` ends a wait, and is dropped."""
         self._listener = Listener(self._progress_path, progress_pattern, self.note)
         self._readers = {
-            hooks: lambda data: self._listen(Listener.hear_hooks, data),
+            hooks: self._take_hooks,
             alarm: lambda _: None,
             **self._readers,
         }
@@ -80,6 +81,10 @@ class Relay:
                 else:
                     del self._readers[descriptor]
         return bool(readable)
+
+    def _take_hooks(self, data: bytes) -> None:
+        self._hear_hooks(data)
+        self._listen(Listener.hear_hooks, data)
 
     def _take_output(self, file: OutputFile | None, data: bytes) -> None:
         self._log.write(data)

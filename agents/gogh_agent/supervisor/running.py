@@ -14,26 +14,31 @@ from gogh_agent.attempt_folder import REVISED_SIGNAL, STOP_SIGNAL, AttemptFolder
 from gogh_agent.bounded_log import LogWriter
 from gogh_agent.host.keeper import Keeper
 from gogh_agent.job_folder import JobFolder
-from gogh_agent.protocol import Outcome
+from gogh_agent.protocol import Outcome, Save
 from gogh_agent.supervisor import diagnosis, errand, warning
+from gogh_agent.supervisor.checkpoints import Checkpoints
 from gogh_agent.supervisor.diagnosis import Verdict
 from gogh_agent.supervisor.relay import Relay
 from gogh_agent.supervisor.signals import Signals
 from gogh_agent.supervisor.starting import NotStarted, Starter
 from gogh_agent.supervisor.timetable import Timetable
-from gogh_agent.supervisor.warning import Notice
+from gogh_agent.supervisor.vacating import Vacating
 
 _TERMINATED = Verdict(Outcome.LOST, None, "its supervisor was told to terminate")
 _USAGE_BYTES = 256 * 1024
 _KILL_INTERVAL_S = 0.05
+_HANDLER_INTERVAL_S = 1.0
 
 
 class Supervisor:
+    """After `run`, `save` is what a checkpointable job made of its warning, if it got one."""
+
     def __init__(self, folder: AttemptFolder, launch: Launch, signals: Signals) -> None:
         self._folder = folder
         self._launch = launch
         self._signals = signals
-        self._relay = Relay(folder)
+        self._checkpoints = Checkpoints(launch)
+        self._relay = Relay(folder, self._checkpoints.hear)
         self._note = self._relay.note
         usage_log = LogWriter(folder.usage_path, 0, _USAGE_BYTES, gap_note=b"\n")
         self._keeper = Keeper(os.getpid(), lambda usage: usage_log.write(usage.to_line()))
@@ -44,7 +49,8 @@ class Supervisor:
         self._interruption: Verdict | None = None
         self._timetable = Timetable()
         self._kill_at_s = math.inf
-        self._notice: Notice | None = None
+        self._vacating: Vacating | None = None
+        self.save: Save | None = None
 
     def run(self) -> Verdict:
         starter = None
@@ -60,6 +66,7 @@ class Supervisor:
             verdict = Verdict(Outcome.LAUNCH_FAILED, None, f"the node could not start it: {error}")
         else:
             self._watch(hooks)
+            self._take_stock()
         if verdict is not None and verdict.detail:
             self._note(f"Could not start: {verdict.detail}")
         self._keeper.close(self._launch)
@@ -81,7 +88,7 @@ class Supervisor:
             job_ends.append(writer)
         errand.become_subreaper()
         self._wait_for_gang()
-        started_s = time.monotonic()
+        self._started_s = started_s = time.monotonic()
         with self._keeper.starting(self._launch) as join_cgroup:
             self._command = starter.start(self._launch, job_ends, join_cgroup)
         for writer in job_ends:
@@ -128,6 +135,16 @@ class Supervisor:
             self._relay.wait(self._patience_s())
         self._relay.drain()
 
+    def _take_stock(self) -> None:
+        is_out_of_time = self._interruption and self._interruption.outcome is Outcome.TIME_LIMIT
+        if self._vacating is not None and self._exit_code is not None:
+            self.save = self._vacating.conclude(self._exit_code)
+        elif is_out_of_time and self._launch.assignment.checkpointing:
+            self.save = Save.NO_HANDLER
+        if self.save is Save.FINISHED:
+            self._interruption = None
+        self._checkpoints.remove_drafts(was_warned=self._vacating is not None)
+
     def _reap(self) -> bool:
         """Whether any process is left. Orphans become our children, so none can be missed."""
         while True:
@@ -154,7 +171,7 @@ class Supervisor:
             self._programs.keep_up()
         if self._keeper.breach and self._kill_at_s > now_s + _KILL_INTERVAL_S:
             # No grace: a job that is still growing would use it to take its neighbours' memory.
-            self._notice, self._kill_at_s, self._timetable = None, now_s, Timetable()
+            self._kill_at_s, self._timetable = now_s, Timetable()
         is_at_work = self._exit_code is None and self._interruption is None
         is_at_work = is_at_work and not self._keeper.breach
         if is_at_work and self._launch.assignment.vacate:
@@ -167,15 +184,15 @@ class Supervisor:
             self._interrupt(_TERMINATED)
         if now_s >= self._timetable.limit_at_s:
             self._interrupt(self._out_of_time())
-        if self._notice is not None:
-            self._notice.keep_up()
-            is_saving = self._exit_code is None or self._notice.is_heeded()
-            if now_s >= self._notice.expires_s or not is_saving:
+        if self._vacating is not None and self._kill_at_s == math.inf:
+            if not self._vacating.keep_up(has_exited=self._exit_code is not None):
                 self._terminate()
         elif self._exit_code is not None:
             self._terminate()
         if now_s >= self._kill_at_s:
             self._kill_at_s = now_s + _KILL_INTERVAL_S
+            if self._vacating is not None:
+                self._vacating.note_kill()
             _signal_tree(signal.SIGKILL)
 
     def _keep_share(self) -> None:
@@ -194,9 +211,15 @@ class Supervisor:
             self._note(f"Sending {time_warning.signal}: the time limit is in {left_s:.0f} s.")
             self._timetable.warn_at_s = math.inf
             warning.warn_of_time(time_warning, self._command)
-        if now_s >= self._timetable.save_at_s:
+        checkpointing = self._launch.assignment.checkpointing
+        if checkpointing is None or now_s < self._timetable.save_at_s:
+            return
+        if warning.Notice(warning.signal_named(checkpointing.signal)).handlers:
             self._note("The job is about to reach its time limit.")
             self._vacate(self._out_of_time())
+        else:
+            # The warning would only end it, and it may yet finish.
+            self._timetable.save_at_s = now_s + _HANDLER_INTERVAL_S
 
     def _out_of_time(self) -> Verdict:
         detail = f"it reached its time limit of {self._launch.assignment.time_limit_s:g} s"
@@ -214,7 +237,15 @@ class Supervisor:
             f"Warning the job with {checkpointing.signal}: "
             f"it has {checkpointing.grace_s:g} s to save its state and end."
         )
-        self._notice = Notice(checkpointing)
+        self._vacating = Vacating(
+            self._launch.assignment,
+            self._started_s,
+            self._relay,
+            self._checkpoints,
+            self._folder.progress_path,
+            # Other jobs' starts are planned by the time limit.
+            may_overrun=verdict.outcome is not Outcome.TIME_LIMIT,
+        )
         with contextlib.suppress(OSError):
             JobFolder.of(self._launch).warned_path.touch(mode=0o600)
 
@@ -224,14 +255,15 @@ class Supervisor:
         self._terminate()
 
     def _terminate(self) -> None:
-        self._notice = None
         self._timetable = Timetable()
         if self._kill_at_s == math.inf:
+            if self._vacating is not None:
+                self._vacating.note_term(has_exited=self._exit_code is not None)
             self._kill_at_s = time.monotonic() + self._launch.assignment.stop_grace_s
             _signal_tree(signal.SIGTERM, signal.SIGCONT)
 
     def _patience_s(self) -> float:
-        if self._notice is not None:
+        if self._vacating is not None and self._kill_at_s == math.inf:
             # No signal tells of a grandchild's end.
             return _KILL_INTERVAL_S
         due_s = min(self._timetable.due_s, self._kill_at_s, self._keeper.due_s)

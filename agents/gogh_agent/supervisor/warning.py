@@ -10,11 +10,11 @@ from __future__ import annotations
 
 import os
 import signal
-import time
+from collections.abc import Callable
 
 from gogh_agent import processes, slurm
 from gogh_agent.processes import Process, Status
-from gogh_agent.protocol import Audience, Checkpointing, TimeWarning
+from gogh_agent.protocol import Audience, TimeWarning
 
 _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
 # These handle signals, but only to end their children. torchrun calls itself pt_elastic.
@@ -77,48 +77,78 @@ def _is_launcher(status: Status) -> bool:
 
 
 class Notice:
-    """A warning that has been given to this process's descendants.
+    """A warning for a supervisor's descendants, by default this process's. `give` sends it.
 
-    The shells above the warned processes are paused until those have ended, and are warned then.
-    Left running, a shell would take the early exit for success and go on to its next line; warned
-    at once, it might clean up under the save.
+    The shells above the warned processes are paused until those have ended. Left running, a shell
+    would take the early exit for success and go on to its next line; warned at once, it might clean
+    up under the save. `handlers` are the warned processes that are no mere launchers.
     """
 
-    def __init__(self, checkpointing: Checkpointing) -> None:
-        self.expires_s = time.monotonic() + checkpointing.grace_s
-        self._signal = signal_named(checkpointing.signal)
+    def __init__(self, signal_number: int, supervisor_pid: int | None = None) -> None:
+        self._signal = signal_number
+        root_pid = supervisor_pid or os.getpid()
         everyone = [status for status in processes.everyone() if not status.dead]
-        self._children: dict[int, list[Status]] = {}
-        for status in everyone:
-            self._children.setdefault(status.parent_pid, []).append(status)
+        self._tree = processes.oldest_first(root_pid, everyone)
         self._shells: list[Process] = []
         self._launchers: list[Process] = []
-        warned = self._listeners_below(os.getpid())
-        self._awaited = [*warned, *self._launchers]
+        listeners = self._find(processes.catches, root_pid, everyone)
+        handlers = [one for one in listeners if not _is_launcher(one)]
+        # A program that ignores the signal may finish in its grace, unless its shell dies first.
+        ignoring = [] if listeners else self._find(processes.ignores, root_pid, everyone)
+        self._warned = [one.process for one in listeners or ignoring]
+        self._awaited = [*self._warned, *self._launchers]
+        self.handlers = [one.process for one in handlers]
+        self.has_program_handler = not all(map(_is_shell, handlers))
+        self.has_processes = bool(self._tree)
+        # One that survives the signal without a handler, and does not ignore it, waits for it.
+        self.may_be_awaited = not handlers and not ignoring
+
+    def give(self) -> None:
         for shell in self._shells:
             processes.send(shell, signal.SIGSTOP)
         # With no handler anywhere there is nothing to wait for, and the signal ends the job.
-        for process in warned or processes.oldest_first(os.getpid(), everyone):
+        for process in self._warned or self._tree:
             processes.send(process, self._signal)
 
     def is_heeded(self) -> bool:
         """Whether a warned process, or its launcher, is still at work."""
         return any(map(processes.is_alive, self._awaited))
 
-    def keep_up(self) -> None:
-        if self._shells and not self.is_heeded():
-            self._awaited, self._shells = self._shells[::-1], []
-            for number in (self._signal, signal.SIGCONT):
-                for shell in self._awaited:
-                    processes.send(shell, number)
+    @property
+    def has_paused_shells(self) -> bool:
+        return bool(self._shells)
 
-    def _listeners_below(self, pid: int) -> list[Process]:
+    def exit_code_below_shells(self) -> int | None:
+        """The highest of the paused shells' ended children, which they have yet to wait for."""
+        shells = {shell.pid for shell in self._shells}
+        ended = [one for one in processes.everyone() if one.dead and one.parent_pid in shells]
+        codes = [processes.exit_code(one.process.pid) for one in ended]
+        return max((code for code in codes if code is not None), default=None)
+
+    def release_shells(self, warns_them: bool) -> None:
+        self._awaited, self._shells = self._shells[::-1], []
+        for number in (self._signal, signal.SIGCONT) if warns_them else (signal.SIGCONT,):
+            for shell in self._awaited:
+                processes.send(shell, number)
+
+    def _find(
+        self, survives: Callable[[int, int], bool], root_pid: int, everyone: list[Status]
+    ) -> list[Status]:
+        self._survives = survives
+        self._children: dict[int, list[Status]] = {}
+        for status in everyone:
+            self._children.setdefault(status.parent_pid, []).append(status)
+        found = self._listeners_below(root_pid)
+        self._children.clear()
+        return found
+
+    def _listeners_below(self, pid: int) -> list[Status]:
         return [one for child in self._children.pop(pid, []) for one in self._listeners(child)]
 
-    def _listeners(self, status: Status) -> list[Process]:
+    def _listeners(self, status: Status) -> list[Status]:
         pid = status.process.pid
         is_shell, is_launcher = _is_shell(status), _is_launcher(status)
-        itself = [status.process] if processes.catches(pid, self._signal) else []
+        itself = [status] if self._survives(pid, self._signal) else []
         if itself and not is_shell and not is_launcher:
             return itself
         shells = len(self._shells)

@@ -21,7 +21,7 @@ def new_key() -> str:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where a service's running replica was told to listen."""
+    """Where a service's ready replica listens."""
 
     replica: int
     host: str
@@ -54,6 +54,9 @@ class Attempt(models.Model):
     `work_done` is then its traffic, once it has completed. `used_gpu` is false once its owner
     should hear that it has not.
 
+    `save_result` is what it made of its warning, as a `Save`, or would make of one while it has no
+    handler. A replica has been ready for requests from `serving_since`.
+
     One that was `asked_to_profile` is `profiling` until its node says otherwise. `share_reason` is
     why it has its present shares of its nodes.
 
@@ -84,6 +87,7 @@ class Attempt(models.Model):
     go = models.BooleanField(default=True)
     stop_reason = models.CharField(max_length=32, blank=True)
     stop_message = models.TextField(blank=True)
+    save_result = models.CharField(max_length=16, blank=True)
     end_reason = models.CharField(max_length=32, blank=True)
     exit_code = models.IntegerField(null=True)
     placed_at = models.DateTimeField(default=timezone.now)
@@ -170,9 +174,9 @@ class Attempt(models.Model):
 
     @property
     def endpoint(self) -> Endpoint | None:
-        """A replica's, from its command's start until it is asked to stop or its node is silent."""
+        """A replica's, from when it is ready until it is asked to stop or its node is silent."""
         part = self.parts.all()[0]
-        runs = self.started_at and not self.ended_at and not self.stop_reason
+        runs = self.serving_since and not self.ended_at and not self.stop_reason
         if runs and part.port and part.node.status == "online":
             return Endpoint(self.replica, part.node.reachable_at, part.port)
         return None

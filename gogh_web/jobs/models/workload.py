@@ -11,7 +11,8 @@ from scheduler.identity import labels
 class Workload(models.Model):
     """One without a project belongs to the whole site.
 
-    `arguments` are those that its variant was named by, if a command gave it.
+    `arguments` are those that its variant was named by, if a command gave it. `moves_lose_work`
+    keeps its jobs from being moved to save energy, until one of them has shown that it can be.
     """
 
     project = models.ForeignKey(Project, models.PROTECT, null=True, related_name="+")

@@ -1,6 +1,7 @@
 """What a user or a round changes about a job that goes on: its scale, its limit, a stop."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from django.db import transaction
@@ -11,16 +12,31 @@ from gogh_web.jobs.models import Attempt, Job, JobEvent
 from gogh_web.jobs.transitions.steps import StateChangedError, change, lock, wake_nodes_of
 from gogh_web.jobs.wording import about, rescaling_sentence
 from scheduler.allocation.plan import LimitChange, Stop
+from scheduler.allocation.services import NEVER_READY
 from scheduler.lifecycle import EndReason, JobState
 
 
 @transaction.atomic
 def rescale(job_id: int, user: User, changes: Mapping[str, Any]) -> None:
     """Change a live service's `required_rate` or `max_replicas`."""
-    if not Job.objects.live().filter(pk=job_id, service=True).update(**changes):
+    if (
+        not Job.objects.live()
+        .filter(pk=job_id, service=True)
+        .update(moves_lose_work=False, **changes)
+    ):
         raise StateChangedError(f"job {job_id} is not a live service")
     job = Job.objects.get(pk=job_id)
     JobEvent.objects.create(job=job, state=job.state, message=rescaling_sentence(job, user))
+    dispatch.request(roster.ALLOCATE)
+
+
+def mark_serving(attempt: Attempt, at: datetime) -> None:
+    """The caller has read the attempt and its job under the job's lock, and saves the attempt."""
+    if attempt.serving_since or attempt.stop_reason:
+        return
+    attempt.serving_since = at
+    message = about(attempt, "It is ready, and its endpoint is listed.")
+    JobEvent.objects.create(job=attempt.job, state=attempt.job.state, message=message)
     dispatch.request(roster.ALLOCATE)
 
 
@@ -46,10 +62,14 @@ def stop(planned: Stop) -> None:
         raise StateChangedError(f"{job} would lose its work if it were stopped")
     reason = EndReason.RETIRED if job.service else EndReason.MOVED
     attempt = job.attempts.filter(replica=planned.replica, ended_at=None).first()
-    if attempt and ask_to_stop(attempt, reason, planned.reason):
+    message = planned.reason
+    if attempt and attempt.serving_since and job.drain_s:
+        message += f" It is unlisted, and has up to {job.drain_s:g} s to finish its requests."
+    if attempt and ask_to_stop(attempt, reason, message):
         Job.objects.filter(pk=job.pk).update(
             destination=list(planned.destination),
             must_run_alone=job.must_run_alone or planned.shares_no_more,
+            moves_lose_work=job.moves_lose_work or planned.reason == NEVER_READY,
         )
 
 

@@ -1,0 +1,45 @@
+"""What the agent sees of whether a move would keep a job's work, and whether the last one did."""
+
+from __future__ import annotations
+
+from gogh_agent.processes import Process
+from gogh_agent.speed.advance import Advance
+from gogh_agent.supervisor import warning
+
+# A program installs its handler before it trains, and seldom later than this.
+_STARTING_S = 60.0
+_LOOK_INTERVAL_S = {None: 0.0, False: 5.0, True: 30.0}
+
+
+class Resuming:
+    """`has_handler` is None until the job has had time to install one."""
+
+    def __init__(self, signal_name: str) -> None:
+        self.has_handler: bool | None = None
+        self._signal_name = signal_name
+        self._looked_s = 0.0
+        self._first: list[Advance] = []
+
+    def note(self, advance: Advance) -> None:
+        if self._first and advance.series != self._first[0].series:
+            return
+        if advance.withdraws:
+            self._first = []
+        elif len(self._first) < 2 and advance.steps > 0 and advance.work_done:
+            self._first.append(advance)
+
+    @property
+    def work_from(self) -> float | None:
+        """A resumed counter may show 0 and then jump, so its first rise counts as a usual one."""
+        if not self._first:
+            return None
+        steps = min(advance.steps for advance in self._first) if self._first[1:] else 0.0
+        return max(0.0, (self._first[0].work_done or 0.0) - steps)
+
+    def look(self, supervisor: Process, started_s: float, now_s: float) -> None:
+        is_at_work = bool(self._first) or now_s >= started_s + _STARTING_S
+        if is_at_work and now_s >= self._looked_s + _LOOK_INTERVAL_S[self.has_handler]:
+            notice = warning.Notice(warning.signal_named(self._signal_name), supervisor.pid)
+            self._looked_s = now_s
+            if notice.has_processes:
+                self.has_handler = bool(notice.handlers)
