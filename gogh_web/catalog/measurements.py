@@ -8,7 +8,7 @@ from django.db.models import F, Q
 from django.utils import timezone
 
 from gogh_agent.protocol import AttemptReport, Stretch
-from gogh_web.catalog import counters, recognition, series, store
+from gogh_web.catalog import bars, counters, recognition, series, store
 from gogh_web.catalog.models import CatalogEntry, Forecast
 from gogh_web.duties import dispatch, roster
 from gogh_web.exchange.bounds import plausible
@@ -69,8 +69,9 @@ def record(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> No
 
 def record_misfit(attempt: Attempt, room: Room, at: datetime) -> None:
     """If the attempt died for lack of GPU memory, its setting is one that does not run."""
-    if room == Room.LARGER_GPU:
+    if room == Room.LARGER_GPU and bars.is_sound(attempt, at):
         _enter(attempt, None, throughput=0, unit=attempt.unit)
+        bars.announce(attempt)
     elif room == Room.ALONE:
         for partner in partners_of(attempt, since=at):
             _enter(attempt, partner, throughput=0, unit=attempt.unit)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from django.db.models import QuerySet, Sum
 
 from gogh_agent.protocol import Program
-from gogh_web.catalog import labelling, store
+from gogh_web.catalog import bars, labelling, store
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.duties import dispatch, roster
 from gogh_web.exchange.bounds import storable
@@ -103,7 +103,8 @@ def may_be_another(attempt: Attempt) -> bool:
 
 
 def settle(part: Part) -> None:
-    """A job that ran several programs is remembered as the one that it spent longest on."""
+    """Learn from a part's end. A job of several programs is the one that it spent longest on."""
+    bars.reconsider(part.attempt)
     if part.programs > 1 and part.rank == 0:
         rows = part.attempt.entries.values_list("workload").annotate(total_s=Sum("duration_s"))
         if longest := rows.filter(total_s__gt=0).order_by("-total_s").first():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import signal
 import time
 from pathlib import Path
@@ -13,20 +12,19 @@ from typing import NamedTuple
 from gogh_agent.attempt_folder import Launch
 from gogh_agent.kernel_files import read
 from gogh_agent.protocol import Outcome
+from gogh_agent.supervisor.last_words import Lack, lack_in
 
 NOT_FOUND = 127
 NOT_EXECUTABLE = 126
 OOM_CHECK_INTERVAL_S = 5.0
 
-_GPU_MEMORY_ERROR = (
-    rb"CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY"
-    rb"|cudaErrorMemoryAllocation|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED|cuda\.OutOfMemoryError"
-    rb"|cuda\.memory\.OutOfMemoryError|OOM when allocating tensor[^\n]*GPU"
-    rb"|RESOURCE_EXHAUSTED: Out of memory"
-)
-_HOST_MEMORY_ERROR = (
-    rb"(?m)^MemoryError\b|_ArrayMemoryError|std::bad_alloc|DefaultCPUAllocator: (?:can't|not en)"
-)
+_OUTCOMES = {
+    Lack.GPU_MEMORY: Outcome.GPU_OUT_OF_MEMORY,
+    Lack.FREE_GPU_MEMORY: Outcome.GPU_OUT_OF_MEMORY,
+    Lack.SHARED_MEMORY: Outcome.EXITED,
+    Lack.HOST_MEMORY: Outcome.OUT_OF_MEMORY,
+    Lack.KILLED_PROCESS: Outcome.OUT_OF_MEMORY,
+}
 NODE_FAULTS = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO)
 
 
@@ -57,16 +55,20 @@ def _oom_kills() -> int:
     return int(count) if count.isdigit() else 0
 
 
-def explain_exit(exit_code: int, last_output: bytes, kernel_killed: bool) -> Verdict:
-    if exit_code == 0:
-        return Verdict(Outcome.EXITED, 0)
-    if re.search(_GPU_MEMORY_ERROR, last_output):
-        return Verdict(Outcome.GPU_OUT_OF_MEMORY, exit_code, "the GPU ran out of memory")
-    if kernel_killed and (exit_code == 128 + signal.SIGKILL or b"signal: Killed" in last_output):
-        return Verdict(Outcome.OUT_OF_MEMORY, exit_code, "the kernel killed it for lack of memory")
-    if re.search(_HOST_MEMORY_ERROR, last_output):
-        return Verdict(Outcome.OUT_OF_MEMORY, exit_code, "it could not allocate memory")
-    return Verdict(Outcome.EXITED, exit_code)
+def explain_exit(
+    exit_code: int, last_output: bytes, kernel_killed: bool, quiet_s: float = 0.0
+) -> Verdict:
+    """`quiet_s` is for how long the job had printed nothing when it ended."""
+    lack: Lack | None
+    if exit_code in (0, NOT_EXECUTABLE, NOT_FOUND, 128 + signal.SIGINT):
+        lack = None
+    elif kernel_killed and exit_code == 128 + signal.SIGKILL:
+        lack = Lack.KILLED_PROCESS
+    else:
+        lack = lack_in(last_output, kernel_killed, quiet_s)
+    if lack is None:
+        return Verdict(Outcome.EXITED, exit_code)
+    return Verdict(_OUTCOMES[lack], exit_code, lack.value)
 
 
 def explain_failure_to_start(launch: Launch, error: Exception) -> Verdict:
