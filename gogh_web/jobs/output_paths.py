@@ -7,17 +7,23 @@ from gogh_web.jobs.models import Part
 WIDEST_PADDING = 10
 # What Slurm gives a job that is not in an array, and scripts have come to expect.
 NO_ARRAY_INDEX = 4_294_967_294
+# Before a name, this tells the node that an array's tasks share the file, so none may empty it.
+SHARED_FILE = ">>"
 
 _PATTERN = re.compile(r"%([0-9]{0,4})(.)")
 
 
 def path_for(pattern: str, part: Part) -> str:
     """A gang's later ranks get files of their own, since writers on NFS overwrite each other."""
-    path = _expand(pattern, part)
-    if not path or part.rank == 0 or part.attempt.job.slurm or path.startswith("/dev/"):
+    job, path = part.attempt.job, _expand(pattern, part)
+    if not path:
         return path
     letters = set() if "\\" in pattern else {letter for _, letter in _PATTERN.findall(pattern)}
-    return path if letters & {"N", "n"} else f"{path}.node{part.rank}"
+    if part.rank > 0 and not (job.slurm or path.startswith("/dev/") or letters & {"N", "n"}):
+        path = f"{path}.node{part.rank}"
+    if job.array_id is not None and not letters & {"a", "j", "J"}:
+        return SHARED_FILE + path
+    return f"./{path}" if path.startswith(SHARED_FILE) else path
 
 
 def _expand(pattern: str, part: Part) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from gogh_agent import processes
+from gogh_agent.job_paths import SHARED_FILE
 from gogh_agent.protocol import Gang, Outcome
 from gogh_agent.supervisor import output
 
@@ -35,6 +36,36 @@ def test_the_first_attempt_empties_the_file_and_the_rest_append(node, tmp_path):
     node.run("echo second", output=str(path), attempt=2)
     node.run("echo rank 1", output=str(path), gang=Gang(1, 2, "127.0.0.1", 20000, go=True))
     assert path.read_text() == "first\nsecond\nrank 1\n"
+
+
+def test_tasks_that_share_files_keep_every_line_whole_in_any_order(node, tmp_path):
+    names = {"output": f"{SHARED_FILE}all.out", "error": f"{SHARED_FILE}all.err"}
+
+    def task(name, **options):
+        halves = f"printf {name}; printf {name} >&2; sleep 0.1; echo $n; echo $n >&2"
+        command = f"for n in 1 2 3; do {halves}; done; printf {name}.end"
+        return node.submit(command, directory=str(tmp_path), **names, **options)
+
+    first = node.finished(task("a"))
+    for key in [task("b"), task("c"), task("d", attempt=2)]:
+        node.finished(key)
+    lines = [f"{name}{number}" for name in "abcd" for number in "123"]
+    assert sorted((tmp_path / "all.err").read_text().splitlines()) == lines
+    ends = [f"{name}.end" for name in "abcd"]
+    assert sorted((tmp_path / "all.out").read_text().splitlines()) == sorted(lines + ends)
+    assert "share all.out" in first.start_note
+
+
+def test_a_job_does_not_empty_a_file_that_another_is_writing(node, tmp_path):
+    path, place = tmp_path / "out", {"directory": str(tmp_path), "output": "out"}
+    path.write_text("an earlier job\n")
+    first = node.submit("echo one; until [ -e go ]; do sleep 0.02; done; echo three", **place)
+    node.wait(lambda: path.read_text() == "one\n", "its first line")
+    node.run("echo two; touch go", **place)
+    node.finished(first)
+    assert sorted(path.read_text().split()) == ["one", "three", "two"]
+    node.run("echo later", **place)
+    assert path.read_text() == "later\n"
 
 
 def test_a_batch_script_may_ask_to_keep_what_the_file_held(node, tmp_path):

@@ -51,6 +51,14 @@ def test_a_node_runs_a_shell_script_that_came_as_it_was_saved(node, tmp_path):
     assert output_of(node, [path], path, f"\ufeff{WINDOWS}") == "one twö\n"
 
 
+def test_its_copy_finds_what_lies_beside_it_and_is_removed(node, tmp_path):
+    path = tmp_path / "job.sh"
+    (tmp_path / "settings").write_text("echo found\n")
+    text = '#!/bin/bash\r\nsource "$(dirname "${BASH_SOURCE[0]}")/settings"\r\n'
+    assert output_of(node, [path], path, text) == "found\n"
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["job.sh", "settings"]
+
+
 def test_a_python_script_with_windows_line_ends_still_runs_in_place(node, tmp_path):
     path = tmp_path / "train.py"
     text = "\ufeffif True:\r\n    print(__file__)\r\n"

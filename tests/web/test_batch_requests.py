@@ -1,5 +1,8 @@
 """Scripts, output files and warnings on their way to a node, and which nodes a request counts."""
 
+import pytest
+
+from gogh_agent.job_paths import SHARED_FILE
 from gogh_agent.protocol import Audience, Identity, Script, TimeWarning
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Node
@@ -25,7 +28,7 @@ def test_a_script_runs_by_its_shebang_with_its_files_and_its_warning(node, api, 
     assignment = node.assignments[job]
     assert assignment.command == ["/usr/bin/env", "-S bash -e", "script"]
     assert (assignment.script, assignment.slurm) == (Script("script", text), True)
-    assert (assignment.output, assignment.error) == (f"logs/%j-{job}_007-olga@host.%j.%q", "%j")
+    assert (assignment.output, assignment.error) == (f"logs/%j-{job}_007-olga@host.%j.%q", ">>%j")
     assert assignment.time_warning == TimeWarning("USR1", 60, Audience.COMMAND)
     assert api.get(f"{JOBS}{job}/script/").json() == {"path": "script", "text": text}
     assert "echo hi" not in api.get(JOBS).text
@@ -38,6 +41,22 @@ def test_each_node_of_a_gang_has_an_output_file_of_its_own(submit):
         node.start_jobs()
     files = sorted((node.assignments[job].output, node.assignments[job].error) for node in nodes)
     assert files == [(f"out-{job}", "err-0"), (f"out-{job}.node1", "err-1")]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_shared"),
+    [("all.out", True), ("%x-%A.%N", True), ("%%a", True), ("%3a", False), ("out-%j", False)],
+)
+def test_a_node_is_told_of_a_file_that_an_arrays_tasks_share(node, submit, pattern, is_shared):
+    task = submit(array="0-1", output=pattern)
+    node.start_jobs()
+    assert node.assignments[task].output.startswith(SHARED_FILE) == is_shared
+
+
+def test_no_name_passes_for_that_of_a_shared_file(node, submit):
+    job = submit(output=f"{SHARED_FILE}out")
+    node.start_jobs()
+    assert node.assignments[job].output == f"./{SHARED_FILE}out"
 
 
 def test_fields_that_contradict_each_other_are_refused(api):

@@ -95,9 +95,15 @@ class Streams:
         is_dropped = pattern.lower() == "none" or pattern.isdigit()
         path = os.devnull if is_dropped else _expanded(pattern, variables)
         if path not in self._files:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if self._appends else os.O_TRUNC)
+            keeps = self._appends or _is_shared_by_array(pattern, variables)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if keeps else os.O_TRUNC)
             self._files[path] = os.open(path, flags, 0o666)
         return self._files[path]
+
+
+def _is_shared_by_array(pattern: str, variables: Mapping[str, str]) -> bool:
+    letters = {letter for _, letter in _PATTERN.findall(pattern)}
+    return "SLURM_ARRAY_TASK_ID" in variables and not letters & {"a", "j", "J"}
 
 
 def _expanded(pattern: str, variables: Mapping[str, str]) -> str:

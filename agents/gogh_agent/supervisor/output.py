@@ -6,31 +6,31 @@ and a path that blocks never holds up the supervisor.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import select
-import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from gogh_agent.accounts import Account
-from gogh_agent.protocol import Outcome
-from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Verdict
 from gogh_agent.supervisor.errand import Errand
+from gogh_agent.supervisor.scribe import GAP_NOTE, READ_BYTES, Scribe
 
 PATIENCE_S = 10.0
 
 _BUFFER_BYTES = 4 * 1024 * 1024
-_READ_BYTES = 65536
-_GAP_NOTE = b"\n[gogh] Some output is missing here: it could not be written to this file.\n"
 
 
 class OutputFile:
     """The supervisor's end. `opening` tells whether the file could be opened."""
 
     def __init__(
-        self, path: Path, appends: bool, account: Account | None, complain: Callable[[str], None]
+        self,
+        path: Path,
+        appends: bool,
+        account: Account | None,
+        complain: Callable[[str], None],
+        is_shared: bool = False,
     ) -> None:
         self.path = path
         self._complain = complain
@@ -41,7 +41,7 @@ class OutputFile:
         source, self.descriptor = os.pipe()
         self.troubles, troubles = os.pipe()
         # Where the agent's account writes for everyone, the submitter could not read a private one.
-        scribe = _Scribe(path, appends, 0o600 if account else 0o666, source, troubles)
+        scribe = Scribe(path, appends, is_shared, 0o600 if account else 0o666, source, troubles)
         self.opening = Errand(account, scribe.open, [source, troubles], then=scribe.copy)
         os.close(source)
         os.close(troubles)
@@ -71,7 +71,7 @@ class OutputFile:
 
     def pass_on(self) -> None:
         try:
-            del self._pending[: os.write(self.descriptor, self._pending[:_READ_BYTES])]
+            del self._pending[: os.write(self.descriptor, self._pending[:READ_BYTES])]
         except BlockingIOError:
             return
         except BrokenPipeError:
@@ -80,7 +80,7 @@ class OutputFile:
             return
         self._moved_s = time.monotonic()
         if self._has_gap:
-            self._pending += _GAP_NOTE
+            self._pending += GAP_NOTE
             self._has_gap = False
 
     def hear_trouble(self, data: bytes) -> None:
@@ -94,7 +94,7 @@ class OutputFile:
             self.pass_on()
         os.close(self.descriptor)
         while not self._pending and select.select([self.troubles], [], [], _left_s(until_s))[0]:
-            data = os.read(self.troubles, _READ_BYTES)
+            data = os.read(self.troubles, READ_BYTES)
             if not data:
                 return
             self.hear_trouble(data)
@@ -109,53 +109,3 @@ class OutputFile:
 
 def _left_s(until_s: float) -> float:
     return max(0.0, until_s - time.monotonic())
-
-
-class _Scribe:
-    """The writing process's end. It ends when `source` does, so it outlasts no supervisor."""
-
-    def __init__(self, path: Path, appends: bool, mode: int, source: int, troubles: int) -> None:
-        self._path = path
-        self._flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if appends else os.O_TRUNC)
-        self._mode = mode
-        self._source = source
-        self._troubles = troubles
-
-    def open(self) -> Verdict | None:
-        try:
-            # Without blocking, or a named pipe with no reader would be waited for.
-            flags = self._flags | os.O_NONBLOCK | os.O_NOCTTY
-            self._file = os.open(self._path, flags, self._mode)
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", error)
-            detail = f"the output file {self._path} cannot be opened: {cause}"
-            return Verdict(Outcome.COULD_NOT_START, NOT_EXECUTABLE, detail)
-        os.set_blocking(self._file, True)
-        return None
-
-    def copy(self) -> None:
-        # At a shutdown the job's last words come after its TERM.
-        for number in (signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_IGN)
-        os.set_blocking(self._troubles, False)
-        has_gap = False
-        while data := os.read(self._source, _READ_BYTES):
-            try:
-                self._write(_GAP_NOTE + data if has_gap else data)
-                has_gap = False
-            except OSError as error:
-                if not has_gap:
-                    self._tell(error)
-                has_gap = True
-        try:
-            os.close(self._file)  # NFS may report a full disk only now.
-        except OSError as error:
-            self._tell(error)
-
-    def _write(self, data: bytes) -> None:
-        while data:
-            data = data[os.write(self._file, data) :]
-
-    def _tell(self, error: OSError) -> None:
-        with contextlib.suppress(OSError):
-            os.write(self._troubles, f"{error.strerror}\n".encode())

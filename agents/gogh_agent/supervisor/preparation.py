@@ -31,7 +31,7 @@ def prepare(launch: Launch) -> Verdict | None:
         if not assignment.command:
             raise ValueError("the command is empty")
         _require(Path(launch.directory), stat.S_IFDIR, errno.ENOTDIR, launch.directory)
-        launch = script.with_script(launch)
+        launch = script.choose(launch).launch
         _find_program(launch)
         for signalled in filter(None, [assignment.checkpointing, assignment.time_warning]):
             warning.signal_named(signalled.signal)

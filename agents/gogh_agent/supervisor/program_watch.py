@@ -19,6 +19,7 @@ from gogh_agent.processes import Process
 from gogh_agent.programs import Change
 from gogh_agent.protocol import Program
 from gogh_agent.supervisor.errand import Errand
+from gogh_agent.supervisor.script import copy_name
 from gogh_client import config_files
 
 _LOOK_S = 0.3
@@ -150,12 +151,13 @@ class ProgramWatch:
             record()
 
     def _as_submitted(self, command: list[str]) -> list[str]:
-        """A stored script may run from the node's copy, which is in a new place for each job."""
+        """A stored script may run from a copy, which is in a new place for each job."""
         script = self._launch.assignment.script
         if script is None:
             return command
-        copy = str(JobFolder.of(self._launch).script_path(script.path))
-        return [script.path if word == copy else word for word in command]
+        private = str(JobFolder.of(self._launch).script_path(script.path))
+        hidden = copy_name(self._launch)
+        return [script.path if word.endswith((private, hidden)) else word for word in command]
 
     def _directory(self, candidate: _Candidate) -> str:
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import json
 import os
 import select
 import time
@@ -43,6 +44,7 @@ class Starter:
         self, launch: Launch, signals: Signals, interruption: Callable[[], Verdict | None]
     ) -> None:
         self.note = ""
+        self._may_leave_copy = False
         self._signals = signals
         self._interruption = interruption
         try:
@@ -73,10 +75,14 @@ class Starter:
         # The tasks of a Slurm job send their output to `srun`, on the first node.
         if not name or (assignment.slurm and rank > 0):
             return None
+        is_shared = name.startswith(job_paths.SHARED_FILE)
+        name = name.removeprefix(job_paths.SHARED_FILE)
         path = job_paths.resolve(name, Path(self._launch.directory), self._home)
+        if is_shared and not name.startswith("/dev/"):
+            self._tell(f"The array's tasks share {path.name}, so it is added to and not emptied.")
         is_kept = assignment.slurm and assignment.environment.get("SLURM_OPEN_MODE") == "a"
         appends = is_kept or assignment.attempt > 1 or rank > 0
-        file = OutputFile(path, appends, self._account, complain)
+        file = OutputFile(path, appends, self._account, complain, is_shared)
         self._wait_for(file.opening, f"the output file {path}")
         return file
 
@@ -94,26 +100,44 @@ class Starter:
         """`streams` are standard output and, if it is another, standard error."""
         launch = self._settled(launch)
         rich_bars.provide(launch)
+        # Only the command's own process may read the script's file, so it says what it found.
+        findings, reporting = os.pipe()
+        os.set_blocking(findings, False)
 
         def execute() -> Verdict:
             refusal = None if self._checks_ahead else preparation.prepare(launch)
-            return refusal or _execute(launch, streams)
+            return refusal or _execute(launch, streams, reporting)
 
-        command = Errand(self._account, execute, streams, join_cgroup)
-        self._wait_for(command, f"its program, or its directory {launch.directory},")
+        try:
+            command = Errand(self._account, execute, [*streams, reporting], join_cgroup)
+            self._wait_for(command, f"its program, or its directory {launch.directory},")
+        finally:
+            with contextlib.suppress(BlockingIOError):
+                self._may_leave_copy, note = json.loads(os.read(findings, select.PIPE_BUF))
+                self._tell(note)
+            os.close(findings)
+            os.close(reporting)
         return command.process
 
     def watch_programs(self, path: Path) -> ProgramWatch:
         return ProgramWatch(path, self._launch, self._account)
 
     def tidy(self) -> None:
-        """Remove a directory that was made in a home, if it is empty and no other part's."""
+        """Remove a script's copy, and an empty directory made in a home that is no other part's."""
         assignment = self._launch.assignment
+        if self._may_leave_copy:
+            self._attempt(lambda: script.remove_copy(self._launch))
         if self._account and not (assignment.directory or assignment.gang or assignment.service):
-            with contextlib.suppress(OSError):
-                removing = Errand(self._account, Path(self._launch.directory).rmdir)
-                select.select([removing.descriptor], [], [], _TIDYING_S)
-                removing.abandon()
+            self._attempt(Path(self._launch.directory).rmdir)
+
+    def _attempt(self, chore: Callable[[], None]) -> None:
+        with contextlib.suppress(OSError):
+            errand = Errand(self._account, chore)
+            select.select([errand.descriptor], [], [], _TIDYING_S)
+            errand.abandon()
+
+    def _tell(self, note: str) -> None:
+        self.note = f"{self.note} {note}".strip()
 
     def _settled(self, launch: Launch) -> Launch:
         if self._account is None:
@@ -143,13 +167,16 @@ class Starter:
             raise NotStarted(verdict)
 
 
-def _execute(launch: Launch, streams: list[int]) -> Verdict:
+def _execute(launch: Launch, streams: list[int], reporting: int) -> Verdict:
     """The job's environment is first seen by its own program, once root's rights are gone."""
     try:
         os.dup2(streams[0], 1)
         os.dup2(streams[-1], 2)
         os.chdir(launch.directory)
-        launch = script.with_script(rich_bars.with_reporter(launch))
+        launch, needs_copy, note = script.choose(launch)
+        os.write(reporting, json.dumps([needs_copy and not launch.assignment.slurm, note]).encode())
+        launch = rich_bars.with_reporter(launch)
+        launch = script.from_copy(launch) if needs_copy else launch
         command, environment = launch.assignment.command, launch.environment
         if launch.assignment.slurm:
             command = slurm.wrap(command)
