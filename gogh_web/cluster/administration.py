@@ -43,7 +43,11 @@ def gpu_of(node: Node, index: int) -> Gpu:
 def add(actor: User | None, name: str) -> Node:
     node = Node(name=name)
     Node._meta.get_field("name").clean(name, node)
-    node.validate_unique()
+    if Node.objects.filter(name=name).exists():
+        raise InputError(
+            f"a node named {name} already exists. Choose another name. To replace its machine or"
+            f" its token, use `gogh-server node token {name} --replace`"
+        )
     node.save()
     record(actor, "node.add", name)
     return node

@@ -145,7 +145,9 @@ class Node(models.Model):
         return self.memory_control == Control.NONE
 
     def is_reporting(self, now: datetime) -> bool:
-        return self.last_seen_at is not None and now - self.last_seen_at < silent_after()
+        if self.last_seen_at is None or self.lost_at:
+            return False
+        return now - self.last_seen_at < silent_after()
 
     @property
     def status(self) -> str:

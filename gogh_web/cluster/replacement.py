@@ -40,12 +40,19 @@ def node_for(node: Node, report: Report) -> Node:
 
 
 def _is_another_machine(node: Node, report: Report) -> bool:
-    """An agent with new state, but the same token and host, speaks for the same machine."""
+    """An agent with new state speaks for the old one only if all else says that it may.
+
+    Where the jobs' GPUs are in use, it may have been given another state directory by mistake.
+    """
     if node.has_new_token:
         return True
-    if node.is_reporting(timezone.now()) or report.hostname == node.hostname:
+    if node.is_reporting(timezone.now()):
         return False
-    return not node.gpus.filter(uuid__in=[gpu.uuid for gpu in report.gpus]).exists()
+    in_use = [gpu.uuid for gpu in report.gpus if gpu.foreign_processes]
+    if node.parts.filter(ended_at=None, claims__gpu__uuid__in=in_use).exists():
+        return True
+    has_its_gpus = node.gpus.filter(uuid__in=[gpu.uuid for gpu in report.gpus]).exists()
+    return report.hostname != node.hostname and not has_its_gpus
 
 
 def _hand_over_name(old: Node) -> Node:

@@ -21,7 +21,7 @@ from gogh_web.cluster.models import Gpu, Node, Site, silent_after
 from gogh_web.duties import lag, roster
 from gogh_web.energy.database import snapshot
 from gogh_web.energy.models import EnergyInterval, HostInterval, HostTally, TypeTally
-from gogh_web.jobs.models import Job
+from gogh_web.jobs.models import Attempt, Job
 from scheduler.lifecycle import JobState
 
 NODE_STATUSES = ("online", "silent", "new", "invited", "revoked")
@@ -91,7 +91,7 @@ def _energy() -> Iterator[Metric]:
 
 
 def _nodes() -> Iterator[Metric]:
-    nodes = Node.objects.only("token_digest", "invitation_digest", "last_seen_at", "drained")
+    nodes = Node.objects.all()
     counts = Counter(node.status for node in nodes)
     family = GaugeMetricFamily("gogh_nodes", "Nodes, by status.", labels=["status"])
     for status in NODE_STATUSES:
@@ -99,6 +99,8 @@ def _nodes() -> Iterator[Metric]:
     yield family
     drained = sum(bool(node.drained) for node in nodes)
     yield GaugeMetricFamily("gogh_nodes_drained", "Nodes that an admin has drained.", drained)
+    cut_off = Attempt.objects.filter(ended_at=None, unreachable_since__isnull=False).count()
+    yield GaugeMetricFamily("gogh_jobs_unreachable", "Running jobs on lost nodes.", cut_off)
 
 
 def _jobs() -> Metric:

@@ -77,7 +77,7 @@ def test_a_nodes_token_can_be_replaced_and_revoked(run):
     assert (Node.with_token(first), Node.with_token(second).name) == (None, "gpu-1")
     run("node", "revoke", "gpu-1")
     assert run("node", "list") == "gpu-1\trevoked\t0"
-    with pytest.raises(ValidationError, match="already exists"):
+    with pytest.raises(InputError, match="already exists"):
         run("node", "add", "gpu-1")
 
 

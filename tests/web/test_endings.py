@@ -10,7 +10,7 @@ from gogh_web.cluster.models import Node, Site
 from gogh_web.duties import dispatch, roster
 from gogh_web.exchange.silence import note_listening
 from gogh_web.jobs.models import Job
-from tests.support.scripted_node import ScriptedNode, allocate
+from tests.support.scripted_node import allocate
 
 LONG_AGO = timedelta(hours=1)
 

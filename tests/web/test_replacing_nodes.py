@@ -87,13 +87,16 @@ def test_an_idle_machine_is_replaced_at_once_and_its_token_stops(node, submit):
     assert (new.start_jobs(), Node.objects.count()) == ([job], 1)
 
 
-@pytest.mark.parametrize("way", ["revoked and invited", "its token copied"])
+@pytest.mark.parametrize("way", ["revoked and invited", "its token copied", "other state"])
 def test_another_machine_cannot_say_that_a_silent_ones_jobs_are_gone(node, job, way):
     node.fall_silent()
     if way == "its token copied":
         new = another_machine(node, node.token)
         new.host["hostname"] = "elsewhere"
         new.update_gpu(0, uuid="GPU-other")
+    elif way == "other state":
+        new = another_machine(node, node.token)
+        new.update_gpu(0, foreign_processes=1)
     else:
         administration.revoke(None, node.row)
         new = another_machine(node, join(invite()).json()["token"])
@@ -102,4 +105,6 @@ def test_another_machine_cannot_say_that_a_silent_ones_jobs_are_gone(node, job, 
     assert Job.objects.get().unreachable_since
     administration.declare_down(None, node.row)
     Job.objects.update(not_before=None)
+    new.update_gpu(0, foreign_processes=0)
+    new.report()
     assert new.start_jobs() == [job]

@@ -235,6 +235,15 @@ def test_of_two_live_runs_the_further_goes_on(node, two_runs, show, api, first, 
     assert log(api, job)["text"] == ["first\n", "second\n"][winner]
 
 
+def test_a_restarted_agents_stale_count_does_not_cost_the_older_run(node, two_runs):
+    job, other = two_runs
+    Attempt.objects.filter(number=1).update(work_done=9000)
+    other.update(job, work_done=200.0)
+    other.report()
+    node.update(job, work_done=100.0, started_ago_s=9000.0)
+    assert node.obey() == [job]
+
+
 def test_two_close_runs_are_compared_only_once(node, two_runs):
     job, other = two_runs
     node.update(job, work_done=50.0, started_ago_s=60.0)
@@ -313,12 +322,22 @@ def test_each_person_gets_one_mail_for_an_outage(inbox, node, submit, people):  
     assert inbox.new_subjects() == []
 
 
-def test_the_pages_tell_everyone_and_offer_admins_the_way_out(lose, people):
+def test_a_lost_node_is_silent_however_short_the_site_makes_its_patience(node, settings):
+    settings.NODE_LOST_AFTER_S = 5
+    now = timezone.now()
+    Node.objects.update(last_seen_at=now - timedelta(seconds=6))
+    Site.objects.update(listening_since=now - timedelta(hours=2), listening_at=now)
+    dispatch.perform(roster.WATCH_NODES)
+    assert Node.objects.get().status == "silent"
+
+
+def test_the_pages_tell_everyone_and_offer_admins_the_way_out(lose, people, api_as):
     lose(name="private-name")
     admin, outsider = browser_of(people.admin), browser_of(people.outsider)
     for path in ("/", "/nodes/"):
         seen = outsider.get(path).text
         assert "1 job is unreachable" in seen and "private-name" not in seen
+    assert "gogh_jobs_unreachable 1.0" in api_as(people.admin).get("/metrics").text
     assert "Declare it down" in admin.get("/nodes/").text
     admin.post("/nodes/", {"action": "down", "node": "node-a", "reason": "no power"})
     seen = admin.get("/nodes/").text

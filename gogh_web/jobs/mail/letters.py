@@ -63,7 +63,8 @@ def _about_outage(reader: User, since: datetime) -> EmailMessage | None:
     if not nodes:
         return None
     jobs = Job.objects.filter(pk__in=parts.values("attempt__job")).order_by("pk")
-    unreachable = jobs.filter(attempts__unreachable_since__isnull=False).count()
+    cut_off = set(jobs.filter(attempts__unreachable_since__isnull=False))
+    unreachable = len(cut_off)
     news = f"{nodes[0]} is silent" if len(nodes) == 1 else f"{len(nodes)} nodes are silent"
     if unreachable:
         news += f", and {unreachable} job{'s are' if unreachable > 1 else ' is'} unreachable"
@@ -71,7 +72,11 @@ def _about_outage(reader: User, since: datetime) -> EmailMessage | None:
     silences = [
         f"{node} has not reported since {at:%Y-%m-%d %H:%M %Z}." for node, at in seen.items()
     ]
-    lines = [f"Job {job.pk} ({_for_a_header(job.name)}): {job.reason}" for job in jobs]
+    lines = [
+        f"Job {job.pk} ({_for_a_header(job.name)}) "
+        + ("is unreachable." if job in cut_off else f"was given up there. State: {job.state}.")
+        for job in jobs
+    ]
     advice = _ADVICE_TO_ADMINS if reader.is_superuser else _ADVICE_TO_OWNERS
     link = site_url() + reverse("nodes" if reader.is_superuser else "jobs")
     paragraphs = [_listed(silences), _listed(lines), advice if unreachable else "", link]

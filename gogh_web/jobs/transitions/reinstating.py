@@ -87,6 +87,8 @@ def _why_it_loses(
     if report.ending and not _has_succeeded(report):
         return "it has failed meanwhile"
     done = None if report.work_done is None else (attempt.work_offset or 0.0) + report.work_done
+    if done is not None and done < (attempt.progress or 0.0):
+        done = None  # a restarted agent is still reading the job's earlier progress
     total = attempt.work_total if attempt.work_offset else report.work_total
     own = Headway(report.started_ago_s or 0.0, done, total, report.unit)
     ahead = [one for one in going if not own.is_ahead_of(_headway(one))]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Count
+from django.db.models import Count, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -93,5 +93,5 @@ def _own_jobs(viewer: User) -> list[tuple[Job, Attempt | None]]:
     running = latest.filter(state=JobState.RUNNING)[:MOST_OWN_JOBS]
     others = latest.exclude(state=JobState.RUNNING)[:MOST_OWN_JOBS]
     jobs = [*running, *others][:MOST_OWN_JOBS]
-    last = {attempt.job_id: attempt for attempt in Attempt.objects.filter(job__in=jobs)}
-    return [(job, last.get(job.pk)) for job in jobs]
+    prefetch_related_objects(jobs, "attempts")
+    return [(job, job.last_attempt) for job in jobs]
