@@ -75,12 +75,13 @@ def test_a_checkpointable_job_with_a_range_and_a_deadline_gets_what_it_asked_for
 
 
 def test_a_service_shows_its_endpoint_and_can_be_scaled(stack):
-    script = "echo $GOGH_PORT; exec sleep 60"
+    script = "echo $GOGH_PORT; exec python -m http.server --bind 127.0.0.1 $GOGH_PORT"
     with start(stack, "run", "--json", "--service", "--rate", "5", "sh", "-c", script) as service:
         try:
             job_id = service.stderr.readline().split()[2].rstrip(":")
             port = next(line.strip() for line in service.stderr if line.strip().isdigit())
-            assert f"127.0.0.1:{port} (replica 0)" in stack.gogh("show", job_id).stdout
+            endpoint = f"127.0.0.1:{port} (replica 0)"
+            wait_for(lambda: endpoint in stack.gogh("show", job_id).stdout, "its endpoint")
             scaled = stack.gogh("scale", job_id, "--rate", "0.5", "--max-replicas", "2").stdout
             assert "0.5 a second, from at most 2 replicas" in scaled
         finally:

@@ -1,10 +1,12 @@
 """Everyday work against one embedded stack: from Python, from the command, and from a shell."""
 
+import contextlib
 import json
 import os
 import pty
 import select
 import signal
+import sqlite3
 import subprocess
 
 import pytest
@@ -289,6 +291,12 @@ def test_an_erased_value_is_in_no_file_and_a_copy_has_the_callers(
     assert client.environment(job)["SEED"] == "3"
     assert files_with(b"first-secret")
     wait_for(lambda: "launch.json" not in files_with(b"first-secret"), "the node to forget it")
+    with contextlib.closing(sqlite3.connect(stack.home / "demo/gogh.sqlite3", 30)) as database:
+        # Most builds of SQLite leave a row's old versions in free pages, as this does.
+        database.executescript(
+            "PRAGMA secure_delete = OFF; CREATE TABLE old AS SELECT environment"
+            " FROM jobs_job, (VALUES (1), (2), (3), (4), (5)); DROP TABLE old"
+        )
 
     gogh("erase-env", job)
     assert not files_with(b"first-secret")

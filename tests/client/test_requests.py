@@ -67,6 +67,8 @@ def test_a_script_may_come_from_standard_input(ask, monkeypatch):
     ("flags", "fields"),
     [
         ([], {"name": "old", "gpus": 8, "min_nodes": 2, "slurm": True}),
+        ([], {"stop_grace_s": 30}),
+        (["--stop-grace", "12"], {"stop_grace_s": 12}),
         (["--name", "new", "--output", "log"], {"name": "new", "output": "log"}),
         (["--job-name=a b", "-A", "lab", "--parsable"], {"name": "a b", "project": "lab"}),
         (["--nodes", "3"], {"gpus": 12, "min_nodes": 3, "max_nodes": 3}),

@@ -36,8 +36,9 @@ def test_a_job_on_a_silent_node_is_running_and_unreachable(node, submit, show, e
 def test_a_longer_limit_is_shown_beside_the_one_that_was_asked_for(node, submit, show, everywhere):
     job = submit(time_limit_s=40)
     node.start_jobs()
-    assert not any("extended" in text for text in everywhere(job))
-    Attempt.objects.update(time_limit_s=53)
+    Attempt.objects.update(time_limit_s=53, card_slowdown=1, setting_slowdown=1)
+    assert not any("extended" in text for text in everywhere(job)), "that is only a notice"
+    Attempt.objects.update(setting_slowdown=1.3)
     shown = show(job)
     assert (shown["time_given_back_s"], shown["attempts"][0]["time_limit_s"]) == (13, 53)
     for text in everywhere(job):

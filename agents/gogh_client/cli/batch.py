@@ -12,6 +12,9 @@ from gogh_client.cli import terminal
 from gogh_client.cli.errors import UsageError
 from gogh_client.cli.scripts import Script
 
+# A script that saves its work on TERM counts on this much time.
+_SLURMS_KILL_WAIT_S = 30
+
 
 def request(options: Namespace, script: Script | None) -> tuple[Document, bool, dict[str, str]]:
     """Its fields, if either is there; whether its environment is to be clean; their sources."""
@@ -34,6 +37,8 @@ def request(options: Namespace, script: Script | None) -> tuple[Document, bool, 
     elif not options.slurm and options.wrap is None:
         fields = _for_a_plain_command(fields, options.sbatch)
         warnings = [warning for warning in warnings if "#SBATCH" not in warning]
+    if fields.get("slurm"):
+        fields["stop_grace_s"] = _SLURMS_KILL_WAIT_S
     fields["explicit_variables"] = fields["environment"].keys() & directives.exported
     if options.cpus:
         fields["environment"].update(_cores_told(fields, options.cpus))

@@ -139,8 +139,7 @@ def is_unreachable(job: Mapping[str, Any]) -> bool:
 
 
 def silence(job: Mapping[str, Any]) -> str:
-    since = local_time(job["unreachable_since"])
-    return f"Its node has been silent since {since}. The job may still be running there."
+    return f"Its node has been silent since {local_time(job['unreachable_since'])}."
 
 
 def task_counts(task: Mapping[str, Any]) -> dict[str, int]:

@@ -137,7 +137,7 @@ class LogReader:
     def _tell_news(self, job: Document) -> None:
         was_unreachable, self._is_unreachable = self._is_unreachable, figures.is_unreachable(job)
         if self._is_unreachable and not was_unreachable:
-            terminal.note(f"Unreachable: {figures.silence(job)}")
+            terminal.note(f"Unreachable: {figures.silence(job)} The job may still be running.")
         elif was_unreachable and not self._is_unreachable and job["state"] == "running":
             terminal.note("The job can be reached again.")
         # A limit can grow with every report, so only a doubling of the extension is news.

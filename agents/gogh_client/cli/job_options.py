@@ -184,7 +184,7 @@ def _ending(group: _Group) -> None:
     add(
         "--stop-grace",
         "TIME",
-        "from TERM to KILL (default: 10s)",
+        "from TERM to KILL (default: 10s, or 30s for a batch script)",
         dest="stop_grace_s",
         type=values.grace_s,
     )

@@ -105,7 +105,7 @@ def _ownership(job: Document) -> list[str]:
 
 def _reason(job: Document) -> str:
     if figures.is_unreachable(job):
-        return f"Its node has been silent since {figures.local_time(job['unreachable_since'])}."
+        return figures.silence(job)
     if job["state"] == "running" and figures.is_extended(job):
         return f"Time limit: {figures.time_limit(job)}."
     if job["state"] not in ("queued", "failed") and job.get("end_reason") != "dependency":

@@ -32,6 +32,7 @@ _FLAGS = {
     "min_speed_share": "--min-speed",
     "min_throughput": "--min-speed",
     "profile": "--no-profile",
+    "requeue": "--no-requeue",
     "required_rate": "--rate",
     "script": "The script",
     "script_path": "The script",

@@ -110,6 +110,8 @@ def drain_s(text: str) -> float:
 
 def time_limit_s(text: str) -> float | None:
     """Slurm's words for no limit are taken too."""
+    if text.strip() in ("", "0"):
+        raise ArgumentTypeError("Give a duration such as 4h, or `none` for no limit.")
     return None if text.strip().lower() in _NO_LIMIT else duration_s(text)
 
 

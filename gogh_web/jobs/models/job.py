@@ -267,12 +267,21 @@ class Job(models.Model):
         last = self.last_attempt
         if last is None or last.time_limit_s is None or self.time_limit_s is None:
             return 0.0
-        earlier = [one for one in self.attempts.all() if one != last and self.checkpointable]
+        if self.state == JobState.QUEUED:  # its own limit may have changed since that attempt
+            return 0.0
         spans = [
-            one.ended_at - one.started_at for one in earlier if one.started_at and one.ended_at
+            one.ended_at - one.started_at
+            for one in self.attempts.all()
+            if self.checkpointable and one.number < last.number and one.started_at and one.ended_at
         ]
+        # One that was not slowed can also be over a limit that was lowered, for its notice.
+        is_slowed = (
+            last.card_slowdown * last.setting_slowdown > 1 or last.worked_s > last.full_speed_s
+        )
+        own_s = self.time_limit_s - self.spent_s
+        last_s = last.time_limit_s if is_slowed else min(last.time_limit_s, own_s)
         ran_s = sum(span.total_seconds() for span in spans)
-        return max(0.0, round(ran_s + last.time_limit_s - self.time_limit_s, 1))
+        return max(0.0, round(ran_s + last_s - self.time_limit_s, 1))
 
     @property
     def extended_time_limit_s(self) -> float | None:

@@ -38,7 +38,7 @@ def of(job: Job, forecast: Forecast | None) -> Progress:
     if attempt is None:
         return Progress(None, job.total_work)
     done, total = attempt.progress, job.total_work or attempt.work_total
-    if attempt.ended_at or not total:
+    if attempt.ended_at or attempt.unreachable_since or not total:
         return Progress(done, total)
     # While its cores are varied, its speed of the moment says nothing of its end.
     seen = attempt.measured_throughput if attempt.profiling else attempt.current_throughput

@@ -48,7 +48,10 @@ def _status(job: Document) -> Rows:
         yield "All tasks", figures.task_states(figures.task_counts(job))
     held = ", held by an admin" if job.get("held_by_admin") else ", held"
     if figures.is_unreachable(job):
-        yield "State", f"running, but unreachable. {figures.silence(job)}"
+        yield (
+            "State",
+            f"running, but unreachable since {figures.local_time(job['unreachable_since'])}",
+        )
     else:
         yield "State", job["state"] + (held if job.get("held") and job["state"] == "queued" else "")
     yield "Reason", job["reason"]
@@ -175,8 +178,9 @@ def _attempt(attempt: Document, job: Document) -> Rows:
     if attempt["started_at"]:
         since = figures.local_time(attempt["started_at"])
         yield "  Ran", f"{figures.duration(figures.elapsed_s(attempt))}, from {since}"
-    if attempt.get("time_limit_s") and not attempt["ended_at"]:
-        yield "  Time limit", f"{figures.duration(attempt['time_limit_s'])} from its start"
+    limit_s = attempt.get("time_limit_s")
+    if limit_s and limit_s != job["time_limit_s"] and not attempt["ended_at"]:
+        yield "  Time limit", f"{figures.duration(limit_s)} from its start"
     if attempt["stop_message"]:
         yield "  Stop", attempt["stop_message"]
     if attempt["end_reason"]:
