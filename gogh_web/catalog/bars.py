@@ -1,16 +1,14 @@
 """When a lack of GPU memory bars a GPU type for a workload's later jobs, and when that ends.
 
-A bar is a row with no speed that an attempt entered. No job goes where one stands, so nothing would
-ever show it to be wrong.
+A bar is a row with no speed that an attempt entered. Only a job that can use no other type goes
+where one stands, so a wrong one is seldom found out.
 """
 
 from datetime import datetime, timedelta
 
-from django.db.models import Exists, Min, OuterRef, QuerySet
+from django.db.models import QuerySet
 
 from gogh_web.catalog.models import CatalogEntry
-from gogh_web.cluster.access import nodes_open_to
-from gogh_web.cluster.models import Gpu
 from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Attempt, Job, JobEvent
 from gogh_web.jobs.transitions import partners_of
@@ -18,11 +16,6 @@ from scheduler.lifecycle import EndReason, JobState
 
 # A job ends this long after its error, at most. Its partner may have left in between.
 DYING = timedelta(seconds=60)
-
-_NEEDS = (
-    *("workload", "user", "gpu_types", "outgrew_gpu_memory_gb"),
-    *("gpus", "max_gpus", "min_nodes", "max_nodes"),
-)
 
 
 def is_sound(attempt: Attempt, at: datetime) -> bool:
@@ -56,7 +49,8 @@ def announce(attempt: Attempt) -> None:
 def reconsider(attempt: Attempt) -> None:
     """Lift the bars that an ending contradicts."""
     job = attempt.job
-    bars = _bars().filter(workload=job.workload_id)
+    rows = CatalogEntry.objects.filter(workload=job.workload_id, attempt__isnull=False)
+    bars = rows.filter(throughput=0, partner=None)
     if not bars.exists():
         return
     reason = Attempt.objects.values_list("end_reason", flat=True).get(pk=attempt.pk)
@@ -67,32 +61,6 @@ def reconsider(attempt: Attempt) -> None:
         # Its owner has to change such a job, and it is the changed one that later jobs are like.
         own = bars.filter(attempt__job=job, attempt__job__state=JobState.FAILED)
         _lift(job, own, "No GPU was large enough, so the fault may be this job's own")
-
-
-def lift_for_waiting_jobs() -> None:
-    """A job that has only barred types left is tried, and does not wait for ever."""
-    # A job that has just outgrown a card was seen to have a larger one to go to.
-    barred = _bars().filter(workload=OuterRef("workload")).exclude(attempt__job=OuterRef("pk"))
-    waiting = Job.objects.filter(Exists(barred), state=JobState.QUEUED, held_by="")
-    kinds = waiting.order_by().values(*_NEEDS).annotate(first=Min("pk"))
-    for job in Job.objects.filter(pk__in=[kind["first"] for kind in kinds]).select_related("user"):
-        _lift_if_stranded(job)
-
-
-def _lift_if_stranded(job: Job) -> None:
-    cards = Gpu.objects.in_service().filter(node__in=nodes_open_to(job.user))
-    cards = cards.exclude(memory_total_gb__lte=job.outgrew_gpu_memory_gb or 0)
-    if job.gpu_types:
-        cards = cards.filter(gpu_type__in=job.gpu_types)
-    fits = set(cards.fits(job.gpus, job.max_gpus, job.max_nodes, job.min_nodes))
-    bars = _bars().filter(workload=job.workload_id)
-    if fits and fits <= set(bars.values_list("gpu_type", "gpus")):
-        here = bars.filter(gpu_type__in={gpu_type for gpu_type, _ in fits})
-        _lift(job, here, "It can use no other GPU type")
-
-
-def _bars() -> QuerySet[CatalogEntry]:
-    return CatalogEntry.objects.filter(throughput=0, partner=None, attempt__isnull=False)
 
 
 def _lift(job: Job, bars: QuerySet[CatalogEntry], why: str) -> None:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from django.db.models import QuerySet
 
-from gogh_web.catalog import bars, labelling, serving
+from gogh_web.catalog import labelling, serving
 from gogh_web.catalog.estimates import basis_of
 from gogh_web.catalog.models import EstimateCache
 from gogh_web.cluster.models import Gpu
@@ -15,8 +15,6 @@ from scheduler.catalog import Setting
 
 
 def estimate_wanted(lease: Lease) -> None:
-    """Also for waiting jobs, which have no estimate while all their GPU types are barred."""
-    bars.lift_for_waiting_jobs()
     _refresh(EstimateCache.objects.filter(wanted=True))
 
 

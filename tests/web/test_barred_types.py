@@ -5,7 +5,6 @@ import pytest
 from gogh_agent.protocol import Outcome
 from gogh_agent.supervisor.last_words import Lack
 from gogh_web.catalog.models import CatalogEntry
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import JobEvent
 from tests.support.scripted_node import ScriptedNode
 
@@ -39,19 +38,19 @@ def outgrow(small, submit):
     return run
 
 
-def test_later_jobs_avoid_the_type_until_one_asks_for_it(small, outgrow, submit):
+def test_later_jobs_avoid_the_type_until_one_that_asks_for_it_succeeds(small, outgrow, submit):
     job, large = outgrow()
     assert "will avoid k80" in told(job)
     later = submit()
-    dispatch.perform(roster.ESTIMATE)
     assert (barred(), small.start_jobs()) == (["k80"], [])
     large.end(job)
     assert (barred(), large.start_jobs()) == (["k80"], [later])
 
     pinned = submit(gpu_types=["k80"])
-    dispatch.perform(roster.ESTIMATE)
-    assert (barred(), small.start_jobs()) == ([], [pinned])
+    assert small.start_jobs() == [pinned]
+    small.end(pinned)
     assert "no longer avoid k80" in told(pinned)
+    assert [submit()] == small.start_jobs()
 
 
 def test_a_later_success_there_lifts_the_bar(small, outgrow, submit):

@@ -37,7 +37,7 @@ _UTILITY = re.compile(
 # What libraries start on a program's behalf.
 _WORKER = re.compile(
     r"multiprocessing|loky|/compile_worker/|-packages/(?:wandb|ray)/|-m wandb"
-    r"|gogh_agent\.slurm|^ray::"
+    r"|gogh_agent[./]slurm|^ray::"
 )
 
 
