@@ -1,11 +1,12 @@
 """Makes speeds of counter readings: which of them count, and how far each is believed.
 
 A counter is exact enough on one card, and noisy between types. So where it shows an unusual ratio
-between two types, the ratio is drawn towards that of the project's other workloads.
+between two types, the ratio is drawn towards that of the project's other workloads. Each project's
+counters are checked by the site's rows and its own, and never by another's.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, median
@@ -48,35 +49,51 @@ class _Usual(NamedTuple):
 class CounterSpeeds:
     def __init__(self) -> None:
         self._checker = CounterChecker()
-        self._checks: Mapping[str, CounterCheck] = {}
+        self._checks: dict[str, Mapping[str, CounterCheck]] = {}
         self._counted: set[Workload] = set()
         # For each type, the highest power limit seen and the log speeds under it.
         self._speeds: dict[_Series, dict[str, tuple[float, list[float]]]] = defaultdict(dict)
         self._usual: dict[str, Mapping[str, _Usual]] = {}
         # What is added to each type's log speeds, or None where they do not count.
         self._corrections: dict[_Series, Mapping[str, float | None]] = {}
-        self._news = self._news_at_fit = 0
+        self._news: Counter[str] = Counter()
+        self._news_at_fit: Counter[str] = Counter()
 
     def observe(self, rows: Iterable[Observation]) -> set[Workload]:
         """Take newer rows. Returns the workloads whose earlier rows now read differently."""
         touched: set[_Series] = set()
-        counted_before = len(self._counted)
+        newly_counted: set[str] = set()
         for row in rows:
             if 0 < row.throughput < math.inf:
-                self._news += self._checker.add(row)
+                workload = row.setting.workload
+                if row.unit != TRAFFIC_UNIT and workload not in self._counted:
+                    newly_counted.add(workload.scope)
+                self._news[workload.scope] += self._checker.add(row)
                 touched.add(self._note(row))
-        has_grown = self._news > (1 + _GROWTH_THAT_REFITS) * self._news_at_fit
-        if has_grown and (self._corrections or any(series.in_traffic for series in touched)):
-            self._checks, self._usual, self._news_at_fit = self._checker.checks(), {}, self._news
-        if has_grown or len(self._counted) > counted_before:
-            touched.update(self._corrections)
+        # Only the projects that have speeds from counters need a check.
+        scopes = {each.workload.scope for each in touched if each.in_traffic}.union(self._checks)
+        outdated = {each for each in scopes if self._refit(each) or {"", each} & newly_counted}
+        if outdated:
+            touched.update(each for each in self._corrections if each.workload.scope in outdated)
         return {each.workload for each in touched if each.in_traffic and self._correct(each)}
+
+    def _refit(self, scope: str) -> bool:
+        """Check the counters anew if this project's evidence has grown, and say whether it has."""
+        news = sum(self._news[seen] for seen in {"", scope})
+        if scope in self._checks and news <= (1 + _GROWTH_THAT_REFITS) * self._news_at_fit[scope]:
+            return False
+        self._checks[scope], self._news_at_fit[scope] = self._checker.checks(scope), news
+        self._usual.pop(scope, None)
+        return True
 
     def counts(self, row: Observation) -> bool:
         """A counter's row yields to any in the job's own unit, and to a check that it failed."""
         if row.unit != TRAFFIC_UNIT or not row.throughput:
             return True
-        return self._is_wanted(row.setting.workload) and self._check(row.setting.gpu_type).in_use
+        return (
+            self._is_wanted(row.setting.workload)
+            and self._check(row.setting.workload, row.setting.gpu_type).in_use
+        )
 
     def corrected(self, row: Observation) -> Observation:
         if row.unit != TRAFFIC_UNIT:
@@ -84,18 +101,19 @@ class CounterSpeeds:
         correction = self._corrections.get(_series(row), {}).get(row.setting.gpu_type)
         return replace(row, throughput=row.throughput * math.exp(correction)) if correction else row
 
-    def widened(self, estimate: Estimate, gpu_type: str) -> Estimate:
+    def widened(self, estimate: Estimate, setting: Setting) -> Estimate:
         """With the counter's error on that type in its interval."""
         speed = estimate.throughput
         if estimate.unit != TRAFFIC_UNIT or estimate.low <= 0:
             return estimate
-        margin = _NORMAL_80 * self._check(gpu_type).expected_error
+        margin = _NORMAL_80 * self._check(setting.workload, setting.gpu_type).expected_error
         low = speed / math.exp(math.hypot(math.log(speed / estimate.low), margin))
         high = speed * math.exp(math.hypot(math.log(estimate.high / speed), margin))
         return replace(estimate, low=low, high=high)
 
-    def _check(self, gpu_type: str) -> CounterCheck:
-        return self._checks.get(gpu_type, _UNCHECKED)
+    def _check(self, workload: Workload, gpu_type: str) -> CounterCheck:
+        checks = self._checks.get(workload.scope) or self._checks.get("", {})
+        return checks.get(gpu_type, _UNCHECKED)
 
     def _is_wanted(self, workload: Workload) -> bool:
         return workload not in self._counted and workload.site_wide not in self._counted
@@ -107,7 +125,7 @@ class CounterSpeeds:
         if setting.partner:
             return series
         by_type, limit_w = self._speeds[series], setting.power_limit_w or math.inf
-        self._news += setting.gpu_type not in by_type
+        self._news[setting.workload.scope] += setting.gpu_type not in by_type
         highest_w, speeds = by_type.get(setting.gpu_type, (limit_w, []))
         if limit_w >= highest_w:
             kept = speeds[1 - _READINGS_KEPT :] if limit_w == highest_w else []
@@ -122,17 +140,20 @@ class CounterSpeeds:
         return {
             name: level - math.log(check.factor)
             for name, level in levels.items()
-            if (check := self._check(name)).in_use and self._is_wanted(series.workload)
+            if (check := self._check(series.workload, name)).in_use
+            and self._is_wanted(series.workload)
         }
 
     def _correct(self, series: _Series) -> bool:
         """Work out its corrections anew, and say whether earlier rows need them."""
         levels = self._levels(series)
         fresh: dict[str, float | None] = dict.fromkeys(self._speeds[series])
-        fresh.update((name, -math.log(self._check(name).factor)) for name in levels)
+        fresh.update(
+            (name, -math.log(self._check(series.workload, name).factor)) for name in levels
+        )
         usual = self._usual_in(series.workload.scope) if len(levels) > 1 else {}
         gaps = {name: level - usual[name].level for name, level in levels.items() if name in usual}
-        noises = {name: self._check(name).expected_error ** 2 for name in gaps}
+        noises = {name: self._check(series.workload, name).expected_error ** 2 for name in gaps}
         precisions = {name: 1 / (usual[name].variance + noises[name]) for name in gaps}
         centre = fmean(gaps.values(), list(precisions.values())) if gaps else 0.0
         for name, gap in gaps.items():
@@ -165,7 +186,11 @@ class CounterSpeeds:
             own = fmean(level - usual[name] for name, level in levels.items())
             for name, level in levels.items():
                 square = (level - own - usual[name]) ** 2 * len(levels) / (len(levels) - 1)
-                noise = self._check(name).expected_error ** 2 if series.in_traffic else 0.0
+                noise = (
+                    self._check(series.workload, name).expected_error ** 2
+                    if series.in_traffic
+                    else 0.0
+                )
                 variances[name].append(square - noise)
         return {
             name: _Usual(usual[name], max(fmean(variances[name]), _LEAST_SPREAD**2))
@@ -183,7 +208,7 @@ class WithCounterError:
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
         pairs = zip(settings, self._source.estimate(settings), strict=True)
-        return [self._counters.widened(estimate, setting.gpu_type) for setting, estimate in pairs]
+        return [self._counters.widened(estimate, setting) for setting, estimate in pairs]
 
 
 def _differ(one: float | None, other: float | None) -> bool:

@@ -57,19 +57,21 @@ class CounterCheck:
         return math.sqrt(_with_assumption(self.workloads * (self.error or 0) ** 2, self.workloads))
 
 
-def check_counters(rows: Iterable[Observation]) -> Mapping[str, CounterCheck]:
-    """A check for each GPU type that has a counter's reading among the rows."""
+def check_counters(rows: Iterable[Observation]) -> dict[str, dict[str, CounterCheck]]:
+    """For the site and each project among the rows, a check of each GPU type that has a reading."""
     checker = CounterChecker()
+    scopes = {""}
     for row in rows:
         checker.add(row)
-    return checker.checks()
+        scopes.add(row.setting.workload.scope)
+    return {scope: checker.checks(scope) for scope in sorted(scopes)}
 
 
 class CounterChecker:
     """Takes rows one at a time, oldest first."""
 
     def __init__(self) -> None:
-        self._gpu_types: set[str] = set()
+        self._gpu_types: dict[str, set[str]] = defaultdict(set)
         self._readings: dict[
             tuple[Workload, str, int], dict[str, dict[float | None, deque[float]]]
         ] = defaultdict(lambda: defaultdict(dict))
@@ -78,7 +80,7 @@ class CounterChecker:
         """Say whether the row is the first to check the counter in its setting."""
         setting = row.setting
         if row.unit == TRAFFIC_UNIT or row.traffic_gb_s:
-            self._gpu_types.add(setting.gpu_type)
+            self._gpu_types[setting.workload.scope].add(setting.gpu_type)
         if row.unit == TRAFFIC_UNIT or setting.partner or not row.traffic_gb_s:
             return False
         if not (0 < row.throughput < math.inf and 0 < row.traffic_gb_s < math.inf):
@@ -88,10 +90,13 @@ class CounterChecker:
         readings.append(math.log(row.traffic_gb_s) - math.log(row.throughput))
         return len(readings) == 1
 
-    def checks(self) -> dict[str, CounterCheck]:
+    def checks(self, scope: str) -> dict[str, CounterCheck]:
+        """By the site's rows and this project's. Another's jobs may print anything."""
         compared: list[_Levels] = []
         limit_errors: dict[str, list[float]] = defaultdict(list)
-        for by_type in self._readings.values():
+        for (workload, _, _), by_type in self._readings.items():
+            if workload.scope not in ("", scope):
+                continue
             levels = {}
             for gpu_type, by_limit in by_type.items():
                 values = [median(readings) for readings in by_limit.values()]
@@ -102,7 +107,7 @@ class CounterChecker:
                 compared.append(levels)
         between = _compare_types(compared)
         checks = {}
-        for gpu_type in sorted(self._gpu_types):
+        for gpu_type in sorted(self._gpu_types[""] | self._gpu_types[scope]):
             errors = limit_errors[gpu_type]
             workloads, error, factor = between.get(gpu_type, (0, None, 1.0))
             limit_error = median(errors) if errors else None

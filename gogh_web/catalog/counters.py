@@ -54,15 +54,15 @@ def _expected_clock_mhz(attempt: Attempt) -> float | None:
 
 @dataclass
 class _Kept:
-    checks: Mapping[str, CounterCheck]
+    checks: Mapping[str, Mapping[str, CounterCheck]]
     until_s: float = 0.0
 
 
 _kept = _Kept({})
 
 
-def checks() -> Mapping[str, CounterCheck]:
-    """By GPU type, from every project's rows, as the scheduler has them."""
+def checks() -> Mapping[str, Mapping[str, CounterCheck]]:
+    """By project and GPU type, as the scheduler has them. The site's come first, with no name."""
     if time.monotonic() >= _kept.until_s:
         rows = _readings()
         _kept.checks = check_counters(rows)

@@ -4,6 +4,7 @@ from django.db import models
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from gogh_web.accounts.models import Project
 from gogh_web.jobs.models import Attempt, Job, Workload
 from scheduler.catalog import DEFAULT_UNIT
 
@@ -41,12 +42,14 @@ class CatalogEntry(models.Model):
 
 
 class ModelVersion(models.Model):
-    """One training of P1 and P2. Of those promoted, the newest serves and two keep weights.
+    """One training of P1 and P2: on the site's rows, or on those and one `project`'s.
 
-    The errors are mean relative errors on the same held-out rows.
+    Of each one's promoted versions, the newest serves and two keep weights. The site's serves the
+    projects that have none. The errors are mean relative errors on the same held-out rows.
     """
 
     created_at = models.DateTimeField(default=timezone.now)
+    project = models.ForeignKey(Project, models.PROTECT, null=True, related_name="+")
     description = models.CharField(max_length=200)
     catalog_rows = models.PositiveIntegerField()
     last_entry_id = models.BigIntegerField()
@@ -59,7 +62,15 @@ class ModelVersion(models.Model):
 
     @classmethod
     def serving_id(cls) -> int | None:
+        """The latest promotion, which stands for all the versions that have served since then."""
         return cls.objects.filter(promoted=True).aggregate(newest=models.Max("pk"))["newest"]
+
+    @classmethod
+    def serving_at(cls, promotion_id: int | None) -> dict[str, int]:
+        """The versions that a promotion stands for, by project. The site's has no name."""
+        promoted = cls.objects.filter(promoted=True, pk__lte=promotion_id or 0)
+        newest = promoted.values_list("project__name").annotate(newest=models.Max("pk"))
+        return {name or "": pk for name, pk in newest}
 
 
 class Forecast(models.Model):

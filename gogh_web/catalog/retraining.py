@@ -1,9 +1,15 @@
-"""Fine-tunes P1 and P2 as the Catalog grows, and promotes them only if they are better."""
+"""Fine-tunes P1 and P2 as the Catalog grows, and promotes them only if they are better.
+
+The site's model learns from the site's rows, and a project's from those and its own. Any job can
+print any speed, so another project's rows have no part in its training, nor in its promotion.
+"""
 
 import time
 from datetime import timedelta
+from typing import NamedTuple
 
 from django.db import transaction
+from django.db.models import Count, Max, Q, QuerySet
 from django.utils import timezone
 
 from gogh_web.catalog import store
@@ -19,25 +25,35 @@ LONGEST_WAIT = timedelta(days=1)
 REST_PER_TRAINING = 10
 
 
+class Due(NamedTuple):
+    """The site has no project and an empty name."""
+
+    project_id: int | None
+    name: str
+
+
 def retrain_if_due(lease: Lease) -> None:
-    if not is_due():
+    """Trains one model, so that the worker's other duties get their turn."""
+    if (due := next_due()) is None:
         return
     # The training worker is idle for most of its life, and need not hold torch before this.
-    from gogh_web.catalog.serving import load_model
+    from gogh_web.catalog.serving import load_version
     from scheduler.estimation.screening import unstarved
     from scheduler.estimation.training import retrain
 
-    rows = store.load()
+    rows = store.read(_rows_for(due.project_id))
+    serving = ModelVersion.serving_at(ModelVersion.serving_id())
     began = time.monotonic()
-    result = retrain(
-        unstarved(list(rows.values())), load_model(ModelVersion.serving_id()), seed=max(rows)
-    )
+    rival = load_version(serving.get(due.name) or serving.get(""))
+    result = retrain(unstarved(list(rows.values())), rival, seed=len(rows))
     with transaction.atomic():
         lease.renew()
         if result.promoted:
-            ModelVersion.objects.filter(pk__lt=ModelVersion.serving_id() or 0).update(weights=b"")
+            older = ModelVersion.objects.filter(pk__lt=serving.get(due.name, 0))
+            older.filter(project=due.project_id).update(weights=b"")
             dispatch.request(roster.REFINE)
         ModelVersion.objects.create(
+            project_id=due.project_id,
             description=result.model.description[:200],
             catalog_rows=len(rows),
             last_entry_id=max(rows),
@@ -50,13 +66,35 @@ def retrain_if_due(lease: Lease) -> None:
         )
 
 
-def is_due() -> bool:
-    last = ModelVersion.objects.defer("weights").order_by("pk").last()
-    new_rows = CatalogEntry.objects.filter(pk__gt=last.last_entry_id if last else 0).count()
-    if new_rows < FEWEST_NEW_ROWS:
-        return False
+def next_due() -> Due | None:
+    """Of those that are due, the one that was trained longest ago. The site goes first."""
+    newest = ModelVersion.objects.values("project").annotate(newest=Max("pk")).values("newest")
+    versions = list(ModelVersion.objects.filter(pk__in=newest).defer("weights").order_by("pk"))
+    if (
+        versions
+        and _age(versions[-1]).total_seconds() <= REST_PER_TRAINING * versions[-1].training_s
+    ):
+        return None
+    lasts = {version.project_id: version for version in versions}
+    owners = CatalogEntry.objects.values_list("workload__project", "workload__project__name")
+    counts = owners.annotate(rows=Count("pk")).filter(rows__gte=FEWEST_NEW_ROWS)
+    candidates = [Due(project_id, name or "") for project_id, name, _ in counts]
+    turns = {project_id: version.pk for project_id, version in lasts.items()}
+    candidates.sort(key=lambda each: (turns.get(each.project_id, 0), each.name))
+    return next((each for each in candidates if _is_due(each, lasts.get(each.project_id))), None)
+
+
+def _is_due(candidate: Due, last: ModelVersion | None) -> bool:
     if last is None:
         return True
-    age = timezone.now() - last.created_at
-    rested = age > timedelta(seconds=REST_PER_TRAINING * last.training_s)
-    return rested and (new_rows >= GROWTH_THAT_RETRAINS * last.catalog_rows or age > LONGEST_WAIT)
+    new_rows = _rows_for(candidate.project_id).filter(pk__gt=last.last_entry_id).count()
+    has_grown = new_rows >= GROWTH_THAT_RETRAINS * last.catalog_rows
+    return new_rows >= FEWEST_NEW_ROWS and (has_grown or _age(last) > LONGEST_WAIT)
+
+
+def _rows_for(project_id: int | None) -> QuerySet[CatalogEntry]:
+    return CatalogEntry.objects.filter(Q(workload__project=None) | Q(workload__project=project_id))
+
+
+def _age(version: ModelVersion) -> timedelta:
+    return timezone.now() - version.created_at

@@ -41,10 +41,10 @@ _serving: Serving | None = None
 
 
 def current() -> Serving:
-    """New rows refine the estimator in place (P2). A new model or a deleted row rebuilds it."""
+    """New rows refine the estimator in place (P2). A new site model or a deletion rebuilds it."""
     global _serving
     model_id = ModelVersion.serving_id()
-    if _serving is None or _serving.model_id != model_id or not _caught_up(_serving):
+    if _serving is None or not _has_models(_serving, model_id) or not _caught_up(_serving):
         rows = store.load()
         screen = Screen(list(rows.values()))
         estimator = Estimator(load_model(model_id), screen.passed)
@@ -61,6 +61,14 @@ def forget() -> None:
 
 
 def load_model(model_id: int | None) -> Model | None:
+    """The site's model with the projects', as they were after this promotion."""
+    versions = ModelVersion.serving_at(model_id)
+    site = load_version(versions.pop("", None))
+    projects = {scope: own for scope, pk in versions.items() if (own := load_version(pk))}
+    return replace(site or starting_model(), projects=projects) if projects else site
+
+
+def load_version(model_id: int | None) -> Model | None:
     """None stands for the starting model. Weights that cannot be read must not stop the queue."""
     if model_id is None:
         return None
@@ -71,6 +79,21 @@ def load_model(model_id: int | None) -> Model | None:
         return None
     # A model of format 1 has no networks for a stage that had too few examples.
     return replace(model, networks={**starting_model().networks, **model.networks})
+
+
+def _has_models(serving: Serving, model_id: int | None) -> bool:
+    """Takes in the projects' newer models, which leave the others' estimates as they are."""
+    if serving.model_id == model_id:
+        return True
+    before, now = map(ModelVersion.serving_at, (serving.model_id, model_id))
+    if before.get("") != now.get("") or before.keys() - now.keys():
+        return False
+    for scope, pk in now.items() - before.items():
+        if model := load_version(pk):
+            serving.estimator.adopt(scope, model)
+    serving.memo.forget()
+    serving.model_id = model_id
+    return True
 
 
 def _caught_up(serving: Serving) -> bool:

@@ -3,7 +3,7 @@
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from gogh_web.accounts.models import User
-from gogh_web.catalog.models import CatalogEntry
+from gogh_web.catalog.models import CatalogEntry, ModelVersion
 from gogh_web.jobs.models import Job, Workload
 
 
@@ -18,6 +18,14 @@ def workloads_in_use(viewer: User) -> QuerySet[Workload]:
     has_rows = Exists(CatalogEntry.objects.filter(workload=OuterRef("pk")))
     has_jobs = Exists(Job.objects.filter(workload=OuterRef("pk")))
     return workloads(viewer).filter(has_rows | has_jobs)
+
+
+def model_versions(viewer: User) -> QuerySet[ModelVersion]:
+    """Newest first."""
+    every = ModelVersion.objects.defer("weights").select_related("project").order_by("-pk")
+    if viewer.is_superuser:
+        return every
+    return every.filter(Q(project=None) | Q(project__in=viewer.projects.all()))
 
 
 def entries(viewer: User) -> QuerySet[CatalogEntry]:

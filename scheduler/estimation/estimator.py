@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -50,23 +51,44 @@ class Estimator:
         self._rebuild()
 
     def _rebuild(self) -> None:
-        statistics = self._model.statistics(self._knowledge)
-        statistics.prepare()
-        room = Room(self._knowledge, statistics.encoder.traits)
-        self._view = _View(self._model, statistics, room)
+        # By the project whose model each has. The site's serves all projects that have none.
+        self._views: dict[str, _View] = {}
         self._initial_views: dict[Workload, _View] = {}
         site_cells = sum(len(history.cells) for _, history in self._knowledge.workloads(SITE))
         # Rebuilding costs time in proportion to the site's cells, so it waits for a share of them.
         self._room_for_new_cells = max(LIVE_CELLS, site_cells // 20)
+        self._view_for(SITE)
 
-    def _current(self) -> "_View":
+    def _owner(self, scope: str) -> str:
+        return scope if scope in self._model.projects else SITE
+
+    def _view_for(self, scope: str) -> "_View":
         if self._room_for_new_cells < 0:
             self._rebuild()
-        return self._view
+        owner = self._owner(scope)
+        if owner not in self._views:
+            model = self._model.projects.get(owner, self._model)
+            statistics = model.statistics(self._knowledge)
+            statistics.prepare()
+            room = Room(self._knowledge, statistics.encoder.traits)
+            self._views[owner] = _View(model, statistics, room)
+        return self._views[owner]
+
+    def _note(self, key: Key, change: Change) -> None:
+        scope = key[0].scope
+        for owner, view in self._views.items():
+            if scope == SITE or owner == self._owner(scope):
+                view.note(key, change)
 
     def warm_up(self) -> None:
         """Do now what first queries would otherwise do. Worth it if many are to come."""
-        self._current().warm_up()
+        self._view_for(SITE).warm_up()
+
+    def adopt(self, scope: str, model: Model) -> None:
+        """Serve one project with a new model of its own."""
+        self._model = replace(self._model, projects={**self._model.projects, scope: model})
+        self._views.pop(scope, None)
+        self._initial_views.clear()
 
     def observe(self, observations: Iterable[Observation]) -> None:
         """Add rows that are newer than all the others."""
@@ -74,7 +96,7 @@ class Estimator:
             change = self._knowledge.add(row)
             (key,) = self._keys([row.setting])
             scope = row.setting.workload.scope
-            self._view.note(key, change)
+            self._note(key, change)
             if change is not Change.NOTHING:
                 views = self._initial_views.items()
                 self._initial_views = {
@@ -92,12 +114,19 @@ class Estimator:
             self._knowledge.add(row)
         self._initial_views.clear()
         if workload.scope:
-            self._view.note((workload, Place("")), Change.SCALE)
+            self._note((workload, Place("")), Change.SCALE)
         else:
             self._room_for_new_cells = -1
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
-        return self._current().estimate(self._keys(settings))
+        keys = self._keys(settings)
+        by_owner: dict[str, list[Key]] = defaultdict(list)
+        for key in keys:
+            by_owner[self._owner(key[0].scope)].append(key)
+        found = {
+            owner: iter(self._view_for(owner).estimate(own)) for owner, own in by_owner.items()
+        }
+        return [next(found[self._owner(job.scope)]) for job, _ in keys]
 
     def estimate_initial(self, settings: Sequence[Setting]) -> list[Estimate]:
         """P1's estimates: each as if its workload had no rows, in its project or at the site."""
@@ -111,11 +140,11 @@ class Estimator:
         return [found[key] for key in keys]
 
     def forecast(self, settings: Sequence[Setting]) -> tuple[Forecast, torch.Tensor]:
-        """What the networks are given, and which of the settings go to P2."""
-        return self._current().forecast(self._keys(settings))
+        """What the networks are given, and which settings go to P2. All must have one model."""
+        return self._view_for(settings[0].workload.scope).forecast(self._keys(settings))
 
     def _initial_view(self, workload: Workload) -> "_View":
-        view = self._current()
+        view = self._view_for(workload.scope)
         if not self._knowledge.lineage(workload):
             return view
         if workload not in self._initial_views:

@@ -41,7 +41,8 @@ class Model:
     """With no arguments, the untrained model: default kernels and no networks.
 
     `gpu_types` have parameters of their own in the kernels. `trained_on` holds a hash of each
-    setting that training saw, so that a later comparison can avoid them.
+    setting that training saw, so that a later comparison can avoid them. `projects` have models of
+    their own, which serve them in place of this one and are stored apart from it.
     """
 
     kernels: Mapping[Quantity, Kernel] = field(default_factory=untrained_kernels)
@@ -52,6 +53,7 @@ class Model:
     p2: Architecture = Architecture.FEED_FORWARD
     trained_on: frozenset[int] = frozenset()
     laws: Laws = field(default_factory=Laws)
+    projects: Mapping[str, "Model"] = field(default_factory=dict)
 
     @property
     def description(self) -> str:

@@ -10,7 +10,7 @@ from statistics import fmean
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.examples import make_examples, training_rounds
-from scheduler.estimation.knowledge import Knowledge, family_of
+from scheduler.estimation.knowledge import SITE, Knowledge, family_of, seen_from
 from scheduler.estimation.learning import train_networks
 from scheduler.estimation.model import Model, starting_model
 from scheduler.estimation.networks import Stage
@@ -18,6 +18,7 @@ from scheduler.estimation.protocol import Shown, distinct_cells, trial
 from scheduler.estimation.tuning import fit_kernels
 
 MOST_TRAINING_CELLS = 12_000
+FEWEST_ROWS_FOR_OWN_MODEL = 20
 _FEWEST_HELD_OUT = 4
 _MOST_HELD_OUT = 2_000
 # One absurd row must not decide a promotion.
@@ -39,7 +40,7 @@ class Retraining:
 
 
 def train(observations: Sequence[Observation], seed: int = 0, start: Model | None = None) -> Model:
-    """Fine-tune `start`, by default the starting model, on a Catalog."""
+    """Fine-tune `start`, by default the starting model, into one model of all these rows."""
     start = start or starting_model()
     seed %= 2**32
     cells = _bounded(distinct_cells(observations), random.Random(seed))
@@ -49,6 +50,23 @@ def train(observations: Sequence[Observation], seed: int = 0, start: Model | Non
     examples = make_examples(model, training_rounds(pooled, seed))
     networks, chosen = train_networks(examples, start, seed)
     return replace(model, networks=networks, p1=chosen[Stage.P1], p2=chosen[Stage.P2])
+
+
+def train_apart(observations: Sequence[Observation], seed: int = 0) -> Model:
+    """The site's model from its rows, and each project's from those and its own.
+
+    Any job can print any speed, so no project's rows may shape the model that serves another.
+    """
+    rows_of: dict[str, list[Observation]] = defaultdict(list)
+    for row in observations:
+        rows_of[row.setting.workload.scope].append(row)
+    of_site = rows_of.pop(SITE, [])
+    projects = {
+        scope: train(of_site + own, seed)
+        for scope, own in rows_of.items()
+        if len(own) >= min(FEWEST_ROWS_FOR_OWN_MODEL, len(of_site) / 10)
+    }
+    return replace(train(of_site, seed), projects=projects)
 
 
 def retrain(
@@ -128,7 +146,7 @@ def _bounded(cells: list[Observation], chance: random.Random) -> list[Observatio
 
 
 def _pooled(row: Observation) -> Observation:
-    """For training alone, each project's workloads become families of the site's."""
+    """For training alone, a project's workloads become families of the site's."""
 
     def renamed(workload: Workload) -> Workload:
         return replace(workload, model=f"{workload.model}\0{workload.scope}", scope="")
@@ -136,8 +154,9 @@ def _pooled(row: Observation) -> Observation:
     setting = row.setting
     if not setting.workload.scope and not (setting.partner and setting.partner.scope):
         return row
+    partner = setting.partner and seen_from(setting.workload.scope, setting.partner)
     workload, partner = (
-        renamed(job) if job and job.scope else job for job in (setting.workload, setting.partner)
+        renamed(job) if job and job.scope else job for job in (setting.workload, partner)
     )
     assert workload is not None
     return replace(row, setting=replace(setting, workload=workload, partner=partner))

@@ -98,9 +98,9 @@ def estimate_missing(
 
 
 def trained(rows: Sequence[Observation]) -> "Model | None":
-    from scheduler.estimation.training import train
+    from scheduler.estimation.training import train_apart
 
-    return train(rows) if rows else None
+    return train_apart(rows) if rows else None
 
 
 def _missing(

@@ -3,6 +3,7 @@
 import csv
 import math
 import random
+from dataclasses import replace
 
 from scheduler.catalog import Observation, Setting, Source, Workload
 
@@ -53,3 +54,28 @@ def write_csv(path, rows):
             job = row.setting.workload
             writer.writerow([job.model, job.batch_size, row.setting.gpu_type, row.throughput])
     return str(path)
+
+
+def in_project(scope, rows):
+    return [
+        replace(
+            row, setting=replace(row.setting, workload=replace(row.setting.workload, scope=scope))
+        )
+        for row in rows
+    ]
+
+
+def nonsense(scope):
+    """Speeds, watts and traffic that have nothing to do with the card, the size or each other."""
+    chance = random.Random(0)
+    return [
+        measured(
+            Setting(Workload(f"junk-{number}", size, scope), gpu_type),
+            10 ** chance.uniform(0, 1.3),
+            power_w=chance.uniform(20, 400),
+            traffic_gb_s=10 ** chance.uniform(0, 3),
+        )
+        for number in range(12)
+        for size in (16, 32, 64)
+        for gpu_type in ("old", "middle", "new", "v100", "p100", "a40")
+    ]

@@ -7,6 +7,7 @@ import pytest
 from scheduler.catalog import TRAFFIC_UNIT, Observation, Setting, Source, Workload
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.screening import Screen
+from tests.estimation.made_up import nonsense
 
 SILENT = Workload("silent", 8, "lab")
 SPEEDS = {"p100": 1.0, "a40": 2.0, "v100": 2.0}
@@ -79,8 +80,15 @@ def test_a_counter_that_fails_the_check_teaches_nothing(estimates_after):
     assert estimates["p100"].throughput < 300
 
 
-def test_a_counter_that_always_reads_high_is_corrected(estimates_after):
-    others = printing_jobs(3 * [0.02], {"v100": 2.0}, scope="another")
+def test_another_projects_rows_do_not_check_the_counter(estimates_after):
+    rows = [counted("v100", 600), counted("a40", 300)]
+    assert estimates_after([*nonsense("another"), *rows]) == estimates_after(rows)
+    assert estimates_after([*rows, *nonsense("another")]) == estimates_after(rows)
+
+
+@pytest.mark.parametrize("scope", ["lab", ""])
+def test_a_counter_that_always_reads_high_is_corrected(estimates_after, scope):
+    others = printing_jobs(3 * [0.02], {"v100": 2.0}, scope=scope)
     estimates = estimates_after([counted("v100", 600), counted("a40", 300), *others])
     assert estimates["v100"].throughput == pytest.approx(estimates["a40"].throughput, rel=0.1)
 

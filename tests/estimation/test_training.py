@@ -15,8 +15,8 @@ from scheduler.estimation.examples import make_examples, training_rounds
 from scheduler.estimation.learning import train_networks
 from scheduler.estimation.model import Model
 from scheduler.estimation.networks import Architecture, Stage, corrected
-from scheduler.estimation.training import retrain, train
-from tests.estimation.made_up import catalog, measured
+from scheduler.estimation.training import retrain, train, train_apart
+from tests.estimation.made_up import catalog, in_project, measured, nonsense
 
 SCRIPT = Workload("train.py", scope="owner")
 ASKED = [Setting(job, "new", 2, partner=SCRIPT) for job in (SCRIPT, Workload("vision", 32))]
@@ -86,6 +86,26 @@ def test_a_challenger_that_is_no_better_is_not_promoted():
     again = retrain(rows, replace(first.model, trained_on=frozenset()))
     assert again.error == again.serving_error == first.error
     assert not again.promoted
+
+
+def test_one_projects_nonsense_shapes_no_model_but_its_own():
+    ours = in_project("owner", catalog(pairs=False))
+    asked = [Setting(Workload("vision", 48, scope), "new") for scope in ("owner", "third", "")]
+    clean, mixed = (
+        Estimator(train_apart(rows), rows).estimate(asked) for rows in (ours, nonsense("x") + ours)
+    )
+    assert mixed == clean
+    assert clean[0].throughput != pytest.approx(Estimator(None, ours).estimate(asked)[0].throughput)
+
+
+def test_a_projects_own_model_follows_its_rows_and_the_sites(model, site_rows):
+    served = Estimator(Model(projects={"owner": model}, laws=model.laws), site_rows[:-9])
+    alone = Estimator(model, site_rows[:-9])
+    asked = [Setting(SCRIPT, "new"), replace(site_rows[-1].setting, workload=SCRIPT)]
+    for rows in ([], [measured(Setting(SCRIPT, "old"), 3.0)], site_rows[-9:]):
+        served.observe(rows)
+        alone.observe(rows)
+        assert served.estimate(asked) == alone.estimate(asked)
 
 
 def test_projects_rows_train_the_model_without_being_stored_in_it():

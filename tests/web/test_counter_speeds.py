@@ -14,6 +14,7 @@ from gogh_web.catalog.models import CatalogEntry, Forecast
 from gogh_web.jobs.models import Attempt, Job
 from scheduler.allocation.plan import Stop
 from scheduler.catalog import TRAFFIC_UNIT, Observation, Setting, Source, Workload
+from tests.estimation import made_up
 from tests.support.scripted_node import ScriptedNode, allocate
 from tests.web.planning import carry_out, limit, snapshot, start
 from tests.web.test_learning import estimate, run_once  # noqa: F401
@@ -255,6 +256,14 @@ def test_the_predictions_page_shows_each_types_counter_and_whether_it_is_in_use(
     assert ("in use" in good, "turned off" in bad) == (True, True)
     errors = [float(re.search(r"([\d.]+)% over 12 workloads", row)[1]) for row in (good, bad)]
     assert errors[0] < 15 < 50 < errors[1]
+
+
+def test_the_page_shows_a_projects_own_check_to_its_members_alone(text_of, people):
+    ours, theirs = (user.projects.get().name for user in (people.owner, people.outsider))
+    store.add(made_up.nonsense(theirs))
+    assert "No job has given a reading" in text_of("/predictions/")
+    store.add(made_up.nonsense(ours))
+    assert f"in {ours} turned off" in text_of("/predictions/", "counter-v100")
 
 
 def test_forecasts_against_counters_are_kept_apart_from_measured_ones(node, running, text_of):

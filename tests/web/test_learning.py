@@ -14,6 +14,7 @@ from gogh_web.duties import dispatch, roster
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation import training
 from scheduler.simulation.analytical import demo_truth
+from tests.estimation import made_up
 from tests.support.scripted_node import ScriptedNode, allocate
 
 
@@ -150,12 +151,40 @@ def test_retraining_stores_a_version_and_only_a_better_one_serves(monkeypatch):
     first = retrain_after_adding(rows, promoted=True)
     assert serving.current().model_id == first.pk
     assert serving.load_model(first.pk).description == model.description
-    assert not retraining.is_due()
+    assert retraining.next_due() is None
 
     newer = [replace(row, setting=replace(row.setting, gpu_type="t4")) for row in rows]
     second = retrain_after_adding(newer, promoted=False)
     assert (second.pk > first.pk, bytes(second.weights)) == (True, b"")
     assert serving.current().model_id == first.pk
+
+
+def test_each_project_trains_its_own_model_and_nonsense_reaches_no_other(api_as, people):
+    def train_all():
+        while True:
+            ModelVersion.objects.update(created_at=timezone.now() - timedelta(hours=1))
+            if retraining.next_due() is None:
+                return
+            dispatch.perform(roster.RETRAIN)
+
+    ours, theirs = (user.projects.get().name for user in (people.owner, people.outsider))
+    asked = [Setting(Workload("vision", 48, scope), "new") for scope in (ours, "third", "")]
+    store.add(made_up.in_project(ours, made_up.catalog(pairs=False)))
+    untrained = serving.current().estimate(asked)
+    train_all()
+    before = serving.current().estimate(asked)
+    assert (before[0] != untrained[0], before[1:]) == (True, untrained[1:])
+
+    store.add(made_up.nonsense(theirs))
+    train_all()
+    ModelVersion.objects.filter(project__name=theirs).update(
+        promoted=True, weights=training.train(made_up.nonsense(theirs)).to_bytes()
+    )
+    assert serving.current().estimate(asked) == before
+    serving.forget()
+    assert serving.current().estimate(asked) == before
+    listed = api_as(people.outsider).get("/api/v1/models/").json()["results"]
+    assert [version["project"] for version in listed] == [theirs]
 
 
 def test_unreadable_weights_do_not_stop_the_queue(node, submit):

@@ -49,10 +49,12 @@ class Command(BaseCommand):
         queries = read_queries(options["query"])
 
         from scheduler.estimation.estimator import Estimator
-        from scheduler.estimation.training import train
+        from scheduler.estimation.training import train_apart
 
         screen = Screen(catalog)
-        estimator = Estimator(train(screen.passed, options["seed"]), screen.passed)
+        asked = {"", *(query.setting.workload.scope for query in queries.rows)}
+        relevant = [row for row in screen.passed if row.setting.workload.scope in asked]
+        estimator = Estimator(train_apart(relevant, options["seed"]), screen.passed)
         screen.feed(estimator, [_as_measured(row) for row in observed])
         settings = [query.setting for query in queries.rows]
         unfed = screen.estimates(estimator).estimate(settings)

@@ -1,6 +1,7 @@
 """The predictions page: how far forecasts were from what was then measured, and the models."""
 
-from collections import Counter
+from bisect import bisect
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from gogh_web.catalog import counters
+from gogh_web.accounts.models import User
+from gogh_web.catalog import counters, visibility
 from gogh_web.catalog.models import Forecast, ModelVersion
 from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import Workload
@@ -40,8 +42,9 @@ DEFAULT_PERIOD = "90d"
 
 
 class CounterRow(NamedTuple):
-    """`forecasts` are those that were set against this type's counter."""
+    """`forecasts` are those that were set against this type's counter, in its first row."""
 
+    project: str
     gpu_type: str
     check: CounterCheck
     forecasts: Accuracy | None
@@ -65,7 +68,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "search": search,
         "chosen_type": gpu_type,
         "gpu_types": sorted({*Gpu.objects.types(), gpu_type} - {""}),
-        "counters": _counters(counted, gpu_type),
+        "counters": _counters(viewer_of(request), counted, gpu_type),
         **_versions(request, taken.rows),
     }
     if taken.rows:
@@ -82,13 +85,27 @@ def _of_models(forecasts: QuerySet[Forecast], search: str) -> QuerySet[Forecast]
     return forecasts.filter(workload__in=RawSQL(",".join(map(str, [0, *found])), ()))
 
 
-def _counters(counted: QuerySet[Forecast], chosen_type: str) -> list[CounterRow]:
+def _counters(viewer: User, counted: QuerySet[Forecast], chosen_type: str) -> list[CounterRow]:
+    """Each type's check for the site, and for those of the viewer's projects that have another."""
     outcomes = grouped(sample(counted).rows, lambda row: row.gpu_type)
-    return [
-        CounterRow(gpu_type, check, accuracy(outcomes[gpu_type]) if gpu_type in outcomes else None)
-        for gpu_type, check in counters.checks().items()
-        if chosen_type in ("", gpu_type)
-    ]
+    checks, own = counters.checks(), {"", *viewer.projects.values_list("name", flat=True)}
+    seen = {name: each for name, each in checks.items() if viewer.is_superuser or name in own}
+    rows = []
+    for gpu_type in sorted({gpu_type for each in seen.values() for gpu_type in each}):
+        if chosen_type in ("", gpu_type):
+            usual = checks[""].get(gpu_type, CounterCheck())
+            found = {
+                name: each[gpu_type]
+                for name, each in seen.items()
+                if each.get(gpu_type, usual) != usual
+            }
+            if not found or gpu_type in checks[""]:
+                found = {"": usual, **found}
+            forecasts = accuracy(outcomes[gpu_type]) if gpu_type in outcomes else None
+            for name, check in found.items():
+                rows.append(CounterRow(name, gpu_type, check, forecasts))
+                forecasts = None
+    return rows
 
 
 def _errors(taken: Sample) -> dict[str, Any]:
@@ -122,17 +139,32 @@ def _by_workload(forecasts: QuerySet[Forecast], taken: Sample) -> list[tuple[Wor
 
 
 def _versions(request: HttpRequest, rows: Sequence[Outcome]) -> dict[str, Any]:
-    every = ModelVersion.objects.defer("weights").order_by("-pk")
-    shown, served = page_of(request, every, VERSIONS_PER_PAGE), grouped(rows, _version_of)
+    shown = page_of(request, visibility.model_versions(viewer_of(request)), VERSIONS_PER_PAGE)
+    served = _by_version(rows)
     return {
         "page": shown,
         "versions": [
             (version, accuracy(served[version.pk]) if version.pk in served else None)
             for version in shown
         ],
-        "serving_id": ModelVersion.serving_id(),
+        "serving_ids": set(ModelVersion.serving_at(ModelVersion.serving_id()).values()),
     }
 
 
-def _version_of(row: Outcome) -> int | None:
-    return row.model_version_id
+def _by_version(rows: Sequence[Outcome]) -> dict[int | None, list[Outcome]]:
+    """A forecast names the latest promotion of its time, which may have been another project's."""
+    promoted: dict[int | None, list[int]] = defaultdict(list)
+    for pk, project_id in (
+        ModelVersion.objects.filter(promoted=True).order_by("pk").values_list("pk", "project")
+    ):
+        promoted[project_id].append(pk)
+    with_models = Workload.objects.filter(project__in=promoted.keys() - {None})
+    projects = dict(with_models.values_list("pk", "project"))
+
+    def version_of(row: Outcome) -> int | None:
+        for owner in (projects.get(row.workload_id), None):
+            if earlier := bisect(promoted[owner], row.model_version_id or 0):
+                return promoted[owner][earlier - 1]
+        return None
+
+    return grouped(rows, version_of)
