@@ -260,13 +260,17 @@ class Attempt:
         log_offset, log = self._unsent_log(log_size, log_limit_bytes)
         latest, timed = self._latest, self._latest_timed
         is_counted = timed is not None and timed.source == SpeedSource.COUNTERS
+        work_from = self.resuming.work_from if self.resuming else None
+        # The server judges a resumed job by its first count.
+        is_resumed = self.resuming is not None and self.launch.assignment.attempt > 1
+        shown = None if is_resumed and work_from is None and not ending else latest
         return AttemptReport(
             key=self.key,
             started_ago_s=None if started_s is None else max(0.0, now_s - started_s),
             ending=ending,
             energy_mj=dict(self.ledger.energy_mj),
             peak_gpu_memory_gb=self.ledger.peak_gpu_memory_gb,
-            work_done=latest.work_done if latest else None,
+            work_done=shown.work_done if shown else None,
             work_total=latest.work_total if latest else None,
             throughput=self._throughput(now_s),
             unit=latest.unit if latest else STEPS,
@@ -290,7 +294,7 @@ class Attempt:
             worked_s=self.ledger.worked_s,
             idle_s=self.ledger.idle_s,
             start_note=self.folder.start.note if self.folder.start else "",
-            work_from=self.resuming.work_from if self.resuming else None,
+            work_from=work_from,
             has_handler=self.resuming.has_handler if self.resuming else None,
             serving=self.replica is not None and self.replica.is_ready,
         )

@@ -88,7 +88,7 @@ class _Sizer:
         self._is_stopping_one = bool(self._sizing.running)
         self._slot_of = {
             replica: menus.hardware.slot_of(replica.gpu_ids)
-            for replica in sorted(replicas, key=lambda each: (not each.is_serving, each.replica))
+            for replica in sorted(replicas, key=self._order_of_keeping)
             if not replica.stopping
         }
         self._listens = any(replica.is_serving for replica in replicas)
@@ -105,6 +105,13 @@ class _Sizer:
         if (starting := self._starting()) and not self._sizing.stops:
             self._sizing.shortfall = f"{starting} {self._sizing.shortfall}".rstrip()
         return self._sizing
+
+    def _order_of_keeping(self, replica: Job) -> tuple[bool, bool, int]:
+        return not replica.is_serving, self._is_in_doubt(replica), replica.replica
+
+    def _is_in_doubt(self, replica: Job) -> bool:
+        """Its node may be silent, and then it is not listed."""
+        return not self._menus.hardware.unavailable_ids.isdisjoint(replica.gpu_ids)
 
     def _is_ready(self, replica: Job) -> bool:
         """A service that works off a queue may never listen."""
@@ -192,6 +199,8 @@ class _Sizer:
     def _can_do_without(self, spare: Sequence[Job], matched: Collection[Job]) -> bool:
         if not any(map(self._is_ready, spare)):
             return all(replica.started_s is not None for replica in matched)
+        if any(map(self._is_in_doubt, matched)) and not all(map(self._is_in_doubt, spare)):
+            return False
         return all(map(self._is_ready, matched))
 
     def _capacity(self, replica: Job) -> float:

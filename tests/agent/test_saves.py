@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from gogh_agent.protocol import Checkpointing, Gang, Outcome, Save
+from gogh_agent.speed.advance import Advance
+from gogh_agent.stopping.resuming import Resuming
 
 # Each script prints "ready" for its warning. `wait()` returns once that has been given.
 PRELUDE = """
@@ -27,6 +29,7 @@ def wait():
 BAR = "'Training: 50%|#| {}/20 [00:01<00:01, 14.0it/s]'"
 FINISHES = "handle(); steps(1, 10); wait(); steps(11, 20)"
 SAVES = "handle(); steps(1, 10); wait(); steps(11, 11); state.write_text('11')"
+SAVES_AT_ONCE = "handle(lambda *_: sys.exit(state.touch())); time.sleep(100)"
 DEAF = "steps(1, 10); print('ready'); time.sleep(100)"
 STUCK = """checkpoint.directory('.'); wait()
 with checkpoint.saving({}) as draft:
@@ -85,6 +88,10 @@ CASES = {
         Save.CUT_SHORT,
         SHORT,
     ),
+    "fails in a save of its own": (
+        alone("handle(); wait(); Path(f'{state}.new').touch(); Path('/dev/full').write_text('1')"),
+        Save.CUT_SHORT,
+    ),
     "never saves": (alone("handle(); wait(); time.sleep(100)"), Save.TOO_LATE, SHORT),
     "finishes": (alone(FINISHES), Save.FINISHED),
     "finishes with a last save": (alone(f"{FINISHES}; state.touch()"), Save.FINISHED),
@@ -103,8 +110,7 @@ CASES = {
         Save.FINISHED,
     ),
     "finishes one program and saves the next": (
-        f"{python(FINISHES)}; {python('handle(lambda *_: sys.exit(state.touch())); time.sleep(99)')}"
-        "; touch went-on",
+        f"{python(FINISHES)}; {python(SAVES_AT_ONCE)}; touch went-on",
         Save.SAVED,
     ),
 }
@@ -177,6 +183,24 @@ def test_a_later_part_of_a_gang_leaves_it_to_the_first_to_say_that_the_work_is_d
     node.first_line(key)
     node.change(key, vacate=True)
     assert node.finished(key).ending.outcome == Outcome.EXITED
+
+
+@pytest.mark.parametrize(
+    ("shown", "work_from"),
+    [
+        ([(50, 100), (50, 150)], 0),
+        ([(50, 150), (50, 200)], 100),
+        ([(0, 12), (14, 26)], 0),
+        ([(0, 601), (2, 603)], 601),
+        ([(601, 601), (1, 602)], 600),
+    ],
+    ids=["log", "resumed log", "bar", "resumed bar", "jump"],
+)
+def test_a_count_begins_where_it_was_before_its_first_usual_rise(shown, work_from):
+    resuming = Resuming("TERM")
+    for steps, done in [*shown, (900, 2000)]:
+        resuming.note(Advance(0, 0.0, 1.0, steps, "steps", done, None, paused=False))
+    assert resuming.work_from == work_from
 
 
 @pytest.mark.parametrize(("first", "handler"), [(1, "pass"), (501, "handle()")])

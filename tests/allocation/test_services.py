@@ -97,6 +97,14 @@ def test_of_too_many_replicas_those_that_do_not_serve_go_first():
     assert stopped(serve(MIXED, 8, most=1, on=["f0", "s0"], unready={"s0": 5})) == [1]
 
 
+def test_a_replica_on_a_silent_node_is_not_the_one_that_is_kept():
+    def silent(gpu_id):
+        return [replace(gpu, unavailable="silent") if gpu.id == gpu_id else gpu for gpu in MIXED]
+
+    assert stopped(serve(silent("f0"), 25, on=["f0", "f1"])) == [0]
+    assert 0 not in stopped(serve(silent("s0"), 8, on=["f0", "s0"]))
+
+
 def test_a_successor_that_never_gets_ready_is_given_up_unless_the_rate_needs_it():
     late = {"s0": READY_WITHIN_S + 1}
     (stop,) = serve(MIXED, 8, on=["f0", "s0"], unready=late).stops

@@ -21,20 +21,26 @@ class Resuming:
         self._first: list[Advance] = []
 
     def note(self, advance: Advance) -> None:
-        if self._first and advance.series != self._first[0].series:
-            return
+        is_same_series = bool(self._first) and advance.series == self._first[0].series
         if advance.withdraws:
-            self._first = []
-        elif len(self._first) < 2 and advance.steps > 0 and advance.work_done:
-            self._first.append(advance)
+            self._first = [] if is_same_series else self._first
+        elif self.work_from is None and advance.work_done:
+            if not is_same_series:
+                self._first = [advance]
+            elif advance.steps > 0:
+                self._first.append(advance)
 
     @property
     def work_from(self) -> float | None:
-        """A resumed counter may show 0 and then jump, so its first rise counts as a usual one."""
-        if not self._first:
+        """A resumed counter may show 0 and then jump, so its second rise tells a usual one.
+
+        One that is first seen within a usual rise of 0 began there.
+        """
+        if len(self._first) < 2:
             return None
-        steps = min(advance.steps for advance in self._first) if self._first[1:] else 0.0
-        return max(0.0, (self._first[0].work_done or 0.0) - steps)
+        first, stride = self._first[0], self._first[1].steps
+        count = (first.work_done or 0.0) - min(first.steps, stride)
+        return count if count > stride + 1 else 0.0
 
     def look(self, supervisor: Process, started_s: float, now_s: float) -> None:
         is_at_work = bool(self._first) or now_s >= started_s + _STARTING_S

@@ -39,7 +39,8 @@ class Survey(NamedTuple):
 class Checkpoints:
     """`noted_by` are the processes whose only handler was the client's, which just takes note.
 
-    The job `was_told` once `should_stop` has returned true. It has not finished its `drafts`.
+    The job `was_told` once `should_stop` has returned true. `drafts` has the Unix time at which it
+    began each save that it has not finished.
     """
 
     def __init__(self, launch: Launch) -> None:
@@ -48,7 +49,7 @@ class Checkpoints:
         self.noted_by: set[int] = set()
         self.was_told = False
         self.saved_at = 0.0
-        self.drafts: set[str] = set()
+        self.drafts: dict[str, float] = {}
 
     def hear(self, data: bytes) -> None:
         """Of all that comes through the hooks' pipe."""
@@ -63,9 +64,9 @@ class Checkpoints:
         elif event == "told":
             self.was_told = True
         elif event == "saving" and len(self.drafts) < _MOST_DRAFTS:
-            self.drafts.add(draft)
+            self.drafts[draft] = time.time()
         elif event == "saved":
-            self.drafts.discard(draft)
+            self.drafts.pop(draft, None)
             self.saved_at = time.time()
 
     def survey(self) -> Survey | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 import time
 from collections import deque
@@ -22,6 +23,7 @@ _SETTLING_S = 0.5
 _LOOK_INTERVAL_S = 1.0
 _STILL_WRITING_S = 5.0
 _KEPT_ADVANCES = 16
+_FAILED_WRITE = rb"No space left on device|Disk quota exceeded|PytorchStreamWriter failed"
 
 
 class Vacating:
@@ -103,21 +105,26 @@ class Vacating:
 
     def conclude(self, exit_code: int) -> Save:
         survey = self._checkpoints.survey()
-        is_cut = self._is_cut and (self._was_killed or exit_code == _TERMINATED)
+        # One that was warned with TERM may survive the second, and end its save before KILL.
+        ended_by_term = exit_code == _TERMINATED or self._signal != signal.SIGTERM
+        is_cut = self._is_cut and (self._was_killed or ended_by_term)
         is_killed = is_cut or _KILLED in (exit_code, self._inner_exit_code)
         if exit_code == 0 and not is_killed and self._ends_the_job(survey):
             return Save.FINISHED
         if not self._notice.handlers and not self._checkpoints.was_told and not self._is_cut:
             return Save.NO_HANDLER
-        has_draft = bool(self._checkpoints.drafts) or bool(
-            survey and self._before and survey.drafted_at > self._before.drafted_at
-        )
         has_saved = self._saved_at(survey) is not None
-        if has_draft or (is_killed and has_saved):
+        has_failed = exit_code != 0 and re.search(_FAILED_WRITE, self._relay.last_output)
+        if self._has_left_a_draft(survey) or (has_saved and (is_killed or has_failed)):
             return Save.CUT_SHORT
         if is_killed:
             return Save.TOO_LATE
         return Save.SAVED if has_saved else Save.NOT_SEEN
+
+    def _has_left_a_draft(self, survey: Survey | None) -> bool:
+        if survey and self._before and survey.drafted_at > self._before.drafted_at:
+            return True
+        return any(begun_at > self._warned_at for begun_at in self._checkpoints.drafts.values())
 
     def _ends_the_job(self, survey: Survey | None) -> bool:
         """Only a gang's first part shows its progress, and success needs every part's."""
@@ -143,15 +150,13 @@ class Vacating:
         advances = self._advances()
         total = self._total(advances[-1]) if advances else None
         has_own_handler = any(one.pid not in self._checkpoints.noted_by for one in notice.handlers)
-        # A TERM after another warning may have found a handler of its own.
-        was_terminated = self._is_cut and self._signal != signal.SIGTERM
         return finishing.has_finished(
             finishing.Signs(
                 started_s=self._started_s,
                 warned_s=self._warned_s,
                 ended_s=self._ended_s or now_s,
-                was_handled=has_own_handler or notice.may_be_awaited or was_terminated,
-                was_told=self._checkpoints.was_told or was_terminated,
+                was_handled=has_own_handler or notice.may_be_awaited,
+                was_told=self._checkpoints.was_told,
                 saved_s=None if saved_at is None else now_s - (time.time() - saved_at),
                 written_bytes=sum(self._last_bytes.values()) - sum(self._first_bytes.values()),
                 advances=advances,
