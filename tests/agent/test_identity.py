@@ -242,6 +242,20 @@ def test_a_batch_script_and_its_steps_run_as_the_user_from_the_stored_copy(node,
     assert (written.read_text(), written.stat().st_uid) == (log, ada.pw_uid)
 
 
+def test_in_a_public_folder_only_the_users_own_file_stands_for_the_script(node, site, ada, bob):
+    public = site.folder / "public"
+    public.mkdir()
+    public.chmod(0o1777)
+    path = public / "run.sh"
+    path.write_text("echo present\n")
+    path.chmod(0o644)
+    script = Script(str(path), "echo submitted\n")
+    for owner, printed in [(ada, "present\n"), (bob, "submitted\n")]:
+        os.chown(path, owner.pw_uid, owner.pw_gid)
+        assert said(node, ada, ["sh", path], script=script) == printed
+    assert list(public.iterdir()) == [path]
+
+
 def test_hooks_and_a_checkpoint_work_across_a_restart_of_the_agent(node, site, ada):
     command = ["sh", "-c", '"$@"; echo went on', "wrapper", site.python, "-c", TRAINING]
     options = {"job_id": 730, "environment": {"PYTHONPATH": str(site.library)}}

@@ -147,6 +147,7 @@ def test_programs_in_other_languages_are_read_too():
     assert outcome(abort.format(TEXT), 134) == GPU
     assert outcome(abort.format("std::bad_alloc"), 134) == HOST
     assert outcome("cudaMalloc failed: out of memory\n") == GPU
+    assert outcome("GPUassert: out of memory kernel.cu 88\n") == GPU
     warned = "host:7:7 [0] include/alloc.h:102 NCCL WARN Cuda failure 'out of memory'\n"
     assert outcome(warned + raised("RuntimeError: NCCL error: unhandled cuda error")) == GPU
 

@@ -5,7 +5,7 @@ They are text, and are compiled only when a job has failed, since every supervis
 
 GPU_MEMORY = (
     # The runtime's and the driver's text, as PyTorch, NCCL, Triton, PyCUDA and others pass it on.
-    r"(?:(?i:\b(?:cuda|gpu\b))|\bcu[A-Z]).{0,120}?(?<!host )(?i:out[ _]of[ _]memory)"
+    r"(?:(?i:\b(?:cuda|gpu\b|gpuassert))|\bcu[A-Z]).{0,120}?(?<!host )(?i:out[ _]of[ _]memory)"
     r"|(?i:out[ _]of[ _](?:(?:gpu|cuda|device) memory|memory(?:: | on (?:the )?)(?:cuda|gpu)))"
     r"|cudaErrorMemoryAllocation|NV_ERR_NO_MEMORY"
     r"|(?:torch|cuda|cuda\.memory)\.OutOfMemoryError|\bCUDA OOM\b|rmm::out_of_memory"
@@ -105,8 +105,9 @@ RECOVERY = (
     r"(?i)(?<!try )(?<!consider )(?<!or )\b(?:(?:reducing|halving|lowering|decreasing|shrinking"
     r"|splitting)\b(?! (?:`|block sizes))|retry(?:ing)?\b|trying\b(?! to (?:allocate|free))"
     r"|skipp(?:ing|ed)|ignor(?:ing|ed)|fall(?:ing|s)? ?back|back(?:ing)? off|recover(?:ed|ing|y)?\b"
-    r"|continuing|carrying on|going on|resuming|caught\b(?! (?:\w+ in|signal|collective))|handled"
-    r"|(?:using|found|chose|selected) (?:\w+ ){0,2}batch|batch.size \d+ (?:fits|succeeded|works))"
+    r"|continuing|carrying on|going on|resuming|caught\b(?! (?:\w+ in|in func|signal|collective))"
+    r"|handled|(?:using|found|chose|selected) (?:\w+ ){0,2}batch"
+    r"|batch.size \d+ (?:fits|succeeded|works))"
 )
 GIVING_UP = (
     r"(?i)giv(?:ing|e) up|gave up|\bexiting|\baborting|\bfatal\b|cannot continue|no more retr"
