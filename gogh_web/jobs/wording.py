@@ -9,6 +9,7 @@ from scheduler.lifecycle import EndReason, Holder, Room, Verdict
 
 AWAITS_A_ROUND = "Waiting for the next round of the allocator."
 NO_MORE_MOVES = "GOGH will not move it again to save energy."
+HOOKS_AT_ZERO = "Its progress restarted from zero. Hooks do not show if it loaded an older save."
 
 _SENTENCES = {
     EndReason.COMPLETED: "Exited with code 0",

@@ -82,9 +82,9 @@ def test_a_service_at_its_maximum_trades_one_replica_at_a_time_and_keeps_the_gpu
     assert where(last, 5) == ["f0", "f1"]
     assert max(len(plan.stops) for plan in plans) == 1
 
-    first = run_rounds(scene(MIXED[1:3], *serving(25, 1, "s0")), 1)[1]
+    first = run_rounds(scene(MIXED[1:], *serving(35, 2, "s0", "s1")), 1)[1]
     _, last = run_rounds(replace(first, waiting=(*first.waiting, job(6))), 6)
-    assert (where(last, 5), where(last, 6)) == (["f1"], ["s0"])
+    assert (where(last, 5), where(last, 6)) == (["f1", "s0"], ["s1"])
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,9 @@ def test_a_service_follows_its_rate_replaces_a_dead_replica_and_can_be_cancelled
     assert node.start_jobs() == [job, job]
     assert "its maximum of 2" in show(job)["reason"]
     api.patch(f"/api/v1/jobs/{job}/", {"required_rate": 10})
-    assert node.start_jobs() == [job]
+    node.start_jobs()
+    assert [each.drain_s for each in node.report().assignments].count(None) == 1
+    assert len(show(job)["endpoints"]) == 1
     api.post(f"/api/v1/jobs/{job}/cancel/")
     assert node.start_jobs() == []
     for replica in list(node.attempts):

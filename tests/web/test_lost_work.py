@@ -164,6 +164,13 @@ def test_hooks_that_count_more_than_was_left_show_a_restart(node, running, show)
     assert (marks(job), show(job)["work_done"]) == ((True, True), 750)
 
 
+def test_hooks_that_begin_again_after_a_failed_save_are_told_of(node, running, show, story):
+    job = running()
+    stop(node, job, Save.NO_HANDLER)
+    resume(node, job, work_done=10, work_total=1000, speed_source=SpeedSource.HOOK)
+    assert ("restarted from zero" in story(job)[-1], show(job)["work_done"]) == (True, 10)
+
+
 def test_a_job_that_goes_back_to_an_older_save_says_how_far(node, running, story):
     job = running()
     stop(node, job, Save.NO_HANDLER)

@@ -52,6 +52,8 @@ def _offset(attempt: Attempt, report: AttemptReport, first_count: float) -> floa
             saves.note_resumption(attempt, previous, earlier_total - total)
             return earlier_total - total
         is_hook = report.speed_source == SpeedSource.HOOK
+        if is_hook and is_same_counter:
+            saves.note_hooks_at_zero(attempt, previous)
         if is_hook or not is_same_counter or (total is None and _is_in_a_later_epoch(attempt)):
             return saved if first_count < saved / 2 else 0.0
     if is_same_counter:

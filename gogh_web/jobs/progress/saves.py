@@ -91,6 +91,12 @@ def note_resumption(attempt: Attempt, previous: Attempt, position: float) -> Non
     _tell(job, sentence)
 
 
+def note_hooks_at_zero(attempt: Attempt, previous: Attempt) -> None:
+    """After a good save that is no news."""
+    if previous.end_reason == EndReason.MOVED and previous.save_result in _LOSSES:
+        _tell(attempt.job, wording.HOOKS_AT_ZERO)
+
+
 def _has_failed_to_resume(job: Job) -> bool:
     """A good save clears a workload, unless its jobs were seen to save and then start again."""
     return Attempt.objects.filter(job__workload=job.workload_id, save_result=UNUSED).exists()
