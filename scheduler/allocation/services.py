@@ -18,14 +18,9 @@ from scheduler.allocation.room import FreeGpus, Room
 from scheduler.allocation.sizing import Offer, cheapest_replicas
 from scheduler.allocation.snapshot import Job, Service
 from scheduler.allocation.wording import speed
+from scheduler.readiness import NEVER_READY, READY_WITHIN_S
 
 MAKES_WAY = "It makes way for a faster replica, since the service has its maximum."
-# A replica that takes longer than this to get ready, beside others that hold the rate, is given up.
-READY_WITHIN_S = 1800.0
-NEVER_READY = (
-    f"It is not ready after {READY_WITHIN_S / 60:g} minutes, and the others hold the rate. "
-    "No replica will be replaced to save watts until the service is scaled."
-)
 # Where no replica listens, a new one counts as ready once it has a speed, or has run this long.
 _SILENT_START_S = 60.0
 _NOT_INTERRUPTED = "A faster GPU needs room for one more replica, so that the service stays up."

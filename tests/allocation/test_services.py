@@ -1,8 +1,8 @@
 from dataclasses import replace
 
-from scheduler.allocation.services import NEVER_READY, READY_WITHIN_S
 from scheduler.allocation.snapshot import Service
 from scheduler.catalog import Source
+from scheduler.readiness import NEVER_READY, READY_WITHIN_S
 from tests.allocation.scenes import (
     HEAVY,
     LIGHT,

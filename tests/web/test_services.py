@@ -11,8 +11,8 @@ from gogh_web.duties.models import Duty
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Attempt, Job
 from scheduler.allocation.plan import Stop, Wait
-from scheduler.allocation.services import NEVER_READY
 from scheduler.allocation.snapshot import Service
+from scheduler.readiness import NEVER_READY
 from tests.support.scripted_node import FIRST_PORT, ScriptedNode
 from tests.web.planning import carry_out, snapshot, start
 

@@ -12,8 +12,8 @@ from gogh_web.jobs.models import Attempt, Job, JobEvent
 from gogh_web.jobs.transitions.steps import StateChangedError, change, lock, wake_nodes_of
 from gogh_web.jobs.wording import about, rescaling_sentence
 from scheduler.allocation.plan import LimitChange, Stop
-from scheduler.allocation.services import NEVER_READY
 from scheduler.lifecycle import EndReason, JobState
+from scheduler.readiness import NEVER_READY
 
 
 @transaction.atomic
