@@ -1,16 +1,17 @@
 """Counts a job's work from its beginning, and sees where a resumed command has taken it up."""
 
+import re
 import signal
 from typing import Any
 
 from gogh_agent.protocol import AttemptReport, Save, SpeedSource
-from gogh_agent.speed.formats import read_epoch
 from gogh_web.jobs.models import Attempt, LogChunk
 from gogh_web.jobs.progress import saves
 from scheduler.lifecycle import EndReason
 
 _KILLED = 128 + signal.SIGKILL
 _FIRST_OUTPUT_BYTES = 65536
+_EPOCH = re.compile(rb"(?i)\b(?:epoch|ep)\W{0,3}(\d{1,9})")
 
 
 def show(attempt: Attempt, report: AttemptReport) -> None:
@@ -76,8 +77,7 @@ def _first_epoch(attempt: Attempt) -> int:
     own = LogChunk.objects.filter(part__attempt=attempt, part__rank=0)
     chunks = own.filter(start__lt=_FIRST_OUTPUT_BYTES).order_by("end")
     output = b"".join(chunks.values_list("data", flat=True))[:_FIRST_OUTPUT_BYTES]
-    epochs = (read_epoch(line[:1000]) for line in output.decode(errors="replace").splitlines())
-    return next((epoch.number for epoch in epochs if epoch), 0)
+    return int(match[1]) if (match := _EPOCH.search(output)) else 0
 
 
 def forget(attempt: Attempt) -> None:
