@@ -50,10 +50,11 @@ def enrol(nodes: int) -> tuple[list[str], list[str]]:
 
 
 def job_counts() -> dict[str, int]:
-    from gogh_web.jobs.models import Attempt, Job
+    from gogh_web.audit.models import AuditEntry
+    from gogh_web.jobs.models import Job
 
     counts = {state: Job.objects.filter(state=state).count() for state in ("queued", "running")}
-    return counts | {"lost": Attempt.objects.filter(end_reason="node_lost").count()}
+    return counts | {"lost": AuditEntry.objects.filter(action="node.lost").count()}
 
 
 def round_totals() -> tuple[int, float]:

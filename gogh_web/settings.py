@@ -73,7 +73,9 @@ def _database() -> dict[str, Any]:
     options = database.setdefault("OPTIONS", {})
     if database["ENGINE"].endswith("sqlite3"):
         options.update(
-            transaction_mode="IMMEDIATE", init_command="PRAGMA journal_mode=WAL", timeout=30
+            transaction_mode="IMMEDIATE",
+            init_command="PRAGMA journal_mode=WAL; PRAGMA secure_delete=ON",
+            timeout=30,
         )
     elif os.environ.get("GOGH_WEB_PROCESS"):
         # Long polls need far more threads than Postgres allows connections.

@@ -212,6 +212,7 @@ class Attempt:
             self.end_profiling()
         for advance, (present, setting, is_known, is_probe) in self._with_circumstances(advances):
             if self._profiler is not None and self._profiler.is_measuring:
+                self.ledger.probe_loss_s += self._profiler.loss_s(advance)
                 self._profiler.add(advance, setting if is_known else None, self._readings.workers)
                 self._builder.closed_until_s = max(self._builder.closed_until_s, advance.end_s)
                 continue
@@ -293,6 +294,7 @@ class Attempt:
             used_gpu=self._used_gpu(),
             worked_s=self.ledger.worked_s,
             idle_s=self.ledger.idle_s,
+            probe_loss_s=self.ledger.probe_loss_s,
             start_note=self.folder.start.note if self.folder.start else "",
             work_from=work_from,
             has_handler=self.resuming.has_handler if self.resuming else None,

@@ -10,8 +10,6 @@ from gogh_agent.attempt_folder import CHECKPOINTS_VARIABLE, Launch
 
 # In the home of the account that a job runs as, for those that name no directory.
 JOBS_FOLDER = "gogh-jobs"
-# In an assignment, this comes before the name of an output file that an array's tasks share.
-SHARED_FILE = ">>"
 
 
 def agents_home() -> Path:

@@ -284,7 +284,8 @@ class AttemptReport:
     was watched throughout and has not used any of its GPUs, and None if the node cannot tell.
 
     `worked_s` is all the time in which its GPUs were busy or its progress rose, and `idle_s` the
-    time since the last of that. `start_note` is what its owner should know of how it was started.
+    time since the last of that. Of the first, profiling has cost it `probe_loss_s`. `start_note` is
+    what its owner should know of how it was started.
 
     A checkpointable job's count began at `work_from`, and it `has_handler` for its warning or not.
     Both are None until they are known. A replica is `serving` once it is ready for requests.
@@ -318,6 +319,7 @@ class AttemptReport:
     used_gpu: bool | None = None
     worked_s: float = 0.0
     idle_s: float = 0.0
+    probe_loss_s: float = 0.0
     start_note: str = ""
     work_from: float | None = None
     has_handler: bool | None = None
@@ -432,6 +434,8 @@ class Assignment:
     gets Slurm's variables and `srun`, and its command runs on its first node alone. Its
     `restarts` are the earlier attempts whose command may have run. None stands for all of them.
 
+    Other tasks of its array also write the `shared_files`, so it does not empty those.
+
     `total_work` is the job's, if its user stated it. A replica is ready once it listens, and its
     `health_path`, if it has one, answers with success. It is given `drain_s` when it is retired:
     the node stops it once it is no longer used, or after that long.
@@ -472,6 +476,7 @@ class Assignment:
     total_work: float | None = None
     health_path: str = ""
     drain_s: float | None = None
+    shared_files: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ class AttemptLedger:
     """What the agent measured of an attempt. Nothing changes once it is `final`.
 
     Until it has `used_gpu`, `unused_s` is how long it was seen not to. That is None once it may
-    have done so unseen. `worked_s` and `idle_s` are as in its report.
+    have done so unseen. The times that follow are as in its report.
     """
 
     energy_mj: dict[str, int] = field(default_factory=dict)
@@ -103,6 +103,7 @@ class AttemptLedger:
     unused_s: float | None = 0.0
     worked_s: float = 0.0
     idle_s: float = 0.0
+    probe_loss_s: float = 0.0
 
 
 @dataclass

@@ -76,6 +76,7 @@ def take(
     hints = Hints(adoption, (gpu.gpu_type for gpu in cards.values()))
     jobs = _jobs(rows, profiles(), pools, hints)
 
+    silent = {key for key, gpu in cards.items() if not gpu.node.is_reporting(now)}
     running = []
     in_use: set[str] = set()
     emptying: set[str] = set()
@@ -86,7 +87,7 @@ def take(
             emptying.update(holding.gpu_ids)
             continue
         in_use.update(holding.gpu_ids)
-        running.append(_attempt(jobs[row.id], row, holding, cards[holding.gpu_ids[0]]))
+        running.append(_attempt(jobs[row.id], row, holding, cards[holding.gpu_ids[0]], silent))
         if holding.attempt.stop_reason == EndReason.CANCELLED:
             cancelled.add(row.id)
 
@@ -196,7 +197,7 @@ def _jobs(
     }
 
 
-def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu) -> core.Job:
+def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu, silent: set[str]) -> core.Job:
     attempt = holding.attempt
     # An agent that has lost the right to set limits leaves the card at its default.
     power_limit_w = attempt.power_limit_w if card.takes_limits else None
@@ -217,6 +218,7 @@ def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu) -> core.Job:
         held_memory_gb=max(job.held_memory_gb, _in_steps(holding.peak_memory_gb)),
         shares=tuple(holding.shares.values()),
         profiling=attempt.profiling,
+        is_unreachable=not silent.isdisjoint(holding.gpu_ids),
         given_back_s=(attempt.time_limit_s or 0.0) - (job.time_limit_s or 0.0),
         is_serving=attempt.serving_since is not None,
     )

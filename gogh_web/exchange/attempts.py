@@ -125,7 +125,7 @@ def _take_progress(part: Part, report: AttemptReport, now: datetime) -> None:
         progress.show_traffic(attempt, plausible(report.moved_gb))
     else:
         progress.forget(attempt)
-    time_limits.follow(attempt, report, now)
+    time_limits.follow(attempt, report)
     if not ending and not attempt.ended_at:
         progress.note_handler(attempt, report.has_handler)
         if report.serving:

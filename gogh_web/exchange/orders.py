@@ -102,6 +102,7 @@ def _assignment(part: Part, gpu_uuids: list[str]) -> Assignment:
         script=Script(job.script_path, job.script.text) if job.script else None,
         output=output_paths.path_for(job.output, part),
         error=output_paths.path_for(job.error, part),
+        shared_files=output_paths.shared_by_tasks(part),
         time_warning=_time_warning(job) if job.warning_signal else None,
         array=_array_task(job),
         slurm=job.slurm,

@@ -15,7 +15,7 @@ from gogh_web.audit import trail
 from gogh_web.fairness import admission
 from gogh_web.jobs import submission, time_limits, transitions
 from gogh_web.jobs.dependencies import storing
-from gogh_web.jobs.models import Job
+from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.requests import Change, Scale
 from scheduler.lifecycle import Holder, JobState
 
@@ -103,8 +103,18 @@ def _change_priority(user: User, job: Job, live: QuerySet[Job], priority: int) -
 def _change_time_limit(user: User, job: Job, live: QuerySet[Job], limit_s: float | None) -> None:
     if not live.exists():
         raise WrongStateError(f"Its time limit can no longer change: {_its_state(job)}.")
-    if limit_s is None and job.warning_signal:
-        raise ValidationError({"time_limit_s": ["Its warning signal needs a time limit."]})
+    if limit_s and job.service:
+        raise ValidationError({"time_limit_s": ["A service has no end."]})
+    if job.warning_signal and (limit_s or 0.0) <= job.warning_s:
+        problem = f"Its warning signal needs a time limit of more than {job.warning_s:g} s."
+        raise ValidationError({"time_limit_s": [problem]})
+    raised = live.filter(time_limit_s__lt=limit_s) if limit_s else live
+    borrowing = Attempt.objects.filter(job__in=raised, ended_at=None, is_backfill=True)
+    if not user.is_superuser and borrowing.exists():
+        raise PermissionDenied(
+            "It started early on GPUs that are held for another job, because of its time limit. "
+            "Only an admin may raise that now."
+        )
     job_ids = list(live.exclude(time_limit_s=limit_s).values_list("pk", flat=True))
     told = f"set its time limit to {limit_s:.0f} s" if limit_s else "removed its time limit"
     transitions.amend(job_ids, f"{user} {told}.", time_limit_s=limit_s)

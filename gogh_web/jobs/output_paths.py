@@ -7,8 +7,6 @@ from gogh_web.jobs.models import Part
 WIDEST_PADDING = 10
 # What Slurm gives a job that is not in an array, and scripts have come to expect.
 NO_ARRAY_INDEX = 4_294_967_294
-# Before a name, this tells the node that an array's tasks share the file, so none may empty it.
-SHARED_FILE = ">>"
 
 _PATTERN = re.compile(r"%([0-9]{0,4})(.)")
 
@@ -16,14 +14,19 @@ _PATTERN = re.compile(r"%([0-9]{0,4})(.)")
 def path_for(pattern: str, part: Part) -> str:
     """A gang's later ranks get files of their own, since writers on NFS overwrite each other."""
     job, path = part.attempt.job, _expand(pattern, part)
-    if not path:
-        return path
-    letters = set() if "\\" in pattern else {letter for _, letter in _PATTERN.findall(pattern)}
-    if part.rank > 0 and not (job.slurm or path.startswith("/dev/") or letters & {"N", "n"}):
-        path = f"{path}.node{part.rank}"
-    if job.array_id is not None and not letters & {"a", "j", "J"}:
-        return SHARED_FILE + path
-    return f"./{path}" if path.startswith(SHARED_FILE) else path
+    is_its_own = job.slurm or path.startswith("/dev/") or _letters(pattern) & {"N", "n"}
+    return f"{path}.node{part.rank}" if path and part.rank > 0 and not is_its_own else path
+
+
+def shared_by_tasks(part: Part) -> list[str]:
+    """Those of its files that the other tasks of its array write too."""
+    job = part.attempt.job
+    patterns = filter(None, (job.output, job.error)) if job.array_id is not None else ()
+    return [path_for(each, part) for each in patterns if not _letters(each) & {"a", "j", "J"}]
+
+
+def _letters(pattern: str) -> set[str]:
+    return set() if "\\" in pattern else {letter for _, letter in _PATTERN.findall(pattern)}
 
 
 def _expand(pattern: str, part: Part) -> str:

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from gogh_agent.protocol import AttemptReport
 from gogh_web.cluster.models import Node
+from gogh_web.jobs import progress
 from gogh_web.jobs.models import Attempt, JobEvent, Part
 from scheduler.lifecycle import EndReason
 from scheduler.time_limits import NOTICE_S, SHORTEST_LIMIT_S, Clock, Slowdown, revised_s
@@ -25,18 +26,16 @@ def allowed_s(limit_s: float | None, spent_s: float) -> float | None:
     return max(SHORTEST_LIMIT_S, limit_s - spent_s)
 
 
-def follow(attempt: Attempt, report: AttemptReport, now: datetime) -> None:
+def follow(attempt: Attempt, report: AttemptReport) -> None:
     """The caller saves the attempt. Its node has the new limit with the answer to this report."""
     ran_s = report.started_ago_s
-    if ran_s is None or attempt.job.service:
+    if ran_s is None:
         return
     if report.worked_s and not attempt.worked_s:
         attempt.set_up_s = max(0.0, ran_s - report.worked_s - report.idle_s)
-    clock = _clock(attempt).advanced_to(report.worked_s, 0.0)
-    attempt.worked_s, attempt.full_speed_s = clock.worked_s, clock.full_speed_s
-    if report.ending and attempt.worked_s:
-        attempt.set_up_s += min(report.idle_s, attempt.job.checkpoint_grace_s)
-    elif not report.ending and attempt.time_limit_s is not None:
+    clock = _clock(attempt).advanced_to(report.worked_s, report.probe_loss_s)
+    _, attempt.worked_s, attempt.full_speed_s, attempt.probe_loss_s = clock
+    if not report.ending and attempt.time_limit_s is not None:
         _revise(attempt, ran_s, is_working=bool(clock.worked_s) and report.idle_s < PAUSE_S)
         _tell(attempt)
 
@@ -64,13 +63,15 @@ def spent_s(attempt: Attempt, reason: EndReason, at: datetime) -> float:
     ran_s = (at - attempt.started_at).total_seconds()
     if reason in _OWN_FAILURES:
         return job.spent_s + _clock(attempt).used_s(ran_s)
-    used_s = _clock(attempt).used_s(ran_s, attempt.set_up_s)
-    return job.spent_s + used_s * (reason == EndReason.MOVED)
+    saving_s = min((at - (attempt.stop_asked_at or at)).total_seconds(), 2 * job.checkpoint_grace_s)
+    # The next attempt starts up again, and takes about as long to load as this one took to save.
+    used_s = _clock(attempt).used_s(ran_s, attempt.set_up_s + 2 * max(0.0, saving_s))
+    return job.spent_s + used_s * progress.kept_share(attempt, reason)
 
 
 def _clock(attempt: Attempt) -> Clock:
     slowdown = Slowdown(attempt.card_slowdown, attempt.setting_slowdown)
-    return Clock(slowdown, attempt.worked_s, attempt.full_speed_s)
+    return Clock(slowdown, attempt.worked_s, attempt.full_speed_s, attempt.probe_loss_s)
 
 
 def _revise(attempt: Attempt, ran_s: float, *, is_working: bool) -> None:
@@ -88,14 +89,15 @@ def _tell(attempt: Attempt) -> None:
     own_s = allowed_s(job.time_limit_s, job.spent_s) or limit_s
     if limit_s <= max(own_s, _WORTH_TELLING * (attempt.told_time_limit_s or 0.0)):
         return
-    causes = ["is on a GPU that may be slower than others it could use"] * (
-        attempt.card_slowdown > 1
-    )
-    causes += ["has a power limit or a partner"] * (attempt.setting_slowdown > 1)
-    if causes:
+    causes = {
+        "a GPU type that may be slower than its best": attempt.card_slowdown > 1,
+        "a power limit or a partner": attempt.setting_slowdown > 1,
+        "profiling": attempt.probe_loss_s > 0,
+    }
+    if named := " and ".join(cause for cause, applies in causes.items() if applies):
         attempt.told_time_limit_s = limit_s
         message = (
-            f"Its time limit is extended from {own_s:.0f} s to about {limit_s:.0f} s, since it "
-            f"{' and '.join(causes)}. Only time in which it works is given back."
+            f"Its time limit is extended from {own_s:.0f} s to about {limit_s:.0f} s, to make up "
+            f"for {named}. Only time in which it works is given back."
         )
         JobEvent.objects.create(job=job, state=job.state, message=message)

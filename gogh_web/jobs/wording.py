@@ -57,7 +57,8 @@ def part_sentence(part: Part, sentence: str) -> str:
 
 def ending_sentence(job: Job, reason: EndReason, exit_code: int | None, detail: str) -> str:
     if reason == EndReason.EXIT_CODE:
-        return f"Exited with code {exit_code}{_signal_note(exit_code)}."
+        cause = f": {detail.rstrip('.')}" if detail else ""
+        return f"Exited with code {exit_code}{_signal_note(exit_code)}{cause}."
     if reason == EndReason.TIME_LIMIT and job.time_limit_s:
         return _time_limit_sentence(job)
     is_warnable = reason == EndReason.COMPLETED and job.checkpointable

@@ -50,7 +50,7 @@ def backfill(situation: Situation, placing: Placing, hold: Hold) -> Sequence[Ten
 def _stay_s(job: Job, menu: Menu, cards: Collection[Card]) -> float:
     """With the time that these cards would cost it. It gets no partner there, nor a power limit."""
     slots = [ladder.slot for ladder in menu.choices if ladder.slot.card in cards]
-    slowdown = 1.0 if job.service else max((on_card(menu, slot) for slot in slots), default=1.0)
+    slowdown = max((on_card(menu, slot) for slot in slots), default=1.0)
     return (job.time_limit_s or 0.0) * slowdown + job.stop_s
 
 

@@ -56,7 +56,8 @@ class _Part(NamedTuple):
 
 
 def may_preempt(job: Job, victim: Job) -> bool:
-    return victim.priority < job.priority and victim.checkpointable and not victim.service
+    can_stop = victim.checkpointable and not (victim.service or victim.is_unreachable)
+    return victim.priority < job.priority and can_stop
 
 
 class Holder:

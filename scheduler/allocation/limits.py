@@ -93,6 +93,8 @@ def usable_rungs(tenancy: Tenancy) -> Sequence[Rung]:
     ladder, present = tenancy.ladder, tenancy.rung
     if present is None:
         return ladder.usable
+    if tenancy.jobs[0].is_unreachable:
+        return (present,)
     if not (ladder.customers[0].floor or ladder.customers[-1].floor):
         return ladder.usable
     if any(customer.in_traffic and customer.floor for customer in ladder.customers):
@@ -138,7 +140,7 @@ def choose_limits(
         excess_w = _squeeze(choices, {each: usable_rungs(each) for each in tenancies}, excess_w)
     if excess_w > 1e-6:
         # The cap protects the room, so it comes before the floors of jobs that already run.
-        running = [each for each in tenancies if not each.is_new]
+        running = [each for each in tenancies if not (each.is_new or each.jobs[0].is_unreachable)]
         _squeeze(choices, {each: each.ladder.rungs for each in running}, excess_w)
     return choices
 

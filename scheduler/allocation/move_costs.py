@@ -31,7 +31,7 @@ class MoveCosts:
     def may_move(self, job: Job, dwell: float = DWELL) -> bool:
         if not job.checkpointable or job.moves_lose_work or job.service or job.started_s is None:
             return False
-        return self.running_s(job) >= dwell * self.unit_s
+        return not job.is_unreachable and self.running_s(job) >= dwell * self.unit_s
 
     def fits_quotas(self, job: Job, had_gpus: float, there: Ladder) -> bool:
         quotas = self._quotas

@@ -89,5 +89,5 @@ def _toll(tenancy: Tenancy) -> tuple[bool, int, int, float]:
 
 
 def _stops(tenancy: Tenancy, newcomer: Job) -> Iterator[Stop]:
-    why = f"It is preempted by job {newcomer.id}, which has a higher priority, and will resume."
+    why = f"It is preempted by job {newcomer.id}, which has a higher priority."
     return (Stop(job.id, why) for job in tenancy.jobs if not job.stopping)

@@ -27,12 +27,12 @@ _MOST_SLOWDOWN = 50.0
 def slowdowns(
     choices: Mapping[Tenancy, Choice], menu_of: Mapping[Job, Menu]
 ) -> dict[int, Slowdown]:
-    """By job. A service owes a rate and not an amount of work, so its limit is plain time."""
+    """By job."""
     return {
         job.id: _slowdown(menu_of[job], tenancy, rung, index)
         for tenancy, (rung, _) in choices.items()
         for index, job in enumerate(tenancy.jobs)
-        if job.time_limit_s is not None and not (job.service or job.stopping)
+        if job.time_limit_s is not None and not job.stopping
     }
 
 

@@ -127,7 +127,8 @@ class Job:
     from then until it starts again. `shares` are what it has of each node, in the order in which
     `gpu_ids` come to them. While it is `profiling`, its node varies its cores. A round
     marks it `is_unreadable` once it has run for long with no speed, by its output or its counters.
-    A replica `is_serving` once it is ready for requests.
+    A replica `is_serving` once it is ready for requests. An attempt that `is_unreachable` is on a
+    silent node, which would hear no order.
     """
 
     id: int
@@ -179,6 +180,7 @@ class Job:
     profiling: bool = False
     is_serving: bool = True
     given_back_s: float = 0.0
+    is_unreachable: bool = False
 
     @property
     def is_racing(self) -> bool:

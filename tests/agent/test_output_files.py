@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from gogh_agent import processes
-from gogh_agent.job_paths import SHARED_FILE
 from gogh_agent.protocol import Gang, Outcome
 from gogh_agent.supervisor import output
 
@@ -39,7 +38,7 @@ def test_the_first_attempt_empties_the_file_and_the_rest_append(node, tmp_path):
 
 
 def test_tasks_that_share_files_keep_every_line_whole_in_any_order(node, tmp_path):
-    names = {"output": f"{SHARED_FILE}all.out", "error": f"{SHARED_FILE}all.err"}
+    names = {"output": "all.out", "error": "all.err", "shared_files": ["all.out", "all.err"]}
 
     def task(name, **options):
         halves = f"printf {name}; printf {name} >&2; sleep 0.1; echo $n; echo $n >&2"

@@ -19,7 +19,7 @@ class Job:
         self.room, self.gpu, self.per_core, self.workers = room, gpu, per_core, workers
         self.profiler = Profiler(StretchBuilder([], 0.0, lambda *times_s: Load()).describe)
         self.setting = Setting()
-        self.time_s = self.queued = 0.0
+        self.time_s = self.queued = self.lost_s = 0.0
         self.tried = set()
 
     def step_s(self, cpus):
@@ -40,6 +40,7 @@ class Job:
                 self.time_s += self.step_s(cpus)
                 steps += 1
             advance = Advance(0, start_s, self.time_s, steps, "steps", None, None, False)
+            self.lost_s += self.profiler.loss_s(advance)
             self.profiler.add(advance, dataclasses.replace(self.setting, cpus=cpus), self.workers)
         return self
 
@@ -71,8 +72,8 @@ def test_the_time_that_probes_cost_is_counted():
     step_s = job.step_s
     job.step_s = lambda cpus: steps.append(cpus) or step_s(cpus)
     job.run()
-    assert job.profiler.lost_s == pytest.approx(job.time_s - len(steps) / 20, rel=0.02)
-    assert job.profiler.lost_s > 0.5
+    assert job.lost_s == pytest.approx(job.time_s - len(steps) / 20, rel=0.02)
+    assert job.lost_s > 0.5
 
 
 def test_a_job_that_needs_fewer_cores_than_it_has_borrows_none():

@@ -162,3 +162,10 @@ def test_jobs_that_could_not_start_anyway_are_no_backlog():
     gpus = GPU + node("s", "slow", unavailable="drained")
     stuck = [job(n, gpu_types=frozenset({"slow"})) for n in range(2, 12)]
     assert limits(plan_for(scene(gpus, job(1), *stuck))) == {1: 175}
+
+
+def test_a_job_on_a_silent_node_keeps_its_limit_and_its_watts_under_the_cap():
+    gpus = node("a", "fast", unavailable="silent", **SETTABLE) + node("b", "fast", **SETTABLE)
+    running = {"started_s": 0.0, "throughput": 30.0}
+    jobs = job(1, on="a0", is_unreachable=True, **running), job(2, on="b0", **running)
+    assert limits(plan_for(scene(gpus, *jobs, power_cap_w=390))) == {2: 150}

@@ -35,6 +35,14 @@ def test_only_what_was_given_is_sent(ask):
     assert set(ask("--", "true")) == {"command", "directory", "environment"}
 
 
+@pytest.mark.parametrize(
+    ("name", "warns"), [("all.out", True), ("%4a", False), ("/dev/null", False)]
+)
+def test_an_array_is_warned_of_an_output_file_that_its_tasks_share(ask, capsys, name, warns):
+    ask("--array", "0-3", "--output", name, "true")
+    assert ("share one file" in capsys.readouterr().err) == warns
+
+
 def test_each_option_reaches_its_field(ask):
     flags = "--array 0-9%2 --dependency afterok:3 --retries 2 --hold --priority -5 --nodes 2"
     flags += " --warning-signal USR1 --warning-time 5m --warning-to command --output o --error e"

@@ -2,7 +2,6 @@
 
 import pytest
 
-from gogh_agent.job_paths import SHARED_FILE
 from gogh_agent.protocol import Audience, Identity, Script, TimeWarning
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Node
@@ -50,13 +49,7 @@ def test_each_node_of_a_gang_has_an_output_file_of_its_own(submit):
 def test_a_node_is_told_of_a_file_that_an_arrays_tasks_share(node, submit, pattern, is_shared):
     task = submit(array="0-1", output=pattern)
     node.start_jobs()
-    assert node.assignments[task].output.startswith(SHARED_FILE) == is_shared
-
-
-def test_no_name_passes_for_that_of_a_shared_file(node, submit):
-    job = submit(output=f"{SHARED_FILE}out")
-    node.start_jobs()
-    assert node.assignments[job].output == f"./{SHARED_FILE}out"
+    assert node.assignments[task].shared_files == [node.assignments[task].output] * is_shared
 
 
 def test_fields_that_contradict_each_other_are_refused(api):

@@ -1,5 +1,6 @@
 """A time limit follows what GOGH has cost the job, and what its owner asks for later."""
 
+from dataclasses import replace
 from datetime import timedelta
 from unittest import mock
 
@@ -148,3 +149,28 @@ def test_a_job_goes_elsewhere_if_its_share_of_a_node_is_never_valid(node, submit
 
     with mock.patch.object(rounds, "decide", faulty):
         assert other.start_jobs() == [job]
+
+
+def test_only_an_admin_raises_the_limit_by_which_a_job_backfilled(
+    node, api, api_as, people, submit
+):
+    job = submit(time_limit_s=100)
+    carry_out(replace(start(job, node), is_backfill=True))
+    node.obey()
+    assert not node.assignments[job].profile
+    assert [change(api, job, limit_s).status_code for limit_s in (200, None, 50)] == [403, 403, 200]
+    assert change(api_as(people.admin), job, 200).status_code == 200
+
+
+def test_a_limit_that_submission_would_refuse_is_refused_later_too(node, api, submit):
+    warned = submit(time_limit_s=100, warning_signal="USR1", warning_s=60)
+    refused = [(submit(service=True), 100), (warned, None), (warned, 60)]
+    assert {change(api, *each).status_code for each in refused} == {400}
+
+
+def test_the_time_that_probes_cost_is_given_back(node, submit, story):
+    job = submit(time_limit_s=100)
+    node.start_jobs()
+    node.update(job, probe_loss_s=7.0)
+    assert limit_after(node, job, ran_s=50, worked_s=50) == 107
+    assert "to make up for profiling" in story(job)[-1]

@@ -49,16 +49,12 @@ class Room(NamedTuple):
 
 
 class Profiler:
-    """`wanted_cpus` is None where the job's own share will do. Once `is_over`, see `windows`.
-
-    `lost_s` is the time that its probes have cost the job.
-    """
+    """`wanted_cpus` is None where the job's own share will do. Once `is_over`, see `windows`."""
 
     def __init__(self, describe: Describe) -> None:
         self.is_over = False
         self.wanted_cpus: int | None = None
         self.windows: list[Stretch] = []
-        self.lost_s = 0.0
         self._describe = describe
         self._room: Room | None = None
         self._is_steady = False
@@ -94,6 +90,12 @@ class Profiler:
     def end(self) -> None:
         self.is_over, self.wanted_cpus = True, None
 
+    def loss_s(self, advance: Advance) -> float:
+        """How much longer it took under the present probe than with the job's own share."""
+        if not self.wanted_cpus or self._before is None or advance.steps <= 0:
+            return 0.0
+        return max(0.0, advance.duration_s - advance.steps / self._before.throughput)
+
     def add(self, advance: Advance, setting: Setting | None, workers: int) -> None:
         """`setting` is None where it changed during the advance."""
         assert self._room is not None
@@ -107,8 +109,6 @@ class Profiler:
         if setting is not None:
             self._note(setting)
         is_training = advance.steps > 0 and advance.duration_s > 0
-        if is_training and self.wanted_cpus and self._before is not None:
-            self.lost_s += max(0.0, advance.duration_s - advance.steps / self._before.throughput)
         if is_training:
             silence_s = max(_SILENCE_S, _SILENT_ADVANCES * advance.duration_s)
             self._patient_until_s = self._age_s + silence_s

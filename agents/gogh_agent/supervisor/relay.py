@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import select
+import time
 from collections.abc import Callable, Collection
 
 from gogh_agent.attempt_folder import AttemptFolder
@@ -15,7 +16,8 @@ from gogh_agent.speed.listener import Listener
 from gogh_agent.supervisor.output import OutputFile
 
 _READ_BYTES = 65536
-_LAST_OUTPUT_BYTES = 16384
+# Room for the tracebacks of eight ranks and their launcher's summary.
+_LAST_OUTPUT_BYTES = 65536
 _DRAIN_READS = 64
 _GAP_NOTE = b"\n[gogh] Some output is missing here: the node could not write it to disk.\n"
 
@@ -24,6 +26,7 @@ class Relay:
     def __init__(self, folder: AttemptFolder, hear_hooks: Callable[[bytes], None]) -> None:
         self._hear_hooks = hear_hooks
         self.last_output = b""
+        self.last_output_s = time.monotonic()
         self._progress_path = folder.progress_path
         self._log = LogWriter(folder.log_path, LOG_HEAD_BYTES, LOG_TAIL_BYTES, _GAP_NOTE)
         self._listener: Listener | None = None
@@ -89,6 +92,7 @@ class Relay:
     def _take_output(self, file: OutputFile | None, data: bytes) -> None:
         self._log.write(data)
         self.last_output = (self.last_output + data)[-_LAST_OUTPUT_BYTES:]
+        self.last_output_s = time.monotonic()
         self._listen(Listener.hear_output, data)
         if file is not None:
             file.write(data)

@@ -46,6 +46,7 @@ class Supervisor:
         self._oom_kills = diagnosis.OomKills()
         self._kernel_killed = False
         self._exit_code: int | None = None
+        self._exited_s = 0.0
         self._interruption: Verdict | None = None
         self._timetable = Timetable()
         self._kill_at_s = math.inf
@@ -160,6 +161,7 @@ class Supervisor:
                 if signal.SIGTERM in self._signals.received:
                     self._interrupt(_TERMINATED)
                 self._exit_code = code if code >= 0 else 128 - code
+                self._exited_s = time.monotonic()
                 self._kernel_killed = code != 0 and self._oom_kills.rose_lately()
 
     def _enforce(self) -> None:
@@ -281,7 +283,8 @@ class Supervisor:
             self._interruption = self._interruption or _TERMINATED
         if self._interruption is not None:
             return self._interruption._replace(exit_code=self._exit_code)
-        return diagnosis.explain_exit(self._exit_code, self._relay.last_output, self._kernel_killed)
+        output, quiet_s = self._relay.last_output, self._exited_s - self._relay.last_output_s
+        return diagnosis.explain_exit(self._exit_code, output, self._kernel_killed, quiet_s)
 
 
 def _signal_tree(*signal_numbers: int) -> None:

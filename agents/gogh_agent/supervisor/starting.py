@@ -75,8 +75,7 @@ class Starter:
         # The tasks of a Slurm job send their output to `srun`, on the first node.
         if not name or (assignment.slurm and rank > 0):
             return None
-        is_shared = name.startswith(job_paths.SHARED_FILE)
-        name = name.removeprefix(job_paths.SHARED_FILE)
+        is_shared = name in assignment.shared_files
         path = job_paths.resolve(name, Path(self._launch.directory), self._home)
         if is_shared and not name.startswith("/dev/"):
             self._tell(f"The array's tasks share {path.name}, so it is added to and not emptied.")

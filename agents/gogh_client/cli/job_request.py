@@ -3,13 +3,14 @@ server takes all that it knows."""
 
 from __future__ import annotations
 
+import re
 from argparse import Namespace
 from pathlib import Path
 
 from gogh_client import config_files
 from gogh_client.api import logins
 from gogh_client.api.transport import Document
-from gogh_client.cli import batch, environment, scripts
+from gogh_client.cli import batch, environment, scripts, terminal
 from gogh_client.cli.errors import CommandError, UsageError
 
 SCALE_FIELDS = ("required_rate", "max_replicas")
@@ -31,6 +32,13 @@ def for_job(options: Namespace) -> Document:
     request = _request(options)
     if "command" not in request:
         raise UsageError(f"Give a command, as in `{options.parser.prog} -- python train.py`.")
+    names = {request.get("output"), request.get("error")} if request.get("array") else ()
+    for name in sorted(filter(None, names)):
+        if not name.startswith("/dev/") and not re.search(r"%\d*[ajJ]", name):
+            terminal.note(
+                f"Warning: the array's tasks share one file, {name}, and each adds to it. "
+                "Put %a in its name for a file each."
+            )
     return request
 
 

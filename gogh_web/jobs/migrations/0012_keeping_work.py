@@ -11,6 +11,21 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(
             model_name="attempt",
+            name="is_backfill",
+            field=models.BooleanField(default=False),
+        ),
+        migrations.AddField(
+            model_name="attempt",
+            name="probe_loss_s",
+            field=models.FloatField(default=0),
+        ),
+        migrations.AddField(
+            model_name="attempt",
+            name="stop_asked_at",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="attempt",
             name="card_slowdown",
             field=models.FloatField(default=1),
         ),

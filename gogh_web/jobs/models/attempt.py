@@ -43,11 +43,15 @@ class Series(NamedTuple):
 class Attempt(models.Model):
     """One run of a job, or of one replica of a service.
 
-    `time_limit_s` is what was left of the job's. `go` lets the parts of a gang start. `work_done`
-    counts from the job's beginning, and `work_offset` is what has to be added to the command's own
-    count for that. `measured_throughput` is its mean steady speed, over `measured_s`; the `steady_`
-    fields are its last steady speed, and the partner, power limit and cores that it had then. Up to
-    `too_low_limit_w` it ran under its floor.
+    `time_limit_s` is what was left of the job's, with the time that it is given back. The fields
+    from `worked_s` on are its `Clock`. It ran for `set_up_s` before it worked, and its events last
+    gave its limit as `told_time_limit_s`. One that `is_backfill` borrows held GPUs.
+
+    `go` lets the parts of a gang start. `work_done` counts from the job's beginning, and
+    `work_offset` is what has to be added to the command's own count for that. `measured_throughput`
+    is its mean steady speed, over `measured_s`; the `steady_` fields are its last steady speed, and
+    the partner, power limit and cores that it had then. Up to `too_low_limit_w` it ran under its
+    floor.
 
     Where its speed `is_counted`, the `clock_share` of its last steady speed is its SM clock over
     that at the default limit, which it has seen itself if there is an `unlimited_clock_mhz`. Its
@@ -79,13 +83,16 @@ class Attempt(models.Model):
     time_limit_s = models.FloatField(null=True)
     worked_s = models.FloatField(default=0)
     full_speed_s = models.FloatField(default=0)
+    probe_loss_s = models.FloatField(default=0)
     set_up_s = models.FloatField(default=0)
     card_slowdown = models.FloatField(default=1)
     setting_slowdown = models.FloatField(default=1)
     told_time_limit_s = models.FloatField(null=True)
     unreachable_since = models.DateTimeField(null=True)
+    is_backfill = models.BooleanField(default=False)
     go = models.BooleanField(default=True)
     stop_reason = models.CharField(max_length=32, blank=True)
+    stop_asked_at = models.DateTimeField(null=True)
     stop_message = models.TextField(blank=True)
     save_result = models.CharField(max_length=16, blank=True)
     end_reason = models.CharField(max_length=32, blank=True)

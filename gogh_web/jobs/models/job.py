@@ -58,6 +58,8 @@ class Job(models.Model):
 
     `saved_work` is how far it was when it last moved, and `shown_total_work` the total that its
     earlier attempts' output gave. `destination` has the ids of the GPUs kept for it while it moves.
+    Its earlier attempts have used `spent_s` of its time limit. If its `moves_lose_work`, it is not
+    moved to save energy; for a service, that is since a replacement never got ready.
 
     `cpus` and `memory_gb` are fixed for each of its nodes. `held_memory_gb` is the room that its
     earlier attempts showed it to need on one.

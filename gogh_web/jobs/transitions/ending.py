@@ -87,6 +87,8 @@ def _end(
     outgrown = attempt.claims if reason == EndReason.GPU_OUT_OF_MEMORY else []
     memory_gb = max((claim.gpu.memory_total_gb or 0 for claim in outgrown), default=0)
     verdict = judge(_circumstances(job, attempt, reason, at, memory_gb))
+    if verdict.state == JobState.QUEUED and job.environment_erased_at and job.erased_variables:
+        verdict = Verdict(JobState.FAILED)  # it was taken back after its variables were erased
     sentence = ending_sentence(job, reason, exit_code, detail)
     sentence = part_sentence(blamed, sentence) if blamed else about(attempt, sentence)
     if verdict.state == JobState.QUEUED:

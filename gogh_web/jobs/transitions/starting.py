@@ -109,6 +109,7 @@ def _create_attempts(starts: Sequence[Start], unprofiled: Collection[int]) -> li
             asked_to_profile=profiles,
             profiling=profiles,
             time_limit_s=allowed_s(job.time_limit_s, job.spent_s),
+            is_backfill=planned.is_backfill,
             go=len(planned.placements) == 1,
             work_done=job.saved_work or None,
             work_total=job.shown_total_work,

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from django.db import transaction
+from django.utils import timezone
 
 from gogh_web.accounts.models import User
 from gogh_web.duties import dispatch, roster
@@ -19,11 +20,8 @@ from scheduler.readiness import NEVER_READY
 @transaction.atomic
 def rescale(job_id: int, user: User, changes: Mapping[str, Any]) -> None:
     """Change a live service's `required_rate` or `max_replicas`."""
-    if (
-        not Job.objects.live()
-        .filter(pk=job_id, service=True)
-        .update(moves_lose_work=False, **changes)
-    ):
+    live = Job.objects.live().filter(pk=job_id, service=True)
+    if not live.update(moves_lose_work=False, **changes):
         raise StateChangedError(f"job {job_id} is not a live service")
     job = Job.objects.get(pk=job_id)
     JobEvent.objects.create(job=job, state=job.state, message=rescaling_sentence(job, user))
@@ -80,7 +78,7 @@ def ask_to_stop(attempt: Attempt, reason: EndReason, message: str) -> bool:
     live = Attempt.objects.filter(pk=attempt.pk, ended_at=None).exclude(stop_reason=reason)
     if reason != EndReason.CANCELLED:
         live = live.filter(stop_reason="")
-    if not live.update(stop_reason=reason, stop_message=message):
+    if not live.update(stop_reason=reason, stop_message=message, stop_asked_at=timezone.now()):
         return False
     change(attempt.job_id, JobState.RUNNING, JobState.RUNNING, about(attempt, message))
     wake_nodes_of(attempt)
