@@ -20,7 +20,9 @@ _WIDENING = 2.0
 # With no speed, an interval is mostly doubt about the job's unit, which cancels between types.
 # The ratio of two types is then taken to be off by up to twice.
 _DOUBT_WITH_NO_SPEED = 2.0**0.5
-_MOST_DOUBT = 3.0
+_MOST_DOUBT = 2.5
+# Likewise, doubt about a card's speed cancels between two settings of that card.
+_MOST_DOUBT_ON_ONE_CARD = 1.25
 _MOST_SLOWDOWN = 50.0
 
 
@@ -45,13 +47,14 @@ def _slowdown(menu: Menu, tenancy: Tenancy, rung: Rung, index: int) -> Slowdown:
     job, slot = tenancy.jobs[index], tenancy.ladder.slot
     if rung.limit_w is None and len(tenancy.jobs) == 1:
         return Slowdown(on_card(menu, slot))
-    alone, speed = menu.ladders[slot].top.estimates[0], _least(rung.estimates[index])
+    alone, expected = menu.ladders[slot].top.estimates[0], rung.estimates[index]
     is_comparable = has_speed(alone) and job.from_counters == menu.customer.in_traffic
     if job.throughput and is_comparable and rung is tenancy.rung:
-        speed = job.throughput
-    elsewhere = _best_elsewhere(menu, slot)
-    card = _ratio(elsewhere, alone.throughput)
-    return Slowdown(card, _ratio(max(elsewhere, _most(alone)) / card, speed))
+        elsewhere = _best_elsewhere(menu, slot)
+        card = _ratio(elsewhere, alone.throughput)
+        return Slowdown(card, _ratio(max(elsewhere, _most(alone)) / card, job.throughput))
+    doubt = min(_doubt(expected), _MOST_DOUBT_ON_ONE_CARD)
+    return Slowdown(on_card(menu, slot), _ratio(alone.throughput * doubt, expected.throughput))
 
 
 def _best_elsewhere(menu: Menu, slot: Slot) -> float:

@@ -13,6 +13,7 @@ from tests.allocation.scenes import (
     MOVABLE,
     SETTABLE,
     SHARES,
+    TABLE,
     job,
     limits,
     moves,
@@ -99,6 +100,16 @@ def test_a_job_at_its_best_is_given_nothing_however_unsure_its_speed():
     unsure = {Setting(HEAVY, "slow"): estimate_of(10, source=Source.P2, spread=0.5)}
     pinned = job(1, time_limit_s=60, gpu_types=frozenset({"slow"}))
     assert plan_for(scene(FAST + SLOW, pinned), unsure).slowdowns == {1: Slowdown()}
+
+
+def test_doubt_about_a_card_is_not_taken_for_the_cost_of_its_power_limit():
+    own = {key: TABLE[key] for key in TABLE if (key.workload, key.gpu_type) == (HEAVY, "fast")}
+    unsure = {
+        key: estimate_of(each.throughput, each.power_w, Source.P2, spread=0.9)
+        for key, each in own.items()
+    }
+    plan = plan_for(scene(FAST, job(1, time_limit_s=60)), unsure)
+    assert (limits(plan), plan.slowdowns[1]) == ({1: 175}, (1.0, 1.34))
 
 
 def test_its_own_speed_beats_the_estimate():
