@@ -24,7 +24,7 @@ from plotly import graph_objects
 from plotly.colors import qualitative
 
 from benchmarks.simulations import datasets, in_processes, rows_of_half, verdict
-from scheduler.allocation.plan import Policy, PolicyName
+from scheduler.allocation.model.plan import Policy, PolicyName
 from scheduler.catalog import Workload
 from scheduler.formats.catalog_files import read_catalog
 from scheduler.simulation import comparison

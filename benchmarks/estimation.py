@@ -11,9 +11,9 @@ import sys
 from benchmarks.estimation_starting import starting_model_without
 from benchmarks.public_data import gavel, torchvision, zeus
 from benchmarks.simulations import verdict
-from scheduler.estimation import report
-from scheduler.estimation.evaluation import DEFAULT, NEAREST, SCENARIOS, Scenario, evaluate
-from scheduler.estimation.protocol import HeldOut, Shown
+from scheduler.estimation.evaluation import report
+from scheduler.estimation.evaluation.scoring import DEFAULT, NEAREST, SCENARIOS, Scenario, evaluate
+from scheduler.estimation.training.protocol import HeldOut, Shown
 from scheduler.text_tables import percent, table
 
 GAVEL_TARGETS = {

@@ -18,12 +18,12 @@ from benchmarks.estimation_starting import starting_model_without
 from benchmarks.public_data import READERS
 from benchmarks.simulations import verdict
 from scheduler.catalog import Observation
+from scheduler.estimation.data.priors import Priors
 from scheduler.estimation.estimator import Estimator
-from scheduler.estimation.evaluation import Score, Tally
+from scheduler.estimation.evaluation.scoring import Score, Tally
 from scheduler.estimation.model import Model
-from scheduler.estimation.priors import Priors
-from scheduler.estimation.protocol import Trial, first_runs
-from scheduler.estimation.training import train
+from scheduler.estimation.training.fitting import train
+from scheduler.estimation.training.protocol import Trial, first_runs
 from scheduler.text_tables import percent, table
 
 TARGET = 0.21

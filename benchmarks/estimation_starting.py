@@ -10,7 +10,7 @@ from dataclasses import replace
 from benchmarks.public_data import READERS
 from scheduler.catalog import Observation
 from scheduler.estimation.model import STARTING_MODEL_PATH, Model, starting_model
-from scheduler.estimation.starting.training import train_starting_model
+from scheduler.estimation.training.starting_model import train_starting_model
 
 # Each data set with the precision of its runs, where its workloads' names do not give it.
 TRAINED_ON = {"timm": "amp", "neusight": "ieee", "torchvision": "", "clocks": ""}

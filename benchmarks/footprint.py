@@ -20,9 +20,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.simulations import verdict
-from gogh_agent import processes
-from gogh_agent.kernel_files import figures
-from gogh_agent.supervisor.template import SUPERVISOR_NAME, TEMPLATE_NAME
+from gogh_agent.supervisor.fork_server import SUPERVISOR_NAME, TEMPLATE_NAME
+from gogh_agent.system import processes
+from gogh_agent.system.procfs import figures
 from scheduler.text_tables import table
 from tests.support.stack import EmbeddedStack
 from tests.support.waiting import wait_for

@@ -18,7 +18,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks.simulations import datasets, in_processes, rows_of_half, verdict
-from scheduler.allocation.plan import Policy, PolicyName
+from scheduler.allocation.model.plan import Policy, PolicyName
 from scheduler.formats.catalog_files import read_catalog
 from scheduler.formats.traces import TraceJob, read_trace
 from scheduler.simulation import comparison

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from django.db import models
 from django.utils import timezone
 
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.accounts.models import ApiToken, Project, User
 from gogh_web.allocation.models import Round
-from gogh_web.audit.models import AuditEntry
 from gogh_web.catalog.models import CatalogEntry, Forecast, ModelVersion
 from gogh_web.cluster.models import Gpu, Node, Site
 from gogh_web.fairness.models import Account

@@ -20,7 +20,7 @@ import django
 
 from benchmarks.pages import ADMIN, BUSIEST, LONGEST_PAGE_S, LONGEST_REPORT_S
 from benchmarks.simulations import percentile, verdict
-from gogh_web import home
+from gogh_web.infra import home
 from scheduler.text_tables import table
 
 BREAKDOWNS = ("users", "projects", "jobs", "nodes", "gpu_types", "unix_accounts", "days")
@@ -30,9 +30,9 @@ def book(seconds: int) -> int:
     """Add intervals for every GPU up to now, each node at its own phase. Returns their count."""
     from django.utils import timezone
 
+    from gogh_web.agent_api import pace
     from gogh_web.cluster.models import Gpu
     from gogh_web.energy.models import EnergyCharge, EnergyInterval
-    from gogh_web.exchange import pace
     from gogh_web.jobs.models import GpuClaim
 
     length_ms = round(1000 * pace.current().booking_interval_s)

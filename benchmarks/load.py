@@ -50,7 +50,7 @@ def enrol(nodes: int) -> tuple[list[str], list[str]]:
 
 
 def job_counts() -> dict[str, int]:
-    from gogh_web.audit.models import AuditEntry
+    from gogh_web.accounts.audit.models import AuditEntry
     from gogh_web.jobs.models import Job
 
     counts = {state: Job.objects.filter(state=state).count() for state in ("queued", "running")}
@@ -58,7 +58,7 @@ def job_counts() -> dict[str, int]:
 
 
 def round_totals() -> tuple[int, float]:
-    from gogh_web.duties.models import Duty
+    from gogh_web.tasks.models import Duty
 
     return Duty.objects.values_list("runs", "total_s").get(name="allocate")
 

@@ -16,9 +16,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from gogh_agent import protocol
-from gogh_agent.loop import TICK_S
-from gogh_agent.speed.stretches import FIRST_STRETCH_S
+from gogh_agent.daemon.loop import TICK_S
+from gogh_agent.measure.speed.speed_samples import FIRST_SPEED_SAMPLE_S
+from gogh_common import protocol
 from scheduler.hardware import find_spec
 
 GPUS_PER_NODE = 8
@@ -26,7 +26,7 @@ GPU_TYPES = ("a40", "v100", "p100", "rtx6000")
 MEAN_JOB_S = 1800.0
 _IDLE_W = 30.0
 _LONGEST_LOADING_S = 60.0
-_STRETCH_GROWTH = 4
+_SPEED_SAMPLE_GROWTH = 4
 _OUTPUT_BYTES_PER_S = 100
 _TIMEOUT_S = 15.0
 _RETRY_S = 2.0
@@ -78,10 +78,12 @@ class _Run:
         self.end_s = self.began_s + chance.expovariate(1 / MEAN_JOB_S)
         self.outcome = protocol.Outcome.EXITED
         self.energy_mj = dict.fromkeys(assignment["gpu_uuids"], 0)
-        self.receipt: Json = {"log_offset": 0, "stretches": 0}
-        self._stretches: list[Json] = []
-        self._stretch_s = FIRST_STRETCH_S
-        self._stretch_end_s = self.began_s + chance.uniform(FIRST_STRETCH_S, _LONGEST_LOADING_S)
+        self.receipt: Json = {"log_offset": 0, "speed_samples": 0}
+        self._speed_samples: list[Json] = []
+        self._speed_sample_s = FIRST_SPEED_SAMPLE_S
+        self._speed_sample_end_s = self.began_s + chance.uniform(
+            FIRST_SPEED_SAMPLE_S, _LONGEST_LOADING_S
+        )
         spec = find_spec(gpu_type)
         assert spec
         trait = zlib.crc32(f"{assignment['command']} {gpu_type}".encode()) / 2**32
@@ -94,13 +96,13 @@ class _Run:
 
     @property
     def next_event_s(self) -> float:
-        return min(self.end_s, self._stretch_end_s)
+        return min(self.end_s, self._speed_sample_end_s)
 
     def report(self, now_s: float) -> Json:
         ran_s = min(now_s, self.end_s) - self.began_s
         speed = self._full_speed * (self.power_w / self._full_w) ** 0.4
-        if now_s >= self._stretch_end_s:
-            self._end_stretch(speed, now_s)
+        if now_s >= self._speed_sample_end_s:
+            self._end_speed_sample(speed, now_s)
         log_size, sent = int(ran_s * _OUTPUT_BYTES_PER_S), self.receipt["log_offset"]
         ending = {"outcome": self.outcome, "ago_s": now_s - self.end_s, "exit_code": 0}
         return _ATTEMPT | {
@@ -114,23 +116,23 @@ class _Run:
             "work_done": speed * ran_s,
             "work_total": speed * (self.end_s - self.began_s),
             "throughput": speed,
-            "stretches": self._stretches[self.receipt["stretches"] :],
+            "speed_samples": self._speed_samples[self.receipt["speed_samples"] :],
             "log_size": log_size,
             "log_offset": sent,
             "log_base64": base64.b64encode(b"#" * (log_size - sent)).decode(),
         }
 
-    def _end_stretch(self, speed: float, now_s: float) -> None:
-        stretch = protocol.Stretch(
-            *(len(self._stretches), self._stretch_s, speed, "steps"),
+    def _end_speed_sample(self, speed: float, now_s: float) -> None:
+        speed_sample = protocol.SpeedSample(
+            *(len(self._speed_samples), self._speed_sample_s, speed, "steps"),
             power_w=self.power_w,
             power_limit_w=self.assignment["power_limit_w"],
             utilization_percent=95.0,
             cpus=self.assignment["cpus"],
         )
-        self._stretches.append(asdict(stretch))
-        self._stretch_s *= _STRETCH_GROWTH
-        self._stretch_end_s = now_s + self._stretch_s
+        self._speed_samples.append(asdict(speed_sample))
+        self._speed_sample_s *= _SPEED_SAMPLE_GROWTH
+        self._speed_sample_end_s = now_s + self._speed_sample_s
 
 
 _ATTEMPT = asdict(protocol.AttemptReport(""))

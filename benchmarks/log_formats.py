@@ -22,7 +22,7 @@ from unittest import mock
 
 from benchmarks.logs import first_formats, printing, second_formats
 from benchmarks.logs.replay import Replay, replaying
-from gogh_agent.protocol import Stretch
+from gogh_common.protocol import SpeedSample
 
 TOLERANCE = 0.05
 CASE_SPEED = 5.0
@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
         return "right" if self.has_speed and self.error <= TOLERANCE else "MISREAD"
 
 
-def run_script(script: Path, *arguments: object) -> list[Stretch]:
+def run_script(script: Path, *arguments: object) -> list[SpeedSample]:
     with replaying() as replay, _as_job(replay, [str(word) for word in (script, *arguments)]):
         runpy.run_path(str(script), run_name="__main__")
         return replay.end()
@@ -66,16 +66,16 @@ def cases(folder: Path) -> Iterator[Outcome]:
     """A template with neither a step nor samples in it shows no steady progress."""
     lines = folder / "lines.json"
     for entry in json.loads(lines.read_text(encoding="utf-8-sig")):
-        stretches = run_script(
+        speed_samples = run_script(
             folder / "print_progress.py", lines, entry["program"], CASE_SPEED, 14
         )
         has_steps = "{step" in entry["template"]
         has_samples = "{samples}" in entry["template"] or "{samples:" in entry["template"]
         if has_steps:
-            error = printing.error(stretches, CASE_SPEED, "steps")
+            error = printing.error(speed_samples, CASE_SPEED, "steps")
         else:
-            unit = next((one.unit for one in stretches if one.unit != "steps"), None)
-            error = printing.error(stretches, CASE_SPEED * CASE_BATCH_SIZE, unit)
+            unit = next((one.unit for one in speed_samples if one.unit != "steps"), None)
+            error = printing.error(speed_samples, CASE_SPEED * CASE_BATCH_SIZE, unit)
         yield Outcome(entry["program"], error, has_steps or has_samples)
     if (script := folder / "print_two_bars.py").exists():
         for mode in TWO_BARS_MODES:

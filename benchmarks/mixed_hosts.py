@@ -27,7 +27,7 @@ from benchmarks.simulations import (
     rows_of_half,
     verdict,
 )
-from scheduler.allocation.plan import HostPolicy, Policy, PolicyName
+from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName
 from scheduler.catalog import Observation, Setting
 from scheduler.formats.catalog_files import read_catalog
 from scheduler.simulation import comparison

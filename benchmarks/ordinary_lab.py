@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from benchmarks.energy import CLUSTER, IDLE_POWER_W, JOBS
 from benchmarks.simulations import Figures, add_run_options, datasets, resumed, verdict
-from scheduler.allocation.plan import Policy, PolicyName
+from scheduler.allocation.model.plan import Policy, PolicyName
 from scheduler.catalog import Observation, Setting
 from scheduler.formats.catalog_files import read_catalog
 from scheduler.formats.traces import TraceJob

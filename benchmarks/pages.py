@@ -21,7 +21,7 @@ import django
 import requests
 
 from benchmarks.simulations import percentile, verdict
-from gogh_web import home
+from gogh_web.infra import home
 from scheduler.text_tables import table
 
 LONGEST_PAGE_S, LONGEST_REPORT_S = 0.3, 1.0

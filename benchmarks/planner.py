@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 from benchmarks import planner_cases as cases
 from benchmarks.simulations import Figures, add_run_options, resumed, rows_of_half, verdict
-from scheduler.allocation.plan import Policy
-from scheduler.allocation.snapshot import Hint
+from scheduler.allocation.model.plan import Policy
+from scheduler.allocation.model.snapshot import Hint
 from scheduler.catalog import Workload
 from scheduler.formats.prices import Offer, PriceList
 from scheduler.formats.traces import TraceJob

@@ -28,8 +28,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gogh_agent import wire
-from gogh_agent.protocol import Assignment, Orders, Report, Stretch
+from gogh_common import wire
+from gogh_common.protocol import Assignment, DesiredState, Report, SpeedSample
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.hosts.profiles import Profiles
 from scheduler.hosts.shares import Share
@@ -77,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.report = wire.decode(Report, body)
-        answer = wire.encode(Orders(0, self.server.assignments, [], report_interval_s=1.0))
+        answer = wire.encode(DesiredState(0, self.server.assignments, [], report_interval_s=1.0))
         self.send_response(200)
         self.send_header("Content-Length", str(len(answer)))
         self.end_headers()
@@ -109,8 +109,8 @@ def running_agent(cores: list[int]) -> Iterator[Server]:
             server.shutdown()
 
 
-def profile_in_place(command: list[str], cores: list[int]) -> tuple[list[Stretch], float]:
-    """Its stretches, and the seconds from its start to the end of the search."""
+def profile_in_place(command: list[str], cores: list[int]) -> tuple[list[SpeedSample], float]:
+    """Its speed samples, and the seconds from its start to the end of the search."""
     with running_agent(cores) as server:
         gpu = server.wait_for(lambda report: True).gpus[0].uuid
         job = Assignment("job", 1, command, [gpu], len(cores) // 2, profile=True, as_agent=True)
@@ -120,7 +120,7 @@ def profile_in_place(command: list[str], cores: list[int]) -> tuple[list[Stretch
         )
         if ending := report.attempts[0].ending:
             sys.exit(f"The job ended before it was profiled: {ending}")
-        return report.attempts[0].stretches, report.attempts[0].started_ago_s or 0.0
+        return report.attempts[0].speed_samples, report.attempts[0].started_ago_s or 0.0
 
 
 def pinned_speed(command: list[str], cores: list[int], workers: int, duration_s: float) -> float:
@@ -149,13 +149,13 @@ def check(name: str, cores: list[int], sweep_s: float, speeds: list[Speeds]) -> 
     """Adds what it measures to `speeds`."""
     arguments, should_be_sensitive = JOBS[name]
     command = [sys.executable, str(EXAMPLE), "--steps", "100000", *arguments]
-    stretches, profiling_s = profile_in_place(command, cores)
+    speed_samples, profiling_s = profile_in_place(command, cores)
     workload = Workload(name)
     rows = [
         Observation(Setting(workload, "v100", cpus=one.cpus), one.throughput, one.unit)
-        for one in stretches
+        for one in speed_samples
     ]
-    windows = [f"{one.cpus}: {one.throughput:.1f}" for one in stretches if one.probe]
+    windows = [f"{one.cpus}: {one.throughput:.1f}" for one in speed_samples if one.probe]
     print(f"\n{name}: profiled in {profiling_s:.0f} s. Windows (cores: steps/s): {windows}")
     profile = Profiles(rows).of(workload)
     if profile is None or not profile.by_cores:

@@ -8,9 +8,9 @@ import highspy
 import numpy as np
 
 from benchmarks.round_jobs import DEFAULT_LIMIT_W, GPU_TYPES, LOWEST_LIMIT_W, Workloads
-from scheduler.allocation.hardware import LIMIT_STEP_W
-from scheduler.allocation.kinds import Array, Indices
-from scheduler.allocation.pairs import MIN_COMBINED_SPEED
+from scheduler.allocation.common.hardware import LIMIT_STEP_W
+from scheduler.allocation.costs.pairs import MIN_COMBINED_SPEED
+from scheduler.allocation.placement.job_kinds import Array, Indices
 
 _LIMITS_W = np.arange(LOWEST_LIMIT_W, DEFAULT_LIMIT_W + 1, LIMIT_STEP_W)
 # The price of a job that gets no GPU, until the columns that it needs have been added.

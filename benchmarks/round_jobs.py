@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.simulations import datasets
-from scheduler.allocation.kinds import Array, Indices
+from scheduler.allocation.placement.job_kinds import Array, Indices
 from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.estimates import Estimate
 from scheduler.formats.catalog_files import read_catalog

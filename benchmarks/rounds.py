@@ -3,8 +3,9 @@
     GOGH_DATASETS=FOLDER python -m benchmarks.rounds [--cases 3000] [--seeds 0]
 
 All jobs wait, want one GPU and may share; the cluster is empty. The estimates are cached, and the
-allocator's memo is empty. The time is that of `decide` and one more `validate`. The next round has
-those jobs running, less one in a hundred that have ended. Exits with 1 if a target is missed.
+allocator's estimate cache is empty. The time is that of `decide` and one more `validate`. The next
+round has those jobs running, less one in a hundred that have ended. Exits with 1 if a target is
+missed.
 
 Each case runs twice: with no profiles, and with one for every workload, on Synergy's servers with
 storage bandwidth shared out too. The bound knows of no host, so only the first is held to it.
@@ -25,15 +26,15 @@ from benchmarks import round_jobs
 from benchmarks.round_bound import least_price
 from benchmarks.round_jobs import GPU_TYPES, IDLE_W, Workloads
 from benchmarks.simulations import verdict
-from scheduler.allocation import share_reasons
+from scheduler.allocation.common.estimate_cache import EstimateCache
+from scheduler.allocation.costs.pricing import Pricing
 from scheduler.allocation.decide import decide
-from scheduler.allocation.division import divide
-from scheduler.allocation.memo import Memo
-from scheduler.allocation.plan import Plan, Policy
-from scheduler.allocation.pricing import Pricing
-from scheduler.allocation.snapshot import Gpu, Job, Node, Party, Snapshot, Standing
-from scheduler.allocation.validate import validate
-from scheduler.hosts.appetite import appetite_of
+from scheduler.allocation.emit import share_reasons
+from scheduler.allocation.emit.node_shares import divide
+from scheduler.allocation.model.plan import Plan, Policy
+from scheduler.allocation.model.snapshot import AccountKey, FairShareState, Gpu, Job, Node, Snapshot
+from scheduler.allocation.model.validate import validate
+from scheduler.hosts.demand import appetite_of
 from scheduler.text_tables import table
 
 MOST_OVER_BOUND = 0.02
@@ -98,22 +99,24 @@ def make_snapshot(case: Case, workloads: Workloads, dice: np.random.Generator) -
 
 def with_users(snapshot: Snapshot, count: int, dice: np.random.Generator) -> Snapshot:
     """Five to a project. Every fifth has a quota of half of their part of the GPUs."""
-    people = [Party.of(f"u{number}", f"p{number // 5}") for number in range(count)]
+    people = [AccountKey.of(f"u{number}", f"p{number // 5}") for number in range(count)]
     quota = len(snapshot.gpus) // (2 * count)
-    standings = {
-        user: Standing(max_gpus=None if number % 5 else quota, used_gpu_s=dice.uniform(0, 1e6))
+    fair_shares = {
+        user: FairShareState(
+            max_gpus=None if number % 5 else quota, used_gpu_s=dice.uniform(0, 1e6)
+        )
         for number, (user, _) in enumerate(people)
     }
     jobs = tuple(
         replace(
             job,
-            parties=people[job.id % count],
+            accounts=people[job.id % count],
             priority=int(dice.random() < 0.1),
             time_limit_s=dice.uniform(3600, 86_400),
         )
         for job in snapshot.waiting
     )
-    return replace(snapshot, waiting=jobs, standings=standings)
+    return replace(snapshot, waiting=jobs, fair_shares=fair_shares)
 
 
 def a_little_later(snapshot: Snapshot, plan: Plan) -> Snapshot:
@@ -135,9 +138,9 @@ def a_little_later(snapshot: Snapshot, plan: Plan) -> Snapshot:
     return replace(snapshot, now_s=600.0, running=running, waiting=(*waiting, *arrivals))
 
 
-def timed_round(snapshot: Snapshot, memo: Memo) -> tuple[Plan, float]:
+def timed_round(snapshot: Snapshot, estimate_cache: EstimateCache) -> tuple[Plan, float]:
     began = time.perf_counter()
-    plan = decide(snapshot, memo, Policy(foresight=200))
+    plan = decide(snapshot, estimate_cache, Policy(foresight=200))
     if violations := validate(plan, snapshot):
         sys.exit(f"the plan is not valid: {violations[0]}")
     return plan, time.perf_counter() - began
@@ -162,16 +165,16 @@ def measure(case: Case, seed: int) -> Result:
     dice = np.random.default_rng(seed)
     workloads = Workloads(case.jobs if case.all_different else None, dice)
     snapshot = make_snapshot(case, workloads, dice)
-    warming = Memo(workloads)
+    warming = EstimateCache(workloads)
     later = a_little_later(snapshot, timed_round(snapshot, warming)[0])
     timed_round(later, warming)
     del warming
     for cache in (appetite_of, divide, share_reasons.of):
         cache.cache_clear()
 
-    memo = Memo(workloads)
-    plan, round_s = timed_round(snapshot, memo)
-    _, next_round_s = timed_round(later, memo)
+    estimate_cache = EstimateCache(workloads)
+    plan, round_s = timed_round(snapshot, estimate_cache)
+    _, next_round_s = timed_round(later, estimate_cache)
     memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     excess = 0.0 if case.is_profiled or case.users else over_bound(plan, snapshot, workloads)
     return Result(round_s, next_round_s, memory_mb, excess, len(plan.starts), plan.status)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from benchmarks import synergy_tables
 from benchmarks.simulations import Figures, add_run_options, resumed, verdict
-from scheduler.allocation.plan import HostPolicy, Policy, PolicyName, QueueOrder
+from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, QueueOrder
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.formats.traces import TraceJob
 from scheduler.simulation import comparison

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 wsgi_app = "gogh_web.wsgi"
-worker_class = "gogh_web.guards.worker.Worker"
+worker_class = "gogh_web.middleware.worker.Worker"
 # Each agent's long poll holds a thread, and all may fall to one process. Threads start as needed,
 # and a process that has used them all leaves new connections to the others.
 threads = 1000
@@ -21,7 +21,7 @@ def post_worker_init(worker: Any) -> None:
 
 
 def _end_long_polls_on_exit(worker: Any) -> None:
-    from gogh_web.exchange import wakeups
+    from gogh_web.agent_api import wakeups
 
     while True:
         time.sleep(0.2)

@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.core.management import CommandParser, execute_from_command_line
 from django.db import OperationalError
 
-from gogh_web import home, release
+from gogh_web.infra import home, release
 from scheduler.errors import InputError
 
 USAGE = """\

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
 
-from gogh_web import home, mail_server
+from gogh_web.infra import home, mail_server
 
 
 def _number(name: str, default: float) -> float:
@@ -143,10 +143,10 @@ INSTALLED_APPS = [
     "gogh_web",
     "gogh_web.accounts",
     "gogh_web.allocation",
-    "gogh_web.audit",
+    "gogh_web.accounts.audit",
     "gogh_web.catalog",
     "gogh_web.cluster",
-    "gogh_web.duties",
+    "gogh_web.tasks",
     "gogh_web.energy",
     "gogh_web.fairness",
     "gogh_web.jobs",
@@ -160,14 +160,14 @@ INSTALLED_APPS = [
     "drf_spectacular",
 ]
 MIDDLEWARE = [
-    "gogh_web.guards.tls.find_scheme",
+    "gogh_web.middleware.tls.find_scheme",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "gogh_web.guards.gate.Gate",
+    "gogh_web.middleware.gate.Gate",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",

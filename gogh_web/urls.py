@@ -2,11 +2,11 @@
 
 from django.urls import include, path
 
-handler400 = "gogh_web.guards.failures.bad_request"
-handler500 = "gogh_web.guards.failures.server_error"
+handler400 = "gogh_web.middleware.failures.bad_request"
+handler500 = "gogh_web.middleware.failures.server_error"
 
 urlpatterns = [
-    path("", include("gogh_web.exchange.urls")),
+    path("", include("gogh_web.agent_api.urls")),
     path("api/v1/", include("gogh_web.api.urls")),
     path("", include("gogh_web.monitoring.urls")),
     path("", include("gogh_web.ui.urls")),

@@ -11,7 +11,7 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gogh_web.settings")
 os.environ["GOGH_WEB_PROCESS"] = "1"
 application = get_wsgi_application()
 
-from gogh_web.exchange.silence import keep_noting_listening  # noqa: E402
+from gogh_web.agent_api.silence import keep_noting_listening  # noqa: E402
 
 # The views' modules live for ever, and scanning them would stall one request in a few.
 get_resolver().check()

@@ -2,6 +2,6 @@
 
 import sys
 
-from gogh_agent.main import main
+from gogh_agent.cli.main import main
 
 sys.exit(main())

@@ -11,9 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from gogh_agent import stored
-from gogh_agent.attempt_folder import CHECKPOINTS_VARIABLE, FOLDER_VARIABLE, AttemptFolder
-from gogh_agent.devices.tenants import (
+from gogh_agent.devices.simulated_jobs import (
     Announcement,
     Tenant,
     Tenants,
@@ -22,6 +20,8 @@ from gogh_agent.devices.tenants import (
     simulation_path,
 )
 from gogh_agent.devices.truth import Row, Workload, read_for_model
+from gogh_agent.store.attempt_folder import CHECKPOINTS_VARIABLE, FOLDER_VARIABLE, AttemptFolder
+from gogh_agent.system import atomic_files
 from gogh_client import checkpoint
 
 _REDRAW_S = 0.2
@@ -58,7 +58,7 @@ class Gpus:
         self._tenants = Tenants(self._state_directory)
         self._began_s = time.monotonic()
         self._announcement = Announcement(self._workload, self._began_s, os.getpid(), loading_s)
-        stored.save(announcement_path(self._folder), self._announcement, durable=False)
+        atomic_files.save(announcement_path(self._folder), self._announcement, durable=False)
 
     def throughput(self) -> float:
         """No faster than its cores could load, though it leaves them idle."""

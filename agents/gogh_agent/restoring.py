@@ -6,12 +6,12 @@ import contextlib
 import sys
 from pathlib import Path
 
-from gogh_agent import processes
-from gogh_agent.attempt_folder import AttemptFolder, attempts_path
 from gogh_agent.devices.nvml import NvmlGpus
-from gogh_agent.devices.tenants import simulation_path
-from gogh_agent.power_limits import Lowerings
-from gogh_agent.stored import AgentError
+from gogh_agent.devices.power_limits import Lowerings
+from gogh_agent.devices.simulated_jobs import simulation_path
+from gogh_agent.store.attempt_folder import AttemptFolder, attempts_path
+from gogh_agent.system import processes
+from gogh_agent.system.atomic_files import AgentError
 
 
 def _busy_cards(state_directory: Path) -> set[str]:

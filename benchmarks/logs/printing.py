@@ -7,7 +7,7 @@ import time
 from typing import NamedTuple
 
 from benchmarks.logs.replay import Replay
-from gogh_agent.protocol import Stretch
+from gogh_common.protocol import SpeedSample
 
 BATCH_SIZE = 64
 TOKENS_IN_A_STEP = 4096
@@ -65,10 +65,11 @@ def play(replay: Replay, log: Format, rhythm: Rhythm) -> float:
     return rate * log.units_in_a_step
 
 
-def error(stretches: list[Stretch], speed: float, unit: str | None) -> float | None:
-    """That of the worst stretch: infinite for a wrong unit, and None if nothing was read."""
+def error(speed_samples: list[SpeedSample], speed: float, unit: str | None) -> float | None:
+    """That of the worst speed sample: infinite for a wrong unit, and None if nothing was read."""
     errors = [
-        abs(one.throughput / speed - 1) if one.unit == unit else float("inf") for one in stretches
+        abs(one.throughput / speed - 1) if one.unit == unit else float("inf")
+        for one in speed_samples
     ]
     return max(errors, default=None)
 

@@ -1,4 +1,4 @@
-"""Plays a job's output to the supervisor's reader and the agent's stretches, on a made-up clock."""
+"""Plays a job's output to the supervisor's reader and the agent's sampler, on a made-up clock."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from gogh_agent import bounded_log
-from gogh_agent.energy import Load
-from gogh_agent.protocol import Stretch
-from gogh_agent.speed import listener
-from gogh_agent.speed.advance import Advance, from_line
-from gogh_agent.speed.stretches import Setting, StretchBuilder
+from gogh_agent.devices.energy import Load
+from gogh_agent.measure.speed import listener
+from gogh_agent.measure.speed.advance import Advance, from_line
+from gogh_agent.measure.speed.speed_samples import Setting, SpeedSampleBuilder
+from gogh_agent.system import bounded_log
+from gogh_common.protocol import SpeedSample
 
 
 class Replay:
@@ -33,19 +33,19 @@ class Replay:
         self.now_s += after_s
         self.listener.hear_output(text.encode())
 
-    def end(self) -> list[Stretch]:
-        """The stretches that would be left in the Catalog."""
+    def end(self) -> list[SpeedSample]:
+        """The speed samples that would be left in the Catalog."""
         self.listener.finish()
         _, lines = bounded_log.read(self._folder, 0, 10**7)
         self.advances = list(filter(None, map(from_line, lines.splitlines())))
         withdrawn = {advance.series for advance in self.advances if advance.withdraws}
-        builder = StretchBuilder([], 0.0, lambda *times_s: Load())
+        builder = SpeedSampleBuilder([], 0.0, lambda *times_s: Load())
         for advance in self.advances:
             if advance.series not in withdrawn:
                 builder.add(advance, Setting())
                 self.work = advance.work_done, advance.work_total
         builder.close()
-        return builder.stretches
+        return builder.speed_samples
 
 
 @contextlib.contextmanager

@@ -7,10 +7,10 @@ from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from django.db import IntegrityError, transaction
 
+from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.enrolment import add_user
 from gogh_web.accounts.models import Project, SsoIdentity, User
 from gogh_web.accounts.oidc import Person
-from gogh_web.audit.trail import record
 from scheduler.errors import InputError
 
 _ADVICE = (

@@ -9,7 +9,7 @@ from gogh_web.catalog.models import Forecast
 from gogh_web.catalog.profiles import as_fed, feed_of
 from gogh_web.catalog.serving import Serving
 from gogh_web.jobs.models import Attempt
-from scheduler.allocation.plan import LimitChange, Plan, ShareChange, Start
+from scheduler.allocation.model.plan import LimitChange, Plan, ShareChange, Start
 from scheduler.catalog import Setting
 from scheduler.estimates import Estimate
 
@@ -31,7 +31,7 @@ def expectations(plan: Plan, seats: Mapping[Runner, Seat], serving: Serving) -> 
     if not (plan.starts or plan.limits or plan.shares):
         return []
     settings = dict(_new_settings(plan, seats))
-    unfed = serving.memo.estimate(list(settings.values()))
+    unfed = serving.estimate_cache.estimate(list(settings.values()))
     placed = {Runner(each.job_id, each.replica) for each in plan.starts}
     placed.update(Runner(each.job_id, each.replica) for each in plan.limits)
     expected: list[Expectation] = []

@@ -6,8 +6,8 @@ from typing import Any
 
 from django.db.models import Exists, F, OuterRef, QuerySet
 
+from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
-from gogh_web.rows import Fixed
 from scheduler.hosts.shares import Share
 
 _ATTEMPT_COLUMNS = (

@@ -4,9 +4,9 @@ from typing import Any
 
 from django.db.models import Case, Max, QuerySet, When
 
+from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import Attempt, Job, JobQuerySet
-from gogh_web.rows import Fixed
-from scheduler.allocation.snapshot import PastRun
+from scheduler.allocation.model.snapshot import PastRun
 from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.lifecycle import EndReason
 

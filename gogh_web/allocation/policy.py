@@ -8,12 +8,12 @@ from typing import Any
 from django.db import transaction
 from rest_framework import serializers
 
+from gogh_web.accounts.audit.trail import differences, record
 from gogh_web.accounts.models import User
 from gogh_web.allocation.models import PolicyChoice
-from gogh_web.audit.trail import differences, record
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.requests import Amount, Strict
-from scheduler.allocation.plan import HostPolicy, Policy, PolicyName, QueueOrder
+from gogh_web.tasks import dispatch, registry
+from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, QueueOrder
 
 # So many waiting jobs get an expected start.
 FORESIGHT = 200
@@ -117,4 +117,4 @@ def change(data: Any, actor: User | None = None) -> None:
             PolicyChoice.objects.update_or_create(name=name, defaults={"value": value})
     if detail := differences(before, asdict(current())):
         record(actor, "policy.change", "policy", detail)
-    dispatch.request(roster.ALLOCATE)
+    dispatch.request(registry.ALLOCATE)

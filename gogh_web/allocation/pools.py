@@ -22,7 +22,8 @@ class Ticket(NamedTuple):
 class Pools:
     """A job's GPUs are of one pool, so nodes are parted only where a live job tells them apart.
 
-    A pool is named after its first node, which keeps the allocator's memo from round to round.
+    A pool is named after its first node, which keeps the allocator's estimate cache from round to
+    round.
     """
 
     def __init__(self, nodes: Iterable[Node], tickets: Collection[Ticket]) -> None:

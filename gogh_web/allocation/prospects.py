@@ -6,9 +6,9 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from gogh_web import rows
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Job
-from scheduler.allocation.plan import Plan
+from scheduler.allocation.model.plan import Plan
 
 # An expected start is rewritten once it is off by this share of the wait, and by this long.
 _DRIFT = 0.05

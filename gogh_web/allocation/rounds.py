@@ -12,22 +12,21 @@ from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from gogh_web.allocation import forecasts, policy, prospects, slowdowns, snapshots
+from gogh_web.allocation import baseline, forecasts, policy, prospects, slowdowns, snapshots
 from gogh_web.allocation.models import Round
 from gogh_web.allocation.seats import seats_after
 from gogh_web.catalog import serving
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.leases import Lease
 from gogh_web.fairness import metering
+from gogh_web.infra.rows import Fixed
 from gogh_web.jobs import readiness, transitions
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.wording import AWAITS_A_ROUND, serving_sentence
-from gogh_web.rows import Fixed
-from gogh_web.savings import baseline
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.leases import Lease
+from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.decide import decide, no_garbage_collection
-from scheduler.allocation.isolation import with_nodes_closed, without_nodes
-from scheduler.allocation.memo import Memo
-from scheduler.allocation.plan import (
+from scheduler.allocation.model.isolation import with_nodes_closed, without_nodes
+from scheduler.allocation.model.plan import (
     HostPolicy,
     LimitChange,
     Plan,
@@ -36,9 +35,9 @@ from scheduler.allocation.plan import (
     Start,
     Stop,
 )
-from scheduler.allocation.share_rules import invalid_nodes
-from scheduler.allocation.snapshot import Party, Snapshot
-from scheduler.allocation.validate import validate
+from scheduler.allocation.model.share_rules import invalid_nodes
+from scheduler.allocation.model.snapshot import AccountKey, Snapshot
+from scheduler.allocation.model.validate import validate
 from scheduler.hosts.profiles import Profiles
 
 ROUNDS_KEPT = 1000
@@ -61,7 +60,7 @@ def run_round(lease: Lease) -> None:
     metering.note_turns(had_turns, now_s)
 
 
-def _plan_and_act(lease: Lease, chosen: Policy) -> list[Party]:
+def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
     """Returns the users whose oldest waiting job it started."""
     began = time.monotonic()
     # The snapshot asks first, once it has read the attempts: the estimates then know of every
@@ -70,7 +69,7 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[Party]:
     now, kept_back = timezone.now(), readiness.kept_back()
     snapshot = snapshots.take(now, lambda: current().screen.profiles, kept_back)
     warm = current()
-    plan = _decide(snapshot, warm.memo, chosen)
+    plan = _decide(snapshot, warm.estimate_cache, chosen)
     seats = seats_after(plan, snapshot)
     expected = forecasts.expectations(plan, seats, warm)
     factors = baseline.changed(seats, snapshot, warm)
@@ -97,7 +96,7 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[Party]:
                 lease.renew()
     except (StalePlanError, transitions.StateChangedError, IntegrityError) as error:
         logger.info("planning again: %s", error)
-        dispatch.request(roster.ALLOCATE)
+        dispatch.request(registry.ALLOCATE)
         return []
     if reasons or outlook or factors or slowed:
         with transaction.atomic():
@@ -110,11 +109,13 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[Party]:
     return list(plan.turns)
 
 
-def _decide(snapshot: Snapshot, memo: Memo, chosen: Policy) -> Plan:
-    plan = decide(snapshot, memo, chosen)
+def _decide(snapshot: Snapshot, estimate_cache: EstimateCache, chosen: Policy) -> Plan:
+    plan = decide(snapshot, estimate_cache, chosen)
     if faults := invalid_nodes(plan, snapshot):
         logger.warning("planning without the nodes whose shares are not valid: %s", faults)
-        return without_nodes(decide(with_nodes_closed(snapshot, faults), memo, chosen), faults)
+        return without_nodes(
+            decide(with_nodes_closed(snapshot, faults), estimate_cache, chosen), faults
+        )
     return plan
 
 
@@ -125,7 +126,7 @@ def _apply(plan: Plan, chosen: Policy, profiles: Profiles) -> Plan:
     violations = validate(plan, fresh)
     if violations and (faults := invalid_nodes(plan, fresh)):
         logger.info("planning again for some nodes: %s", faults)
-        dispatch.request(roster.ALLOCATE)
+        dispatch.request(registry.ALLOCATE)
         plan = without_nodes(plan, faults)
         violations = validate(plan, fresh)
     if violations:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from scheduler.allocation.plan import Plan
-from scheduler.allocation.snapshot import Gpu, Snapshot
+from scheduler.allocation.model.plan import Plan
+from scheduler.allocation.model.snapshot import Gpu, Snapshot
 from scheduler.catalog import Setting
 from scheduler.hosts.shares import Share
 

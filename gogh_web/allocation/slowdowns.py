@@ -6,9 +6,9 @@ from typing import Any
 from django.db import connection
 from django.db.models import QuerySet
 
+from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import Attempt
-from gogh_web.rows import Fixed
-from scheduler.allocation.plan import Plan
+from scheduler.allocation.model.plan import Plan
 from scheduler.time_limits import Slowdown
 
 

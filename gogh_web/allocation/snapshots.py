@@ -17,12 +17,12 @@ from gogh_web.allocation.past_runs import command_of
 from gogh_web.allocation.pools import Pools, Ticket
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.fairness.models import Account
+from gogh_web.infra.rows import Fixed, places, select
 from gogh_web.jobs.models import Attempt, Job, Workload
 from gogh_web.jobs.time_limits import allowed_s
 from gogh_web.planning.hints import Hints, in_force
 from gogh_web.planning.models import Adoption
-from gogh_web.rows import Fixed, places, select
-from scheduler.allocation import snapshot as core
+from scheduler.allocation.model import snapshot as core
 from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.hosts.profiles import Profiles
 from scheduler.lifecycle import EndReason, JobState
@@ -112,7 +112,7 @@ def take(
         ),
         running=tuple(sorted(running, key=lambda job: (job.id, job.replica))),
         power_cap_w=chosen.power_cap_w,
-        standings={
+        fair_shares={
             party: account.standing(now.timestamp(), chosen.half_life_s)
             for party, account in Account.by_party().items()
         },
@@ -155,7 +155,7 @@ def _jobs(
     profile_of = {pk: profiles.of(workload) for pk, workload in workloads.items()}
     peaks_gb = past_runs.peaks_gb()
     last_runs = past_runs.latest() if any(row.time_limit_s for row in rows.values()) else {}
-    sharing, parties = settings.SHARING, functools.cache(core.Party.of)
+    sharing, accounts = settings.SHARING, functools.cache(core.AccountKey.of)
     return {
         row.id: core.Job(
             id=row.id,
@@ -184,7 +184,7 @@ def _jobs(
             ran_s=_ran_s(row),
             min_nodes=row.min_nodes,
             pools=pools.open_to[Ticket(row.user_id, row.needs_new_agent)],
-            parties=parties(row.user_name, row.project_name),
+            accounts=accounts(row.user_name, row.project_name),
             priority=row.priority,
             time_limit_s=allowed_s(row.time_limit_s, row.spent_s),
             stop_s=row.stop_grace_s + row.checkpoint_grace_s * row.checkpointable,

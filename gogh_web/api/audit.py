@@ -3,9 +3,9 @@
 from django_filters.rest_framework import DjangoFilterBackend
 from rest_framework import generics, serializers
 
+from gogh_web.accounts.audit.models import AuditEntry
+from gogh_web.accounts.audit.search import AuditFilter
 from gogh_web.api.authentication import IsAdmin
-from gogh_web.audit.models import AuditEntry
-from gogh_web.audit.search import AuditFilter
 
 
 class AuditEntrySerializer(serializers.ModelSerializer):

@@ -7,8 +7,8 @@ from rest_framework.response import Response
 
 from gogh_web.api.authentication import user_of
 from gogh_web.api.records import serializer_for
-from gogh_web.catalog import estimates
 from gogh_web.jobs.requests import WorkRequest
+from gogh_web.operations import estimates
 
 JobEstimateSerializer = serializer_for(estimates.JobEstimate)
 

@@ -8,8 +8,9 @@ from rest_framework.views import APIView
 
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.records import serializer_for
-from gogh_web.fairness import allowances, report
-from scheduler.allocation.snapshot import Party
+from gogh_web.fairness import report
+from gogh_web.operations import allowances
+from scheduler.allocation.model.snapshot import AccountKey
 
 SharesSerializer = serializer_for(report.Shares)
 
@@ -28,7 +29,7 @@ class Allowance(APIView):
     @extend_schema(request=allowances.AllowanceChange, responses=SharesSerializer)
     def patch(self, request: Request, name: str) -> Response:
         """Set its shares, its quota or its highest priority. For admins."""
-        allowances.change(user_of(request), Party(self.kind, name), request.data)
+        allowances.change(user_of(request), AccountKey(self.kind, name), request.data)
         return _present(request)
 
 

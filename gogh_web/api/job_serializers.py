@@ -5,14 +5,14 @@ from typing import Any
 
 from rest_framework import serializers
 
-from gogh_agent.protocol import SpeedSource
-from gogh_web import rows
+from gogh_common.protocol import SpeedSource
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog.models import Forecast
+from gogh_web.energy.waste import unused_gpus
+from gogh_web.infra import rows
+from gogh_web.infra.serializing import QuickModelSerializer
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, Endpoint, GpuClaim, Job, JobEvent, Part
-from gogh_web.savings import disuse
-from gogh_web.serializing import QuickModelSerializer
 from scheduler.lifecycle import Holder, JobState
 
 
@@ -277,7 +277,7 @@ class JobSerializer(QuickModelSerializer):
 
     def get_warnings(self, job: Job) -> list[str]:
         of_mail = outbox.warnings(job) if self._is_the_callers(job) and not job.is_final else []
-        return [*disuse.warnings(job), *of_mail]
+        return [*unused_gpus.warnings(job), *of_mail]
 
     def get_simulated(self, job: Job) -> bool:
         return self.context["simulated"]

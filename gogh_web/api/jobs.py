@@ -14,7 +14,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
-from gogh_web import rows
 from gogh_web.api.authentication import user_of
 from gogh_web.api.job_serializers import (
     ChangedJobsSerializer,
@@ -29,10 +28,12 @@ from gogh_web.api.job_serializers import (
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog import job_profile
 from gogh_web.cluster.models import Site
-from gogh_web.jobs import control, logs, resubmission, selection, submission, usage
-from gogh_web.jobs.environments import erasing
+from gogh_web.infra import rows
+from gogh_web.jobs import logs, usage
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import Change, JobRequest
+from gogh_web.operations import job_control, resubmission, selection, submission
+from gogh_web.operations.environments import erasing
 from scheduler.lifecycle import JobState
 
 IDEMPOTENCY_HEADER = "Idempotency-Key"
@@ -114,7 +115,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def partial_update(self, request: Request, pk: str) -> Response:
         """Change a job's time limit, priority or dependency, or a service's scale."""
         job = self.get_object()
-        control.change(user_of(request), job, request.data)
+        job_control.change(user_of(request), job, request.data)
         return self._present(job)
 
     @extend_schema(request=None)
@@ -234,13 +235,13 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
 
     def _act(self, name: str) -> Response:
         job = self.get_object()
-        control.act_on(user_of(self.request), name, job)
+        job_control.act_on(user_of(self.request), name, job)
         return self._present(job)
 
     def _act_on_selection(self, name: str) -> Response:
         user = user_of(self.request)
         jobs = selection.selected(user, self.request.data)
-        return Response({"jobs": control.act_on_all(user, name, jobs)})
+        return Response({"jobs": job_control.act_on_all(user, name, jobs)})
 
     def _present(self, job: Job, code: int = status.HTTP_200_OK) -> Response:
         (stored,) = rows.select(Job, [job.pk])

@@ -14,16 +14,17 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 
-from gogh_agent.protocol import Control, Throttle
-from gogh_web import rows
+from gogh_common.protocol import Control, Throttle
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.records import serializer_for
-from gogh_web.cluster import access, administration, invitations, wording
+from gogh_web.cluster import access, wording
 from gogh_web.cluster.models import LONGEST_REASON, Gpu, Node
-from gogh_web.embedded.client_file import site_url
+from gogh_web.infra import rows
+from gogh_web.infra.client_file import site_url
+from gogh_web.infra.serializing import QuickModelSerializer
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
 from gogh_web.jobs.request_fields import Strict
-from gogh_web.serializing import QuickModelSerializer
+from gogh_web.operations import invitations, node_admin
 from scheduler.errors import InputError
 
 CONTROLS = [control.value for control in Control]
@@ -240,9 +241,9 @@ class NodeViewSet(viewsets.ReadOnlyModelViewSet):
         """
         node, body = _named(name), DrainRequest.read(request.data)
         if not body["down"]:
-            administration.drain(user_of(request), node, body["reason"], body["gpu"])
+            node_admin.drain(user_of(request), node, body["reason"], body["gpu"])
         elif body["gpu"] is None:
-            administration.declare_down(user_of(request), node, body["reason"])
+            node_admin.declare_down(user_of(request), node, body["reason"])
         else:
             raise InputError("only a whole node can be declared down")
         return self.retrieve(request)
@@ -251,9 +252,7 @@ class NodeViewSet(viewsets.ReadOnlyModelViewSet):
     @action(["POST"], detail=True, permission_classes=[IsAdmin])
     def resume(self, request: Request, name: str) -> Response:
         """Put the node or one GPU back in service. For admins."""
-        administration.resume(
-            user_of(request), _named(name), ResumeRequest.read(request.data)["gpu"]
-        )
+        node_admin.resume(user_of(request), _named(name), ResumeRequest.read(request.data)["gpu"])
         return self.retrieve(request)
 
     @extend_schema(request=AllowRequest)
@@ -261,7 +260,7 @@ class NodeViewSet(viewsets.ReadOnlyModelViewSet):
     def allow(self, request: Request, name: str) -> Response:
         """Let users' jobs run as the node's agent, if that is not root. For admins."""
         node, body = _named(name), AllowRequest.read(request.data)
-        administration.allow(user_of(request), node, body["users"], body["everyone"])
+        node_admin.allow(user_of(request), node, body["users"], body["everyone"])
         return self.retrieve(request)
 
     @extend_schema(request=AllowRequest)
@@ -269,7 +268,7 @@ class NodeViewSet(viewsets.ReadOnlyModelViewSet):
     def disallow(self, request: Request, name: str) -> Response:
         """Undo `allow`. Running jobs go on. For admins."""
         node, body = _named(name), AllowRequest.read(request.data)
-        administration.disallow(user_of(request), node, body["users"], body["everyone"])
+        node_admin.disallow(user_of(request), node, body["users"], body["everyone"])
         return self.retrieve(request)
 
     @extend_schema(request=InviteRequest, responses={201: InvitationSerializer})
@@ -283,7 +282,7 @@ class NodeViewSet(viewsets.ReadOnlyModelViewSet):
 
 def _named(name: str) -> Node:
     try:
-        return administration.node_named(name)
+        return node_admin.node_named(name)
     except InputError:
         raise NotFound(f"There is no node named {name!r}.") from None
 

@@ -9,8 +9,8 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from gogh_web.api.authentication import IsAdmin, user_of
-from gogh_web.bills import new_tariffs
 from gogh_web.energy import tariffs
+from gogh_web.energy.bills import new_tariffs
 
 
 class TariffSerializer(new_tariffs.TariffTerms):

@@ -5,11 +5,11 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.routers import SimpleRouter
 
-from gogh_web.accounts import administration
 from gogh_web.accounts.models import ApiToken
 from gogh_web.api.authentication import IsAdmin, user_of
-from gogh_web.cluster import administration as node_administration
 from gogh_web.cluster.models import Node
+from gogh_web.operations import node_admin as node_administration
+from gogh_web.operations import user_admin
 
 
 class UserTokenSerializer(serializers.ModelSerializer):
@@ -47,11 +47,11 @@ class UserTokenViewSet(mixins.ListModelMixin, mixins.DestroyModelMixin, viewsets
     lookup_value_regex = "[0-9]+"
 
     def get_queryset(self) -> QuerySet[ApiToken]:
-        tokens, name = administration.usable_tokens(), self.request.query_params.get("user")
+        tokens, name = user_admin.usable_tokens(), self.request.query_params.get("user")
         return tokens.filter(user__username=name.replace("\0", "")) if name else tokens
 
     def perform_destroy(self, instance: ApiToken) -> None:
-        administration.revoke_token(user_of(self.request), instance)
+        user_admin.revoke_token(user_of(self.request), instance)
 
 
 class NodeTokenViewSet(mixins.ListModelMixin, mixins.DestroyModelMixin, viewsets.GenericViewSet):

@@ -12,13 +12,13 @@ from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from gogh_web.accounts import administration
 from gogh_web.accounts.addresses import site_url_of
 from gogh_web.accounts.enrolment import project_named, user_named
 from gogh_web.accounts.models import Project, User
 from gogh_web.api.accounts import EmailField, UserSerializer
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.jobs.request_fields import Strict
+from gogh_web.operations import user_admin
 from scheduler.errors import InputError
 
 _NAME = r"[\w.@+-]+"
@@ -36,7 +36,7 @@ class UserDetails(Strict):
     unix_name = serializers.CharField(
         required=False,
         allow_blank=True,
-        validators=[administration.check_unix_name],
+        validators=[user_admin.check_unix_name],
         help_text="Agents that are root run the user's jobs as this account. Empty for none.",
     )
     email = EmailField()
@@ -88,7 +88,7 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet):
     def create(self, request: Request) -> Response:
         """Add a user. They first log in by a link."""
         with _all_or_nothing():
-            user = administration.add_user(user_of(request), **NewUser.read(request.data))
+            user = user_admin.add_user(user_of(request), **NewUser.read(request.data))
         return Response(ManagedUserSerializer(user).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=UserChange)
@@ -98,14 +98,14 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet):
         with _all_or_nothing():
             if "default_project" in changes:
                 changes["default_project"] = project_named(changes["default_project"])
-            administration.change_user(user_of(request), user, **changes)
+            user_admin.change_user(user_of(request), user, **changes)
         return Response(ManagedUserSerializer(user).data)
 
     @extend_schema(request=None, responses={201: LinkSerializer})
     @action(["POST"], detail=True)
     def link(self, request: Request, username: str) -> Response:
         """Make a login link, which replaces the user's earlier one."""
-        link = administration.issue_link(user_of(request), self.get_object(), site_url_of(request))
+        link = user_admin.issue_link(user_of(request), self.get_object(), site_url_of(request))
         return Response({"link": link}, status.HTTP_201_CREATED)
 
 
@@ -125,7 +125,7 @@ class ProjectViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         with _all_or_nothing():
             Project(name=wanted["name"]).full_clean()
             members = [user_named(name) for name in wanted["members"]]
-            project = administration.add_members(user_of(request), wanted["name"], members)
+            project = user_admin.add_members(user_of(request), wanted["name"], members)
         return Response(ProjectSerializer(project).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=None, responses={200: ProjectSerializer})
@@ -135,9 +135,9 @@ class ProjectViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         user = get_object_or_404(User, username=username)
         project = self.get_object()
         if request.method == "PUT":
-            administration.add_members(user_of(request), project.name, [user])
+            user_admin.add_members(user_of(request), project.name, [user])
         else:
-            administration.remove_members(user_of(request), project, [user])
+            user_admin.remove_members(user_of(request), project, [user])
         return Response(ProjectSerializer(self.get_object()).data)
 
 

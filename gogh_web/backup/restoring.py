@@ -10,12 +10,11 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
-from gogh_web import home, release
 from gogh_web.backup import secret_files
 from gogh_web.backup.archive import Reader, Row
 from gogh_web.backup.for_postgres import Fitter
 from gogh_web.backup.tables import Migration, Table, converted, tables_after
-from gogh_web.management import new_database
+from gogh_web.infra import home, new_database, release
 from scheduler.errors import InputError
 
 _JOBS = "jobs_job"

@@ -11,11 +11,11 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
-from gogh_web import home, release
 from gogh_web.backup import archive, secret_files
 from gogh_web.backup.archive import Manifest, TableEntry
 from gogh_web.backup.tables import Table, tables_after
 from gogh_web.energy.database import snapshot
+from gogh_web.infra import home, release
 from scheduler.errors import InputError
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from gogh_web import home
+from gogh_web.infra import home
 
 _KEY = home.SECRET_KEY_FILE
 _TOKENS = ("admin-token", "node-token")

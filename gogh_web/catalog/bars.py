@@ -9,9 +9,9 @@ from datetime import datetime, timedelta
 from django.db.models import QuerySet
 
 from gogh_web.catalog.models import CatalogEntry
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Attempt, Job, JobEvent
 from gogh_web.jobs.transitions import partners_of
+from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import EndReason, JobState
 
 # A job ends this long after its error, at most. Its partner may have left in between.
@@ -68,7 +68,7 @@ def _lift(job: Job, bars: QuerySet[CatalogEntry], why: str) -> None:
         CatalogEntry.objects.filter(pk__in=lifted).delete()
         gpu_types = " and ".join(sorted(set(lifted.values())))
         _tell(job, f"{why}: jobs of {job.workload} no longer avoid {gpu_types}.")
-        dispatch.request(roster.REFINE, roster.ALLOCATE)
+        dispatch.request(registry.REFINE, registry.ALLOCATE)
 
 
 def _tell(job: Job, message: str) -> None:

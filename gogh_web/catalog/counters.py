@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.db.models import Avg, F, Q, Window
 from django.db.models.functions import RowNumber
 
-from gogh_agent.protocol import Stretch
+from gogh_common.protocol import SpeedSample
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.cluster.models import Gpu
@@ -28,15 +28,15 @@ def has_other_unit(workload: Workload) -> bool:
     return rows.exclude(unit=TRAFFIC_UNIT).exists()
 
 
-def note_clock(attempt: Attempt, stretch: Stretch) -> None:
+def note_clock(attempt: Attempt, speed_sample: SpeedSample) -> None:
     """Set the attempt's `clock_share`, which only a speed from counters has. The caller saves."""
     attempt.clock_share = None
-    if not stretch.sm_clock_mhz or stretch.unit != TRAFFIC_UNIT:
+    if not speed_sample.sm_clock_mhz or speed_sample.unit != TRAFFIC_UNIT:
         return
-    if not stretch.power_limit_w:
-        attempt.unlimited_clock_mhz = stretch.sm_clock_mhz
+    if not speed_sample.power_limit_w:
+        attempt.unlimited_clock_mhz = speed_sample.sm_clock_mhz
     if unlimited_mhz := attempt.unlimited_clock_mhz or _expected_clock_mhz(attempt):
-        attempt.clock_share = min(1.0, stretch.sm_clock_mhz / unlimited_mhz)
+        attempt.clock_share = min(1.0, speed_sample.sm_clock_mhz / unlimited_mhz)
 
 
 def _expected_clock_mhz(attempt: Attempt) -> float | None:

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from django.db.models import QuerySet
 
 from gogh_web.catalog import labelling, serving
-from gogh_web.catalog.estimates import basis_of
 from gogh_web.catalog.models import EstimateCache
 from gogh_web.cluster.models import Gpu
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.leases import Lease
 from gogh_web.jobs.models import Job
+from gogh_web.operations.estimates import basis_of
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.leases import Lease
 from scheduler.catalog import Setting
 
 
@@ -22,7 +22,7 @@ def refine(lease: Lease) -> None:
     """Take in new measurements, and carry them to the estimates of the jobs that are about."""
     labelling.update_queue()
     _refresh(EstimateCache.objects.filter(workload__in=Job.objects.live().values("workload")))
-    dispatch.request(roster.ALLOCATE, roster.RETRAIN)
+    dispatch.request(registry.ALLOCATE, registry.RETRAIN)
 
 
 def _refresh(caches: QuerySet[EstimateCache]) -> None:

@@ -7,20 +7,20 @@ from django.conf import settings
 from django.db.models import F, Q
 from django.utils import timezone
 
-from gogh_agent.protocol import AttemptReport, Stretch
+from gogh_common.protocol import AttemptReport, SpeedSample
 from gogh_web.catalog import bars, counters, recognition, series, store
 from gogh_web.catalog.models import CatalogEntry, Forecast
-from gogh_web.duties import dispatch, roster
-from gogh_web.exchange.bounds import plausible
+from gogh_web.infra.report_bounds import plausible
 from gogh_web.jobs.models import Attempt, GpuClaim, Part, ProgramRun
 from gogh_web.jobs.transitions import partners_of
+from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import TRAFFIC_UNIT, Source
 from scheduler.lifecycle import Room
 
 # Outside these, a figure is a misread log and not a speed.
 SLOWEST = 1e-9
 FASTEST = 1e12
-LONGEST_STRETCH_S = 366 * 86_400
+LONGEST_SPEED_SAMPLE_S = 366 * 86_400
 BUSY_PERCENT = 90
 # Utilisation is read in whole percents, so under this it was mostly 0.
 IDLE_PERCENT = 0.5
@@ -28,43 +28,46 @@ IDLE_PERCENT = 0.5
 SURELY_SILENT_S = 40.0
 
 
-def record(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> None:
+def record(part: Part, speed_sample: SpeedSample, unit: str, report: AttemptReport) -> None:
     """A probe is a row of the Catalog and no more. The caller saves the attempt."""
-    if not SLOWEST < stretch.throughput < FASTEST or not 0 < stretch.duration_s < LONGEST_STRETCH_S:
+    if (
+        not SLOWEST < speed_sample.throughput < FASTEST
+        or not 0 < speed_sample.duration_s < LONGEST_SPEED_SAMPLE_S
+    ):
         return
-    if stretch.series in report.withdrawn_series:
+    if speed_sample.series in report.withdrawn_series:
         return
     attempt = part.attempt
     partner = None
-    if stretch.partner:
-        partner = Attempt.objects.filter(key=stretch.partner, parts__node=part.node_id).first()
+    if speed_sample.partner:
+        partner = Attempt.objects.filter(key=speed_sample.partner, parts__node=part.node_id).first()
         if partner is None:
             return
-    series.add(attempt, stretch.series, unit, None if stretch.probe else stretch)
-    if _left_gpu_idle(stretch, report):
+    series.add(attempt, speed_sample.series, unit, None if speed_sample.probe else speed_sample)
+    if _left_gpu_idle(speed_sample, report):
         return
-    program = recognition.turn_to(attempt, stretch.program)
-    seen = _row(part, stretch, unit, report)
+    program = recognition.turn_to(attempt, speed_sample.program)
+    seen = _row(part, speed_sample, unit, report)
     may_enter = unit != TRAFFIC_UNIT or not counters.has_other_unit(attempt.job.workload)
-    if stretch.probe:
+    if speed_sample.probe:
         if seen["cpus"] and may_enter:
             _enter(attempt, partner, **seen)
         return
-    limit_w, cpus = seen["power_limit_w"], stretch.cpus or part.cpus
+    limit_w, cpus = seen["power_limit_w"], speed_sample.cpus or part.cpus
     forecasts = attempt.forecasts.filter(
         Q(cpus=cpus) | Q(cpus=None), partner=partner, power_limit_w=limit_w, unit=unit
     )
     forecast = forecasts.order_by(F("cpus").asc(nulls_last=True)).first()
-    if attempt.job.service and not _shows_capacity(stretch, forecast):
+    if attempt.job.service and not _shows_capacity(speed_sample, forecast):
         return
     if unit == attempt.unit:
-        attempt.steady_throughput, attempt.steady_partner = stretch.throughput, partner
+        attempt.steady_throughput, attempt.steady_partner = speed_sample.throughput, partner
         attempt.steady_limit_w, attempt.steady_cpus = limit_w, cpus
-        counters.note_clock(attempt, stretch)
-    if may_enter or stretch.duration_s >= SURELY_SILENT_S:
+        counters.note_clock(attempt, speed_sample)
+    if may_enter or speed_sample.duration_s >= SURELY_SILENT_S:
         _enter_as_recognised(attempt, program, _entry(attempt, partner, **seen))
     if forecast:
-        _add_to_forecast(forecast, attempt, stretch)
+        _add_to_forecast(forecast, attempt, speed_sample)
 
 
 def record_misfit(attempt: Attempt, room: Room, at: datetime) -> None:
@@ -77,9 +80,9 @@ def record_misfit(attempt: Attempt, room: Room, at: datetime) -> None:
             _enter(attempt, partner, throughput=0, unit=attempt.unit)
 
 
-def _left_gpu_idle(stretch: Stretch, report: AttemptReport) -> bool:
+def _left_gpu_idle(speed_sample: SpeedSample, report: AttemptReport) -> bool:
     """Its speed then says nothing of the card. A simulated card is busy with any command."""
-    percent = stretch.utilization_percent
+    percent = speed_sample.utilization_percent
     return report.used_gpu is False or (percent is not None and percent < IDLE_PERCENT)
 
 
@@ -93,42 +96,42 @@ def _enter_as_recognised(attempt: Attempt, program: ProgramRun | None, entry: Ca
         _save(entry)
 
 
-def _row(part: Part, stretch: Stretch, unit: str, report: AttemptReport) -> dict[str, Any]:
+def _row(part: Part, speed_sample: SpeedSample, unit: str, report: AttemptReport) -> dict[str, Any]:
     return {
-        "throughput": stretch.throughput,
+        "throughput": speed_sample.throughput,
         "unit": unit,
         "source": Source.COUNTERS if unit == TRAFFIC_UNIT else Source.MEASURED,
-        "series": stretch.series,
-        "duration_s": stretch.duration_s,
-        "power_w": stretch.power_w or None,
-        "power_limit_w": stretch.power_limit_w or None,
+        "series": speed_sample.series,
+        "duration_s": speed_sample.duration_s,
+        "power_w": speed_sample.power_w or None,
+        "power_limit_w": speed_sample.power_limit_w or None,
         "gpu_memory_gb": report.peak_gpu_memory_gb or None,
-        "cpus": _own_cores(part, stretch),
-        "memory_gb": plausible(stretch.memory_gb) or None,
-        "storage_mb_s": plausible(stretch.storage_mb_s) or None,
+        "cpus": _own_cores(part, speed_sample),
+        "memory_gb": plausible(speed_sample.memory_gb) or None,
+        "storage_mb_s": plausible(speed_sample.storage_mb_s) or None,
         "held_memory_gb": part.peak_memory_gb or None,
         "dataset_gb": part.attempt.job.dataset_gb or plausible(report.dataset_gb),
-        "read_mb_s": plausible(stretch.read_mb_s),
-        "disk_mb_s": plausible(stretch.disk_mb_s),
-        "traffic_gb_s": plausible(stretch.traffic_gb_s) or None,
-        "sm_clock_mhz": plausible(stretch.sm_clock_mhz) or None,
+        "read_mb_s": plausible(speed_sample.read_mb_s),
+        "disk_mb_s": plausible(speed_sample.disk_mb_s),
+        "traffic_gb_s": plausible(speed_sample.traffic_gb_s) or None,
+        "sm_clock_mhz": plausible(speed_sample.sm_clock_mhz) or None,
     }
 
 
-def _own_cores(part: Part, stretch: Stretch) -> int | None:
+def _own_cores(part: Part, speed_sample: SpeedSample) -> int | None:
     """The cores that it had to itself, or None: a wrong count would bend the profile."""
     node = part.node
-    if stretch.cpus or not node.has_older_agent:
-        return stretch.cpus or None
-    reach = timedelta(seconds=stretch.duration_s + settings.REPORT_INTERVAL_S)
+    if speed_sample.cpus or not node.has_older_agent:
+        return speed_sample.cpus or None
+    reach = timedelta(seconds=speed_sample.duration_s + settings.REPORT_INTERVAL_S)
     overlapped = node.crowded_at and node.crowded_at > timezone.now() - reach
     return None if overlapped or part.cores_changed else part.cpus
 
 
-def _shows_capacity(stretch: Stretch, forecast: Forecast | None) -> bool:
+def _shows_capacity(speed_sample: SpeedSample, forecast: Forecast | None) -> bool:
     """A replica that waits for requests shows the demand on it, and not what it could do."""
-    is_busy = (stretch.utilization_percent or 0) >= BUSY_PERCENT
-    return is_busy or (forecast is not None and stretch.throughput > forecast.throughput)
+    is_busy = (speed_sample.utilization_percent or 0) >= BUSY_PERCENT
+    return is_busy or (forecast is not None and speed_sample.throughput > forecast.throughput)
 
 
 def _enter(attempt: Attempt, partner: Attempt | None, **seen: Any) -> None:
@@ -137,7 +140,7 @@ def _enter(attempt: Attempt, partner: Attempt | None, **seen: Any) -> None:
 
 def _save(entry: CatalogEntry) -> None:
     entry.save()
-    dispatch.request(roster.REFINE)
+    dispatch.request(registry.REFINE)
 
 
 def _entry(
@@ -164,18 +167,18 @@ def _entry(
     )
 
 
-def _add_to_forecast(forecast: Forecast, attempt: Attempt, stretch: Stretch) -> None:
-    if forecast.series not in (None, stretch.series):
+def _add_to_forecast(forecast: Forecast, attempt: Attempt, speed_sample: SpeedSample) -> None:
+    if forecast.series not in (None, speed_sample.series):
         forecast.measured_s, forecast.measured_power_w = 0.0, None
-    earlier_s, latest_s = forecast.measured_s, stretch.duration_s
-    if stretch.power_w:
+    earlier_s, latest_s = forecast.measured_s, speed_sample.duration_s
+    if speed_sample.power_w:
         forecast.measured_power_w = series.mean(
-            forecast.measured_power_w, earlier_s, stretch.power_w, latest_s
+            forecast.measured_power_w, earlier_s, speed_sample.power_w, latest_s
         )
     forecast.measured_throughput = series.mean(
-        forecast.measured_throughput, earlier_s, stretch.throughput, latest_s
+        forecast.measured_throughput, earlier_s, speed_sample.throughput, latest_s
     )
-    forecast.series, forecast.measured_s = stretch.series, earlier_s + latest_s
+    forecast.series, forecast.measured_s = speed_sample.series, earlier_s + latest_s
     forecast.measured_at = forecast.measured_at or timezone.now()
     forecast.job_id, forecast.workload_id = attempt.job_id, attempt.job.workload_id
     forecast.gpu_type = attempt.gpu_type

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from django.db.models import QuerySet, Sum
 
-from gogh_agent.protocol import Program
+from gogh_common.protocol import Program
 from gogh_web.catalog import bars, labelling, store
 from gogh_web.catalog.models import CatalogEntry
-from gogh_web.duties import dispatch, roster
-from gogh_web.exchange.bounds import storable
+from gogh_web.infra.report_bounds import storable
 from gogh_web.jobs.models import Attempt, Family, Job, JobEvent, Part, ProgramRun, Workload
 from gogh_web.jobs.request_fields import MAX_TEXT_LENGTH
+from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Observation
 from scheduler.identity import labels
 from scheduler.identity.agreement import disagrees
@@ -160,7 +160,7 @@ def _relabel(job: Job, workload: Workload, why: str) -> None:
     if is_new and why:
         message = f"{why} Its workload is {workload}."
         JobEvent.objects.create(job=job, state=job.state, message=message)
-        dispatch.request(roster.ALLOCATE)
+        dispatch.request(registry.ALLOCATE)
 
 
 def _comparable_entries(job: Job, reading: Observation) -> QuerySet[CatalogEntry]:

@@ -14,8 +14,8 @@ from django.utils import timezone
 
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry, ModelVersion
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.leases import Lease
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.leases import Lease
 
 FEWEST_NEW_ROWS = 20
 GROWTH_THAT_RETRAINS = 0.1
@@ -39,7 +39,7 @@ def retrain_if_due(lease: Lease) -> None:
     # The training worker is idle for most of its life, and need not hold torch before this.
     from gogh_web.catalog.serving import load_version
     from scheduler.estimation.screening import unstarved
-    from scheduler.estimation.training import retrain
+    from scheduler.estimation.training.fitting import retrain
 
     rows = store.read(_rows_for(due.project_id))
     serving = ModelVersion.serving_at(ModelVersion.serving_id())
@@ -51,7 +51,7 @@ def retrain_if_due(lease: Lease) -> None:
         if result.promoted:
             older = ModelVersion.objects.filter(pk__lt=serving.get(due.name, 0))
             older.filter(project=due.project_id).update(weights=b"")
-            dispatch.request(roster.REFINE)
+            dispatch.request(registry.REFINE)
         ModelVersion.objects.create(
             project_id=due.project_id,
             description=result.model.description[:200],

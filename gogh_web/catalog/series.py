@@ -6,12 +6,12 @@ The caller saves the attempt.
 from collections.abc import Collection
 from operator import attrgetter
 
-from gogh_agent.protocol import AttemptReport, Stretch
+from gogh_common.protocol import AttemptReport, SpeedSample
 from gogh_web.catalog import recognition
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs import progress
 from gogh_web.jobs.models import Attempt, JobEvent, Series
 from gogh_web.jobs.wording import about
+from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import TRAFFIC_UNIT
 
 MOST_SERIES = 64
@@ -34,14 +34,16 @@ def follow(attempt: Attempt, report: AttemptReport, unit: str) -> None:
         attempt.speed_source = report.speed_source.value if report.speed_source else ""
 
 
-def add(attempt: Attempt, number: int, unit: str, stretch: Stretch | None = None) -> None:
-    """Note the series as the latest, and count the `stretch` in its mean."""
+def add(attempt: Attempt, number: int, unit: str, speed_sample: SpeedSample | None = None) -> None:
+    """Note the series as the latest, and count the `speed_sample` in its mean."""
     old = _find(attempt, number, unit) or Series(number, unit)
     new = old
-    if stretch is not None:
-        speed = mean(old.throughput, old.duration_s, stretch.throughput, stretch.duration_s)
-        new = Series(number, unit, old.duration_s + stretch.duration_s, speed)
-        attempt.speed_source = attempt.speed_source or stretch.source.value
+    if speed_sample is not None:
+        speed = mean(
+            old.throughput, old.duration_s, speed_sample.throughput, speed_sample.duration_s
+        )
+        new = Series(number, unit, old.duration_s + speed_sample.duration_s, speed)
+        attempt.speed_source = attempt.speed_source or speed_sample.source.value
     attempt.series = [*(one for one in attempt.series if one != old), new][-MOST_SERIES:]
 
 
@@ -81,7 +83,7 @@ def withdraw(attempt: Attempt, numbers: Collection[int]) -> None:
     if rows or any(one.duration_s for one in withdrawn):
         message = about(attempt, _OUTPUT_WINS if is_counted else _NOT_TRAINING)
         JobEvent.objects.create(job=attempt.job, state=attempt.job.state, message=message)
-        dispatch.request(roster.REFINE, roster.ALLOCATE)
+        dispatch.request(registry.REFINE, registry.ALLOCATE)
     if rows:
         recognition.take_back(attempt)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gogh_web.catalog import store
 from gogh_web.catalog.models import ModelVersion
-from scheduler.allocation.memo import Memo
+from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.errors import InputError
 from scheduler.estimates import Estimate
@@ -14,14 +14,14 @@ from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.model import Model, starting_model
 from scheduler.estimation.screening import Screen
 
-GROWTH_THAT_EMPTIES_MEMO = 0.1
+GROWTH_THAT_EMPTIES_ESTIMATE_CACHE = 0.1
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Serving:
-    """Rounds ask `memo`, which was last emptied when the Catalog had `rows_at_memo` rows.
+    """Rounds ask `estimate_cache`, and the Catalog had `rows_when_emptied` at its last emptying.
 
     `screen` has the profiles, and keeps from the estimator the rows that a host held back.
     """
@@ -30,8 +30,8 @@ class Serving:
     screen: Screen
     model_id: int | None
     extent: store.Extent
-    memo: Memo
-    rows_at_memo: int
+    estimate_cache: EstimateCache
+    rows_when_emptied: int
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
         return self.screen.estimates(self.estimator).estimate(settings)
@@ -50,8 +50,8 @@ def current() -> Serving:
         estimator = Estimator(load_model(model_id), screen.passed)
         estimator.warm_up()
         extent = store.Extent(len(rows), max(rows, default=0))
-        memo = Memo(screen.estimates(estimator))
-        _serving = Serving(estimator, screen, model_id, extent, memo, extent.rows)
+        estimate_cache = EstimateCache(screen.estimates(estimator))
+        _serving = Serving(estimator, screen, model_id, extent, estimate_cache, extent.rows)
     return _serving
 
 
@@ -91,7 +91,7 @@ def _has_models(serving: Serving, model_id: int | None) -> bool:
     for scope, pk in now.items() - before.items():
         if model := load_version(pk):
             serving.estimator.adopt(scope, model)
-    serving.memo.forget()
+    serving.estimate_cache.forget()
     serving.model_id = model_id
     return True
 
@@ -112,12 +112,16 @@ def _caught_up(serving: Serving) -> bool:
 
 def _forget_outdated(serving: Serving, rows: list[Observation], revised: set[Workload]) -> None:
     """A row bears on its own workloads at once, on others a little, and a site's row on all."""
-    has_grown = serving.extent.rows > (1 + GROWTH_THAT_EMPTIES_MEMO) * serving.rows_at_memo
+    has_grown = (
+        serving.extent.rows > (1 + GROWTH_THAT_EMPTIES_ESTIMATE_CACHE) * serving.rows_when_emptied
+    )
     if has_grown or any(
         row.source == Source.IMPORTED or not row.setting.workload.scope for row in rows
     ):
-        serving.memo.forget()
-        serving.rows_at_memo = serving.extent.rows
+        serving.estimate_cache.forget()
+        serving.rows_when_emptied = serving.extent.rows
     else:
         pairs = ((row.setting.workload, row.setting.partner) for row in rows)
-        serving.memo.forget(revised | {workload for pair in pairs for workload in pair if workload})
+        serving.estimate_cache.forget(
+            revised | {workload for pair in pairs for workload in pair if workload}
+        )

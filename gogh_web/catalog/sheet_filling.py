@@ -14,10 +14,10 @@ from django.utils import timezone
 from gogh_web.catalog import serving
 from gogh_web.catalog.models import EstimateSheet
 from gogh_web.catalog.sheets import Place
-from gogh_web.duties import roster
-from gogh_web.duties.leases import Lease
-from gogh_web.duties.models import Duty
 from gogh_web.jobs.models import Workload
+from gogh_web.tasks import registry
+from gogh_web.tasks.leases import Lease
+from gogh_web.tasks.models import Duty
 from scheduler import catalog
 from scheduler.catalog import Setting
 
@@ -42,7 +42,7 @@ def _take_a_turn(sheet: EstimateSheet) -> None:
     stored = Workload.objects.select_related("project").in_bulk(named - {None})
     workloads = {pk: workload.as_core() for pk, workload in stored.items()}
     warm = serving.current()
-    is_round_waiting = Duty.objects.filter(name=roster.ALLOCATE.name, wanted=True).exists()
+    is_round_waiting = Duty.objects.filter(name=registry.ALLOCATE.name, wanted=True).exists()
     deadline = time.monotonic() + (0 if is_round_waiting else TURN_S)
     while sheet.wanted:
         batch = places[sheet.done : sheet.done + CELLS_AT_ONCE]

@@ -10,7 +10,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from gogh_web.catalog.models import CatalogEntry, EstimateSheet, ModelVersion
-from gogh_web.duties import dispatch, roster
+from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Source
 from scheduler.estimates import Estimate
 
@@ -45,11 +45,11 @@ def estimates_for(places: Sequence[Place]) -> Sheet:
     if sheet is None:
         sheet = EstimateSheet(digest=digest, cells=list(places), basis=basis, asked_at=now)
         EstimateSheet.objects.bulk_create([sheet], ignore_conflicts=True)
-        dispatch.request(roster.FILL_MAPS)
+        dispatch.request(registry.FILL_MAPS)
     elif not sheet.wanted and sheet.basis != basis and now - sheet.asked_at >= RESTS_FOR:
         finished = EstimateSheet.objects.filter(digest=digest, wanted=False)
         finished.update(wanted=True, done=0, basis=basis, asked_at=now)
-        dispatch.request(roster.FILL_MAPS)
+        dispatch.request(registry.FILL_MAPS)
     estimates = {
         place: Estimate(**{**stored, "source": Source(stored["source"])})
         for place, stored in zip(places, sheet.answers, strict=False)

@@ -8,9 +8,9 @@ from django.db.models import Count, Max, QuerySet
 
 from gogh_web.accounts.enrolment import ensure_project
 from gogh_web.catalog.models import CatalogEntry
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.models import Duty
 from gogh_web.jobs.models import Family, Workload
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.models import Duty
 from scheduler import catalog
 from scheduler.catalog import Observation, Setting, Source
 
@@ -78,7 +78,7 @@ def add(observations: Sequence[Observation]) -> Imported:
     new = [row for row in observations if row not in known]
     CatalogEntry.objects.bulk_create((_entry(row, workloads) for row in new), batch_size=1000)
     if new:
-        dispatch.request(roster.REFINE)
+        dispatch.request(registry.REFINE)
     return Imported(len(new), len(outdated), len(observations) - len(new))
 
 

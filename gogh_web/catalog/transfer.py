@@ -9,8 +9,8 @@ from django.core.exceptions import ValidationError
 from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
 
+from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.models import Project, User
-from gogh_web.audit.trail import record
 from gogh_web.catalog import store, visibility
 from gogh_web.cluster.models import Site
 from scheduler.catalog import Observation

@@ -8,10 +8,10 @@ from django.conf import settings
 from django.db import models, transaction
 from django.utils import timezone
 
-from gogh_agent.protocol import ONLY_OBSERVING, Control, Enforcement
-from gogh_web import rows
+from gogh_common.protocol import ONLY_OBSERVING, Control, Enforcement
 from gogh_web.accounts.models import User, plain_name
 from gogh_web.accounts.secrets import digest_of, new_secret
+from gogh_web.infra import rows
 from scheduler.hardware import usual_idle_power_w
 from scheduler.hosts.shares import Share
 

@@ -2,8 +2,8 @@
 
 from django.utils import timezone
 
-from gogh_agent.protocol import Report
-from gogh_web.audit.models import AuditEntry
+from gogh_common.protocol import Report
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.cluster.models import Node
 from scheduler.errors import InputError
 

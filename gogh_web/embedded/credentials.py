@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from gogh_web import home
 from gogh_web.accounts.enrolment import add_user
 from gogh_web.accounts.models import ApiToken, User
 from gogh_web.cluster.models import Node
+from gogh_web.infra import home
 
 FIRST_ADMIN = "admin"
 LOCAL_NODE = "local"

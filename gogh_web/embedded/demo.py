@@ -13,13 +13,14 @@ from pathlib import Path
 from django.utils import timezone
 from rest_framework.exceptions import ValidationError
 
-from gogh_web import home
 from gogh_web.accounts.enrolment import ensure_project
 from gogh_web.accounts.models import User
 from gogh_web.catalog import store
 from gogh_web.embedded.example_jobs import EXAMPLES_PROJECT, ExampleJobs, Request, speeds_alone
-from gogh_web.jobs import submission, transitions
+from gogh_web.infra import home
+from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Job, JobQuerySet
+from gogh_web.operations import submission
 from scheduler.catalog import DEFAULT_UNIT, Source, Workload
 from scheduler.formats.catalog_files import read_catalog
 from scheduler.lifecycle import EndReason, JobState

@@ -16,15 +16,15 @@ from django.db import Error, connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from gogh_web import home
 from gogh_web.accounts.models import LoginLink, User
 from gogh_web.cluster.models import Node, Site
-from gogh_web.duties.models import Duty
-from gogh_web.duties.roster import SCHEDULING_QUEUE, TRAINING_QUEUE
-from gogh_web.embedded import client_file, credentials, processes
+from gogh_web.embedded import credentials, processes
 from gogh_web.embedded.demo import Demo, cancel_examples, examples
 from gogh_web.embedded.processes import Child
+from gogh_web.infra import client_file, home
 from gogh_web.management.base import open_database, tell
+from gogh_web.tasks.models import Duty
+from gogh_web.tasks.registry import SCHEDULING_QUEUE, TRAINING_QUEUE
 from scheduler.errors import InputError
 
 START_PATIENCE_S = 120.0

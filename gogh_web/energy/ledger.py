@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
 
-from gogh_agent.protocol import AccountEnergy, EnergyMethod, GpuReport
+from gogh_common.protocol import AccountEnergy, EnergyMethod, GpuReport
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.energy.models import (
     AccountCharge,

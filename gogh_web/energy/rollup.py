@@ -14,7 +14,6 @@ from django.db import connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from gogh_web.duties.leases import Lease
 from gogh_web.energy import raw, samples
 from gogh_web.energy.calendar import (
     EPOCH,
@@ -36,6 +35,7 @@ from gogh_web.energy.models import (
     Tally,
 )
 from gogh_web.energy.pricing import Prices, RateId
+from gogh_web.tasks.leases import Lease
 
 RAW_KEPT = timedelta(hours=1)
 BATCH_ROWS = 3000

@@ -12,8 +12,8 @@ from decimal import Decimal
 from django.db import transaction
 from django.utils import timezone
 
+from gogh_web.accounts.audit import trail
 from gogh_web.accounts.models import User
-from gogh_web.audit import trail
 from gogh_web.energy import rollup
 from gogh_web.energy.calendar import EPOCH, quarter_ceiling
 from gogh_web.energy.models import Horizon, Rate, Tariff

@@ -6,7 +6,7 @@ from rest_framework.exceptions import ValidationError
 from gogh_web.accounts.models import User
 from gogh_web.fairness.models import Account
 from gogh_web.jobs.models import Job
-from scheduler.allocation.wait_reasons import beyond_quota
+from scheduler.allocation.emit.wait_reasons import beyond_quota
 
 
 def check_quotas(job: Job, fewest_gpus: int) -> None:

@@ -8,10 +8,10 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from gogh_web.fairness.models import Account
+from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim
-from gogh_web.rows import Fixed
-from scheduler.allocation.snapshot import Party
-from scheduler.allocation.usage import gpus_by_party
+from scheduler.allocation.model.snapshot import AccountKey
+from scheduler.allocation.model.usage import gpus_by_account
 
 
 def note_holdings(now_s: float, half_life_s: float) -> None:
@@ -28,7 +28,7 @@ def note_holdings(now_s: float, half_life_s: float) -> None:
                 )
 
 
-def note_turns(users: Collection[Party], now_s: float) -> None:
+def note_turns(users: Collection[AccountKey], now_s: float) -> None:
     """These users' oldest waiting jobs have started. Their rows are there, as they hold GPUs."""
     if users:
         names = [user.name for user in users]
@@ -45,10 +45,10 @@ def _holders() -> QuerySet[Any, Any]:
     )
 
 
-def _held_gpus() -> dict[Party, float]:
+def _held_gpus() -> dict[AccountKey, float]:
     gpu_ids: dict[tuple[int, str, str], list[str]] = defaultdict(list)
     for gpu_id, *holder in _holders():
         gpu_ids[tuple(holder)].append(str(gpu_id))
-    return gpus_by_party(
-        (Party.of(user, project), own) for (_, user, project), own in gpu_ids.items()
+    return gpus_by_account(
+        (AccountKey.of(user, project), own) for (_, user, project), own in gpu_ids.items()
     )

@@ -4,8 +4,8 @@ from django.db import models
 from django.db.models import Q
 
 from gogh_web.accounts.models import Project, User
-from scheduler.allocation.snapshot import Party, Standing
-from scheduler.allocation.usage import Usage
+from scheduler.allocation.model.snapshot import AccountKey, FairShareState
+from scheduler.allocation.model.usage import Usage
 
 
 class Account(models.Model):
@@ -16,7 +16,7 @@ class Account(models.Model):
 
     user = models.OneToOneField(User, models.CASCADE, null=True, related_name="+")
     project = models.OneToOneField(Project, models.CASCADE, null=True, related_name="+")
-    shares = models.FloatField(default=Standing().shares)
+    shares = models.FloatField(default=FairShareState().shares)
     max_gpus = models.FloatField(null=True)
     max_priority = models.IntegerField(default=0)
 
@@ -33,23 +33,25 @@ class Account(models.Model):
         ]
 
     @classmethod
-    def by_party(cls) -> dict[Party, "Account"]:
+    def by_party(cls) -> dict[AccountKey, "Account"]:
         return {each.party: each for each in cls.objects.select_related("user", "project")}
 
     @classmethod
-    def of(cls, party: Party) -> "Account":
+    def of(cls, party: AccountKey) -> "Account":
         """Its row, which is made if need be. Raises DoesNotExist if there is no such party."""
         if party.kind == "user":
             return cls.objects.get_or_create(user=User.objects.get(username=party.name))[0]
         return cls.objects.get_or_create(project=Project.objects.get(name=party.name))[0]
 
     @property
-    def party(self) -> Party:
-        return Party("user" if self.user_id else "project", str(self.user or self.project))
+    def party(self) -> AccountKey:
+        return AccountKey("user" if self.user_id else "project", str(self.user or self.project))
 
     @property
     def usage(self) -> Usage:
         return Usage(self.used_gpu_s, self.gpus, self.since_s)
 
-    def standing(self, now_s: float, half_life_s: float) -> Standing:
-        return Standing(self.shares, self.max_gpus, self.usage.at(now_s, half_life_s), self.turn_s)
+    def standing(self, now_s: float, half_life_s: float) -> FairShareState:
+        return FairShareState(
+            self.shares, self.max_gpus, self.usage.at(now_s, half_life_s), self.turn_s
+        )

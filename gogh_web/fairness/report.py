@@ -8,7 +8,7 @@ from django.utils import timezone
 from gogh_web.accounts.models import Project, User
 from gogh_web.allocation import policy
 from gogh_web.fairness.models import Account
-from scheduler.allocation.snapshot import Party
+from scheduler.allocation.model.snapshot import AccountKey
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def shares_seen_by(viewer: User | None) -> Shares:
 
 
 def _rows(
-    kind: str, names: Collection[str], accounts: Mapping[Party, Account], half_life_s: float
+    kind: str, names: Collection[str], accounts: Mapping[AccountKey, Account], half_life_s: float
 ) -> list[PartyShare]:
     now_s = timezone.now().timestamp()
     own = {party.name: account for party, account in accounts.items() if party.kind == kind}

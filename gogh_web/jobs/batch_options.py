@@ -9,7 +9,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from gogh_agent.protocol import Audience, TimeWarning
+from gogh_common.protocol import Audience, TimeWarning
 from gogh_web.jobs import arrays
 from gogh_web.jobs.dependencies import grammar
 from gogh_web.jobs.request_fields import (

@@ -6,9 +6,9 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
-from gogh_web.duties.leases import Lease
+from gogh_common.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
 from gogh_web.jobs.models import LogChunk, Part
+from gogh_web.tasks.leases import Lease
 
 # A batch holds SQLite's one write lock, and a run holds up the mail that shares its queue.
 BATCH_LOGS = 200

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
-from gogh_web import rows
+from gogh_common.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Job, LogChunk, Part
 from scheduler.lifecycle import EndReason
 

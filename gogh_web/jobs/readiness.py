@@ -5,10 +5,10 @@ from typing import Any
 
 from django.db.models import F, Q, QuerySet
 
+from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.dependencies.graph import Graph
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.wording import hold_sentence
-from gogh_web.rows import Fixed
 from scheduler.lifecycle import JobState
 
 

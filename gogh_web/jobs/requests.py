@@ -9,9 +9,9 @@ from typing import Any
 from django.utils import timezone
 from rest_framework import serializers
 
+from gogh_web.infra.serializing import FieldsBuiltOnce
 from gogh_web.jobs.batch_options import BatchOptions, Standing, batch_contradictions
 from gogh_web.jobs.request_fields import MAX_DURATION_S, Amount, Strict, Verbatim, limit_size
-from gogh_web.serializing import FieldsBuiltOnce
 from scheduler.formats.limits import MAX_MODEL_LENGTH
 
 MAX_ARGUMENTS = 10_000

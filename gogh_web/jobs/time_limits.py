@@ -5,7 +5,7 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from gogh_agent.protocol import AttemptReport
+from gogh_common.protocol import AttemptReport
 from gogh_web.cluster.models import Node
 from gogh_web.jobs import progress
 from gogh_web.jobs.models import Attempt, JobEvent, Part

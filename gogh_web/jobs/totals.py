@@ -12,8 +12,8 @@ from django.db.models.expressions import Combinable
 from django.db.models.functions import Cast, Coalesce, Now
 from django.utils import timezone
 
-from gogh_web.duties.leases import Lease
 from gogh_web.jobs.models import Attempt, GpuClaim, Job, Part
+from gogh_web.tasks.leases import Lease
 
 BATCH_JOBS = 1000
 BATCHES_PER_RUN = 20

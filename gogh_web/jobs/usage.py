@@ -10,10 +10,10 @@ from datetime import datetime, timedelta
 from statistics import fmean
 from typing import NamedTuple
 
-from gogh_agent.protocol import AttemptReport, GpuReport
-from gogh_web import rows
+from gogh_common.protocol import AttemptReport, GpuReport
 from gogh_web.cluster.models import Site
-from gogh_web.exchange.bounds import plausible
+from gogh_web.infra import rows
+from gogh_web.infra.report_bounds import plausible
 from gogh_web.jobs.models import Attempt, Job, UsageHistory
 
 MOST_POINTS = 96

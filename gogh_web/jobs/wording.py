@@ -2,7 +2,7 @@
 
 import signal
 
-from gogh_agent.protocol import Save
+from gogh_common.protocol import Save
 from gogh_web.accounts.models import User
 from gogh_web.jobs.models import Attempt, Job, Part
 from scheduler.lifecycle import EndReason, Holder, Room, Verdict

@@ -9,8 +9,7 @@ from django.core.management import BaseCommand, call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from gogh_web import home, release
-from gogh_web.management import new_database
+from gogh_web.infra import home, new_database, release
 from scheduler.errors import InputError
 
 

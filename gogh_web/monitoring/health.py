@@ -13,7 +13,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_safe
 
-from gogh_web.exchange import silence
+from gogh_web.agent_api import silence
 
 REDIS_PATIENCE_S = 2
 

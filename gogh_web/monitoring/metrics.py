@@ -18,10 +18,10 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from gogh_web.cluster.models import Gpu, Node, Site, silent_after
-from gogh_web.duties import lag, roster
 from gogh_web.energy.database import snapshot
 from gogh_web.energy.models import EnergyInterval, HostInterval, HostTally, TypeTally
 from gogh_web.jobs.models import Attempt, Job
+from gogh_web.tasks import lag, registry
 from scheduler.lifecycle import JobState
 
 NODE_STATUSES = ("online", "silent", "new", "invited", "revoked")
@@ -118,7 +118,7 @@ def _duties() -> Iterator[Metric]:
     for duty in lag.lags():
         lags.add_metric([duty.kind.name, duty.kind.queue], duty.lag_s)
         runs.add_metric([duty.kind.name, duty.kind.queue], duty.runs, duty.total_s)
-        if duty.kind == roster.ALLOCATE and duty.last_s is not None:
+        if duty.kind == registry.ALLOCATE and duty.last_s is not None:
             took, since = "How long the last round took.", "The time since the last round ended."
             yield GaugeMetricFamily("gogh_round_duration_seconds", took, duty.last_s)
             yield GaugeMetricFamily("gogh_round_age_seconds", since, duty.age_s)

@@ -10,7 +10,7 @@ from gogh_web.catalog.models import ModelVersion
 from gogh_web.cluster.models import Site
 from gogh_web.planning import history, site
 from gogh_web.planning.inputs import THE_SITE, Inputs
-from scheduler.allocation.plan import Policy
+from scheduler.allocation.model.plan import Policy
 from scheduler.catalog import Observation, Setting
 from scheduler.errors import InputError
 from scheduler.estimates import Estimate

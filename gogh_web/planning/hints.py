@@ -10,11 +10,11 @@ from django.utils import timezone
 from rest_framework import status
 from rest_framework.exceptions import APIException
 
+from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.models import User
-from gogh_web.audit.trail import record
-from gogh_web.duties import dispatch, roster
 from gogh_web.planning.models import Adoption, Plan
-from scheduler.allocation.snapshot import Hint
+from gogh_web.tasks import dispatch, registry
+from scheduler.allocation.model.snapshot import Hint
 from scheduler.catalog import Workload
 from scheduler.hardware import type_named
 from scheduler.planning.wording import hinted_workload
@@ -41,7 +41,7 @@ def adopt(admin: User, plan: Plan) -> None:
         pk=_THE_ROW, defaults={"plan": plan, "hints": hints, **adopted}
     )
     record(admin, "hints.adopt", str(plan), f"classes of job: {len(hints)}")
-    dispatch.request(roster.ALLOCATE)
+    dispatch.request(registry.ALLOCATE)
 
 
 @transaction.atomic
@@ -50,7 +50,7 @@ def drop(admin: User) -> None:
         subject = f"plan {adoption.plan_id}" if adoption.plan_id else "a deleted plan"
         adoption.delete()
         record(admin, "hints.drop", subject)
-        dispatch.request(roster.ALLOCATE)
+        dispatch.request(registry.ALLOCATE)
 
 
 class Hints:

@@ -9,10 +9,10 @@ from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.leases import Lease
 from gogh_web.planning import saving
 from gogh_web.planning.models import LIVE_STATES, Plan, PlanState
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.leases import Lease
 from scheduler.errors import InputError
 
 MOST_RUNS = 3
@@ -45,7 +45,7 @@ def run_next(lease: Lease) -> None:
         ours = live.filter(pk=plan.pk, runs=plan.runs + 1)
         _end(lease, ours, _outcome(plan, _Reporter(ours)))
     if live.exists():
-        dispatch.request(roster.PLAN)
+        dispatch.request(registry.PLAN)
 
 
 class _Reporter:

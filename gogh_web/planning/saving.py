@@ -7,13 +7,13 @@ from django.db import transaction
 from django.utils import timezone
 from rest_framework.exceptions import ValidationError
 
+from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.models import User
-from gogh_web.audit.trail import record
-from gogh_web.duties import dispatch, roster
 from gogh_web.planning import site
 from gogh_web.planning.inputs import Inputs, TextFile
 from gogh_web.planning.models import LIVE_STATES, InputFile, Plan, PlanState, Role
 from gogh_web.planning.requests import PlanRequest
+from gogh_web.tasks import dispatch, registry
 
 LOOSE_FILES_KEPT = timedelta(days=1)
 
@@ -30,7 +30,7 @@ def submit(admin: User, data: Any) -> Plan:
     with transaction.atomic():
         name = request.validated_data.get("name", "")
         plan = Plan.of(inputs, name=name, created_by=admin.username)
-        dispatch.request(roster.PLAN)
+        dispatch.request(registry.PLAN)
     return plan
 
 

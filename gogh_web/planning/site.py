@@ -10,7 +10,7 @@ from gogh_web.catalog.models import CatalogEntry
 from gogh_web.cluster.models import Gpu, GpuQuerySet, Node
 from gogh_web.planning import history
 from gogh_web.planning.inputs import THE_SITE, Inputs
-from scheduler.allocation.plan import Policy
+from scheduler.allocation.model.plan import Policy
 from scheduler.catalog import Observation
 from scheduler.simulation.servers import Host, Server
 

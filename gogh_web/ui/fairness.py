@@ -8,11 +8,12 @@ from django.views.decorators.http import require_http_methods, require_safe
 from rest_framework.exceptions import ValidationError
 
 from gogh_web.allocation import policy
-from gogh_web.fairness import allowances, report
+from gogh_web.fairness import report
+from gogh_web.operations import allowances
 from gogh_web.ui.context import admin_of, viewer_of
 from gogh_web.ui.parts.forms import add_refusal
 from gogh_web.ui.parts.listing import page_of, search_of
-from scheduler.allocation.snapshot import Party
+from scheduler.allocation.model.snapshot import AccountKey
 
 ROWS_PER_PAGE = 25
 
@@ -51,7 +52,7 @@ def page(request: HttpRequest) -> HttpResponse:
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def edit(request: HttpRequest, kind: str, name: str) -> HttpResponse:
-    admin, party = admin_of(request), Party(kind, name)
+    admin, party = admin_of(request), AccountKey(kind, name)
     shares = report.shares_seen_by(admin)
     rows = shares.users if kind == "user" else shares.projects
     if not (row := next((row for row in rows if row.name == name), None)):

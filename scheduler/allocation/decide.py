@@ -5,26 +5,27 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from scheduler.allocation import trials, wait_reasons
-from scheduler.allocation.backfill import backfill
-from scheduler.allocation.division import Division
-from scheduler.allocation.foresight import expected_starts_s
-from scheduler.allocation.holding import Hold, held_gpu_ids
-from scheduler.allocation.limits import choose_limits
-from scheduler.allocation.memo import Memo
-from scheduler.allocation.orders import Orders
-from scheduler.allocation.placing import Placing, given_up, pose_problem, solved, walked
-from scheduler.allocation.plan import Plan, Policy, SolverStatus, Start, Wait
-from scheduler.allocation.seating import reseat
-from scheduler.allocation.situation import Situation
-from scheduler.allocation.slowdowns import slowdowns
-from scheduler.allocation.snapshot import Job, Snapshot
-from scheduler.allocation.solver import Solver
-from scheduler.allocation.start_reasons import backfilling, headline
-from scheduler.allocation.stops import choose_stops
-from scheduler.allocation.tenants import Tenants
-from scheduler.allocation.validate import validate
-from scheduler.allocation.waiting import starts_to_put_off
+from scheduler.allocation.common.estimate_cache import EstimateCache
+from scheduler.allocation.common.solver import Solver
+from scheduler.allocation.emit import wait_reasons
+from scheduler.allocation.emit.actions import Orders
+from scheduler.allocation.emit.node_shares import Division
+from scheduler.allocation.emit.start_reasons import backfilling, headline
+from scheduler.allocation.model.plan import Plan, Policy, SolverStatus, Start, Wait
+from scheduler.allocation.model.snapshot import Job, Snapshot
+from scheduler.allocation.model.validate import validate
+from scheduler.allocation.placement.backfill import backfill
+from scheduler.allocation.placement.expected_starts import expected_starts_s
+from scheduler.allocation.placement.node_assignment import reseat
+from scheduler.allocation.placement.starts import Placing, given_up, pose_problem, solved, walked
+from scheduler.allocation.placement.waiting import starts_to_put_off
+from scheduler.allocation.queue.reservations import Hold, held_gpu_ids
+from scheduler.allocation.rebalance.stops import choose_stops
+from scheduler.allocation.round import trials
+from scheduler.allocation.round.context import Situation
+from scheduler.allocation.state.node_jobs import Tenants
+from scheduler.allocation.state.power_limits import choose_limits
+from scheduler.allocation.state.slowdowns import slowdowns
 from scheduler.estimates import Estimates
 
 
@@ -44,10 +45,11 @@ def no_garbage_collection() -> Iterator[None]:
 def decide(snapshot: Snapshot, estimates: Estimates, policy: Policy) -> Plan:
     """Say which jobs start, move or get another power limit or share, and why the others wait.
 
-    Give a long-lived `Memo` as the estimates, and a round reuses what earlier ones worked out.
+    Give a long-lived `EstimateCache` as the estimates, and a round reuses what earlier ones worked
+    out.
     """
-    memo = estimates if isinstance(estimates, Memo) else Memo(estimates)
-    situation = Situation(snapshot, memo, policy)
+    estimate_cache = estimates if isinstance(estimates, EstimateCache) else EstimateCache(estimates)
+    situation = Situation(snapshot, estimate_cache, policy)
     problem = pose_problem(situation)
     if situation.menus.pricing.is_baseline:
         return _plan(situation, walked(problem, SolverStatus.NOT_NEEDED))
@@ -129,10 +131,10 @@ def _waits(
     menu_of, ceilings = situation.menu_of, situation.room.quotas.ceilings
 
     def reason_for(job: Job) -> str:
-        if party := situation.outgrown.get(job):
-            return wait_reasons.beyond_quota(job.gpus, party, ceilings[party])
-        if party := placing.over_quota.get(job):
-            return wait_reasons.at_quota(party, ceilings[party])
+        if account := situation.outgrown.get(job):
+            return wait_reasons.beyond_quota(job.gpus, account, ceilings[account])
+        if account := placing.over_quota.get(job):
+            return wait_reasons.at_quota(account, ceilings[account])
         if job not in menu_of:
             return wait_reasons.BACKING_OFF
         return special.get(job) or reasons.of(job, menu_of[job])

@@ -10,16 +10,16 @@ import torch
 
 from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.estimates import Estimate
-from scheduler.estimation.features.forecast import Forecast
-from scheduler.estimation.history import SURPRISING, Cell, Change, History
-from scheduler.estimation.knowledge import SITE, Knowledge, site_place
+from scheduler.estimation.data.history import SURPRISING, Cell, Change, History
+from scheduler.estimation.data.knowledge import SITE, Knowledge, site_place
+from scheduler.estimation.data.memory_fit import Room
+from scheduler.estimation.data.priors import Key, Place
+from scheduler.estimation.gp.forecast import Forecast
+from scheduler.estimation.gp.statistical import Statistics
+from scheduler.estimation.gp.surface import LIVE_CELLS
 from scheduler.estimation.model import Model, starting_model
 from scheduler.estimation.networks import NORMAL_80, corrected
 from scheduler.estimation.power import estimate_power_w
-from scheduler.estimation.priors import Key, Place
-from scheduler.estimation.room import Room
-from scheduler.estimation.statistical import Statistics
-from scheduler.estimation.surface import LIVE_CELLS
 
 _READING_SPREAD = 0.02
 _RESCALED_SPREAD = 0.1

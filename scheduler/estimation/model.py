@@ -12,18 +12,18 @@ import torch
 from torch import Tensor, nn
 
 from scheduler.errors import InputError
-from scheduler.estimation.analogy import Analogies, AnalogyKernel
-from scheduler.estimation.features.forecast import Forecast
-from scheduler.estimation.kernels import Kernel, Quantity
-from scheduler.estimation.knowledge import Knowledge
+from scheduler.estimation.data.knowledge import Knowledge
+from scheduler.estimation.data.points import Encoder
+from scheduler.estimation.data.priors import Laws
+from scheduler.estimation.data.workload_features import TraitBook
+from scheduler.estimation.gp.analogy import Analogies, AnalogyKernel
+from scheduler.estimation.gp.forecast import Forecast
+from scheduler.estimation.gp.kernels import Kernel, Quantity
+from scheduler.estimation.gp.statistical import Statistics
 from scheduler.estimation.networks import Architecture, Network, Stage, uncorrected
-from scheduler.estimation.points import Encoder
-from scheduler.estimation.priors import Laws
-from scheduler.estimation.statistical import Statistics
-from scheduler.estimation.traits import TraitBook
 
 FORMAT_VERSION = 2
-STARTING_MODEL_PATH = Path(__file__).with_name("starting") / "model.safetensors"
+STARTING_MODEL_PATH = Path(__file__).with_name("starting_model.safetensors")
 _MANIFEST = "manifest"
 _TRAINED_ON = "trained_on"
 _LAWS = "laws"

@@ -10,9 +10,9 @@ from enum import StrEnum
 import torch
 from torch import Tensor, nn
 
-from scheduler.estimation.features.forecast import QUERY_WIDTH, Forecast
-from scheduler.estimation.features.hardware_inputs import INPUTS
-from scheduler.estimation.neighbours import OTHERS, OWN, TOKEN_WIDTH
+from scheduler.estimation.gp.forecast import QUERY_WIDTH, Forecast
+from scheduler.estimation.gp.hardware_inputs import INPUTS
+from scheduler.estimation.gp.neighbours import OTHERS, OWN, TOKEN_WIDTH
 
 NORMAL_80 = 1.2816
 _WIDTH = 24

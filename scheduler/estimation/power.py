@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from scheduler.catalog import Workload
-from scheduler.estimation.knowledge import SITE, Knowledge, seen_from, site_place
+from scheduler.estimation.data.knowledge import SITE, Knowledge, seen_from, site_place
+from scheduler.estimation.data.priors import Key
+from scheduler.estimation.gp.statistical import Statistics
 from scheduler.estimation.networks import NORMAL_80
-from scheduler.estimation.priors import Key
-from scheduler.estimation.statistical import Statistics
 
 _READING_SPREAD = 0.03
 # The draw of a pair is modelled. This is the doubt about that model, worth as much as two rows.

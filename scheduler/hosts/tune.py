@@ -6,7 +6,7 @@ proportional share, and what that frees goes wherever it buys the most speed.
 
 from collections.abc import Iterable, Sequence
 
-from scheduler.hosts.appetite import Appetite
+from scheduler.hosts.demand import Appetite
 from scheduler.hosts.shares import NOTHING, Share, total
 
 # Reaching a speed floor counts for this many times what speed does otherwise.

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.allocation.pairs import MIN_COMBINED_SPEED
+from scheduler.allocation.costs.pairs import MIN_COMBINED_SPEED
 from scheduler.catalog import Setting, Workload
 from scheduler.formats.traces import TraceJob
 from scheduler.hardware import usual_idle_power_w
-from scheduler.hosts.appetite import Ask, appetite_of
+from scheduler.hosts.demand import Ask, appetite_of
 from scheduler.hosts.profile import starved_power_w
 from scheduler.hosts.shares import Share, proportional
 from scheduler.planning.market import Lot

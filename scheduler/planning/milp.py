@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pulp
 
-from scheduler.allocation.solver import Solver, SolverError
+from scheduler.allocation.common.solver import Solver, SolverError
 from scheduler.planning.efforts import Group, Level, Use
 from scheduler.planning.market import Basket, Market
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scheduler.allocation.plan import Plan
-from scheduler.allocation.snapshot import Snapshot
+from scheduler.allocation.model.plan import Plan
+from scheduler.allocation.model.snapshot import Snapshot
 from scheduler.hardware import usual_idle_power_w
 from scheduler.planning.answer import Figures
 from scheduler.planning.efforts import JobClass
@@ -65,12 +65,12 @@ class Replayer:
         gpu_s: dict[str, dict[JobClass, float]] = defaultdict(lambda: defaultdict(float))
         active_j: dict[str, float] = defaultdict(float)
         estimated_s = 0.0
-        for stretch in outcome.stretches:
-            setting, duration_s = stretch.setting, stretch.end_s - stretch.start_s
-            held = gpus_held(stretch)
+        for segment in outcome.segments:
+            setting, duration_s = segment.setting, segment.end_s - segment.start_s
+            held = gpus_held(segment)
             gpu_s[setting.gpu_type][JobClass(setting.workload, setting.gpus)] += held * duration_s
             idle_w = held * usual_idle_power_w(setting.gpu_type)
-            active_j[setting.gpu_type] += (stretch.power_w - idle_w) * duration_s
+            active_j[setting.gpu_type] += (segment.power_w - idle_w) * duration_s
             estimated_s += held * duration_s * problem.speeds.is_estimated(setting)
         scale = problem.stream.gpu_s / self.sample.gpu_s / times.makespan_s
         active_w = {name: scale * active_j[name] for name in fleet.counts}
@@ -137,9 +137,9 @@ def _sample(problem: Problem) -> Stream:
 
 def _most_in_use(outcome: Outcome) -> dict[str, int]:
     changes = sorted(
-        (at_s, sign * gpus_held(stretch), stretch.setting.gpu_type)
-        for stretch in outcome.stretches
-        for at_s, sign in ((stretch.start_s, 1), (stretch.end_s, -1))
+        (at_s, sign * gpus_held(segment), segment.setting.gpu_type)
+        for segment in outcome.segments
+        for at_s, sign in ((segment.start_s, 1), (segment.end_s, -1))
     )
     in_use: dict[str, float] = defaultdict(float)
     most: Counter[str] = Counter()

@@ -98,7 +98,7 @@ def estimate_missing(
 
 
 def trained(rows: Sequence[Observation]) -> "Model | None":
-    from scheduler.estimation.training import train_apart
+    from scheduler.estimation.training.fitting import train_apart
 
     return train_apart(rows) if rows else None
 

@@ -138,7 +138,7 @@ def _shared(run: _Run, partner: _Run, gpu_type: str, spec: GpuSpec) -> list[Obse
 def _at_limits(
     setting: Setting, run: _Run, throughput: float, busy_share: float, spec: GpuSpec
 ) -> list[Observation]:
-    """A limit below the free draw lowers the clock, which stretches the GPU's part of a step."""
+    """A limit below the free draw lowers the clock, which segments the GPU's part of a step."""
     power_share = _AWAKE_POWER_SHARE + (0.95 - _AWAKE_POWER_SHARE) * busy_share
     free_w = spec.idle_power_w + (spec.tdp_w - spec.idle_power_w) * power_share
     rows = []

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from scheduler.allocation.plan import HostPolicy, Policy
+from scheduler.allocation.model.plan import HostPolicy, Policy
 from scheduler.catalog import Observation, Setting
 from scheduler.estimation.screening import Screen, unstarved
 from scheduler.simulation.engine import BASELINES, Scenario, simulate
@@ -26,7 +26,7 @@ class StartingCatalog:
 
     @cached_property
     def model(self) -> "Model | None":
-        from scheduler.estimation.training import train
+        from scheduler.estimation.training.fitting import train
 
         return train(unstarved(self._rows), self._seed) if self._rows else None
 

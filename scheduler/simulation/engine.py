@@ -7,19 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
 
+from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.decide import decide
-from scheduler.allocation.memo import Memo
-from scheduler.allocation.plan import (
-    HostPolicy,
-    Placement,
-    Plan,
-    Policy,
-    PolicyName,
-    Start,
-)
-from scheduler.allocation.situation import UNREADABLE_AFTER_S
-from scheduler.allocation.snapshot import Hint, Job, Snapshot
-from scheduler.allocation.validate import validate
+from scheduler.allocation.model.plan import HostPolicy, Placement, Plan, Policy, PolicyName, Start
+from scheduler.allocation.model.snapshot import Hint, Job, Snapshot
+from scheduler.allocation.model.validate import validate
+from scheduler.allocation.round.context import UNREADABLE_AFTER_S
 from scheduler.catalog import Observation, Source, Workload
 from scheduler.estimation.screening import on_any_host
 from scheduler.formats.traces import TraceJob
@@ -93,9 +86,11 @@ class _Simulation:
         self._watch = watch
         self._takes_turns = policy.order.takes_turns and policy.name is PolicyName.GOGH
         self._preempts = policy.preemption and len({job.priority for job in scenario.trace}) > 1
-        self._memo = learner.memo if learner else Memo(self._fleet.truth)
+        self._estimate_cache = (
+            learner.estimate_cache if learner else EstimateCache(self._fleet.truth)
+        )
         self._physics = Physics(self._fleet)
-        self._outcome = Outcome(self._fleet, scenario.trace, self._physics.stretches)
+        self._outcome = Outcome(self._fleet, scenario.trace, self._physics.segments)
         self._profiler = Profiler(self._physics)
         self._timekeeper = Timekeeper(self._outcome, policy.move_cost_s)
         self._hosts_matter = self._fleet.truth.hosts_matter
@@ -112,8 +107,8 @@ class _Simulation:
         self._now_s = 0.0
         self._events: list[tuple[float, int, int, _Handler, Attempt]] = []
         self._serials = count()
-        # Events hold for one stretch: each running job's present one has a serial number.
-        self._stretch_of: dict[int, int] = {}
+        # Events hold for one segment: each running job's present one has a serial number.
+        self._segment_of: dict[int, int] = {}
         self._waiting: dict[int, Job] = {}
         self._running: dict[int, Job] = {}
         self._true_floors: dict[int, float] = {}
@@ -155,15 +150,15 @@ class _Simulation:
 
     def _next_event_s(self) -> float:
         while self._events:
-            at_s, _, stretch, _, attempt = self._events[0]
-            if self._stretch_of.get(attempt.job.id) == stretch:
+            at_s, _, segment, _, attempt = self._events[0]
+            if self._segment_of.get(attempt.job.id) == segment:
                 return at_s
             heapq.heappop(self._events)
         return math.inf
 
     def _expect(self, at_s: float, handle: _Handler, attempt: Attempt) -> None:
-        stretch = self._stretch_of[attempt.job.id]
-        heapq.heappush(self._events, (at_s, next(self._serials), stretch, handle, attempt))
+        segment = self._segment_of[attempt.job.id]
+        heapq.heappush(self._events, (at_s, next(self._serials), segment, handle, attempt))
 
     def _arrive(self, job_id: int) -> None:
         job = self._scenario.trace[job_id]
@@ -239,7 +234,7 @@ class _Simulation:
     def _end(self, job_id: int, *, is_moved: bool = False) -> Job:
         """Take the job off its GPUs, and return it as it would wait."""
         attempt = self._physics.end(job_id, self._now_s)
-        del self._stretch_of[job_id]
+        del self._segment_of[job_id]
         self._round_is_due = True
         running, self._work_left[job_id] = self._running.pop(job_id), attempt.work_left
         self._follow_changes()
@@ -262,7 +257,7 @@ class _Simulation:
     def _follow_changes(self) -> None:
         """Work out anew what comes next for each attempt whose setting has changed."""
         for job_id, attempt in self._physics.changed.items():
-            self._stretch_of[job_id] = next(self._serials)
+            self._segment_of[job_id] = next(self._serials)
             self._running[job_id] = replace(
                 self._running.get(job_id, attempt.job),
                 gpu_ids=attempt.gpu_ids,
@@ -325,7 +320,7 @@ class _Simulation:
 
     def _round(self) -> Plan:
         snapshot = self._snapshot()
-        plan = decide(snapshot, self._memo, self._policy)
+        plan = decide(snapshot, self._estimate_cache, self._policy)
         if violations := validate(plan, snapshot):
             raise InvalidPlanError(f"at {self._now_s:.0f} s, {violations[0]}")
         if self._watch:
@@ -381,7 +376,7 @@ class _Simulation:
             running=tuple(self._running.values()),
             seed=self._scenario.seed * 1_000_003 + self._outcome.rounds,
             power_cap_w=self._scenario.power_cap_w,
-            standings=self._accounts.standings(self._now_s) if self._accounts else {},
+            fair_shares=self._accounts.fair_shares(self._now_s) if self._accounts else {},
         )
 
     def _start(self, start: Start) -> None:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from scheduler.allocation.snapshot import Gpu, Node
+from scheduler.allocation.model.snapshot import Gpu, Node
 from scheduler.catalog import Setting, Workload
 from scheduler.errors import InputError
 from scheduler.hardware import find_spec, usual_idle_power_w

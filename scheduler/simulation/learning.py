@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from scheduler.allocation.memo import Memo
+from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimates import Estimate, Estimates
 from scheduler.estimation.screening import Screen, on_any_host
@@ -26,7 +26,7 @@ _MOST_PARTNERS_AHEAD = 32
 
 
 class Learner:
-    """Feeds an estimator with readings, and keeps a memo of its estimates in step.
+    """Feeds an estimator with readings, and keeps an estimate cache of its estimates in step.
 
     The estimator was built on what `screen` passed. `has_pair` says which pairings can be
     simulated; the others are ruled out. A learner that `is_frozen` ignores readings, which shows
@@ -43,7 +43,7 @@ class Learner:
         self._seen: set[Setting] = set()
         self._rows = self._rows_at_renewal = len(screen.passed)
         self.profiles = screen.profiles
-        self.memo = Memo(self._shelf)
+        self.estimate_cache = EstimateCache(self._shelf)
         self.is_frozen = False
 
     def note(self, readings: Sequence[Observation]) -> bool:
@@ -66,7 +66,7 @@ class Learner:
             self._seen.add(setting)
         for workload in revised - {setting.workload}:
             self._shelf.outdate(workload, keep_pairs=False)
-            self.memo.forget([workload])
+            self.estimate_cache.forget([workload])
         return self._renew(setting, is_first, bool(revised)) or (
             has_new_share and self.profiles.of(setting.workload) is not None
         )
@@ -77,13 +77,13 @@ class Learner:
         if self._rows >= self._rows_at_renewal + growth:
             self._rows_at_renewal = self._rows
             self._shelf.clear()
-            self.memo.forget()
+            self.estimate_cache.forget()
             return True
         is_news = is_revised or (is_first and setting.partner is None)
         if is_news:
             self._shelf.outdate(setting.workload, keep_pairs=setting.gpus > 1)
         self._shelf.renew(setting)
-        self.memo.forget([setting.workload])
+        self.estimate_cache.forget([setting.workload])
         return is_news
 
 

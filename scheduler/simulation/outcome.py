@@ -12,7 +12,7 @@ from typing import TextIO
 from scheduler.formats.table import safe_cells
 from scheduler.formats.traces import TraceJob
 from scheduler.simulation.fleet import Fleet
-from scheduler.simulation.physics import Stretch
+from scheduler.simulation.physics import Segment
 
 RUN_COLUMNS = ("job", "gpu_id", "gpu_type", "start_s", "end_s", "power_limit_w", "partner")
 SHARE_COLUMNS = ("cpus", "memory_gb")
@@ -55,7 +55,7 @@ class Outcome:
 
     fleet: Fleet
     trace: Sequence[TraceJob]
-    stretches: list[Stretch]
+    segments: list[Segment]
     finished_s: dict[int, float] = field(default_factory=dict)
     unfinished: dict[int, str] = field(default_factory=dict)
     over_time_limit: set[int] = field(default_factory=set)
@@ -76,22 +76,22 @@ class Outcome:
         """The cluster's draw in watts, idle GPUs included, from each time at which it changes."""
         idle_w = {gpu.id: gpu.idle_power_w for gpu in self.fleet.gpus}
         changes_w = defaultdict(float, {self.begin_s: sum(idle_w.values())})
-        for stretch in self.stretches:
-            above_idle_w = stretch.power_w - idle_w[stretch.gpu_ids[0]] * gpus_held(stretch)
-            changes_w[stretch.start_s] += above_idle_w
-            changes_w[stretch.end_s] -= above_idle_w
+        for segment in self.segments:
+            above_idle_w = segment.power_w - idle_w[segment.gpu_ids[0]] * gpus_held(segment)
+            changes_w[segment.start_s] += above_idle_w
+            changes_w[segment.end_s] -= above_idle_w
         times_s = sorted(changes_w)
         return list(zip(times_s, accumulate(map(changes_w.__getitem__, times_s)), strict=True))
 
     def summary(self) -> Summary:
-        stretches, times_s, steps = self.stretches, self.completion_times_s(), self.power_steps()
-        job_energy_j = math.fsum(map(energy_j, stretches))
-        modelled_j = math.fsum(energy_j(each) for each in stretches if each.power_is_modelled)
-        working_s = sum(each.working_s for each in stretches)
-        shared_s = sum(each.working_s for each in stretches if each.partner is not None)
-        starved_s = sum(each.working_s for each in stretches if each.is_starved)
-        slow = [each for each in stretches if each.is_under_floor]
-        held_s = sum(_duration_s(each) for each in stretches if each.job in self.finished_s)
+        segments, times_s, steps = self.segments, self.completion_times_s(), self.power_steps()
+        job_energy_j = math.fsum(map(energy_j, segments))
+        modelled_j = math.fsum(energy_j(each) for each in segments if each.power_is_modelled)
+        working_s = sum(each.working_s for each in segments)
+        shared_s = sum(each.working_s for each in segments if each.partner is not None)
+        starved_s = sum(each.working_s for each in segments if each.is_starved)
+        slow = [each for each in segments if each.is_under_floor]
+        held_s = sum(_duration_s(each) for each in segments if each.job in self.finished_s)
         return Summary(
             jobs=len(self.trace),
             jobs_finished=len(times_s),
@@ -105,7 +105,7 @@ class Outcome:
             ),
             modelled_energy_share=_share(modelled_j, job_energy_j),
             peak_power_w=max(power_w for _, power_w in steps),
-            gpu_hours=sum(_duration_s(each) * gpus_held(each) for each in stretches) / 3600,
+            gpu_hours=sum(_duration_s(each) * gpus_held(each) for each in segments) / 3600,
             shared_time_share=_share(shared_s, working_s),
             starved_time_share=_share(starved_s, working_s),
             floor_violations=len({each.job for each in slow}),
@@ -129,11 +129,11 @@ class Outcome:
         return job.work <= fastest * (job.time_limit_s or math.inf)
 
     def write_runs(self, stream: TextIO) -> None:
-        """One row for each stretch and GPU. An empty limit is the default."""
+        """One row for each segment and GPU. An empty limit is the default."""
         writer = csv.writer(stream, lineterminator="\n")
         share_columns = SHARE_COLUMNS if self.fleet.truth.hosts_matter else ()
         writer.writerow(RUN_COLUMNS + share_columns)
-        for each in sorted(self.stretches, key=lambda each: (each.start_s, each.job)):
+        for each in sorted(self.segments, key=lambda each: (each.start_s, each.job)):
             for gpu_id in each.gpu_ids:
                 names = safe_cells([gpu_id, each.setting.gpu_type])
                 limit_w = each.setting.power_limit_w
@@ -141,17 +141,17 @@ class Outcome:
                 writer.writerow([*cells, *each.share[: len(share_columns)]])
 
 
-def energy_j(stretch: Stretch) -> float:
-    return stretch.power_w * _duration_s(stretch)
+def energy_j(segment: Segment) -> float:
+    return segment.power_w * _duration_s(segment)
 
 
-def gpus_held(stretch: Stretch) -> float:
+def gpus_held(segment: Segment) -> float:
     """Partners hold half a GPU each."""
-    return len(stretch.gpu_ids) if stretch.partner is None else 0.5
+    return len(segment.gpu_ids) if segment.partner is None else 0.5
 
 
-def _duration_s(stretch: Stretch) -> float:
-    return stretch.end_s - stretch.start_s
+def _duration_s(segment: Segment) -> float:
+    return segment.end_s - segment.start_s
 
 
 def _share(part: float, whole: float) -> float:

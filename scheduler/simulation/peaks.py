@@ -6,7 +6,7 @@ They are made up to explain which pairs did not run, and depend on no speed.
 import math
 from collections import Counter
 
-from scheduler.allocation.snapshot import SHARING_MEMORY_MARGIN
+from scheduler.allocation.model.snapshot import SHARING_MEMORY_MARGIN
 from scheduler.catalog import Workload
 from scheduler.simulation.fleet import Fleet, memory_gb_of
 

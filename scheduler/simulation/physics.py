@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from scheduler.allocation.snapshot import Job
+from scheduler.allocation.model.snapshot import Job
 from scheduler.catalog import Observation, Setting
 from scheduler.hosts.profile import starved_power_w
 from scheduler.hosts.shares import Share
@@ -13,7 +13,7 @@ from scheduler.simulation.fleet import Fleet
 _ROUNDING = 1e-9
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """A time for which a job held its GPUs in one setting, at one speed.
 
     `power_w` is its part of their draw, all GPUs together. It worked for the last `working_s`.
@@ -87,7 +87,7 @@ class Physics:
         self._occupants: dict[str, list[Attempt]] = defaultdict(list)
         self.attempts: dict[int, Attempt] = {}
         self.changed: dict[int, Attempt] = {}
-        self.stretches: list[Stretch] = []
+        self.segments: list[Segment] = []
         self.free_gpus = len(fleet.gpus)
 
     def start(self, attempt: Attempt, now_s: float) -> None:
@@ -170,8 +170,8 @@ class Physics:
                 pace = attempt.throughput / attempt.sweep[0].throughput
                 attempt.probe_loss_s += working_s * max(0.0, 1 - pace)
             is_slow = attempt.throughput < attempt.true_floor * (1 - _ROUNDING)
-            self.stretches.append(
-                Stretch(
+            self.segments.append(
+                Segment(
                     attempt.job.id,
                     attempt.gpu_ids,
                     attempt.setting,

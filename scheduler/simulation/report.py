@@ -93,9 +93,9 @@ def _notes(outcomes: Outcomes) -> list[str]:
         notes.append("opt is a yardstick: it pools each GPU type's nodes into one.")
     if not all(job.reports for outcome in outcomes.values() for job in outcome.trace):
         notes.append("The counters of jobs that print no progress are modelled.")
-    if any(each.is_starved for outcome in outcomes.values() for each in outcome.stretches):
+    if any(each.is_starved for outcome in outcomes.values() for each in outcome.segments):
         notes.append("The draw of a GPU that waits for its input is modelled.")
-    if any(each.power_is_modelled for outcome in outcomes.values() for each in outcome.stretches):
+    if any(each.power_is_modelled for outcome in outcomes.values() for each in outcome.segments):
         return [*notes, "Idle power is modelled, and so is the draw where the truth has no watts."]
     return [*notes, "Idle power is modelled."]
 
@@ -135,8 +135,8 @@ def _plots(outcomes: Outcomes) -> graph_objects.Figure:
         style = {"name": name, "legendgroup": name, "marker_color": colour}
         lines = style | {"mode": "lines", "showlegend": False}
         by_type_j = dict.fromkeys(outcome.fleet.counts, 0.0)
-        for stretch in outcome.stretches:
-            by_type_j[stretch.setting.gpu_type] += energy_j(stretch)
+        for segment in outcome.segments:
+            by_type_j[segment.setting.gpu_type] += energy_j(segment)
         kwh = [joules / _J_PER_KWH for joules in by_type_j.values()]
         figure.add_bar(x=[escape(each) for each in by_type_j], y=kwh, row=1, col=1, **style)
         if times_s := outcome.completion_times_s():

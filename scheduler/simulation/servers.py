@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from scheduler.allocation.snapshot import Node
+from scheduler.allocation.model.snapshot import Node
 
 GPUS_PER_NODE = 8
 CPUS_PER_GPU = 4

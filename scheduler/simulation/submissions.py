@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from scheduler.allocation.snapshot import Hint, Job, Party
+from scheduler.allocation.model.snapshot import AccountKey, Hint, Job
 from scheduler.catalog import Observation, Workload
 from scheduler.formats.traces import TraceJob
 from scheduler.hosts.profile import Profile
@@ -59,7 +59,7 @@ class Submissions:
             workload_named=job_id not in self._invocations,
             checkpointable=job.checkpointable,
             profile=self._profile_of(workload),
-            parties=Party.of(job.user, job.user),
+            accounts=AccountKey.of(job.user, job.user),
             priority=job.priority,
             time_limit_s=job.time_limit_s,
             hint=self._hints.get((workload, job.gpus)),

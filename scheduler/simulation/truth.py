@@ -11,7 +11,7 @@ from typing import NamedTuple
 from scheduler.catalog import DEFAULT_UNIT, Observation, Setting, Source, Workload
 from scheduler.errors import InputError
 from scheduler.estimates import Estimate
-from scheduler.estimation.priors import Place, Priors
+from scheduler.estimation.data.priors import Place, Priors
 from scheduler.estimation.screening import on_any_host
 from scheduler.hardware import find_spec
 from scheduler.simulation.pipelines import Pipelines, best_fed

@@ -13,10 +13,11 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from gogh_agent import processes, wire
-from gogh_agent.attempt_folder import AttemptFolder
-from gogh_agent.job_folder import JobFolder
-from gogh_agent.protocol import REPORT_PATH, Assignment, Orders, Receipt, Report
+from gogh_agent.store.attempt_folder import AttemptFolder
+from gogh_agent.store.job_folder import JobFolder
+from gogh_agent.system import processes
+from gogh_common import wire
+from gogh_common.protocol import REPORT_PATH, Assignment, DesiredState, Receipt, Report
 from tests.support.waiting import wait_for
 
 TOKEN = "node-token-for-tests"
@@ -67,7 +68,13 @@ class Server(ThreadingHTTPServer):
         self.revision = 0
         self.interval_s, self.output_interval_s = 0.1, 0.0
         self.fault = None
-        self.assignments, self.latest, self.logs, self.offsets, self.stretches = {}, {}, {}, {}, {}
+        self.assignments, self.latest, self.logs, self.offsets, self.speed_samples = (
+            {},
+            {},
+            {},
+            {},
+            {},
+        )
         self.reports, self.refused, self.fetched, self.complete = [], [], [], set()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -80,21 +87,25 @@ class Server(ThreadingHTTPServer):
             receipts = [self.take_attempt(attempt) for attempt in report.attempts]
             self.reports.append(report)
             intervals_s = self.interval_s, self.output_interval_s
-            return Orders(self.revision, list(self.assignments.values()), receipts, *intervals_s)
+            return DesiredState(
+                self.revision, list(self.assignments.values()), receipts, *intervals_s
+            )
 
     def take_attempt(self, attempt):
         key = attempt.key
         data, offset = base64.b64decode(attempt.log_base64), self.offsets.get(key, 0)
         self.logs.setdefault(key, bytearray()).extend(data[max(0, offset - attempt.log_offset) :])
         self.offsets[key] = max(offset, attempt.log_offset + len(data))
-        stretches = self.stretches.setdefault(key, [])
-        stretches.extend([one for one in attempt.stretches if one.index >= len(stretches)])
+        speed_samples = self.speed_samples.setdefault(key, [])
+        speed_samples.extend(
+            [one for one in attempt.speed_samples if one.index >= len(speed_samples)]
+        )
         self.latest[key] = attempt
         if attempt.ending:
             self.assignments.pop(key, None)
             if self.offsets[key] == attempt.log_size:
                 self.complete.add(key)
-        return Receipt(key, self.offsets[key], len(stretches), key in self.complete)
+        return Receipt(key, self.offsets[key], len(speed_samples), key in self.complete)
 
     def order(self, key, assignment):
         with self.changed:

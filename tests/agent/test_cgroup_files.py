@@ -5,13 +5,13 @@ import subprocess
 
 import pytest
 
-from gogh_agent.host import delegation
-from gogh_agent.host.cgroup import Memory
-from gogh_agent.host.hardware import core_list
-from gogh_agent.host.memory import CacheBound
-from gogh_agent.host.usage import GB
-from gogh_agent.protocol import Control
-from gogh_agent.stored import AgentError
+from gogh_agent.system import cgroup_delegation
+from gogh_agent.system.atomic_files import AgentError
+from gogh_agent.system.cgroup import Memory
+from gogh_agent.system.host_usage import GB
+from gogh_agent.system.memory import CacheBound
+from gogh_agent.system.topology import core_list
+from gogh_common.protocol import Control
 from tests.support.waiting import wait_for
 
 OWN = {os.getpid()}
@@ -32,7 +32,7 @@ def contents(folder):
 def test_a_login_sessions_cgroup_is_never_touched(tmp_path):
     session = make_cgroup(make_cgroup(tmp_path) / "session-3.scope", pids=OWN)
     before = contents(tmp_path)
-    taken = delegation.take("auto", OWN, session)
+    taken = cgroup_delegation.take("auto", OWN, session)
     assert taken.path is None
     assert "not delegated" in taken.problem
     assert contents(tmp_path) == before
@@ -40,9 +40,9 @@ def test_a_login_sessions_cgroup_is_never_touched(tmp_path):
 
 def test_a_containers_cgroup_is_taken_only_if_the_agent_is_alone_in_it(tmp_path):
     top = make_cgroup(tmp_path / "top", pids=[*OWN, 2**22 + 1])
-    assert "shared" in delegation.take("auto", OWN, top).problem
+    assert "shared" in cgroup_delegation.take("auto", OWN, top).problem
     make_cgroup(top, "memory io", pids=OWN)
-    taken = delegation.take("auto", OWN, top)
+    taken = cgroup_delegation.take("auto", OWN, top)
     assert (taken.path, taken.controllers) == (top, ("memory", "io"))
     assert "cpuset" in taken.problem
     assert (top / "gogh-agent" / "cgroup.procs").read_text() == str(os.getpid())
@@ -50,18 +50,18 @@ def test_a_containers_cgroup_is_taken_only_if_the_agent_is_alone_in_it(tmp_path)
 
 def test_the_agents_subgroup_gives_it_the_cgroup_above_unless_it_is_told_not_to(tmp_path):
     own = make_cgroup(make_cgroup(tmp_path) / "gogh-agent", "", pids=OWN)
-    assert delegation.take("off", OWN, own).path is None
-    assert delegation.take("auto", OWN, own).path == tmp_path
+    assert cgroup_delegation.take("off", OWN, own).path is None
+    assert cgroup_delegation.take("auto", OWN, own).path == tmp_path
 
 
 def test_a_named_cgroup_that_cannot_be_used_is_an_error(tmp_path):
     with pytest.raises(AgentError, match="not a cgroup v2"):
-        delegation.take(str(tmp_path), OWN, None)
+        cgroup_delegation.take(str(tmp_path), OWN, None)
     with pytest.raises(AgentError, match=r"process 4194305 .* not the agent's"):
-        delegation.take(str(make_cgroup(tmp_path, pids=[2**22 + 1])), OWN, None)
+        cgroup_delegation.take(str(make_cgroup(tmp_path, pids=[2**22 + 1])), OWN, None)
     (tmp_path / "cgroup.type").unlink()
     with pytest.raises(AgentError, match="whole machine's"):
-        delegation.take(str(tmp_path), OWN, None)
+        cgroup_delegation.take(str(tmp_path), OWN, None)
 
 
 @pytest.mark.parametrize(

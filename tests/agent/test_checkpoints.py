@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from gogh_agent.protocol import Checkpointing, Outcome
 from gogh_client import checkpoint
+from gogh_common.protocol import Checkpointing, Outcome
 
 # Its worker stands for a data loader's: the save fails if the warning has killed it.
 TRAINING = """

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gogh_agent.protocol import SpeedSource, Throttle
+from gogh_common.protocol import SpeedSource, Throttle
 from tests.agent.stand_in import Cluster
 from tests.agent.test_measured_speed import TRUTH, demo
 from tests.support.fake_nvml import NO_PERMISSION, NOT_READY, NOT_SUPPORTED, FakeNvml
@@ -49,11 +49,11 @@ def reading(node, name):
     return next(gpu for gpu in node.server.reports[-1].gpus if gpu.name == name)
 
 
-def stretch_of(node, key, is_wanted=lambda stretch: True):
+def speed_sample_of(node, key, is_wanted=lambda speed_sample: True):
     def wanted():
-        return next(filter(is_wanted, node.server.stretches.get(key, [])), None)
+        return next(filter(is_wanted, node.server.speed_samples.get(key, [])), None)
 
-    return node.wait(wanted, f"a stretch of {key}")
+    return node.wait(wanted, f"a speed sample of {key}")
 
 
 def test_clocks_activity_and_throttle_reasons_are_reported(node, cards):
@@ -97,14 +97,14 @@ def test_silent_jobs_get_a_speed_until_they_print_and_an_unused_gpu_is_noticed(
     keys = {name: node.submit(line, gpus=[cards[name].uuid]) for name, line in commands.items()}
     cards["silent"].show_processes((int(node.first_line(keys["silent"])), 3, 95))
 
-    counted = stretch_of(node, keys["silent"])
+    counted = speed_sample_of(node, keys["silent"])
     assert (counted.source, counted.unit) == (SpeedSource.COUNTERS, "GB moved")
     assert (counted.throughput, counted.traffic_gb_s) == pytest.approx((0.4 * V100_GB_S,) * 2)
     assert (counted.sm_clock_mhz, counted.power_w) == pytest.approx((1530, 100), rel=0.05)
 
-    early = stretch_of(node, keys["late"])
+    early = speed_sample_of(node, keys["late"])
     (tmp_path / "go").touch()
-    printed = stretch_of(node, keys["late"], lambda stretch: stretch.unit == "steps")
+    printed = speed_sample_of(node, keys["late"], lambda speed_sample: speed_sample.unit == "steps")
     assert printed.traffic_gb_s == pytest.approx(0.4 * V100_GB_S)
 
     node.kill_agent()
@@ -131,7 +131,7 @@ def test_simulated_cards_count_the_demo_workload_and_no_other_command(new_node):
         node.submit([*silent, "--loading-ms", 100], gpus=[3]),
     ]
     ordinary = node.submit("sleep 100", gpus=[4])
-    full, limited, printing, starved = (stretch_of(node, key) for key in keys)
+    full, limited, printing, starved = (speed_sample_of(node, key) for key in keys)
     gb_per_step = printing.traffic_gb_s / 40
     cores = len(os.sched_getaffinity(node.attempt_folder(keys[3]).start.command.pid))
     steps_per_s = [one.throughput / gb_per_step for one in (full, limited, starved)]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gogh_agent.host.dataset import DatasetGauge
-from gogh_agent.host.usage import GB, MB, History, Share, Usage
+from gogh_agent.measure.dataset import DatasetGauge
+from gogh_agent.system.host_usage import GB, MB, History, Share, Usage
 
 IMPORTS = 500 * MB
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 from gogh_agent.devices.backend import GpuSample
-from gogh_agent.energy import Foreign, Holder, Meter, Split, split
-from gogh_agent.protocol import GpuReport
-from gogh_agent.state import GpuLedger
+from gogh_agent.devices.energy import Foreign, Holder, Meter, Split, split
+from gogh_agent.store.state import GpuLedger
+from gogh_common.protocol import GpuReport
 
 TIMES_S = some.floats(-1, 11)
 UTILIZATIONS = some.none() | some.floats(0, 100)

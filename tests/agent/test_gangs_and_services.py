@@ -6,8 +6,8 @@ import urllib.request
 
 import pytest
 
-from gogh_agent import network
-from gogh_agent.protocol import Checkpointing, Gang, Outcome
+from gogh_agent.system import network
+from gogh_common.protocol import Checkpointing, Gang, Outcome
 
 ROW = {"model": "net", "batch_size": 0, "gpu_type": "v100", "throughput": 50, "power_w": 100}
 DEMO = [sys.executable, "-m", "gogh_agent.demo_workload", "--model", "net"]

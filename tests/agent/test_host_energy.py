@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from gogh_agent import stored
-from gogh_agent.host.rapl import HostMeter
-from gogh_agent.processes import Boot, current_boot
-from gogh_agent.protocol import HostEnergy
-from gogh_agent.state import HostLedger, State, StateDirectory
+from gogh_agent.measure.rapl import HostMeter
+from gogh_agent.store.state import HostLedger, State, StateDirectory
+from gogh_agent.system import atomic_files
+from gogh_agent.system.processes import Boot, current_boot
+from gogh_common.protocol import HostEnergy
 
 RANGE_UJ = 262_143_328_850
 SERVER = {
@@ -95,7 +95,7 @@ def test_the_total_survives_a_restart_and_a_doubtful_time_is_a_gap(
     if rebooted:
         state.boot = Boot("an earlier boot", state.boot.unix_s)
     (tmp_path / "state").mkdir()
-    stored.save(tmp_path / "state/state.json", state)
+    atomic_files.save(tmp_path / "state/state.json", state)
 
     tree.use(1)
     report = tree.meter(StateDirectory(tmp_path / "state").state.host, at_s=away_s - 10).report()

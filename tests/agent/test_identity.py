@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from gogh_agent import accounts, processes
-from gogh_agent.job_folder import JobFolder
-from gogh_agent.protocol import Checkpointing, Gang, Identity, Outcome, Script
+from gogh_agent.store.job_folder import JobFolder
+from gogh_agent.system import processes, unix_accounts
+from gogh_common.protocol import Checkpointing, Gang, Identity, Outcome, Script
 from tests.agent.stand_in import TOKEN, Cluster
 from tests.agent.unix_accounts import unix_site
 from tests.support.waiting import wait_for
@@ -129,8 +129,8 @@ def test_no_job_runs_as_root_or_as_an_unknown_account(node, options, cause):
 def test_uid_0_is_refused_under_any_name(monkeypatch):
     entry = pwd.struct_passwd(("toor", "x", 0, 100, "", "/home/toor", "/bin/sh"))
     monkeypatch.setattr(pwd, "getpwnam", lambda _: entry)
-    with pytest.raises(accounts.AccountError, match="'toor' has uid 0"):
-        accounts.look_up("toor")
+    with pytest.raises(unix_accounts.AccountError, match="'toor' has uid 0"):
+        unix_accounts.look_up("toor")
 
 
 def test_only_an_agent_that_trusts_the_first_admin_runs_their_jobs_as_itself(node, new_node, ada):

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import pytest
 from django.core.management import call_command
 
-from gogh_agent import options, units
-from gogh_agent.main import main
-from gogh_agent.protocol import JOIN_PATH
+from gogh_agent.cli import options, units
+from gogh_agent.cli.main import main
+from gogh_common.protocol import JOIN_PATH
 from scheduler.errors import InputError
 from tests.agent.stand_in import CARD
 from tests.support.needs import program

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from gogh_agent.protocol import Outcome
 from gogh_agent.supervisor.diagnosis import explain_exit
+from gogh_common.protocol import Outcome
 
 GPU, HOST, PLAIN = Outcome.GPU_OUT_OF_MEMORY, Outcome.OUT_OF_MEMORY, Outcome.EXITED
 TEXT = (

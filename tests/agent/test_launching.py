@@ -9,11 +9,12 @@ import time
 from pathlib import Path
 
 import gogh_agent
-from gogh_agent import loop, processes
-from gogh_agent.attempt_folder import FOLDER_VARIABLE, AttemptFolder, Launch
-from gogh_agent.orders_watch import OrdersWatch
-from gogh_agent.protocol import Assignment, Outcome
-from gogh_agent.supervisor.template import TEMPLATE_NAME
+from gogh_agent.daemon import loop
+from gogh_agent.daemon.long_poll import OrdersWatch
+from gogh_agent.store.attempt_folder import FOLDER_VARIABLE, AttemptFolder, Launch
+from gogh_agent.supervisor.fork_server import TEMPLATE_NAME
+from gogh_agent.system import processes
+from gogh_common.protocol import Assignment, Outcome
 from tests.support.waiting import wait_for
 
 PACKAGE = Path(gogh_agent.__file__).parent

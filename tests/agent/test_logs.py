@@ -5,8 +5,8 @@ import resource
 import sys
 from pathlib import Path
 
-from gogh_agent import bounded_log
-from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, MAX_LOG_BYTES_PER_REPORT, Outcome
+from gogh_agent.system import bounded_log
+from gogh_common.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES, MAX_LOG_BYTES_PER_REPORT, Outcome
 
 MIB = 1024 * 1024
 FLOOD = """

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
 from tests.agent.stand_in import Cluster
 from tests.support.waiting import wait_for
 
@@ -63,7 +63,7 @@ def demo(model, steps):
 
 def measured(node, key):
     node.finished(key)
-    return [(one.partner, one.throughput, one.power_w) for one in node.server.stretches[key]]
+    return [(one.partner, one.throughput, one.power_w) for one in node.server.speed_samples[key]]
 
 
 def near(partner, throughput, power_w):
@@ -103,14 +103,14 @@ def test_speed_and_watts_follow_the_truth_for_each_partner_gpu_count_and_limit(n
     assert measured(node, slow)[0] == near(None, 0.9, 100)
     assert measured(node, wide) == [near(None, 70, 170)]
     assert measured(node, limited) == [near(None, 30, 140), alone]
-    stretches = node.server.stretches[limited]
-    assert [one.power_limit_w for one in stretches] == [175, None]
-    assert [one.utilization_percent for one in stretches] == [pytest.approx(100)] * 2
+    speed_samples = node.server.speed_samples[limited]
+    assert [one.power_limit_w for one in speed_samples] == [175, None]
+    assert [one.utilization_percent for one in speed_samples] == [pytest.approx(100)] * 2
     attempt = node.server.latest[host]
     assert (attempt.work_done, attempt.work_total, attempt.peak_gpu_memory_gb) == (260, 260, 3)
 
 
-def test_a_partner_that_never_trains_is_time_sliced_with_and_gives_no_stretch(node):
+def test_a_partner_that_never_trains_is_time_sliced_with_and_gives_no_speed_sample(node):
     ordinary = node.submit("echo started; exec sleep 100")
     node.first_line(ordinary)
     gpu = node.next_report().gpus[0]

@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from gogh_agent import ownership, processes
+from gogh_agent.devices import ownership
 from gogh_agent.devices.backend import GpuProcess
-from gogh_agent.protocol import EnergyMethod, Outcome
+from gogh_agent.system import processes
+from gogh_common.protocol import EnergyMethod, Outcome
 from tests.agent.stand_in import Cluster
 from tests.support.fake_nvml import (
     GPU_IS_LOST,

@@ -6,11 +6,13 @@ import subprocess
 
 import pytest
 
-from gogh_agent import observing, ownership, processes
+from gogh_agent.daemon import observing
+from gogh_agent.devices import ownership
 from gogh_agent.devices.backend import GpuProcess, GpuSample
-from gogh_agent.protocol import ONLY_OBSERVING, GpuReport, Outcome
-from gogh_agent.state import StateDirectory
-from gogh_agent.stored import AgentError
+from gogh_agent.store.state import StateDirectory
+from gogh_agent.system import processes
+from gogh_agent.system.atomic_files import AgentError
+from gogh_common.protocol import ONLY_OBSERVING, GpuReport, Outcome
 from tests.support.fake_nvml import FakeNvml
 
 NO_SUCH_PID = 2**22 + 1

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from gogh_agent import processes
-from gogh_agent.protocol import Gang, Outcome
 from gogh_agent.supervisor import output
+from gogh_agent.system import processes
+from gogh_common.protocol import Gang, Outcome
 
 BOTH = "echo out; echo error >&2"
 

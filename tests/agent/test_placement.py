@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gogh_agent.host.placement import Topology, Want, place, resize
+from gogh_agent.system.core_placement import Topology, Want, place, resize
 
 EIGHT = Topology(range(8))
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from gogh_agent.state import GpuLedger, LimitPeriod
+from gogh_agent.store.state import GpuLedger, LimitPeriod
 from tests.agent.stand_in import Cluster
 from tests.support.fake_nvml import NO_PERMISSION, NOT_SUPPORTED, FakeNvml
 from tests.support.waiting import wait_for

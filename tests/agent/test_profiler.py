@@ -5,11 +5,11 @@ import itertools
 
 import pytest
 
-from gogh_agent.energy import Load
-from gogh_agent.profiling.crowding import Ticks, is_crowded
-from gogh_agent.profiling.profiler import LONGEST_S, LONGEST_WAIT_S, Profiler, Room
-from gogh_agent.speed.advance import Advance
-from gogh_agent.speed.stretches import Setting, StretchBuilder
+from gogh_agent.devices.energy import Load
+from gogh_agent.measure.profiling.crowding import Ticks, is_crowded
+from gogh_agent.measure.profiling.profiler import LONGEST_S, LONGEST_WAIT_S, Profiler, Room
+from gogh_agent.measure.speed.advance import Advance
+from gogh_agent.measure.speed.speed_samples import Setting, SpeedSampleBuilder
 
 
 class Job:
@@ -17,7 +17,7 @@ class Job:
 
     def __init__(self, room, gpu=20.0, per_core=100.0, workers=4):
         self.room, self.gpu, self.per_core, self.workers = room, gpu, per_core, workers
-        self.profiler = Profiler(StretchBuilder([], 0.0, lambda *times_s: Load()).describe)
+        self.profiler = Profiler(SpeedSampleBuilder([], 0.0, lambda *times_s: Load()).describe)
         self.setting = Setting()
         self.time_s = self.queued = self.lost_s = 0.0
         self.tried = set()

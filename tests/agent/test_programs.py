@@ -29,14 +29,14 @@ def programs_of(node, folder, script, **options):
         ["bash", "-c", script], directory=str(folder), environment=environment, **options
     )
     report = node.finished(key)
-    return report.programs, node.server.stretches[key]
+    return report.programs, node.server.speed_samples[key]
 
 
 def test_each_program_of_a_script_is_named_with_its_config_and_its_speed(node, tmp_path):
     (tmp_path / "a.yaml").write_text("model: small\n")
     os.mkfifo(tmp_path / "pipe.yaml")
     script = "sleep 0.5; $PY count.py --config=a.yaml pipe.yaml 60 | tee log; $PY count.py 60"
-    programs, stretches = programs_of(node, tmp_path, script)
+    programs, speed_samples = programs_of(node, tmp_path, script)
     assert [(each.command[1:], each.directory, each.files) for each in programs] == [
         (
             ["count.py", "--config=a.yaml", "pipe.yaml", "60"],
@@ -45,7 +45,7 @@ def test_each_program_of_a_script_is_named_with_its_config_and_its_speed(node, t
         ),
         (["count.py", "60"], str(tmp_path), {}),
     ]
-    assert {stretch.program for stretch in stretches} >= {0, 1}
+    assert {speed_sample.program for speed_sample in speed_samples} >= {0, 1}
 
 
 def test_a_wrapper_that_waits_gives_way_to_the_script_that_it_started(node, tmp_path):

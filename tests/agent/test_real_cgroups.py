@@ -13,10 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from gogh_agent import kernel_files, processes
-from gogh_agent.host import cgroup
-from gogh_agent.host.usage import GB, MB
-from gogh_agent.protocol import Control, Enforcement, Outcome
+from gogh_agent.system import cgroup, processes, procfs
+from gogh_agent.system.host_usage import GB, MB
+from gogh_common.protocol import Control, Enforcement, Outcome
 from tests.agent.stand_in import Cluster
 from tests.support.waiting import wait_for
 
@@ -110,13 +109,13 @@ def read_with(node, path, pause_s, **options):
     return node.submit(command, progress_pattern=r"step (?P<step>\d+)", **options)
 
 
-def stretch_with(node, key, **fields):
+def speed_sample_with(node, key, **fields):
     def found():
-        stretches = node.server.stretches.get(key, [])
-        measured = [one for one in stretches if one.disk_mb_s is not None]
+        speed_samples = node.server.speed_samples.get(key, [])
+        measured = [one for one in speed_samples if one.disk_mb_s is not None]
         return [one for one in measured if fields.items() <= vars(one).items()]
 
-    return wait_for(found, f"a stretch with {fields}", timeout_s=120)[-1]
+    return wait_for(found, f"a speed sample with {fields}", timeout_s=120)[-1]
 
 
 def grow(node, tmp_path, size_mib, **options):
@@ -154,10 +153,12 @@ def test_reading_is_capped_and_the_cap_can_change(node, uncached):
     key = read_with(node, uncached(600), 0, storage_mb_s=4)
     for cap_mb_s in (4, 10):
         node.change(key, storage_mb_s=cap_mb_s)
-        stretch = stretch_with(node, key, storage_mb_s=cap_mb_s)
-        print(f"cap {cap_mb_s}: {stretch.disk_mb_s:.1f} MB/s from storage")
-        assert stretch.disk_mb_s == pytest.approx(cap_mb_s, rel=0.25)
-        assert stretch.read_mb_s == pytest.approx(stretch.throughput * 2**20 / MB, rel=0.25)
+        speed_sample = speed_sample_with(node, key, storage_mb_s=cap_mb_s)
+        print(f"cap {cap_mb_s}: {speed_sample.disk_mb_s:.1f} MB/s from storage")
+        assert speed_sample.disk_mb_s == pytest.approx(cap_mb_s, rel=0.25)
+        assert speed_sample.read_mb_s == pytest.approx(
+            speed_sample.throughput * 2**20 / MB, rel=0.25
+        )
     node.change(key, storage_mb_s=None)
     node.wait(lambda: not (group_of(node, key) / "io.max").read_text(), "the cap to go")
 
@@ -170,7 +171,7 @@ def test_a_cached_data_set_is_measured_and_only_cache_is_cut(node, uncached):
     print(f"a set of {1300 / 1024:.2f} GB that fits: {dataset_gb:.2f} GB")
     assert dataset_gb == pytest.approx(1300 / 1024, rel=0.05)
     node.change(key, memory_gb=0.8)
-    assert stretch_with(node, key, memory_gb=0.8).disk_mb_s > 1
+    assert speed_sample_with(node, key, memory_gb=0.8).disk_mb_s > 1
     assert int((group_of(node, key) / "memory.current").read_text()) < 0.82 * GB
     assert node.server.latest[key].held_memory_gb < 0.1
 
@@ -193,12 +194,10 @@ def test_a_job_outgrows_its_share_unharmed_while_the_agent_is_down(node, tmp_pat
     # Until the job is past its bound, as it would be if it grew faster than the supervisor looks.
     processes.send(supervisor, signal.SIGSTOP)
     (tmp_path / "go").touch()
-    wait_for(
-        lambda: kernel_files.figures(group / "memory.events")["high"], "the job to pass its bound"
-    )
+    wait_for(lambda: procfs.figures(group / "memory.events")["high"], "the job to pass its bound")
     processes.send(supervisor, signal.SIGCONT)
     took_s = wait_for(lambda: took.exists() and took.read_text(), "the job to grow", 120)
-    events = kernel_files.figures(group / "memory.events")
+    events = procfs.figures(group / "memory.events")
     print(f"1.8 GB in {float(took_s):.1f} s, over its bound {events['high']} times")
     assert events["oom_kill"] == 0
     assert int((group / "memory.high").read_text()) > 1800 * 2**20

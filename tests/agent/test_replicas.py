@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from gogh_agent.stopping.replica import NOTICE_S, Replica
+from gogh_agent.attempts.replica import NOTICE_S, Replica
 from tests.support.waiting import wait_for
 
 

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from gogh_agent import processes
-from gogh_agent.launcher import Launcher
-from gogh_agent.protocol import Outcome
+from gogh_agent.attempts.launcher import Launcher
+from gogh_agent.system import processes
+from gogh_common.protocol import Outcome
 from tests.support.waiting import wait_for
 
 WAITING_JOB = "echo ran >> runs; echo before; until [ -e go ]; do sleep 0.02; done; echo after; "

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gogh_agent.protocol import Script
+from gogh_common.protocol import Script
 from tests.agent.stand_in import Cluster
 
 TRAINING = """

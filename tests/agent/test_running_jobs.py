@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from gogh_agent import processes, wire
-from gogh_agent.protocol import Assignment, Orders, Outcome
 from gogh_agent.supervisor.diagnosis import explain_exit
+from gogh_agent.system import processes
+from gogh_common import wire
+from gogh_common.protocol import Assignment, DesiredState, Outcome
 from tests.agent.stand_in import STUBBORN_ORPHAN, TOKEN
 
 
@@ -167,7 +168,7 @@ def test_orders_of_many_megabytes_are_carried_out(new_node):
     # As long as the orders of a node full of the largest jobs that the server takes.
     padding = b" " * 128 * 1024 * 1024
     assignment = Assignment("large", 1, ["true"], [node.server.reports[-1].gpus[0].uuid], 1)
-    node.server.fault = (200, padding + wire.encode(Orders(1, [assignment], [], 0.1)))
+    node.server.fault = (200, padding + wire.encode(DesiredState(1, [assignment], [], 0.1)))
     node.wait(lambda: any(report.attempts for report in node.server.refused), "the job to start")
     assert node.server.refused[-1].attempts[0].key == "large"
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from gogh_agent.protocol import Checkpointing, Gang, Outcome, Save
-from gogh_agent.speed.advance import Advance
-from gogh_agent.stopping.resuming import Resuming
+from gogh_agent.attempts.resuming import Resuming
+from gogh_agent.measure.speed.advance import Advance
+from gogh_common.protocol import Checkpointing, Gang, Outcome, Save
 
 # Each script prints "ready" for its warning. `wait()` returns once that has been given.
 PRELUDE = """

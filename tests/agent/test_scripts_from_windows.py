@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from gogh_agent.protocol import Script
 from gogh_client import GoghError
 from gogh_client.cli import arguments, job_request
+from gogh_common.protocol import Script
 
 TEXT = "#!/bin/sh\n#SBATCH -J größe -G 2\nif true; then\n  echo one \\\n    twö\nfi\n"
 WINDOWS = TEXT.replace("\n", "\r\n")

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from gogh_agent import processes
-from gogh_agent.protocol import Control, Outcome
+from gogh_agent.system import processes
+from gogh_common.protocol import Control, Outcome
 from tests.support.fake_nvml import FakeNvml
 from tests.support.needs import missing
 from tests.support.waiting import wait_for
@@ -155,13 +155,13 @@ def test_shared_pages_count_once_and_a_job_over_its_limit_ends_without_the_agent
     assert attempt.peak_memory_gb > 0.2
 
 
-def test_a_stretch_has_the_share_in_force_and_what_was_read(two_cores, tmp_path):
+def test_a_speed_sample_has_the_share_in_force_and_what_was_read(two_cores, tmp_path):
     (tmp_path / "data").write_bytes(bytes(10**6))
     node = two_cores()
     options = {"directory": str(tmp_path), "progress_pattern": r"step (?P<step>\d+)"}
     key = node.submit([sys.executable, "-c", READER], memory_gb=1, storage_mb_s=50, **options)
-    stretches = node.server.stretches.setdefault(key, [])
-    first = node.wait(lambda: [one for one in stretches if one.read_mb_s], "a stretch")[0]
+    speed_samples = node.server.speed_samples.setdefault(key, [])
+    first = node.wait(lambda: [one for one in speed_samples if one.read_mb_s], "a speed sample")[0]
     assert (first.cpus, first.memory_gb, first.storage_mb_s, first.probe) == (1, None, None, False)
     assert first.read_mb_s == pytest.approx(first.throughput, rel=0.4)
     node.submit(SLEEPER, gpus=[1], cpus=2)
@@ -169,7 +169,7 @@ def test_a_stretch_has_the_share_in_force_and_what_was_read(two_cores, tmp_path)
     node.wait(lambda: node.server.latest[key].work_done > done + 25, "more steps")
     node.cancel(key)
     node.finished(key)
-    assert node.server.stretches[key][-1].cpus is None
+    assert node.server.speed_samples[key][-1].cpus is None
 
 
 def test_a_job_is_profiled_in_place_and_always_gets_its_share_back(two_cores):
@@ -187,11 +187,11 @@ def test_a_job_is_profiled_in_place_and_always_gets_its_share_back(two_cores):
     held_to(1, needed_pid)
     assert os.sched_getaffinity(newcomer) != os.sched_getaffinity(needed_pid)
     needed.wait(lambda: not needed.server.latest[key].profiling, "the search to be given up")
-    assert not any(stretch.probe for stretch in needed.server.stretches[key])
+    assert not any(speed_sample.probe for speed_sample in needed.server.speed_samples[key])
     held_to(2, killed_pid)
 
     whole.wait(lambda: not whole.server.latest[key].profiling, "the search to end")
-    speeds = {one.cpus: one.throughput for one in whole.server.stretches[key] if one.probe}
+    speeds = {one.cpus: one.throughput for one in whole.server.speed_samples[key] if one.probe}
     assert speeds == pytest.approx({1: 20, 2: 40}, rel=0.1)
     whole.cancel(key)
     assert whole.finished(key).throughput == pytest.approx(40, rel=0.1)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gogh_agent.protocol import Outcome, Script
+from gogh_common.protocol import Outcome, Script
 from tests.support.needs import variable
 
 TEXT = '#!/bin/sh\necho "$0" stored "$@"\n'

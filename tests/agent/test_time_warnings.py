@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from gogh_agent.protocol import Assignment, Audience, Checkpointing, Outcome, TimeWarning
 from gogh_agent.supervisor.timetable import Timetable
+from gogh_common.protocol import Assignment, Audience, Checkpointing, Outcome, TimeWarning
 
 LISTENER = """
 import signal, sys, time

@@ -4,17 +4,17 @@ import math
 
 import pytest
 
-from gogh_agent import protocol
 from gogh_agent.devices.backend import GpuSample
 from gogh_agent.devices.counters import bandwidth_gb_s
-from gogh_agent.energy import Foreign, Holder, Meter
-from gogh_agent.profiling.window import Window
-from gogh_agent.programs import Change, Programs
-from gogh_agent.protocol import GpuReport, SpeedSource
-from gogh_agent.speed.advance import Advance
-from gogh_agent.speed.stretches import Setting, StretchBuilder
-from gogh_agent.speed.traffic import TrafficCounter, job_load
-from gogh_agent.state import GpuLedger, TrafficLedger
+from gogh_agent.devices.energy import Foreign, Holder, Meter
+from gogh_agent.measure.profiling.window import Window
+from gogh_agent.measure.speed.advance import Advance
+from gogh_agent.measure.speed.speed_samples import Setting, SpeedSampleBuilder
+from gogh_agent.measure.speed.traffic import TrafficCounter, job_load
+from gogh_agent.store.programs import Change, Programs
+from gogh_agent.store.state import GpuLedger, TrafficLedger
+from gogh_common import protocol
+from gogh_common.protocol import GpuReport, SpeedSource
 from scheduler import catalog
 
 TICK_S = 0.75
@@ -32,7 +32,7 @@ class Job:
         self.programs_path = folder
         self.programs = Programs(folder)
         self.advances, self.printed = [], []
-        self.builder = StretchBuilder([], 0.0, lambda *times_s: job_load(self.meters, *times_s))
+        self.builder = SpeedSampleBuilder([], 0.0, lambda *times_s: job_load(self.meters, *times_s))
         self.restart_agent()
 
     def restart_agent(self):
@@ -63,14 +63,14 @@ class Job:
             record.write(Change(self.now_s, index).to_line())
         self.programs.catch_up()
 
-    def stretches(self, source=SpeedSource.COUNTERS):
+    def speed_samples(self, source=SpeedSource.COUNTERS):
         self.builder.close()
-        return [one for one in self.builder.stretches if one.source == source]
+        return [one for one in self.builder.speed_samples if one.source == source]
 
     def speed(self):
-        stretches = self.stretches()
-        work = sum(one.throughput * one.duration_s for one in stretches)
-        return work / sum(one.duration_s for one in stretches)
+        speed_samples = self.speed_samples()
+        work = sum(one.throughput * one.duration_s for one in speed_samples)
+        return work / sum(one.duration_s for one in speed_samples)
 
     def withdrawn(self):
         return [advance.series for advance in self.advances if advance.withdraws]
@@ -117,7 +117,7 @@ def test_a_silent_jobs_speed_is_its_traffic_without_set_up_and_long_pauses(job):
     job.run(30, 400)
     job.run(60, 0)
     job.run(30, 400)
-    assert {(one.unit, one.series) for one in job.stretches()} == {("GB moved", -1)}
+    assert {(one.unit, one.series) for one in job.speed_samples()} == {("GB moved", -1)}
     assert job.speed() == pytest.approx(400)
     assert job.counter.moved_gb == pytest.approx(60 * 400)
     assert {advance.work_done for advance in job.advances} == {None}
@@ -134,7 +134,7 @@ def test_traffic_is_summed_over_the_gpus_and_nodes_though_one_card_idles(tmp_pat
     job = Job(tmp_path, gpus=2, nodes=3)
     job.run(30, 400, 0)
     assert job.speed() == pytest.approx(1200)
-    assert job.stretches()[0].traffic_gb_s == pytest.approx(200)
+    assert job.speed_samples()[0].traffic_gb_s == pytest.approx(200)
 
 
 def test_one_card_without_a_reading_leaves_the_whole_job_without(tmp_path):
@@ -149,7 +149,7 @@ def test_too_little_traffic_gives_no_speed_even_with_spikes(job):
         job.run(TICK_S, 54)
     assert job.advances == []
     job.run(20, 18, steps_per_s=5)
-    assert {one.traffic_gb_s for one in job.stretches(SpeedSource.OUTPUT)} == {None}
+    assert {one.traffic_gb_s for one in job.speed_samples(SpeedSource.OUTPUT)} == {None}
 
 
 @pytest.mark.parametrize("company", [{"partners": 1}, {"foreign": 1}])
@@ -162,13 +162,13 @@ def test_a_card_that_is_not_the_jobs_alone_says_nothing_of_it(job, company):
     assert job.counter.moved_gb is None
 
 
-def test_a_job_that_prints_is_not_counted_in_a_long_silence_and_its_stretches_have_traffic(job):
+def test_a_job_that_prints_is_not_counted_in_a_long_silence_and_its_speed_samples_have_traffic(job):
     job.run(15, 400, steps_per_s=8)
     job.run(600, 250)
     job.restart_agent()
     job.run(60, 250)
     assert {advance.source for advance in job.advances} == {"output"}
-    first = job.stretches(SpeedSource.OUTPUT)[0]
+    first = job.speed_samples(SpeedSource.OUTPUT)[0]
     assert (first.throughput, first.traffic_gb_s) == pytest.approx((8, 400))
 
 
@@ -209,7 +209,7 @@ def test_each_program_of_a_script_is_judged_apart(job):
     job.begin_program(2)
     job.run(15, 200)
     assert job.withdrawn() == []
-    assert {(one.series, round(one.throughput)) for one in job.stretches()} == {
+    assert {(one.series, round(one.throughput)) for one in job.speed_samples()} == {
         (-1, 400),
         (-3, 200),
     }

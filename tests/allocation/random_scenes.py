@@ -3,7 +3,7 @@
 import random
 from dataclasses import replace
 
-from scheduler.allocation.snapshot import Party, Service, Standing
+from scheduler.allocation.model.snapshot import AccountKey, FairShareState, Service
 from scheduler.catalog import TRAFFIC_UNIT, Source, Workload
 from tests.allocation.scenes import LATER_S, MEMORY_GB, SETTABLE, job, node, scene
 from tests.support.table_estimates import estimate_of
@@ -111,12 +111,12 @@ def with_everything(snapshot, seed):
 def with_many_users(snapshot, seed):
     """Quotas, shares, priorities, time limits and closed nodes."""
     dice = random.Random(seed)
-    people = [Party.of(user, project) for user, project in ("ap", "bp", "cq")]
+    people = [AccountKey.of(user, project) for user, project in ("ap", "bp", "cq")]
 
     def owned(each):
         return replace(
             each,
-            parties=dice.choice(people),
+            accounts=dice.choice(people),
             priority=dice.choice([0, 0, 0, 1, -1]),
             time_limit_s=dice.choice([None, 60.0, 600.0, 2 * LATER_S]),
             pools=dice.choice([None, None, None, frozenset({""}), frozenset({"z"})]),
@@ -124,12 +124,12 @@ def with_many_users(snapshot, seed):
 
     def standing():
         max_gpus = dice.choice([None, None, 0, 1, 1.5, 2, 4, 6])
-        return Standing(dice.choice([1, 3]), max_gpus, dice.uniform(0, LATER_S))
+        return FairShareState(dice.choice([1, 3]), max_gpus, dice.uniform(0, LATER_S))
 
     return replace(
         snapshot,
         gpus=tuple(replace(gpu, pool="z") if gpu.node == "z" else gpu for gpu in snapshot.gpus),
         waiting=tuple(map(owned, snapshot.waiting)),
         running=tuple(map(owned, snapshot.running)),
-        standings={party: standing() for parties in people for party in parties},
+        fair_shares={account: standing() for accounts in people for account in accounts},
     )

@@ -1,9 +1,9 @@
 """Small clusters, jobs and estimates for the allocator's tests."""
 
 from scheduler.allocation.decide import decide
-from scheduler.allocation.plan import Policy, SolverStatus
-from scheduler.allocation.snapshot import Gpu, Job, Node, Snapshot
-from scheduler.allocation.validate import validate
+from scheduler.allocation.model.plan import Policy, SolverStatus
+from scheduler.allocation.model.snapshot import Gpu, Job, Node, Snapshot
+from scheduler.allocation.model.validate import validate
 from scheduler.catalog import Setting, Workload
 from tests.support.table_estimates import TableEstimates, estimate_of
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.plan import QueueOrder
-from scheduler.allocation.snapshot import Service
-from scheduler.allocation.validate import validate
+from scheduler.allocation.model.plan import QueueOrder
+from scheduler.allocation.model.snapshot import Service
+from scheduler.allocation.model.validate import validate
 from scheduler.catalog import TRAFFIC_UNIT, Setting, Source, Workload
 from tests.allocation.scenes import (
     HEAVY,

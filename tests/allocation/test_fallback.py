@@ -4,10 +4,10 @@ import highspy
 import pulp
 import pytest
 
-from scheduler.allocation import ilp, placing
 from scheduler.allocation.decide import decide
-from scheduler.allocation.plan import Policy, SolverStatus
-from scheduler.allocation.validate import validate
+from scheduler.allocation.model.plan import Policy, SolverStatus
+from scheduler.allocation.model.validate import validate
+from scheduler.allocation.placement import ilp, starts
 from tests.allocation.scenes import LIGHT, SHARES, TABLE, job, node, places, scene
 from tests.support.table_estimates import TableEstimates
 
@@ -33,12 +33,12 @@ def seat_more_jobs_than_wait(monkeypatch):
 
 
 def put_everything_on_one_gpu(monkeypatch):
-    assign_devices = placing.assign_devices
+    assign_devices = starts.assign_devices
 
     def assign_badly(problem, solution):
         return [replace(each, gpu_ids=("f0",)) for each in assign_devices(problem, solution)]
 
-    monkeypatch.setattr(placing, "assign_devices", assign_badly)
+    monkeypatch.setattr(starts, "assign_devices", assign_badly)
 
 
 @pytest.mark.parametrize(

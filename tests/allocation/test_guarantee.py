@@ -7,11 +7,11 @@ from dataclasses import replace
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.decide import decide
-from scheduler.allocation.memo import Memo
-from scheduler.allocation.plan import HostPolicy, Policy, PolicyName, QueueOrder, SolverStatus
-from scheduler.allocation.snapshot import Node
-from scheduler.allocation.validate import validate
+from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, QueueOrder, SolverStatus
+from scheduler.allocation.model.snapshot import Node
+from scheduler.allocation.model.validate import validate
 from scheduler.catalog import Observation, Setting
 from scheduler.hosts.profiles import Profiles
 from scheduler.hosts.shares import Share
@@ -80,7 +80,7 @@ def grown(job, dice):
 
 def life_of(seed, policy, is_demanding=False):
     """Each round's snapshot and plan, and the jobs that run after it."""
-    dice, memo = random.Random(seed), Memo(RandomEstimates(seed))
+    dice, estimate_cache = random.Random(seed), EstimateCache(RandomEstimates(seed))
     snapshot = random_scene(seed, [2, 4, 8], [1, 1, 1, 1, 2, 4], most_jobs=20)
     snapshot = with_hosts(with_everything(snapshot, seed), seed, is_demanding)
     later = list(snapshot.waiting)
@@ -91,7 +91,9 @@ def life_of(seed, policy, is_demanding=False):
         if is_demanding:
             running = tuple(grown(job, dice) for job in running)
         before = replace(snapshot, waiting=(*snapshot.waiting, *arrivals), running=running)
-        (plan,), snapshot = run_rounds(before, 1, planner=lambda now: decide(now, memo, policy))
+        (plan,), snapshot = run_rounds(
+            before, 1, planner=lambda now: decide(now, estimate_cache, policy)
+        )
         assert validate(plan, before) == []
         assert plan.status is not SolverStatus.GREEDY
         yield before, plan, snapshot.running

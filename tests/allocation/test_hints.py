@@ -2,8 +2,8 @@
 
 import pytest
 
-from scheduler.allocation.plan import HostPolicy
-from scheduler.allocation.snapshot import Hint
+from scheduler.allocation.model.plan import HostPolicy
+from scheduler.allocation.model.snapshot import Hint
 from scheduler.catalog import Setting, Source
 from scheduler.hosts.profile import Profile
 from tests.allocation.scenes import HEAVY, job, node, places, plan_for, scene, shares

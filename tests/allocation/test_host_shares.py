@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.optimum import optimum
-from scheduler.allocation.plan import HostPolicy, ShareChange
-from scheduler.allocation.validate import validate
+from scheduler.allocation.emit.optimal_shares import optimum
+from scheduler.allocation.model.plan import HostPolicy, ShareChange
+from scheduler.allocation.model.validate import validate
 from scheduler.catalog import Observation, Setting
-from scheduler.hosts.appetite import Appetite, Ask
+from scheduler.hosts.demand import Appetite, Ask
 from scheduler.hosts.profile import Profile
 from scheduler.hosts.profiles import Profiles
 from scheduler.hosts.shares import Share

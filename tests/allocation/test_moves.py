@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.plan import PolicyName
+from scheduler.allocation.model.plan import PolicyName
 from scheduler.catalog import Setting
 from tests.allocation.scenes import (
     HEAVY,

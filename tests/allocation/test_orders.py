@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from scheduler.allocation.plan import QueueOrder
+from scheduler.allocation.model.plan import QueueOrder
 from scheduler.catalog import Setting
 from tests.allocation.closed_loop import run_rounds
 from tests.allocation.scenes import (

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.snapshot import Service
+from scheduler.allocation.model.snapshot import Service
 from scheduler.catalog import Setting
 from tests.allocation.closed_loop import run_rounds
 from tests.allocation.scenes import (

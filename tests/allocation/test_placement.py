@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.plan import SolverStatus
+from scheduler.allocation.model.plan import SolverStatus
 from scheduler.catalog import Setting, Source
 from tests.allocation.scenes import (
     HEAVY,

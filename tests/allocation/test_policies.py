@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.plan import PolicyName
+from scheduler.allocation.model.plan import PolicyName
 from tests.allocation.scenes import HEAVY, LIGHT, SHARES, job, node, places, plan_for, scene
 
 MIXED = node("f", "fast") + node("s", "slow")

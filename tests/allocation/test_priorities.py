@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.plan import QueueOrder
-from scheduler.allocation.snapshot import Party, Service, Standing
-from scheduler.allocation.usage import Usage
+from scheduler.allocation.model.plan import QueueOrder
+from scheduler.allocation.model.snapshot import AccountKey, FairShareState, Service
+from scheduler.allocation.model.usage import Usage
 from tests.allocation.closed_loop import run_rounds
 from tests.allocation.scenes import (
     LATER_S,
@@ -21,17 +21,17 @@ from tests.allocation.scenes import (
     scene,
 )
 
-FIRST, SECOND = Party.of("u1", "lab"), Party.of("u2", "lab")
+FIRST, SECOND = AccountKey.of("u1", "lab"), AccountKey.of("u2", "lab")
 HOUR_S = 3600.0
 
 
-def queue_of(*parties):
-    return [job(number, parties=each) for number, each in enumerate(parties)]
+def queue_of(*accounts):
+    return [job(number, accounts=each) for number, each in enumerate(accounts)]
 
 
-def started(gpus, jobs, standings=None, now_s=100.0, **policy):
+def started(gpus, jobs, fair_shares=None, now_s=100.0, **policy):
     snapshot = scene(node("a", "fast", gpus), *jobs, now_s=now_s)
-    return set(places(plan_for(replace(snapshot, standings=standings or {}), **policy)))
+    return set(places(plan_for(replace(snapshot, fair_shares=fair_shares or {}), **policy)))
 
 
 @pytest.mark.parametrize("order", QueueOrder)
@@ -44,23 +44,23 @@ def test_a_higher_priority_goes_first_under_every_order(order):
 def test_gpus_that_are_free_together_are_dealt_out_by_shares():
     jobs = queue_of(*[FIRST] * 4, *[SECOND] * 4)
     assert started(4, jobs) == {0, 1, 4, 5}
-    assert started(4, jobs, {SECOND[0]: Standing(shares=3)}) == {0, 4, 5, 6}
+    assert started(4, jobs, {SECOND[0]: FairShareState(shares=3)}) == {0, 4, 5, 6}
     assert started(4, jobs, order=QueueOrder.FIFO) == {0, 1, 2, 3}
 
 
 def test_the_user_who_has_had_less_goes_first():
-    standings = {FIRST[0]: Standing(used_gpu_s=100 * HOUR_S)}
-    assert started(2, queue_of(FIRST, FIRST, SECOND, SECOND), standings) == {2, 3}
+    fair_shares = {FIRST[0]: FairShareState(used_gpu_s=100 * HOUR_S)}
+    assert started(2, queue_of(FIRST, FIRST, SECOND, SECOND), fair_shares) == {2, 3}
 
 
 def test_a_project_gets_no_more_for_having_more_users():
-    crowd = [Party.of(f"u{number}", "crowd") for number in range(4)]
-    assert started(4, queue_of(*crowd, *[Party.of("solo", "solo")] * 4)) == {0, 1, 4, 5}
+    crowd = [AccountKey.of(f"u{number}", "crowd") for number in range(4)]
+    assert started(4, queue_of(*crowd, *[AccountKey.of("solo", "solo")] * 4)) == {0, 1, 4, 5}
 
 
 def test_a_heavy_users_oldest_job_goes_first_once_in_a_while():
-    jobs = [*queue_of(FIRST, FIRST), replace(job(2, parties=SECOND), submitted_s=LATER_S)]
-    heavy = Standing(used_gpu_s=100 * HOUR_S)
+    jobs = [*queue_of(FIRST, FIRST), replace(job(2, accounts=SECOND), submitted_s=LATER_S)]
+    heavy = FairShareState(used_gpu_s=100 * HOUR_S)
     when = {"now_s": LATER_S, "patience_s": HOUR_S}
     assert started(1, jobs, {FIRST[0]: heavy}, **when) == {0}
     assert started(2, jobs, {FIRST[0]: heavy}, **when) == {0, 2}
@@ -125,9 +125,9 @@ def test_a_job_that_lacks_memory_preempts_until_it_fits():
 
 
 def test_a_job_over_its_quota_preempts_nobody():
-    jobs = job(2, on="a1", parties=FIRST), job(1, priority=1, parties=FIRST)
+    jobs = job(2, on="a1", accounts=FIRST), job(1, priority=1, accounts=FIRST)
     snapshot = scene(node("a", "fast", 2), *busy(1), *jobs)
-    assert not plan_for(replace(snapshot, standings={FIRST[0]: Standing(max_gpus=1)})).stops
+    assert not plan_for(replace(snapshot, fair_shares={FIRST[0]: FairShareState(max_gpus=1)})).stops
 
 
 @pytest.mark.parametrize(("cap_w", "stopped"), [(600, []), (2000, [4])])
@@ -141,9 +141,9 @@ def test_nobody_is_preempted_for_a_job_that_would_then_lack_the_watts(cap_w, sto
 
 def test_a_job_that_nothing_can_run_does_not_use_up_its_users_patience():
     week_s = 7 * 24 * HOUR_S
-    stuck = job(1, parties=FIRST, gpu_types=frozenset({"big"}))
-    newcomer = replace(job(3, parties=SECOND), submitted_s=week_s)
-    snapshot = scene(node("a", "fast"), stuck, job(2, parties=FIRST), newcomer, now_s=week_s)
-    plan = plan_for(replace(snapshot, standings={FIRST[0]: Standing(used_gpu_s=1e9)}))
+    stuck = job(1, accounts=FIRST, gpu_types=frozenset({"big"}))
+    newcomer = replace(job(3, accounts=SECOND), submitted_s=week_s)
+    snapshot = scene(node("a", "fast"), stuck, job(2, accounts=FIRST), newcomer, now_s=week_s)
+    plan = plan_for(replace(snapshot, fair_shares={FIRST[0]: FairShareState(used_gpu_s=1e9)}))
     assert set(places(plan)) == {2}
     assert plan.turns == (FIRST[0],)

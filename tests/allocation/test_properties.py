@@ -9,14 +9,14 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from scheduler.allocation import ilp, partners
+from scheduler.allocation.common.estimate_cache import EstimateCache
+from scheduler.allocation.common.solver import Solver, SolverError
 from scheduler.allocation.decide import decide
-from scheduler.allocation.memo import Memo
-from scheduler.allocation.placing import pose_problem, solved
-from scheduler.allocation.plan import Policy, PolicyName, SolverStatus
-from scheduler.allocation.situation import Situation
-from scheduler.allocation.solver import Solver, SolverError
-from scheduler.allocation.validate import validate
+from scheduler.allocation.model.plan import Policy, PolicyName, SolverStatus
+from scheduler.allocation.model.validate import validate
+from scheduler.allocation.placement import ilp, partners
+from scheduler.allocation.placement.starts import pose_problem, solved
+from scheduler.allocation.round.context import Situation
 from tests.allocation.random_scenes import (
     WORKLOADS,
     PartlyCounted,
@@ -141,14 +141,17 @@ def test_a_plan_from_guessed_partners_is_valid_too(seed):
 
 @settings(examples, max_examples=40)
 @given(seeds, st.sampled_from(list(PolicyName)))
-def test_a_snapshot_gives_the_same_plan_whatever_the_memo_has_seen(seed, name):
+def test_a_snapshot_gives_the_same_plan_whatever_the_estimate_cache_has_seen(seed, name):
     before, snapshot = (
         with_everything(random_scene(each, [2, 4], [1, 1, 2], most_jobs=12), each)
         for each in (seed + 1, seed)
     )
-    memo = Memo(RandomEstimates(seed))
-    decide(before, memo, Policy(name))
-    plans = [decide(snapshot, each, Policy(name)) for each in (memo, memo, RandomEstimates(seed))]
+    estimate_cache = EstimateCache(RandomEstimates(seed))
+    decide(before, estimate_cache, Policy(name))
+    plans = [
+        decide(snapshot, each, Policy(name))
+        for each in (estimate_cache, estimate_cache, RandomEstimates(seed))
+    ]
     assert plans[0] == plans[1] == plans[2]
 
 
@@ -215,7 +218,7 @@ def devices_for(option, problem, taken):
 @given(seeds)
 def test_on_small_cases_the_ilp_equals_brute_force(seed):
     snapshot = random_scene(seed, [1, 2], [1, 1, 1, 2], most_jobs=5)
-    situation = Situation(snapshot, Memo(RandomEstimates(seed)), Policy())
+    situation = Situation(snapshot, EstimateCache(RandomEstimates(seed)), Policy())
     problem = pose_problem(situation)
     assume(problem.walk.tenancies)
     hold, due = problem.walk.hold, problem.walk.due

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.snapshot import Party, Standing
+from scheduler.allocation.model.snapshot import AccountKey, FairShareState
 from tests.allocation.scenes import LIGHT, gpus_of, job, node, places, plan_for, reason, scene
 
 NOW_S = 100.0
@@ -32,11 +32,11 @@ def test_the_window_follows_the_expected_end_of_a_job_with_no_limit(work, backfi
 
 
 def test_backfill_keeps_to_the_cap_and_to_quotas():
-    short = [job(number, time_limit_s=10, parties=Party.of("u", "p")) for number in (2, 3, 4)]
+    short = [job(number, time_limit_s=10, accounts=AccountKey.of("u", "p")) for number in (2, 3, 4)]
     snapshot = scene(node("a", "fast", 4), ending_at(1000), job(1, LIGHT, gpus=4), *short)
     assert len(plan_for(snapshot).starts) == 3
-    quota = {Party("user", "u"): Standing(max_gpus=1)}
-    assert len(plan_for(replace(snapshot, standings=quota)).starts) == 1
+    quota = {AccountKey("user", "u"): FairShareState(max_gpus=1)}
+    assert len(plan_for(replace(snapshot, fair_shares=quota)).starts) == 1
     assert len(plan_for(replace(snapshot, power_cap_w=790)).starts) == 2
 
 
@@ -58,9 +58,9 @@ def test_a_backlog_for_one_type_does_not_keep_a_large_job_from_reserving_another
 
 
 def test_a_reservation_stays_when_its_user_falls_behind_in_fair_share():
-    heavy, light = Party.of("heavy", "p"), Party.of("light", "p")
-    large, small = replace(LARGE, parties=heavy), job(2, parties=light)
-    snapshot = scene(node("a", "fast", 4), job(9, on="a0", parties=heavy), large, small)
+    heavy, light = AccountKey.of("heavy", "p"), AccountKey.of("light", "p")
+    large, small = replace(LARGE, accounts=heavy), job(2, accounts=light)
+    snapshot = scene(node("a", "fast", 4), job(9, on="a0", accounts=heavy), large, small)
     assert places(plan_for(snapshot)).keys() == {2}
     reserved = replace(snapshot, waiting=(replace(large, has_reservation=True), small))
     assert not plan_for(reserved).starts
@@ -77,10 +77,10 @@ def test_an_8_gpu_job_starts_within_a_bound_under_endless_small_arrivals(limited
         for number in range(100 + 20 * step, 120 + 20 * step - len(waiting)):
             ends_s[number] = length_s = dice.uniform(30, longest_s)
             limit_s = length_s if dice.random() < limited_share else None
-            parties = Party.of(f"u{number % 3}", "small")
-            waiting[number] = job(number, time_limit_s=limit_s, parties=parties)
+            accounts = AccountKey.of(f"u{number % 3}", "small")
+            waiting[number] = job(number, time_limit_s=limit_s, accounts=accounts)
         if step == 10:
-            waiting[1] = job(1, gpus=8, parties=Party.of("large", "large"))
+            waiting[1] = job(1, gpus=8, accounts=AccountKey.of("large", "large"))
         plan = plan_for(scene(gpus, *running.values(), *waiting.values(), now_s=now_s))
         if 1 in places(plan):
             break

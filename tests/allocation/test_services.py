@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from scheduler.allocation.snapshot import Service
+from scheduler.allocation.model.snapshot import Service
 from scheduler.catalog import Source
 from scheduler.readiness import NEVER_READY, READY_WITHIN_S
 from tests.allocation.scenes import (

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from scheduler.allocation.decide import decide
-from scheduler.allocation.partners import MAX_PAIRS
-from scheduler.allocation.plan import Policy
+from scheduler.allocation.model.plan import Policy
+from scheduler.allocation.placement.partners import MAX_PAIRS
 from scheduler.catalog import Setting, Source, Workload
 from tests.allocation.scenes import HEAVY, LIGHT, SHARES, job, node, places, plan_for, reason, scene
 from tests.support.table_estimates import estimate_of

@@ -3,7 +3,7 @@ much it is slowed."""
 
 import pytest
 
-from scheduler.allocation.snapshot import PastRun, Service
+from scheduler.allocation.model.snapshot import PastRun, Service
 from scheduler.catalog import Setting, Source
 from scheduler.time_limits import Slowdown
 from tests.allocation.scenes import (

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.plan import LimitChange, Stop, Wait
-from scheduler.allocation.snapshot import Service
-from scheduler.allocation.validate import validate
+from scheduler.allocation.model.plan import LimitChange, Stop, Wait
+from scheduler.allocation.model.snapshot import Service
+from scheduler.allocation.model.validate import validate
 from scheduler.catalog import Setting
 from tests.allocation.scenes import HEAVY, LIGHT, SETTABLE, SHARES, job, node, plan_for, scene
 from tests.support.table_estimates import estimate_of
@@ -92,9 +92,9 @@ def test_a_start_that_contradicts_itself_is_caught(plan, change, problem):
 
 
 def test_validation_loads_no_solver():
-    program = "import sys, scheduler.allocation.validate; print(*sys.modules)"
+    program = "import sys, scheduler.allocation.model.validate; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "scheduler.allocation.validate" in modules
+    assert "scheduler.allocation.model.validate" in modules
     assert not {"pulp", "highspy"}.intersection(modules)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.plan import PolicyName
+from scheduler.allocation.model.plan import PolicyName
 from tests.allocation.scenes import HEAVY, LIGHT, UNSEEN, job, node, places, plan_for, reason, scene
 
 NOW_S = 3600.0

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gogh_client import config_files
+from gogh_common import config_files
 
 
 @pytest.mark.parametrize(

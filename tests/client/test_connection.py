@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from gogh_agent.main import main as agent
+from gogh_agent.cli.main import main as agent
 from gogh_client import Client, GoghError, RefusedError, UnreachableError
 from gogh_client.api import connection, transport
 from gogh_client.cli import main

@@ -2,7 +2,7 @@ import pytest
 
 from scheduler.catalog import Workload
 from scheduler.estimation.estimator import Estimator
-from scheduler.estimation.training import train
+from scheduler.estimation.training.fitting import train
 from tests.estimation import made_up
 
 

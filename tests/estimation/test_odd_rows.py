@@ -7,7 +7,7 @@ import pytest
 
 from scheduler.catalog import TRAFFIC_UNIT, Observation, Setting, Source, Workload
 from scheduler.estimation.estimator import Estimator
-from scheduler.estimation.training import train
+from scheduler.estimation.training.fitting import train
 from tests.estimation.made_up import measured
 
 GAINS = {"t4": 1.0, "v100": 2.2, "a100": 4.1}

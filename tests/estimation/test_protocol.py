@@ -5,8 +5,8 @@ import random
 import pytest
 
 from scheduler.catalog import Observation, Setting, Workload
-from scheduler.estimation.baseline import NearestNeighbour
-from scheduler.estimation.protocol import HeldOut, Shown, distinct_cells, folds, trial
+from scheduler.estimation.evaluation.baseline import NearestNeighbour
+from scheduler.estimation.training.protocol import HeldOut, Shown, distinct_cells, folds, trial
 from tests.estimation.made_up import GAINS, WORKLOADS, catalog
 
 

@@ -11,14 +11,14 @@ import torch
 
 from benchmarks import estimation_starting
 from scheduler.catalog import Observation, Setting, Workload
+from scheduler.estimation.data.names import USUAL_TENSOR_SHARE, tensor_share
+from scheduler.estimation.data.priors import Laws, Place, Priors
 from scheduler.estimation.estimator import Estimator
-from scheduler.estimation.features.hardware_inputs import INPUTS
-from scheduler.estimation.features.names import USUAL_TENSOR_SHARE, tensor_share
+from scheduler.estimation.gp.hardware_inputs import INPUTS
 from scheduler.estimation.model import Model, starting_model
 from scheduler.estimation.networks import Architecture, Stage
-from scheduler.estimation.priors import Laws, Place, Priors
-from scheduler.estimation.starting.training import fit_laws
-from scheduler.estimation.training import train
+from scheduler.estimation.training.fitting import train
+from scheduler.estimation.training.starting_model import fit_laws
 from scheduler.hardware import find_spec, similar_spec
 from tests.estimation.made_up import catalog, measured
 from tests.installation.stored_sites import STORED

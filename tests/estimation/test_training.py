@@ -11,11 +11,11 @@ import torch
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.errors import InputError
 from scheduler.estimation.estimator import Estimator
-from scheduler.estimation.examples import make_examples, training_rounds
-from scheduler.estimation.learning import train_networks
 from scheduler.estimation.model import Model
 from scheduler.estimation.networks import Architecture, Stage, corrected
-from scheduler.estimation.training import retrain, train, train_apart
+from scheduler.estimation.training.examples import make_examples, training_rounds
+from scheduler.estimation.training.fitting import retrain, train, train_apart
+from scheduler.estimation.training.learning import train_networks
 from tests.estimation.made_up import catalog, in_project, measured, nonsense
 
 SCRIPT = Workload("train.py", scope="owner")

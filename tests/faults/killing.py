@@ -5,7 +5,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from gogh_agent import processes
+from gogh_agent.system import processes
 from tests.support.waiting import wait_for
 
 

@@ -9,7 +9,7 @@ from collections import Counter, deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from gogh_agent.protocol import REPORT_PATH
+from gogh_common.protocol import REPORT_PATH
 
 MISHAPS = (
     "request dropped",

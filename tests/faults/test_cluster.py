@@ -7,8 +7,8 @@ import psycopg
 import pytest
 import redis
 
-from gogh_web.duties import roster
-from gogh_web.duties.celery import app
+from gogh_web.tasks import registry
+from gogh_web.tasks.celery import app
 from tests.faults import killing
 from tests.faults.run import FEWEST_JOBS, Run, running_site
 from tests.support.waiting import wait_for
@@ -35,15 +35,15 @@ def training_worker_kept_busy(site):
     def lock_while_due(connection):
         """An earlier tick may take the flag first, and a killed worker may hold the lease."""
         connection.rollback()
-        want(site, roster.PLAN)
+        want(site, registry.PLAN)
         return connection.execute(
-            f"SELECT FROM duties_duty WHERE name = '{roster.PLAN.name}' AND wanted"
+            f"SELECT FROM duties_duty WHERE name = '{registry.PLAN.name}' AND wanted"
             " AND (lease_token = '' OR lease_expires_at < now()) FOR UPDATE"
         ).rowcount
 
     with psycopg.connect(site.stack.environment["DATABASE_URL"]) as connection:
         wait_for(lambda: lock_while_due(connection), "the duty to be free", interval_s=0.3)
-        remind(site, roster.PLAN)
+        remind(site, registry.PLAN)
         blocked = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
         wait_for(lambda: site.query(blocked), "the worker to begin the duty", interval_s=0.3)
         yield
@@ -60,21 +60,21 @@ def remind(site, kind):
 
 def test_a_worker_that_takes_a_task_while_redis_is_away_consumes_again(site):
     def mail_runs():
-        return site.query(f"SELECT runs FROM duties_duty WHERE name = '{roster.MAIL.name}'")[0][0]
+        return site.query(f"SELECT runs FROM duties_duty WHERE name = '{registry.MAIL.name}'")[0][0]
 
     site.stack.stop("beat")  # so that the queue holds only what this sends
     queue = redis.Redis.from_url(site.redis.url)
-    wait_for(lambda: not queue.llen(roster.TRAINING_QUEUE), "the worker to catch up")
+    wait_for(lambda: not queue.llen(registry.TRAINING_QUEUE), "the worker to catch up")
     with training_worker_kept_busy(site):
-        remind(site, roster.MAIL)
-        wait_for(lambda: not queue.llen(roster.TRAINING_QUEUE), "the worker to fetch ahead")
+        remind(site, registry.MAIL)
+        wait_for(lambda: not queue.llen(registry.TRAINING_QUEUE), "the worker to fetch ahead")
         time.sleep(1)  # It gives no sign of having filed the message.
         site.redis.kill()
     time.sleep(2)  # Nor of going on to it, which is when it would acknowledge it.
     site.redis.start()
     runs = mail_runs()
-    want(site, roster.MAIL)
-    remind(site, roster.MAIL)
+    want(site, registry.MAIL)
+    remind(site, registry.MAIL)
     wait_for(lambda: mail_runs() > runs, "the worker to consume again", interval_s=0.3)
 
 

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from gogh_agent.disk_room import DISK_IS_FULL
-from gogh_agent.protocol import Outcome
-from gogh_web.exchange.bounds import check_bounds
+from gogh_agent.system.disk_space import DISK_IS_FULL
+from gogh_common.protocol import Outcome
+from gogh_web.infra.report_bounds import check_bounds
 from tests.agent.stand_in import Cluster
 from tests.faults import killing
 from tests.faults.small_disk import small_disk

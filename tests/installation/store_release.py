@@ -16,7 +16,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gogh_web import release
+from gogh_web.infra import release
 from tests.estimation import made_up
 from tests.installation.stored_sites import ESTIMATE, HOME, STORED, UP_OPTIONS, backup_of
 from tests.support import small_plan

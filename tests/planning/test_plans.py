@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from scheduler.allocation.plan import Policy
+from scheduler.allocation.model.plan import Policy
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.formats import sacct
 from scheduler.formats.prices import Offer, PriceList

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tqdm import tqdm
 
-from gogh_agent import wire
-from gogh_agent.protocol import Orders, Report
-from gogh_agent.speed import formats
+from gogh_agent.measure.speed import formats
+from gogh_common import wire
+from gogh_common.protocol import DesiredState, Report
 from tests.properties.inputs import damaged, examples, read_or_refused
 
 LINES = (
@@ -80,7 +80,9 @@ def places(document):
             yield from places(document[key])
 
 
-@pytest.mark.parametrize("messages", [instances(Report), instances(Orders)], ids=["up", "down"])
+@pytest.mark.parametrize(
+    "messages", [instances(Report), instances(DesiredState)], ids=["up", "down"]
+)
 @examples(15)
 @given(st.data())
 def test_a_message_is_read_back_and_one_with_a_wrong_value_is_sound_or_refused(messages, data):
@@ -100,4 +102,6 @@ def test_a_message_is_read_back_and_one_with_a_wrong_value_is_sound_or_refused(m
 @given(damaged('{"revision": 1, "assignments": [], "receipts": [{"key": "a"}]}'))
 def test_any_text_is_a_message_or_refused(text):
     with read_or_refused(wire.WireError):
-        assert isinstance(wire.decode(Orders, text.encode(errors="surrogateescape")), Orders)
+        assert isinstance(
+            wire.decode(DesiredState, text.encode(errors="surrogateescape")), DesiredState
+        )

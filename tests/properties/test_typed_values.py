@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from gogh_client import GoghError
 from gogh_client.cli import arguments, templates, values
-from gogh_web.bills import bands
+from gogh_web.energy.bills import bands
 from gogh_web.energy.tariffs import TariffError
 from scheduler.identity.invocations import invocation_of
 from tests.properties.inputs import damaged, examples, read_or_refused

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from scheduler.allocation.plan import Policy, QueueOrder
+from scheduler.allocation.model.plan import Policy, QueueOrder
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.formats.traces import TraceJob
 from scheduler.simulation.engine import Scenario, simulate
@@ -24,7 +24,7 @@ HOUR_S, UNTIL_S = 3600, 48 * 3600
 def use_by_user(trace, **policy):
     """GPU time while both still have jobs waiting."""
     used = Counter()
-    for each in simulate(Scenario(FLEET, trace), Policy(**policy)).stretches:
+    for each in simulate(Scenario(FLEET, trace), Policy(**policy)).segments:
         held_s = max(0, min(each.end_s, UNTIL_S) - each.start_s)
         used[trace[each.job].user] += held_s * gpus_held(each)
     return used

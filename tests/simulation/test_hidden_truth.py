@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.plan import Policy
+from scheduler.allocation.model.plan import Policy
 from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.formats.traces import TraceJob
 from scheduler.simulation import engine
@@ -34,7 +34,7 @@ def test_a_speed_that_was_never_observed_changes_no_plan():
         rounds_of(scenario_of({"v100": 10, "k80": k80_speed}, trace)) for k80_speed in (1, 100)
     )
     first_s = min(
-        (each.start_s for each in outcome.stretches if each.setting.gpu_type == "k80"), default=1e9
+        (each.start_s for each in outcome.segments if each.setting.gpu_type == "k80"), default=1e9
     )
     before, other = ([each for each in own if each[0] <= first_s] for own in (plans, other_plans))
     assert before == other
@@ -44,7 +44,7 @@ def test_a_speed_that_was_never_observed_changes_no_plan():
 @pytest.mark.parametrize(("work", "source"), [(590, Source.PRIOR), (610, Source.MEASURED)])
 def test_a_reading_is_noisy_and_comes_after_the_warm_up(work, source):
     *_, learner = rounds_of(scenario_of({"v100": 10}, [TraceJob(0, A, 1, work)]))
-    (estimate,) = learner.memo.estimate([Setting(A, "v100")])
+    (estimate,) = learner.estimate_cache.estimate([Setting(A, "v100")])
     assert estimate.source is source
     assert estimate.throughput != pytest.approx(10, rel=1e-6)
     assert (estimate.throughput == pytest.approx(10, rel=0.1)) == (source is Source.MEASURED)

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 from django.core.management import call_command
 
-from scheduler.allocation.plan import HostPolicy, Policy, PolicyName
+from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.screening import on_any_host
 from scheduler.formats.catalog_files import write_catalog
@@ -111,7 +111,7 @@ def test_a_workload_is_profiled_once_in_place_and_known_by_nothing_else():
     learner = StartingCatalog([]).learner(scenario)
     outcome = simulate(scenario, Policy(), learner, lambda snapshot, _: snapshots.append(snapshot))
 
-    warm_up, *windows, rest, second = outcome.stretches
+    warm_up, *windows, rest, second = outcome.segments
     assert snapshots[0].waiting[0].profile is None
     assert (warm_up.share.cpus, warm_up.end_s) == (4, WARM_UP_S)
     assert [(each.share.cpus, each.working_s) for each in windows[:2]] == [
@@ -119,10 +119,12 @@ def test_a_workload_is_profiled_once_in_place_and_known_by_nothing_else():
         (6, WINDOW_S),
     ]
     assert all(one.end_s == other.start_s for one, other in pairwise([warm_up, *windows, rest]))
-    done = sum(each.working_s * min(10 * each.share.cpus, 60) for each in outcome.stretches)
+    done = sum(each.working_s * min(10 * each.share.cpus, 60) for each in outcome.segments)
     assert done == pytest.approx(36_000)
     assert (rest.share.cpus, second.share.cpus, second.working_s) == (6, 6, 100)
-    assert learner.memo.estimate([Setting(HUNGRY, "v100")])[0].throughput == pytest.approx(60)
+    assert learner.estimate_cache.estimate([Setting(HUNGRY, "v100")])[
+        0
+    ].throughput == pytest.approx(60)
 
 
 def test_profiling_gives_borrowed_cores_back_to_a_job_that_starts():
@@ -132,8 +134,8 @@ def test_profiling_gives_borrowed_cores_back_to_a_job_that_starts():
     outcome = simulate(scenario, Policy(), learner, lambda snapshot, _: snapshots.append(snapshot))
     assert snapshots[1].running[0].profiling
     in_use = [
-        sum(each.share.cpus for each in outcome.stretches if each.start_s <= at_s < each.end_s)
-        for at_s in (stretch.start_s for stretch in outcome.stretches)
+        sum(each.share.cpus for each in outcome.segments if each.start_s <= at_s < each.end_s)
+        for at_s in (segment.start_s for segment in outcome.segments)
     ]
     assert max(in_use) == 8
 

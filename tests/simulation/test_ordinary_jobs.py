@@ -6,7 +6,7 @@ from statistics import stdev
 
 import pytest
 
-from scheduler.allocation.plan import Policy
+from scheduler.allocation.model.plan import Policy
 from scheduler.catalog import TRAFFIC_UNIT, Observation, Setting, Source, Workload
 from scheduler.formats.traces import TraceJob
 from scheduler.simulation.comparison import StartingCatalog
@@ -89,21 +89,21 @@ def test_a_silent_job_is_tuned_by_its_counters():
     outcome, rounds = replay(in_turn(*2 * [(BIG, "python train.py")], reports=False))
     estimate = starts_of(rounds)[1].estimate
     assert (estimate.unit, estimate.source) == (TRAFFIC_UNIT, Source.COUNTERS)
-    assert 125 <= outcome.stretches[-1].setting.power_limit_w <= 175
+    assert 125 <= outcome.segments[-1].setting.power_limit_w <= 175
 
 
 def test_a_silent_job_with_no_usable_counter_teaches_nothing():
     trace = in_turn(*2 * [(BIG, "python train.py")], reports=False)
     outcome, rounds = replay(trace, counter_bias=None)
     assert starts_of(rounds)[1].estimate.source is Source.PRIOR
-    at_default, limited = (each for each in outcome.stretches if each.job == 0)
+    at_default, limited = (each for each in outcome.segments if each.job == 0)
     assert (at_default.setting.power_limit_w, at_default.end_s) == (None, 600)
     assert limited.setting.power_limit_w >= 175
 
 
 def test_a_silent_job_with_a_floor_keeps_the_default_limit_for_lack_of_a_clock():
     outcome, _ = replay(in_turn(*2 * [(BIG, "python train.py")], reports=False), floor_share=0.9)
-    assert {each.setting.power_limit_w for each in outcome.stretches} == {None}
+    assert {each.setting.power_limit_w for each in outcome.segments} == {None}
 
 
 @pytest.mark.parametrize(("checkpointable", "moves"), [(True, 1), (False, 0)])

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scheduler.allocation.plan import Policy, PolicyName
+from scheduler.allocation.model.plan import Policy, PolicyName
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.formats.traces import TraceJob
 from scheduler.simulation import engine

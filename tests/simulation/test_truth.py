@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pytest
 
-from scheduler.allocation.snapshot import SHARING_MEMORY_MARGIN
+from scheduler.allocation.model.snapshot import SHARING_MEMORY_MARGIN
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.errors import InputError
 from scheduler.formats.catalog_files import read_catalog

@@ -15,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-from gogh_client import sbatch
+from gogh_common import sbatch
 from scheduler.formats import sacct
 from tests.slurm import headers, real_slurm, steps
 from tests.slurm.real_slurm import run

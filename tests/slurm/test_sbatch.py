@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from gogh_client import sbatch
+from gogh_common import sbatch
 from tests.slurm.headers import ACCEPTED, REFUSED, USUAL, script
 
 

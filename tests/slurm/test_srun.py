@@ -11,10 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gogh_agent import distributed, network, processes, slurm
-from gogh_agent.protocol import ArrayTask, Assignment, Gang
+from gogh_agent import slurm
+from gogh_agent.attempts import distributed
 from gogh_agent.slurm import link
-from gogh_client import sbatch
+from gogh_agent.system import network, processes
+from gogh_common import sbatch
+from gogh_common.protocol import ArrayTask, Assignment, Gang
 from tests.slurm.headers import script
 from tests.slurm.steps import HEADER, STEPS
 from tests.support.waiting import wait_for

@@ -28,11 +28,11 @@ class Job(Replay):
             self.print(line.format(count) + "\n", after_s=every_s)
 
     def assert_speed(self, throughput, unit="steps", tolerance=0.02):
-        stretches = self.end()
-        assert stretches
-        for stretch in stretches:
-            assert stretch.throughput == pytest.approx(throughput, rel=tolerance)
-            assert stretch.unit == unit
+        speed_samples = self.end()
+        assert speed_samples
+        for speed_sample in speed_samples:
+            assert speed_sample.throughput == pytest.approx(throughput, rel=tolerance)
+            assert speed_sample.unit == unit
 
     def speeds(self):
         """Of each series that stands, in order."""

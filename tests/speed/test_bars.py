@@ -1,4 +1,4 @@
-"""Progress bars and patterns in, stretches out."""
+"""Progress bars and patterns in, speed samples out."""
 
 import random
 
@@ -23,13 +23,13 @@ def test_tqdm_bars_are_read(job, step_s, steps, options, throughput, unit):
     job.assert_speed(throughput, unit)
 
 
-def test_stretches_close_after_three_seconds_and_then_grow(job):
+def test_speed_samples_close_after_three_seconds_and_then_grow(job):
     job.bar([0.25] * 400)
-    assert [round(stretch.duration_s) for stretch in job.end()] == [3, 12, 48, 37]
+    assert [round(speed_sample.duration_s) for speed_sample in job.end()] == [3, 12, 48, 37]
     assert job.work == (400, 400)
 
 
-def test_a_short_job_yields_a_stretch(job):
+def test_a_short_job_yields_a_speed_sample(job):
     job.bar([0.05] * 20)
     job.assert_speed(20)
 

@@ -8,26 +8,26 @@ from datetime import timedelta
 from django.test import Client
 from django.utils import timezone
 
-from gogh_agent import wire
-from gogh_agent.protocol import (
+from gogh_common import wire
+from gogh_common.protocol import (
     REPORT_PATH,
     TRAFFIC_UNIT,
     AccountEnergy,
     AttemptReport,
     Control,
+    DesiredState,
     Ending,
     EnergyMethod,
     Enforcement,
     GpuReport,
     Identity,
-    Orders,
     Outcome,
     Report,
+    SpeedSample,
     SpeedSource,
-    Stretch,
 )
 from gogh_web.cluster.models import Node, Site
-from gogh_web.duties import dispatch, roster
+from gogh_web.tasks import dispatch, registry
 from scheduler.hardware import find_spec
 
 FIRST_PORT = 20_000
@@ -35,7 +35,7 @@ CGROUPS = Enforcement(Control.CGROUP, Control.CGROUP, Control.CGROUP)
 
 
 def allocate():
-    dispatch.perform(roster.ALLOCATE)
+    dispatch.perform(registry.ALLOCATE)
 
 
 class ScriptedNode:
@@ -83,7 +83,7 @@ class ScriptedNode:
     def report(self, message=None):
         response = self.post(message or self.message())
         assert response.status_code == 200, response.content
-        orders = wire.decode(Orders, response.content)
+        orders = wire.decode(DesiredState, response.content)
         complete = {receipt.key for receipt in orders.receipts if receipt.complete}
         self.attempts = {
             job_id: seen for job_id, seen in self.attempts.items() if seen.key not in complete
@@ -124,7 +124,7 @@ class ScriptedNode:
         now = timezone.now()
         Node.objects.filter(pk=self.row.pk).update(last_seen_at=now - timedelta(hours=1))
         Site.objects.update(listening_since=now - timedelta(hours=2), listening_at=now)
-        dispatch.perform(roster.WATCH_NODES)
+        dispatch.perform(registry.WATCH_NODES)
 
     def update(self, job_id, **fields):
         self.attempts[job_id] = replace(self.attempts[job_id], **fields)
@@ -138,13 +138,15 @@ class ScriptedNode:
         self.update(job_id, log_offset=offset, log_base64=encoded, log_size=offset + len(data))
 
     def measure(self, job_id, throughput, partner=None, power_w=180.0, unit="steps", **more):
-        earlier = self.attempts[job_id].stretches
+        earlier = self.attempts[job_id].speed_samples
         partner_key = self.assignments[partner].key if partner else None
-        stretch = Stretch(len(earlier), 10.0, throughput, unit, partner_key, power_w, **more)
-        self.update(job_id, stretches=[*earlier, stretch], unit=unit)
+        speed_sample = SpeedSample(
+            len(earlier), 10.0, throughput, unit, partner_key, power_w, **more
+        )
+        self.update(job_id, speed_samples=[*earlier, speed_sample], unit=unit)
 
     def count(self, job_id, traffic_gb_s, **more):
-        """A stretch of a job that prints no progress, and report that."""
+        """A speed sample of a job that prints no progress, and report that."""
         self.measure(
             job_id, traffic_gb_s, unit=TRAFFIC_UNIT, series=-1, source=SpeedSource.COUNTERS, **more
         )

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from gogh_web.allocation import rounds, snapshots
 from gogh_web.jobs.models import Job
-from scheduler.allocation.plan import (
+from scheduler.allocation.model.plan import (
     LimitChange,
     Placement,
     Plan,

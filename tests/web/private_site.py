@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import pytest
 from django.test import Client
 
-from gogh_agent import wire
-from gogh_web.accounts import administration
+from gogh_common import wire
 from gogh_web.accounts.models import ApiToken, Project, User
-from gogh_web.catalog import estimates, store
-from gogh_web.duties import dispatch, roster
+from gogh_web.catalog import store
 from gogh_web.energy import ledger
+from gogh_web.operations import estimates, user_admin
 from gogh_web.planning.inputs import Inputs, Options, TextFile
 from gogh_web.planning.models import Plan
+from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import ScriptedNode
 
@@ -22,12 +22,12 @@ FOR_THE_OWNER = "hush-environment"
 
 @pytest.fixture(name="world")
 def private_site(people, node, submit, api_as, settings, monkeypatch):
-    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(roster.ESTIMATE))
+    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(registry.ESTIMATE))
     monkeypatch.setattr(ledger, "BOOKING_INTERVAL_S", 0)
     settings.SHARING = "site"
     User.objects.filter(pk=people.owner.pk).update(username="hush-owner")
     Project.objects.filter(name="vision").update(name="hush-project")
-    administration.map_user(None, people.owner, "hush-unix")
+    user_admin.map_user(None, people.owner, "hush-unix")
     node.row.allowed_users.add(people.owner)
     ours, theirs = Workload("hush-model", scope="hush-project"), Workload("other", scope="speech")
     for one, other in ((ours, theirs), (theirs, ours)):

@@ -5,7 +5,7 @@ from django.test import Client
 from django.utils import timezone
 from rest_framework.test import APIClient
 
-from gogh_agent.protocol import REPORT_PATH, WAIT_PATH, AttemptReport, Ending, Outcome
+from gogh_common.protocol import REPORT_PATH, WAIT_PATH, AttemptReport, Ending, Outcome
 from gogh_web.accounts.models import ApiToken, LoginLink
 from gogh_web.cluster.models import Node
 from tests.support.scripted_node import ScriptedNode

@@ -7,8 +7,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from gogh_web.savings import advice as advising
-from gogh_web.savings.advice import Kind, advice
+from gogh_web.energy.waste import advice as advising
+from gogh_web.energy.waste.advice import Kind, advice
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import carry_out, start
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
 from gogh_web.allocation import policy
 from gogh_web.catalog import store
 from gogh_web.jobs.models import Attempt, Job

@@ -1,7 +1,7 @@
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from gogh_agent.protocol import ArrayTask
+from gogh_common.protocol import ArrayTask
 from gogh_web.jobs.models import Job, JobArray, JobEvent, Script
 from gogh_web.jobs.readiness import kept_back
 from tests.support.scripted_node import ScriptedNode

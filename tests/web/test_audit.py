@@ -4,8 +4,8 @@ import pytest
 from django.core.management import call_command
 from django.utils import timezone
 
-from gogh_web.audit.models import AuditEntry
-from gogh_web.audit.trail import record
+from gogh_web.accounts.audit.models import AuditEntry
+from gogh_web.accounts.audit.trail import record
 from scheduler.errors import InputError
 
 

@@ -16,8 +16,8 @@ from django.db import transaction
 from django.test import Client
 from django.urls import resolve
 
-from gogh_agent import wire
-from gogh_agent.protocol import REPORT_PATH, Ending, HostEnergy, Outcome
+from gogh_common import wire
+from gogh_common.protocol import REPORT_PATH, Ending, HostEnergy, Outcome
 from tests.support.scripted_node import allocate
 from tests.web.private_site import filled, private_site  # noqa: F401
 from tests.web.route_table import TABLE
@@ -151,7 +151,7 @@ def test_no_value_in_a_report_brings_a_500(world, node):
     node.write(job, b"more")
     node.observe_use(0, "someone", 1000)
     node.update(job, ending=Ending(Outcome.EXITED, 0.0, 1, "why"))
-    node.update(job, stretches=node.attempts[job].stretches[-1:])
+    node.update(job, speed_samples=node.attempts[job].speed_samples[-1:])
     report = json.loads(wire.encode(replace(node.message(), host_energy=HostEnergy(5))))
     headers, requests = {"Authorization": f"Bearer {node.token}"}, []
     for *trail, last in leaves(report):

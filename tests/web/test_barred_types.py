@@ -2,8 +2,8 @@
 
 import pytest
 
-from gogh_agent.protocol import Outcome
 from gogh_agent.supervisor.last_words import Lack
+from gogh_common.protocol import Outcome
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.jobs.models import JobEvent
 from tests.support.scripted_node import ScriptedNode

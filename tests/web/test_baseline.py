@@ -100,7 +100,9 @@ def test_a_steady_round_neither_estimates_nor_writes_nor_queries_by_job(submit, 
         node.start_jobs()
         allocate()
         with monkeypatch.context() as patch, CaptureQueriesContext(connection) as queries:
-            patch.setattr(serving.current().memo, "estimate", lambda new: asked.extend(new) or [])
+            patch.setattr(
+                serving.current().estimate_cache, "estimate", lambda new: asked.extend(new) or []
+            )
             allocate()
         assert not asked
         assert not [each for each in queries if "SET default_energy_factor" in each["sql"]]

@@ -2,11 +2,11 @@
 
 import pytest
 
-from gogh_agent.protocol import Audience, Identity, Script, TimeWarning
+from gogh_common.protocol import Audience, Identity, Script, TimeWarning
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Node
-from gogh_web.jobs import submission
 from gogh_web.jobs.models import Job
+from gogh_web.operations import submission
 from tests.support.scripted_node import ScriptedNode
 
 JOBS = "/api/v1/jobs/"

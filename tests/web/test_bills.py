@@ -17,9 +17,9 @@ from django.test.utils import CaptureQueriesContext
 
 from gogh_client.cli import main
 from gogh_web.accounts.models import ApiToken
-from gogh_web.bills import sheets
 from gogh_web.cluster.models import Gpu
 from gogh_web.energy import rollup, tariffs
+from gogh_web.energy.bills import sheets
 from gogh_web.energy.models import EnergyCharge, EnergyInterval, HostInterval, Rate, Tariff
 from gogh_web.jobs.models import Attempt
 from gogh_web.ui.energy import choice

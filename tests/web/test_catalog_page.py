@@ -8,13 +8,13 @@ from datetime import timedelta
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.accounts.models import Project
-from gogh_web.audit.models import AuditEntry
 from gogh_web.catalog import sheet_filling, sheets, store, transfer
 from gogh_web.catalog.models import CatalogEntry, EstimateSheet
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.models import Duty
 from gogh_web.jobs.models import Workload as StoredWorkload
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.models import Duty
 from scheduler.catalog import Observation, Setting, Source, Workload
 from tests.support.scripted_node import ScriptedNode
 
@@ -40,7 +40,7 @@ def cells(client, **query):
 
 def fill():
     while EstimateSheet.objects.filter(wanted=True).exists():
-        dispatch.perform(roster.FILL_MAPS)
+        dispatch.perform(registry.FILL_MAPS)
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_rows_show_at_once_and_a_worker_fills_in_the_rest(client):
     known = [("fails", ""), ("imported", "5"), ("unknown", ""), ("measured", "10")]
     assert cells(client) == {"net": known}
     assert "Estimates are on their way" in client.get("/catalog/").text
-    assert Duty.objects.get(name=roster.FILL_MAPS.name).wanted
+    assert Duty.objects.get(name=registry.FILL_MAPS.name).wanted
 
     fill()
     failed, imported, (kind, figure), measured = cells(client)["net"]
@@ -95,15 +95,15 @@ def test_filling_takes_short_turns_and_gives_way_to_a_round(client, monkeypatch)
     store.add([seen(Workload(f"net{number}"), "v100", 10) for number in range(6)])
     client.get("/catalog/", {"map": "pairs"})
     monkeypatch.setattr(sheet_filling, "TURN_S", 60)
-    dispatch.request(roster.ALLOCATE)
-    dispatch.perform(roster.FILL_MAPS)
+    dispatch.request(registry.ALLOCATE)
+    dispatch.perform(registry.FILL_MAPS)
     assert EstimateSheet.objects.get().done == sheet_filling.CELLS_AT_ONCE
-    assert Duty.objects.get(name=roster.FILL_MAPS.name).wanted
+    assert Duty.objects.get(name=registry.FILL_MAPS.name).wanted
 
-    dispatch.perform(roster.ALLOCATE)
-    dispatch.perform(roster.FILL_MAPS)
+    dispatch.perform(registry.ALLOCATE)
+    dispatch.perform(registry.FILL_MAPS)
     assert EstimateSheet.objects.get().done == 6 * 7
-    assert not Duty.objects.get(name=roster.FILL_MAPS.name).wanted
+    assert not Duty.objects.get(name=registry.FILL_MAPS.name).wanted
 
 
 def test_old_estimates_stand_until_new_rows_have_replaced_them(client, node, monkeypatch):

@@ -7,12 +7,12 @@ import pytest
 from django.db.models import F
 from django.utils.html import strip_tags
 
-from gogh_agent.protocol import Outcome, SpeedSource, Throttle
 from gogh_client.cli import figures, job_details
+from gogh_common.protocol import Outcome, SpeedSource, Throttle
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry, Forecast
 from gogh_web.jobs.models import Attempt, Job
-from scheduler.allocation.plan import Stop
+from scheduler.allocation.model.plan import Stop
 from scheduler.catalog import TRAFFIC_UNIT, Observation, Setting, Source, Workload
 from tests.estimation import made_up
 from tests.support.scripted_node import ScriptedNode, allocate

@@ -6,19 +6,19 @@ from django.db import connection
 from django.utils import timezone
 from rest_framework.exceptions import ValidationError
 
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.models import Duty
-from gogh_web.jobs import control
 from gogh_web.jobs.dependencies import storing
 from gogh_web.jobs.models import Dependency, Job
 from gogh_web.jobs.readiness import kept_back
+from gogh_web.operations import job_control
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.models import Duty
 from tests.support.scripted_node import ScriptedNode
 
 JOBS = "/api/v1/jobs/"
 
 
 def strand():
-    dispatch.perform(roster.STRAND)
+    dispatch.perform(registry.STRAND)
 
 
 def put(job_id, state):
@@ -196,7 +196,7 @@ def test_of_two_racing_halves_of_a_cycle_one_is_refused(people, submit):
     def link(pair):
         try:
             job = Job.objects.get(pk=pair[0])
-            control.change(people.owner, job, {"dependency": f"afterok:{pair[1]}"})
+            job_control.change(people.owner, job, {"dependency": f"afterok:{pair[1]}"})
         except ValidationError:
             return "refused"
         finally:

@@ -5,11 +5,11 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
+from gogh_web.agent_api.silence import note_listening
 from gogh_web.cluster.models import Node, Site
-from gogh_web.duties import dispatch, roster
-from gogh_web.exchange.silence import note_listening
 from gogh_web.jobs.models import Job
+from gogh_web.tasks import dispatch, registry
 from tests.support.scripted_node import allocate
 
 LONG_AGO = timedelta(hours=1)
@@ -103,9 +103,9 @@ def test_after_a_server_outage_every_node_gets_a_fresh_grace_period(node, submit
     then = timezone.now() - LONG_AGO
     Node.objects.update(last_seen_at=then)
     Site.objects.update(listening_since=then - LONG_AGO, listening_at=then)
-    dispatch.perform(roster.WATCH_NODES)  # the workers are up, and the web server is not
+    dispatch.perform(registry.WATCH_NODES)  # the workers are up, and the web server is not
     note_listening()
-    dispatch.perform(roster.WATCH_NODES)
+    dispatch.perform(registry.WATCH_NODES)
     assert show(job)["state"] == "running"
     assert len(node.report().assignments) == 1
 

@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from gogh_client import sbatch
-from gogh_web.audit.models import AuditEntry
-from gogh_web.duties import dispatch, roster
+from gogh_common import sbatch
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.jobs.models import Job, JobArray
+from gogh_web.tasks import dispatch, registry
 
 JOBS = "/api/v1/jobs/"
 SECRET = {"TOKEN": "hush"}
@@ -57,11 +57,11 @@ def test_values_go_a_week_after_the_end_of_a_job_or_of_its_whole_array(submit, s
     end(6, pk__in=[recent, recent_array + 2])
     Job.objects.filter(pk__in=[live, live_array + 2]).update(state="queued", ended_at=None)
     settings.ENVIRONMENT_RETENTION_DAYS = 0
-    dispatch.perform(roster.ERASE_ENVIRONMENTS)
+    dispatch.perform(registry.ERASE_ENVIRONMENTS)
     assert not Job.objects.exclude(environment_erased_at=None)
 
     settings.ENVIRONMENT_RETENTION_DAYS = 7
-    dispatch.perform(roster.ERASE_ENVIRONMENTS)
+    dispatch.perform(registry.ERASE_ENVIRONMENTS)
     for job in Job.objects.all():
         is_due = job.pk == old or job.array_id == old_array
         assert job.stored_variables == ({"TOKEN": None} if is_due else SECRET)

@@ -10,10 +10,10 @@ from django.test import Client
 from django.utils import timezone
 
 from gogh_agent import slurm
-from gogh_agent.protocol import WAIT_PATH, AttemptReport, Ending, Outcome, Stretch
+from gogh_common.protocol import WAIT_PATH, AttemptReport, Ending, Outcome, SpeedSample
+from gogh_web.agent_api import wakeups
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.exchange import wakeups
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Job
 from tests.support.scripted_node import ScriptedNode, allocate
@@ -105,8 +105,8 @@ def test_a_bad_report_is_refused_with_its_field(node, spoil, cause):
 def test_one_jobs_absurd_figures_neither_silence_its_node_nor_enter_the_catalog(node, submit):
     job = submit()
     node.start_jobs()
-    absurd = [Stretch(0, 1.0, 1e300, "\0" + "x" * 100), Stretch(1, 2e18, 1e-8, "steps")]
-    node.update(job, stretches=absurd)
+    absurd = [SpeedSample(0, 1.0, 1e300, "\0" + "x" * 100), SpeedSample(1, 2e18, 1e-8, "steps")]
+    node.update(job, speed_samples=absurd)
     node.report()
     assert not CatalogEntry.objects.exists()
 

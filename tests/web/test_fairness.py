@@ -8,9 +8,9 @@ from itertools import product
 import pytest
 from django.utils import timezone
 
-from gogh_agent.protocol import Identity, Outcome
+from gogh_common.protocol import Identity, Outcome
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.accounts.models import User
-from gogh_web.audit.models import AuditEntry
 from gogh_web.cluster import access
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Job

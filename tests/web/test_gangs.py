@@ -5,13 +5,13 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from gogh_agent.protocol import Gang, Outcome
+from gogh_common.protocol import Gang, Outcome
 from gogh_web.catalog import inference, store
-from gogh_web.cluster import administration
 from gogh_web.cluster.models import Node, Site
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Attempt, Job
-from scheduler.allocation.plan import Stop
+from gogh_web.operations import node_admin
+from gogh_web.tasks import dispatch, registry
+from scheduler.allocation.model.plan import Stop
 from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import FIRST_PORT, ScriptedNode
 from tests.web.planning import carry_out, snapshot, start
@@ -61,11 +61,11 @@ def test_a_gang_that_never_forms_is_given_up_and_tried_again(nodes, placed, show
     now = timezone.now()
     Attempt.objects.update(placed_at=now - timedelta(minutes=2))
     Site.objects.update(listening_since=now, listening_at=now)
-    dispatch.perform(roster.WATCH_NODES)
+    dispatch.perform(registry.WATCH_NODES)
     assert show(placed)["state"] == "running"  # the server has only just come back
 
     Site.objects.update(listening_since=now - timedelta(minutes=2))
-    dispatch.perform(roster.WATCH_NODES)
+    dispatch.perform(registry.WATCH_NODES)
     assert show(placed)["state"] == "queued"
     assert "node-b did not get ready" in show(placed)["reason"]
     assert first.report().assignments == second.report().assignments == []
@@ -107,7 +107,7 @@ def test_a_crash_that_a_lost_node_brought_on_is_not_the_users_failure(nodes, job
     if ending:
         second.end(job, *ending)
     else:
-        administration.declare_down(None, second.row)
+        node_admin.declare_down(None, second.row)
     assert (show(job)["state"], show(job)["attempts"][0]["end_reason"]) == ("queued", "node_lost")
 
 
@@ -135,7 +135,7 @@ def test_a_gang_is_unreachable_until_the_last_of_its_nodes_is_back(nodes, job, s
 def test_a_gang_with_a_node_that_is_down_runs_again_once_its_other_parts_are_gone(nodes, job, show):
     first, second = nodes
     second.fall_silent()
-    administration.declare_down(None, second.row)
+    node_admin.declare_down(None, second.row)
     assert (first.report().assignments, show(job)["state"]) == ([], "running")
     first.end(job, Outcome.STOPPED, 143)
     assert (show(job)["state"], show(job)["attempts"][0]["end_reason"]) == ("queued", "node_lost")

@@ -9,8 +9,8 @@ import pytest
 from django.db import OperationalError, connection
 from django.test import Client
 
-from gogh_agent.protocol import JOIN_PATH, REPORT_PATH
-from gogh_web.guards import rates
+from gogh_common.protocol import JOIN_PATH, REPORT_PATH
+from gogh_web.middleware import rates
 
 MIB = 2**20
 JSON, UPLOAD = "application/json", "multipart/form-data; boundary=x"

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from gogh_agent import wire
-from gogh_agent.protocol import HostEnergy
+from gogh_common import wire
+from gogh_common.protocol import HostEnergy
 from gogh_web.energy.models import HostInterval
 from tests.support.scripted_node import ScriptedNode
 

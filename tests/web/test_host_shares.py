@@ -9,12 +9,12 @@ from django.db import connection
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
-from gogh_agent.protocol import Control, Enforcement, Outcome
+from gogh_common.protocol import Control, Enforcement, Outcome
 from gogh_web.allocation import policy, rounds
 from gogh_web.catalog import store
-from gogh_web.jobs import submission
 from gogh_web.jobs.models import Attempt, Job
-from scheduler.allocation.plan import HostPolicy, QueueOrder, Stop
+from gogh_web.operations import submission
+from scheduler.allocation.model.plan import HostPolicy, QueueOrder, Stop
 from scheduler.hosts.shares import Share
 from scheduler.lifecycle import MEMORY_RETRIES
 from tests.support.scripted_node import CGROUPS, ScriptedNode, allocate

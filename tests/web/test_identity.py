@@ -2,11 +2,11 @@
 
 import pytest
 
-from gogh_agent.protocol import TRAFFIC_UNIT, Outcome, Program, Stretch
+from gogh_common.protocol import TRAFFIC_UNIT, Outcome, Program, SpeedSample
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Job
+from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import snapshot
@@ -40,7 +40,7 @@ def complete(node, submit):
         node.measure(job_id, speed, program=see(node, job_id, seen or command, files))
         node.update(job_id, peak_gpu_memory_gb=3.0)
         node.end(job_id)
-        dispatch.perform(roster.REFINE)
+        dispatch.perform(registry.REFINE)
         return job_id
 
     return completed
@@ -48,7 +48,7 @@ def complete(node, submit):
 
 @pytest.fixture
 def quote(api, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(roster.ESTIMATE))
+    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
 
     def source_of(command, **fields):
         answer = api.post("/api/v1/estimate/", {"command": command, "directory": "/lab", **fields})
@@ -113,7 +113,7 @@ def test_a_silent_job_is_set_apart_from_printing_ones_by_its_traffic(
     CatalogEntry.objects.update(traffic_gb_s=400)
     job_id = submit(SMALL, directory="/lab")
     node.start_jobs()
-    node.update(job_id, stretches=[Stretch(0, 48, traffic_gb_s, TRAFFIC_UNIT, series=-1)])
+    node.update(job_id, speed_samples=[SpeedSample(0, 48, traffic_gb_s, TRAFFIC_UNIT, series=-1)])
     node.report()
     assert len({name for name, _ in speeds()}) == len(speeds()) == rows
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.accounts.models import User
-from gogh_web.audit.models import AuditEntry
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import JobRequest
 from tests.web.planning import carry_out, start

@@ -1,4 +1,4 @@
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
 from tests.support.scripted_node import allocate
 
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.utils import timezone
 
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Attempt, GpuClaim, Job, Part
+from gogh_web.tasks import dispatch, registry
 from gogh_web.ui.jobs import export, table
 from tests.support.scripted_node import ScriptedNode
 
@@ -101,7 +101,7 @@ def test_each_column_sorts_both_ways_across_pages_with_unknowns_last(
     waiting = submit_as(people.teammate, name="a")
     yesterday = timezone.now() - timedelta(days=1)
     Job.objects.filter(pk__in=[long, hungry][:settled]).update(ended_at=yesterday)
-    dispatch.perform(roster.SETTLE_JOBS)
+    dispatch.perform(registry.SETTLE_JOBS)
     assert Job.objects.filter(settled=True).count() == settled
     monkeypatch.setattr(table, "JOBS_PER_PAGE", 2)
     orders = {
@@ -125,7 +125,7 @@ def test_a_job_is_not_settled_while_a_lost_node_may_yet_report_its_energy(ran):
     ran(1, 1)
     Job.objects.update(ended_at=timezone.now() - timedelta(days=1))
     Part.objects.update(ended_at=None)
-    dispatch.perform(roster.SETTLE_JOBS)
+    dispatch.perform(registry.SETTLE_JOBS)
     assert not Job.objects.get().settled
 
 

@@ -6,13 +6,13 @@ from decimal import Decimal
 import pytest
 from django.utils import timezone
 
-from gogh_web.catalog import estimates
 from gogh_web.cluster.models import Gpu
-from gogh_web.duties import dispatch, roster
 from gogh_web.energy import tariffs
 from gogh_web.energy.calendar import quarter_ceiling
 from gogh_web.energy.figures import JobPowerStep
 from gogh_web.jobs.models import Job
+from gogh_web.operations import estimates
+from gogh_web.tasks import dispatch, registry
 from gogh_web.ui.jobs import power
 from gogh_web.ui.new_job import costs
 
@@ -24,7 +24,7 @@ def logged_in(client, people):
 
 @pytest.fixture
 def preview(client, node, monkeypatch):
-    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(roster.ESTIMATE))
+    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(registry.ESTIMATE))
     work = {"command": "python train.py", "total_work": "1e6"}
     return lambda **typed: client.post("/jobs/new/estimate/", {**work, **typed})
 

@@ -3,9 +3,9 @@
 import pytest
 from django.utils import timezone
 
-from gogh_agent.protocol import Outcome
 from gogh_client.api import jobs
 from gogh_client.cli import job_details, listing
+from gogh_common.protocol import Outcome
 from gogh_web.jobs.models import Attempt, Job
 
 JOBS = "/api/v1/jobs/"

@@ -6,14 +6,14 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from gogh_agent import wire
-from gogh_agent.protocol import Orders
+from gogh_common import wire
+from gogh_common.protocol import DesiredState
 from gogh_web.allocation import rounds
 from gogh_web.cluster.models import Node
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.models import Duty
 from gogh_web.energy import ledger
 from gogh_web.jobs.models import Job
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.models import Duty
 from tests.support.scripted_node import ScriptedNode, allocate
 
 
@@ -40,7 +40,7 @@ def test_a_report_takes_as_many_statements_for_eight_jobs_as_for_one(submit, api
 
 def test_output_is_sent_at_once_on_a_small_site_and_with_the_reports_on_a_large_one(node, settings):
     def interval_s():
-        return wire.decode(Orders, node.post(node.message()).content).output_interval_s
+        return wire.decode(DesiredState, node.post(node.message()).content).output_interval_s
 
     assert interval_s() < 0.1
     Node.objects.bulk_create(Node(name=f"node{number}") for number in range(255))
@@ -81,9 +81,9 @@ def test_a_round_that_is_committing_holds_up_no_submission(node, submit, monkeyp
 
 
 def test_a_tick_that_nobody_needs_is_passed_over_and_a_request_never_is():
-    dispatch.perform(roster.REFINE)
-    assert not dispatch.is_due(roster.REFINE)
-    dispatch.request(roster.REFINE)
-    assert dispatch.is_due(roster.REFINE)
+    dispatch.perform(registry.REFINE)
+    assert not dispatch.is_due(registry.REFINE)
+    dispatch.request(registry.REFINE)
+    assert dispatch.is_due(registry.REFINE)
     Duty.objects.all().delete()
-    assert dispatch.is_due(roster.REFINE)
+    assert dispatch.is_due(registry.REFINE)

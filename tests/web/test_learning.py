@@ -8,11 +8,12 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from gogh_web.catalog import estimates, retraining, serving, store
+from gogh_web.catalog import retraining, serving, store
 from gogh_web.catalog.models import CatalogEntry, EstimateCache, Forecast, ModelVersion
-from gogh_web.duties import dispatch, roster
+from gogh_web.operations import estimates
+from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Observation, Setting, Workload
-from scheduler.estimation import training
+from scheduler.estimation.training import fitting
 from scheduler.simulation.analytical import demo_truth
 from tests.estimation import made_up
 from tests.support.scripted_node import ScriptedNode, allocate
@@ -26,7 +27,7 @@ def estimate(api):
     def work():
         while not done.wait(0.02):
             if EstimateCache.objects.filter(wanted=True).exists():
-                dispatch.perform(roster.ESTIMATE)
+                dispatch.perform(registry.ESTIMATE)
         connection.close()
 
     def ask(client=api, **fields):
@@ -59,7 +60,7 @@ def test_a_forecast_is_stored_before_its_measurement_and_never_rewritten(node, s
     node.measure(job, 40)
     node.measure(job, 44)
     node.report()
-    dispatch.perform(roster.REFINE)
+    dispatch.perform(registry.REFINE)
     after = Forecast.objects.get()
     assert (after.throughput, after.measured_throughput) == (before.throughput, 42)
 
@@ -138,14 +139,14 @@ def test_retraining_stores_a_version_and_only_a_better_one_serves(monkeypatch):
         for row in demo_truth(["v100", "k80"])
         if not row.setting.partner and not row.setting.power_limit_w and row.setting.gpus < 8
     ]
-    model = training.train(rows)
+    model = fitting.train(rows)
 
     def retrain_after_adding(added, promoted):
-        result = training.Retraining(model, 0.1, 0.2, 10, promoted)
-        monkeypatch.setattr(training, "retrain", lambda *_, **__: result)
+        result = fitting.Retraining(model, 0.1, 0.2, 10, promoted)
+        monkeypatch.setattr(fitting, "retrain", lambda *_, **__: result)
         store.add(added)
         ModelVersion.objects.update(created_at=timezone.now() - timedelta(minutes=10))
-        dispatch.perform(roster.RETRAIN)
+        dispatch.perform(registry.RETRAIN)
         return ModelVersion.objects.latest("pk")
 
     first = retrain_after_adding(rows, promoted=True)
@@ -165,7 +166,7 @@ def test_each_project_trains_its_own_model_and_nonsense_reaches_no_other(api_as,
             ModelVersion.objects.update(created_at=timezone.now() - timedelta(hours=1))
             if retraining.next_due() is None:
                 return
-            dispatch.perform(roster.RETRAIN)
+            dispatch.perform(registry.RETRAIN)
 
     ours, theirs = (user.projects.get().name for user in (people.owner, people.outsider))
     asked = [Setting(Workload("vision", 48, scope), "new") for scope in (ours, "third", "")]
@@ -178,7 +179,7 @@ def test_each_project_trains_its_own_model_and_nonsense_reaches_no_other(api_as,
     store.add(made_up.nonsense(theirs))
     train_all()
     ModelVersion.objects.filter(project__name=theirs).update(
-        promoted=True, weights=training.train(made_up.nonsense(theirs)).to_bytes()
+        promoted=True, weights=fitting.train(made_up.nonsense(theirs)).to_bytes()
     )
     assert serving.current().estimate(asked) == before
     serving.forget()

@@ -5,7 +5,7 @@ from django.db import IntegrityError
 from django.db.models import F, Sum
 from django.utils import timezone
 
-from gogh_agent.protocol import EnergyMethod
+from gogh_common.protocol import EnergyMethod
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.energy.models import EnergyCharge, EnergyInterval
 

@@ -15,12 +15,12 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.duties import dispatch, roster
 from gogh_web.energy import ledger, reports, rollup, tariffs
 from gogh_web.energy.calendar import QUARTER, midnight
 from gogh_web.energy.models import EnergyCharge, EnergyInterval, HostInterval, PowerSample, Span
 from gogh_web.energy.reading import Reading
 from gogh_web.jobs.models import Attempt, Job
+from gogh_web.tasks import dispatch, registry
 from tests.support.scripted_node import ScriptedNode
 from tests.web.bookings import KWH, assert_add_up, assert_balanced, attempt_of, book
 
@@ -167,8 +167,8 @@ def test_a_crash_in_a_batch_counts_nothing_twice(gpu, monkeypatch):
         patch.setattr(rollup, "_add_samples", crash)
         rollup.roll_up()
     rollup.expire()
-    dispatch.perform(roster.ROLL_UP)
-    dispatch.perform(roster.ROLL_UP)
+    dispatch.perform(registry.ROLL_UP)
+    dispatch.perform(registry.ROLL_UP)
     assert not EnergyInterval.objects.exists()
     assert energy_mj(NOON - DAY, NOON + DAY) == 7
 
@@ -367,6 +367,6 @@ def test_the_released_ledger_comes_through_whole_in_batches(people, gpu, monkeyp
     monkeypatch.setattr(rollup, "BATCH_ROWS", 20)
     monkeypatch.setattr(rollup, "BUDGET_S", 0)
     for left in (30, 10, 0):
-        dispatch.perform(roster.ROLL_UP)
+        dispatch.perform(registry.ROLL_UP)
         assert EnergyInterval.objects.count() == left
         assert reports.report(people.owner, *period) == before

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
 from gogh_web.catalog import store
 from gogh_web.jobs import transitions
-from scheduler.allocation.plan import Stop
+from scheduler.allocation.model.plan import Stop
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import carry_out, limit, snapshot, start
 
@@ -56,9 +56,9 @@ def test_a_job_that_was_parted_for_a_floor_shares_no_more(node, submit):
 def test_a_round_sees_a_speed_only_from_the_present_partner_and_limit(node, submit):
     host, guest = (submit(may_share=True, gpu_memory_gb=4) for _ in range(2))
 
-    def seen_after(**stretch):
-        if stretch:
-            node.measure(host, **stretch)
+    def seen_after(**speed_sample):
+        if speed_sample:
+            node.measure(host, **speed_sample)
         node.obey()
         return snapshot().running[0].throughput
 
@@ -68,7 +68,7 @@ def test_a_round_sees_a_speed_only_from_the_present_partner_and_limit(node, subm
     assert seen_after(throughput=10) == 10
     carry_out(limit(host, 150))
     assert seen_after() is None
-    assert seen_after(throughput=9.9) is None  # a stretch that ended before the change
+    assert seen_after(throughput=9.9) is None  # a speed sample that ended before the change
     assert seen_after(throughput=8, power_limit_w=150) == 8
 
     carry_out(start(guest, node, partner=host, limit_w=200), limit(host, 200, partner=guest))

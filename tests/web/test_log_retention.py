@@ -3,10 +3,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from gogh_agent.protocol import Outcome
-from gogh_web.duties import dispatch, roster
+from gogh_common.protocol import Outcome
 from gogh_web.jobs import log_retention, logs
 from gogh_web.jobs.models import Job, LogChunk, Part
+from gogh_web.tasks import dispatch, registry
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def read(api):
 
 def test_by_default_no_log_is_ever_deleted(ended, read):
     job = ended(days_ago=5000)
-    dispatch.perform(roster.EXPIRE_LOGS)
+    dispatch.perform(registry.EXPIRE_LOGS)
     assert (read(job)["text"], read(job)["expired"]) == ("output\n", False)
 
 
@@ -42,7 +42,7 @@ def test_only_the_logs_of_jobs_that_ended_long_ago_expire(ended, read, node, sub
     node.end(live, Outcome.LOST, None)
     Part.objects.update(ended_at=timezone.now() - timedelta(days=99))
 
-    dispatch.perform(roster.EXPIRE_LOGS)
+    dispatch.perform(registry.EXPIRE_LOGS)
     gone = read(old)
     assert (gone["text"], gone["expired"], gone["more"], gone["finished"]) == (
         "",
@@ -60,7 +60,7 @@ def test_a_jobs_page_says_that_its_log_has_expired(ended, client, people, settin
     job = ended(2)
     client.force_login(people.owner)
     assert "has expired" not in client.get(f"/jobs/{job}/").text
-    dispatch.perform(roster.EXPIRE_LOGS)
+    dispatch.perform(registry.EXPIRE_LOGS)
     assert "The log has expired" in client.get(f"/jobs/{job}/").text
 
 
@@ -72,14 +72,14 @@ def test_a_backlog_goes_in_bounded_batches(ended, settings, monkeypatch, limit, 
     for _ in range(3):
         ended(2)
     for left in (1, 0):
-        dispatch.perform(roster.EXPIRE_LOGS)
+        dispatch.perform(registry.EXPIRE_LOGS)
         assert LogChunk.objects.count() == left
 
 
 def test_output_that_comes_after_expiry_is_acknowledged_and_not_stored(ended, settings):
     settings.LOG_RETENTION_DAYS = 1
     ended(2, output=b"early")
-    dispatch.perform(roster.EXPIRE_LOGS)
+    dispatch.perform(registry.EXPIRE_LOGS)
     part = Part.objects.get()
     logs.append({part: logs.Output(5, b"late")})
     assert (part.log_end, LogChunk.objects.count()) == (9, 0)

@@ -1,6 +1,6 @@
 import pytest
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
 from gogh_web.jobs import logs
 from gogh_web.jobs.models import LogChunk
 

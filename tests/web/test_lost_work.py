@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from gogh_agent.protocol import Outcome, Save, SpeedSource
+from gogh_common.protocol import Outcome, Save, SpeedSource
 from gogh_web.jobs import progress
 from gogh_web.jobs.models import Attempt, Job, Workload
-from scheduler.allocation.plan import Stop
+from scheduler.allocation.model.plan import Stop
 from scheduler.lifecycle import EndReason
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import carry_out, snapshot, start

@@ -9,12 +9,12 @@ from aiosmtpd.controller import Controller
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
-from gogh_web import mail_server
 from gogh_web.accounts.models import User
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.models import Duty
+from gogh_web.infra import mail_server
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Mail
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.models import Duty
 from tests.support.scripted_node import ScriptedNode
 
 
@@ -34,7 +34,7 @@ class Inbox:
 
     def new_subjects(self):
         seen = len(self.letters)
-        dispatch.perform(roster.MAIL)
+        dispatch.perform(registry.MAIL)
         return [letter["Subject"].strip() for _, letter in self.letters[seen:]]
 
 
@@ -76,7 +76,7 @@ def test_only_what_was_asked_for_and_happened_is_mailed(inbox, node, api, submit
     cancelled = submit(name="c", mail_on=["end"], held=True)
     node.start_jobs()
     node.end(good)
-    dispatch.perform(roster.STRAND)
+    dispatch.perform(registry.STRAND)
     api.post(f"/api/v1/jobs/{cancelled}/cancel/")
     assert inbox.new_subjects() == [
         f"[GOGH] Job {stranded} (b) was cancelled",

@@ -7,10 +7,10 @@ from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from gogh_web.accounts.models import Project
+from gogh_web.agent_api import hosted_parts
+from gogh_web.agent_api.desired_state import orders_for
 from gogh_web.catalog import labelling, store
 from gogh_web.cluster.models import Node
-from gogh_web.exchange import guests
-from gogh_web.exchange.orders import orders_for
 from scheduler.hosts.shares import Share
 from tests.web.planning import snapshot
 
@@ -70,7 +70,7 @@ def test_every_row_is_kept_and_a_running_attempt_goes_on(first_models):
     assert (running.shares, running.throughput, running.profiling) == ((Share(8, 64),), 12, False)
     assert (waiting.cpus, waiting.memory_gb, waiting.held_memory_gb) == (None, None, 0)
     node = Node.objects.get()
-    (assignment,) = orders_for(node, node.gpus.all(), guests.locked(node, []), []).assignments
+    (assignment,) = orders_for(node, node.gpus.all(), hosted_parts.locked(node, []), []).assignments
     assert (assignment.cpus, assignment.memory_limit_gb, assignment.profile) == (8, None, False)
     assert [row.setting.cpus for row in store.load().values()] == [8]
 

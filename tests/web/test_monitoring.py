@@ -11,11 +11,11 @@ from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.duties import dispatch, lag, roster
-from gogh_web.duties.leases import lease_on
-from gogh_web.duties.models import Duty
 from gogh_web.energy import ledger, rollup
 from gogh_web.energy.models import EnergyInterval
+from gogh_web.tasks import dispatch, lag, registry
+from gogh_web.tasks.leases import lease_on
+from gogh_web.tasks.models import Duty
 
 
 @pytest.fixture
@@ -109,14 +109,14 @@ def test_being_ready_names_what_it_lacks_and_no_more(client, settings):
 
 def test_work_has_stalled_until_a_run_ends_well():
     assert lag.stalled() == []
-    dispatch.request(roster.ALLOCATE, roster.MAIL)
+    dispatch.request(registry.ALLOCATE, registry.MAIL)
     assert lag.stalled() == []
     Duty.objects.update(done_at=timezone.now() - timedelta(hours=1))
     assert [stall.queue for stall in lag.stalled()] == ["scheduling", "training"]
-    with lease_on(roster.RETRAIN.name):
+    with lease_on(registry.RETRAIN.name):
         assert [stall.queue for stall in lag.stalled()] == ["scheduling"]
-    with pytest.raises(ZeroDivisionError), lease_on(roster.ALLOCATE.name):
+    with pytest.raises(ZeroDivisionError), lease_on(registry.ALLOCATE.name):
         raise ZeroDivisionError
     assert "Jobs may not start" in lag.stalled()[0].sentence
-    dispatch.perform(roster.ALLOCATE)
+    dispatch.perform(registry.ALLOCATE)
     assert [stall.queue for stall in lag.stalled()] == ["training"]

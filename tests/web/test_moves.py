@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from gogh_agent.protocol import Checkpointing, Outcome
+from gogh_common.protocol import Checkpointing, Outcome
 from gogh_web.jobs.models import Attempt
-from scheduler.allocation.plan import Stop
+from scheduler.allocation.model.plan import Stop
 from scheduler.lifecycle import LAUNCH_RETRIES, NODE_LOSS_RETRIES
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import carry_out, gpu_ids, snapshot, start

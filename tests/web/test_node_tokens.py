@@ -6,8 +6,8 @@ import pytest
 from django.apps import apps
 from django.db import transaction
 
-from gogh_agent import wire
-from gogh_agent.protocol import WAIT_PATH, Ending, Outcome
+from gogh_common import wire
+from gogh_common.protocol import WAIT_PATH, Ending, Outcome
 from gogh_web.cluster.models import Node
 from gogh_web.energy import ledger
 from tests.support.scripted_node import ScriptedNode

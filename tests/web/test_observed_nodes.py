@@ -7,10 +7,10 @@ import pytest
 from django.db.models import F, Sum
 from django.test import Client
 
-from gogh_agent.protocol import AccountEnergy
-from gogh_web.accounts.administration import map_user
+from gogh_common.protocol import AccountEnergy
 from gogh_web.cluster.models import Gpu
 from gogh_web.energy.models import EnergyInterval
+from gogh_web.operations.user_admin import map_user
 from tests.support.scripted_node import ScriptedNode
 
 

@@ -12,11 +12,11 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from gogh_agent.protocol import JOIN_PATH, Identity, Outcome
-from gogh_web.audit.models import AuditEntry
-from gogh_web.cluster import invitations
+from gogh_common.protocol import JOIN_PATH, Identity, Outcome
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.jobs.models import Attempt, Job
+from gogh_web.operations import invitations
 from scheduler.errors import InputError
 from tests.support.scripted_node import ScriptedNode
 

@@ -8,13 +8,13 @@ from django.db import OperationalError
 from django.test import Client
 from django.utils import timezone
 
-from gogh_agent.protocol import Ending, Outcome
+from gogh_common.protocol import Ending, Outcome
+from gogh_web.agent_api import intake
+from gogh_web.agent_api.silence import note_listening
 from gogh_web.cluster.models import Gpu, Node, Site
-from gogh_web.duties import dispatch, roster
 from gogh_web.energy.models import EnergyInterval
-from gogh_web.exchange import intake
-from gogh_web.exchange.silence import note_listening
 from gogh_web.jobs.models import Job
+from gogh_web.tasks import dispatch, registry
 from tests.support.scripted_node import ScriptedNode
 
 YEAR_S = 365 * 86_400
@@ -27,7 +27,7 @@ def test_every_task_and_every_report_delivered_twice_gives_one_run_and_one_bill(
         message = node.message()
         node.report(message)
         node.report(message)
-        for kind in roster.ROSTER * 2:
+        for kind in registry.ROSTER * 2:
             dispatch.perform(kind)
 
     job = submit()
@@ -87,7 +87,7 @@ def test_no_node_is_lost_while_a_full_disk_refuses_its_reports(node, submit, sho
     assert Client().get("/readyz").content == b"not ready: disk\n"
     note_listening()
     assert Client().get("/readyz").status_code == 200
-    dispatch.perform(roster.WATCH_NODES)
+    dispatch.perform(registry.WATCH_NODES)
     assert show(job)["state"] == "running"
 
 

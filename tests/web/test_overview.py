@@ -8,11 +8,11 @@ from django.utils import timezone
 
 from gogh_web.allocation import policy
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.duties.models import Duty
 from gogh_web.energy import ledger, rollup
 from gogh_web.energy.models import PowerSample
 from gogh_web.energy.reports import quarter_floor
 from gogh_web.jobs.models import Attempt, Job
+from gogh_web.tasks.models import Duty
 from gogh_web.ui.overview import last_day, waiting
 from tests.support.scripted_node import ScriptedNode
 

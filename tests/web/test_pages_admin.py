@@ -2,11 +2,11 @@
 
 import pytest
 
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.accounts.enrolment import add_user
 from gogh_web.accounts.models import ApiToken
 from gogh_web.allocation import policy
 from gogh_web.allocation.models import PolicyChoice
-from gogh_web.audit.models import AuditEntry
 from gogh_web.cluster.models import Gpu, Node
 
 

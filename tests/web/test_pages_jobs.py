@@ -5,12 +5,12 @@ import pytest
 from django.utils import timezone
 
 from gogh_web.allocation import policy
-from gogh_web.catalog import estimates
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Job
+from gogh_web.operations import estimates
+from gogh_web.tasks import dispatch, registry
 from gogh_web.ui.jobs import detail as job_pages
 from gogh_web.ui.jobs import table
-from scheduler.allocation.plan import Stop
+from scheduler.allocation.model.plan import Stop
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import carry_out, start
 
@@ -208,7 +208,7 @@ def test_a_double_click_makes_one_job_and_an_edited_form_another(send):
 def test_an_estimate_of_a_new_workload_is_called_a_guess_and_submits_nothing(
     node, send, monkeypatch
 ):
-    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(roster.ESTIMATE))
+    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(registry.ESTIMATE))
     page = send(action="estimate", total_work="1000", time_limit="1h")
     assert "these figures are a rough guess" in page.text
     assert " kWh<" in page.text

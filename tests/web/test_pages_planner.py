@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from gogh_web.duties import dispatch, roster
 from gogh_web.planning.models import Plan
+from gogh_web.tasks import dispatch, registry
 from scheduler.formats.prices import parse_prices
 from tests.support.small_plan import PRICES, TRACE, TRUTH
 
@@ -67,7 +67,7 @@ def test_a_plans_page_follows_it_to_its_hints_and_keeps_text_as_text(browser):
     typed = {"budget": "2000", "name": MARKUP, "owned": "k80=1", "electricity_price": "0.3"}
     page = browser.post("/planner/", typed | files).url
     assert 'data-refresh-s="1"' in browser.get(page).text
-    dispatch.perform(roster.PLAN)
+    dispatch.perform(registry.PLAN)
 
     done = browser.get(page)
     result = browser.get(f"{page}json/").json()
@@ -90,7 +90,7 @@ def test_slurms_accounting_gives_a_plan_to_rent(browser):
     files = uploads(trace=sacct)
     del files["prices_file"]
     page = browser.post("/planner/", typed | files).url
-    dispatch.perform(roster.PLAN)
+    dispatch.perform(registry.PLAN)
     assert "rent <small>€2.40 an hour, of a budget of €2.50 an hour" in browser.get(page).text
 
 

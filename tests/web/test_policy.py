@@ -6,8 +6,8 @@ import pytest
 from django.core.management import call_command
 
 from gogh_web.allocation import policy, rounds
-from gogh_web.duties.models import Duty
-from scheduler.allocation.plan import Policy, PolicyName
+from gogh_web.tasks.models import Duty
+from scheduler.allocation.model.plan import Policy, PolicyName
 from scheduler.errors import InputError
 from tests.support.scripted_node import allocate
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gogh_web.guards import precedence
+from gogh_web.middleware import precedence
 from tests.support.waiting import wait_for
 
 

@@ -3,11 +3,12 @@
 import pytest
 from django.core.management import call_command
 
-from gogh_web.catalog import estimates, retraining, serving, store
+from gogh_web.catalog import retraining, serving, store
 from gogh_web.catalog.models import CatalogEntry, Forecast
-from gogh_web.duties import dispatch, roster
+from gogh_web.operations import estimates
+from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Setting, Workload
-from scheduler.estimation import training
+from scheduler.estimation.training import fitting
 from tests.support.scripted_node import CGROUPS, ScriptedNode
 from tests.web.planning import carry_out, reshare, snapshot, start
 from tests.web.test_pages import figures_in
@@ -101,7 +102,7 @@ def test_jobs_on_the_same_cores_leave_no_core_count(submit, agent):
 
 
 @pytest.mark.parametrize(("declared", "dataset_gb"), [({}, 90), ({"dataset_gb": 140}, 140)])
-def test_a_row_has_the_stretchs_own_share_and_survives_export(
+def test_a_row_has_the_samples_own_share_and_survives_export(
     node, submit, tmp_path, declared, dataset_gb
 ):
     job = submit(**declared)
@@ -135,12 +136,12 @@ def test_the_warm_estimator_lets_go_of_rows_that_turn_out_starved(node, submit):
         node.measure(job, 20, cpus=4)
     node.report()
     warm = serving.current()
-    assert warm.memo.estimate([ON_A_V100])[0].throughput == pytest.approx(20)
+    assert warm.estimate_cache.estimate([ON_A_V100])[0].throughput == pytest.approx(20)
     node.profile(job, {5: 24})
     assert serving.current() is warm
-    assert warm.memo.estimate([ON_A_V100])[0].throughput == pytest.approx(24)
+    assert warm.estimate_cache.estimate([ON_A_V100])[0].throughput == pytest.approx(24)
     serving.forget()
-    assert serving.current().memo.estimate([ON_A_V100])[0].throughput == pytest.approx(24)
+    assert serving.current().estimate_cache.estimate([ON_A_V100])[0].throughput == pytest.approx(24)
 
 
 def test_retraining_sees_no_starved_row(profiled, monkeypatch):
@@ -149,11 +150,11 @@ def test_retraining_sees_no_starved_row(profiled, monkeypatch):
 
     def retrain(rows, *_, **__):
         given.extend(rows)
-        return training.Retraining(training.Model(), 0.1, 0.2, 10, False)
+        return fitting.Retraining(fitting.Model(), 0.1, 0.2, 10, False)
 
-    monkeypatch.setattr(training, "retrain", retrain)
+    monkeypatch.setattr(fitting, "retrain", retrain)
     monkeypatch.setattr(retraining, "FEWEST_NEW_ROWS", 1)
-    dispatch.perform(roster.RETRAIN)
+    dispatch.perform(registry.RETRAIN)
     assert [row.setting.cpus for row in given] == [6, 8]
 
 
@@ -177,7 +178,7 @@ def test_a_starved_job_is_forecast_at_each_share_and_is_no_error(node, submit, p
 
 def test_an_estimate_is_for_the_share_that_the_job_is_sure_of(api, profiled, monkeypatch):
     profiled(HUNGRY)
-    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(roster.ESTIMATE))
+    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(registry.ESTIMATE))
 
     def estimate(**fields):
         answer = api.post("/api/v1/estimate/", {"model": "train.py", "total_work": 600, **fields})

@@ -4,9 +4,9 @@ import copy
 
 import pytest
 
-from gogh_web.cluster import administration, invitations
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Job
+from gogh_web.operations import invitations, node_admin
 from scheduler.errors import InputError
 from tests.web.test_operating import browser_of, join, trail
 from tests.web.test_silent_nodes import standing
@@ -98,12 +98,12 @@ def test_another_machine_cannot_say_that_a_silent_ones_jobs_are_gone(node, job, 
         new = another_machine(node, node.token)
         new.update_gpu(0, foreign_processes=1)
     else:
-        administration.revoke(None, node.row)
+        node_admin.revoke(None, node.row)
         new = another_machine(node, join(invite()).json()["token"])
     new.report()
     assert new.start_jobs() == []
     assert Job.objects.get().unreachable_since
-    administration.declare_down(None, node.row)
+    node_admin.declare_down(None, node.row)
     Job.objects.update(not_before=None)
     new.update_gpu(0, foreign_processes=0)
     new.report()

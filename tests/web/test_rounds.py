@@ -5,14 +5,14 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
 from gogh_web.allocation import rounds
 from gogh_web.catalog import serving, store
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.leases import lease_on
-from gogh_web.duties.models import Duty
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Attempt
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.leases import lease_on
+from gogh_web.tasks.models import Duty
 from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import ScriptedNode, allocate
 from tests.web.planning import snapshot
@@ -43,7 +43,7 @@ def test_a_job_cancelled_during_the_solve_does_not_start(node, submit, people, w
     while_solving(lambda: transitions.cancel(cancelled, people.owner))
     allocate()
     assert not Attempt.objects.exists()
-    assert is_wanted(roster.ALLOCATE)
+    assert is_wanted(registry.ALLOCATE)
     assert node.start_jobs() == [following]
 
 
@@ -97,12 +97,12 @@ def test_gpus_held_for_a_large_job_stay_held_while_another_job_stops(submit, peo
 
 
 def test_a_request_outlives_a_redis_that_is_away(settings, monkeypatch):
-    from gogh_web.duties.celery import app
+    from gogh_web.tasks.celery import app
 
     settings.REDIS_URL = "redis+socket:///nonexistent/redis.sock"
     monkeypatch.setitem(app.conf, "broker_write_url", settings.REDIS_URL)
-    dispatch.request(roster.ALLOCATE)
-    assert is_wanted(roster.ALLOCATE)
+    dispatch.request(registry.ALLOCATE)
+    assert is_wanted(registry.ALLOCATE)
 
 
 def test_a_rounds_queries_do_not_grow_with_its_jobs(submit, django_assert_max_num_queries):
@@ -123,13 +123,13 @@ def test_estimates_are_kept_between_rounds_until_their_workload_is_measured(node
     job = submit(model="measured")
     node.start_jobs()
     settings = [Setting(Workload(model, 0, "vision"), "v100") for model in ("measured", "unseen")]
-    memo = serving.current().memo
-    before = memo.estimate(settings)
+    estimate_cache = serving.current().estimate_cache
+    before = estimate_cache.estimate(settings)
 
     node.measure(job, 123.0)
     node.report()
-    assert serving.current().memo is memo
-    measured, unseen = memo.estimate(settings)
+    assert serving.current().estimate_cache is estimate_cache
+    measured, unseen = estimate_cache.estimate(settings)
     assert measured.throughput == pytest.approx(123) and unseen is before[1]
     store.add([Observation(Setting(Workload("unseen"), "v100"), 77)])
-    assert serving.current().memo.estimate(settings)[1].throughput == pytest.approx(77)
+    assert serving.current().estimate_cache.estimate(settings)[1].throughput == pytest.approx(77)

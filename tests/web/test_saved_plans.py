@@ -7,13 +7,13 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import F
 
-from gogh_web.audit.models import AuditEntry
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.models import Duty
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.planning import answering, requests, runs, saving
 from gogh_web.planning.inputs import TextFile
 from gogh_web.planning.models import InputFile, Plan, Role
-from scheduler.allocation.snapshot import Hint
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.models import Duty
+from scheduler.allocation.model.snapshot import Hint
 from tests.support import small_plan
 from tests.support.scripted_node import ScriptedNode
 from tests.support.small_plan import BODY, PRICES, TRACE, TRUTH
@@ -36,7 +36,7 @@ def ask(admin):
 
 
 def work():
-    dispatch.perform(roster.PLAN)
+    dispatch.perform(registry.PLAN)
 
 
 def hint(gpu_type, project="", gpus=1, model="net"):

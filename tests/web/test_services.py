@@ -4,14 +4,14 @@ import time
 
 import pytest
 
-from gogh_agent.protocol import AttemptReport, Outcome
+from gogh_common.protocol import AttemptReport, Outcome
 from gogh_web.catalog import store
 from gogh_web.catalog.models import Forecast
-from gogh_web.duties.models import Duty
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Attempt, Job
-from scheduler.allocation.plan import Stop, Wait
-from scheduler.allocation.snapshot import Service
+from gogh_web.tasks.models import Duty
+from scheduler.allocation.model.plan import Stop, Wait
+from scheduler.allocation.model.snapshot import Service
 from scheduler.readiness import NEVER_READY
 from tests.support.scripted_node import FIRST_PORT, ScriptedNode
 from tests.web.planning import carry_out, snapshot, start

@@ -3,7 +3,7 @@
 import pytest
 from django.db import IntegrityError
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.jobs.models import GpuClaim

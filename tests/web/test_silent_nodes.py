@@ -9,14 +9,14 @@ from django.db import OperationalError
 from django.db.models import F
 from django.utils import timezone
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
 from gogh_web.accounts.models import User
+from gogh_web.agent_api import silence
 from gogh_web.allocation import policy
-from gogh_web.cluster import administration
 from gogh_web.cluster.models import Node, Site
-from gogh_web.duties import dispatch, roster
-from gogh_web.exchange import silence
 from gogh_web.jobs.models import Attempt, Job, Mail
+from gogh_web.operations import node_admin
+from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import NODE_LOSS_RETRIES, Headway
 from tests.support.scripted_node import ScriptedNode, allocate
 from tests.web.test_mail import inbox  # noqa: F401
@@ -61,7 +61,7 @@ def log(api, job_id, **query):
 @pytest.mark.parametrize("requeue", [None, False])
 def test_a_silent_nodes_job_is_unreachable_and_then_goes_on(node, lose, show, story, requeue):
     job, other = lose(requeue=requeue)
-    dispatch.perform(roster.WATCH_NODES)
+    dispatch.perform(registry.WATCH_NODES)
     assert other.start_jobs() == []
     assert standing(job) == ("running", [""])
     assert Job.objects.get().unreachable_since == Node.objects.get(name="node-a").last_seen_at
@@ -78,10 +78,10 @@ def test_a_silent_nodes_job_is_unreachable_and_then_goes_on(node, lose, show, st
 def test_what_ended_unseen_keeps_its_result_and_its_dependants_wait_for_it(node, lose, submit):
     job, other = lose(time_limit_s=5)
     after, rescue = submit(dependency=f"afterok:{job}"), submit(dependency=f"afternotok:{job}")
-    dispatch.perform(roster.STRAND)
+    dispatch.perform(registry.STRAND)
     assert other.start_jobs() == []
     node.end(job)
-    dispatch.perform(roster.STRAND)
+    dispatch.perform(registry.STRAND)
     allocate()
     assert standing(job) == ("succeeded", ["completed"])
     assert (standing(after)[0], standing(rescue)[0]) == ("running", "cancelled")
@@ -128,10 +128,10 @@ def test_only_an_admin_declares_a_node_down_and_only_a_silent_one(node, lose, pe
 
 def test_a_revoked_nodes_jobs_are_not_taken_to_be_gone(node, lose):
     job, other = lose()
-    administration.revoke(None, node.row)
-    dispatch.perform(roster.WATCH_NODES)
+    node_admin.revoke(None, node.row)
+    dispatch.perform(registry.WATCH_NODES)
     assert other.start_jobs() == []
-    administration.declare_down(None, node.row)
+    node_admin.declare_down(None, node.row)
     assert other.start_jobs() == [job]
 
 
@@ -139,7 +139,7 @@ def test_a_revoked_nodes_jobs_are_not_taken_to_be_gone(node, lose):
 def test_a_site_may_opt_in_for_the_jobs_that_do_not_say(lose, run, requeue, state):
     job, _ = lose(requeue=requeue)
     run("policy", "--requeue", "on")
-    dispatch.perform(roster.WATCH_NODES)
+    dispatch.perform(registry.WATCH_NODES)
     assert (policy.current().requeue, standing(job)[0]) == (True, state)
 
 
@@ -287,7 +287,7 @@ def test_a_second_run_that_fails_does_not_cost_the_healthy_first(node, two_runs,
 
 def test_a_node_that_was_wrongly_declared_down_brings_its_job_back(node, lose):
     job, _ = lose(requeue=False, checkpointable=True, directory="/data", time_limit_s=100)
-    administration.declare_down(None, node.row)
+    node_admin.declare_down(None, node.row)
     assert node.obey() == [job]
     assert (standing(job), Job.objects.get().spent_s) == (("running", [""]), 0)
 
@@ -312,7 +312,7 @@ def test_each_person_gets_one_mail_for_an_outage(inbox, node, submit, people):  
     letters = {to: letter.get_content() for (to,), letter in inbox.letters}
     assert all(f"Job {job} (run-" in letters["owner@lab.example"] for job in jobs)
     assert "node down" in letters["admin@lab.example"]
-    dispatch.perform(roster.WATCH_NODES)
+    dispatch.perform(registry.WATCH_NODES)
     assert not Mail.objects.exists()
 
     node.report()
@@ -327,7 +327,7 @@ def test_a_lost_node_is_silent_however_short_the_site_makes_its_patience(node, s
     now = timezone.now()
     Node.objects.update(last_seen_at=now - timedelta(seconds=6))
     Site.objects.update(listening_since=now - timedelta(hours=2), listening_at=now)
-    dispatch.perform(roster.WATCH_NODES)
+    dispatch.perform(registry.WATCH_NODES)
     assert Node.objects.get().status == "silent"
 
 
@@ -356,7 +356,7 @@ def test_time_in_which_the_server_could_not_listen_is_not_the_nodes_silence(node
     else:
         silence.note_refusal(OperationalError("database is locked"))
     silence.note_listening()
-    dispatch.perform(roster.WATCH_NODES)
+    dispatch.perform(registry.WATCH_NODES)
     assert Job.objects.get().unreachable_since is None
 
 

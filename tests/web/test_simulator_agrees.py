@@ -8,12 +8,12 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
 from gogh_web.allocation import rounds
 from gogh_web.catalog import serving
 from gogh_web.jobs.models import Job
-from scheduler.allocation.memo import Memo
-from scheduler.allocation.plan import Policy
+from scheduler.allocation.common.estimate_cache import EstimateCache
+from scheduler.allocation.model.plan import Policy
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.formats.traces import TraceJob
 from scheduler.simulation.engine import Scenario, simulate
@@ -68,7 +68,7 @@ class Stack:
         self.plans = []
         decide = rounds.decide
         monkeypatch.setattr(timezone, "now", lambda: self.now)
-        monkeypatch.setattr(serving, "Memo", lambda _: Memo(SiteWideTruth()))
+        monkeypatch.setattr(serving, "Memo", lambda _: EstimateCache(SiteWideTruth()))
         monkeypatch.setattr(
             rounds, "decide", lambda *given: self.plans.append(decide(*given)) or self.plans[-1]
         )

@@ -4,9 +4,9 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from django.test import Client
 
-from gogh_web.accounts import administration
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.accounts.models import SsoIdentity, User
-from gogh_web.audit.models import AuditEntry
+from gogh_web.operations import user_admin
 from tests.web.openid.provider import running_provider
 
 RETURN_URL = "http://localhost/login/sso/return/"
@@ -80,7 +80,7 @@ def test_an_identity_has_one_account_and_an_account_one_identity(provider, peopl
 @pytest.mark.parametrize("new_users", ["none", "all"])
 def test_a_name_or_address_takes_over_no_account_or_project(provider, people, settings, new_users):
     settings.OIDC_NEW_USERS = new_users
-    administration.set_email(None, people.admin, "admin@example.org")
+    user_admin.set_email(None, people.admin, "admin@example.org")
     for name in ("admin", "Admin", "\N{CYRILLIC SMALL LETTER A}dmin", "vision", "", "a b", "a\0"):
         claims = {"preferred_username": name, "email": "admin@example.org", "email_verified": True}
         provider.knows("admin", **claims)
@@ -109,7 +109,7 @@ def test_a_new_account_can_be_made_to_wait_for_an_admin(provider, settings):
     provider.alters("/userinfo/", preferred_username="new")
     answer, name = sign_on(provider, "id-4")
     assert (answer.status_code, name, "Ask an admin" in answer.text) == (403, None, True)
-    administration.set_active(None, User.objects.get(), True)
+    user_admin.set_active(None, User.objects.get(), True)
     assert sign_on(provider, "id-4")[1] == "new"
 
 

@@ -4,8 +4,8 @@ import pytest
 from django.db import connection
 
 from gogh_web.catalog import store
-from gogh_web.jobs import submission
 from gogh_web.jobs.models import Job
+from gogh_web.operations import submission
 from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import ScriptedNode, allocate
 

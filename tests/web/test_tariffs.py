@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from django.utils import timezone
 
-from gogh_web.audit.models import AuditEntry
+from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.cluster.models import Gpu
 from gogh_web.energy import reports, rollup, tariffs
 from gogh_web.energy.calendar import QUARTER, quarter_ceiling

@@ -7,11 +7,11 @@ from unittest import mock
 import pytest
 from django.db.models import F
 
-from gogh_agent.protocol import Outcome
+from gogh_common.protocol import Outcome
 from gogh_web.allocation import rounds
 from gogh_web.catalog import store
 from gogh_web.jobs.models import Attempt
-from scheduler.allocation.plan import Stop
+from scheduler.allocation.model.plan import Stop
 from scheduler.catalog import Observation, Setting, Source, Workload
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import carry_out, reshare, snapshot, start

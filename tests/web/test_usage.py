@@ -8,8 +8,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from gogh_agent.protocol import AttemptReport, GpuReport, Throttle
 from gogh_client.cli.job_details import usage as bars
+from gogh_common.protocol import AttemptReport, GpuReport, Throttle
 from gogh_web.jobs import usage
 from gogh_web.jobs.models import Attempt, UsageHistory
 from tests.support.scripted_node import ScriptedNode

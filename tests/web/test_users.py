@@ -7,7 +7,7 @@ from django.test import Client
 
 from gogh_web.accounts.models import LoginLink, Project, User
 from gogh_web.cluster.models import Node
-from gogh_web.duties.models import Duty
+from gogh_web.tasks.models import Duty
 
 
 @pytest.fixture

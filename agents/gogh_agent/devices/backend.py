@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
-from gogh_agent.protocol import GpuReport
+from gogh_common.protocol import GpuReport
 
 
 @dataclass(frozen=True)

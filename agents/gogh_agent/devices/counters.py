@@ -10,7 +10,7 @@ from typing import Any
 import pynvml
 
 from gogh_agent.devices.backend import GpuSample
-from gogh_agent.protocol import Throttle
+from gogh_common.protocol import Throttle
 
 # Below these, memory activity says too little of speed. `utilization.memory` is in whole percents.
 _LEAST_COARSE_PERCENT = 5.0

@@ -11,12 +11,12 @@ from typing import Any
 
 import pynvml
 
-from gogh_agent import processes
 from gogh_agent.devices.backend import GpuProcess, GpuSample, LimitError
 from gogh_agent.devices.counters import Counters, read
 from gogh_agent.devices.health import ERROR_PROBLEMS, Health
-from gogh_agent.protocol import EnergyMethod, GpuReport
-from gogh_agent.stored import AgentError
+from gogh_agent.system import processes
+from gogh_agent.system.atomic_files import AgentError
+from gogh_common.protocol import EnergyMethod, GpuReport
 
 logger = logging.getLogger(__name__)
 

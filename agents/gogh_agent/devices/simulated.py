@@ -8,9 +8,8 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-from gogh_agent import stored
 from gogh_agent.devices.backend import GpuProcess, GpuSample, LimitError
-from gogh_agent.devices.tenants import (
+from gogh_agent.devices.simulated_jobs import (
     Announcement,
     Tenant,
     Tenants,
@@ -19,8 +18,9 @@ from gogh_agent.devices.tenants import (
     simulation_path,
 )
 from gogh_agent.devices.truth import ORDINARY_POWER_SHARE, Card, Simulation, Truth, Workload
-from gogh_agent.protocol import EnergyMethod, GpuReport, Throttle
-from gogh_agent.state import GpuLedger
+from gogh_agent.store.state import GpuLedger
+from gogh_agent.system import atomic_files
+from gogh_common.protocol import EnergyMethod, GpuReport, Throttle
 
 # Every simulated card has these clocks and this bandwidth.
 _MAX_SM_CLOCK_MHZ = 1500.0
@@ -45,7 +45,7 @@ class SimulatedGpus:
         state_id: str,
         ledgers: Mapping[str, GpuLedger],
     ) -> None:
-        stored.save_if_changed(simulation_path(state_directory), simulation)
+        atomic_files.save_if_changed(simulation_path(state_directory), simulation)
         self._truth = Truth(simulation.truth)
         self._tenants = Tenants(state_directory)
         self._state_directory = state_directory

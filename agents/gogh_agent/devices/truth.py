@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gogh_agent import wire
-from gogh_agent.stored import AgentError
+from gogh_agent.system.atomic_files import AgentError
+from gogh_common import wire
 
 # What a command that is not the demo workload draws, as a share of the card's maximum.
 ORDINARY_POWER_SHARE = 0.6

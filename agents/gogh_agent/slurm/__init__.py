@@ -10,8 +10,8 @@ import os
 import sys
 from pathlib import Path
 
-from gogh_agent import processes
 from gogh_agent.slurm.environment import variables
+from gogh_agent.system import processes
 
 __all__ = ["HOST_NAME", "is_task", "variables", "wrap"]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from gogh_agent.protocol import Assignment
+from gogh_common.protocol import Assignment
 
 # The wrapper takes this out again, since scripts print their environment to logs that others read.
 SECRET = "GOGH_SLURM_SECRET"

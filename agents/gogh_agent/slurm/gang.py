@@ -14,9 +14,9 @@ import signal
 import time
 from dataclasses import dataclass
 
-from gogh_agent import network
 from gogh_agent.slurm import allocation, link, tasks
 from gogh_agent.slurm.link import Link
+from gogh_agent.system import network
 
 _MEETING_S = 120.0
 _PAUSE_S = 0.1

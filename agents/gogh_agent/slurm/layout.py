@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from gogh_agent.slurm import environment, hostlist
 from gogh_agent.slurm.allocation import Allocation, Bookings
 from gogh_agent.slurm.environment import number
-from gogh_client.sbatch import values
-from gogh_client.sbatch.options import Option
+from gogh_common.sbatch import values
+from gogh_common.sbatch.options import Option
 
 _MOST_TASKS_PER_NODE = 512
 

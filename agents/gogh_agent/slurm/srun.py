@@ -10,14 +10,14 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from gogh_agent import processes
 from gogh_agent.slurm import allocation, environment, gang, link, srun_options, tasks
 from gogh_agent.slurm.allocation import Allocation, Bookings
 from gogh_agent.slurm.layout import Layout, Part
 from gogh_agent.slurm.step import Rules, Step
 from gogh_agent.slurm.streams import Streams
-from gogh_client.sbatch import values
-from gogh_client.sbatch.options import Option
+from gogh_agent.system import processes
+from gogh_common.sbatch import values
+from gogh_common.sbatch.options import Option
 
 _RETRY_S = 0.2
 _ALWAYS_EXPORTED = ("SLURM", "GOGH_", "CUDA_")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from gogh_client.sbatch.options import Option, Vocabulary, Word, parse
+from gogh_common.sbatch.options import Option, Vocabulary, Word, parse
 
 _HONOURED = """
     n/ntasks= N/nodes= ntasks-per-node= tasks-per-node= c/cpus-per-task= w/nodelist= x/exclude=

@@ -11,12 +11,12 @@ import sys
 import time
 from dataclasses import dataclass
 
-from gogh_agent import processes
 from gogh_agent.slurm import tasks
 from gogh_agent.slurm.allocation import Allocation
 from gogh_agent.slurm.layout import Part
 from gogh_agent.slurm.link import Link, Message
 from gogh_agent.slurm.streams import Streams
+from gogh_agent.system import processes
 
 _POLL_S = 0.1
 # Little enough that sending it never waits, so that signals and output always get through.

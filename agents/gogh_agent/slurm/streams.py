@@ -8,8 +8,8 @@ import select
 import time
 from collections.abc import Mapping
 
-from gogh_client.sbatch import values
-from gogh_client.sbatch.options import Option
+from gogh_common.sbatch import values
+from gogh_common.sbatch.options import Option
 
 _LONGEST_LINE_BYTES = 65536
 _UNFINISHED_LINE_S = 5.0

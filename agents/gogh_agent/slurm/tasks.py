@@ -16,9 +16,9 @@ import sys
 import traceback
 from typing import Optional
 
-from gogh_agent import processes
 from gogh_agent.slurm import HOST_NAME
 from gogh_agent.slurm.link import Link, Message
+from gogh_agent.system import processes
 
 # These are for the tasks alone: they would kill helpers, such as a data loader's workers.
 _WARNINGS = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG, signal.SIGXCPU}

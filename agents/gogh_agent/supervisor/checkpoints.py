@@ -14,11 +14,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gogh_agent import accounts, job_paths
-from gogh_agent.attempt_folder import CHECKPOINTS_VARIABLE, Launch
-from gogh_agent.protocol import Outcome
+from gogh_agent.store import job_paths
+from gogh_agent.store.attempt_folder import CHECKPOINTS_VARIABLE, Launch
 from gogh_agent.supervisor.diagnosis import Verdict
-from gogh_agent.supervisor.errand import Errand
+from gogh_agent.supervisor.run_as_user import Errand
+from gogh_agent.system import unix_accounts
+from gogh_common.protocol import Outcome
 
 _DRAFT = r"\.draft-[0-9a-f]{8}-"
 _MOST_FILES = 20_000
@@ -103,9 +104,9 @@ class Checkpoints:
     def _as_the_job(self, work: Callable[[Path], object]) -> str:
         """Its result as JSON, or something else if it failed."""
         launch, account = self._launch, None
-        with contextlib.suppress(OSError, accounts.AccountError):
+        with contextlib.suppress(OSError, unix_accounts.AccountError):
             if launch.switches:
-                account = accounts.look_up(launch.assignment.user)
+                account = unix_accounts.look_up(launch.assignment.user)
                 home = account.home
                 launch = job_paths.located(launch, home, home / job_paths.JOBS_FOLDER)
             directory = Path(launch.environment.get(CHECKPOINTS_VARIABLE, ""))

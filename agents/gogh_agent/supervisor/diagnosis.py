@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from gogh_agent.attempt_folder import Launch
-from gogh_agent.kernel_files import read
-from gogh_agent.protocol import Outcome
+from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.supervisor.last_words import Lack, lack_in
+from gogh_agent.system.procfs import read
+from gogh_common.protocol import Outcome
 
 NOT_FOUND = 127
 NOT_EXECUTABLE = 126

@@ -10,8 +10,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gogh_agent.protocol import SpeedSource
-from gogh_agent.speed.advance import Advance
+from gogh_agent.measure.speed.advance import Advance
+from gogh_common.protocol import SpeedSource
 
 # A job that ends this soon after its warning may have ended because of it.
 _PROMPT_S = 2.0

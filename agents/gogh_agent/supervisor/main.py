@@ -8,10 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-from gogh_agent import processes, stored
-from gogh_agent.attempt_folder import AttemptFolder, Claim, End, power_limits_path
+from gogh_agent.store.attempt_folder import AttemptFolder, Claim, End, power_limits_path
 from gogh_agent.supervisor.running import Supervisor
 from gogh_agent.supervisor.signals import Signals
+from gogh_agent.system import atomic_files, processes
 
 _PACKAGES = Path(__file__).resolve().parents[2]
 _RESTORE_TIMEOUT_S = 60.0
@@ -25,7 +25,7 @@ def supervise(folder: AttemptFolder) -> None:
     launch = folder.read_launch()
     signals = Signals()
     claim = Claim(processes.current_boot(), processes.identify(os.getpid()), keeps_share=True)
-    if launch is not None and stored.save_if_first(folder.claim_path, claim):
+    if launch is not None and atomic_files.save_if_first(folder.claim_path, claim):
         supervisor = Supervisor(folder, launch, signals)
         verdict = supervisor.run()
         end = End(processes.current_boot(), time.monotonic(), *verdict, supervisor.save)
@@ -33,7 +33,7 @@ def supervise(folder: AttemptFolder) -> None:
 
 
 def open_errors(folder: AttemptFolder) -> int:
-    return stored.open_private(folder.errors_path, os.O_WRONLY | os.O_APPEND)
+    return atomic_files.open_private(folder.errors_path, os.O_WRONLY | os.O_APPEND)
 
 
 def main() -> None:
@@ -45,7 +45,7 @@ def main() -> None:
 def _record(folder: AttemptFolder, end: End) -> None:
     while folder.path.exists():
         try:
-            stored.save(folder.end_path, end)
+            atomic_files.save(folder.end_path, end)
         except OSError:
             time.sleep(1.0)
         else:

@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gogh_agent.accounts import Account
-from gogh_agent.supervisor.errand import Errand
+from gogh_agent.supervisor.run_as_user import Errand
 from gogh_agent.supervisor.scribe import GAP_NOTE, READ_BYTES, Scribe
+from gogh_agent.system.unix_accounts import Account
 
 PATIENCE_S = 10.0
 

@@ -12,10 +12,10 @@ import stat
 import warnings  # noqa: F401  `os.get_exec_path` would import it once the rights are gone.
 from pathlib import Path
 
-from gogh_agent.attempt_folder import CHECKPOINTS_VARIABLE, Launch
-from gogh_agent.protocol import Outcome
+from gogh_agent.store.attempt_folder import CHECKPOINTS_VARIABLE, Launch
 from gogh_agent.supervisor import diagnosis, script, warning
 from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Verdict
+from gogh_common.protocol import Outcome
 
 # The server's name for the folder, in a job's directory, that holds the default ones by job id.
 _CHECKPOINTS_FOLDER = "gogh-checkpoints"

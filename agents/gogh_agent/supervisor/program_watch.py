@@ -9,18 +9,18 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from gogh_agent import processes, stored
-from gogh_agent.accounts import Account
-from gogh_agent.attempt_folder import Launch
-from gogh_agent.host.tree import Tree
-from gogh_agent.job_folder import JobFolder
-from gogh_agent.kernel_files import read
-from gogh_agent.processes import Process
-from gogh_agent.programs import Change
-from gogh_agent.protocol import Program
-from gogh_agent.supervisor.errand import Errand
+from gogh_agent.store.attempt_folder import Launch
+from gogh_agent.store.job_folder import JobFolder
+from gogh_agent.store.programs import Change
+from gogh_agent.supervisor.run_as_user import Errand
 from gogh_agent.supervisor.script import copy_name
-from gogh_client import config_files
+from gogh_agent.system import atomic_files, processes
+from gogh_agent.system.process_tree import Tree
+from gogh_agent.system.processes import Process
+from gogh_agent.system.procfs import read
+from gogh_agent.system.unix_accounts import Account
+from gogh_common import config_files
+from gogh_common.protocol import Program
 
 _LOOK_S = 0.3
 _LONGEST_SEARCH_S = 3.0
@@ -128,7 +128,9 @@ class ProgramWatch:
         self._current, self._changed_s = candidate, now_s
         if self._descriptor is None:
             self._path.mkdir(mode=0o700, exist_ok=True)
-            self._descriptor = stored.open_private(self._path / "0", os.O_WRONLY | os.O_APPEND)
+            self._descriptor = atomic_files.open_private(
+                self._path / "0", os.O_WRONLY | os.O_APPEND
+            )
         descriptor = self._descriptor
         if candidate is None or os.fstat(descriptor).st_size > _MOST_RECORDED_BYTES:
             os.write(descriptor, Change(now_s, None).to_line())

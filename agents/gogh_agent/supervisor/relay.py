@@ -9,11 +9,11 @@ import select
 import time
 from collections.abc import Callable, Collection
 
-from gogh_agent.attempt_folder import AttemptFolder
-from gogh_agent.bounded_log import LogWriter
-from gogh_agent.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
-from gogh_agent.speed.listener import Listener
+from gogh_agent.measure.speed.listener import Listener
+from gogh_agent.store.attempt_folder import AttemptFolder
 from gogh_agent.supervisor.output import OutputFile
+from gogh_agent.system.bounded_log import LogWriter
+from gogh_common.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
 
 _READ_BYTES = 65536
 # Room for the tracebacks of eight ranks and their launcher's summary.

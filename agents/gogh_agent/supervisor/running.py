@@ -9,20 +9,26 @@ import select
 import signal
 import time
 
-from gogh_agent import processes, stored
-from gogh_agent.attempt_folder import REVISED_SIGNAL, STOP_SIGNAL, AttemptFolder, Launch, Start
-from gogh_agent.bounded_log import LogWriter
-from gogh_agent.host.keeper import Keeper
-from gogh_agent.job_folder import JobFolder
-from gogh_agent.protocol import Outcome, Save
-from gogh_agent.supervisor import diagnosis, errand, warning
+from gogh_agent.store.attempt_folder import (
+    REVISED_SIGNAL,
+    STOP_SIGNAL,
+    AttemptFolder,
+    Launch,
+    Start,
+)
+from gogh_agent.store.job_folder import JobFolder
+from gogh_agent.supervisor import diagnosis, run_as_user, warning
 from gogh_agent.supervisor.checkpoints import Checkpoints
 from gogh_agent.supervisor.diagnosis import Verdict
+from gogh_agent.supervisor.enforcer import Keeper
 from gogh_agent.supervisor.relay import Relay
 from gogh_agent.supervisor.signals import Signals
 from gogh_agent.supervisor.starting import NotStarted, Starter
 from gogh_agent.supervisor.timetable import Timetable
 from gogh_agent.supervisor.vacating import Vacating
+from gogh_agent.system import atomic_files, processes
+from gogh_agent.system.bounded_log import LogWriter
+from gogh_common.protocol import Outcome, Save
 
 _TERMINATED = Verdict(Outcome.LOST, None, "its supervisor was told to terminate")
 _USAGE_BYTES = 256 * 1024
@@ -58,7 +64,7 @@ class Supervisor:
         try:
             if verdict := self._reason_not_to_start():
                 return verdict
-            stored.reserve(self._folder.start_path)
+            atomic_files.reserve(self._folder.start_path)
             starter = Starter(self._launch, self._signals, self._reason_not_to_start)
             hooks = self._start(starter)
         except NotStarted as refusal:
@@ -87,7 +93,7 @@ class Supervisor:
             reader, writer = starter.pipe()
             self._relay.add_stream(reader, starter.open_output(name, self._note))
             job_ends.append(writer)
-        errand.become_subreaper()
+        run_as_user.become_subreaper()
         self._wait_for_gang()
         self._started_s = started_s = time.monotonic()
         with self._keeper.starting(self._launch) as join_cgroup:
@@ -98,7 +104,7 @@ class Supervisor:
             self._note("The job could not be put in its cgroup, so it is held by affinity.")
         with contextlib.suppress(OSError):
             start = Start(started_s, self._command, starter.note)
-            stored.save(self._folder.start_path, start, durable=False)
+            atomic_files.save(self._folder.start_path, start, durable=False)
         self._folder.wake_agent()
         self._timetable = Timetable.of(assignment, started_s)
         self._programs = starter.watch_programs(self._folder.programs_path)
@@ -124,7 +130,7 @@ class Supervisor:
     def _take_revision(self) -> None:
         if REVISED_SIGNAL in self._signals.received:
             self._signals.received.discard(REVISED_SIGNAL)
-            with contextlib.suppress(OSError, stored.AgentError):
+            with contextlib.suppress(OSError, atomic_files.AgentError):
                 self._launch = self._folder.read_launch() or self._launch
             self._timetable = self._timetable.revised(self._launch.assignment, time.monotonic())
 

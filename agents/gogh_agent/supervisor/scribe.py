@@ -16,8 +16,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from gogh_agent.protocol import Outcome
 from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Verdict
+from gogh_common.protocol import Outcome
 
 READ_BYTES = 65536
 GAP_NOTE = b"\n[gogh] Some output is missing here: it could not be written to this file.\n"

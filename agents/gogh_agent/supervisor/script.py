@@ -16,10 +16,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from gogh_agent.attempt_folder import Launch
-from gogh_agent.job_folder import JobFolder
-from gogh_agent.protocol import Script
-from gogh_client import script_text
+from gogh_agent.store.attempt_folder import Launch
+from gogh_agent.store.job_folder import JobFolder
+from gogh_common import script_text
+from gogh_common.protocol import Script
 
 _PYTHON = re.compile(r"(?:^|[/ ])(?:python|pypy)[\d.]*(?: |$)")
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)

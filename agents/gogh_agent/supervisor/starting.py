@@ -11,18 +11,20 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gogh_agent import accounts, job_paths, slurm
-from gogh_agent.attempt_folder import Launch
-from gogh_agent.job_folder import JobFolder
-from gogh_agent.processes import Process
-from gogh_agent.protocol import Outcome
-from gogh_agent.speed import rich_bars
+from gogh_agent import slurm
+from gogh_agent.measure.speed import rich_bars
+from gogh_agent.store import job_paths
+from gogh_agent.store.attempt_folder import Launch
+from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.supervisor import diagnosis, preparation, script
 from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Verdict
-from gogh_agent.supervisor.errand import Errand
 from gogh_agent.supervisor.output import OutputFile
 from gogh_agent.supervisor.program_watch import ProgramWatch
+from gogh_agent.supervisor.run_as_user import Errand
 from gogh_agent.supervisor.signals import Signals
+from gogh_agent.system import unix_accounts
+from gogh_agent.system.processes import Process
+from gogh_common.protocol import Outcome
 
 _PATIENCE_S = 120.0
 _TIDYING_S = 2.0
@@ -48,8 +50,10 @@ class Starter:
         self._signals = signals
         self._interruption = interruption
         try:
-            self._account = accounts.look_up(launch.assignment.user) if launch.switches else None
-        except accounts.AccountError as error:
+            self._account = (
+                unix_accounts.look_up(launch.assignment.user) if launch.switches else None
+            )
+        except unix_accounts.AccountError as error:
             raise NotStarted(Verdict(Outcome.COULD_NOT_START, NOT_EXECUTABLE, str(error))) from None
         self._home = self._account.home if self._account else job_paths.agents_home()
         self._launch = self._settled(launch)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from gogh_agent.protocol import Assignment
+from gogh_common.protocol import Assignment
 
 _MOST_SPENT_SAVING = 0.1
 

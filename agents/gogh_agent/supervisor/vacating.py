@@ -8,13 +8,13 @@ import time
 from collections import deque
 from pathlib import Path
 
-from gogh_agent import bounded_log, kernel_files, processes
-from gogh_agent.processes import Process
-from gogh_agent.protocol import Assignment, Save, SpeedSource
-from gogh_agent.speed.advance import Advance, from_line
+from gogh_agent.measure.speed.advance import Advance, from_line
 from gogh_agent.supervisor import finishing, warning
 from gogh_agent.supervisor.checkpoints import Checkpoints, Survey
 from gogh_agent.supervisor.relay import Relay
+from gogh_agent.system import bounded_log, processes, procfs
+from gogh_agent.system.processes import Process
+from gogh_common.protocol import Assignment, Save, SpeedSource
 
 _KILLED = 128 + signal.SIGKILL
 _TERMINATED = 128 + signal.SIGTERM
@@ -189,4 +189,4 @@ class Vacating:
 
 
 def _written_bytes(process: Process) -> int:
-    return kernel_files.figures(f"/proc/{process.pid}/io").get("wchar", 0)
+    return procfs.figures(f"/proc/{process.pid}/io").get("wchar", 0)

@@ -12,9 +12,10 @@ import os
 import signal
 from collections.abc import Callable
 
-from gogh_agent import processes, slurm
-from gogh_agent.processes import Process, Status
-from gogh_agent.protocol import Audience, TimeWarning
+from gogh_agent import slurm
+from gogh_agent.system import processes
+from gogh_agent.system.processes import Process, Status
+from gogh_common.protocol import Audience, TimeWarning
 
 _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
 # These handle signals, but only to end their children. torchrun calls itself pt_elastic.

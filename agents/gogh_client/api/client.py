@@ -12,13 +12,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from gogh_agent import trust
-from gogh_client import config_files
 from gogh_client.api import jobs, logins
 from gogh_client.api.environment import for_copy, inherited
 from gogh_client.api.errors import LoginError, UnreachableError
 from gogh_client.api.references import Reference
 from gogh_client.api.transport import Document, Transport
+from gogh_common import config_files, tls
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Client:
         login = _login(url, token)
         if ca_file:
             login = login._replace(ca_file=os.fspath(ca_file))
-        if exposure := trust.exposure(login.url):
+        if exposure := tls.exposure(login.url):
             warnings.warn(f"{login.url}: {exposure}.", stacklevel=2)
         self._server = Transport(login, retry_s)
 

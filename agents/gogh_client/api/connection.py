@@ -14,7 +14,7 @@ import sys
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from gogh_agent import trust
+from gogh_common import tls
 
 _LONGEST_LINE_BYTES = 65536
 
@@ -57,7 +57,7 @@ def _may_have_proxy(url: str) -> bool:
     """Other systems than Linux also keep proxies in their own settings."""
     variable = f"{url.partition(':')[0]}_proxy"
     is_named = any(name.lower() == variable for name in os.environ)
-    return (is_named or sys.platform != "linux") and not trust.is_loopback(url)
+    return (is_named or sys.platform != "linux") and not tls.is_loopback(url)
 
 
 def _head(method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> bytes:
@@ -73,7 +73,7 @@ def _head(method: str, url: str, headers: Mapping[str, str], body: bytes | None)
 
 def _connect(url: str, timeout_s: float, ca_file: str | None) -> socket.socket:
     parts = urlsplit(url)
-    context = trust.context(ca_file) if parts.scheme == "https" else None
+    context = tls.context(ca_file) if parts.scheme == "https" else None
     # As bytes, the name does not load the IDNA codec.
     address = (str(parts.hostname).encode(), parts.port or (443 if context else 80))
     link = socket.create_connection(address, timeout_s)  # type: ignore[arg-type]
@@ -131,7 +131,7 @@ def _through_urllib(
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.UnknownHandler())
     opener.add_handler(urllib.request.HTTPHandler())
-    opener.add_handler(urllib.request.HTTPSHandler(context=trust.context(ca_file)))
+    opener.add_handler(urllib.request.HTTPSHandler(context=tls.context(ca_file)))
     opener.add_handler(urllib.request.ProxyHandler())
     try:
         request = urllib.request.Request(url, body, dict(headers), method=method)

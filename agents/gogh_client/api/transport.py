@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
-from gogh_agent import trust
 from gogh_client.api import connection, logins
 from gogh_client.api.errors import (
     GoghError,
@@ -21,6 +20,7 @@ from gogh_client.api.errors import (
     UnreachableError,
     UntrustedError,
 )
+from gogh_common import tls
 
 Document = dict[str, Any]
 
@@ -158,7 +158,7 @@ class Transport:
                 )
             except connection.NoReplyError as error:
                 raise self._outage(error) from None
-            except trust.AuthorityError as error:
+            except tls.AuthorityError as error:
                 raise LoginError(f"Cannot check {login.url}: {error}.") from None
             if reply.status != 429 or time.monotonic() + _asked_wait_s(reply) > deadline_s:
                 return reply
@@ -168,7 +168,7 @@ class Transport:
     def _outage(self, error: connection.NoReplyError) -> UnreachableError:
         server = self.login.url + (f" (from {self.login.file})" if self.login.file else "")
         ca_file, option = logins.ca_file_of(self.login), "GOGH_CA_FILE or `gogh login --ca-file`"
-        if distrust := trust.distrust(error.cause, ca_file, option):
+        if distrust := tls.distrust(error.cause, ca_file, option):
             return UntrustedError(f"Cannot trust the server at {server}: {distrust}.", False)
         words = str(getattr(error.cause, "strerror", None) or error.cause)[:200].strip()
         message = f"Cannot reach the server at {server}: {words.rstrip('.')}."

@@ -6,17 +6,17 @@ import getpass
 import sys
 from argparse import Namespace
 
-from gogh_agent import trust
 from gogh_client.api import logins
 from gogh_client.api.errors import LoginError
 from gogh_client.cli import terminal
 from gogh_client.cli.errors import CommandError
 from gogh_client.cli.server import Server
+from gogh_common import tls
 
 
 def login(options: Namespace) -> None:
     url = logins.checked_url(options.url, "The URL")
-    if exposure := trust.exposure(url):
+    if exposure := tls.exposure(url):
         terminal.note(f"Warning: {exposure}.")
     token = logins.checked_token(_read_token(url), "The token")
     ca_file = options.ca_file and str(logins.expanded(options.ca_file).absolute())

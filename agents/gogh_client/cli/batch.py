@@ -22,7 +22,7 @@ def request(options: Namespace, script: Script | None) -> tuple[Document, bool, 
     asked = options.sbatch or options.slurm or options.wrap is not None
     if not asked and not (script and _has_directives(script)):
         return {}, False, {}
-    from gogh_client import sbatch
+    from gogh_common import sbatch
 
     extra = [*(options.sbatch or []), *_shared_options(options)]
     try:

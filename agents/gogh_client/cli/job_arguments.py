@@ -58,7 +58,7 @@ def _with_sbatch(
 
 
 def _teach_sbatch(parser: Parser, argv: list[str]) -> None:
-    from gogh_client.sbatch import SPELLINGS
+    from gogh_common.sbatch import SPELLINGS
 
     parser.add_argument("--wrap")
     # The id is all that goes to standard output anyway.

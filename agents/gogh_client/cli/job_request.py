@@ -7,11 +7,11 @@ import re
 from argparse import Namespace
 from pathlib import Path
 
-from gogh_client import config_files
 from gogh_client.api import logins
 from gogh_client.api.transport import Document
 from gogh_client.cli import batch, environment, scripts, terminal
 from gogh_client.cli.errors import CommandError, UsageError
+from gogh_common import config_files
 
 SCALE_FIELDS = ("required_rate", "max_replicas")
 _WORK_FIELDS = (

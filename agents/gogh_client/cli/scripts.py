@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from gogh_client import script_text
 from gogh_client.cli import terminal
 from gogh_client.cli.errors import CommandError
+from gogh_common import script_text
 
 MAX_STORED_BYTES = 1024 * 1024
 STANDARD_INPUT = "-"

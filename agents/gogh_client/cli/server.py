@@ -6,11 +6,11 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 
-from gogh_agent import trust
 from gogh_client.api import logins
 from gogh_client.api.errors import UnreachableError
 from gogh_client.api.transport import Transport
 from gogh_client.cli import terminal
+from gogh_common import tls
 
 UNKNOWN_FIELD = "No such field."
 
@@ -94,7 +94,7 @@ class Server(Transport):
 
 @functools.cache
 def _warn_of_exposure(url: str) -> None:
-    if exposure := trust.exposure(url):
+    if exposure := tls.exposure(url):
         terminal.note(f"Warning: {exposure}.")
 
 

@@ -13,9 +13,9 @@ from django.db.models import Q, QuerySet
 from django.db.models.expressions import RawSQL
 from django.utils import timezone
 
+from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.dependencies.grammar import Condition, Expression, Kind, parse
 from gogh_web.jobs.models import Dependency, Job
-from gogh_web.rows import Fixed
 from scheduler.lifecycle import JobState
 
 MOST_CONDITIONS_NAMED = 5

@@ -2,10 +2,10 @@
 
 from django.db import transaction
 
-from gogh_web.duties.leases import Lease
 from gogh_web.jobs import transitions
 from gogh_web.jobs.dependencies import storing
 from gogh_web.jobs.dependencies.graph import Graph
+from gogh_web.tasks.leases import Lease
 
 
 def cancel_stranded(lease: Lease) -> None:

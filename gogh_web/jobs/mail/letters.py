@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Node
-from gogh_web.embedded.client_file import site_url
+from gogh_web.infra.client_file import site_url
 from gogh_web.jobs.models import Job, Mail, Part
 from scheduler.lifecycle import EndReason, JobState
 

@@ -18,12 +18,12 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from gogh_web import mail_server
 from gogh_web.accounts.models import User
-from gogh_web.duties import dispatch, roster
-from gogh_web.duties.leases import Lease
+from gogh_web.infra import mail_server
 from gogh_web.jobs.mail import letters
 from gogh_web.jobs.models import Job, JobEvent, Mail
+from gogh_web.tasks import dispatch, registry
+from gogh_web.tasks.leases import Lease
 
 PATIENCE_S = 15
 MOST_PER_RUN = 100
@@ -44,7 +44,7 @@ def add_outage(owner_ids: Collection[int], lost_at: datetime) -> None:
     """For these owners and the admins. It waits for the nodes that fell silent with this one."""
     if not settings.SMTP_URL:
         return
-    wait = timedelta(seconds=settings.REPORT_INTERVAL_S + roster.WATCH_NODES.period_s)
+    wait = timedelta(seconds=settings.REPORT_INTERVAL_S + registry.WATCH_NODES.period_s)
     people = User.objects.filter(Q(pk__in=owner_ids) | Q(is_superuser=True)).exclude(email="")
     mails = [Mail(recipient=one, outage_at=lost_at, not_before=lost_at + wait) for one in people]
     Mail.objects.bulk_create(mails, ignore_conflicts=True)
@@ -71,7 +71,7 @@ def send_due(lease: Lease) -> None:
         elif not _send(mail, letter):
             return
     if len(due) == MOST_PER_RUN:
-        dispatch.request(roster.MAIL)
+        dispatch.request(registry.MAIL)
 
 
 def _due() -> QuerySet[Mail]:

@@ -11,7 +11,7 @@ from django.db.models import Q
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from gogh_agent.protocol import Checkpointing, TimeWarning
+from gogh_common.protocol import Checkpointing, TimeWarning
 from gogh_web.accounts.models import Project, User
 from gogh_web.jobs.models.attempt import Attempt, Endpoint, sum_of_known
 from gogh_web.jobs.models.submitted import Dependency, JobArray, Script

@@ -4,7 +4,7 @@ import re
 import signal
 from typing import Any
 
-from gogh_agent.protocol import AttemptReport, Save, SpeedSource
+from gogh_common.protocol import AttemptReport, Save, SpeedSource
 from gogh_web.jobs.models import Attempt, LogChunk
 from gogh_web.jobs.progress import saves
 from scheduler.lifecycle import EndReason

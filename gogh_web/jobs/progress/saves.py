@@ -4,7 +4,7 @@ import signal
 from datetime import datetime
 from typing import Any
 
-from gogh_agent.protocol import Ending, Outcome, Save
+from gogh_common.protocol import Ending, Outcome, Save
 from gogh_web.jobs import wording
 from gogh_web.jobs.models import Attempt, Job, JobEvent, Workload
 from scheduler.lifecycle import EndReason

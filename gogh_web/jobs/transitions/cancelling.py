@@ -7,11 +7,11 @@ from django.db.models import OuterRef, Subquery
 from django.utils import timezone
 
 from gogh_web.accounts.models import User
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Attempt, Job, JobEvent
 from gogh_web.jobs.transitions.ending import end_attempt
 from gogh_web.jobs.transitions.steering import ask_to_stop
 from gogh_web.jobs.transitions.steps import NO_PLACE, batches, lock_jobs
+from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import EndReason, JobState
 
 
@@ -68,5 +68,5 @@ def _end_queued(reasons: Mapping[int, str], end_reason: EndReason) -> list[int]:
         )
         ended += job_ids
     if ended:
-        dispatch.request(roster.STRAND, roster.ALLOCATE, roster.MAIL)
+        dispatch.request(registry.STRAND, registry.ALLOCATE, registry.MAIL)
     return ended

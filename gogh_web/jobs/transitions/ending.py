@@ -7,15 +7,15 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from gogh_web import rows
 from gogh_web.cluster.access import nodes_open_to
 from gogh_web.cluster.models import Gpu
-from gogh_web.duties import dispatch, roster
+from gogh_web.infra import rows
 from gogh_web.jobs import host_memory, progress, time_limits
 from gogh_web.jobs.models import HELD_SEAT, Attempt, GpuClaim, Job, Part
 from gogh_web.jobs.transitions.steering import ask_to_stop
 from gogh_web.jobs.transitions.steps import change, follow_up, lock, wake_nodes_of
 from gogh_web.jobs.wording import about, ending_sentence, part_sentence, retry_sentence
+from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import AttemptEnd, EndReason, JobState, Room, Verdict, judge, root_cause
 
 # A card counts as larger only by more than what drivers and ECC take off the same model.
@@ -43,7 +43,7 @@ def end_part(
     if not live.update(ended_at=at, end_reason=seen or "", exit_code=exit_code, end_detail=detail):
         return None
     GpuClaim.objects.filter(part=part.pk).update(first_seat=False, second_seat=False)
-    dispatch.request(roster.ALLOCATE)
+    dispatch.request(registry.ALLOCATE)
 
     attempt = _as_stored(part.attempt, job)
     parts = rows.select(Part, [attempt.pk], "attempt_id")
@@ -107,7 +107,7 @@ def _end(
     change(job.pk, JobState.RUNNING, state, sentence, **fields)
     if state.is_final:
         follow_up(job)
-    dispatch.request(roster.ALLOCATE)
+    dispatch.request(registry.ALLOCATE)
     return verdict.room
 
 

@@ -8,10 +8,10 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from gogh_web.accounts.models import User
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Job, JobArray, JobEvent
 from gogh_web.jobs.transitions.steps import NO_PLACE, batches, lock_jobs
 from gogh_web.jobs.wording import AWAITS_A_ROUND, hold_sentence
+from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import Holder, JobState
 
 
@@ -30,8 +30,8 @@ def enqueue(
         _copy(job, indices[1:])
     _begin_stories(job, " ".join([f"Submitted by {job.user}.", *notes]))
     if job.dependency_id:
-        dispatch.request(roster.STRAND)
-    dispatch.request(roster.ALLOCATE)
+        dispatch.request(registry.STRAND)
+    dispatch.request(registry.ALLOCATE)
 
 
 @transaction.atomic
@@ -49,7 +49,7 @@ def hold(job_ids: Collection[int], user: User) -> list[int]:
         for holder, jobs in by_holder.items():
             reason = hold_sentence(holder)
             held += _update(jobs, f"Held by {user}.", held_by=holder, reason=reason, **NO_PLACE)
-    dispatch.request(roster.ALLOCATE)
+    dispatch.request(registry.ALLOCATE)
     return sorted(held)
 
 
@@ -63,7 +63,7 @@ def release(job_ids: Collection[int], user: User) -> list[int]:
         held = Job.objects.live().filter(pk__in=batch, held_by__in=holders)
         held.filter(state=JobState.QUEUED).update(reason=AWAITS_A_ROUND)
         released += _update(held, f"Released by {user}.", held_by="")
-    dispatch.request(roster.ALLOCATE)
+    dispatch.request(registry.ALLOCATE)
     return released
 
 
@@ -72,7 +72,7 @@ def amend(job_ids: Sequence[int], message: str, **fields: Any) -> None:
     """Give live jobs, which the caller has locked, another priority, dependency or limit."""
     for batch in batches(job_ids):
         _update(Job.objects.live().filter(pk__in=batch), message, **fields)
-    dispatch.request(roster.STRAND, roster.ALLOCATE)
+    dispatch.request(registry.STRAND, registry.ALLOCATE)
 
 
 def _update(jobs: QuerySet[Job], message: str, **fields: Any) -> list[int]:

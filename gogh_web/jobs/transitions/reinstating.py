@@ -7,13 +7,13 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from gogh_agent.protocol import AttemptReport, Outcome
+from gogh_common.protocol import AttemptReport, Outcome
 from gogh_web.cluster.models import silent_after
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs import time_limits
 from gogh_web.jobs.models import Attempt, Job, JobEvent, Mail, Part
 from gogh_web.jobs.transitions.steps import NO_PLACE, lock, wake_nodes_of
 from gogh_web.jobs.wording import about
+from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import EndReason, Headway, JobState
 
 _GIVEN_UP = (EndReason.NODE_LOST, EndReason.SUPERSEDED)
@@ -138,6 +138,6 @@ def _take_back(part: Part, has_ended: bool, spent_s: float) -> None:
     JobEvent.objects.create(job=job, state=JobState.RUNNING, message=reason)
     if job.is_final and set(job.mail_on) - {"start"}:
         Mail.objects.get_or_create(job_id=job.array_id or job.pk, about_start=False)
-    dispatch.request(roster.ALLOCATE)
+    dispatch.request(registry.ALLOCATE)
     attempt.refresh_from_db()
     attempt.job = lock(job.pk)

@@ -8,7 +8,7 @@ from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Attempt, JobEvent, Part
 from gogh_web.jobs.transitions.steps import batches, lock_jobs
 from gogh_web.jobs.wording import about
-from scheduler.allocation.plan import Placement, ShareChange
+from scheduler.allocation.model.plan import Placement, ShareChange
 from scheduler.lifecycle import JobState
 
 # Memory that changes by less than this factor is not worth a line in the job's story.

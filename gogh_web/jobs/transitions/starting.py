@@ -7,8 +7,8 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import OuterRef, Q, Subquery
 
-from gogh_web import rows
 from gogh_web.cluster.models import Node
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent, Part
 from gogh_web.jobs.time_limits import allowed_s
 from gogh_web.jobs.transitions.steps import (
@@ -21,7 +21,7 @@ from gogh_web.jobs.transitions.steps import (
     wake_nodes_of,
 )
 from gogh_web.jobs.wording import about
-from scheduler.allocation.plan import Start
+from scheduler.allocation.model.plan import Start
 from scheduler.lifecycle import JobState
 
 

@@ -8,11 +8,11 @@ from django.db import transaction
 from django.utils import timezone
 
 from gogh_web.accounts.models import User
-from gogh_web.duties import dispatch, roster
 from gogh_web.jobs.models import Attempt, Job, JobEvent
 from gogh_web.jobs.transitions.steps import StateChangedError, change, lock, wake_nodes_of
 from gogh_web.jobs.wording import about, rescaling_sentence
-from scheduler.allocation.plan import LimitChange, Stop
+from gogh_web.tasks import dispatch, registry
+from scheduler.allocation.model.plan import LimitChange, Stop
 from scheduler.lifecycle import EndReason, JobState
 from scheduler.readiness import NEVER_READY
 
@@ -25,7 +25,7 @@ def rescale(job_id: int, user: User, changes: Mapping[str, Any]) -> None:
         raise StateChangedError(f"job {job_id} is not a live service")
     job = Job.objects.get(pk=job_id)
     JobEvent.objects.create(job=job, state=job.state, message=rescaling_sentence(job, user))
-    dispatch.request(roster.ALLOCATE)
+    dispatch.request(registry.ALLOCATE)
 
 
 def mark_serving(attempt: Attempt, at: datetime) -> None:
@@ -35,7 +35,7 @@ def mark_serving(attempt: Attempt, at: datetime) -> None:
     attempt.serving_since = at
     message = about(attempt, "It is ready, and its endpoint is listed.")
     JobEvent.objects.create(job=attempt.job, state=attempt.job.state, message=message)
-    dispatch.request(roster.ALLOCATE)
+    dispatch.request(registry.ALLOCATE)
 
 
 @transaction.atomic(savepoint=False)

@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from django.db import connection
 
-from gogh_web import rows
 from gogh_web.cluster.models import Node
-from gogh_web.duties import dispatch, roster
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, Dependency, Job, JobEvent
+from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import TRANSITIONS, JobState
 
 BATCH = 500
@@ -52,9 +52,9 @@ def follow_up(job: Job) -> None:
     targets = Dependency.targets.through._meta.db_table
     awaited = f"SELECT 1 FROM {targets} WHERE job_id IN (%s, %s) LIMIT 1"
     if rows.fetch(awaited, [job.pk, job.array_id or job.pk]):
-        dispatch.request(roster.STRAND, roster.ALLOCATE)
+        dispatch.request(registry.STRAND, registry.ALLOCATE)
     if job.mail_on:
-        dispatch.request(roster.MAIL)
+        dispatch.request(registry.MAIL)
 
 
 def wake_nodes_of(attempt: Attempt) -> None:

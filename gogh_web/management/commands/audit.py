@@ -6,9 +6,9 @@ from typing import Any
 from django.core.management import CommandParser
 from django.utils import timezone
 
+from gogh_web.accounts.audit.models import AuditEntry
+from gogh_web.accounts.audit.search import AuditFilter
 from gogh_web.api.audit import AuditEntrySerializer
-from gogh_web.audit.models import AuditEntry
-from gogh_web.audit.search import AuditFilter
 from gogh_web.management.base import SiteCommand, positive_integer
 from scheduler.errors import InputError
 

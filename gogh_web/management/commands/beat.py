@@ -18,4 +18,4 @@ class Command(BaseCommand):
         if not settings.REDIS_URL:
             raise InputError("beat needs REDIS_URL; without Redis, workers keep their own time")
         os.environ["CELERY_SKIP_CHECKS"] = "1"
-        become("celery", "--quiet", "--app", "gogh_web.duties.celery", "beat")
+        become("celery", "--quiet", "--app", "gogh_web.tasks.celery", "beat")

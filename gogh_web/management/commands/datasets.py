@@ -7,8 +7,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandParser
 
-from gogh_web import home
 from gogh_web.catalog import datasets
+from gogh_web.infra import home
 from gogh_web.management.base import tell
 
 

@@ -48,8 +48,8 @@ class Command(BaseCommand):
         rows = unstarved([row for path in paths for row in read_catalog(path)])
         rows = [row for row in rows if row.setting.gpus == 1 or not options["one_gpu"]]
 
-        from scheduler.estimation import report
-        from scheduler.estimation.evaluation import evaluate
+        from scheduler.estimation.evaluation import report
+        from scheduler.estimation.evaluation.scoring import evaluate
 
         seeds = range(options["seeds"])
         results = evaluate(rows, seeds=seeds, most_folds=options["folds"], show_progress=True)

@@ -8,11 +8,12 @@ from typing import Any
 from django.core.management import CommandParser
 from django.utils import timezone
 
-from gogh_web.cluster import administration, invitations, wording
-from gogh_web.cluster.administration import node_named
+from gogh_web.cluster import wording
 from gogh_web.cluster.models import Node
-from gogh_web.embedded.client_file import site_url
+from gogh_web.infra.client_file import site_url
 from gogh_web.management.base import SiteCommand, positive_integer, tell
+from gogh_web.operations import invitations, node_admin
+from gogh_web.operations.node_admin import node_named
 from scheduler.formats.catalog_files import read_catalog
 from scheduler.hardware import parse_cluster
 from scheduler.simulation.analytical import demo_truth
@@ -88,7 +89,7 @@ class Command(SiteCommand):
                     options["name"], options["hours"], options["observe"], options["replace"]
                 )
             case "add":
-                node = administration.add(None, options["name"])
+                node = node_admin.add(None, options["name"])
                 self.print_token(node)
                 tell(f"An agent that is not root also needs `gogh-server node allow {node} ...`.")
             case _:
@@ -99,24 +100,24 @@ class Command(SiteCommand):
             case "token":
                 self.print_token(node, options["replace"])
             case "revoke":
-                administration.revoke(None, node)
+                node_admin.revoke(None, node)
                 if jobs := ", ".join(map(str, node.running_job_ids())):
                     tell(
                         f"These jobs may still be running on {node}: {jobs}. Once they are surely"
                         f" gone, `gogh-server node down {node}` lets them run again."
                     )
             case "down":
-                job_ids = administration.declare_down(None, node, options["reason"])
+                job_ids = node_admin.declare_down(None, node, options["reason"])
                 tell(wording.down_sentence(node, job_ids))
             case "drain":
-                administration.drain(None, node, options["reason"], options["gpu"])
+                node_admin.drain(None, node, options["reason"], options["gpu"])
                 _follow_drain(node, options["gpu"], options["wait"])
             case "resume":
-                administration.resume(None, node, options["gpu"])
+                node_admin.resume(None, node, options["gpu"])
                 still = "; ".join(_outages(node))
                 tell(f"Still out on {node}: {still}." if still else f"Nothing is out on {node}.")
             case "allow" | "disallow":
-                change = administration.allow if action == "allow" else administration.disallow
+                change = node_admin.allow if action == "allow" else node_admin.disallow
                 change(None, node, options["users"], options["everyone"])
                 tell(f"{node}: {wording.access_sentence(node, for_admin=True)}")
 
@@ -140,7 +141,7 @@ class Command(SiteCommand):
             tell(invitation.warning)
 
     def print_token(self, node: Node, replace: bool = False) -> None:
-        token = administration.issue_token(None, node, replace)
+        token = node_admin.issue_token(None, node, replace)
         tell(f"The token of {node}, shown this once; save it for `gogh-agent --token-file`:")
         self.stdout.write(token)
         if node.former_token_digest:
@@ -152,7 +153,7 @@ def _jobs_on(node: Node, index: int | None = None) -> set[int]:
     if not node.is_reporting(timezone.now()):
         parts = parts.filter(attempt__ended_at=None)
     if index is not None:
-        parts = parts.filter(claims__gpu=administration.gpu_of(node, index))
+        parts = parts.filter(claims__gpu=node_admin.gpu_of(node, index))
     return set(parts.values_list("attempt__job_id", flat=True))
 
 

@@ -10,7 +10,7 @@ from django.core.management import CommandParser
 from gogh_web.allocation import policy
 from gogh_web.management.base import SiteCommand
 from gogh_web.management.settable import add_options, flag, given, refusals_by_flag, shown
-from scheduler.allocation.plan import HostPolicy, PolicyName, QueueOrder
+from scheduler.allocation.model.plan import HostPolicy, PolicyName, QueueOrder
 
 _OPTIONS = {
     "name": ("|".join(PolicyName), "the policy"),

@@ -49,7 +49,7 @@ class Command(BaseCommand):
         queries = read_queries(options["query"])
 
         from scheduler.estimation.estimator import Estimator
-        from scheduler.estimation.training import train_apart
+        from scheduler.estimation.training.fitting import train_apart
 
         screen = Screen(catalog)
         asked = {"", *(query.setting.workload.scope for query in queries.rows)}

@@ -4,10 +4,10 @@ from typing import Any
 
 from django.core.management import CommandParser
 
-from gogh_web.accounts import administration
 from gogh_web.accounts.enrolment import project_named, user_named
 from gogh_web.accounts.models import Project
 from gogh_web.management.base import SiteCommand
+from gogh_web.operations import user_admin
 
 
 class Command(SiteCommand):
@@ -31,6 +31,6 @@ class Command(SiteCommand):
             return
         users = [user_named(name) for name in options["users"]]
         if action == "add":
-            administration.add_members(None, options["name"], users)
+            user_admin.add_members(None, options["name"], users)
         else:
-            administration.remove_members(None, project_named(options["name"]), users)
+            user_admin.remove_members(None, project_named(options["name"]), users)

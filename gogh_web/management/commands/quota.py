@@ -7,10 +7,11 @@ from typing import Any
 from django.core.management import CommandParser
 from rest_framework.exceptions import NotFound
 
-from gogh_web.fairness import allowances, report
+from gogh_web.fairness import report
 from gogh_web.management.base import SiteCommand
 from gogh_web.management.settable import add_options, given, refusals_by_flag, shown
-from scheduler.allocation.snapshot import Party
+from gogh_web.operations import allowances
+from scheduler.allocation.model.snapshot import AccountKey
 from scheduler.errors import InputError
 from scheduler.text_tables import table
 
@@ -31,7 +32,7 @@ class Command(SiteCommand):
         add_options(parser, _OPTIONS)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        parties = [Party(kind, options[kind]) for kind in ("user", "project") if options[kind]]
+        parties = [AccountKey(kind, options[kind]) for kind in ("user", "project") if options[kind]]
         changes = given(options, _OPTIONS, may_be_none="max_gpus")
         if bool(parties) != bool(changes):
             raise InputError("give --user or --project with --max-gpus, --shares or --max-priority")

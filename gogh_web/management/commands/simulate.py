@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from django.core.management.base import BaseCommand, CommandError
 
 from gogh_web.management.base import positive_integer
-from scheduler.allocation.plan import HostPolicy, Policy, PolicyName, QueueOrder
+from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, QueueOrder
 from scheduler.catalog import Observation
 from scheduler.errors import InputError
 from scheduler.formats import sacct

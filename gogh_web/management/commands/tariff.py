@@ -10,8 +10,8 @@ from rest_framework.renderers import JSONRenderer
 
 from gogh_web.api.errors import by_field
 from gogh_web.api.tariffs import all_tariffs
-from gogh_web.bills import bands, new_tariffs
 from gogh_web.energy import tariffs
+from gogh_web.energy.bills import bands, new_tariffs
 from gogh_web.energy.calendar import quarter_ceiling
 from gogh_web.management.base import SiteCommand, positive_integer, tell
 from scheduler.errors import InputError

@@ -8,8 +8,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandParser
 
-from gogh_web.duties.roster import SCHEDULING_QUEUE, TRAINING_QUEUE
 from gogh_web.management.base import tell
+from gogh_web.tasks.registry import SCHEDULING_QUEUE, TRAINING_QUEUE
 from scheduler.errors import InputError
 
 TARGET = "gogh.target"

@@ -4,12 +4,12 @@ from typing import Any
 
 from django.core.management import CommandParser
 
-from gogh_web.accounts import administration
 from gogh_web.accounts.enrolment import user_named
 from gogh_web.accounts.models import User
-from gogh_web.embedded.client_file import site_url
+from gogh_web.infra.client_file import site_url
 from gogh_web.jobs.models import Job
 from gogh_web.management.base import SiteCommand, tell
+from gogh_web.operations import user_admin
 
 _ACTIONS_ON_A_USER = {
     "add": "add a user, and print a link that logs them in",
@@ -66,7 +66,7 @@ class Command(SiteCommand):
             self.stdout.write("\t".join([user.username, user.role, projects, *more]))
 
     def add(self, options: dict[str, Any]) -> None:
-        user = administration.add_user(
+        user = user_admin.add_user(
             None,
             options["name"],
             admin=options["admin"],
@@ -80,37 +80,37 @@ class Command(SiteCommand):
     def act_on(self, user: User, action: str, options: dict[str, Any]) -> None:
         match action:
             case "map" | "unmap":
-                administration.map_user(None, user, options.get("unix_name", ""))
+                user_admin.map_user(None, user, options.get("unix_name", ""))
                 _warn_of_sharing(user)
             case "email":
-                administration.set_email(None, user, options["address"])
+                user_admin.set_email(None, user, options["address"])
             case "link":
                 self.print_link(user)
             case "token":
-                self.stdout.write(administration.issue_token(None, user))
+                self.stdout.write(user_admin.issue_token(None, user))
             case "disconnect":
-                administration.disconnect_sso(None, user)
+                user_admin.disconnect_sso(None, user)
             case "promote" | "demote":
-                administration.set_admin(None, user, action == "promote")
+                user_admin.set_admin(None, user, action == "promote")
             case "enable":
-                administration.set_active(None, user, True)
+                user_admin.set_active(None, user, True)
             case "disable":
                 _disable(user, options["cancel_jobs"])
 
     def print_link(self, user: User) -> None:
-        link = administration.issue_link(None, user, site_url())
+        link = user_admin.issue_link(None, user, site_url())
         tell(f"This link logs {user} in once, within a day:")
         self.stdout.write(link)
 
 
 def _warn_of_sharing(user: User) -> None:
-    if warning := administration.mapping_warning(user):
+    if warning := user_admin.mapping_warning(user):
         tell(warning)
 
 
 def _disable(user: User, cancel_jobs: bool) -> None:
-    administration.set_active(None, user, False)
+    user_admin.set_active(None, user, False)
     if cancel_jobs:
-        tell(f"Jobs cancelled: {administration.cancel_jobs(None, user)}.")
+        tell(f"Jobs cancelled: {user_admin.cancel_jobs(None, user)}.")
     elif Job.objects.live().filter(user=user).exists():
         tell("Their running jobs go on, and their queued ones wait. --cancel-jobs ends them all.")

@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandParser
 
-from gogh_web import home
+from gogh_web.infra import home
 from gogh_web.management.base import SiteCommand, become, positive_integer
 from scheduler.errors import InputError
 

@@ -8,9 +8,9 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandParser
 
-from gogh_web.duties import local
-from gogh_web.duties.roster import SCHEDULING_QUEUE, TRAINING_QUEUE
 from gogh_web.management.base import SiteCommand, become
+from gogh_web.tasks import local
+from gogh_web.tasks.registry import SCHEDULING_QUEUE, TRAINING_QUEUE
 
 # Where they share a machine with the web processes, people's requests and nodes' reports go first.
 NICENESS = {SCHEDULING_QUEUE: 5, TRAINING_QUEUE: 15}
@@ -36,7 +36,7 @@ class Command(SiteCommand):
             local.work(queue)
         os.environ["CELERY_SKIP_CHECKS"] = "1"
         become(
-            *("celery", "--quiet", "--app", "gogh_web.duties.celery", "worker"),
+            *("celery", "--quiet", "--app", "gogh_web.tasks.celery", "worker"),
             *("--queues", queue, "--hostname", f"{queue}@%h", "--concurrency", "1"),
             *("--without-gossip", "--without-mingle", "--without-heartbeat"),
         )

@@ -13,10 +13,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
-from gogh_web.accounts import administration
 from gogh_web.accounts.addresses import site_url_of
 from gogh_web.accounts.models import ApiToken, User
 from gogh_web.cluster.models import Node
+from gogh_web.operations import user_admin
 from gogh_web.ui.context import viewer_of
 
 PASSWORD_RESET_S = 15 * 60
@@ -56,7 +56,7 @@ def account(request: HttpRequest) -> HttpResponse:
         return _done(request, "Your e-mail address is saved.")
 
     if "disconnect" in sent:
-        administration.disconnect_sso(user, user)
+        user_admin.disconnect_sso(user, user)
         return _done(request, "Single sign-on is disconnected.")
 
     context: dict[str, Any] = {}

@@ -4,8 +4,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from gogh_web.audit.models import AuditEntry
-from gogh_web.audit.search import AuditFilter
+from gogh_web.accounts.audit.models import AuditEntry
+from gogh_web.accounts.audit.search import AuditFilter
 from gogh_web.ui.context import admin_of
 from gogh_web.ui.parts.listing import page_of
 

@@ -15,7 +15,7 @@ from gogh_web.allocation import policy
 from gogh_web.ui.context import admin_of
 from gogh_web.ui.parts.forms import add_refusal
 from gogh_web.ui.templatetags.quantities import duration
-from scheduler.allocation.plan import HostPolicy, PolicyName, QueueOrder
+from scheduler.allocation.model.plan import HostPolicy, PolicyName, QueueOrder
 
 _DEFAULT = policy.SitePolicy()
 _PLACEMENTS: dict[str, str] = {

@@ -8,9 +8,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST
 
-from gogh_web.accounts import administration
 from gogh_web.accounts.enrolment import user_named
 from gogh_web.accounts.models import Project, User
+from gogh_web.operations import user_admin
 from gogh_web.ui.context import admin_of
 from gogh_web.ui.parts.forms import Names, refusals_into
 from gogh_web.ui.parts.listing import page_of, search_of
@@ -31,7 +31,7 @@ def page(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         with refusals_into(form):
             users = [user_named(name) for name in form.cleaned_data["users"]]
-            project = administration.add_members(admin, form.cleaned_data["project"], users)
+            project = user_admin.add_members(admin, form.cleaned_data["project"], users)
             messages.success(request, f"{project} is saved.")
             return redirect("projects")
     search, name = search_of(request), search_of(request, "project")
@@ -49,6 +49,6 @@ def page(request: HttpRequest) -> HttpResponse:
 def remove_member(request: HttpRequest, project_id: int, user_id: int) -> HttpResponse:
     admin = admin_of(request)
     project, user = get_object_or_404(Project, pk=project_id), get_object_or_404(User, pk=user_id)
-    administration.remove_members(admin, project, [user])
+    user_admin.remove_members(admin, project, [user])
     messages.success(request, f"{user} has left {project}.")
     return redirect(reverse("projects", query=request.GET))

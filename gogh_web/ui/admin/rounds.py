@@ -10,11 +10,11 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from gogh_web.allocation.models import Round
-from gogh_web.duties import lag, roster
+from gogh_web.tasks import lag, registry
 from gogh_web.ui.context import admin_of
 from gogh_web.ui.parts import plots
 from gogh_web.ui.parts.listing import page_of
-from scheduler.allocation.plan import SolverStatus
+from scheduler.allocation.model.plan import SolverStatus
 
 ROUNDS_PER_PAGE = 25
 
@@ -37,7 +37,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "rows": [(each, _look(each.solver_status)[0]) for each in shown],
         "duties": duties,
         "stalls": lag.stalled(),
-        "allocator": next((each for each in duties if each.kind == roster.ALLOCATE), None),
+        "allocator": next((each for each in duties if each.kind == registry.ALLOCATE), None),
     }
     if rounds:
         moments = [plots.moment(each.at) for each in rounds]

@@ -6,10 +6,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
-from gogh_web.accounts import administration
 from gogh_web.accounts.models import ApiToken
-from gogh_web.cluster import administration as node_administration
 from gogh_web.cluster.models import Node
+from gogh_web.operations import node_admin as node_administration
+from gogh_web.operations import user_admin
 from gogh_web.ui.context import admin_of
 from gogh_web.ui.parts.listing import page_of, search_of
 
@@ -24,7 +24,7 @@ def page(request: HttpRequest) -> HttpResponse:
         nodes = Node.objects.exclude(token_digest="", invitation_digest="").order_by("name")
         shown = page_of(request, nodes.filter(name__icontains=search), TOKENS_PER_PAGE)
     else:
-        tokens = administration.usable_tokens().filter(user__username__icontains=search)
+        tokens = user_admin.usable_tokens().filter(user__username__icontains=search)
         shown = page_of(request, tokens, TOKENS_PER_PAGE)
     context = {"page": shown, "search": search, "of_nodes": of_nodes}
     return render(request, "admin/tokens.html", context)
@@ -34,7 +34,7 @@ def page(request: HttpRequest) -> HttpResponse:
 def revoke_users(request: HttpRequest, token_id: int) -> HttpResponse:
     admin = admin_of(request)
     token = get_object_or_404(ApiToken, pk=token_id)
-    administration.revoke_token(admin, token)
+    user_admin.revoke_token(admin, token)
     return _back(request, f"Token {token.pk}, of {token.user}, is revoked.")
 
 

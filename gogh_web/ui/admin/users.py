@@ -11,10 +11,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
-from gogh_web.accounts import administration
 from gogh_web.accounts.addresses import site_url_of
 from gogh_web.accounts.models import Project, User
 from gogh_web.jobs.models import Job
+from gogh_web.operations import user_admin
 from gogh_web.ui.context import admin_of
 from gogh_web.ui.parts.forms import Names, refusals_into
 from gogh_web.ui.parts.listing import page_of, search_of
@@ -27,7 +27,7 @@ class DetailsForm(forms.Form):
     unix_name = forms.CharField(
         label="Unix account",
         required=False,
-        validators=[administration.check_unix_name],
+        validators=[user_admin.check_unix_name],
         help_text="Agents that are root run the user’s jobs as this account, and none without it.",
     )
     email = forms.EmailField(label="E-mail address", required=False, max_length=254)
@@ -63,9 +63,9 @@ def user_list(request: HttpRequest) -> HttpResponse:
     form = NewUserForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
         with refusals_into(form):
-            user = administration.add_user(admin, **form.cleaned_data)
+            user = user_admin.add_user(admin, **form.cleaned_data)
             _warn_of_sharing(request, user)
-            link = administration.issue_link(admin, user, site_url_of(request))
+            link = user_admin.issue_link(admin, user, site_url_of(request))
             return _user_page(request, user, UserForm(user, None), link)
     search = search_of(request)
     found = User.objects.filter(
@@ -88,13 +88,13 @@ def user_page(request: HttpRequest, user_id: int) -> HttpResponse:
     form = UserForm(user, request.POST if action == "save" else None)
     if form.is_valid():
         with refusals_into(form):
-            administration.change_user(admin, user, **form.cleaned_data)
+            user_admin.change_user(admin, user, **form.cleaned_data)
             _warn_of_sharing(request, user)
             return _back_to(request, user, "Saved.")
         user.refresh_from_db()
     elif action == "link":
         # No redirect follows, since the link would have to be stored to survive one.
-        link = administration.issue_link(admin, user, site_url_of(request))
+        link = user_admin.issue_link(admin, user, site_url_of(request))
         return _user_page(request, user, form, link)
     elif action not in (None, "save"):
         try:
@@ -107,12 +107,12 @@ def user_page(request: HttpRequest, user_id: int) -> HttpResponse:
 def _press(admin: User, user: User, button: str | None) -> str:
     match button:
         case "enable" | "disable":
-            administration.set_active(admin, user, button == "enable")
+            user_admin.set_active(admin, user, button == "enable")
             return f"{user} is {button}d."
         case "cancel_jobs":
-            return f"Jobs cancelled: {administration.cancel_jobs(admin, user)}."
+            return f"Jobs cancelled: {user_admin.cancel_jobs(admin, user)}."
         case "disconnect":
-            administration.disconnect_sso(admin, user)
+            user_admin.disconnect_sso(admin, user)
             return "Single sign-on is disconnected."
     raise BadRequest("no such action")
 
@@ -138,5 +138,5 @@ def _back_to(request: HttpRequest, user: User, message: str) -> HttpResponse:
 
 
 def _warn_of_sharing(request: HttpRequest, user: User) -> None:
-    if warning := administration.mapping_warning(user):
+    if warning := user_admin.mapping_warning(user):
         messages.warning(request, warning)

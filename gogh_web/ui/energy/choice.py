@@ -7,8 +7,8 @@ from django import forms
 from django.http import HttpRequest
 from django.utils import timezone
 
-from gogh_web.bills import periods
 from gogh_web.energy import reports
+from gogh_web.energy.bills import periods
 from gogh_web.ui.parts.periods import PERIODS
 
 DEFAULT_PRESET = "24h"

@@ -9,10 +9,10 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from gogh_web.accounts.models import Project, User
-from gogh_web.bills import periods, projects
-from gogh_web.bills.periods import Period
-from gogh_web.bills.sheets import BREAKDOWNS, PROJECT_BREAKDOWNS
 from gogh_web.energy import reports, tariffs
+from gogh_web.energy.bills import periods, projects
+from gogh_web.energy.bills.periods import Period
+from gogh_web.energy.bills.sheets import BREAKDOWNS, PROJECT_BREAKDOWNS
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.energy.tables import Columns, Table
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from gogh_web.bills.periods import Period
 from gogh_web.energy import series
+from gogh_web.energy.bills.periods import Period
 from gogh_web.energy.figures import PowerStep
 from gogh_web.ui.parts import plots
 from gogh_web.ui.templatetags.quantities import power

@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 from django.core.paginator import Page
 from django.urls import reverse
 
-from gogh_web.bills.periods import Period
-from gogh_web.bills.sheets import J_PER_KWH
+from gogh_web.energy.bills.periods import Period
+from gogh_web.energy.bills.sheets import J_PER_KWH
 from gogh_web.energy.figures import NAMED, Amount, Row
 
 HEADINGS = {

@@ -11,8 +11,8 @@ from django.views.decorators.http import require_http_methods, require_POST
 from rest_framework.exceptions import ValidationError
 
 from gogh_web.accounts.models import User
-from gogh_web.bills import bands, new_tariffs
 from gogh_web.energy import tariffs
+from gogh_web.energy.bills import bands, new_tariffs
 from gogh_web.ui.context import admin_of
 from gogh_web.ui.parts.forms import add_refusal
 from gogh_web.ui.templatetags.bills import minute

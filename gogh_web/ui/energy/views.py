@@ -7,11 +7,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from gogh_web.bills.periods import Period
-from gogh_web.bills.sheets import BREAKDOWNS
 from gogh_web.cluster.models import Gpu
 from gogh_web.energy import reports
-from gogh_web.savings.advice import advice
+from gogh_web.energy.bills.periods import Period
+from gogh_web.energy.bills.sheets import BREAKDOWNS
+from gogh_web.energy.waste.advice import advice
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.energy import choice
 from gogh_web.ui.energy.power import power_figure

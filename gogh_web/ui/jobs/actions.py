@@ -16,10 +16,10 @@ from django.views.decorators.http import require_POST
 from rest_framework import exceptions
 
 from gogh_web.api.errors import in_one_line
-from gogh_web.jobs import control, resubmission, submission
-from gogh_web.jobs.environments import erasing
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Job
+from gogh_web.operations import job_control, resubmission, submission
+from gogh_web.operations.environments import erasing
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs.filters import Filters, ids_among
 from gogh_web.ui.new_job.form import time_limit_s
@@ -30,7 +30,7 @@ _DONE = {"cancel": "Cancelled", "hold": "Held", "release": "Released"}
 @require_POST
 def act(request: HttpRequest, job_id: int, action: str) -> HttpResponse:
     with _job_to_change(request, job_id) as job:
-        control.act_on(viewer_of(request), action, job)
+        job_control.act_on(viewer_of(request), action, job)
         if job.is_final:
             messages.info(request, "The job had already ended.")
     return redirect("job", job_id)
@@ -40,7 +40,7 @@ def act(request: HttpRequest, job_id: int, action: str) -> HttpResponse:
 def scale(request: HttpRequest, job_id: int) -> HttpResponse:
     typed = {name: request.POST.get(name) or None for name in ("required_rate", "max_replicas")}
     with _job_to_change(request, job_id) as job:
-        control.change(viewer_of(request), job, typed)
+        job_control.change(viewer_of(request), job, typed)
     return redirect("job", job_id)
 
 
@@ -52,7 +52,7 @@ def set_time_limit(request: HttpRequest, job_id: int) -> HttpResponse:
         except forms.ValidationError as slip:
             raise exceptions.ValidationError(slip.messages) from None
         change = {"time_limit_s": limit_s, "whole_array": "whole_array" in request.POST}
-        control.change(viewer_of(request), job, change)
+        job_control.change(viewer_of(request), job, change)
     return redirect("job", job_id)
 
 
@@ -97,7 +97,7 @@ def act_on_selected(request: HttpRequest) -> HttpResponse:
     back = redirect(reverse("jobs", query=request.GET))
     if action == "cancel-all":
         action, jobs = "cancel", filters.cancellable(viewer)
-    elif action not in control.ACTIONS:
+    elif action not in job_control.ACTIONS:
         raise BadRequest("no such action")
     elif job_ids or array_ids:
         tasks = filters.jobs(viewer).filter(array__in=array_ids).values("pk")
@@ -105,7 +105,7 @@ def act_on_selected(request: HttpRequest) -> HttpResponse:
     else:
         messages.info(request, "Tick the jobs first.")
         return back
-    count = len(control.act_on_all(viewer, action, jobs))
+    count = len(job_control.act_on_all(viewer, action, jobs))
     messages.info(request, f"{_DONE[action]} {count:,} job{pluralize(count)}.")
     return back
 
@@ -128,5 +128,5 @@ def _job_to_change(request: HttpRequest, job_id: int) -> Iterator[Job]:
         raise PermissionDenied(str(refusal)) from None
     except exceptions.ValidationError as refusal:
         messages.error(request, f"Nothing was changed. {in_one_line(refusal)}")
-    except (control.WrongStateError, submission.EndedError) as conflict:
+    except (job_control.WrongStateError, submission.EndedError) as conflict:
         messages.info(request, str(conflict))

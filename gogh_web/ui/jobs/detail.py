@@ -13,10 +13,11 @@ from gogh_web.accounts.models import User
 from gogh_web.catalog import job_profile
 from gogh_web.catalog.models import Forecast
 from gogh_web.energy import reports
-from gogh_web.jobs import selection, usage
+from gogh_web.energy.waste import unused_gpus
+from gogh_web.jobs import usage
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, Job, new_key
-from gogh_web.savings import disuse
+from gogh_web.operations import selection
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs import outlook, power, profile_plots, usage_plots
 from gogh_web.ui.new_job import command
@@ -94,7 +95,7 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         "may_release": job.held_by == Holder.OWNER or bool(job.held_by and viewer.is_superuser),
         "resubmission_key": new_key() if is_owner else "",
         "warnings": [
-            *disuse.warnings(job),
+            *unused_gpus.warnings(job),
             *(outbox.warnings(job) if is_owner and not job.is_final else []),
         ],
         "array_states": selection.array_standings([job]).get(job.array_id or 0),

@@ -16,10 +16,10 @@ from django.views.decorators.http import require_safe
 
 from gogh_web.cluster.models import Site
 from gogh_web.energy.pricing import MJ_PER_KWH
-from gogh_web.jobs import selection
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.models.attempt import sum_of_known
 from gogh_web.jobs.models.job import precedence
+from gogh_web.operations import selection
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs.filters import Filters
 from gogh_web.ui.jobs.order import Order

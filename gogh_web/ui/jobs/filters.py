@@ -10,8 +10,8 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
 from gogh_web.accounts.models import Project, User
-from gogh_web.jobs import selection
 from gogh_web.jobs.models import Attempt, Job, JobQuerySet, Workload
+from gogh_web.operations import selection
 from gogh_web.ui.parts.listing import search_in
 
 MOST_WORDS = 8

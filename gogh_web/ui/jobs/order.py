@@ -7,8 +7,9 @@ from django.db.models import Case, F, QuerySet, When
 from django.db.models.expressions import Combinable
 from django.db.models.functions import Lower
 
-from gogh_web.jobs import selection, totals
+from gogh_web.jobs import totals
 from gogh_web.jobs.models import Job
+from gogh_web.operations import selection
 
 
 @dataclass(frozen=True)

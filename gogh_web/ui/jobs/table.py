@@ -10,8 +10,8 @@ from django.views.decorators.http import require_safe
 
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Gpu
-from gogh_web.jobs import selection
 from gogh_web.jobs.models import Job
+from gogh_web.operations import selection
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs.filters import Filters
 from gogh_web.ui.jobs.order import COLUMNS, Order

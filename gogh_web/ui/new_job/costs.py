@@ -6,10 +6,10 @@ from dataclasses import astuple, dataclass
 
 from django.utils import timezone
 
-from gogh_web.catalog.estimates import Outlook
 from gogh_web.energy.calendar import QUARTER, quarter_ceiling
 from gogh_web.energy.figures import Money
 from gogh_web.energy.pricing import MJ_PER_KWH, Prices
+from gogh_web.operations.estimates import Outlook
 
 # Prices repeat weekly, so a longer run has about the mean price of its first two weeks.
 MOST_QUARTERS = 14 * 24 * 4

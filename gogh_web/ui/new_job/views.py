@@ -13,9 +13,8 @@ from rest_framework.exceptions import ValidationError
 
 from gogh_web.accounts.models import User
 from gogh_web.api.errors import by_field
-from gogh_web.catalog import estimates
-from gogh_web.jobs import submission
 from gogh_web.jobs.requests import JobRequest
+from gogh_web.operations import estimates, submission
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs import actions
 from gogh_web.ui.new_job import command, costs

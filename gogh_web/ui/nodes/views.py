@@ -14,10 +14,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from gogh_web.accounts.models import User
-from gogh_web.cluster import access, administration, invitations, wording
+from gogh_web.cluster import access, wording
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.embedded.client_file import site_url
+from gogh_web.infra.client_file import site_url
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim
+from gogh_web.operations import invitations, node_admin
 from gogh_web.ui.context import admin_of, viewer_of
 from gogh_web.ui.nodes import node_list
 from gogh_web.ui.parts.listing import page_of, search_of
@@ -112,19 +113,17 @@ def _asked(request: HttpRequest) -> dict[str, Any]:
 
 
 def _act(admin: User, asked: dict[str, Any]) -> str:
-    node, index = administration.node_named(asked["node"]), asked["gpu"]
+    node, index = node_admin.node_named(asked["node"]), asked["gpu"]
     subject = node.name if index is None else f"GPU {index} of {node}"
     if asked["action"] == "drain":
-        administration.drain(admin, node, asked["reason"], index)
+        node_admin.drain(admin, node, asked["reason"], index)
         return f"Nothing new will start on {subject}."
     if asked["action"] == "down":
-        return wording.down_sentence(
-            node, administration.declare_down(admin, node, asked["reason"])
-        )
+        return wording.down_sentence(node, node_admin.declare_down(admin, node, asked["reason"]))
     if asked["action"] == "resume":
-        administration.resume(admin, node, index)
+        node_admin.resume(admin, node, index)
         return f"You have resumed {subject}."
-    change = administration.allow if asked["action"] == "allow" else administration.disallow
+    change = node_admin.allow if asked["action"] == "allow" else node_admin.disallow
     change(admin, node, asked["users"].replace(",", " ").split(), asked["everyone"])
     return f"{node}: {wording.access_sentence(node, for_admin=True)}"
 

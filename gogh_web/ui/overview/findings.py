@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.duties import lag
+from gogh_web.tasks import lag
 from gogh_web.ui.nodes.node_list import unreachable_jobs
 from gogh_web.ui.templatetags.quantities import elapsed, power
 

@@ -13,8 +13,8 @@ from gogh_web.accounts.models import User
 from gogh_web.allocation import policy
 from gogh_web.cluster.models import Node, Site
 from gogh_web.energy import reports
+from gogh_web.energy.waste.advice import advice
 from gogh_web.jobs.models import Attempt, Job
-from gogh_web.savings.advice import advice
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.overview import last_day
 from gogh_web.ui.overview.findings import findings

@@ -8,7 +8,7 @@ from functools import cache
 
 from django.db.models import OuterRef, Subquery
 
-from gogh_agent.protocol import ONLY_OBSERVING
+from gogh_common.protocol import ONLY_OBSERVING
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part

@@ -6,9 +6,9 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
-from gogh_web.bills import new_tariffs
-from gogh_web.bills.sheets import J_PER_KWH
 from gogh_web.energy import tariffs
+from gogh_web.energy.bills import new_tariffs
+from gogh_web.energy.bills.sheets import J_PER_KWH
 from gogh_web.energy.figures import Amount
 from gogh_web.ui.energy.tables import Columns, Table
 from gogh_web.ui.templatetags.quantities import UNKNOWN, energy, fill, number

@@ -3,7 +3,7 @@
 from django import template
 from django.utils.html import format_html, format_html_join
 
-from gogh_agent.protocol import Control, SpeedSource
+from gogh_common.protocol import Control, SpeedSource
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.wording import ending_sentence

@@ -1,0 +1,123 @@
+"""Deals the node's cores out among its attempts, and lends the spare ones to their probes."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+
+from gogh_agent.attempts import launching
+from gogh_agent.attempts.attempt import Attempt
+from gogh_agent.measure.profiling.profiler import Room
+from gogh_agent.store.attempt_folder import Launch
+from gogh_agent.system import core_placement
+from gogh_agent.system.core_placement import Topology, Want
+from gogh_agent.system.machine import Machine
+from gogh_common.protocol import Assignment
+
+# A supervisor ends a probe that the agent has not renewed for this long.
+LEASE_S = 6.0
+
+
+class Cores:
+    """`near` has the cores close to each GPU, in the GPUs' order."""
+
+    def __init__(self, machine: Machine, near: Mapping[str, frozenset[int]]) -> None:
+        self._machine = machine
+        self._near = near
+        self._asked: tuple[Topology, dict[str, Want]] | None = None
+        self._placed: dict[str, list[int]] = {}
+        self._homes: tuple[Topology, dict[str, frozenset[int]]] | None = None
+
+    def deal(
+        self, running: Sequence[Attempt], ordered: Mapping[str, Assignment]
+    ) -> dict[str, list[int]]:
+        """Brings the running attempts' launches up to date. Those that lose cores hear first.
+
+        Returns everyone's cores, with those of the attempts in `ordered` that are new.
+        """
+        topology = self._machine.topology()
+        placed = self._place(running, ordered, topology)
+        if all(_is_settled(attempt, ordered, placed) for attempt in running):
+            return placed
+        unassigned = set(topology.cores).difference(*placed.values())
+        free = set(unassigned)
+        launches = {}
+        for attempt in sorted(running, key=lambda one: not one.launch.probe_cores):
+            cores = placed[attempt.key]
+            assignment = ordered.get(attempt.key, attempt.launch.assignment)
+            is_shared = overlaps(attempt.key, placed)
+            attempt.offer(Room(len(cores), len(cores) + len(unassigned), is_shared))
+            launch = launching.revised(attempt.launch, assignment, cores)
+            launch = dataclasses.replace(launch, shares_cores=is_shared)
+            launches[attempt.key] = self._with_probe(launch, attempt.wanted_cpus, free, topology)
+            free.difference_update(launches[attempt.key].probe_cores)
+
+        def gains(attempt: Attempt) -> bool:
+            return not _in_force(launches[attempt.key]) <= _in_force(attempt.launch)
+
+        for attempt in sorted(running, key=gains):
+            attempt.custody.revise(launches[attempt.key])
+        return placed
+
+    def _place(
+        self, running: Sequence[Attempt], ordered: Mapping[str, Assignment], topology: Topology
+    ) -> dict[str, list[int]]:
+        wants = {
+            one.key: self._want(
+                ordered.get(one.key, one.launch.assignment), one.launch.cores, topology
+            )
+            for one in running
+        }
+        for key, assignment in ordered.items():
+            wants.setdefault(key, self._want(assignment, (), topology))
+        if (topology, wants) != self._asked:
+            self._asked, self._placed = (topology, wants), core_placement.place(wants, topology)
+        return self._placed
+
+    def _with_probe(
+        self, launch: Launch, count: int | None, free: set[int], topology: Topology
+    ) -> Launch:
+        usable = free.union(launch.cores)
+        if count is None or count == len(launch.cores) or count > len(usable):
+            return launching.without_probe(launch)
+        cores, until_s = launch.probe_cores, launch.probe_until_s
+        if len(cores) != count or not usable.issuperset(cores):
+            want = self._want(launch.assignment, launch.cores, topology)._replace(cpus=count)
+            cores, until_s = core_placement.resize(want, free, topology), 0.0
+        if until_s < time.monotonic() + LEASE_S / 2:
+            until_s = time.monotonic() + LEASE_S
+        return dataclasses.replace(launch, probe_cores=cores, probe_until_s=until_s)
+
+    def _want(self, assignment: Assignment, current: Sequence[int], topology: Topology) -> Want:
+        if self._homes is None or self._homes[0] is not topology:
+            self._homes = topology, topology.homes(self._near)
+        gpus, homes = assignment.gpu_uuids, self._homes[1]
+        return Want(
+            assignment.cpus,
+            frozenset(gpus),
+            frozenset().union(*(self._near.get(uuid, ()) for uuid in gpus)),
+            frozenset().union(*(homes.get(uuid, ()) for uuid in gpus)),
+            frozenset(current),
+        )
+
+
+def overlaps(key: str, placed: Mapping[str, list[int]]) -> bool:
+    own = set(placed[key])
+    return any(other != key and not own.isdisjoint(cores) for other, cores in placed.items())
+
+
+def _is_settled(
+    attempt: Attempt, ordered: Mapping[str, Assignment], placed: Mapping[str, list[int]]
+) -> bool:
+    launch = attempt.launch
+    return (
+        not (attempt.is_profiling or launch.probe_cores)
+        and ordered.get(attempt.key, launch.assignment) == launch.assignment
+        and placed[attempt.key] == launch.cores
+        and overlaps(attempt.key, placed) == launch.shares_cores
+    )
+
+
+def _in_force(launch: Launch) -> set[int]:
+    return set(launch.probe_cores or launch.cores)

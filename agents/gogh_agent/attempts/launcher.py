@@ -1,0 +1,96 @@
+"""Starts supervisors, as copies of a template process that has their code loaded."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from gogh_agent.store.attempt_folder import AttemptFolder, Launch
+
+# Without site-packages and the user's Python settings, it starts sooner and stays smaller.
+_FLAGS = ("-I", "-S", "-X", "utf8")
+_CODE = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from gogh_agent.supervisor.fork_server import main; main()"
+)
+_PATIENCE_S = 5.0
+_INHERITED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE"),
+    *("LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"),
+)
+
+
+class Lifeline:
+    """A pipe whose other end closes when a supervisor exits, or turns out never to start."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self._pipe = open(descriptor, "rb", buffering=0)  # noqa: SIM115
+
+    def __del__(self) -> None:
+        self._pipe.close()
+
+    def is_cut(self) -> bool:
+        return self._pipe.read(1) == b""
+
+
+class Launcher:
+    """The template is a program of its own, not a copy of the agent, which holds the token."""
+
+    def __init__(self) -> None:
+        self._template: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    def prepare(self) -> None:
+        """Loads the template ahead of the first job. If that fails, `start` will say why."""
+        if self._template is None:
+            with contextlib.suppress(OSError):
+                self._template = _new_template()
+
+    def start(self, folder: AttemptFolder, launch: Launch) -> Lifeline:
+        if not (launch.assignment.directory or launch.switches):
+            Path(launch.directory).parent.mkdir(mode=0o700, exist_ok=True)
+            Path(launch.directory).mkdir(mode=0o700, exist_ok=True)
+        if self._template is None or self._template[0].poll() is not None:
+            self.close()
+            self._template = _new_template()
+        template, requests = self._template
+        # The cores that the agent may use can have changed since.
+        os.sched_setaffinity(template.pid, os.sched_getaffinity(0))
+        reader, writer = os.pipe()
+        lifeline = Lifeline(reader)
+        try:
+            socket.send_fds(requests, [os.fsencode(folder.path)], [writer])
+        finally:
+            os.close(writer)
+        return lifeline
+
+    def close(self) -> None:
+        """The template exits once it has started all that was asked of it."""
+        if self._template is not None:
+            (template, requests), self._template = self._template, None
+            requests.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                template.wait(_PATIENCE_S)
+
+
+def _new_template() -> tuple[subprocess.Popen[bytes], socket.socket]:
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    ours.settimeout(_PATIENCE_S)
+    with theirs:
+        template = subprocess.Popen(
+            [sys.executable, *_FLAGS, "-c", _CODE, Path(__file__).resolve().parents[2]],
+            cwd="/",
+            env=inherited_environment(),
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    return template, ours
+
+
+def inherited_environment() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}

@@ -1,0 +1,93 @@
+"""Works out how an assignment runs on this node."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Collection, Sequence
+
+from gogh_agent.attempts import distributed
+from gogh_agent.attempts.launcher import inherited_environment
+from gogh_agent.store import job_paths
+from gogh_agent.store.attempt_folder import FOLDER_VARIABLE, HOOKS_VARIABLE, AttemptFolder, Launch
+from gogh_agent.store.job_folder import JobFolder
+from gogh_agent.system import network
+from gogh_agent.system.machine import Machine
+from gogh_common.protocol import Assignment
+
+MOST_CPUS_VARIABLE = "GOGH_MAX_CPUS"
+
+_MOST_GROWTH = 4
+
+
+def plan_launch(
+    assignment: Assignment,
+    folder: AttemptFolder,
+    gpu_indices: Sequence[int],
+    cores: list[int],
+    taken_ports: Collection[int | None],
+    machine: Machine,
+    switches: bool,
+) -> Launch:
+    job_folder = JobFolder.in_spool() if switches else JobFolder(folder.path)
+    gang = assignment.gang
+    is_master = gang.rank == 0 if gang else len(assignment.gpu_uuids) > 1
+    service_port = network.free_port(taken_ports) if assignment.service else None
+    master_port = network.free_port([*taken_ports, service_port]) if is_master else None
+    environment = {
+        **({} if switches else {"PATH": os.defpath, **inherited_environment()}),
+        "PYTHONUNBUFFERED": "1",
+        **distributed.on_one_node(assignment, master_port),
+        **assignment.environment,
+        **distributed.in_gang(assignment),
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, sorted(gpu_indices))),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        **_core_counts(assignment, len(cores)),
+        MOST_CPUS_VARIABLE: str(min(len(machine.topology().cores), _MOST_GROWTH * len(cores))),
+        "GOGH_GPUS": str(len(assignment.gpu_uuids) * (gang.nodes if gang else 1)),
+        "GOGH_JOB_ID": str(assignment.job_id),
+        "GOGH_ATTEMPT": str(assignment.attempt),
+        FOLDER_VARIABLE: str(job_folder.path),
+        HOOKS_VARIABLE: str(job_folder.hooks_path),
+    }
+    if checkpointing := assignment.checkpointing:
+        environment["GOGH_CHECKPOINT_SIGNAL"] = checkpointing.signal
+    if assignment.service:
+        environment.update(GOGH_PORT=str(service_port), GOGH_REPLICA=str(assignment.replica))
+    cgroup = machine.cgroup_for(folder.path.name)
+    launch = Launch(assignment, "", environment, cores, service_port, master_port, cgroup)
+    if switches:
+        return dataclasses.replace(launch, switches=True)
+    return job_paths.located(launch, job_paths.agents_home(), folder.path.parent.parent / "jobs")
+
+
+def _core_counts(assignment: Assignment, cpus: int) -> dict[str, str]:
+    threads = str(max(1, cpus // max(1, len(assignment.gpu_uuids))))
+    return {
+        "GOGH_CPUS": str(cpus),
+        "OMP_NUM_THREADS": assignment.environment.get("OMP_NUM_THREADS", threads),
+    }
+
+
+def revised(launch: Launch, ordered: Assignment, cores: list[int]) -> Launch:
+    """The launch with those changes that an assignment may have. A warning is not taken back."""
+    assignment = dataclasses.replace(
+        launch.assignment,
+        power_limit_w=ordered.power_limit_w,
+        time_limit_s=ordered.time_limit_s,
+        cpus=ordered.cpus,
+        memory_gb=ordered.memory_gb,
+        storage_mb_s=ordered.storage_mb_s,
+        vacate=launch.assignment.vacate or ordered.vacate,
+        gang=ordered.gang if launch.is_held and ordered.gang else launch.assignment.gang,
+    )
+    environment = {**launch.environment, **distributed.in_gang(assignment)}
+    # For a command that has yet to start, such as a gang's.
+    environment.update(_core_counts(assignment, len(cores)))
+    if int(environment.get(MOST_CPUS_VARIABLE, len(cores))) < len(cores):
+        environment[MOST_CPUS_VARIABLE] = str(len(cores))
+    return dataclasses.replace(launch, assignment=assignment, environment=environment, cores=cores)
+
+
+def without_probe(launch: Launch) -> Launch:
+    return dataclasses.replace(launch, probe_cores=[], probe_until_s=0.0)

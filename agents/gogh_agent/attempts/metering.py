@@ -1,0 +1,117 @@
+"""Samples the node's GPUs, and charges their energy to the attempts that held them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from gogh_agent.attempts.attempt import Attempt
+from gogh_agent.devices import ownership
+from gogh_agent.devices.backend import GpuProcess, GpuSample
+from gogh_agent.devices.energy import LONGEST_INTEGRATION_S, Foreign, Holder, Meter
+from gogh_agent.store.state import GpuLedger
+from gogh_common.protocol import UNUSED_PERCENT
+
+# A card's utilisation is a mean over up to a second, so at first it is that of the job before.
+_UTILIZATION_LAG_S = 1.5
+
+
+class _Spell(NamedTuple):
+    """An attempt's time on one card between two samples."""
+
+    is_busy: bool
+    elapsed_s: float
+
+
+class Metering:
+    """`meters` and `foreign_pids` are by GPU UUID."""
+
+    def __init__(self, ledgers: dict[str, GpuLedger]) -> None:
+        self.meters: dict[str, Meter] = {}
+        self.foreign_pids: dict[str, set[int]] = {}
+        self._ledgers = ledgers
+
+    def record(
+        self, samples: Sequence[GpuSample], now_s: float, attempts: Collection[Attempt]
+    ) -> None:
+        unfinished = [attempt for attempt in attempts if not attempt.ledger.final]
+        spells: dict[Attempt, _Spell] = {}
+        for sample in samples:
+            assigned = {one.key: one for one in unfinished if sample.gpu.uuid in one.gpu_uuids}
+            for attempt, spell in self._record(sample, now_s, assigned).items():
+                spells[attempt] = max(spell, spells.get(attempt, spell))
+        for attempt, spell in spells.items():
+            attempt.note_work(spell.elapsed_s, spell.is_busy, now_s)
+
+    def has_reached_end_of(self, attempt: Attempt) -> bool:
+        ended_s = attempt.folder.ended_s
+        if ended_s is None:
+            return False
+        ledgers = (self.meters[uuid].ledger for uuid in attempt.gpu_uuids if uuid in self.meters)
+        return all((ledger.sampled_s or 0.0) >= ended_s for ledger in ledgers)
+
+    def lowered_limits_w(self) -> dict[str, float]:
+        latest = {uuid: meter.ledger.limits[-1:] for uuid, meter in self.meters.items()}
+        return {uuid: one.limit_w for uuid in latest for one in latest[uuid] if one.lowered}
+
+    def _record(
+        self, sample: GpuSample, now_s: float, assigned: dict[str, Attempt]
+    ) -> dict[Attempt, _Spell]:
+        uuid = sample.gpu.uuid
+        if uuid not in self.meters:
+            self.meters[uuid] = Meter(self._ledgers.setdefault(uuid, GpuLedger()), sample)
+        meter = self.meters[uuid]
+        since_s = now_s if meter.ledger.sampled_s is None else meter.ledger.sampled_s
+        supervisors = {key: attempt.custody.supervisor for key, attempt in assigned.items()}
+        known_foreign = self.foreign_pids.get(uuid, set())
+        owners = ownership.find_owners(sample.processes, supervisors, known_foreign)
+        self.foreign_pids[uuid] = {process.pid for process in owners.foreign}
+        holders, spells = [], {}
+        for key, attempt in assigned.items():
+            started_s, ended_s = attempt.folder.started_s, attempt.folder.ended_s
+            if started_s is None or not attempt.held(since_s, now_s):
+                continue
+            owned = owners.by_attempt[key]
+            if not owned and len(assigned) == 1:
+                owned = owners.unmapped
+            until_s = math.inf if ended_s is None else ended_s
+            holders.append(Holder(key, started_s, until_s, ownership.utilization_percent(owned)))
+            attempt.note_gpu_memory(uuid, ownership.memory_gb(owned))
+            is_alone = len(assigned) == 1 and not owners.foreign
+            may_be_its = not owned and (is_alone or bool(owners.unmapped))
+            is_used = _is_used(sample, owned, may_be_its, now_s - started_s)
+            elapsed_s = max(0.0, min(now_s, until_s) - max(since_s, started_s))
+            # Utilisation alone is no proof: a process or memory traffic has to go with it.
+            is_busy = bool(is_used and (owned or sample.gpu.memory_activity_percent))
+            spells[attempt] = _Spell(is_busy, elapsed_s)
+            if not attempt.ledger.used_gpu:
+                _note_use(attempt, is_used, elapsed_s)
+        foreign = Foreign(len(owners.foreign), ownership.utilization_percent(owners.foreign))
+        for key, charge_mj in meter.record(sample, now_s, holders, foreign).items():
+            charged_mj = assigned[key].ledger.energy_mj
+            charged_mj[uuid] = charged_mj.get(uuid, 0) + charge_mj
+        return spells
+
+
+def _is_used(
+    sample: GpuSample, owned: Sequence[GpuProcess], may_be_its: bool, age_s: float
+) -> bool | None:
+    """Whether an attempt works on the card. The card's work `may_be_its` though no process is."""
+    percent = sample.gpu.utilization_percent
+    if owned:
+        own_percent = ownership.utilization_percent(owned)
+        return (percent if own_percent is None else own_percent) != 0
+    if not may_be_its:
+        return False
+    return None if percent is None else percent > UNUSED_PERCENT and age_s > _UTILIZATION_LAG_S
+
+
+def _note_use(attempt: Attempt, is_used: bool | None, elapsed_s: float) -> None:
+    ledger = attempt.ledger
+    if is_used:
+        ledger.used_gpu = True
+    elif is_used is None or elapsed_s > LONGEST_INTEGRATION_S:
+        ledger.unused_s = None
+    elif ledger.unused_s is not None:
+        ledger.unused_s += elapsed_s / len(attempt.gpu_uuids)

@@ -1,0 +1,1 @@
+"""The `gogh-agent` command."""

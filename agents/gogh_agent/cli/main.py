@@ -1,0 +1,100 @@
+"""The `gogh-agent` command: makes this machine's GPUs a node of a GOGH cluster."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gogh_agent.cli import joining, units
+from gogh_agent.cli.options import JOIN, UNIT, home, parse
+from gogh_agent.daemon import server_link
+from gogh_agent.daemon.loop import Loop
+from gogh_agent.daemon.node import Node
+from gogh_agent.daemon.observing import Observer
+from gogh_agent.devices.backend import Backend
+from gogh_agent.devices.simulated import SimulatedGpus
+from gogh_agent.devices.simulated_jobs import simulation_path
+from gogh_agent.devices.truth import read_simulation
+from gogh_agent.measure.rapl import HostMeter
+from gogh_agent.store.state import StateDirectory
+from gogh_agent.system import privacy
+from gogh_agent.system.atomic_files import AgentError
+from gogh_agent.system.machine import HostOptions
+from gogh_common import tls
+
+logger = logging.getLogger(__name__)
+
+
+def _read_token(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise AgentError(f"cannot read the token file {path}: {error.strerror}") from None
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    token = content.decode(encoding, errors="replace").strip()
+    if not re.fullmatch(r"[!-~]+", token):
+        raise AgentError(f"the token file {path} must hold the node's token and nothing else")
+    return token
+
+
+def _open_node(path: Path, simulation_file: Path | None) -> tuple[StateDirectory, Backend]:
+    if simulation_file is None:
+        from gogh_agent.devices.nvml import NvmlGpus
+
+        backend = NvmlGpus()
+        directory = StateDirectory(path)
+        simulation_path(directory.path).unlink(missing_ok=True)
+        return directory, backend
+    simulation = read_simulation(simulation_file)
+    directory = StateDirectory(path)
+    state = directory.state
+    return directory, SimulatedGpus(simulation, directory.path, state.state_id, state.gpus)
+
+
+def _run(options: argparse.Namespace) -> None:
+    state_path = options.state_dir or home() / "agent"
+    privacy.guard_token(options.token_file)
+    privacy.guard_state(state_path)
+    link = server_link.ServerLink(options.server, _read_token(options.token_file), options.ca_file)
+    directory, backend = _open_node(state_path, options.simulate)
+    meter, address = HostMeter(directory.state.host, backend.simulated), options.address or ""
+    if options.observe:
+        Loop(Observer(directory, backend), meter, link, directory.path, address).run()
+        return
+    if os.geteuid() == 0 and options.trust_first_admin:
+        logger.warning("The agent runs as root, and so will every job of the first admin")
+    node = Node(
+        directory,
+        backend,
+        sets_limits=not options.no_power_limits,
+        host=HostOptions(options.cgroup, options.storage_mb_s, options.data_dir),
+        trust_first_admin=options.trust_first_admin,
+    )
+    Loop(node, meter, link, directory.path, address).run()
+    logger.info("Stopped; jobs keep running")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse(sys.argv[1:] if arguments is None else arguments)
+    level = logging.WARNING if options.quiet else logging.INFO
+    logging.basicConfig(level=level, format="%(asctime)s gogh-agent: %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if sys.platform != "linux":
+            raise AgentError("the agent runs on Linux only")
+        server_link.check(options.server, options.ca_file)
+        if exposure := tls.exposure(options.server):
+            logger.warning("Warning: %s, and could give this node commands to run", exposure)
+        {JOIN: joining.join, UNIT: units.print_or_install}.get(options.command, _run)(options)
+    except (AgentError, OSError) as error:
+        print(f"gogh-agent: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130 if options.command else 0
+    return 0

@@ -1,0 +1,1 @@
+"""The agent's loop: it reports to the server and carries out the desired state."""

@@ -1,0 +1,65 @@
+"""Long-polls the server, to hear at once when the node's orders have changed."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from gogh_agent.daemon.server_link import LinkError, ServerLink
+
+_PAUSE_AFTER_FAILURE_S = 0.25
+_SHORTEST_POLL_S = 0.05
+
+
+class OrdersWatch:
+    """After news or a failure it asks no more until the next orders have come."""
+
+    def __init__(self, link: ServerLink, on_news: Callable[[], None]) -> None:
+        self._link = link
+        self._on_news = on_news
+        self._changed = threading.Condition()
+        self._known = 0
+        self._heard: int | None = None
+        self._may_ask = False
+
+    @property
+    def has_news(self) -> bool:
+        return self._heard is not None
+
+    def start(self) -> None:
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def follow(self, revision: int) -> None:
+        """Orders have come. News that they already cover needs no report of its own."""
+        with self._changed:
+            self._known = revision
+            if self._heard is not None and self._heard <= revision:
+                self._heard = None
+            self._may_ask = self._heard is None
+            self._changed.notify()
+
+    def take_news(self) -> None:
+        """A report is going out, and its reply will hold all that has been heard of."""
+        with self._changed:
+            self._heard = None
+
+    def _watch(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._may_ask)
+                asked, self._may_ask = self._known, False
+            asked_s = time.monotonic()
+            try:
+                heard = self._link.wait(asked)
+            except LinkError:
+                time.sleep(_PAUSE_AFTER_FAILURE_S)
+                continue
+            with self._changed:
+                # A revision can also fall, as when the server is restored from a backup.
+                self._may_ask = heard == self._known or asked <= heard < self._known
+                if not self._may_ask:
+                    self._heard = heard
+                    self._on_news()
+            if heard == asked:
+                time.sleep(max(0.0, asked_s + _SHORTEST_POLL_S - time.monotonic()))

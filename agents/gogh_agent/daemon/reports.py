@@ -1,0 +1,50 @@
+"""The parts of a report that do not depend on how the agent uses the node."""
+
+from __future__ import annotations
+
+import functools
+import os
+import socket
+import time
+from collections.abc import Collection
+from importlib import metadata
+
+from gogh_agent.attempts.attempt import Attempt
+from gogh_agent.store.state import StateDirectory
+from gogh_agent.system.host_usage import GB
+from gogh_common.protocol import MAX_LOG_BYTES_PER_REPORT, AttemptReport, Report
+
+
+def begin(directory: StateDirectory, simulated: bool, cpus: int) -> Report:
+    """The next report, with no cards or attempts yet. Its number and counters are then on disk."""
+    directory.state.sequence += 1
+    directory.save()
+    return Report(
+        state_id=directory.state.state_id,
+        sequence=directory.state.sequence,
+        agent_version=agent_version(),
+        hostname=socket.gethostname(),
+        simulated=simulated,
+        cpus=cpus,
+        memory_gb=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GB,
+    )
+
+
+def of_attempts(attempts: Collection[Attempt]) -> list[AttemptReport]:
+    """Those that have output to send share the room for it equally."""
+    now_s = time.monotonic()
+    log_bytes_left = MAX_LOG_BYTES_PER_REPORT
+    log_share_bytes = log_bytes_left // max(1, sum(one.has_unsent_output() for one in attempts))
+    reports = []
+    for attempt in attempts:
+        reports.append(attempt.report(now_s, max(0, min(log_share_bytes, log_bytes_left))))
+        log_bytes_left -= len(reports[-1].log_base64) * 3 // 4
+    return reports
+
+
+@functools.cache
+def agent_version() -> str:
+    try:
+        return metadata.version("gogh-node")
+    except metadata.PackageNotFoundError:
+        return "unknown"

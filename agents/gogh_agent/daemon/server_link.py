@@ -1,0 +1,134 @@
+"""The agent's requests to the server, over HTTP."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import urllib.error
+import urllib.parse
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from gogh_agent.system.atomic_files import AgentError
+from gogh_common import tls, wire
+from gogh_common.protocol import (
+    JOIN_PATH,
+    LONG_POLL_S,
+    REPORT_PATH,
+    WAIT_PATH,
+    Admission,
+    DesiredState,
+    Report,
+)
+
+Reply = TypeVar("Reply")
+
+_TIMEOUT_S = 15.0
+# Far above a full node of jobs with the longest commands and environments that the server takes.
+_LONGEST_REPLY_BYTES = 1024 * 1024 * 1024
+_PIECE_BYTES = 64 * 1024
+_LONGEST_DETAIL = 300
+
+
+class LinkError(Exception):
+    """No usable reply came. The message gives the cause."""
+
+
+@dataclass(frozen=True)
+class Revision:
+    revision: int
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect would carry the token to wherever it points."""
+
+    def redirect_request(self, *arguments: object, **options: object) -> None:
+        return None
+
+
+class ServerLink:
+    def __init__(self, url: str, token: str, ca_file: Path | None = None) -> None:
+        self._ca_file = str(ca_file) if ca_file else None
+        self.url = url.rstrip("/")
+        self._headers = {
+            "Authorization": f"Bearer {token}",
+            "Content-Type": "application/json",
+            "Accept": "application/json",
+        }
+        proxies: dict[str, str] | None = {} if tls.is_loopback(url) else None
+        handlers: list[urllib.request.BaseHandler] = [urllib.request.ProxyHandler(proxies)]
+        if url.lower().startswith("https:"):
+            handlers.append(urllib.request.HTTPSHandler(context=tls.context(self._ca_file)))
+        self._opener = urllib.request.build_opener(*handlers, _NoRedirects)
+
+    def join(self) -> Admission:
+        """For a link whose token is an invitation's."""
+        return self._request(Admission, JOIN_PATH, b"{}", _TIMEOUT_S)
+
+    def exchange(self, report: Report) -> DesiredState:
+        return self._request(DesiredState, REPORT_PATH, wire.encode(report), _TIMEOUT_S)
+
+    def wait(self, revision: int) -> int:
+        path = f"{WAIT_PATH}?revision={revision}"
+        return self._request(Revision, path, None, LONG_POLL_S + _TIMEOUT_S).revision
+
+    def _request(self, kind: type[Reply], path: str, body: bytes | None, timeout_s: float) -> Reply:
+        request = urllib.request.Request(self.url + path, body, self._headers)
+        try:
+            with self._opener.open(request, timeout=timeout_s) as response:
+                return wire.decode(kind, _read_body(response))
+        except urllib.error.HTTPError as error:
+            with error:
+                raise LinkError(_explain_refusal(error, path)) from None
+        except wire.WireError as error:
+            raise LinkError(f"the server's reply makes no sense: {error}") from None
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            if distrust := tls.distrust(cause, self._ca_file, "--ca-file"):
+                raise LinkError(f"cannot trust {self.url}: {distrust}") from None
+            raise LinkError(f"cannot reach {self.url}: {cause}") from None
+
+
+def _read_body(response: http.client.HTTPResponse | urllib.error.HTTPError) -> bytes:
+    """In pieces, since Python 3.9 allocates all that one read asks for, however short the body."""
+    body = bytearray()
+    while len(body) < _LONGEST_REPLY_BYTES and (piece := response.read(_PIECE_BYTES)):
+        body += piece
+    return bytes(body)
+
+
+def check(url: str, ca_file: Path | None) -> None:
+    """Raises AgentError if no link could be made with these."""
+    host_of(url)
+    if ca_file is None:
+        return
+    if not url.lower().startswith("https:"):
+        raise AgentError(f"--ca-file is for a server at https://, not {url}")
+    try:
+        tls.context(str(ca_file))
+    except tls.AuthorityError as error:
+        raise AgentError(str(error)) from None
+
+
+def host_of(url: str) -> str:
+    try:
+        parts = urllib.parse.urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts.hostname
+    except ValueError:
+        pass
+    raise AgentError(f"--server must be an address like https://gogh.example.org, not {url!r}")
+
+
+def _explain_refusal(error: urllib.error.HTTPError, path: str) -> str:
+    if 300 <= error.code < 400:
+        target = error.headers.get("Location")
+        return f"the server redirects to {target}; if that is right, give it as --server"
+    try:
+        detail = str(json.loads(_read_body(error))["detail"])
+    except (OSError, ValueError, TypeError, KeyError, RecursionError, http.client.HTTPException):
+        detail = str(error.reason)
+    what = "refused the node's token" if error.code == 401 and path != JOIN_PATH else "answered"
+    return f"the server {what} ({error.code}): {' '.join(detail.split())[:_LONGEST_DETAIL]}"

@@ -1,0 +1,1 @@
+"""Measures a job's speed and its need for cores, and the host's energy."""

@@ -1,0 +1,106 @@
+"""One measurement of a job's speed at one core count, which lasts until it can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gogh_agent.measure.speed import steadiness
+from gogh_agent.measure.speed.advance import Advance
+from gogh_common.core_search import CHANGE
+from gogh_common.protocol import SpeedSource
+
+_SETTLING_S = 1.0
+_SHORTEST_S = 4.0
+_FEWEST_ADVANCES = 6
+# A loader's workers deliver in rounds, and each keeps this many batches ready.
+_ROUNDS = 6
+_PREFETCH = 2
+# Traffic does not tell how many batches a job takes, so it is assumed to be a slow one.
+_ASSUMED_BATCHES_PER_S = 2.0
+# Past this a window ends as soon as it has its fewest advances.
+_PATIENCE_S = 30.0
+
+
+class Reading(NamedTuple):
+    throughput: float
+    advances: list[Advance]
+
+
+class Window:
+    """`full_speed` is the speed before it, if it has fewer cores than were in force then."""
+
+    def __init__(self, full_speed: float | None = None, length: float = 1.0) -> None:
+        self._shortest_s = length * _SHORTEST_S
+        self._full_speed = full_speed
+        self._slow_from_s = 0.0
+        self._advances: list[Advance] = []
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._advances)
+
+    def add(self, advance: Advance, workers: int) -> Reading | None:
+        self._advances.append(advance)
+        elapsed_s = steadiness.duration_s(self._advances)
+        if elapsed_s < _SETTLING_S + self._shortest_s:
+            return None
+        has_waited = elapsed_s >= _PATIENCE_S
+        latest = self._latest(0 if has_waited else _ROUNDS * workers, has_waited)
+        if latest is None:
+            return None
+        reading = Reading(_slope(latest), latest)
+        if has_waited or (_is_level(latest) and self._has_drained(reading, workers)):
+            return reading
+        return None
+
+    def _latest(self, steps: float, has_waited: bool) -> list[Advance] | None:
+        """The shortest end of the window that is long enough, if settling came before it."""
+        advances = self._advances
+        first = next(i for i, one in enumerate(advances) if one.end_s >= self._settled_s) + 1
+        steady = steadiness.without_stalls(advances[first:], advances)
+        shortest_s = _PATIENCE_S / 2 if has_waited else self._shortest_s
+        duration_s = 0.0
+        for count, advance in enumerate(reversed(steady), 1):
+            duration_s += advance.duration_s
+            steps -= _batches(advance)
+            if count >= _FEWEST_ADVANCES and duration_s >= shortest_s and steps <= 0:
+                return steady[-count:]
+        return None
+
+    @property
+    def _settled_s(self) -> float:
+        return self._advances[0].start_s + _SETTLING_S
+
+    def _has_drained(self, reading: Reading, workers: int) -> bool:
+        """Batches that were ready hide a loader that is 10% too slow for ten times their number."""
+        if self._full_speed is None:
+            return True
+        if reading.throughput < (1 - CHANGE) * self._full_speed:
+            # The last of them may be at the start of the first reading that shows it.
+            self._slow_from_s = self._slow_from_s or reading.advances[0].start_s
+            return reading.advances[0].start_s >= self._slow_from_s + _SETTLING_S
+        earlier = (one for one in self._advances if one.end_s <= reading.advances[0].start_s)
+        return sum(map(_batches, earlier)) >= _PREFETCH * workers / CHANGE
+
+
+def _batches(advance: Advance) -> float:
+    is_counted = advance.source == SpeedSource.COUNTERS
+    return _ASSUMED_BATCHES_PER_S * advance.duration_s if is_counted else advance.steps
+
+
+def _is_level(advances: Sequence[Advance]) -> bool:
+    middle = len(advances) // 2
+    slower, faster = sorted([_slope(advances[:middle]), _slope(advances[middle:])])
+    return slower >= (1 - CHANGE) * faster
+
+
+def _slope(advances: Sequence[Advance]) -> float:
+    """Steps against time, by least squares: where a burst of batches is cut then matters little."""
+    times_s, steps = [0.0], [0.0]
+    for advance in advances:
+        times_s.append(times_s[-1] + advance.duration_s)
+        steps.append(steps[-1] + advance.steps)
+    mean_s = sum(times_s) / len(times_s)
+    spread = sum((time_s - mean_s) ** 2 for time_s in times_s)
+    return sum((time_s - mean_s) * done for time_s, done in zip(times_s, steps)) / spread

@@ -1,0 +1,1 @@
+"""The agent's state directory, and each attempt's folder in it."""

@@ -1,0 +1,176 @@
+"""An attempt's folder, through which the agent and the supervisor talk.
+
+The records come in this order: launch (agent), claim, start, end (supervisor). Only the launch is
+ever written again, when the orders change. Only the process that creates the claim may run the
+command, which is why it never runs twice.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gogh_agent.system import atomic_files
+from gogh_agent.system.cgroup import CgroupPlan
+from gogh_agent.system.processes import Boot, Process
+from gogh_common.protocol import Assignment, Outcome, Save
+
+FOLDER_VARIABLE = "GOGH_ATTEMPT_FOLDER"
+HOOKS_VARIABLE = "GOGH_PROGRESS_PIPE"
+CHECKPOINTS_VARIABLE = "GOGH_CHECKPOINT_DIR"
+# Not SIGTERM, which is how a machine that shuts down ends a job that nobody wanted stopped.
+STOP_SIGNAL = signal.SIGUSR1
+# Makes a supervisor read the launch record again.
+REVISED_SIGNAL = signal.SIGHUP
+
+
+@dataclass(frozen=True)
+class Launch:
+    """An assignment, and what this node made of it.
+
+    `probe_cores` stand in for `cores` until `probe_until_s`, so a probe ends without the agent.
+    `shares_cores` says that another job has some of them too.
+
+    One that `switches` runs as the assignment's user. What depends on that account, `directory`
+    included, is left for the supervisor to fill in.
+    """
+
+    assignment: Assignment
+    directory: str
+    environment: dict[str, str]
+    cores: list[int]
+    service_port: int | None = None
+    master_port: int | None = None
+    cgroup: CgroupPlan | None = None
+    probe_cores: list[int] = field(default_factory=list)
+    probe_until_s: float = 0.0
+    shares_cores: bool = False
+    switches: bool = False
+
+    @property
+    def reported_port(self) -> int | None:
+        return self.master_port if self.assignment.gang else self.service_port
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it is a part of a gang that may not start yet."""
+        gang = self.assignment.gang
+        return gang is not None and not (gang.go and gang.master_port)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`supervisor` is None where the agent took the claim to rule out a start.
+
+    A supervisor from before shares could change pins its job once, and has no `keeps_share`.
+    """
+
+    boot: Boot
+    supervisor: Process | None
+    keeps_share: bool = False
+
+
+@dataclass(frozen=True)
+class Start:
+    time_s: float
+    command: Process
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class End:
+    boot: Boot
+    time_s: float
+    outcome: Outcome
+    exit_code: int | None = None
+    detail: str = ""
+    save: Save | None = None
+
+
+class AttemptFolder:
+    """The paths in one folder, and the records that were there at the last `refresh`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.launch_path = path / "launch.json"
+        self.claim_path = path / "claim.json"
+        self.start_path = path / "start.json"
+        self.end_path = path / "end.json"
+        self.ready_path = path / "ready"
+        self.log_path = path / "log"
+        self.progress_path = path / "progress"
+        self.programs_path = path / "programs"
+        self.usage_path = path / "usage"
+        self.errors_path = path / "supervisor-errors"
+        self.claim: Claim | None = None
+        self.start: Start | None = None
+        self.end: End | None = None
+        self.is_ready = False
+
+    def create(self, launch: Launch) -> None:
+        """With room set aside for its ending. On an OSError it leaves nothing behind."""
+        try:
+            self.path.mkdir(mode=0o700, exist_ok=True)
+            atomic_files.reserve(self.claim_path)
+            atomic_files.reserve(self.end_path)
+            atomic_files.save(self.launch_path, launch)
+            atomic_files.sync_directory(self.path.parent)
+        except OSError:
+            shutil.rmtree(self.path, ignore_errors=True)
+            raise
+
+    def read_launch(self) -> Launch | None:
+        return atomic_files.load(Launch, self.launch_path)
+
+    def refresh(self) -> None:
+        if self.end is not None:
+            return
+        # Newest first, so that a record is never seen without those that came before it.
+        self.end = atomic_files.load(End, self.end_path)
+        self.start = self.start or atomic_files.load(Start, self.start_path)
+        self.is_ready = self.end is None and self.ready_path.exists()
+        self.claim = self.claim or atomic_files.load(Claim, self.claim_path)
+
+    @property
+    def started_s(self) -> float | None:
+        if self.start is None or self.claim is None:
+            return None
+        return self.claim.boot.on_current_clock(self.start.time_s)
+
+    @property
+    def ended_s(self) -> float | None:
+        return None if self.end is None else self.end.boot.on_current_clock(self.end.time_s)
+
+    def wake_agent(self) -> bool:
+        """Whether an agent is there to hear it."""
+        try:
+            descriptor = os.open(wake_path(self.path.parent.parent), os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(descriptor, b".")
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return True
+
+
+def attempts_path(state_directory: Path) -> Path:
+    return state_directory / "attempts"
+
+
+def power_limits_path(state_directory: Path) -> Path:
+    return state_directory / "power-limits"
+
+
+def wake_path(state_directory: Path) -> Path:
+    return state_directory / "wake"
+
+
+def open_pipe(path: Path) -> int:
+    """Make a named pipe and open both ends, so that it never blocks and never reads as closed."""
+    path.unlink(missing_ok=True)
+    os.mkfifo(path, 0o600)
+    return os.open(path, os.O_RDWR | os.O_NONBLOCK)

@@ -1,0 +1,200 @@
+"""Holds one job to its share, and samples what it uses.
+
+This runs in the supervisor, so a share and a limit hold while the agent is down, and a probe ends.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from gogh_agent.store.attempt_folder import Launch
+from gogh_agent.system import cgroup
+from gogh_agent.system.host_usage import GB, Share, Usage
+from gogh_agent.system.memory import CacheBound, MemoryWatch, with_margin
+from gogh_agent.system.process_tree import Tree
+
+# A command that has only just begun shows nothing, and may be over before it is worth a look.
+_FIRST_LOOK_S = 0.05
+_LOOK_S = 1.0
+_LONGEST_LOOK_S = 5.0
+_LOOK_CPU_SHARE = 0.002
+_BOUND_S = 0.25
+# Between vfork and exec a child shows all of its parent's memory, so one reading is no proof.
+_SECOND_LOOK_S = 0.2
+_MAPS_S = 20.0
+_LEAST_STORAGE_MB_S = 1.0
+
+
+class Keeper:
+    """`breach` says how the job went over its stated memory limit, once it has."""
+
+    def __init__(self, root_pid: int, emit: Callable[[Usage], None]) -> None:
+        self.breach = ""
+        self.due_s = 0.0
+        self._root_pid = root_pid
+        self._emit = emit
+        self._cgroup: cgroup.Cgroup | None = None
+        self._bound = CacheBound()
+        self._watch = MemoryWatch()
+        self._launch: Launch | None = None
+        self._usage = Usage(0.0, Share())
+        self._cores: frozenset[int] = frozenset()
+        self._former_cores: frozenset[int] = frozenset()
+        self._look_at_s = self._maps_at_s = 0.0
+        self._ceiling_bytes = 0
+        self._was_over = False
+        self._counts = self._lost = (0, 0, 0)
+        self._has_fallen = False
+
+    @contextlib.contextmanager
+    def starting(self, launch: Launch) -> Iterator[Callable[[], None] | None]:
+        """A child that is made in here, and calls what this yields, starts within its share."""
+        if launch.cgroup is not None:
+            with contextlib.suppress(OSError):
+                self._cgroup = cgroup.Cgroup(launch.cgroup)
+        self._apply(launch, time.monotonic())
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, allowed & self._cores or allowed)
+        try:
+            yield self._cgroup.join if self._cgroup else None
+        finally:
+            os.sched_setaffinity(0, allowed)
+        self._launch, self.due_s = launch, time.monotonic() + _FIRST_LOOK_S
+
+    def has_cgroup_for(self, pid: int) -> bool:
+        """If not, the job is held as on a node that has none."""
+        if self._cgroup is not None and not self._cgroup.holds(pid):
+            self._cgroup = None
+        return self._cgroup is not None
+
+    def keep_up(self, launch: Launch) -> None:
+        now_s = time.monotonic()
+        if now_s < self.due_s and launch is self._launch:
+            return
+        self._launch, assignment = launch, launch.assignment
+        share = self._apply(launch, now_s)
+        if now_s >= self._look_at_s or share != self._usage.share:
+            self._look(share, _bytes(assignment.memory_limit_gb) or math.inf)
+        self.due_s = min(self._look_at_s, launch.probe_until_s if share.probe else math.inf)
+        if share.memory_gb is not None:
+            self.due_s = min(self.due_s, now_s + _BOUND_S)
+
+    def close(self, launch: Launch) -> None:
+        """Call when no process is left."""
+        self._ask_the_kernel(_bytes(launch.assignment.memory_limit_gb) or math.inf)
+        if launch.cgroup is not None:
+            cgroup.remove(launch.cgroup.path)
+
+    def _apply(self, launch: Launch, now_s: float) -> Share:
+        is_probe = bool(launch.probe_cores) and now_s < launch.probe_until_s
+        cores = frozenset(launch.probe_cores if is_probe else launch.cores)
+        if cores != self._cores:
+            if self._cgroup is not None:
+                self._cgroup.set_cores(cores)
+            # In a cpuset too: a thread's own affinity would keep it off the cores that are new.
+            Tree(self._root_pid).pin(cores, every=True)
+            self._former_cores, self._cores = self._cores, cores
+        storage_mb_s = launch.assignment.storage_mb_s
+        cap_mb_s = max(storage_mb_s, _LEAST_STORAGE_MB_S) if storage_mb_s else None
+        if self._cgroup is None or not self._cgroup.cap_reading(cap_mb_s):
+            cap_mb_s = None
+        cpus = None if launch.shares_cores else len(cores)
+        return Share(cpus, self._bound_memory(launch, now_s), cap_mb_s, is_probe)
+
+    def _bound_memory(self, launch: Launch, now_s: float) -> float | None:
+        memory = self._cgroup.memory() if self._cgroup else None
+        if self._cgroup is None or memory is None:
+            return None
+        share_bytes = _bytes(launch.assignment.memory_gb)
+        limit_bytes = _bytes(launch.assignment.memory_limit_gb)
+        lasting_bytes = bound_bytes = ceiling_bytes = None
+        if share_bytes:
+            lasting_bytes, bound_bytes = self._bound.follow(share_bytes, memory, now_s)
+        if limit_bytes:
+            # Only for growth that outruns the looks. It bounds cache too, so it clears the share.
+            ceiling_bytes = self._ceiling_bytes = max(with_margin(limit_bytes), share_bytes or 0)
+        held_to = [
+            lasting_bytes if self._cgroup.bound_cache(bound_bytes) else None,
+            ceiling_bytes if self._cgroup.set_ceiling(ceiling_bytes) else None,
+        ]
+        least_bytes = min(filter(None, held_to), default=None)
+        if least_bytes is None:
+            return None
+        return launch.assignment.memory_gb if least_bytes == share_bytes else least_bytes / GB
+
+    def _look(self, share: Share, limit_bytes: float) -> None:
+        now_s, began_s = time.monotonic(), time.process_time()
+        tree = Tree(self._root_pid)
+        if self._former_cores or not (self._cgroup and self._cgroup.set_cores(self._cores)):
+            # A thread that was made during a change may have been missed.
+            tree.pin(self._cores, self._former_cores)
+            if share == self._usage.share:
+                self._former_cores = frozenset()
+        counts = self._count(tree)
+        cost_s = time.process_time() - began_s
+        memory = self._cgroup.memory() if self._cgroup else None
+        held_bytes = memory[0] if memory else self._watch.held_bytes(tree, limit_bytes, now_s)
+        mapped_bytes = self._usage.mapped_bytes
+        if now_s >= self._maps_at_s:
+            mapped_bytes = max(mapped_bytes, tree.mapped_bytes())
+            self._maps_at_s = now_s + _MAPS_S
+        # Of two readings in a row the lower, for the reason that a limit takes two.
+        sure_bytes = min(held_bytes, self._usage.held_bytes or 0)
+        peak_bytes = max(sure_bytes, self._usage.peak_bytes or 0)
+        is_over = held_bytes > limit_bytes
+        if is_over and self._was_over:
+            peak_bytes = max(peak_bytes, held_bytes)
+            self.breach = self.breach or _describe(f"{held_bytes / GB:.2f}", limit_bytes)
+        self._was_over = is_over
+        self._ask_the_kernel(limit_bytes)
+        self._usage = Usage(
+            now_s,
+            share,
+            len(tree.threads),
+            held_bytes,
+            peak_bytes or None,
+            memory.cache_bytes if memory else None,
+            mapped_bytes,
+            *counts,
+        )
+        self._emit(self._usage)
+        wait_s = min(max(_LOOK_S, cost_s / _LOOK_CPU_SHARE), _LONGEST_LOOK_S)
+        if limit_bytes < math.inf:
+            wait_s = _SECOND_LOOK_S if is_over else _LOOK_S
+        self._look_at_s = now_s + wait_s
+
+    def _ask_the_kernel(self, limit_bytes: float) -> None:
+        if limit_bytes < math.inf and self._cgroup and self._cgroup.was_killed_at_ceiling():
+            held_gb = f"about {self._ceiling_bytes / GB:.2f}"
+            self.breach = self.breach or _describe(held_gb, limit_bytes)
+
+    def _count(self, tree: Tree) -> tuple[int | None, int | None, int | None]:
+        """Never falls. A process is missed once as it ends, or for good if nothing waits for it."""
+        counts = tree.traffic_bytes()
+        if counts is None:
+            return None, None, None
+        has_fallen = counts[0] + self._lost[0] < self._counts[0]
+        if has_fallen and self._has_fallen:
+            self._lost = _each(lambda known, count: max(0, known - count), self._counts, counts)
+        self._has_fallen = has_fallen
+        self._counts = _each(max, self._counts, _each(int.__add__, counts, self._lost))
+        return self._counts
+
+
+def _each(
+    function: Callable[[int, int], int], first: tuple[int, ...], second: tuple[int, ...]
+) -> tuple[int, int, int]:
+    read_bytes, written_bytes, disk_bytes = map(function, first, second)
+    return read_bytes, written_bytes, disk_bytes
+
+
+def _bytes(size_gb: float | None) -> int | None:
+    return int(min(size_gb, GB) * GB) if size_gb and size_gb > 0 else None
+
+
+def _describe(held_gb: str, limit_bytes: float) -> str:
+    return f"it held {held_gb} GB of memory, over its limit of {round(limit_bytes / GB, 3):g} GB"

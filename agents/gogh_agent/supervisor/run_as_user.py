@@ -1,0 +1,153 @@
+"""Does a piece of work in a child process that has only the job's rights.
+
+All that touches a path of the user's choosing goes through here. So a link leads nowhere that the
+user could not go, a home that is closed to root works, and a path that blocks holds up only the
+child. The work must import nothing: the account may be unable to read the agent's Python.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+from collections.abc import Callable, Collection
+from typing import NoReturn
+
+from gogh_agent.supervisor import signals
+from gogh_agent.supervisor.diagnosis import Verdict
+from gogh_agent.system import processes
+from gogh_agent.system.unix_accounts import Account
+from gogh_common.protocol import Outcome
+
+# It returns why the job cannot start, if it cannot. Replacing the process counts as success.
+Work = Callable[[], "Verdict | None"]
+
+_PR_SET_DUMPABLE = 4
+_PR_SET_CHILD_SUBREAPER = 36
+_LONGEST_DETAIL = 2000
+_LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+class Errand:
+    """The child has no descriptors but `keep`. It calls `first` before it gives up any rights.
+
+    With `then`, it goes on to that once `work` has succeeded. It is then no child of ours, and so
+    no part of the job's tree, provided that it is made before `become_subreaper`.
+    """
+
+    def __init__(
+        self,
+        account: Account | None,
+        work: Work,
+        keep: Collection[int] = (),
+        first: Callable[[], None] | None = None,
+        then: Callable[[], None] | None = None,
+    ) -> None:
+        self.descriptor, answers = os.pipe()
+        self._answer = b""
+        try:
+            child = _fork_detached() if then else _fork()
+        except OSError:
+            os.close(answers)
+            raise
+        if child is None:
+            _perform(account, work, answers, keep, first, then)
+        os.close(answers)
+        self.process = child
+
+    def hear(self) -> bool:
+        """Call when `descriptor` can be read. Whether the answer is complete."""
+        data = os.read(self.descriptor, 65536)
+        self._answer += data
+        if not data:
+            os.close(self.descriptor)
+        return not data
+
+    def verdict(self) -> Verdict | None:
+        if not self._answer:
+            return None
+        try:
+            outcome, exit_code, detail = json.loads(self._answer)
+        except ValueError:
+            return Verdict(Outcome.LAUNCH_FAILED, None, "the process that prepared it was killed")
+        return Verdict(Outcome(outcome), exit_code, detail)
+
+    def abandon(self) -> None:
+        processes.send(self.process, signal.SIGKILL)
+
+
+def become_subreaper() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, "cannot become a subreaper")
+
+
+def _fork() -> processes.Process | None:
+    """None in the child."""
+    pid = os.fork()
+    return processes.identify(pid) if pid else None
+
+
+def _fork_detached() -> processes.Process | None:
+    reader, writer = os.pipe()
+    if middle := os.fork():
+        os.close(writer)
+        with os.fdopen(reader, "rb") as news:
+            numbers = news.read().split()
+        os.waitpid(middle, 0)
+        if not numbers:
+            raise OSError("no process could be made")
+        return processes.Process(*map(int, numbers))
+    with contextlib.suppress(BaseException):
+        process = _fork()
+        if process is None:
+            return None
+        os.write(writer, f"{process.pid} {process.start_ticks}".encode())
+    os._exit(0)
+
+
+def _perform(
+    account: Account | None,
+    work: Work,
+    answers: int,
+    keep: Collection[int],
+    first: Callable[[], None] | None,
+    then: Callable[[], None] | None,
+) -> NoReturn:
+    try:
+        try:
+            _leave_supervisor({answers, *keep})
+            if first is not None:
+                first()
+            if account is not None:
+                account.become()
+                # Whatever the machine's default, the user may not look into a copy of root.
+                _prctl(_PR_SET_DUMPABLE, 0, "cannot close its memory")
+            verdict = work()
+        except Exception as error:
+            verdict = Verdict(Outcome.LAUNCH_FAILED, None, f"the node could not start it: {error}")
+        if verdict is not None:
+            detail = verdict.detail[:_LONGEST_DETAIL]
+            os.write(answers, json.dumps(verdict._replace(detail=detail)).encode())
+        elif then is not None:
+            os.close(answers)
+            then()
+    finally:
+        os._exit(0)
+
+
+def _leave_supervisor(keep: set[int]) -> None:
+    signals.restore_defaults()
+    os.setsid()
+    null = os.open(os.devnull, os.O_RDWR)
+    for standard in range(3):
+        os.dup2(null, standard)
+    for descriptor in [int(entry.name) for entry in os.scandir("/proc/self/fd")]:
+        if descriptor > 2 and descriptor not in keep:
+            with contextlib.suppress(OSError):  # The listing's own is closed already.
+                os.close(descriptor)
+
+
+def _prctl(option: int, value: int, failure: str) -> None:
+    if _LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) != 0:
+        raise OSError(ctypes.get_errno(), failure)

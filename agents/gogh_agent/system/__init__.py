@@ -1,0 +1,1 @@
+"""The machine: /proc, processes, Unix accounts, atomic files, cgroups and cores."""

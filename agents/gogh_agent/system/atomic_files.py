@@ -1,0 +1,127 @@
+"""Reads and writes the agent's state files: versioned, private, and whole or not there at all."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gogh_common import wire
+
+FORMAT = 1
+
+Record = TypeVar("Record")
+
+_ROOM_BYTES = 8192
+
+
+class AgentError(Exception):
+    """Something that the person running the agent has to put right. One line, with the cause."""
+
+
+def open_private(path: Path, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o600)
+
+
+def load(kind: type[Record], path: Path) -> Record | None:
+    """The record in a file, or None if there is no such file."""
+    try:
+        text = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    try:
+        record = wire.decode(kind, text)
+    except wire.WireError as error:
+        _check_format(path, text)
+        raise AgentError(f"{path} is damaged: {error}") from None
+    _check_format(path, text)
+    return record
+
+
+def reserve(path: Path) -> None:
+    """Set disk space aside, so that `save` can write this file even once the disk is full."""
+    _overwrite(_spare(path), b" " * _ROOM_BYTES, durable=False)
+
+
+def save(path: Path, record: Any, durable: bool = True) -> None:
+    _overwrite(_spare(path), _encode(record), durable)
+    _spare(path).replace(path)
+    if durable:
+        sync_directory(path.parent)
+
+
+def save_if_changed(path: Path, record: Any) -> None:
+    """For a copy that is made at every start, which a full disk should not prevent."""
+    with contextlib.suppress(FileNotFoundError):
+        if path.read_bytes().rstrip() == _encode(record):
+            return
+    save(path, record, durable=False)
+
+
+def save_again(path: Path, record: Any) -> None:
+    """Like `save`, but the old version's disk space is kept for the next one."""
+    previous = path.with_name(path.name + ".previous")
+    previous.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        os.link(path, previous)
+    text = _encode(record)
+    _overwrite(_spare(path), text.ljust((len(text) // _ROOM_BYTES + 2) * _ROOM_BYTES), True)
+    _spare(path).replace(path)
+    sync_directory(path.parent)
+    with contextlib.suppress(FileNotFoundError):
+        previous.replace(_spare(path))
+
+
+def save_if_first(path: Path, record: Any, uses_reserve: bool = False) -> bool:
+    """Create the file unless it exists. Of any number of rival processes, one gets True.
+
+    Only one of the rivals may use the space that was reserved.
+    """
+    if path.exists():
+        return False
+    draft = _spare(path) if uses_reserve else path.with_name(f"{path.name}.{os.getpid()}")
+    try:
+        _overwrite(draft, _encode(record), durable=True)
+        os.link(draft, path)
+    except FileExistsError:
+        return False
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_directory(path.parent)
+    return True
+
+
+def _check_format(path: Path, text: bytes) -> None:
+    try:
+        found = json.loads(text)["format"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise AgentError(f"{path} is damaged: it is not JSON with a format number") from None
+    if found != FORMAT:
+        raise AgentError(f"{path} has format {found!r}, and this agent reads {FORMAT}: upgrade it")
+
+
+def _encode(record: Any) -> bytes:
+    return json.dumps({"format": FORMAT, **vars(record)}, default=vars, allow_nan=False).encode()
+
+
+def _spare(path: Path) -> Path:
+    return path.with_name(path.name + ".spare")
+
+
+def _overwrite(path: Path, text: bytes, durable: bool) -> None:
+    # Padding with spaces, in place of truncating, keeps the blocks that the file already has.
+    with os.fdopen(open_private(path, os.O_WRONLY), "wb") as file:
+        file.write(text.ljust(os.fstat(file.fileno()).st_size))
+        file.flush()
+        if durable:
+            os.fsync(file.fileno())
+
+
+def sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,168 @@
+"""Finds the cgroup v2 that the agent was given, and readies it to hold one child for each job."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from gogh_agent.system import processes, procfs
+from gogh_agent.system.atomic_files import AgentError
+from gogh_agent.system.cgroup import CPUSET, IO, MEMORY
+
+AUTO, OFF = "auto", "off"
+# A cgroup that hands controllers down may have no processes, so the agent's own go in this child.
+LEAF = "gogh-agent"
+
+_DELEGATION_MARKS = ("user.delegate", "trusted.delegate")
+
+
+class Delegation(NamedTuple):
+    """`problem` says why there is no `path`, or why a controller is missing."""
+
+    path: Path | None = None
+    controllers: tuple[str, ...] = ()
+    problem: str = ""
+
+
+class _Unusable(Exception):
+    pass
+
+
+def take(choice: str, own_pids: Collection[int], own: Path | None) -> Delegation:
+    """`choice` is AUTO, OFF or a path. `own` is the cgroup that the agent is in.
+
+    Only `own_pids` are ever moved: the agent, and what an earlier one left running.
+    """
+    if choice == OFF:
+        return Delegation(problem="the agent was started with --cgroup off")
+    try:
+        if choice == AUTO:
+            return _prepare(_given(own, own_pids), own, own_pids)
+        wrappers = {status.process.pid for status in processes.lineage(os.getpid())}
+        return _prepare(_named(Path(choice).resolve()), own, {*own_pids, *wrappers})
+    except (_Unusable, OSError) as error:
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+        if choice == AUTO:
+            return Delegation(problem=cause)
+        raise AgentError(f"cannot use --cgroup {choice}: {cause}") from None
+
+
+def own_cgroup() -> Path | None:
+    """None where cgroup v2 is not mounted, or the mount does not reach this process."""
+    _, _, name = (b"\n" + procfs.read("/proc/self/cgroup")).partition(b"\n0::")
+    inside = Path(os.fsdecode(name.partition(b"\n")[0]))
+    for mount in mounts():
+        if (
+            mount.kind == "cgroup2"
+            and inside.is_relative_to(mount.root)
+            and ".." not in inside.parts
+        ):
+            return Path(mount.point, inside.relative_to(mount.root))
+    return None
+
+
+class Mount(NamedTuple):
+    root: str
+    point: str
+    kind: str
+    source: str
+
+
+def mounts() -> list[Mount]:
+    found = []
+    for line in procfs.read("/proc/self/mountinfo").splitlines():
+        before, _, after = line.partition(b" - ")
+        words = [*before.split(b" ")[3:5], *after.split(b" ")[:2]]
+        plain = (
+            re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), one) for one in words
+        )
+        found.append(Mount(*map(os.fsdecode, plain)))
+    return found
+
+
+def _given(own: Path | None, own_pids: Collection[int]) -> Path:
+    """Being allowed to write to a cgroup does not make it the agent's: root may write to any."""
+    if own is None:
+        raise _Unusable("cgroup v2 is not mounted")
+    if own.name == LEAF:
+        return own.parent
+    if not _controllers(own):
+        raise _Unusable("cgroup v2 offers the agent none of the cpuset, memory and io controllers")
+    is_containers = not _is_cgroup(own.parent) and not _is_machines(own)
+    if not (is_containers or _is_marked_delegated(own)):
+        raise _Unusable(f"the agent's cgroup {own} is not delegated to it")
+    if own.suffix == ".service":
+        # systemd starts a service in that very cgroup, which fails once it hands controllers down.
+        raise _Unusable(f"{own.name} needs DelegateSubgroup={LEAF}, or it could not restart")
+    children = [path for path in own.iterdir() if path.is_dir()]
+    if any(not path.name.startswith("gogh-") for path in children) or _pids(own) - {*own_pids}:
+        raise _Unusable(f"the agent's cgroup {own} is shared with other processes")
+    return own
+
+
+def _named(path: Path) -> Path:
+    if not path.exists() and _is_cgroup(path.parent):
+        path.mkdir()
+    if not _is_cgroup(path):
+        raise _Unusable("it is not a cgroup v2 directory")
+    if _is_machines(path):
+        raise _Unusable("it is the whole machine's; name a cgroup below it")
+    return path
+
+
+def _prepare(path: Path, own: Path | None, own_pids: Collection[int]) -> Delegation:
+    offered = _controllers(path)
+    if not offered:
+        raise _Unusable(f"{path} has none of the cpuset, memory and io controllers")
+    # The kernel moves a process only for one who may write to the cgroup above both places.
+    common = Path(os.path.commonpath([path, own])) if own else path
+    for needed in (path, path / "cgroup.subtree_control", common / "cgroup.procs"):
+        if needed.exists() and not os.access(needed, os.W_OK):
+            raise _Unusable(f"the agent may not write to {needed}")
+    inside = _pids(path)
+    if strangers := sorted(inside - {*own_pids}):
+        raise _Unusable(f"process {strangers[0]} is in {path}, and is not the agent's")
+    for pid in inside:
+        (path / LEAF).mkdir(exist_ok=True)
+        with contextlib.suppress(ProcessLookupError):
+            (path / LEAF / "cgroup.procs").write_text(str(pid))
+    enabled, problems = [], []
+    for controller in (CPUSET, MEMORY, IO):
+        try:
+            if controller not in offered:
+                problems.append(f"the {controller} controller is not delegated to {path}")
+                continue
+            (path / "cgroup.subtree_control").write_text(f"+{controller}")
+            enabled.append(controller)
+        except OSError as error:
+            problems.append(f"the {controller} controller cannot be enabled: {error.strerror}")
+    return Delegation(path if enabled else None, tuple(enabled), "; ".join(problems))
+
+
+def _is_cgroup(path: Path) -> bool:
+    return (path / "cgroup.controllers").exists()
+
+
+def _is_machines(path: Path) -> bool:
+    """The top of a container's view has this file, and the real root does not."""
+    return not (path / "cgroup.type").exists()
+
+
+def _is_marked_delegated(path: Path) -> bool:
+    for name in _DELEGATION_MARKS:
+        with contextlib.suppress(OSError):
+            if os.getxattr(path, name) == b"1":
+                return True
+    return False
+
+
+def _controllers(path: Path) -> set[str]:
+    return {CPUSET, MEMORY, IO} & set(procfs.read(path / "cgroup.controllers").decode().split())
+
+
+def _pids(path: Path) -> set[int]:
+    return set(map(int, procfs.read(path / "cgroup.procs").split()))

@@ -1,0 +1,71 @@
+"""What this node has to share out, and the means by which it holds jobs to their shares."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gogh_agent.system import cgroup, cgroup_delegation, topology
+from gogh_agent.system.cgroup import CPUSET, IO, MEMORY, CgroupPlan
+from gogh_agent.system.core_placement import Topology
+from gogh_common.protocol import Control, Enforcement
+
+
+class HostOptions(NamedTuple):
+    cgroup: str = cgroup_delegation.AUTO
+    storage_mb_s: float | None = None
+    data_directories: Sequence[Path] = ()
+
+
+class Machine:
+    def __init__(self, options: HostOptions, state_id: str, own_pids: Collection[int]) -> None:
+        self.storage_mb_s = options.storage_mb_s
+        self._given = cgroup_delegation.take(
+            options.cgroup, own_pids, cgroup_delegation.own_cgroup()
+        )
+        self._prefix = f"gogh-job-{state_id[:8]}-"
+        self._topology = Topology(())
+        controllers = self._given.controllers
+        self._devices, storage_problem = _disks(options) if IO in controllers else ([], "")
+        self.enforcement = Enforcement(
+            cpus=Control.CGROUP if CPUSET in controllers else Control.AFFINITY,
+            memory=Control.CGROUP if MEMORY in controllers else Control.WATCHED,
+            storage=Control.CGROUP if self._devices else Control.NONE,
+            problem="; ".join(filter(None, [self._given.problem, storage_problem])),
+        )
+
+    def topology(self) -> Topology:
+        """The same object until the cores that the agent may use change."""
+        cores = os.sched_getaffinity(0)
+        if self._given.path is not None and CPUSET in self._given.controllers:
+            given = topology.core_list(self._given.path / "cpuset.cpus.effective")
+            cores = cores & given or given or cores
+        if cores != self._topology.physical.keys():
+            self._topology = Topology(cores, topology.physical_cores(cores))
+        return self._topology
+
+    def cgroup_for(self, folder_name: str) -> CgroupPlan | None:
+        if self._given.path is None:
+            return None
+        path = self._given.path / f"{self._prefix}{folder_name}"
+        return CgroupPlan(str(path), list(self._given.controllers), self._devices)
+
+    def remove_cgroups_but(self, folder_names: Collection[str]) -> None:
+        for path in self._given.path.glob(self._prefix + "*") if self._given.path else ():
+            if path.name.removeprefix(self._prefix) not in folder_names:
+                cgroup.remove(path)
+
+
+def _disks(options: HostOptions) -> tuple[list[str], str]:
+    """The disks on which to cap reading, or why there are none."""
+    if options.storage_mb_s is None:
+        return [], "storage is not shared out, since the agent has no --storage-mb-s"
+    if not options.data_directories:
+        return [], "reading is not capped, since the agent has no --data-dir"
+    disks = {directory: topology.disk_of(directory) for directory in options.data_directories}
+    elsewhere = ", ".join(str(directory) for directory, disk in disks.items() if disk is None)
+    if elsewhere:
+        return [], f"reading cannot be capped in {elsewhere}, which is not on a local disk"
+    return sorted(set(filter(None, disks.values()))), ""

@@ -1,0 +1,41 @@
+"""Reads the #SBATCH lines of a Slurm batch script, and gives the job that they ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gogh_common.sbatch import header, vocabulary
+from gogh_common.sbatch.directives import Directives, translate
+from gogh_common.sbatch.options import Option, SbatchError, Word, parse
+
+__all__ = ["SPELLINGS", "Directives", "SbatchError", "read"]
+
+# Each option, as in "--job-name" and "-J", and whether it needs a value.
+SPELLINGS = vocabulary.SBATCH.spellings()
+
+
+def read(script_text: str, extra: Sequence[str] = ()) -> Directives | None:
+    """None if it is no batch script. `extra` are options as on sbatch's command line, which win."""
+    found = header.read(script_text)
+    if found is None and not extra:
+        return None
+    words, warnings = found or ([], [])
+    typed = [Word(text, "") for text in extra]
+    return translate(_options(words), _options(typed), script_text, warnings)
+
+
+def _options(words: list[Word]) -> list[Option]:
+    options, rest = parse(words, vocabulary.SBATCH)
+    if rest:
+        raise SbatchError(f"{rest[0].place}{rest[0].text!r} is not an option.{_hint(rest[0])}")
+    return options
+
+
+def _hint(word: Word) -> str:
+    if word.text.lower() in ("hetjob", "packjob", ":"):
+        return " Heterogeneous jobs are not supported: submit each part by itself."
+    if word.text.startswith(("–", "—", "−")):
+        return " It starts with a typographic dash: type - or -- in its place."
+    if word.text.startswith("="):
+        return " Write no spaces around the = sign."
+    return " Put a value that has spaces in quotation marks, and a # before a comment."

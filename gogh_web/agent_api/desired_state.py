@@ -1,0 +1,184 @@
+"""What a node should be running, and how much of what it sent is stored."""
+
+from collections.abc import Collection, Iterable
+
+from django.conf import settings
+from django.db.models import Q
+from django.utils.crypto import salted_hmac
+
+from gogh_common.protocol import (
+    ArrayTask,
+    Assignment,
+    Audience,
+    Checkpointing,
+    DesiredState,
+    Gang,
+    Receipt,
+    Script,
+    TimeWarning,
+)
+from gogh_web.agent_api.hosted_parts import Guest
+from gogh_web.cluster.models import Gpu, Node
+from gogh_web.infra import rows
+from gogh_web.jobs import output_paths
+from gogh_web.jobs.models import Attempt, Job, Part
+from scheduler.lifecycle import EndReason
+
+# After any other ending, a command may have run though its start was never reported.
+_CAN_PRECEDE_A_START = (
+    EndReason.LAUNCH_FAILED,
+    EndReason.COULD_NOT_START,
+    EndReason.MOVED,
+    EndReason.EVICTED,
+)
+
+
+def orders_for(
+    node: Node,
+    gpus: Iterable[Gpu],
+    hosted: Collection[Guest],
+    reported_keys: list[str],
+    output_interval_s: float = 0.0,
+) -> DesiredState:
+    """`node.revision` was read before the guests, so no change can hide behind it."""
+    wanted = [guest for guest in hosted if _should_run(guest.part)]
+    for detail in ("user", "project", "array", "script"):
+        rows.attach([guest.part.attempt.job for guest in wanted], detail)
+    uuids = {gpu.pk: gpu.uuid for gpu in gpus}
+    known = {guest.key: guest.part for guest in hosted}
+    return DesiredState(
+        revision=node.revision,
+        assignments=[
+            _assignment(guest.part, [uuids[claim.gpu_id] for claim in guest.claims])
+            for guest in wanted
+        ],
+        receipts=[_receipt(key, known.get(key)) for key in reported_keys],
+        report_interval_s=settings.REPORT_INTERVAL_S,
+        output_interval_s=output_interval_s,
+    )
+
+
+def _should_run(part: Part) -> bool:
+    """A job that moves stays in the orders, to save its state, as does a replica to be drained."""
+    attempt = part.attempt
+    is_live = part.ended_at is None and attempt.ended_at is None
+    return is_live and (attempt.stop_reason in ("", EndReason.MOVED) or _is_draining(attempt))
+
+
+def _is_draining(attempt: Attempt) -> bool:
+    """One that was never listed has no requests to finish."""
+    return attempt.stop_reason == EndReason.RETIRED and attempt.serving_since is not None
+
+
+def _assignment(part: Part, gpu_uuids: list[str]) -> Assignment:
+    attempt = part.attempt
+    job = attempt.job
+    return Assignment(
+        key=attempt.key,
+        job_id=job.pk,
+        command=job.command,
+        gpu_uuids=gpu_uuids,
+        cpus=part.cpus,
+        directory=job.directory,
+        environment=_environment(job),
+        time_limit_s=attempt.time_limit_s,
+        stop_grace_s=job.stop_grace_s,
+        progress_pattern=job.progress_pattern,
+        attempt=attempt.number,
+        power_limit_w=attempt.power_limit_w,
+        gang=_gang(part) if job.max_nodes > 1 else None,
+        checkpointing=_checkpointing(job) if job.checkpointable else None,
+        vacate=attempt.stop_reason == EndReason.MOVED,
+        service=job.service,
+        replica=attempt.replica,
+        memory_gb=part.memory_gb or None,
+        memory_limit_gb=job.memory_gb,
+        storage_mb_s=part.storage_mb_s,
+        profile=attempt.asked_to_profile,
+        user=job.user.unix_name,
+        as_agent=job.user_id == part.node.first_admin_id,
+        name=job.name,
+        project=job.project.name,
+        script=Script(job.script_path, job.script.text) if job.script else None,
+        output=output_paths.path_for(job.output, part),
+        error=output_paths.path_for(job.error, part),
+        shared_files=output_paths.shared_by_tasks(part),
+        time_warning=_time_warning(job) if job.warning_signal else None,
+        array=_array_task(job),
+        slurm=job.slurm,
+        restarts=_restarts(attempt) if job.slurm else None,
+        total_work=job.total_work,
+        health_path=job.health_path,
+        drain_s=job.drain_s if _is_draining(attempt) else None,
+    )
+
+
+def _restarts(attempt: Attempt) -> int:
+    if attempt.number == 1:
+        return 0
+    never_ran = Q(started_at=None) & (Q(go=False) | Q(end_reason__in=_CAN_PRECEDE_A_START))
+    earlier = attempt.job.attempts.filter(number__lt=attempt.number, replica=attempt.replica)
+    return earlier.exclude(never_ran).count()
+
+
+def _environment(job: Job) -> dict[str, str]:
+    """The array's variables travel here, so that an older agent passes them on too."""
+    if job.array_id is None:
+        return job.variables
+    return job.variables | {
+        "GOGH_ARRAY_ID": str(job.array_id),
+        "GOGH_ARRAY_INDEX": str(job.array_index),
+    }
+
+
+def _time_warning(job: Job) -> TimeWarning:
+    return TimeWarning(job.warning_signal, job.warning_s, Audience(job.warning_to))
+
+
+def _array_task(job: Job) -> ArrayTask | None:
+    array = job.array
+    if array is None or job.array_index is None:
+        return None
+    return ArrayTask(array.pk, job.array_index, array.count, array.first, array.last)
+
+
+def _gang(part: Part) -> Gang | None:
+    attempt = part.attempt
+    parts = list(attempt.parts.select_related("node"))
+    if len(parts) == 1:
+        return None
+    addresses = _addresses([each.node for each in parts])
+    return Gang(
+        rank=part.rank,
+        nodes=len(parts),
+        master_address=addresses[0],
+        master_port=parts[0].port,
+        go=attempt.go,
+        addresses=addresses,
+        secret=salted_hmac("gang", attempt.key, algorithm="sha256").hexdigest(),
+    )
+
+
+def _addresses(nodes: list[Node]) -> list[str]:
+    """An agent beside the server may know only its loopback address, which others cannot use."""
+    are_apart = not all(_is_loopback(node.reachable_at) for node in nodes)
+    return [
+        node.hostname if are_apart and _is_loopback(node.reachable_at) else node.reachable_at
+        for node in nodes
+    ]
+
+
+def _is_loopback(address: str) -> bool:
+    return address in ("localhost", "::1") or address.startswith("127.")
+
+
+def _checkpointing(job: Job) -> Checkpointing:
+    return Checkpointing(job.checkpoint_path, job.checkpoint_signal, job.checkpoint_grace_s)
+
+
+def _receipt(key: str, part: Part | None) -> Receipt:
+    if part is None:
+        # Not this node's, as after a restored backup: it is to be stopped and forgotten.
+        return Receipt(key, log_offset=0, speed_samples=0, complete=True)
+    complete = part.ended_at is not None and part.log_end >= part.log_size
+    return Receipt(key, part.log_end, part.speed_samples, complete, part.programs)

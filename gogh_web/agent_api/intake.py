@@ -1,0 +1,174 @@
+"""Takes in one report, in one transaction, and answers it with the node's orders."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from django.db import transaction
+from django.utils import timezone
+
+from gogh_common.protocol import AttemptReport, DesiredState, GpuReport, Report
+from gogh_web.agent_api import attempts, faults, hosted_parts, inventory, pace, silence
+from gogh_web.agent_api.desired_state import orders_for
+from gogh_web.agent_api.hosted_parts import Guest
+from gogh_web.cluster import replacement
+from gogh_web.cluster.models import Gpu, Node, Site
+from gogh_web.energy import ledger
+from gogh_web.energy.waste import unused_gpus
+from gogh_web.infra import rows
+from gogh_web.jobs import logs, transitions, usage
+from gogh_web.jobs.models import GpuClaim, Part
+from gogh_web.tasks import dispatch, registry
+
+
+class ConflictError(Exception):
+    """The report is well-formed, but does not belong with what the server has."""
+
+
+@transaction.atomic
+def receive(node_id: int, token_digest: str, report: Report) -> DesiredState:
+    # Locking the node puts its reports, and any verdict that it is lost, in one order.
+    (node,) = rows.select(Node, [node_id], lock=True)
+    if token_digest == node.token_digest:
+        node = replacement.node_for(node, report)
+    elif (token_digest, report.state_id) != (node.former_token_digest, node.state_id):
+        raise ConflictError(f"{node} has a newer token than this one.")
+    now = timezone.now()
+    _check_belongs(node, report, now)
+    if report.state_id == node.state_id and report.sequence < node.sequence:
+        # A late repeat, or an agent restored from a backup. Only the agent will go on from here.
+        node.sequence = report.sequence
+        node.save(update_fields=["sequence"])
+    keys = [attempt.key for attempt in report.attempts]
+    hosted, gpus = hosted_parts.locked(node, keys), rows.select(Gpu, [node.pk], "node_id")
+    for gpu in gpus:
+        gpu.node = node
+    is_new = (report.state_id, report.sequence) != (node.state_id, node.sequence)
+    output_interval_s, booking_interval_s = pace.current()
+    if is_new and _take(node, gpus, hosted, report, now, booking_interval_s):
+        hosted = hosted_parts.read_again(node, hosted)
+    _note_sent(node, hosted)
+    return orders_for(node, gpus, hosted, keys, output_interval_s)
+
+
+def _note_sent(node: Node, hosted: list[Guest]) -> None:
+    latest_id = max((guest.part.pk for guest in hosted), default=0)
+    if latest_id > node.last_sent_part_id:
+        node.last_sent_part_id = latest_id
+        rows.update(Node, [node], ["last_sent_part_id"])
+
+
+def _check_belongs(node: Node, report: Report, now: datetime) -> None:
+    if not Site.admits(report.simulated):
+        kinds = ("real", "simulated") if report.simulated else ("simulated", "real")
+        raise ConflictError("This site's GPUs are {}, so {} ones cannot join it.".format(*kinds))
+    if not node.is_reporting(now) or not node.state_id:
+        return  # its agent may have new state, or state restored from a backup
+    if report.state_id != node.state_id:
+        raise ConflictError(f"Another agent is reporting as {node.name}; each needs its own token.")
+    if report.sequence < node.sequence:
+        raise ConflictError("This report is older than one that was already taken.")
+
+
+def _take(
+    node: Node,
+    gpus: list[Gpu],
+    hosted: list[Guest],
+    report: Report,
+    now: datetime,
+    booking_interval_s: float,
+) -> bool:
+    """Returns whether any attempt may have changed in a way that `hosted` does not show."""
+    was_silent = not node.is_reporting(now)
+    if was_silent:
+        dispatch.request(registry.ALLOCATE)
+        if node.last_seen_at:
+            silence.note_return(now)
+    watched_s = 0.0 if was_silent else (now - (node.last_seen_at or now)).total_seconds()
+    reported = {attempt.key: attempt for attempt in report.attempts}
+    live = {guest: reported.get(guest.key) for guest in hosted if guest.part.ended_at is None}
+    present = {guest.part: reported[guest.key] for guest in hosted if guest.key in reported}
+    if report.state_id == node.state_id and report.sequence != node.sequence + 1:
+        present = {part: _without_leap(part, said) for part, said in present.items()}
+    changes = [
+        transitions.reinstate(part, said)
+        for part, said in present.items()
+        if part.attempt.ended_at and part.ended_at is None
+    ]
+
+    # Most reports bring only figures, which are written together.
+    edits, claims = rows.Edits(), [claim for guest in live for claim in guest.claims]
+    edits.watch([node, *present, *(guest.part.attempt for guest in hosted), *claims])
+    inventory.update_node(node, report, now)
+    for guest in live:
+        if guest.part.attempt.unreachable_since:
+            transitions.note_reachable(guest.part.attempt, node)
+    inventory.note_crowding(node, sum(guest.part.cpus for guest in live), now)
+    readings = inventory.update_gpus(node, gpus, report, edits)
+    unused = unused_gpus.note(readings, claims, max(0.0, watched_s))
+    # An ending is booked at once, so that a finished job's energy is complete.
+    ended = {guest.part: said.ending for guest, said in live.items() if said and said.ending}
+    _book_gpus(readings, live, report.state_id, now, None if ended else booking_interval_s)
+    _book_host(node, report, now, booking_interval_s)
+    logs.append({part: attempts.output_in(said) for part, said in present.items()})
+    for part, said in present.items():
+        attempts.take_figures(part, said, unused[part.attempt_id], now)
+    _note_usage(live, readings, watched_s, now)
+    edits.save()
+
+    changes += [attempts.take_news(guest.part, said, now) for guest, said in live.items()]
+    changes += [attempts.relieve_memory(gpu) for gpu, _ in readings]
+    faults.judge_launches(node, ended, now)
+    return any(changes)
+
+
+def _without_leap(part: Part, said: AttemptReport) -> AttemptReport:
+    """Its agent may go by a receipt that a restored database has forgotten. The next rewinds it."""
+    return (
+        replace(said, log_base64="", speed_samples=[]) if said.log_offset > part.log_end else said
+    )
+
+
+def _note_usage(
+    live: dict[Guest, AttemptReport | None],
+    readings: Sequence[tuple[Gpu, GpuReport]],
+    watched_s: float,
+    now: datetime,
+) -> None:
+    by_id = {gpu.pk: reading for gpu, reading in readings}
+    firsts = {guest: said for guest, said in live.items() if said and guest.part.rank == 0}
+    for guest, said in firsts.items():
+        own = [by_id[claim.gpu_id] for claim in guest.claims if claim.gpu_id in by_id]
+        usage.note(guest.part.attempt, said, own, watched_s, now)
+    usage.store_older(guest.part.attempt for guest in firsts)
+
+
+def _book_gpus(
+    readings: Sequence[tuple[Gpu, GpuReport]],
+    live: dict[Guest, AttemptReport | None],
+    state_id: str,
+    now: datetime,
+    interval_s: float | None,
+) -> None:
+    entries = ledger.Entries()
+    for gpu, reading in readings:
+        if interval_s is None or ledger.is_due(gpu, now, interval_s):
+            ledger.book(entries, gpu, reading, _counters_mj(gpu, live), state_id, now)
+    entries.save()
+
+
+def _book_host(node: Node, report: Report, now: datetime, interval_s: float) -> None:
+    """Each unmetered minute begins a new series, so that it is a gap and not a low draw."""
+    host = report.host_energy
+    if host and not host.problem and not report.simulated:
+        series = f"{report.state_id[:40]}/{int(host.unmetered_s // 60)}"
+        ledger.book_host(node, host.energy_mj, series, now, interval_s)
+
+
+def _counters_mj(gpu: Gpu, live: dict[Guest, AttemptReport | None]) -> dict[GpuClaim, int]:
+    return {
+        claim: attempt.energy_mj.get(gpu.uuid, 0)
+        for guest, attempt in live.items()
+        for claim in guest.claims
+        if attempt and claim.gpu_id == gpu.pk
+    }

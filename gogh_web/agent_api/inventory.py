@@ -1,0 +1,91 @@
+"""Keeps a node's row and its GPUs' rows as the agent sees them. The caller saves them."""
+
+from datetime import datetime
+
+from gogh_common.protocol import ONLY_OBSERVING, GpuReport, Report
+from gogh_web.agent_api import faults
+from gogh_web.cluster.models import Gpu, Node
+from gogh_web.infra.report_bounds import plausible, storable
+from gogh_web.infra.rows import Edits
+from gogh_web.tasks import dispatch, registry
+from scheduler.hardware import gpu_type_of
+
+_TOO_OLD_FOR_RAPL = "its agent is too old to read RAPL"
+_COPIED_READINGS = (
+    "index",
+    "name",
+    "foreign_processes",
+    "memory_used_gb",
+    "utilization_percent",
+    "temperature_c",
+    "sm_clock_mhz",
+    "max_sm_clock_mhz",
+    "memory_clock_mhz",
+    "memory_activity_percent",
+    "traffic_gb_s",
+    "power_w",
+    "power_limit_w",
+    "default_power_limit_w",
+    "min_power_limit_w",
+)
+
+
+def update_node(node: Node, report: Report, now: datetime) -> None:
+    copied = ["state_id", "sequence", "agent_version", "hostname", "address", "cpus", "memory_gb"]
+    enforcement, host = report.enforcement, report.host_energy
+    fields = {name: getattr(report, name) for name in copied} | {
+        "storage_mb_s": plausible(report.storage_mb_s) or None,
+        "cpu_control": enforcement.cpus.value,
+        "memory_control": enforcement.memory.value,
+        "storage_control": enforcement.storage.value,
+        "enforcement_problem": storable(enforcement.problem, 500),
+        "host_energy_problem": storable(host.problem, 500) if host else _TOO_OLD_FOR_RAPL,
+        "agent_account": storable(report.identity.account, 64),
+        "switches_users": report.identity.switches,
+        "observes": report.observing,
+        "last_seen_at": now,
+        "lost_at": None,
+    }
+    was = (node.whole, node.switches_users, node.observes)
+    for name, value in fields.items():
+        setattr(node, name, value)
+    if (node.whole, node.switches_users, node.observes) != was:
+        dispatch.request(registry.ALLOCATE)
+
+
+def note_crowding(node: Node, cores_given: int, now: datetime) -> None:
+    """Every job has a core, so with more jobs than cores some of them overlap."""
+    if cores_given > node.cpus:
+        node.crowded_at = now
+
+
+def update_gpus(
+    node: Node, gpus: list[Gpu], report: Report, edits: Edits
+) -> list[tuple[Gpu, GpuReport]]:
+    """Each reported GPU's row, with its new readings."""
+    known = {gpu.uuid: gpu for gpu in gpus}
+    for reading in report.gpus:
+        if reading.uuid not in known:
+            new = node.gpus.create(uuid=reading.uuid, index=reading.index, present=False)
+            known[reading.uuid] = new
+    edits.watch(known.values())
+    updated = []
+    for reading in report.gpus:
+        gpu = known.pop(reading.uuid)
+        was = (gpu.unavailable, gpu.takes_limits)
+        for name in _COPIED_READINGS:
+            setattr(gpu, name, getattr(reading, name))
+        gpu.present = True
+        gpu.throttled_by = " ".join(sorted({reason.value for reason in reading.throttle_reasons}))
+        gpu.gpu_type = (reading.gpu_type.lower() or gpu_type_of(reading.name))[:64]
+        gpu.problem = "" if reading.problem == ONLY_OBSERVING else storable(reading.problem, 500)
+        faults.take_fault(gpu, reading)
+        gpu.power_limit_problem = storable(reading.power_limit_problem, 500)
+        gpu.memory_total_gb = reading.memory_total_gb or gpu.memory_total_gb
+        gpu.energy_method = reading.energy_method.value
+        if (gpu.unavailable, gpu.takes_limits) != was:
+            dispatch.request(registry.ALLOCATE)
+        updated.append((gpu, reading))
+    for vanished in known.values():
+        vanished.present = False
+    return updated

@@ -1,0 +1,95 @@
+"""The routes that agents call. A node's token opens these alone, and for that node alone."""
+
+import functools
+from collections.abc import Callable
+
+from django.contrib.auth.decorators import login_not_required
+from django.core.exceptions import RequestDataTooBig
+from django.db import OperationalError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_GET, require_POST
+
+from gogh_common import wire
+from gogh_common.protocol import LONG_POLL_S, Report
+from gogh_web.accounts.secrets import bearer_secret, digest_of
+from gogh_web.agent_api import intake, silence, wakeups
+from gogh_web.cluster.models import Node
+from gogh_web.cluster.replacement import NameInUseError
+from gogh_web.infra import outages
+from gogh_web.infra.report_bounds import check_bounds
+from gogh_web.middleware import precedence
+from gogh_web.operations import invitations
+
+
+def with_secret(view: Callable[[HttpRequest, str], HttpResponse]) -> Callable[..., HttpResponse]:
+    @functools.wraps(view)
+    def guarded(request: HttpRequest) -> HttpResponse:
+        try:
+            return view(request, _secret_in(request))
+        except OperationalError as error:
+            silence.note_refusal(error)
+            return _refusal(503, outages.explain(error))
+
+    return login_not_required(csrf_exempt(guarded))
+
+
+def for_nodes(view: Callable[[HttpRequest, Node], HttpResponse]) -> Callable[..., HttpResponse]:
+    @functools.wraps(view)
+    def authenticated(request: HttpRequest, secret: str) -> HttpResponse:
+        node = Node.with_token(secret) if secret else None
+        if node is None:
+            return _refusal(401, "This is not a node's token, or it was revoked.")
+        return view(request, node)
+
+    return with_secret(authenticated)
+
+
+@require_POST
+@with_secret
+def join(request: HttpRequest, secret: str) -> HttpResponse:
+    try:
+        admission = invitations.redeem(secret)
+    except NameInUseError as error:
+        return _refusal(409, str(error))
+    if admission is None:
+        return _refusal(401, "This invitation is unknown, used or expired. Ask for a new one.")
+    return HttpResponse(wire.encode(admission), content_type="application/json")
+
+
+@require_POST
+@for_nodes
+def report(request: HttpRequest, node: Node) -> HttpResponse:
+    try:
+        message = wire.decode(Report, request.body)
+        check_bounds(message)
+        wakeups.release_connection()
+        with precedence.for_report():
+            orders = intake.receive(node.pk, digest_of(_secret_in(request)), message)
+    except RequestDataTooBig:
+        return _refusal(413, "The report is too large.")
+    except wire.WireError as error:
+        return _refusal(400, str(error))
+    except intake.ConflictError as error:
+        return _refusal(409, str(error))
+    return HttpResponse(wire.encode(orders), content_type="application/json")
+
+
+@require_GET
+@for_nodes
+def wait(request: HttpRequest, node: Node) -> HttpResponse:
+    try:
+        known = int(request.GET.get("revision", ""))
+    except ValueError:
+        return _refusal(400, "revision must be a whole number.")
+    if node.revision != known:
+        return JsonResponse({"revision": node.revision})
+    return JsonResponse({"revision": wakeups.wait_for_change(node.pk, known, LONG_POLL_S)})
+
+
+def _secret_in(request: HttpRequest) -> str:
+    return bearer_secret(request.headers.get("Authorization", "")) or ""
+
+
+def _refusal(status: int, detail: str) -> JsonResponse:
+    return JsonResponse({"detail": detail}, status=status)

@@ -1,0 +1,191 @@
+"""Turns a user's request into queued jobs, or a change to a service."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from rest_framework import status
+from rest_framework.exceptions import APIException, ValidationError
+
+from gogh_web.accounts.models import Project, User
+from gogh_web.catalog import labelling
+from gogh_web.fairness import admission
+from gogh_web.jobs import arrays, transitions
+from gogh_web.jobs.dependencies import storing
+from gogh_web.jobs.mail import outbox
+from gogh_web.jobs.models import Job, JobArray, Script
+from gogh_web.jobs.requests import JobRequest, Scale
+from gogh_web.operations import feasibility
+from scheduler.commands import command_for
+from scheduler.lifecycle import Holder
+
+NAMELESS_SCRIPT = "script"
+
+# A request's fields that are not stored as they are.
+_RESOLVED = {"name", "project", "model", "config_files", "array", "dependency", "script", "held"}
+# These do not change what runs, and a file may be edited between two tries of one request.
+_NOT_COMPARED = {"config_files", "explicit_variables"}
+# An agent of the last release would pass over these without a word.
+_NEW_TO_AGENTS = ("output", "error", "warning_signal", "slurm")
+
+
+class KeyReusedError(APIException):
+    status_code = status.HTTP_409_CONFLICT
+    default_detail = "This idempotency key was already used for a different request."
+
+
+class EndedError(APIException):
+    status_code = status.HTTP_409_CONFLICT
+    default_detail = "The service has ended."
+
+
+def submit(
+    user: User,
+    data: Any,
+    idempotency_key: str = "",
+    original: Job | None = None,
+    notes: Sequence[str] = (),
+) -> tuple[Job, bool]:
+    """The job or an array's first task, and whether it is new. It may be a copy of an `original`.
+
+    Raises ValidationError, by field, if it is refused.
+    """
+    fields = JobRequest.read(data)
+    digest = _request_digest(fields, original)
+    if earlier := _earlier_job(user, idempotency_key, digest, fields):
+        return earlier, False
+    try:
+        with transaction.atomic():
+            job = _job_from(user, fields, original)
+            job.idempotency_key, job.request_digest = idempotency_key, digest
+            _admit(job, fields, original, notes)
+        return job, True
+    except IntegrityError:
+        if earlier := _earlier_job(user, idempotency_key, digest, fields):
+            return earlier, False
+        raise
+
+
+def rescale(user: User, job: Job, data: Any) -> None:
+    changes = Scale.read(data)
+    if not job.service:
+        raise ValidationError({"detail": [f"Job {job.pk} is not a service."]})
+    if not changes:
+        raise ValidationError({"detail": ["Give required_rate or max_replicas."]})
+    try:
+        transitions.rescale(job.pk, user, changes)
+    except transitions.StateChangedError:
+        raise EndedError from None
+
+
+def _job_from(user: User, fields: dict[str, Any], original: Job | None) -> Job:
+    needs_new_agent = any(fields.get(name) for name in _NEW_TO_AGENTS)
+    if "command" not in fields:
+        fields = _with_command(fields)
+        needs_new_agent = True  # there may be no such file for an older one to run
+    if fields.get("requeue") is False and fields["may_share"] is None:
+        # A job that runs out of memory beside a partner is run again, alone.
+        fields = fields | {"may_share": False}
+    project = project_of(user, fields.get("project"))
+    # Only the original's request had the text of its config files.
+    label = original.label if original and original.label else labelling.label_for(project, fields)
+    return Job(
+        user=user,
+        project=project,
+        name=fields.get("name") or label.model,
+        label=label,
+        workload=labelling.expected(label),
+        workload_named=bool(fields.get("model")),
+        command_digest=_command_digest(fields),
+        needs_new_agent=original.needs_new_agent if original else needs_new_agent,
+        held_by=Holder.OWNER if fields.get("held") else "",
+        **{name: value for name, value in fields.items() if name not in _RESOLVED},
+    )
+
+
+def _with_command(fields: dict[str, Any]) -> dict[str, Any]:
+    path = fields.get("script_path") or NAMELESS_SCRIPT
+    return fields | {"command": command_for(fields["script"], path), "script_path": path}
+
+
+def _admit(job: Job, fields: dict[str, Any], original: Job | None, told: Sequence[str]) -> None:
+    fewest_gpus = feasibility.check(job)
+    admission.check_quotas(job, fewest_gpus)
+    admission.check_priority(job, job.priority, job.user)
+    array, indices = (
+        _array_for(job, fields["array"], original) if fields.get("array") else (None, [])
+    )
+    if fields.get("dependency"):
+        job.dependency = storing.store(fields["dependency"], {job.user}, len(indices) or 1)
+    if "script" in fields:
+        job.script = original.script if original else Script.objects.create(text=fields["script"])
+    notes = [f"It is a copy of {original}.", *told] if original else []
+    if original and original.dependency_id and not job.dependency_id:
+        notes.append("It does not have that job's dependency, which can never be met.")
+    if original and job.priority < original.priority:
+        notes.append(f"Its priority is {job.priority}, the highest that its owner may give it.")
+    transitions.enqueue(job, [*notes, *outbox.warnings(job)], array, indices)
+    if array and job.label:
+        labelling.place_tasks(job.label, Job.objects.filter(array=array))
+    outbox.add(job)
+
+
+def _array_for(job: Job, text: str, original: Job | None) -> tuple[JobArray, list[int]]:
+    """The array takes over the job's environment, to store it once."""
+    tasks = arrays.parse(text)
+    array = JobArray(text=text, limit=tasks.limit, environment=job.environment)
+    job.environment = {}
+    first, last = tasks.indices[0], tasks.indices[-1]
+    whole = original.array if original else None
+    if whole and whole.first <= first and last <= whole.last:
+        array.count, array.first, array.last = whole.count, whole.first, whole.last
+    else:
+        array.count, array.first, array.last = len(tasks.indices), first, last
+    return array, tasks.indices
+
+
+def project_of(user: User, name: str | None) -> Project:
+    wanted = {"name": name} if name else {"pk": user.default_project_id}
+    project = user.usable_projects().filter(**wanted).first()
+    if project is None:
+        yours = ", ".join(user.projects.values_list("name", flat=True)) or "none"
+        cause = f"You are not in a project named {name}" if name else "You have no default project"
+        raise ValidationError({"project": [f"{cause}. Yours: {yours}."]})
+    return project
+
+
+def _earlier_job(
+    user: User, idempotency_key: str, digest: str, fields: dict[str, Any]
+) -> Job | None:
+    """A request's digest is erased with its environment. What it runs is then all that is known."""
+    if not idempotency_key:
+        return None
+    job = user.jobs.filter(idempotency_key=idempotency_key).first()
+    if job is None:
+        return None
+    if job.environment_erased_at:
+        is_repeat = job.command_digest == _command_digest(fields)
+    else:
+        is_repeat = job.request_digest == digest
+    if not is_repeat:
+        raise KeyReusedError
+    return job
+
+
+def _request_digest(fields: dict[str, Any], original: Job | None) -> str:
+    if original is None:
+        return _digest({name: fields[name] for name in fields.keys() - _NOT_COMPARED})
+    other = [] if fields["environment"] == original.variables else [fields["environment"]]
+    return _digest([original.pk, fields.get("array"), *other])
+
+
+def _command_digest(fields: dict[str, Any]) -> str:
+    command = fields.get("command") or _with_command(fields)["command"]
+    run = [command, fields.get("directory", ""), fields["gpus"]]
+    return _digest([*run, fields["script"]] if "script" in fields else run)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()

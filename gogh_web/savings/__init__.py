@@ -1,1 +1,0 @@
-"""What GOGH saves against default placement, and what is still wasted."""

@@ -1,0 +1,81 @@
+"""The Celery application: one task per duty, and beat's timetable."""
+
+import logging
+import os
+from typing import Any
+
+from celery import Celery, signals
+from django import db
+from kombu.exceptions import OperationalError
+
+from gogh_web.tasks.registry import ROSTER, Kind
+
+# A tick must outlast the rounds before it in the queue, and a clock that runs ahead of beat's.
+SHORTEST_EXPIRY_S = 120
+
+logger = logging.getLogger(__name__)
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gogh_web.settings")
+app = Celery("gogh", broker=os.environ.get("REDIS_URL"))
+app.conf.update(
+    task_ignore_result=True,
+    task_routes={kind.task_name: {"queue": kind.queue} for kind in ROSTER},
+    beat_schedule={
+        kind.name: {
+            "task": kind.task_name,
+            "schedule": kind.period_s,
+            "options": {"expires": max(kind.period_s, SHORTEST_EXPIRY_S)},
+        }
+        for kind in ROSTER
+    },
+    beat_scheduler="celery.beat:Scheduler",  # the timetable is all here, so it needs no file
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    broker_transport_options={
+        "socket_connect_timeout": 2,
+        "socket_timeout": 5,
+        # With it, an acknowledgement that meets an outage keeps the worker's one prefetch slot,
+        # and the worker never takes a message again. Losing a message is harmless here.
+        "ack_emulation": False,
+    },
+    worker_prefetch_multiplier=1,
+    worker_enable_remote_control=False,
+    worker_cancel_long_running_tasks_on_connection_loss=False,
+)
+
+
+def send(kind: Kind) -> None:
+    """Tell a worker to look. While Redis is away this gives up at once, and the request stands."""
+    try:
+        with app.connection_for_write(transport_options={"max_retries": 0}) as connection:
+            app.send_task(kind.task_name, connection=connection, retry=False, ignore_result=True)
+    except OperationalError as error:
+        logger.warning("could not reach Redis to ask for %s: %s", kind.name, error)
+
+
+# A new process does each duty once even if it need not, and so loads what that takes.
+_done_here: set[Kind] = set()
+
+
+def _register(kind: Kind) -> None:
+    @app.task(name=kind.task_name)
+    def task() -> None:
+        from gogh_web.tasks import dispatch
+
+        try:
+            if kind not in _done_here or dispatch.is_due(kind):
+                dispatch.perform_rested(kind)
+                _done_here.add(kind)
+        except db.OperationalError as error:
+            logger.warning("%s waits for the database: %s", kind.name, error)
+
+
+for _kind in ROSTER:
+    _register(_kind)
+
+
+@signals.worker_ready.connect
+def _catch_up(**_: Any) -> None:
+    """Do at once what was asked for while no worker ran; that also loads the networks."""
+    for kind in ROSTER:
+        send(kind)

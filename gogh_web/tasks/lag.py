@@ -1,0 +1,76 @@
+"""How far behind its timetable each duty is, and whether background work has stalled."""
+
+from dataclasses import dataclass
+
+from django.db.models.functions import Now
+
+from gogh_web.tasks.models import Duty
+from gogh_web.tasks.registry import ROSTER, SCHEDULING_QUEUE, Kind
+
+SCHEDULING_PATIENCE_S = 120.0
+TRAINING_PATIENCE_S = 600.0
+
+
+@dataclass(frozen=True)
+class Lag:
+    """`age_s` is the time since its last run. Runs that failed count for nothing here."""
+
+    kind: Kind
+    age_s: float
+    is_running: bool
+    runs: int
+    total_s: float
+    last_s: float | None
+
+    @property
+    def lag_s(self) -> float:
+        """The time since it should have run again."""
+        return max(0.0, self.age_s - self.kind.period_s)
+
+
+@dataclass(frozen=True)
+class Stall:
+    queue: str
+    lag_s: float
+    sentence: str
+
+
+def lags() -> list[Lag]:
+    """Of the duties that have ever run or been asked for, by the database's clock."""
+    rows = {duty.name: duty for duty in Duty.objects.annotate(now=Now())}
+    found = []
+    for kind in ROSTER:
+        if duty := rows.get(kind.name):
+            age_s = max(0.0, (duty.now - duty.done_at).total_seconds())
+            is_running = bool(duty.lease_token) and (duty.lease_expires_at or duty.now) > duty.now
+            found.append(Lag(kind, age_s, is_running, duty.runs, duty.total_s, duty.last_s))
+    return found
+
+
+def stalled() -> list[Stall]:
+    """The queues whose work is not getting done, scheduling first. It takes one query.
+
+    Training or a plan may rightly keep its queue waiting for long. Nothing may keep the rounds so.
+    """
+    every = lags()
+    busy = {lag.kind.queue for lag in every if lag.is_running}
+    worst: dict[str, Lag] = {}
+    for lag in sorted(every, key=lambda lag: lag.lag_s):
+        queue = lag.kind.queue
+        if queue == SCHEDULING_QUEUE:
+            is_late = lag.lag_s > SCHEDULING_PATIENCE_S
+        else:
+            is_late = lag.lag_s > TRAINING_PATIENCE_S and queue not in busy
+        if is_late:
+            worst[queue] = lag
+    stalls = [Stall(queue, lag.lag_s, _sentence(lag)) for queue, lag in worst.items()]
+    return sorted(stalls, key=lambda stall: stall.queue != SCHEDULING_QUEUE)
+
+
+def _sentence(lag: Lag) -> str:
+    queue = lag.kind.queue
+    effect = "Jobs may not start" if queue == SCHEDULING_QUEUE else "Background work is waiting"
+    return (
+        f"{effect}: the {queue} worker is {lag.lag_s / 60:,.0f} minutes late with "
+        f"“{lag.kind.name}”. See that it runs, and read its log."
+    )

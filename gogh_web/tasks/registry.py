@@ -1,0 +1,67 @@
+"""The background work there is: its function, its queue, and how often it runs unasked.
+
+Functions are named by path, so that a web process can ask for one without loading torch or the
+solver.
+"""
+
+from dataclasses import dataclass
+
+SCHEDULING_QUEUE = "scheduling"
+TRAINING_QUEUE = "training"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One with a `shortest_period_s` rests between runs, and so takes many requests in one."""
+
+    name: str
+    function: str
+    queue: str
+    period_s: float
+    shortest_period_s: float = 0.0
+
+    @property
+    def task_name(self) -> str:
+        return f"gogh.{self.name}"
+
+
+STRAND = Kind(
+    "strand", "gogh_web.jobs.dependencies.stranding.cancel_stranded", SCHEDULING_QUEUE, 10
+)
+ALLOCATE = Kind("allocate", "gogh_web.allocation.rounds.run_round", SCHEDULING_QUEUE, 5, 0.1)
+ESTIMATE = Kind("estimate", "gogh_web.catalog.inference.estimate_wanted", SCHEDULING_QUEUE, 10)
+REFINE = Kind("refine", "gogh_web.catalog.inference.refine", SCHEDULING_QUEUE, 60)
+FILL_MAPS = Kind("fill_maps", "gogh_web.catalog.sheet_filling.fill_wanted", SCHEDULING_QUEUE, 30)
+WATCH_NODES = Kind("watch_nodes", "gogh_web.agent_api.silence.end_lost_work", SCHEDULING_QUEUE, 5)
+# Beside the rounds, since training or a plan can keep the other queue busy for many minutes.
+ROLL_UP = Kind("roll_up", "gogh_web.energy.rollup.keep_up", SCHEDULING_QUEUE, 5)
+RETRAIN = Kind("retrain", "gogh_web.catalog.retraining.retrain_if_due", TRAINING_QUEUE, 60)
+# Off the scheduling queue, where a slow mail server would hold up the rounds.
+MAIL = Kind("mail", "gogh_web.jobs.mail.outbox.send_due", TRAINING_QUEUE, 15)
+PLAN = Kind("plan", "gogh_web.planning.runs.run_next", TRAINING_QUEUE, 10)
+EXPIRE_LOGS = Kind(
+    "expire_logs", "gogh_web.jobs.log_retention.expire_old_logs", TRAINING_QUEUE, 600
+)
+ERASE_ENVIRONMENTS = Kind(
+    "erase_environments",
+    "gogh_web.operations.environments.erasing.erase_expired",
+    TRAINING_QUEUE,
+    30,
+)
+SETTLE_JOBS = Kind("settle_jobs", "gogh_web.jobs.totals.settle_ended_jobs", TRAINING_QUEUE, 60)
+
+ROSTER = (
+    STRAND,
+    ALLOCATE,
+    ESTIMATE,
+    REFINE,
+    WATCH_NODES,
+    FILL_MAPS,
+    ROLL_UP,
+    MAIL,
+    RETRAIN,
+    PLAN,
+    EXPIRE_LOGS,
+    ERASE_ENVIRONMENTS,
+    SETTLE_JOBS,
+)

@@ -1,0 +1,1 @@
+"""What all steps of a round use: GPU classes, jobs' needs, cached estimates, the solver."""

@@ -1,0 +1,91 @@
+"""Keeps estimates, and what rounds work out from them, for as long as they hold."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, cast
+
+from scheduler.allocation.common.hardware import Hardware
+from scheduler.allocation.model.snapshot import Job, Snapshot
+from scheduler.catalog import Setting, Workload
+from scheduler.estimates import Estimate, Estimates
+
+_MOST_ENTRIES = 300_000
+
+
+class Sweep(NamedTuple):
+    """One setting at each of several power limits."""
+
+    workload: Workload
+    gpu_type: str
+    gpus: int
+    spread: bool
+    partner: Workload | None
+    limits_w: tuple[float | None, ...]
+
+    def settings(self) -> list[Setting]:
+        workload, gpu_type, gpus, spread, partner, limits_w = self
+        return [Setting(workload, gpu_type, gpus, spread, partner, limit_w) for limit_w in limits_w]
+
+
+class EstimateCache:
+    """Estimates that remember. Give the same one to every round, and `forget` what has changed."""
+
+    def __init__(self, source: Estimates) -> None:
+        self._source = source
+        self._pages: dict[Workload, dict[Hashable, Any]] = defaultdict(dict)
+        self._hardware: tuple[Snapshot, Hardware] | None = None
+        self._editions: dict[Hashable, object] = {}
+        self._recent: dict[object, dict[Job, Any]] = {}
+
+    def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
+        sweeps = [
+            Sweep(s.workload, s.gpu_type, s.gpus, s.spread, s.partner, (s.power_limit_w,))
+            for s in settings
+        ]
+        return [estimate for (estimate,) in self.sweep(sweeps)]
+
+    def forget(self, workloads: Iterable[Workload] | None = None) -> None:
+        """Drop what is known of these workloads' own speeds and watts, or of all."""
+        for workload in list(self._pages) if workloads is None else workloads:
+            self._pages.pop(workload, None)
+        self._recent.clear()
+
+    def sweep(self, sweeps: Sequence[Sweep]) -> list[Sequence[Estimate]]:
+        """The estimates of each sweep. The source is asked once at most."""
+        places = [(self._pages[sweep.workload], sweep[1:]) for sweep in sweeps]
+        found = [page.get(key) for page, key in places]
+        missing = [number for number, estimates in enumerate(found) if estimates is None]
+        if missing:
+            settings = [setting for number in missing for setting in sweeps[number].settings()]
+            estimates, end = self._source.estimate(settings) if settings else [], 0
+            for number in missing:
+                (page, key), start = places[number], end
+                end += len(sweeps[number].limits_w)
+                found[number] = page[key] = estimates[start:end]
+        return cast(list[Sequence[Estimate]], found)
+
+    def page(self, workload: Workload) -> dict[Hashable, Any]:
+        """A place for results that rest on this workload's estimates."""
+        return self._pages[workload]
+
+    def recent(self, edition: object) -> dict[Job, Any]:
+        """A place for results by job, for callers whose snapshots reuse their `Job` objects."""
+        return self._recent.setdefault(edition, {})
+
+    def edition(self, circumstances: Hashable) -> object:
+        """A token that is the same for equal circumstances, and quick to hash."""
+        return self._editions.setdefault(circumstances, object())
+
+    def begin_round(self, snapshot: Snapshot) -> Hardware:
+        if sum(map(len, self._pages.values())) + len(self._editions) > _MOST_ENTRIES:
+            self._pages.clear()
+            self._editions.clear()
+            self._recent.clear()
+        if sum(map(len, self._recent.values())) > 12 * len(snapshot.waiting + snapshot.running):
+            self._recent.clear()
+        if self._hardware:
+            last, hardware = self._hardware
+            if last.gpus is snapshot.gpus and last.nodes is snapshot.nodes:
+                return hardware
+        self._hardware = snapshot, Hardware(snapshot.gpus, snapshot.nodes)
+        return self._hardware[1]

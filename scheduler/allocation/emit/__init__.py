@@ -1,0 +1,1 @@
+"""Divides each node, and writes the round's choices down with their reasons."""

@@ -1,0 +1,1 @@
+"""Chooses the waiting jobs that start, and their GPUs."""

@@ -1,0 +1,229 @@
+"""The integer program: how often to use each option.
+
+x[o]  how many times option o is used        s[c, u]  how many jobs of class c and urgency u start
+
+minimise    Σ price[o] · x[o] − M · Σ u · s[c, u]                  (waiting outweighs any price)
+
+subject to  Σ seats[o, c] · x[o] = Σ s[c, u]                       for each waiting class c
+            Σ nodes[o] · ⌊part[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋  for each card and part size g
+            Σ x[o] over the options that join h ≤ hosts[h]         for each running class h
+            Σ watts[o] · x[o] ≤ headroom                           under a power cap
+            Σ takes[o] · x[o] ≤ spare                              for each card, of its hosts
+            Σ charges[o, q] · x[o] ≤ left[q]                       for each quota q
+
+The relaxation is solved first, and is mostly whole already. Where it is not, a small program is
+solved exactly. Of a large one the whole parts are kept, and only the rest is solved exactly.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pulp
+
+from scheduler.allocation.common.hardware import Card
+from scheduler.allocation.common.solver import Solver
+from scheduler.allocation.model.snapshot import AccountKey
+from scheduler.allocation.placement.options import JobClass, Option
+from scheduler.allocation.placement.problem import Problem
+from scheduler.hosts.shares import total
+
+# Estimates are far less exact than this, so a closer optimum is not worth the solver's time.
+RELATIVE_GAP = 0.002
+_MOST_OPTIONS_SOLVED_EXACTLY = 150
+# One more start may push a chain of jobs onto dearer places. Longer chains are not worth it.
+_LONGEST_CHAIN = 8
+_WHOLE = 1e-5
+
+
+@dataclass(frozen=True, slots=True)
+class Solution:
+    """`lifts_hold` says that the job for which GPUs are held is among those that start.
+
+    A solution that is not `is_exact` was rounded from the relaxation, and may leave out a due job.
+    """
+
+    uses: Mapping[Option, int]
+    lifts_hold: bool
+    is_optimal: bool
+    is_exact: bool = True
+
+
+def solve(problem: Problem, solver: Solver) -> Solution:
+    contending = {problem.class_of[job] for job in (*problem.walk.due, *problem.urgency)}
+    options = [option for option in problem.options if contending.issuperset(option.classes)]
+    program = _Program(problem, options)
+    solver.relax(program.model)
+    if program.is_whole():
+        return program.solution(True)
+    if len(options) <= _MOST_OPTIONS_SOLVED_EXACTLY:
+        return program.solution(solver.solve(program.model, program.gap))
+    if not _is_whole(program.lifts_hold.value()):
+        program.lifts_hold.upBound = 0
+        solver.relax(program.model)
+    rest = program.rest()
+    return rest.solution(solver.solve(rest.model, program.gap))
+
+
+def _is_whole(value: float) -> bool:
+    return abs(value - round(value)) < _WHOLE
+
+
+class _Program:
+    """`kept` are uses that are decided already. With those, a due job may have to wait."""
+
+    def __init__(
+        self, problem: Problem, options: Sequence[Option], kept: Mapping[Option, int] | None = None
+    ) -> None:
+        self._problem = problem
+        self._kept = kept or {}
+        self.model = pulp.LpProblem("allocation", pulp.LpMinimize)
+        self.uses = {
+            option: self.model.add_variable(f"x{index}", 0, None, pulp.LpInteger)
+            for index, option in enumerate(options)
+        }
+        self.lifts_hold = self.model.add_variable("lifts_hold", 0, 1, pulp.LpInteger)
+        self._urgency: dict[pulp.LpVariable, float] = {}
+        self._every_started_job_has_a_seat(due_must_start=kept is None)
+        self._jobs_fit_the_free_gpus()
+        self._a_running_job_is_joined_once()
+        self._the_draw_is_under_the_cap()
+        self._jobs_are_fed_from_what_is_spare()
+        self._accounts_keep_to_their_quotas()
+        self._least_price_with_the_most_urgent_jobs()
+
+    @property
+    def gap(self) -> float:
+        prices = (abs(option.price) * x.value() for option, x in self.uses.items())
+        return RELATIVE_GAP * sum(prices)
+
+    def is_whole(self) -> bool:
+        return all(_is_whole(x.value()) for x in (self.lifts_hold, *self.uses.values()))
+
+    def solution(self, is_optimal: bool) -> Solution:
+        uses = Counter(self._kept)
+        uses.update({option: round(x.value()) for option, x in self.uses.items()})
+        return Solution(+uses, round(self.lifts_hold.value()) == 1, is_optimal, not self._kept)
+
+    def rest(self) -> "_Program":
+        """The program for the jobs that the relaxation has split, all else being as it says."""
+        values = {option: x.value() for option, x in self.uses.items()}
+        kept = {option: int(value + _WHOLE) for option, value in values.items() if value > _WHOLE}
+        split = {
+            each for option in kept if not _is_whole(values[option]) for each in option.classes
+        }
+        options = [option for option in self.uses if split.issuperset(option.classes)]
+        rest = _Program(self._problem, options, kept)
+        rest.lifts_hold.lowBound = rest.lifts_hold.upBound = round(self.lifts_hold.value())
+        return rest
+
+    def _at_most(self, amounts: Mapping[Option, float], bound: float, if_lifted: float = 0) -> None:
+        terms = {self.uses[o]: amount for o, amount in amounts.items() if o in self.uses}
+        used = sum(amounts.get(option, 0) * count for option, count in self._kept.items())
+        if if_lifted:
+            terms[self.lifts_hold] = -if_lifted
+        if terms:
+            self._require(terms, pulp.LpConstraintLE, bound - used)
+
+    def _require(self, terms: Mapping[pulp.LpVariable, float], sense: int, bound: float) -> None:
+        expression = pulp.LpAffineExpression(terms)
+        self.model.addConstraint(pulp.LpConstraint(expression, sense, rhs=bound))
+
+    def _all_options(self) -> list[Option]:
+        return list({**self.uses, **self._kept})
+
+    def _every_started_job_has_a_seat(self, due_must_start: bool) -> None:
+        problem, hold = self._problem, self._problem.walk.hold
+        seats: dict[JobClass, dict[pulp.LpVariable, float]] = defaultdict(dict)
+        for option, x in self.uses.items():
+            for job_class in option.classes:
+                seats[job_class][x] = seats[job_class].get(x, 0) + 1
+        seated: Counter[JobClass] = Counter()
+        for option, count in self._kept.items():
+            for job_class in option.classes:
+                seated[job_class] += count
+        due_urgency = 2 * max(problem.urgency.values(), default=1)
+        self.lifts_hold.upBound = 0
+        for number, (job_class, terms) in enumerate(seats.items()):
+            due = 0
+            tiers: Counter[int] = Counter()
+            for job in job_class.jobs[seated[job_class] :]:
+                if job in problem.walk.due and due_must_start:
+                    due += 1
+                elif job in problem.walk.due:
+                    tiers[due_urgency * job.gpus] += 1
+                elif job not in problem.urgency:
+                    break
+                elif hold and job is hold.job and due_must_start:
+                    self.lifts_hold.upBound = 1
+                    self._urgency[self.lifts_hold] = problem.urgency[job]
+                    terms[self.lifts_hold] = -1
+                else:
+                    tiers[problem.urgency[job]] += 1
+            # A class's count is whole and goes to its most urgent jobs, so these come out whole.
+            for urgency, count in tiers.items():
+                starts = self.model.add_variable(f"s{number}_{urgency}", 0, count)
+                self._urgency[starts] = urgency
+                terms[starts] = -1
+            self._require(terms, pulp.LpConstraintEQ, due)
+
+    def _jobs_fit_the_free_gpus(self) -> None:
+        """Exact for jobs on one node whose sizes divide one another; otherwise optimistic."""
+        all_free, not_held = map(self._problem.free_gpus, (True, False))
+        by_card: dict[Card, list[Option]] = defaultdict(list)
+        for option in self._all_options():
+            if not option.host:
+                by_card[option.ladder.slot.card].append(option)
+        for card, options in by_card.items():
+            slots = {option: option.ladder.slot for option in options}
+            for g in sorted({1, *(slot.gpus_per_node for slot in set(slots.values()))}):
+                parts = {
+                    o: slot.nodes * (slot.gpus // slot.nodes // g) for o, slot in slots.items()
+                }
+                free = not_held.parts(card, g)
+                self._at_most(parts, free, if_lifted=all_free.parts(card, g) - free)
+
+    def _a_running_job_is_joined_once(self) -> None:
+        joins: dict[JobClass, dict[pulp.LpVariable, float]] = defaultdict(dict)
+        for option, x in self.uses.items():
+            if option.host:
+                joins[option.host][x] = 1
+        joined: Counter[JobClass | None] = Counter()
+        for option, count in self._kept.items():
+            joined[option.host] += count
+        held = self._problem.held_gpu_ids
+        for host, terms in joins.items():
+            hosts = sum(held.isdisjoint(job.gpu_ids) for job in host.jobs)
+            self._require(terms, pulp.LpConstraintLE, hosts - joined[host])
+
+    def _the_draw_is_under_the_cap(self) -> None:
+        headroom_w = self._problem.room.headroom_w
+        if math.isfinite(headroom_w):
+            self._at_most({option: option.watts for option in self._all_options()}, headroom_w)
+
+    def _jobs_are_fed_from_what_is_spare(self) -> None:
+        """Only the scarcest resource of a card is counted: each such row slows the solver."""
+        options = [option for option in self._problem.options if option.is_fed]
+        for card, spare in self._problem.room.spare.items():
+            wanted = total(option.takes for option in options if option.ladder.slot.card == card)
+            pressures = [own / left if left else 0 for own, left in zip(wanted, spare, strict=True)]
+            scarcest = pressures.index(max(pressures))
+            own = (option for option in self._all_options() if option.ladder.slot.card == card)
+            self._at_most({o: o.takes[scarcest] for o in own}, spare[scarcest] + _WHOLE)
+
+    def _accounts_keep_to_their_quotas(self) -> None:
+        charged: dict[AccountKey, dict[Option, float]] = defaultdict(dict)
+        for option in self._all_options() if self._problem.room.quotas.left else ():
+            for account, gpus in option.charges.items():
+                charged[account][option] = gpus
+        held, lifted = (self._problem.quotas(lifts_hold).left for lifts_hold in (False, True))
+        for account, charges in charged.items():
+            self._at_most(charges, held[account], if_lifted=lifted[account] - held[account])
+
+    def _least_price_with_the_most_urgent_jobs(self) -> None:
+        terms = {x: option.price for option, x in self.uses.items()}
+        waiting_price = _LONGEST_CHAIN * max(map(abs, terms.values()), default=1.0)
+        terms.update({starts: -waiting_price * u for starts, u in self._urgency.items()})
+        terms.setdefault(self.lifts_hold, 0.0)
+        self.model.setObjective(pulp.LpAffineExpression(terms))

@@ -1,0 +1,1 @@
+"""The order of the queue, and the GPUs reserved for its first jobs."""

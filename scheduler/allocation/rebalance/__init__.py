@@ -1,0 +1,1 @@
+"""Chooses the running jobs that move or are preempted."""

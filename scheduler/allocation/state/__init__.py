@@ -1,0 +1,1 @@
+"""Who has which GPUs, cores and watts, and what is free."""

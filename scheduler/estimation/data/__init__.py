@@ -1,0 +1,1 @@
+"""The Catalog's rows, digested into features."""

@@ -1,0 +1,195 @@
+"""Whether a setting runs at all: the chance that a job, or a pair of jobs, finds room on a GPU.
+
+Direct evidence comes first, then peak memories, then a logistic model of the site's zero rows.
+"""
+
+import math
+from collections.abc import Hashable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.catalog import Workload
+from scheduler.estimation.data.knowledge import SITE, Knowledge, family_of, seen_from
+from scheduler.estimation.data.priors import Key, Place
+from scheduler.estimation.data.workload_features import TraitBook
+
+_SURELY, _HARDLY = 0.99, 0.02
+# Log odds of not running, with no evidence, on a 16 GB card.
+_ALONE_ODDS, _PAIR_ODDS = -4.5, -2.0
+_MEMORY_SLOPE = -1.2
+_EFFECT_VARIANCE = 4.0
+_PASSES = 40
+_MOST_CELLS = 12_000
+
+_Terms = list[tuple[Hashable, float]]
+
+
+class _Need(NamedTuple):
+    """What one workload asks of one GPU type. `size` is its part of the log odds of failing."""
+
+    is_too_large: bool
+    peak_gb: float | None
+    size: float
+
+
+def _place_terms(place: Place) -> _Terms:
+    return [
+        ("pair" if place.partner else "alone", 1.0),
+        (("gpu", place.gpu_type, place.gpus > 1), 1.0),
+    ]
+
+
+class Room:
+    def __init__(self, knowledge: Knowledge, traits: TraitBook) -> None:
+        self._knowledge = knowledge
+        self._traits = traits
+        self._needs: dict[tuple[Workload, str], _Need] = {}
+        self._place_odds: dict[tuple[str, bool, bool], float] = {}
+        self._outcomes: dict[Workload, dict[tuple[str, Workload | None], bool]] = {}
+
+    @cached_property
+    def _effects(self) -> dict[Hashable, float]:
+        outcomes = [
+            ((workload, place), cell.runs)
+            for workload, history in self._knowledge.workloads(SITE)
+            for place, cell in history.cells.items()
+        ]
+        # With no failure at all, the Catalog may simply not record them.
+        if all(runs for _, runs in outcomes):
+            return {}
+        return self._fit(outcomes[:: 1 + len(outcomes) // _MOST_CELLS])
+
+    def without(self, knowledge: Knowledge, traits: TraitBook) -> "Room":
+        """The same model, for a view of the Catalog that hides a workload."""
+        view = Room(knowledge, traits)
+        hidden = {(family_of(job), job.batch_size) for job in knowledge.hidden}
+        view._effects = {
+            name: effect for name, effect in self._effects.items() if name not in hidden
+        }
+        return view
+
+    def warm_up(self) -> None:
+        _ = self._effects
+
+    def forget(self, workload: Workload) -> None:
+        self._outcomes.pop(workload, None)
+        self._needs.clear()
+
+    def probability(self, key: Key) -> float:
+        workload, place = key
+        partner = place.partner and seen_from(workload.scope, place.partner)
+        jobs = [workload, partner] if partner else [workload]
+        ran = self._ran(workload, place.gpu_type, partner)
+        if ran is None and partner:
+            ran = self._ran(partner, place.gpu_type, workload)
+        if ran is not None:
+            return _SURELY if ran else _HARDLY
+        needs = [self._need(job, place) for job in jobs]
+        if any(need.is_too_large for need in needs):
+            return _HARDLY
+        spec = self._knowledge.priors.gpu(place.gpu_type).spec
+        peaks_gb = [need.peak_gb for need in needs if need.peak_gb]
+        if spec and (len(peaks_gb) == len(jobs) or sum(peaks_gb) > spec.memory_gb):
+            odds = 40 * (sum(peaks_gb) / spec.memory_gb - 0.98)
+        else:
+            kind = place.gpu_type, place.gpus > 1, partner is None
+            if kind not in self._place_odds:
+                self._place_odds[kind] = self._prior_odds(place) + self._sum(_place_terms(place))
+            odds = self._place_odds[kind] + sum(need.size for need in needs)
+        return min(1 / (1 + math.exp(min(odds, 5.0))), _SURELY)
+
+    def _sum(self, terms: _Terms) -> float:
+        return sum(self._effects.get(name, 0.0) * weight for name, weight in terms)
+
+    def _need(self, workload: Workload, place: Place) -> _Need:
+        need = self._needs.get((workload, place.gpu_type))
+        if need is None:
+            size = self._sum(self._job_terms(workload))
+            need = _Need(self._is_too_large(workload, place), self._peak_gb(workload), size)
+            self._needs[workload, place.gpu_type] = need
+        return need
+
+    def _outcomes_of(self, workload: Workload) -> dict[tuple[str, Workload | None], bool]:
+        if workload not in self._outcomes:
+            outcomes = self._outcomes[workload] = {}
+            history = self._knowledge.history(workload)
+            for place, cell in history.cells.items() if history else ():
+                # On several GPUs or under a limit, a failure may have another cause than memory.
+                if cell.runs or (place.gpus == 1 and place.power_limit_w is None):
+                    where = place.gpu_type, place.partner and place.partner.site_wide
+                    outcomes[where] = cell.runs and outcomes.get(where, True)
+                if cell.runs:
+                    outcomes.setdefault((place.gpu_type, None), True)
+        return self._outcomes[workload]
+
+    def _ran(self, workload: Workload, gpu_type: str, partner: Workload | None) -> bool | None:
+        where = gpu_type, partner and partner.site_wide
+        ran = self._outcomes_of(workload).get(where)
+        if ran is None and workload.scope:
+            return self._outcomes_of(workload.site_wide).get(where)
+        return ran
+
+    def _is_too_large(self, workload: Workload, place: Place) -> bool:
+        ran = self._ran(workload, place.gpu_type, None)
+        if ran is not None:
+            return not ran
+        memory_gb = self._memory_gb(place.gpu_type) or math.inf
+        larger = [
+            runs
+            for (gpu_type, partner), runs in self._outcomes_of(workload).items()
+            if partner is None and (self._memory_gb(gpu_type) or 0) >= memory_gb
+        ]
+        return bool(larger) and not any(larger)
+
+    def _memory_gb(self, gpu_type: str) -> float | None:
+        spec = self._knowledge.priors.gpu(gpu_type).spec
+        return spec.memory_gb if spec else None
+
+    def _peak_gb(self, workload: Workload) -> float | None:
+        peaks_gb = (history.gpu_memory_gb for history in self._knowledge.lineage(workload))
+        return next(filter(None, peaks_gb), None)
+
+    def _prior_odds(self, place: Place) -> float:
+        memory_gb = self._memory_gb(place.gpu_type) or 16
+        odds = _PAIR_ODDS if place.partner else _ALONE_ODDS
+        return odds + _MEMORY_SLOPE * math.log(memory_gb / 16)
+
+    def _job_terms(self, workload: Workload) -> _Terms:
+        """The effects through which a job's size enters the log odds."""
+        family, batch = family_of(workload), self._traits[workload.site_wide].batch
+        levels: _Terms = [((family, workload.batch_size), 1.0), (("family", family), 1.0)]
+        return [*levels, (("batch",), batch), (("batch", family), batch)]
+
+    def _fit(self, outcomes: list[tuple[Key, bool]]) -> dict[Hashable, float]:
+        """Penalised logistic regression, by damped Newton steps."""
+        numbers: dict[Hashable, int] = {}
+        jobs = {job for (workload, place), _ in outcomes for job in (workload, place.partner)}
+        terms = {job: self._job_terms(job) for job in jobs if job}
+        # A job alone gets its own terms again at no weight, so that all rows are as long.
+        absent = {job: [(name, 0.0) for name, _ in terms[job]] for job in terms}
+        rows = [
+            _place_terms(place)
+            + terms[job]
+            + (terms[place.partner] if place.partner else absent[job])
+            for (job, place), _ in outcomes
+        ]
+        names = np.array(
+            [[numbers.setdefault(name, len(numbers)) for name, _ in row] for row in rows]
+        )
+        sizes = np.array([[size for _, size in row] for row in rows])
+        failed = np.array([not runs for _, runs in outcomes])
+        odds = np.array([self._prior_odds(place) for (_, place), _ in outcomes])
+        effects = np.zeros(len(numbers))
+        for _ in range(_PASSES):
+            chance = 1 / (1 + np.exp(-odds.clip(-30, 30)))
+            misfit, curvature = failed - chance, chance * (1 - chance)
+            slope = np.bincount(names.ravel(), (sizes * misfit[:, None]).ravel())
+            # Bounding each row's curvature by its whole norm lets all the effects move at once.
+            bound = np.abs(sizes) * (curvature * np.abs(sizes).sum(1))[:, None]
+            stiffness = np.bincount(names.ravel(), bound.ravel()) + 1 / _EFFECT_VARIANCE
+            step = ((slope - effects / _EFFECT_VARIANCE) / stiffness).clip(-0.5, 0.5)
+            effects += step
+            odds += (step[names] * sizes).sum(1)
+        return dict(zip(numbers, effects.tolist(), strict=True))

@@ -1,0 +1,1 @@
+"""Scores the estimators on held-out rows."""

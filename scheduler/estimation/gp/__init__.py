@@ -1,0 +1,1 @@
+"""The statistical estimate, from Gaussian processes and analogy."""

@@ -1,0 +1,1 @@
+"""Trains the kernels and the networks."""
