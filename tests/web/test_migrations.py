@@ -1,6 +1,7 @@
 """A site that was made by the first migrations goes on, whole, after the later ones."""
 
 import pytest
+from django.apps import apps as installed_apps
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
@@ -15,6 +16,7 @@ from scheduler.hosts.shares import Share
 from tests.web.planning import snapshot
 
 APPS = ("accounts", "allocation", "catalog", "cluster", "duties", "energy", "jobs")
+RENAMED = {"stretches": "speed_samples"}
 
 
 @pytest.fixture
@@ -64,7 +66,12 @@ def test_every_row_is_kept_and_a_running_attempt_goes_on(first_models):
     fill(first_models)
     before = contents(first_models)
     call_command("migrate", verbosity=0)
-    assert contents(first_models) == before
+    after = contents(installed_apps)
+    for label, rows in before.items():
+        kept = [
+            {name: row[RENAMED.get(name, name)] for name in rows[0]} for row in after[label] if rows
+        ]
+        assert (kept, len(after[label])) == (rows, len(rows))
 
     (running,), (waiting,) = snapshot().running, snapshot().waiting
     assert (running.shares, running.throughput, running.profiling) == ((Share(8, 64),), 12, False)

@@ -1,12 +1,7 @@
-from django.db import migrations, models
+from django.db import migrations
 
 
 class Migration(migrations.Migration):
     dependencies = [("jobs", "0016_save_result")]
 
-    operations = [
-        migrations.AlterField(
-            "part", "stretches", models.PositiveIntegerField(db_column="stretches", default=0)
-        ),
-        migrations.RenameField("part", "stretches", "speed_samples"),
-    ]
+    operations = [migrations.RenameField("part", "stretches", "speed_samples")]

@@ -223,7 +223,7 @@ class Part(models.Model):
     end_reason = models.CharField(max_length=32, blank=True)
     end_detail = models.TextField(blank=True)
     exit_code = models.IntegerField(null=True)
-    speed_samples = models.PositiveIntegerField(default=0, db_column="stretches")
+    speed_samples = models.PositiveIntegerField(default=0)
     programs = models.PositiveIntegerField(default=0)
     log_size = models.BigIntegerField(default=0)
     log_end = models.BigIntegerField(default=0)
