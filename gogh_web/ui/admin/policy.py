@@ -27,8 +27,6 @@ _PLACEMENTS: dict[str, str] = {
 _HOSTS: dict[str, str] = {
     HostPolicy.TUNE: "by need, never worse than in proportion",
     HostPolicy.PROPORTIONAL: "in proportion to GPUs",
-    HostPolicy.OPT: "as tune, with the best division solved for",
-    HostPolicy.GREEDY: "a job’s whole demand, or no start",
 }
 _ORDERS: dict[str, str] = {
     QueueOrder.FAIR: "least use for their shares first",
