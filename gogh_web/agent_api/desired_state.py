@@ -122,7 +122,6 @@ def _restarts(attempt: Attempt) -> int:
 
 
 def _environment(job: Job) -> dict[str, str]:
-    """The array's variables travel here, so that an older agent passes them on too."""
     if job.array_id is None:
         return job.variables
     return job.variables | {

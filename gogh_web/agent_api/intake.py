@@ -103,7 +103,6 @@ def _take(
     for guest in live:
         if guest.part.attempt.unreachable_since:
             transitions.note_reachable(guest.part.attempt, node)
-    inventory.note_crowding(node, sum(guest.part.cpus for guest in live), now)
     readings = inventory.update_gpus(node, gpus, report, edits)
     unused = unused_gpus.note(readings, claims, max(0.0, watched_s))
     # An ending is booked at once, so that a finished job's energy is complete.
@@ -160,7 +159,7 @@ def _book_gpus(
 def _book_host(node: Node, report: Report, now: datetime, interval_s: float) -> None:
     """Each unmetered minute begins a new series, so that it is a gap and not a low draw."""
     host = report.host_energy
-    if host and not host.problem and not report.simulated:
+    if not host.problem and not report.simulated:
         series = f"{report.state_id[:40]}/{int(host.unmetered_s // 60)}"
         ledger.book_host(node, host.energy_mj, series, now, interval_s)
 

@@ -10,7 +10,6 @@ from gogh_web.infra.rows import Edits
 from gogh_web.tasks import dispatch, registry
 from scheduler.hardware import gpu_type_of
 
-_TOO_OLD_FOR_RAPL = "its agent is too old to read RAPL"
 _COPIED_READINGS = (
     "index",
     "name",
@@ -32,14 +31,14 @@ _COPIED_READINGS = (
 
 def update_node(node: Node, report: Report, now: datetime) -> None:
     copied = ["state_id", "sequence", "agent_version", "hostname", "address", "cpus", "memory_gb"]
-    enforcement, host = report.enforcement, report.host_energy
+    enforcement = report.enforcement
     fields = {name: getattr(report, name) for name in copied} | {
         "storage_mb_s": plausible(report.storage_mb_s) or None,
         "cpu_control": enforcement.cpus.value,
         "memory_control": enforcement.memory.value,
         "storage_control": enforcement.storage.value,
         "enforcement_problem": storable(enforcement.problem, 500),
-        "host_energy_problem": storable(host.problem, 500) if host else _TOO_OLD_FOR_RAPL,
+        "host_energy_problem": storable(report.host_energy.problem, 500),
         "agent_account": storable(report.identity.account, 64),
         "switches_users": report.identity.switches,
         "observes": report.observing,
@@ -51,12 +50,6 @@ def update_node(node: Node, report: Report, now: datetime) -> None:
         setattr(node, name, value)
     if (node.whole, node.switches_users, node.observes) != was:
         dispatch.request(registry.ALLOCATE)
-
-
-def note_crowding(node: Node, cores_given: int, now: datetime) -> None:
-    """Every job has a core, so with more jobs than cores some of them overlap."""
-    if cores_given > node.cpus:
-        node.crowded_at = now
 
 
 def update_gpus(

@@ -1,6 +1,7 @@
 """What the site asks of its allocator. A change holds from the next round, which it wakes."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
@@ -17,6 +18,9 @@ from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, Queu
 
 # So many waiting jobs get an expected start.
 FORESIGHT = 200
+
+# The others are yardsticks, which only the simulator runs.
+HOST_POLICIES = (HostPolicy.TUNE, HostPolicy.PROPORTIONAL)
 
 _DEFAULT = Policy()
 
@@ -65,12 +69,12 @@ class Figure(serializers.FloatField):
         return value
 
 
-def _one_of(names: type[StrEnum], help_text: str) -> serializers.ChoiceField:
+def _one_of(names: Iterable[StrEnum], help_text: str, note: str = "") -> serializers.ChoiceField:
     return serializers.ChoiceField(
         [name.value for name in names],
         allow_null=True,
         help_text=help_text,
-        error_messages={"invalid_choice": f"Must be one of {', '.join(names)}."},
+        error_messages={"invalid_choice": f"Must be one of {', '.join(names)}.{note}"},
     )
 
 
@@ -87,7 +91,11 @@ class PolicyChange(Strict):
         allow_null=True, help_text="Whether it may move checkpointable jobs."
     )
     power_cap_w = Amount(max_value=1e9, help_text="The most that all GPUs may draw together.")
-    hosts = _one_of(HostPolicy, "How a node's cores, memory and storage bandwidth are shared out.")
+    hosts = _one_of(
+        HOST_POLICIES,
+        "How a node's cores, memory and storage bandwidth are shared out.",
+        " To compare them with opt or greedy, use `gogh-server simulate --hosts`.",
+    )
     order = _one_of(QueueOrder, "The order in which waiting jobs get GPUs.")
     half_life_s = Figure("After this long, past use counts half.", least=1)
     patience_s = Figure("A user's oldest job goes first after being that for so long.")

@@ -14,7 +14,7 @@ from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
 from gogh_web.allocation import holdings, past_runs, policy
 from gogh_web.allocation.holdings import Holding
 from gogh_web.allocation.past_runs import command_of
-from gogh_web.allocation.pools import Pools, Ticket
+from gogh_web.allocation.pools import Pools
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.fairness.models import Account
 from gogh_web.infra.rows import Fixed, places, select
@@ -42,7 +42,7 @@ _JOB_COLUMNS = (
     *("gpu_memory_gb", "outgrew_gpu_memory_gb", "may_share", "must_run_alone"),
     *("service", "required_rate", "max_replicas"),
     *("cpus", "memory_gb", "profile", "held_memory_gb", "ran_for"),
-    *("user_id", "user_name", "priority", "min_nodes", "needs_new_agent", "has_reservation"),
+    *("user_id", "user_name", "priority", "min_nodes", "has_reservation"),
     *("stop_grace_s", "checkpoint_grace_s", "has_hints", "moves_lose_work", "spent_s"),
 )
 
@@ -70,8 +70,7 @@ def take(
     }
     held = holdings.read()
     cards = _cards()
-    tickets = {Ticket(row.user_id, row.needs_new_agent) for row in rows.values()}
-    pools = Pools({gpu.node for gpu in cards.values()}, tickets)
+    pools = Pools({gpu.node for gpu in cards.values()}, {row.user_id for row in rows.values()})
     adoption = in_force() if any(row.has_hints for row in rows.values()) else None
     hints = Hints(adoption, (gpu.gpu_type for gpu in cards.values()))
     jobs = _jobs(rows, profiles(), pools, hints)
@@ -183,7 +182,7 @@ def _jobs(
             held_memory_gb=_in_steps(row.held_memory_gb),
             ran_s=_ran_s(row),
             min_nodes=row.min_nodes,
-            pools=pools.open_to[Ticket(row.user_id, row.needs_new_agent)],
+            pools=pools.open_to[row.user_id],
             accounts=accounts(row.user_name, row.project_name),
             priority=row.priority,
             time_limit_s=allowed_s(row.time_limit_s, row.spent_s),

@@ -1,9 +1,8 @@
 """Enters what attempts did into the Catalog, and sets it against what was forecast."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from django.conf import settings
 from django.db.models import F, Q
 from django.utils import timezone
 
@@ -106,7 +105,7 @@ def _row(part: Part, speed_sample: SpeedSample, unit: str, report: AttemptReport
         "power_w": speed_sample.power_w or None,
         "power_limit_w": speed_sample.power_limit_w or None,
         "gpu_memory_gb": report.peak_gpu_memory_gb or None,
-        "cpus": _own_cores(part, speed_sample),
+        "cpus": speed_sample.cpus or None,
         "memory_gb": plausible(speed_sample.memory_gb) or None,
         "storage_mb_s": plausible(speed_sample.storage_mb_s) or None,
         "held_memory_gb": part.peak_memory_gb or None,
@@ -116,16 +115,6 @@ def _row(part: Part, speed_sample: SpeedSample, unit: str, report: AttemptReport
         "traffic_gb_s": plausible(speed_sample.traffic_gb_s) or None,
         "sm_clock_mhz": plausible(speed_sample.sm_clock_mhz) or None,
     }
-
-
-def _own_cores(part: Part, speed_sample: SpeedSample) -> int | None:
-    """The cores that it had to itself, or None: a wrong count would bend the profile."""
-    node = part.node
-    if speed_sample.cpus or not node.has_older_agent:
-        return speed_sample.cpus or None
-    reach = timedelta(seconds=speed_sample.duration_s + settings.REPORT_INTERVAL_S)
-    overlapped = node.crowded_at and node.crowded_at > timezone.now() - reach
-    return None if overlapped or part.cores_changed else part.cpus
 
 
 def _shows_capacity(speed_sample: SpeedSample, forecast: Forecast | None) -> bool:

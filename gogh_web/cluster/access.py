@@ -5,7 +5,8 @@ runs jobs as itself, so it takes only the users whom an admin has allowed there.
 `up`, the first admin's jobs run as the agent in either case.
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
 from django.db.models import Q, QuerySet
 
@@ -30,3 +31,11 @@ def is_open(node: Node, user: User, allowed_user_ids: Collection[int]) -> bool:
     if node.switches_users:
         return bool(user.unix_name)
     return node.allows_everyone or user.pk in allowed_user_ids
+
+
+def admitted(nodes: Iterable[Node], users: Iterable[User]) -> Iterator[tuple[Node, frozenset[int]]]:
+    allowed: dict[int, set[int]] = defaultdict(set)
+    for node_id, user_id in Node.allowed_users.through.objects.values_list("node", "user"):
+        allowed[node_id].add(user_id)
+    for node in nodes:
+        yield node, frozenset(user.pk for user in users if is_open(node, user, allowed[node.pk]))

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import models, transaction
 from django.utils import timezone
 
-from gogh_common.protocol import ONLY_OBSERVING, Control, Enforcement
+from gogh_common.protocol import ONLY_OBSERVING, Control
 from gogh_web.accounts.models import User, plain_name
 from gogh_web.accounts.secrets import digest_of, new_secret
 from gogh_web.infra import rows
@@ -55,9 +55,8 @@ class Site(models.Model):
 class Node(models.Model):
     """`revision` rises when its orders change. `state_id` and `sequence` are its last report's.
 
-    The `_control` fields are its agent's `Enforcement`. At `crowded_at`, its jobs last had more
-    cores between them than it has. `access` says whose jobs it may run. `drained` is why an admin
-    keeps new jobs off it, and one that `observes` has an agent that only meters.
+    The `_control` fields are its agent's `Enforcement`. `drained` is why an admin keeps new jobs
+    off it, and one that `observes` has an agent that only meters.
     `host_energy_problem` says why its host's energy is not metered, and is empty if it is.
 
     `lost_at` is when its silence was found to be too long, until it reports again. No part after
@@ -80,9 +79,9 @@ class Node(models.Model):
     cpus = models.PositiveIntegerField(default=0)
     memory_gb = models.FloatField(default=0)
     storage_mb_s = models.FloatField(null=True)
-    cpu_control = models.CharField(max_length=16, default=Enforcement.cpus.value)
-    memory_control = models.CharField(max_length=16, default=Enforcement.memory.value)
-    storage_control = models.CharField(max_length=16, default=Enforcement.storage.value)
+    cpu_control = models.CharField(max_length=16, default=Control.AFFINITY.value)
+    memory_control = models.CharField(max_length=16, default=Control.NONE.value)
+    storage_control = models.CharField(max_length=16, default=Control.NONE.value)
     enforcement_problem = models.CharField(max_length=500, blank=True)
     host_energy_problem = models.CharField(max_length=500, default="its agent has not said yet")
     agent_account = models.CharField(max_length=64, blank=True)
@@ -90,7 +89,6 @@ class Node(models.Model):
     allows_everyone = models.BooleanField(default=False)
     allowed_users = models.ManyToManyField(User, related_name="allowed_nodes", blank=True)
     first_admin = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
-    crowded_at = models.DateTimeField(null=True)
     state_id = models.CharField(max_length=64, blank=True)
     sequence = models.BigIntegerField(default=0)
     revision = models.BigIntegerField(default=0)
@@ -138,11 +136,6 @@ class Node(models.Model):
     @property
     def whole(self) -> Share:
         return Share(self.cpus, self.memory_gb, self.storage_mb_s or 0.0)
-
-    @property
-    def has_older_agent(self) -> bool:
-        """One from before shares could change, which gives a job its cores once, at its start."""
-        return self.memory_control == Control.NONE
 
     def is_reporting(self, now: datetime) -> bool:
         if self.last_seen_at is None or self.lost_at:

@@ -1,7 +1,7 @@
 """The options of `up`. They choose the database, so they are read before Django starts."""
 
 import os
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,8 +24,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--gpus", type=_cluster, metavar="TYPE=N,...", help="the simulated GPUs; implies --demo"
     )
     parser.add_argument("--idle", action="store_true", help="no example jobs in the demo")
-    # This abbreviation is older than --data-dir.
-    parser.add_argument("--d", dest="demo", action="store_true", help=SUPPRESS)
     agent = parser.add_argument_group("passed on to the agent")
     agent.add_argument("--cgroup", metavar="auto|off|PATH", help="the cgroup v2 to hold jobs in")
     agent.add_argument("--storage-mb-s", metavar="N", help="how fast all jobs together can read")

@@ -32,8 +32,6 @@ def check(job: Job) -> int:
     if job.gpu_types:
         cards = cards.filter(gpu_type__in=job.gpu_types)
     cards = _open_to_its_user(job, cards)
-    if job.needs_new_agent:
-        cards = _under_new_agents(cards)
     if job.gpu_memory_gb:
         cards = _large_enough(cards, job.gpu_memory_gb)
     shape = (job.gpus, job.max_gpus, job.max_nodes, job.min_nodes)
@@ -62,17 +60,6 @@ def _what_to_ask_for(job: Job, cards: GpuQuerySet) -> str:
         remedies.append(f"to allow you on a node (gogh-server node allow NODE {name})")
     which = f" with {' or '.join(job.gpu_types)}" if job.gpu_types else ""
     return f"No node{which} may run your jobs yet. Ask an admin {', or '.join(remedies)}."
-
-
-def _under_new_agents(cards: GpuQuerySet) -> GpuQuerySet:
-    current = cards.exclude(node__agent_account="")
-    if not current.exists():
-        _refuse(
-            "detail",
-            "The nodes that it may use have agents too old for batch scripts, output files and "
-            "warning signals. Ask an admin to upgrade them.",
-        )
-    return current
 
 
 def _why_no_shape(job: Job, cards: GpuQuerySet) -> str:

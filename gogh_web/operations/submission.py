@@ -27,8 +27,6 @@ NAMELESS_SCRIPT = "script"
 _RESOLVED = {"name", "project", "model", "config_files", "array", "dependency", "script", "held"}
 # These do not change what runs, and a file may be edited between two tries of one request.
 _NOT_COMPARED = {"config_files", "explicit_variables"}
-# An agent of the last release would pass over these without a word.
-_NEW_TO_AGENTS = ("output", "error", "warning_signal", "slurm")
 
 
 class KeyReusedError(APIException):
@@ -81,10 +79,8 @@ def rescale(user: User, job: Job, data: Any) -> None:
 
 
 def _job_from(user: User, fields: dict[str, Any], original: Job | None) -> Job:
-    needs_new_agent = any(fields.get(name) for name in _NEW_TO_AGENTS)
     if "command" not in fields:
         fields = _with_command(fields)
-        needs_new_agent = True  # there may be no such file for an older one to run
     if fields.get("requeue") is False and fields["may_share"] is None:
         # A job that runs out of memory beside a partner is run again, alone.
         fields = fields | {"may_share": False}
@@ -99,7 +95,6 @@ def _job_from(user: User, fields: dict[str, Any], original: Job | None) -> Job:
         workload=labelling.expected(label),
         workload_named=bool(fields.get("model")),
         command_digest=_command_digest(fields),
-        needs_new_agent=original.needs_new_agent if original else needs_new_agent,
         held_by=Holder.OWNER if fields.get("held") else "",
         **{name: value for name, value in fields.items() if name not in _RESOLVED},
     )

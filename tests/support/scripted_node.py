@@ -20,6 +20,7 @@ from gogh_common.protocol import (
     EnergyMethod,
     Enforcement,
     GpuReport,
+    HostEnergy,
     Identity,
     Outcome,
     Report,
@@ -31,7 +32,11 @@ from gogh_web.tasks import dispatch, registry
 from scheduler.hardware import find_spec
 
 FIRST_PORT = 20_000
-CGROUPS = Enforcement(Control.CGROUP, Control.CGROUP, Control.CGROUP)
+HOST = {
+    "enforcement": Enforcement(Control.CGROUP, Control.CGROUP, Control.CGROUP),
+    "identity": Identity("gogh", switches=False),
+    "host_energy": HostEnergy(problem="it has no RAPL counters"),
+}
 
 
 def allocate():
@@ -42,11 +47,12 @@ class ScriptedNode:
     """Change what it sees with the methods below, then `report()`.
 
     Attempts go by job id, and a service's replicas after the first by (job id, replica).
-    `host` has fields of its reports. With no `enforcement` among them, its agent is an older one.
+    `host` has fields of its reports. Unless it `profiles`, it gives up each search at once.
     """
 
-    def __init__(self, name, gpu_types, simulated=False, limits=False, **host):
-        self.host = {"identity": Identity("gogh")} | host
+    def __init__(self, name, gpu_types, simulated=False, limits=False, profiles=False, **host):
+        self.host = HOST | host
+        self.profiles = profiles
         self.row = Node.objects.create(name=name, allows_everyone=True)
         self.token = self.row.issue_token()
         self.simulated = simulated
@@ -70,10 +76,19 @@ class ScriptedNode:
 
     def message(self):
         self.sequence += 1
-        attempts = list(self.attempts.values())
-        facts = (self.state_id, self.sequence, "0", "host", self.simulated, 8, 64)
-        report = Report(*facts, self.gpus, attempts, address=f"{self.row.name}.example")
-        return replace(report, **self.host)
+        facts = {
+            "state_id": self.state_id,
+            "sequence": self.sequence,
+            "agent_version": "0",
+            "hostname": "host",
+            "address": f"{self.row.name}.example",
+            "simulated": self.simulated,
+            "cpus": 8,
+            "memory_gb": 64,
+            "gpus": self.gpus,
+            "attempts": list(self.attempts.values()),
+        }
+        return Report(**facts | self.host)
 
     def post(self, body):
         headers = {"Authorization": f"Bearer {self.token}"}
@@ -107,7 +122,7 @@ class ScriptedNode:
             self.assignments[name] = assignment
             has_port = assignment.service or (gang and gang.rank == 0)
             port = FIRST_PORT + replica if has_port else None
-            profiling = assignment.profile and "enforcement" in self.host
+            profiling = assignment.profile and self.profiles
             self.attempts.setdefault(
                 name,
                 AttemptReport(assignment.key, ready=bool(gang), port=port, profiling=profiling),
@@ -139,6 +154,7 @@ class ScriptedNode:
 
     def measure(self, job_id, throughput, partner=None, power_w=180.0, unit="steps", **more):
         earlier = self.attempts[job_id].speed_samples
+        more.setdefault("cpus", self.assignments[job_id].cpus)
         partner_key = self.assignments[partner].key if partner else None
         speed_sample = SpeedSample(
             len(earlier), 10.0, throughput, unit, partner_key, power_w, **more

@@ -154,13 +154,6 @@ def test_a_job_goes_only_to_a_node_that_is_open_to_its_user(people, api_as, subm
     assert "on a node that may not run it" in show(mine[2])["reason"]
 
 
-def test_a_job_that_an_older_agent_would_run_wrongly_waits_for_a_new_one(submit):
-    older = ScriptedNode("older", ["v100"] * 3, identity=Identity())
-    newer = ScriptedNode("newer", ["v100"])
-    first, _ = submit(output="out.txt"), submit(output="out.txt")
-    assert (newer.start_jobs(), older.obey()) == ([first], [])
-
-
 def test_both_forms_of_the_rule_of_access_agree(people):
     user, switches = people.owner, [False, True]
     for number, (rooted, everyone, own, allowed, observes) in enumerate(product(*[switches] * 5)):

@@ -1,12 +1,10 @@
 """From a node's RAPL counter to the ledger, and what a node without one says."""
 
-import json
 from datetime import timedelta
 
 import pytest
 from django.utils import timezone
 
-from gogh_common import wire
 from gogh_common.protocol import HostEnergy
 from gogh_web.energy.models import HostInterval
 from tests.support.scripted_node import ScriptedNode
@@ -45,11 +43,7 @@ def test_a_simulated_site_books_none_whatever_its_nodes_send(report_after):
 
 
 def test_a_node_says_why_it_has_no_reading(node, report_after, api, client, people):
-    older = json.loads(wire.encode(node.message()))
-    del older["host_energy"]
-    assert node.post(json.dumps(older).encode()).status_code == 200
-    assert "too old" in api.get("/api/v1/nodes/node-a/").json()["host_energy_problem"]
-
     report_after(node, 1, HostEnergy(problem="it has no <RAPL>"))
+    assert api.get("/api/v1/nodes/node-a/").json()["host_energy_problem"] == "it has no <RAPL>"
     client.force_login(people.owner)
     assert "Only its GPU boards are metered: it has no &lt;RAPL&gt;." in client.get("/nodes/").text

@@ -17,7 +17,7 @@ from gogh_web.operations import submission
 from scheduler.allocation.model.plan import HostPolicy, QueueOrder, Stop
 from scheduler.hosts.shares import Share
 from scheduler.lifecycle import MEMORY_RETRIES
-from tests.support.scripted_node import CGROUPS, ScriptedNode, allocate
+from tests.support.scripted_node import ScriptedNode, allocate
 from tests.web.planning import carry_out, reshare, snapshot, start
 
 KILLED = (Outcome.OUT_OF_MEMORY, 137, "the kernel killed it for lack of memory")
@@ -26,7 +26,7 @@ KILLED = (Outcome.OUT_OF_MEMORY, 137, "the kernel killed it for lack of memory")
 @pytest.fixture
 def node():
     """Four cores and 16 GB for each of three GPUs."""
-    return ScriptedNode("node-a", ["v100"] * 3, cpus=12, memory_gb=48, enforcement=CGROUPS)
+    return ScriptedNode("node-a", ["v100"] * 3, cpus=12, memory_gb=48, profiles=True)
 
 
 @pytest.fixture
@@ -206,6 +206,8 @@ def test_the_site_chooses_the_host_policy_and_the_order(node, submit, seen, api_
     admin = api_as(people.admin)
     assert admin.patch("/api/v1/policy/", {"order": "las"}).json()["hosts"] == "proportional"
     assert "fifo, srtf" in admin.patch("/api/v1/policy/", {"order": "lifo"}).json()["detail"]
+    for yardstick in ("opt", "greedy"):
+        assert "simulate" in admin.patch("/api/v1/policy/", {"hosts": yardstick}).json()["detail"]
     job = submit()
     node.start_jobs()
     assert (seen[0][2].hosts, seen[0][2].order) == (HostPolicy.PROPORTIONAL, QueueOrder.LAS)
@@ -247,7 +249,7 @@ def test_a_jobs_absurd_figures_are_dropped_and_a_nodes_refused(node, submit, sho
 
 
 def test_a_job_killed_beside_others_runs_again_with_room_but_not_for_ever(submit, show, story):
-    node = ScriptedNode("node-a", ["v100"] * 8, memory_gb=80, enforcement=CGROUPS)
+    node = ScriptedNode("node-a", ["v100"] * 8, memory_gb=80, profiles=True)
     submit(model="neighbour", memory_gb=1)
     job = submit()
     given_gb = []

@@ -10,6 +10,8 @@ from django.utils import timezone
 from gogh_web.accounts.models import Project
 from gogh_web.agent_api import hosted_parts
 from gogh_web.agent_api.desired_state import orders_for
+from gogh_web.allocation import policy
+from gogh_web.allocation.models import PolicyChoice
 from gogh_web.catalog import labelling, store
 from gogh_web.cluster.models import Node
 from scheduler.hosts.shares import Share
@@ -102,3 +104,13 @@ def test_rows_of_one_label_stay_its_own_and_mixed_rows_become_evidence(first_mod
     again = {"command": ["python", "same.py", "--model=big"], "directory": "/lab"}
     assert labelling.label_for(Project.objects.get(), again).as_core() == same
     assert labelling.label_for(Project.objects.get(), again | {"directory": "/b"}).as_core() != same
+
+
+@pytest.mark.parametrize(
+    ("stored", "kept"), [("opt", "tune"), ("greedy", "tune"), ("proportional", "proportional")]
+)
+def test_a_host_policy_that_only_the_simulator_runs_becomes_tune(stored, kept):
+    call_command("migrate", "allocation", "0002", verbosity=0)
+    PolicyChoice.objects.create(name="hosts", value=stored)
+    call_command("migrate", "allocation", verbosity=0)
+    assert policy.current().hosts == kept

@@ -9,8 +9,8 @@ from gogh_web.operations import estimates
 from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Setting, Workload
 from scheduler.estimation.training import fitting
-from tests.support.scripted_node import CGROUPS, ScriptedNode
-from tests.web.planning import carry_out, reshare, snapshot, start
+from tests.support.scripted_node import ScriptedNode
+from tests.web.planning import carry_out, snapshot, start
 from tests.web.test_pages import figures_in
 
 HUNGRY = {4: 20, 2: 10, 6: 30, 8: 30}
@@ -20,7 +20,7 @@ ON_A_V100 = Setting(Workload("train.py", 0, "vision"), "v100")
 @pytest.fixture
 def node():
     """Four cores and 32 GB for each of two GPUs."""
-    return ScriptedNode("node-a", ["v100"] * 2, enforcement=CGROUPS)
+    return ScriptedNode("node-a", ["v100"] * 2, profiles=True)
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_some_jobs_are_never_varied(node, submit, profile_of, fields, why):
 
 
 def test_nor_is_a_job_on_two_nodes_or_beside_a_partner(node, submit):
-    other = ScriptedNode("node-b", ["v100"], enforcement=CGROUPS)
+    other = ScriptedNode("node-b", ["v100"], profiles=True)
     gang = submit(gpus=2, max_nodes=2)
     one, two = (submit(may_share=True, gpu_memory_gb=1) for _ in range(2))
     carry_out(start(gang, node, other), start(one, node, gpus=[1]))
@@ -75,28 +75,12 @@ def test_nor_is_a_job_on_two_nodes_or_beside_a_partner(node, submit):
     assert asked == {gang: False, one: True, two: False}
 
 
-def test_an_older_agent_is_done_at_once_and_its_cores_are_known_until_they_change(submit):
-    node = ScriptedNode("node-a", ["v100"] * 2)
-    job = submit()
-    carry_out(start(job, node))
-    assert snapshot().running[0].profiling
-    node.obey()
-    assert not snapshot().running[0].profiling
-    node.measure(job, 10)
-    node.report()
-    carry_out(reshare(job, node, 1))
-    node.measure(job, 10)
-    node.report()
-    assert [row.setting.cpus for row in store.load().values()] == [2, None]
-
-
-@pytest.mark.parametrize("agent", [{}, {"enforcement": CGROUPS}], ids=["older", "present"])
-def test_jobs_on_the_same_cores_leave_no_core_count(submit, agent):
-    node = ScriptedNode("node-a", ["v100"] * 3, cpus=2, **agent)
+def test_jobs_on_the_same_cores_leave_no_core_count(submit):
+    node = ScriptedNode("node-a", ["v100"] * 3, cpus=2, profiles=True)
     job, *others = (submit() for _ in range(3))
     node.start_jobs()
     node.end(others[0])
-    node.measure(job, 5)
+    node.measure(job, 5, cpus=None)
     node.profile(job, {None: 20})
     assert [(row.throughput, row.setting.cpus) for row in store.load().values()] == [(5, None)]
 
@@ -227,7 +211,7 @@ def test_a_frugal_workload_is_said_to_be(profiled, profile_of):
 
 
 def test_speed_against_memory_is_modelled_from_the_data_set(submit, profile_of, client, people):
-    node = ScriptedNode("node-a", ["v100"], storage_mb_s=100.0, enforcement=CGROUPS)
+    node = ScriptedNode("node-a", ["v100"], storage_mb_s=100.0, profiles=True)
     job = submit(dataset_gb=40)
     node.start_jobs()
     node.update(job, peak_memory_gb=5.0)

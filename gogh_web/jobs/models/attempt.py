@@ -203,8 +203,7 @@ class Part(models.Model):
     that the processes wrote, and `log_end` how far the stored log reaches, or reached until
     `log_expired_at`. `end_reason` is empty if it stopped on request.
 
-    Its share of the node is the latest, and `cores_changed` says that it began with another count.
-    `held_memory_gb` and `peak_memory_gb` leave out its cache.
+    Its share of the node is the latest. `held_memory_gb` and `peak_memory_gb` leave out its cache.
     """
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="parts")
@@ -213,7 +212,6 @@ class Part(models.Model):
     cpus = models.PositiveIntegerField()
     memory_gb = models.FloatField()
     storage_mb_s = models.FloatField(null=True)
-    cores_changed = models.BooleanField(default=False)
     held_memory_gb = models.FloatField(null=True)
     peak_memory_gb = models.FloatField(null=True)
     accepted = models.BooleanField(default=False)

@@ -115,7 +115,6 @@ class Job(models.Model):
     drain_s = models.FloatField(default=30)
     max_replicas = models.PositiveIntegerField(default=1)
     priority = models.IntegerField(default=0)
-    needs_new_agent = models.BooleanField(default=False)
     array = models.ForeignKey(JobArray, models.PROTECT, null=True, related_name="tasks")
     array_index = models.PositiveIntegerField(null=True)
     dependency = models.ForeignKey(Dependency, models.PROTECT, null=True, related_name="jobs")

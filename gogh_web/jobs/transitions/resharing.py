@@ -36,7 +36,7 @@ def _reshare(changes: Sequence[ShareChange]) -> set[int]:
         ended_at=None, attempt__ended_at=None, attempt__job__in={key[0] for key in wanted}
     )
     parts = live.select_related("node", "attempt__job").only(
-        *("cpus", "memory_gb", "storage_mb_s", "cores_changed"),
+        *("cpus", "memory_gb", "storage_mb_s"),
         *("node__name", "attempt__replica", "attempt__job__service"),
     )
     changed: dict[Part, Placement] = {}
@@ -48,8 +48,11 @@ def _reshare(changes: Sequence[ShareChange]) -> set[int]:
             changed[part], reasons[attempt] = place, reason
     _update_live(
         Part,
-        ("cpus", "memory_gb", "storage_mb_s", "cores_changed"),
-        {part.pk: _columns(part, place) for part, place in changed.items()},
+        ("cpus", "memory_gb", "storage_mb_s"),
+        {
+            part.pk: (place.cpus, place.memory_gb, place.storage_mb_s or None)
+            for part, place in changed.items()
+        },
     )
     _update_live(Attempt, ("share_reason",), {each.pk: (why,) for each, why in reasons.items()})
     notable = {part.attempt for part, place in changed.items() if _is_notable(part, place)}
@@ -58,11 +61,6 @@ def _reshare(changes: Sequence[ShareChange]) -> set[int]:
         for each in notable
     )
     return {part.node_id for part in changed}
-
-
-def _columns(part: Part, place: Placement) -> Values:
-    cores_changed = part.cores_changed or place.cpus != part.cpus
-    return place.cpus, place.memory_gb, place.storage_mb_s or None, cores_changed
 
 
 def _update_live(

@@ -1,7 +1,6 @@
 """`gogh-server policy`"""
 
 import json
-from argparse import SUPPRESS
 from dataclasses import asdict
 from typing import Any
 
@@ -10,7 +9,7 @@ from django.core.management import CommandParser
 from gogh_web.allocation import policy
 from gogh_web.management.base import SiteCommand
 from gogh_web.management.settable import add_options, flag, given, refusals_by_flag, shown
-from scheduler.allocation.model.plan import HostPolicy, PolicyName, QueueOrder
+from scheduler.allocation.model.plan import PolicyName, QueueOrder
 
 _OPTIONS = {
     "name": ("|".join(PolicyName), "the policy"),
@@ -19,7 +18,10 @@ _OPTIONS = {
     "power_limits": ("on|off", "whether GPUs' power limits may be lowered"),
     "moves": ("on|off", "whether checkpointable jobs may be moved"),
     "power_cap_w": ("W|none", "the most that all GPUs may draw together"),
-    "hosts": ("|".join(HostPolicy), "how a node's cores, memory and storage are shared out"),
+    "hosts": (
+        "|".join(policy.HOST_POLICIES),
+        "how a node's cores, memory and storage are shared out",
+    ),
     "order": ("|".join(QueueOrder), "the order in which waiting jobs get GPUs"),
     "half_life_s": ("S", "after this long, past use counts half"),
     "patience_s": ("S", "a user's oldest job goes first after being that for so long"),
@@ -33,8 +35,6 @@ class Command(SiteCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add_options(parser, _OPTIONS)
-        # This abbreviation is older than --hosts.
-        parser.add_argument("--h", action="help", help=SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
         if changes := given(options, _OPTIONS, may_be_none="power_cap_w"):
