@@ -1,11 +1,10 @@
-"""Reads numbers written with a decimal point or comma, with or without thousands separators."""
+"""Reads numbers and amounts of money, written with a decimal point or a decimal comma."""
 
 import math
 import re
 from collections.abc import Iterable
-
-from scheduler.formats.currencies import split_marks
-from scheduler.formats.text_files import plain_forms
+from dataclasses import dataclass
+from unicodedata import category, normalize
 
 # Spaces of any width and apostrophes only ever separate thousands.
 _SPACER = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
@@ -21,22 +20,38 @@ _THOUSANDS_MARK = {".": ",", ",": "."}
 # A dash in place of the cents, as in "1.299,-".
 _NO_CENTS = re.compile(r"(?<=\d)([.,]) ?[-–—]{1,2}$")
 _MULTIPLE = re.compile(r"(?<=\d) ?(k|m|million)$", re.IGNORECASE)
+_USUAL_CODES = ("usd", "eur", "gbp", "chf")  # these may be in lower case too
+_CURRENCY = re.compile(
+    r"(?<![a-zA-Z])(?![KM]\$)[A-Z]{1,2}\$|[$£¥฿\u20a0-\u20c0円元원]"
+    # A code, unless the three capitals are a word of a heading, or mean thousands or millions.
+    r"|(?<![a-zA-Z])(?:(?!GPU|PER|NET|VAT|TAX|TSD|TYS|MIO|MIL|MLN)[A-Z]{3}"
+    rf"|(?i:{'|'.join(_USUAL_CODES)}|euro|kr|zł|kč|ft|lei|fr|rs|rp|rm)\.?)(?![a-zA-Z])"
+)
+_PER_HOUR = re.compile(r"(/|\bper\b) ?(gpu[- /]?)?(hour|hr|h|std)\b\.?|\bhourly\b", re.IGNORECASE)
+_PER_PIECE = re.compile(r"(/|\bper\b) ?(gpu|card|unit|piece)\b|\beach\b", re.IGNORECASE)
 
 
 class NumberError(ValueError):
     """The message completes a sentence that begins with the value."""
 
 
-def decimal_mark_of(cells: Iterable[str], *, default: str | None) -> str | None:
-    """The decimal mark that a file's numbers show, `default` if none does, None if both occur."""
-    marks: set[str] = set()
-    for cell in cells:
-        if "," in cell or "." in cell:
-            readings = _readings(cell)
-            if len(readings) == 1:
-                marks.update(readings)
-    if not marks:
-        return default
+class AmbiguousNumberError(NumberError):
+    """The value depends on the decimal mark, which is not known."""
+
+
+@dataclass(frozen=True, slots=True)
+class MoneyText:
+    """A price or its heading, taken apart. `rest` lacks the currencies and any `per hour`."""
+
+    rest: str
+    currencies: tuple[str, ...]
+    is_hourly: bool
+
+
+def decimal_mark_of(cells: Iterable[str]) -> str | None:
+    """The decimal mark that a file's numbers show. None if they show neither, or both."""
+    readings = (_readings(cell) for cell in cells if "," in cell or "." in cell)
+    marks = {mark for each in readings if len(each) == 1 for mark in each}
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -58,33 +73,41 @@ def parse_number(text: str, decimal_mark: str | None, *, whole: bool = False) ->
         return abs(low)
     if decimal_mark is None:
         plain = f"{low:.12g}" if low.is_integer() else f"{low:.4f}"
-        raise NumberError(f"could be {low:.12g} or {high:.12g}: write {plain} or {high:.12g}")
+        raise AmbiguousNumberError(
+            f"could be {low:.12g} or {high:.12g}: write {plain} or {high:.12g}"
+        )
     return readings[decimal_mark]
 
 
-def reads_both_ways(text: str) -> bool:
+def is_ambiguous(text: str) -> bool:
     """Whether the value depends on the decimal mark, as that of 1.599 does."""
     return len({*_readings(text).values()}) > 1
 
 
+def split_money(text: str) -> MoneyText:
+    """Take apart a cell such as `$2.49/h` or `1.299,- €`, or a heading such as `Price (EUR)`."""
+    text, hours = _PER_HOUR.subn(" ", _plain_forms(text).removeprefix("'"))
+    text = _PER_PIECE.sub(" ", text)
+    names = (name.removesuffix(".") for name in _CURRENCY.findall(text))
+    currencies = tuple(name.upper() if name.lower() in _USUAL_CODES else name for name in names)
+    # The ¤ keeps a currency in mid-number, as in 1€599, from passing for a thousands space.
+    rest = re.sub(r"^([-+−]) ?¤ ?", r"\1", _CURRENCY.sub("¤", text).strip("¤ "))
+    return MoneyText(_NO_CENTS.sub(r"\g<1>00", rest), currencies, hours > 0)
+
+
 def parse_money(text: str) -> float:
     """An amount as a person types it: `50,000`, `€50.000,00`, `$50 000`, `50k` or `2.5`."""
-    marked = split_marks(text)
-    digits = with_cents(marked.rest)
+    money = split_money(text)
+    digits = money.rest
     if multiple := _MULTIPLE.search(digits):
         exponent = "e3" if multiple[1].lower() == "k" else "e6"
         factor = parse_number(digits[: multiple.start()], None)
         return parse_number(f"{factor:f}{exponent}", None)
-    if marked.is_hourly:
+    if money.is_hourly:
         return parse_number(digits, None)
-    if digits.endswith(".000") and {"€", "EUR"} & {*marked.currencies}:
+    if digits.endswith(".000") and {"€", "EUR"} & {*money.currencies}:
         return parse_number(digits, ",")
     return parse_number(digits, "." if "," in digits else None)
-
-
-def with_cents(amount: str) -> str:
-    """`1.299,-` as `1.299,00`."""
-    return _NO_CENTS.sub(r"\g<1>00", amount)
 
 
 def format_number(value: float | None) -> str:
@@ -92,9 +115,16 @@ def format_number(value: float | None) -> str:
     return "" if value is None else repr(float(value)).removesuffix(".0")
 
 
+def _plain_forms(text: str) -> str:
+    """Full-width digits and signs as plain ones. Raised digits stay, or 10³ would become 103."""
+    if text.isascii() or any(category(character) == "No" for character in text):
+        return text
+    return normalize("NFKC", text)
+
+
 def _readings(text: str) -> dict[str, float]:
     """The text's value under each decimal mark that it can have been written with."""
-    text = plain_forms(text).removeprefix("'").replace("−", "-")
+    text = _plain_forms(text).removeprefix("'").replace("−", "-")
     text = _SPACER.sub("", text)
     return {
         mark: float(text.replace(_THOUSANDS_MARK[mark], "").replace(mark, "."))

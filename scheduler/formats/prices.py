@@ -6,10 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from scheduler.errors import InputError
-from scheduler.formats.amounts import CURRENCY_COLUMN, Amounts, digits_of, read_amounts
-from scheduler.formats.currencies import split_marks
-from scheduler.formats.numbers import NumberError, decimal_mark_of, parse_number
-from scheduler.formats.rows import Row
+from scheduler.formats.numbers import (
+    NumberError,
+    decimal_mark_of,
+    parse_number,
+    split_money,
+)
+from scheduler.formats.price_cells import CURRENCY_COLUMN, PriceCells, read_price_cells
+from scheduler.formats.rows import Row, stated_decimal_mark
 from scheduler.formats.table import Columns, Table, column_key, parse_table, read_records
 from scheduler.formats.text_files import quoted
 from scheduler.hardware import MAX_GPU_TYPE_LENGTH
@@ -36,6 +40,7 @@ _OTHER_NAMES = {
     "memory_gb": ("ram", "ramgb"),
     "server_power_w": ("serverpower",),
 }
+_SERVER_PRICES = ("serverprice", *_OTHER_NAMES["server_price"])
 _COLUMN_BY_KEY = {key: column for column, keys in _OTHER_NAMES.items() for key in keys}
 _PRICE_REMARK = re.compile(r"\b(in|net|gross|(incl?|excl?|ex)\W+(vat|tax))\b", re.IGNORECASE)
 _IN_THOUSANDS = re.compile(r"\bin (thousands|k ?([€$£]|eur|usd))", re.IGNORECASE)
@@ -52,7 +57,7 @@ def _meaning(heading: str) -> str:
     """`Price per GPU (EUR, net)` is `price`."""
     key = column_key(heading)
     if "price" in key or "cost" in key:
-        key = column_key(_PRICE_REMARK.sub("", split_marks(heading.replace("_", " ")).rest))
+        key = column_key(_PRICE_REMARK.sub("", split_money(heading.replace("_", " ")).rest))
     return _COLUMN_BY_KEY.get(key, key)
 
 
@@ -105,12 +110,13 @@ def parse_prices(path: Path, text: str) -> PriceList:
         raise rows[MAX_OFFERS].error(f"a price list has at most {MAX_OFFERS} rows of prices")
     if table.delimiter == ",":
         _check_unsplit(path, text, table)
-    numbers = (digits_of(row.cell(column)) for row in rows for column in _MOST)
-    shown_mark = decimal_mark_of(numbers, default=None)
-    amounts = read_amounts(replace(table, rows=rows), _PRICES, shown_mark)
-    mark = shown_mark or ("." if table.delimiter == "," else None)
-    offers = tuple(_offer(replace(row, decimal_mark=mark), amounts) for row in rows)
-    return PriceList(offers, amounts.currency, amounts.is_hourly)
+    stated_mark = stated_decimal_mark(text)
+    numbers = (split_money(row.cell(column)).rest for row in rows for column in _MOST)
+    mark = stated_mark or decimal_mark_of(numbers)
+    prices = read_price_cells(replace(table, rows=rows), _PRICES, mark, bool(stated_mark))
+    mark = mark or ("." if table.delimiter == "," else None)
+    offers = tuple(_offer(replace(row, decimal_mark=mark), prices) for row in rows)
+    return PriceList(offers, prices.currency, prices.is_hourly)
 
 
 def _check_heading(path: Path, text: str, table: Table) -> None:
@@ -121,7 +127,7 @@ def _check_heading(path: Path, text: str, table: Table) -> None:
                 f"{path}, row {line}: says {quoted(found[0])}: write the prices out in full"
             )
     for heading in table.header:
-        if "server_price" not in table.header and column_key(heading).startswith("serverprice"):
+        if "server_price" not in table.header and column_key(heading).startswith(_SERVER_PRICES):
             raise InputError(
                 f"{path}, row {table.line}: unknown column {quoted(heading)}: "
                 "rename it to server_price if that is meant, or else remove it"
@@ -136,7 +142,7 @@ def _check_unsplit(path: Path, text: str, table: Table) -> None:
         for column in filter(row.cell, _PRICES):
             index = row.positions[column]
             pair = ",".join(row.cells[index : index + 2])
-            split = _SPLIT_NUMBER.fullmatch(digits_of(pair))
+            split = _SPLIT_NUMBER.fullmatch(split_money(pair).rest)
             is_two_cells = "," not in row.cell(column)
             if split and is_two_cells and (is_too_wide or split["tail"].startswith("0")):
                 raise row.error(
@@ -161,7 +167,7 @@ def _is_sum(last: Row, rows: tuple[Row, ...]) -> bool:
     for mark in ".,":
         try:
             total, *parts = (
-                parse_number(digits_of(row.cell("price")), mark) for row in (last, *rows)
+                parse_number(split_money(row.cell("price")).rest, mark) for row in (last, *rows)
             )
         except NumberError:
             continue
@@ -171,12 +177,12 @@ def _is_sum(last: Row, rows: tuple[Row, ...]) -> bool:
     return False
 
 
-def _offer(row: Row, amounts: Amounts) -> Offer:
+def _offer(row: Row, prices: PriceCells) -> Offer:
     gpu_type = " ".join(row.text("gpu_type", max_length=MAX_GPU_TYPE_LENGTH).lower().split())
-    if (row.line, "price") not in amounts.values:
+    if (row.line, "price") not in prices.values:
         raise row.error(f"{quoted(row.cell('gpu_type'))} has no price: give one, or remove the row")
     price, server_price = (
-        _bounded(row, column, amounts.values.get((row.line, column), 0.0)) for column in _PRICES
+        _bounded(row, column, prices.values.get((row.line, column), 0.0)) for column in _PRICES
     )
     if not price and not server_price:
         raise row.error("price must be above 0, unless server_price is and includes the GPUs")

@@ -8,7 +8,12 @@ from pathlib import Path
 
 from scheduler.errors import InputError
 from scheduler.formats.limits import FORBIDDEN_CHARACTER, MAX_WHOLE_NUMBER
-from scheduler.formats.numbers import NumberError, decimal_mark_of, parse_number
+from scheduler.formats.numbers import (
+    AmbiguousNumberError,
+    NumberError,
+    decimal_mark_of,
+    parse_number,
+)
 from scheduler.formats.text_files import quoted
 
 NO_VALUE = {"", "-", "–", "—", "n/a", "na", "#n/a", "null", "none", "\\n"}
@@ -17,6 +22,9 @@ _YES = {"true", "yes", "y", "t", "1", "1.0"}
 _NO = {"false", "no", "n", "f", "0", "0.0"}
 # A column named for its unit may repeat the unit in its cells, as in "150 W".
 _UNITS = {"_mb_s": "mb/s", "_w": "w", "_gb": "gb", "_s": "s"}
+# A line of the file, and no option, so that it works for uploads and saved plans too.
+_STATED_MARK = re.compile(r'^[#" ]*decimal ?= ?(point|comma)\b', re.IGNORECASE | re.MULTILINE)
+_HOW_TO_STATE_MARK = ", or start the file with the line decimal=point or decimal=comma"
 
 Record = tuple[int, list[str]]  # a row's number in the file, and its cells
 
@@ -57,13 +65,18 @@ class Row:
         cell = self.cell(column)
         if not cell:
             raise self.error(f"{column} is empty")
-        try:
-            value = parse_number(_without_unit(cell, column), self.decimal_mark, whole=whole)
-        except NumberError as problem:
-            raise self.error(f"{column} {quoted(cell)} {problem}") from None
+        value = self.parse(column, _without_unit(cell, column), self.decimal_mark, whole=whole)
         if positive and value == 0:
             raise self.error(f"{column} must be above 0")
         return value
+
+    def parse(self, column: str, digits: str, mark: str | None, *, whole: bool = False) -> float:
+        """The value of `digits`, which are the column's cell without its unit or currency."""
+        try:
+            return parse_number(digits, mark, whole=whole)
+        except NumberError as problem:
+            remedy = _HOW_TO_STATE_MARK if isinstance(problem, AmbiguousNumberError) else ""
+            raise self.error(f"{column} {quoted(self.cell(column))} {problem}{remedy}") from None
 
     def optional_number(self, column: str, *, positive: bool = False) -> float | None:
         return self.number(column, positive=positive) if self.has(column) else None
@@ -83,8 +96,16 @@ class Row:
         return word in _YES
 
 
+def stated_decimal_mark(text: str) -> str | None:
+    """The mark that the file's line `decimal=point` or `decimal=comma` names, if it has one."""
+    found = _STATED_MARK.search(text)
+    if found is None:
+        return None
+    return "," if found[1].lower() == "comma" else "."
+
+
 def make_rows(
-    path: Path, records: Sequence[Record], positions: Mapping[str, int], delimiter: str
+    path: Path, text: str, records: Sequence[Record], positions: Mapping[str, int], delimiter: str
 ) -> tuple[Row, ...]:
     """Rows that share one reading of the decimal mark."""
     known_cells = {
@@ -93,7 +114,7 @@ def make_rows(
         for column, index in positions.items()
         if index < len(cells)
     }
-    mark = _decimal_mark(known_cells, delimiter)
+    mark = stated_decimal_mark(text) or _decimal_mark(known_cells, delimiter)
     return tuple(Row(path, line, cells, positions, mark) for line, cells in records)
 
 
@@ -101,10 +122,10 @@ def _decimal_mark(cells: set[str], delimiter: str) -> str | None:
     """The file's decimal mark, or None where a number such as 1.234 must not be guessed at."""
     # Semicolons come from places that write 1.234 for a thousand and more.
     if delimiter == ";":
-        return decimal_mark_of(cells, default=None)
+        return decimal_mark_of(cells)
     if not any(re.fullmatch(r"[\d.]+,[\d,.]+", cell) for cell in cells):
         return "."
-    mark = decimal_mark_of(cells, default=None)
+    mark = decimal_mark_of(cells)
     # One comma typed into a file of decimal points must not turn its 7.176 into 7176.
     has_bare_point = any(re.fullmatch(r"\d+\.\d+", cell) for cell in cells)
     return None if mark == "," and has_bare_point else mark

@@ -11,7 +11,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 
 from scheduler.errors import InputError
-from scheduler.formats.currencies import split_marks
+from scheduler.formats.numbers import split_money
 from scheduler.formats.rows import NO_VALUE, Record, Row, make_rows, unit_of
 from scheduler.formats.text_files import quoted
 
@@ -90,7 +90,7 @@ def parse_table(path: Path, text: str, columns: Columns) -> Table:
     if records and _is_row_of_units(records[0][1], positions):
         _, units = records.pop(0)
         headings = [" ".join(pair).strip() for pair in zip_longest(headings, units, fillvalue="")]
-    rows = make_rows(path, records, positions, found.delimiter)
+    rows = make_rows(path, text, records, positions, found.delimiter)
     return Table(header, rows, tuple(headings), found.line, found.delimiter)
 
 
@@ -120,7 +120,7 @@ def safe_cells(cells: Iterable[str]) -> list[str]:
 def _is_row_of_units(cells: Sequence[str], positions: Mapping[str, int]) -> bool:
     """Only a column's own unit counts: to skip `ms` or `k€` would misread the column."""
     return all(
-        split_marks(cells[index].strip("()[]")).rest.lower()
+        split_money(cells[index].strip("()[]")).rest.lower()
         in {*NO_VALUE, unit_of(column), "steps", "steps/s"}
         for column, index in positions.items()
         if index < len(cells)

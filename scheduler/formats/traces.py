@@ -148,7 +148,7 @@ def _parse_gavel_trace(path: Path, text: str) -> list[TraceJob]:
                 f"{path}, row {line}: has {len(cells)} fields, "
                 f"and a Gavel trace has 7 in every row or 10 in every row; {_NOR_CSV}"
             )
-    return [_gavel_job(row) for row in make_rows(path, records, _LAYOUTS[width], delimiter)]
+    return [_gavel_job(row) for row in make_rows(path, text, records, _LAYOUTS[width], delimiter)]
 
 
 def _without_padding(record: Record) -> Record:

@@ -27,9 +27,8 @@ SAVED_AS = {
     "plain": CLEAN.encode(),
     "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac line ends": CLEAN.replace("\n", "\r").encode(),
-    "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
-    "windows code page": CLEAN.encode("cp1252"),
+    "tabs": CLEAN.replace(",", "\t").encode(),
+    "two exports joined": CLEAN.replace("LM", f"\ufeff{HEADER},power_w\nLM").encode("utf-8-sig"),
     "semicolons and decimal commas": SEMICOLONS.encode(),
     "points between thousands": SEMICOLONS.replace("1024", "1.024").replace("123", "1.23").encode(),
     "commas between thousands": CLEAN.replace("1234.5", '"1,234.5"').encode(),
@@ -104,11 +103,28 @@ def test_a_point_is_not_guessed_at_where_it_could_separate_thousands(read, conte
 
 
 @pytest.mark.parametrize(
+    ("first_line", "speed"),
+    [("decimal=point", 7.176), ("decimal=comma", 7176), ('"Decimal = Comma";;;', 7176)],
+)
+def test_a_file_may_state_its_decimal_mark(read, first_line, speed):
+    table = HEADER.replace(",", ";") + "\nLM;20;v100;7.176\n"
+    with pytest.raises(InputError, match="the line decimal=point or decimal=comma"):
+        read(table)
+    assert [row.throughput for row in read(f"{first_line}\n{table}")] == [speed]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_another_encoding_is_refused_with_the_remedy(read, encoding):
+    with pytest.raises(InputError, match=r"is not UTF-8 text: save it as UTF-8 .*CSV UTF-8"):
+        read(CLEAN.encode(encoding))
+
+
+@pytest.mark.parametrize(
     ("content", "problem"),
     [
         (b"", "is empty"),
         (b"PK\x03\x04\x14\x00", "save the sheet as CSV"),
-        (b"\x7fELF\x02\x01\x00\x00", "not readable text"),
+        (b"\x7fELF\x02\x01\x00\x00", "is not UTF-8 text"),
         (b"just some words\n", "is not Gavel JSON, Zeus CSV or Catalog CSV"),
         (b"model,batch_size,gpu_type\n", "no column named throughput"),
         (f"{HEADER},Model\n", "model is there twice"),

@@ -52,22 +52,31 @@ def test_a_spreadsheets_list_gives_the_clean_files_offers(tmp_path, text, curren
         (",", ['"1,599"', '"0,526"'], 1.599),
         (",", ["1.599", '"899,50"'], 1599),
         (",", ["3.673", "0.526"], 3.673),
-        (",", ["3.673", "2"], 3.673),
         (",", ["$3.673"], 3.673),
-        (",", ["3.673/hr"], 3.673),
-        (";", ["1.599", "400"], 1599),
+        (",", ["$3.673/hr"], 3.673),
         (";", ["1.599", "1.299,-"], 1599),
         (";", ["1.599 €"], 1599),
         (";", ["$1,599"], 1599),
         (";", ["1,599", "0,5"], 1.599),
         (";", ["CHF 1'599.–"], 1599),
-        ("\t", ["1,599", "400"], 1599),
         ("\t", ["1\u202f599,00 zł"], 1599),
     ],
 )
 def test_the_rest_of_the_list_settles_a_price_that_reads_two_ways(delimiter, cells, first):
     text = f"gpu_type{delimiter}price\n" + "".join(f"t4{delimiter}{cell}\n" for cell in cells)
     assert parse(text).offers[0].price == first
+
+
+@pytest.mark.parametrize(("mark", "price"), [("point", 1.599), ("comma", 1599)])
+def test_a_stated_decimal_mark_overrules_every_other_sign(mark, price):
+    text = f"decimal={mark}\ngpu_type;price\nt4;1.599 €\nk80;400 €\n"
+    assert parse(text).offers[0].price == price
+
+
+@pytest.mark.parametrize("currency", ["₹", "R$", "CA$", "SEK", "CZK", "zł", "kr", "円"])
+def test_a_currency_is_any_sign_or_code(currency):
+    prices = parse(f"gpu_type,price\nt4,{currency}900\nk80,400 {currency}\n")
+    assert ([offer.price for offer in prices.offers], prices.currency) == ([900, 400], currency)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +106,13 @@ def test_a_row_that_describes_a_server_is_a_server_of_one_gpu():
         ("gpu_type,price\nk80,400\nt4,1.599\n", "row 3: .* could be"),
         ("gpu_type,price\nk80,899.99\nt4,1.599\n", "row 3: .* could be"),
         ("gpu_type;price\nk80;899,99\nt4;1,599\n", "row 3: .* could be"),
+        ("gpu_type;price\nk80;400\nt4;1.599\n", "row 3: .* could be .* decimal=comma"),
+        ("gpu_type,price\nk80,2\nt4,3.673\n", "row 3: .* could be .* decimal=point"),
+        ("gpu_type,price\nt4,5 K€\n", "row 2: .* write it out in digits"),
+        ("gpu_type,price\nt4,5 K$\n", "row 2: .* write it out in digits"),
+        ("gpu_type,price\nt4,5 TSD\n", "row 2: .* write it out in digits"),
+        ("gpu_type,price\nt4,5万円\n", "row 2: .* write it out in digits"),
+        ("gpu_type,price,server cost cad\nt4,2,3\n", "rename it to server_price"),
         ("gpu_type,price,available\nt4,15,000\n", "row 2: '15,000' looks like one price"),
         ("gpu_type,price,note\nt4,$1,599,\n", "row 2: .* looks like one price"),
         ("Prices in thousands\ngpu_type,price\nt4,2\n", "row 1: .* out in full"),

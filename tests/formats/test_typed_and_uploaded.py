@@ -40,10 +40,10 @@ def test_a_doubtful_budget_is_refused(text, cause):
 
 
 def test_an_upload_is_read_as_a_file_is():
-    content = "model;batch_size;gpu_type;throughput\r\nLM;20;V100;1,599E+03\r\n".encode("utf-16")
+    content = "model;batch_size;gpu_type;throughput\r\nLM;20;V100;1,599E+03\r\n".encode("utf-8-sig")
     assert [row.throughput for row in parse_catalog(UPLOAD, text_of(UPLOAD, content))] == [1599]
-    with pytest.raises(InputError, match=r"upload\.csv: is a workbook"):
-        text_of(UPLOAD, b"PK\x03\x04")
+    with pytest.raises(InputError, match=r"upload\.csv: is not UTF-8 text.* workbook"):
+        text_of(UPLOAD, b"PK\x03\x04\x14\x00")
 
 
 def test_a_trace_is_told_from_slurms_accounting():
