@@ -207,8 +207,8 @@ REST_FRAMEWORK = {
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_PARSER_CLASSES": ["gogh_web.api.parsing.ShallowJSONParser"],
-    "DEFAULT_PAGINATION_CLASS": "gogh_web.api.paging.Pages",
+    "DEFAULT_PARSER_CLASSES": ["gogh_web.api.formats.ShallowJSONParser"],
+    "DEFAULT_PAGINATION_CLASS": "gogh_web.api.formats.Pages",
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
     "EXCEPTION_HANDLER": "gogh_web.api.errors.handle",
 }

@@ -26,19 +26,14 @@ GANG_PATIENCE_S = 60.0
 OUTAGE = timedelta(seconds=4 * HEARTBEAT_S)
 
 logger = logging.getLogger(__name__)
-_was_deaf, _met_full_disk = threading.Event(), threading.Event()
-
-
-def note_deafness() -> None:
-    """This process may have missed a report. That silence is not the node's."""
-    _was_deaf.set()
+_met_full_disk = threading.Event()
 
 
 def note_refusal(error: Error) -> None:
     """A full disk or a busy database may take a heartbeat and refuse a report."""
     if outages.is_disk_full(error):
         _met_full_disk.set()
-    note_deafness()
+    outages.may_have_missed_reports.set()
 
 
 def is_disk_full() -> bool:
@@ -50,9 +45,9 @@ def note_listening() -> None:
     """Record that a web process is up and can reach the database."""
     now = timezone.now()
     site = Site.objects.filter(pk=Site.get().pk)
-    if _was_deaf.is_set():
+    if outages.may_have_missed_reports.is_set():
         site.update(listening_since=now)
-        _was_deaf.clear()
+        outages.may_have_missed_reports.clear()
         _met_full_disk.clear()
     after_outage = site.filter(Q(listening_at=None) | Q(listening_at__lt=now - OUTAGE))
     if not after_outage.update(listening_since=now, listening_at=now):

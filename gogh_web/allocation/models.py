@@ -1,4 +1,4 @@
-"""The site's policy, and the record of recent rounds that changed something."""
+"""The site's policy, its hints, and the record of recent rounds that changed something."""
 
 from django.db import models
 from django.utils import timezone
@@ -21,3 +21,17 @@ class Round(models.Model):
     waiting = models.PositiveIntegerField()
     stopped = models.PositiveIntegerField(null=True)
     adjusted = models.PositiveIntegerField(null=True)
+
+
+class Adoption(models.Model):
+    """The one row of hints in force, as a plan's document has them. They outlive their plan."""
+
+    THE_ROW = 1
+
+    plan = models.ForeignKey("planning.Plan", models.SET_NULL, null=True, related_name="+")
+    hints = models.JSONField()
+    adopted_by = models.CharField(max_length=200)
+    adopted_at = models.DateTimeField()
+
+    class Meta:
+        db_table = "planning_adoption"  # as stored databases and backups have it

@@ -15,13 +15,18 @@ class Pools:
     """
 
     def __init__(self, nodes: Iterable[Node], user_ids: Collection[int]) -> None:
-        users = User.objects.filter(pk__in=user_ids).only("unix_name")
+        users = User.objects.filter(pk__in=user_ids).values_list("pk", "unix_name")
+        rules = access.by_node()
+        admitted = {
+            rule: frozenset(pk for pk, unix_name in users if rule.admits(pk, unix_name))
+            for rule in set(rules.values())
+        }
         names: dict[frozenset[int], str] = {}
         self.of_node: dict[int, str] = {}
-        for node, admitted in access.admitted(sorted(nodes, key=lambda node: node.pk), users):
-            self.of_node[node.pk] = names.setdefault(admitted, node.name)
+        for node in sorted(nodes, key=lambda node: node.pk):
+            self.of_node[node.pk] = names.setdefault(admitted[rules[node.pk]], node.name)
 
         self.open_to: dict[int, frozenset[str] | None] = {}
         for user_id in user_ids:
-            pools = frozenset(name for admitted, name in names.items() if user_id in admitted)
+            pools = frozenset(name for members, name in names.items() if user_id in members)
             self.open_to[user_id] = None if len(pools) == len(names) else pools

@@ -12,7 +12,9 @@ from django.conf import settings
 from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
 
 from gogh_web.allocation import holdings, past_runs, policy
+from gogh_web.allocation.hints import Hints, in_force
 from gogh_web.allocation.holdings import Holding
+from gogh_web.allocation.models import Adoption
 from gogh_web.allocation.past_runs import command_of
 from gogh_web.allocation.pools import Pools
 from gogh_web.cluster.models import Gpu, Node
@@ -20,8 +22,6 @@ from gogh_web.fairness.models import Account
 from gogh_web.infra.rows import Fixed, places, select
 from gogh_web.jobs.models import Attempt, Job, Workload
 from gogh_web.jobs.time_limits import allowed_s
-from gogh_web.planning.hints import Hints, in_force
-from gogh_web.planning.models import Adoption
 from scheduler.allocation.model import snapshot as core
 from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.hosts.profiles import Profiles

@@ -2,36 +2,21 @@
 
 from typing import Any
 
-from django.http import HttpRequest
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 
+from gogh_web.accounts.bearer import secret_of, token_of
 from gogh_web.accounts.models import ApiToken, User
-from gogh_web.accounts.secrets import bearer_secret
-
-_TOKEN = "gogh.token"
-
-
-def token_of(request: HttpRequest) -> ApiToken | None:
-    """Looked up once for each request."""
-    if _TOKEN not in request.META:
-        secret = _secret_of(request)
-        request.META[_TOKEN] = ApiToken.find(secret) if secret else None
-    return request.META[_TOKEN]
-
-
-def _secret_of(request: HttpRequest) -> str | None:
-    return bearer_secret(request.META.get("HTTP_AUTHORIZATION", ""))
 
 
 class BearerAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, ApiToken] | None:
         if token := token_of(request):
             return token.user, token
-        if _secret_of(request) is not None:
+        if secret_of(request) is not None:
             raise AuthenticationFailed("This is not an API token, or it was revoked.")
         return None
 

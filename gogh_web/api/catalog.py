@@ -13,7 +13,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from gogh_web.api.authentication import IsAdmin, user_of
-from gogh_web.api.negotiation import WhateverIsAccepted
+from gogh_web.api.formats import WhateverIsAccepted
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog import store, transfer
 from gogh_web.jobs.request_fields import Strict

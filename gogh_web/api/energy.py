@@ -18,7 +18,7 @@ from rest_framework.views import APIView
 
 from gogh_web.accounts.models import Project
 from gogh_web.api.authentication import user_of
-from gogh_web.api.negotiation import WhateverIsAccepted
+from gogh_web.api.formats import WhateverIsAccepted
 from gogh_web.api.records import serializer_for
 from gogh_web.energy import reports
 from gogh_web.energy.bills import periods, projects, sheets

@@ -6,13 +6,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from gogh_web.allocation import fair_shares
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.records import serializer_for
-from gogh_web.fairness import report
 from gogh_web.operations import allowances
 from scheduler.allocation.model.snapshot import AccountKey
 
-SharesSerializer = serializer_for(report.Shares)
+SharesSerializer = serializer_for(fair_shares.Shares)
 
 
 class ShareList(APIView):
@@ -34,7 +34,7 @@ class Allowance(APIView):
 
 
 def _present(request: Request) -> Response:
-    return Response(SharesSerializer(report.shares_seen_by(user_of(request))).data)
+    return Response(SharesSerializer(fair_shares.shares_seen_by(user_of(request))).data)
 
 
 routes = [

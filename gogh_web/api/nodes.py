@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import F, QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, viewsets
 from rest_framework.decorators import action
 from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.routers import SimpleRouter
 
 from gogh_common.protocol import Control, Throttle
+from gogh_web.accounts.models import User
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.records import serializer_for
 from gogh_web.cluster import access, wording
@@ -196,13 +196,14 @@ def _live_parts() -> QuerySet[Any, Any]:
     return live.values_list("id", "node_id", "job_id", "cpus", "memory_gb", "storage_mb_s")
 
 
-def _attach_details(nodes: Sequence[Any]) -> None:
+def _attach_details(nodes: Sequence[Any], viewer: User) -> None:
     """What `NodeSerializer` shows beyond a node's own row."""
     if not nodes:
         return
     by_id = {node.pk: node for node in nodes}
+    open_ids = access.node_ids_open_to(viewer)
     for node in nodes:
-        node.present_gpus, node.live_parts = [], []
+        node.present_gpus, node.live_parts, node.open_to_you = [], [], node.pk in open_ids
     jobs = defaultdict(list)
     for claim in sorted(_held_gpus(f"part__node IN ({rows.places(nodes)})", list(by_id))):
         jobs[claim.gpu_id].append(claim.job_id)
@@ -223,13 +224,12 @@ class NodeViewSet(viewsets.ReadOnlyModelViewSet):
     lookup_value_regex = r"[^/\x00]+"
 
     def get_queryset(self) -> QuerySet[Node]:
-        is_open = access.nodes_open_to(user_of(self.request)).filter(pk=OuterRef("pk"))
-        nodes = Node.objects.order_by("name").annotate(open_to_you=Exists(is_open))
+        nodes = Node.objects.order_by("name")
         return nodes.select_related("first_admin").prefetch_related("allowed_users")
 
     def get_serializer(self, *shown: Any, **options: Any) -> serializers.BaseSerializer:
         if shown:
-            _attach_details(shown[0] if options.get("many") else shown)
+            _attach_details(shown[0] if options.get("many") else shown, user_of(self.request))
         return super().get_serializer(*shown, **options)
 
     @extend_schema(request=DrainRequest)
@@ -285,8 +285,3 @@ def _named(name: str) -> Node:
         return node_admin.node_named(name)
     except InputError:
         raise NotFound(f"There is no node named {name!r}.") from None
-
-
-_router = SimpleRouter()
-_router.register("nodes", NodeViewSet, "api-node")
-routes = _router.urls

@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from gogh_web.api.authentication import IsAdmin, user_of
-from gogh_web.api.parsing import ShallowJSONParser
+from gogh_web.api.formats import ShallowJSONParser
 from gogh_web.api.records import serializer_for
 from gogh_web.planning import hints, saving
 from gogh_web.planning.inputs import Options

@@ -1,15 +1,54 @@
-"""The admins' routes /api/v1/user-tokens/ and /api/v1/node-tokens/."""
+"""The routes /api/v1/tokens/, and for admins /api/v1/user-tokens/ and /api/v1/node-tokens/."""
 
 from django.db.models import QuerySet
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
-from rest_framework import mixins, serializers, viewsets
-from rest_framework.routers import SimpleRouter
+from rest_framework import mixins, serializers, status, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from gogh_web.accounts.models import ApiToken
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.cluster.models import Node
-from gogh_web.operations import node_admin as node_administration
-from gogh_web.operations import user_admin
+from gogh_web.operations import node_admin, user_admin
+
+
+class TokenSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = ApiToken
+        fields = ["id", "name", "created_at"]
+        read_only_fields = ["created_at"]
+
+
+class NewTokenSerializer(TokenSerializer):
+    token = serializers.SerializerMethodField(help_text="Shown this once.")
+
+    class Meta(TokenSerializer.Meta):
+        fields = [*TokenSerializer.Meta.fields, "token"]
+
+    def get_token(self, token: ApiToken) -> str:
+        return self.context["secret"]
+
+
+class TokenViewSet(mixins.ListModelMixin, mixins.DestroyModelMixin, viewsets.GenericViewSet):
+    """Your API tokens. Deleting one revokes it."""
+
+    queryset = ApiToken.objects.none()
+    serializer_class = TokenSerializer
+    lookup_value_regex = "[0-9]+"
+
+    def get_queryset(self) -> QuerySet[ApiToken]:
+        return user_of(self.request).tokens.filter(revoked_at=None).order_by("pk")
+
+    @extend_schema(responses={201: NewTokenSerializer})
+    def create(self, request: Request) -> Response:
+        wanted = TokenSerializer(data=request.data)
+        wanted.is_valid(raise_exception=True)
+        token, secret = ApiToken.issue(user_of(request), wanted.validated_data["name"])
+        shown = NewTokenSerializer(token, context={"secret": secret})
+        return Response(shown.data, status.HTTP_201_CREATED)
+
+    def perform_destroy(self, instance: ApiToken) -> None:
+        instance.revoke()
 
 
 class UserTokenSerializer(serializers.ModelSerializer):
@@ -64,10 +103,4 @@ class NodeTokenViewSet(mixins.ListModelMixin, mixins.DestroyModelMixin, viewsets
     lookup_value_regex = r"[^/\x00]+"
 
     def perform_destroy(self, instance: Node) -> None:
-        node_administration.revoke(user_of(self.request), instance)
-
-
-_router = SimpleRouter()
-_router.register("user-tokens", UserTokenViewSet, "api-user-token")
-_router.register("node-tokens", NodeTokenViewSet, "api-node-token")
-routes = _router.urls
+        node_admin.revoke(user_of(self.request), instance)

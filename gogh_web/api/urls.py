@@ -5,18 +5,15 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework.routers import SimpleRouter
 
 from gogh_web.api import (
-    accounts,
+    allocator,
     audit,
     catalog,
     energy,
-    estimate,
+    estimates,
     fairness,
     jobs,
-    model_versions,
     nodes,
     plans,
-    policy,
-    rounds,
     schema,
     tariffs,
     tokens,
@@ -33,26 +30,27 @@ def no_such_route(request: HttpRequest) -> JsonResponse:
 
 router = SimpleRouter()
 router.register("jobs", jobs.JobViewSet, "api-job")
-router.register("tokens", accounts.TokenViewSet, "api-token")
+router.register("tokens", tokens.TokenViewSet, "api-token")
 router.register("users", users.UserViewSet, "api-user")
 router.register("projects", users.ProjectViewSet, "api-project")
 router.register("plans", plans.PlanViewSet, "api-plan")
+router.register("nodes", nodes.NodeViewSet, "api-node")
+router.register("user-tokens", tokens.UserTokenViewSet, "api-user-token")
+router.register("node-tokens", tokens.NodeTokenViewSet, "api-node-token")
 
 urlpatterns = [
     *router.urls,
-    path("me/", accounts.Me.as_view()),
-    *nodes.routes,
+    path("me/", users.Me.as_view()),
     *fairness.routes,
-    path("models/", model_versions.ModelVersionList.as_view()),
-    path("policy/", policy.Policy.as_view()),
-    path("rounds/", rounds.RoundList.as_view()),
+    path("models/", estimates.ModelVersionList.as_view()),
+    path("policy/", allocator.Policy.as_view()),
+    path("rounds/", allocator.RoundList.as_view()),
     *catalog.routes,
-    *tokens.routes,
     path("hints/", plans.AdoptedHints.as_view()),
     path("audit/", audit.AuditList.as_view()),
     *energy.routes,
     *tariffs.routes,
-    path("estimate/", estimate.estimate),
+    path("estimate/", estimates.estimate),
     *schema.routes,
     re_path("", no_such_route),
 ]

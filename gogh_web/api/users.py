@@ -1,4 +1,4 @@
-"""The admins' routes /api/v1/users/ and /api/v1/projects/."""
+"""The route /api/v1/me/, and for admins /api/v1/users/ and /api/v1/projects/."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from django.core import exceptions
 from django.db import transaction
 from drf_spectacular.utils import extend_schema
-from rest_framework import mixins, serializers, status, viewsets
+from rest_framework import generics, mixins, serializers, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
@@ -15,13 +15,49 @@ from rest_framework.response import Response
 from gogh_web.accounts.addresses import site_url_of
 from gogh_web.accounts.enrolment import project_named, user_named
 from gogh_web.accounts.models import Project, User
-from gogh_web.api.accounts import EmailField, UserSerializer
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.jobs.request_fields import Strict
 from gogh_web.operations import user_admin
 from scheduler.errors import InputError
 
 _NAME = r"[\w.@+-]+"
+
+
+class UserSerializer(serializers.ModelSerializer):
+    admin = serializers.BooleanField(source="is_superuser")
+    default_project = serializers.CharField(allow_null=True)
+    projects = serializers.ListField(source="projects.all", child=serializers.CharField())
+
+    class Meta:
+        model = User
+        fields = ["username", "admin", "default_project", "projects", "unix_name", "email"]
+
+
+class EmailField(serializers.EmailField):
+    def __init__(self) -> None:
+        help_text = "Where mail about jobs goes. Empty for none."
+        super().__init__(required=False, allow_blank=True, max_length=254, help_text=help_text)
+
+
+class OwnChange(Strict):
+    email = EmailField()
+
+
+class Me(generics.RetrieveAPIView):
+    """Whose token this is."""
+
+    serializer_class = UserSerializer
+
+    def get_object(self) -> User:
+        return user_of(self.request)
+
+    @extend_schema(request=OwnChange)
+    def patch(self, request: Request) -> Response:
+        """Set your e-mail address. Only an admin sets `unix_name`, at users/NAME/."""
+        user = user_of(request)
+        User.objects.filter(pk=user.pk).update(**OwnChange.read(request.data))
+        user.refresh_from_db()
+        return self.get(request)
 
 
 class ManagedUserSerializer(UserSerializer):

@@ -14,7 +14,7 @@ from gogh_web.backup import secret_files
 from gogh_web.backup.archive import Reader, Row
 from gogh_web.backup.for_postgres import Fitter
 from gogh_web.backup.tables import Migration, Table, converted, tables_after
-from gogh_web.infra import home, new_database, release
+from gogh_web.infra import database, home, release
 from scheduler.errors import InputError
 
 _JOBS = "jobs_job"
@@ -119,7 +119,7 @@ def _unused_tables(way_on: str = "restore into a new GOGH_HOME or a new database
 
 def _create_tables(migrations: list[Migration]) -> None:
     if set(migrations) == set(MigrationLoader(None).graph.nodes):
-        new_database.create_if_empty()
+        database.create_if_empty()
     executor = MigrationExecutor(connection)
     if executor.loader.applied_migrations:
         return

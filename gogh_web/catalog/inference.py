@@ -4,11 +4,12 @@ from dataclasses import asdict
 
 from django.db.models import QuerySet
 
-from gogh_web.catalog import labelling, serving
+from gogh_web.catalog import labelling, serving, store
 from gogh_web.catalog.models import EstimateCache
+from gogh_web.cluster import gpu_groups
+from gogh_web.cluster.gpu_groups import Shape
 from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import Job
-from gogh_web.operations.estimates import basis_of
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.leases import Lease
 from scheduler.catalog import Setting
@@ -28,13 +29,13 @@ def refine(lease: Lease) -> None:
 def _refresh(caches: QuerySet[EstimateCache]) -> None:
     warm = serving.current()
     gpu_types = Gpu.objects.in_service().types()
-    basis = basis_of(warm.model_id, warm.extent, gpu_types)
+    basis = store.basis_of(warm.model_id, warm.extent, gpu_types)
     on_one_node: dict[int, set[str]] = {}
     for cache in caches.select_related("workload__project"):
         if cache.basis != basis:
             workload = cache.workload.as_core()
             if (gpus := cache.gpus) not in on_one_node:
-                on_one_node[gpus] = Gpu.objects.in_service().types_with(gpus, None, 1)
+                on_one_node[gpus] = {each for each, _ in Shape(gpus).fits(gpu_groups.read())}
             settings = [
                 Setting(workload, gpu_type, gpus, spread=gpu_type not in on_one_node[gpus])
                 for gpu_type in gpu_types

@@ -1,5 +1,6 @@
 """Moves observations between the core's form and the database."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -161,3 +162,8 @@ def _entry(row: Observation, workloads: dict[catalog.Workload, Workload]) -> Cat
         traffic_gb_s=row.traffic_gb_s,
         sm_clock_mhz=row.sm_clock_mhz,
     )
+
+
+def basis_of(model_id: int | None, extent: Extent, gpu_types: list[str]) -> str:
+    """A digest of all that cached estimates depend on."""
+    return hashlib.sha256(repr((model_id, extent, gpu_types)).encode()).hexdigest()

@@ -1,7 +1,5 @@
 """The site, its nodes and their GPUs, as the agents last reported them."""
 
-import math
-from collections import defaultdict
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -167,37 +165,6 @@ class GpuQuerySet(models.QuerySet["Gpu"]):
 
     def types(self) -> list[str]:
         return list(self.order_by("gpu_type").values_list("gpu_type", flat=True).distinct())
-
-    def types_with(
-        self, gpus: int, max_gpus: int | None, max_nodes: int, min_nodes: int = 1
-    ) -> set[str]:
-        """The types of which one job could get a count in this range."""
-        return {gpu_type for gpu_type, _ in self.fits(gpus, max_gpus, max_nodes, min_nodes)}
-
-    def fits(
-        self, gpus: int, max_gpus: int | None, max_nodes: int, min_nodes: int
-    ) -> set[tuple[str, int]]:
-        """For each type and number of nodes that has one, the lowest count in this range."""
-        return {
-            (gpu_type, nodes * math.ceil(gpus / nodes))
-            for gpu_type, nodes, per_node in self._shapes(max_nodes)
-            if nodes >= min_nodes and gpus <= nodes * min(per_node, (max_gpus or gpus) // nodes)
-        }
-
-    def most_for_one_job(self, max_nodes: int) -> int:
-        return max((nodes * per_node for _, nodes, per_node in self._shapes(max_nodes)), default=0)
-
-    def _shapes(self, max_nodes: int) -> list[tuple[str, int, int]]:
-        """For each type and number of nodes, how many cards of one size all those nodes have."""
-        groups = self.order_by().values("node", "gpu_type", "memory_total_gb")
-        counts: dict[tuple[str, float | None], list[int]] = defaultdict(list)
-        for group in groups.annotate(cards=models.Count("pk")):
-            counts[group["gpu_type"], group["memory_total_gb"]].append(group["cards"])
-        return [
-            (gpu_type, nodes, per_node)
-            for (gpu_type, _), cards in counts.items()
-            for nodes, per_node in enumerate(sorted(cards, reverse=True)[:max_nodes], 1)
-        ]
 
 
 class Gpu(models.Model):

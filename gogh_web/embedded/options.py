@@ -9,7 +9,7 @@ from django.core.management import CommandParser
 
 from gogh_agent.devices.nvml import count_gpus
 from gogh_web.infra import home
-from gogh_web.management.base import tell
+from gogh_web.infra.console import tell
 from scheduler.errors import InputError
 from scheduler.hardware import parse_cluster
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from gogh_web.management.base import tell
+from gogh_web.infra.console import tell
 
 RESTART_PAUSE_S = 2.0
 STOP_PATIENCE_S = 6.0

@@ -22,7 +22,8 @@ from gogh_web.embedded import credentials, processes
 from gogh_web.embedded.demo import Demo, cancel_examples, examples
 from gogh_web.embedded.processes import Child
 from gogh_web.infra import client_file, home
-from gogh_web.management.base import open_database, tell
+from gogh_web.infra.console import tell
+from gogh_web.infra.database import open_database
 from gogh_web.tasks.models import Duty
 from gogh_web.tasks.registry import SCHEDULING_QUEUE, TRAINING_QUEUE
 from scheduler.errors import InputError

@@ -1,6 +1,7 @@
 """Says why the database refused a request, as far as anyone who asks may know."""
 
 import logging
+import threading
 
 from django.db import Error
 
@@ -9,6 +10,8 @@ _POSTGRES_DISK_FULL = "53100"
 _SQLITE_DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 logger = logging.getLogger(__name__)
+# Set when this process could not listen, so that the silence is not blamed on the nodes.
+may_have_missed_reports = threading.Event()
 
 
 def is_disk_full(error: Error) -> bool:

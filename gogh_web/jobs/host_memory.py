@@ -3,10 +3,9 @@
 import signal
 from datetime import datetime, timedelta
 
-from django.db.models import Max, Q
+from django.db.models import Q
 
-from gogh_web.cluster.access import nodes_open_to
-from gogh_web.cluster.models import Gpu
+from gogh_web.cluster import gpu_groups
 from gogh_web.jobs.models import Attempt, Job, Part
 from scheduler.lifecycle import EndReason, Room
 
@@ -35,8 +34,6 @@ def needed_gb(job: Job, attempt: Attempt, room: Room | None) -> float:
     if room != Room.MORE_MEMORY:
         return held_gb
     share_gb = max(part.memory_gb for part in parts)
-    cards = Gpu.objects.in_service().filter(node__in=nodes_open_to(job.user))
-    if job.gpu_types:
-        cards = cards.filter(gpu_type__in=job.gpu_types)
-    largest_gb = cards.aggregate(largest=Max("node__memory_gb", default=share_gb))["largest"]
+    usable = gpu_groups.usable_by(job, job.user)
+    largest_gb = max((group.host.memory_gb for group in usable), default=share_gb)
     return min(largest_gb, max(GROWTH * (held_gb or share_gb), share_gb))

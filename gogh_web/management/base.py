@@ -5,12 +5,12 @@ import sys
 from argparse import ArgumentTypeError
 from typing import Any, NoReturn
 
-from django.core.management import BaseCommand, call_command
+from django.core.management import BaseCommand
 from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
 
-from gogh_web.infra import home, new_database, release
-from scheduler.errors import InputError
+from gogh_web.infra import home
+from gogh_web.infra.console import tell
+from gogh_web.infra.database import open_database
 
 
 class SiteCommand(BaseCommand):
@@ -25,25 +25,6 @@ class SiteCommand(BaseCommand):
 def tell_if_demo() -> None:
     if home.is_demo() and not os.environ.keys() & {home.DEMO_VARIABLE, "DATABASE_URL"}:
         tell(f"Using the demo's data, as `up` last did; {home.DEMO_VARIABLE}=0 is the real site.")
-
-
-def open_database(*, may_migrate: bool) -> None:
-    """The embedded database migrates itself. A shared one waits for its admin to do that."""
-    home.prepare()
-    if may_migrate:
-        new_database.create_if_empty()
-    executor = MigrationExecutor(connection)
-    if unknown := release.unknown_migration(executor.loader, executor.loader.applied_migrations):
-        raise InputError(f"a newer release has migrated this database ({unknown}): upgrade GOGH")
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        if not may_migrate:
-            raise InputError("the database is not up to date: run `gogh-server migrate`")
-        call_command("migrate", verbosity=0, skip_checks=True)
-
-
-def tell(message: str) -> None:
-    """Standard output is for results; everything else goes here."""
-    print(message, file=sys.stderr, flush=True)
 
 
 def become(*arguments: str) -> NoReturn:

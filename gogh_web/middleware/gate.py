@@ -5,8 +5,8 @@ from collections.abc import Callable
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from gogh_common.protocol import JOIN_PATH, REPORT_PATH, WAIT_PATH
+from gogh_web.accounts.bearer import token_of
 from gogh_web.accounts.models import User
-from gogh_web.api.authentication import token_of
 from gogh_web.middleware import bodies, failures, precedence, rates
 from gogh_web.middleware.refusals import refusal
 

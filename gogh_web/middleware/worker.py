@@ -20,6 +20,7 @@ from typing import Any
 from gunicorn import http
 from gunicorn.workers.gthread import ThreadWorker
 
+from gogh_web.infra.outages import may_have_missed_reports
 from gogh_web.middleware.arrivals import PIECE_BYTES, Arrival
 
 # Beyond either, the connection that has waited longest is dropped.
@@ -97,7 +98,7 @@ class Worker(ThreadWorker):
             return
         is_full = len(self._served) >= self.cfg.threads
         if is_full or now_s > (self._swept_s or now_s) + STANDSTILL_S:
-            _note_deafness()
+            may_have_missed_reports.set()
         self._swept_s = now_s
         for arrival in [one for one in self._arriving.values() if one.deadline_s < now_s]:
             arrival.time_out()
@@ -140,10 +141,10 @@ class Worker(ThreadWorker):
     def _make_room(self) -> None:
         while len(self._arriving) + len(self._closing_until_s) > self._most_waiting:
             self._drop(next(iter(self._closing_until_s or self._arriving)))
-            _note_deafness()
+            may_have_missed_reports.set()
         while self._waiting_bytes > MOST_WAITING_BYTES:
             self._drop(next(conn for conn, arrival in self._arriving.items() if arrival.size))
-            _note_deafness()
+            may_have_missed_reports.set()
 
     def _drop(self, conn: Connection) -> None:
         self._forget(conn)
@@ -161,9 +162,3 @@ def _cut_if_unread(link: socket.socket) -> None:
     with contextlib.suppress(OSError, ValueError):
         if any(fcntl.ioctl(link, termios.TIOCOUTQ, bytes(4))):
             socket.socket.shutdown(link, socket.SHUT_RDWR)  # below TLS, which the thread is using
-
-
-def _note_deafness() -> None:
-    from gogh_web.agent_api import silence  # Django is set up only in the worker's process
-
-    silence.note_deafness()

@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from gogh_web.api.authentication import IsAdmin
-from gogh_web.api.negotiation import WhateverIsAccepted
+from gogh_web.api.formats import WhateverIsAccepted
 from gogh_web.monitoring import health
 from gogh_web.monitoring.metrics import SiteCollector
 

@@ -1,6 +1,5 @@
 """A job's speed, time and energy on each GPU type. Web processes get the speeds from a worker."""
 
-import hashlib
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from rest_framework.exceptions import APIException
 from gogh_web.accounts.models import User
 from gogh_web.catalog import labelling, profiles, store
 from gogh_web.catalog.models import EstimateCache, ModelVersion
-from gogh_web.cluster.access import nodes_open_to
+from gogh_web.cluster import gpu_groups
 from gogh_web.cluster.models import Gpu, GpuQuerySet, Node, Site
 from gogh_web.jobs.models import Attempt, Job, Workload
 from gogh_web.jobs.requests import WorkRequest
@@ -76,9 +75,7 @@ class JobEstimate:
 
 def estimate_job(user: User, data: Any) -> JobEstimate:
     """What a request would do on each GPU type that could run it, least energy first."""
-    request = WorkRequest(data=data)
-    request.is_valid(raise_exception=True)
-    fields = request.validated_data
+    fields = WorkRequest.read(data)
     label = labelling.label_for(project_of(user, fields.get("project")), fields)
     workload = labelling.expected(label)
     gpus = fields["gpus"]
@@ -88,13 +85,9 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
     job.cpus, job.memory_gb = fields.get("cpus"), fields.get("memory_gb")
     feasibility.check(job)
 
-    cards = Gpu.objects.in_service().filter(
-        node__in=nodes_open_to(user),
-        node__cpus__gte=job.cpus or 0,
-        node__memory_gb__gte=job.memory_gb or 0,
-    )
-    usable = cards.types_with(gpus, None, max_nodes, job.min_nodes)
-    usable &= set(fields["gpu_types"] or usable)
+    groups = gpu_groups.usable_by(job, user)
+    usable = {gpu_type for gpu_type, _ in job.shape.fits(groups)}
+    cards = Gpu.objects.in_service().filter(node__in={group.node_id for group in groups})
     unfed = {name: value for name, value in _cached(workload, gpus).items() if name in usable}
     estimates = _on_hosts(job, unfed, cards)
     total_work = _total_work(workload, fields, {each.unit for each in estimates.values()})
@@ -112,10 +105,6 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
     )
 
 
-def basis_of(model_id: int | None, extent: store.Extent, gpu_types: list[str]) -> str:
-    return hashlib.sha256(repr((model_id, extent, gpu_types)).encode()).hexdigest()
-
-
 def _total_work(workload: Workload, fields: dict[str, Any], units: set[str]) -> float | None:
     """What was declared, or else what the project's last finished run of the very command did."""
     if fields.get("total_work") and TRAFFIC_UNIT not in units:
@@ -131,7 +120,7 @@ def _total_work(workload: Workload, fields: dict[str, Any], units: set[str]) -> 
 def _cached(workload: Workload, gpus: int) -> dict[str, Estimate]:
     cache, _ = EstimateCache.objects.get_or_create(workload=workload, gpus=gpus)
     gpu_types = Gpu.objects.in_service().types()
-    if cache.basis != basis_of(ModelVersion.serving_id(), store.extent(), gpu_types):
+    if cache.basis != store.basis_of(ModelVersion.serving_id(), store.extent(), gpu_types):
         EstimateCache.objects.filter(pk=cache.pk).update(wanted=True)
         dispatch.request(registry.ESTIMATE)
         deadline = time.monotonic() + WORKER_PATIENCE_S

@@ -3,16 +3,18 @@
 import math
 from typing import NoReturn
 
-from django.db.models import Max, Q
+from django.db.models import Max
 from django.utils import timezone
 from rest_framework.exceptions import ValidationError
 
 from gogh_web.catalog import profiles
 from gogh_web.catalog.models import CatalogEntry
-from gogh_web.cluster.access import nodes_open_to
-from gogh_web.cluster.models import Gpu, GpuQuerySet
+from gogh_web.cluster import gpu_groups
+from gogh_web.cluster.gpu_groups import GpuGroup
+from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Job
 from scheduler.catalog import TRAFFIC_UNIT
+from scheduler.eligibility import Exclusion
 
 
 def check(job: Job) -> int:
@@ -22,47 +24,69 @@ def check(job: Job) -> int:
     """
     if job.deadline and job.deadline <= timezone.now():
         _refuse("deadline", "It has already passed.")
-    cards = Gpu.objects.in_service()
-    known_types = cards.types()
-    if not known_types:
+    exclusions = gpu_groups.exclusions(job, job.user)
+    if not exclusions:
         return max(job.gpus, job.min_nodes)
+    known_types = sorted({group.gpu_type for group in exclusions})
     if unknown := [name for name in job.gpu_types if name not in known_types]:
         offer = ", ".join(known_types)
         _refuse("gpu_types", f"This cluster has no {' or '.join(unknown)}. It has: {offer}.")
-    if job.gpu_types:
-        cards = cards.filter(gpu_type__in=job.gpu_types)
-    cards = _open_to_its_user(job, cards)
-    if job.gpu_memory_gb:
-        cards = _large_enough(cards, job.gpu_memory_gb)
-    shape = (job.gpus, job.max_gpus, job.max_nodes, job.min_nodes)
-    if not (fits := cards.fits(*shape)):
-        _refuse("gpus", _why_no_shape(job, cards))
-    if job.cpus or job.memory_gb:
-        cards = _on_large_enough_nodes(job, cards)
-        fits = cards.fits(*shape)
+    usable = [group for group, why in exclusions.items() if why is None]
+    if not (fits := job.shape.fits(usable)):
+        _explain(job, exclusions)
     if job.min_throughput and job.max_gpus in (None, job.gpus):
-        _check_floor(job, job.min_throughput, cards.types())
+        _check_floor(job, job.min_throughput, {group.gpu_type for group in usable})
     return min(gpus for _, gpus in fits)
 
 
-def _open_to_its_user(job: Job, cards: GpuQuerySet) -> GpuQuerySet:
-    usable = cards.filter(node__in=nodes_open_to(job.user))
-    if not usable.exists():
-        _refuse("gpu_types" if job.gpu_types else "detail", _what_to_ask_for(job, cards))
-    return usable
+def _explain(job: Job, exclusions: dict[GpuGroup, Exclusion | None]) -> NoReturn:
+    """Name the check that ruled out the GPUs which came closest."""
+    closest = max(why or Exclusion.HOST for why in exclusions.values())
+    groups = [group for group, why in exclusions.items() if why in (closest, None)]
+    if closest == Exclusion.ACCESS:
+        _refuse("gpu_types" if job.gpu_types else "detail", _what_to_ask_for(job, groups))
+    if closest == Exclusion.GPU_MEMORY:
+        largest_gb = max(group.memory_gb or 0 for group in groups)
+        _refuse(
+            "gpu_memory_gb",
+            f"It needs {job.gpu_memory_gb:g} GB, and the largest GPU that it may use has "
+            f"{largest_gb:.4g} GB.",
+        )
+    if not job.shape.fits(groups):
+        _refuse("gpus", _why_no_shape(job, groups))
+    with_cores = [group for group in groups if group.host.cpus >= (job.cpus or 0)]
+    if not job.shape.fits(with_cores):
+        _refuse_host(job, groups, "cpus", "cores", "that it may use")
+    among = f"with {job.cpus} cores" if job.cpus else "that it may use"
+    _refuse_host(job, with_cores, "memory_gb", "GB", among)
 
 
-def _what_to_ask_for(job: Job, cards: GpuQuerySet) -> str:
+def _refuse_host(job: Job, groups: list[GpuGroup], field: str, unit: str, among: str) -> NoReturn:
+    sizes = {group: getattr(group.host, field) for group in groups}
+    most = max(
+        least
+        for least in set(sizes.values())
+        if job.shape.fits(group for group, size in sizes.items() if size >= least)
+    )
+    _refuse(
+        field,
+        f"It needs {getattr(job, field):.10g} {unit} on each node, and the most that the nodes "
+        f"{among} could give is {math.floor(most * 100) / 100:.10g}.",
+    )
+
+
+def _what_to_ask_for(job: Job, groups: list[GpuGroup]) -> str:
     name, remedies = job.user.username, []
-    if cards.filter(node__switches_users=True).exists():
+    nodes = Node.objects.filter(pk__in={group.node_id for group in groups})
+    if nodes.filter(switches_users=True).exists():
         remedies.append(f"to map you to a Unix account (gogh-server user map {name} ACCOUNT)")
-    if cards.filter(node__switches_users=False).exists():
+    if nodes.filter(switches_users=False).exists():
         remedies.append(f"to allow you on a node (gogh-server node allow NODE {name})")
     which = f" with {' or '.join(job.gpu_types)}" if job.gpu_types else ""
     return f"No node{which} may run your jobs yet. Ask an admin {', or '.join(remedies)}."
 
 
-def _why_no_shape(job: Job, cards: GpuQuerySet) -> str:
+def _why_no_shape(job: Job, groups: list[GpuGroup]) -> str:
     if job.min_nodes > 1:
         nodes = (
             f"{job.min_nodes} to {job.max_nodes}"
@@ -73,56 +97,20 @@ def _why_no_shape(job: Job, cards: GpuQuerySet) -> str:
             f"A job's GPUs are of one type, in equal parts on {nodes} nodes, and the nodes that it "
             f"may use cannot give {job.gpus} so."
         )
-    most = cards.most_for_one_job(job.max_nodes)
+    most = job.shape.most_gpus(groups)
     where = "on one node"
     if job.max_nodes > 1:
         where = f"in equal parts on at most {job.max_nodes} nodes"
     if job.gpus <= most:
         return f"A job's GPUs are of one type, {where}, and {job.gpus} cannot be divided so."
-    would_spread = not job.service and cards.types_with(job.gpus, job.max_gpus, job.gpus)
+    would_spread = not job.service and job.shape._replace(max_nodes=job.gpus).fits(groups)
     return (
         f"A job's GPUs are of one type, {where}, and the most that it could get is {most}, "
         f"not {job.gpus}.{' A higher max_nodes would let it run.' if would_spread else ''}"
     )
 
 
-def _large_enough(cards: GpuQuerySet, memory_gb: float) -> GpuQuerySet:
-    large = cards.filter(Q(memory_total_gb=None) | Q(memory_total_gb__gte=memory_gb))
-    if not large.exists():
-        largest_gb = cards.aggregate(largest=Max("memory_total_gb"))["largest"]
-        _refuse(
-            "gpu_memory_gb",
-            f"It needs {memory_gb:g} GB, and the largest GPU that it may use has "
-            f"{largest_gb:.4g} GB.",
-        )
-    return large
-
-
-def _on_large_enough_nodes(job: Job, cards: GpuQuerySet) -> GpuQuerySet:
-    """Memory is looked for among the nodes that have the cores."""
-    among = "that it may use"
-    for name, wanted, unit in (("cpus", job.cpus, "cores"), ("memory_gb", job.memory_gb, "GB")):
-        if not wanted:
-            continue
-        sizes = set(cards.values_list(f"node__{name}", flat=True))
-        if not _has_shape(job, cards, name, wanted):
-            most = next(size for size in sorted(sizes)[::-1] if _has_shape(job, cards, name, size))
-            _refuse(
-                name,
-                f"It needs {wanted:.10g} {unit} on each node, and the most that the nodes {among} "
-                f"could give is {math.floor(most * 100) / 100:.10g}.",
-            )
-        cards = cards.filter(**{f"node__{name}__gte": wanted})
-        among = f"with {wanted} cores"
-    return cards
-
-
-def _has_shape(job: Job, cards: GpuQuerySet, resource: str, least: float) -> bool:
-    large = cards.filter(**{f"node__{resource}__gte": least})
-    return bool(large.types_with(job.gpus, job.max_gpus, job.max_nodes, job.min_nodes))
-
-
-def _check_floor(job: Job, floor: float, gpu_types: list[str]) -> None:
+def _check_floor(job: Job, floor: float, gpu_types: set[str]) -> None:
     """Only speeds seen on every type refuse a floor. An estimate may be wrong.
 
     So may the speeds of a workload that its host can hold back, and those of a workload that

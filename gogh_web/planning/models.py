@@ -1,4 +1,4 @@
-"""Saved plans, the files that they were asked with, and the hints in force."""
+"""Saved plans, and the files that they were asked with."""
 
 from dataclasses import asdict
 from enum import StrEnum
@@ -85,12 +85,3 @@ class InputFile(models.Model):
 
     class Meta:
         ordering = ["pk"]
-
-
-class Adoption(models.Model):
-    """The one row of hints in force, as a plan's document has them. They outlive their plan."""
-
-    plan = models.ForeignKey(Plan, models.SET_NULL, null=True, related_name="+")
-    hints = models.JSONField()
-    adopted_by = models.CharField(max_length=200)
-    adopted_at = models.DateTimeField()

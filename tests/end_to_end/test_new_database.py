@@ -5,7 +5,7 @@ from contextlib import closing
 
 from tests.support.stack import Stack
 
-CREATE = "from gogh_web.management import new_database; new_database.create_if_empty()"
+CREATE = "from gogh_web.infra import database; database.create_if_empty()"
 
 
 def clauses(statement):

@@ -20,7 +20,7 @@ MIB = 2**20
 SET_UP = """
 from django.core.management import call_command as run
 from gogh_web.cluster import invitations
-from gogh_web.management.base import open_database
+from gogh_web.infra.database import open_database
 import contextlib, io, json
 open_database(may_migrate=True)
 with contextlib.redirect_stdout(io.StringIO()):

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from datetime import datetime, timedelta
-from itertools import product
 
 import pytest
 from django.utils import timezone
@@ -11,7 +10,6 @@ from django.utils import timezone
 from gogh_common.protocol import Identity, Outcome
 from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.accounts.models import User
-from gogh_web.cluster import access
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Job
 from scheduler.errors import InputError
@@ -152,25 +150,6 @@ def test_a_job_goes_only_to_a_node_that_is_open_to_its_user(people, api_as, subm
     assert (rooted.start_jobs(), plain.obey()) == (mine[:2], [theirs])
     assert rooted.assignments[mine[0]].user == "researcher"
     assert "on a node that may not run it" in show(mine[2])["reason"]
-
-
-def test_both_forms_of_the_rule_of_access_agree(people):
-    user, switches = people.owner, [False, True]
-    for number, (rooted, everyone, own, allowed, observes) in enumerate(product(*[switches] * 5)):
-        node = Node.objects.create(
-            name=f"n{number}",
-            switches_users=rooted,
-            allows_everyone=everyone,
-            first_admin=user if own else people.admin,
-            observes=observes,
-        )
-        node.allowed_users.add(user if allowed else people.teammate)
-    for user.unix_name in ("", "researcher"):
-        assert set(access.nodes_open_to(user)) == {
-            node
-            for node in Node.objects.all()
-            if access.is_open(node, user, node.allowed_users.values_list("pk", flat=True))
-        }
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from gogh_web.accounts.models import User
 from gogh_web.agent_api import silence
 from gogh_web.allocation import policy
 from gogh_web.cluster.models import Node, Site
+from gogh_web.infra import outages
 from gogh_web.jobs.models import Attempt, Job, Mail
 from gogh_web.operations import node_admin
 from gogh_web.tasks import dispatch, registry
@@ -352,7 +353,7 @@ def test_time_in_which_the_server_could_not_listen_is_not_the_nodes_silence(node
     Node.objects.update(last_seen_at=now - timedelta(hours=1))
     Site.objects.update(listening_since=now - timedelta(hours=2), listening_at=now)
     if cause == "threads":
-        silence.note_deafness()
+        outages.may_have_missed_reports.set()
     else:
         silence.note_refusal(OperationalError("database is locked"))
     silence.note_listening()

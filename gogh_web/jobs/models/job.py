@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from gogh_common.protocol import Checkpointing, TimeWarning
 from gogh_web.accounts.models import Project, User
+from gogh_web.cluster.gpu_groups import Shape
 from gogh_web.jobs.models.attempt import Attempt, Endpoint, sum_of_known
 from gogh_web.jobs.models.submitted import Dependency, JobArray, Script
 from gogh_web.jobs.models.workload import Workload
@@ -194,6 +195,10 @@ class Job(models.Model):
     @property
     def command_line(self) -> str:
         return shlex.join(self.command)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.gpus, self.max_gpus, self.max_nodes, self.min_nodes)
 
     @property
     def reference(self) -> str:

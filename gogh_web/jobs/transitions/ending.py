@@ -7,8 +7,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from gogh_web.cluster.access import nodes_open_to
-from gogh_web.cluster.models import Gpu
+from gogh_web.cluster import gpu_groups
 from gogh_web.infra import rows
 from gogh_web.jobs import host_memory, progress, time_limits
 from gogh_web.jobs.models import HELD_SEAT, Attempt, GpuClaim, Job, Part
@@ -175,12 +174,9 @@ def _circumstances(
 
 
 def _larger_exists(job: Job, memory_gb: float) -> bool:
-    usable = Gpu.objects.in_service().filter(problem="", node__in=nodes_open_to(job.user))
-    larger = usable.filter(memory_total_gb__gt=memory_gb * LARGER_GPU_FACTOR)
-    if job.gpu_types:
-        larger = larger.filter(gpu_type__in=job.gpu_types)
-    shape = (job.gpus, job.max_gpus, job.max_nodes, job.min_nodes)
-    return memory_gb > 0 and bool(larger.types_with(*shape))
+    least_gb = memory_gb * LARGER_GPU_FACTOR
+    larger = gpu_groups.usable_by(job, job.user, problem="", memory_total_gb__gt=least_gb)
+    return memory_gb > 0 and bool(job.shape.fits(larger))
 
 
 def _for_next_attempt(verdict: Verdict, memory_gb: float) -> dict[str, Any]:

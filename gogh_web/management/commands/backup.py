@@ -8,7 +8,8 @@ from typing import Any
 from django.core.management import BaseCommand, CommandParser
 
 from gogh_web.backup import saving
-from gogh_web.management.base import tell, tell_if_demo
+from gogh_web.infra.console import tell
+from gogh_web.management.base import tell_if_demo
 from scheduler.errors import InputError
 
 

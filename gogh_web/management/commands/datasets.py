@@ -9,7 +9,7 @@ from django.core.management import BaseCommand, CommandParser
 
 from gogh_web.catalog import datasets
 from gogh_web.infra import home
-from gogh_web.management.base import tell
+from gogh_web.infra.console import tell
 
 
 class Command(BaseCommand):

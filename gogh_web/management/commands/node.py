@@ -11,7 +11,8 @@ from django.utils import timezone
 from gogh_web.cluster import wording
 from gogh_web.cluster.models import Node
 from gogh_web.infra.client_file import site_url
-from gogh_web.management.base import SiteCommand, positive_integer, tell
+from gogh_web.infra.console import tell
+from gogh_web.management.base import SiteCommand, positive_integer
 from gogh_web.operations import invitations, node_admin
 from gogh_web.operations.node_admin import node_named
 from scheduler.formats.catalog_files import read_catalog

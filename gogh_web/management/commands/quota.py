@@ -7,7 +7,7 @@ from typing import Any
 from django.core.management import CommandParser
 from rest_framework.exceptions import NotFound
 
-from gogh_web.fairness import report
+from gogh_web.allocation import fair_shares
 from gogh_web.management.base import SiteCommand
 from gogh_web.management.settable import add_options, given, refusals_by_flag, shown
 from gogh_web.operations import allowances
@@ -42,11 +42,11 @@ class Command(SiteCommand):
                     allowances.change(None, party, changes)
             except NotFound:
                 raise InputError(f"there is no {party.kind} named {party.name!r}") from None
-        shares = report.shares_seen_by(None)
+        shares = fair_shares.shares_seen_by(None)
         self.stdout.write(json.dumps(asdict(shares)) if options["json"] else _table(shares))
 
 
-def _table(shares: report.Shares) -> str:
+def _table(shares: fair_shares.Shares) -> str:
     header = ["kind", "name", "max GPUs", "shares", "max priority", "GPUs now", "GPU-hours"]
     rows = [
         [

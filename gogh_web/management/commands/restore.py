@@ -14,8 +14,9 @@ from django.db import connection
 
 from gogh_web.backup import restoring
 from gogh_web.backup.archive import Reader
+from gogh_web.infra.console import tell
+from gogh_web.infra.database import open_database
 from gogh_web.jobs.models import Job
-from gogh_web.management.base import open_database, tell
 
 SKIPPED_JOB_IDS = 100_000
 MOST_SKIPPED_JOB_IDS = 10**9

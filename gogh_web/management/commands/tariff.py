@@ -13,7 +13,8 @@ from gogh_web.api.tariffs import all_tariffs
 from gogh_web.energy import tariffs
 from gogh_web.energy.bills import bands, new_tariffs
 from gogh_web.energy.calendar import quarter_ceiling
-from gogh_web.management.base import SiteCommand, positive_integer, tell
+from gogh_web.infra.console import tell
+from gogh_web.management.base import SiteCommand, positive_integer
 from scheduler.errors import InputError
 from scheduler.text_tables import table
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandParser
 
-from gogh_web.management.base import tell
+from gogh_web.infra.console import tell
 from gogh_web.tasks.registry import SCHEDULING_QUEUE, TRAINING_QUEUE
 from scheduler.errors import InputError
 

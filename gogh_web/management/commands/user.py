@@ -7,8 +7,9 @@ from django.core.management import CommandParser
 from gogh_web.accounts.enrolment import user_named
 from gogh_web.accounts.models import User
 from gogh_web.infra.client_file import site_url
+from gogh_web.infra.console import tell
 from gogh_web.jobs.models import Job
-from gogh_web.management.base import SiteCommand, tell
+from gogh_web.management.base import SiteCommand
 from gogh_web.operations import user_admin
 
 _ACTIONS_ON_A_USER = {

@@ -1,11 +1,13 @@
-"""The route /api/v1/policy/."""
+"""The routes /api/v1/policy/ and /api/v1/rounds/."""
 
 from drf_spectacular.utils import extend_schema
+from rest_framework import generics, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from gogh_web.allocation import policy
+from gogh_web.allocation.models import Round
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.records import serializer_for
 
@@ -29,3 +31,17 @@ class Policy(APIView):
         """Change how the allocator decides. A round follows at once. For admins."""
         policy.change(request.data, user_of(request))
         return self.get(request)
+
+
+class RoundSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Round
+        fields = ["at", "duration_s", "solver_status", "started", "stopped", "adjusted", "waiting"]
+
+
+class RoundList(generics.ListAPIView):
+    """The recent rounds of the allocator that changed something, newest first. For admins."""
+
+    permission_classes = [IsAdmin]
+    queryset = Round.objects.order_by("-pk")
+    serializer_class = RoundSerializer

@@ -1,0 +1,80 @@
+"""Each user's and project's allowances beside its use."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from django.utils import timezone
+
+from gogh_web.accounts.models import Project, User
+from gogh_web.allocation import policy
+from gogh_web.fairness.models import Account
+from scheduler.allocation.model.snapshot import AccountKey
+
+
+@dataclass(frozen=True)
+class PartyShare:
+    """`usage_gpu_h` is its past use, after decay. `used_fraction` is that over everybody's, and
+    `fair_fraction` its shares over everybody's. Only users and projects in use count for the two.
+    """
+
+    name: str
+    shares: float
+    max_gpus: float | None
+    max_priority: int
+    gpus_in_use: float
+    usage_gpu_h: float
+    fair_fraction: float | None
+    used_fraction: float | None
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Admins see all. Others see their projects, and the users who are in them."""
+
+    half_life_s: float
+    users: list[PartyShare]
+    projects: list[PartyShare]
+
+
+# A party with less than this part of everybody's use has stopped using the cluster.
+_LEAST_FRACTION = 1e-4
+
+
+def shares_seen_by(viewer: User | None) -> Shares:
+    users, projects = User.objects.filter(is_active=True), Project.objects.all()
+    if viewer and not viewer.is_superuser:
+        projects = viewer.projects.all()
+        users = users.filter(projects__in=projects) | users.filter(pk=viewer.pk)
+    half_life_s, accounts = policy.current().half_life_s, Account.by_party()
+    return Shares(
+        half_life_s,
+        _rows("user", set(users.values_list("username", flat=True)), accounts, half_life_s),
+        _rows("project", set(projects.values_list("name", flat=True)), accounts, half_life_s),
+    )
+
+
+def _rows(
+    kind: str, names: Collection[str], accounts: Mapping[AccountKey, Account], half_life_s: float
+) -> list[PartyShare]:
+    now_s = timezone.now().timestamp()
+    own = {party.name: account for party, account in accounts.items() if party.kind == kind}
+    used_s = {name: account.usage.at(now_s, half_life_s) for name, account in own.items()}
+    all_s = sum(used_s.values())
+    active = {name for name in own if used_s[name] > _LEAST_FRACTION * all_s}
+    all_shares = sum(own[name].shares for name in active)
+    rows = []
+    for name in sorted(names, key=lambda name: (-used_s.get(name, 0.0), name)):
+        account = own.get(name, Account())
+        rows.append(
+            PartyShare(
+                name=name,
+                shares=account.shares,
+                max_gpus=account.max_gpus,
+                max_priority=account.max_priority,
+                gpus_in_use=account.gpus,
+                usage_gpu_h=used_s.get(name, 0.0) / 3600,
+                fair_fraction=account.shares / all_shares if name in active else None,
+                used_fraction=used_s[name] / all_s if name in active else None,
+            )
+        )
+    return rows
