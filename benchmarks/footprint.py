@@ -4,7 +4,7 @@
 
 It runs `gogh-server up` on 8 simulated GPUs, so the NVIDIA driver's own memory and time are not
 in the figures. Each of 8 jobs redraws a progress bar ten times a second. The agent's figures
-include its template process. Memory is the peak resident size, in which shared pages count for
+include its fork server process. Memory is the peak resident size, in which shared pages count for
 each process. Exits with 1 if a target is missed.
 """
 
@@ -19,8 +19,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.simulations import verdict
-from gogh_agent.supervisor.fork_server import SUPERVISOR_NAME, TEMPLATE_NAME
+from benchmarks.simulations import result
+from gogh_agent.supervisor.fork_server import FORK_SERVER_NAME, SUPERVISOR_NAME
 from gogh_agent.system import processes
 from gogh_agent.system.procfs import figures
 from scheduler.text_tables import table
@@ -52,7 +52,7 @@ class Figure(NamedTuple):
         return self.most is None or self.value <= self.most
 
     def row(self) -> list[str]:
-        target = ["", ""] if self.most is None else [f"{self.most:g}", verdict(self.is_met)]
+        target = ["", ""] if self.most is None else [f"{self.most:g}", result(self.is_met)]
         return [self.name, f"{self.value:.3g}", *target]
 
 
@@ -72,8 +72,8 @@ def _named(stack: EmbeddedStack, name: str) -> list[int]:
 
 
 def _agent_pids(stack: EmbeddedStack) -> list[int]:
-    (template,) = wait_for(lambda: _named(stack, TEMPLATE_NAME), "the agent's template")
-    return [link.process.pid for link in processes.lineage(template)][:2]
+    (fork_server,) = wait_for(lambda: _named(stack, FORK_SERVER_NAME), "the agent's fork server")
+    return [link.process.pid for link in processes.lineage(fork_server)][:2]
 
 
 def _time_s(action: Callable[[], object]) -> float:

@@ -11,15 +11,16 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from gogh_agent.devices.simulated_jobs import (
-    Announcement,
-    Tenant,
-    Tenants,
-    announcement_path,
+from gogh_agent.devices.simulation.jobs import (
+    SimulatedJob,
+    SimulatedJobs,
+    WorkloadRecord,
     read_limits_w,
+    record_path,
     simulation_path,
 )
-from gogh_agent.devices.truth import Row, Workload, read_for_model
+from gogh_agent.devices.simulation.truth import Row, Workload, read_for_model
+from gogh_agent.devices.vendors import visible_variable
 from gogh_agent.store.attempt_folder import CHECKPOINTS_VARIABLE, FOLDER_VARIABLE, AttemptFolder
 from gogh_agent.system import atomic_files
 from gogh_client import checkpoint
@@ -41,38 +42,38 @@ class Gpus:
             )
         self._folder = Path(folder)
         self._state_directory = self._folder.parent.parent
-        cards, self._truth = read_for_model(simulation_path(self._state_directory), model)
+        specs, self._truth = read_for_model(simulation_path(self._state_directory), model)
         launch = AttemptFolder(self._folder).read_launch()
         assert launch is not None
         self._uuids = launch.assignment.gpu_uuids
-        self._card = cards[int(os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0])]
+        self._spec = specs[int(os.environ[visible_variable(os.environ)].split(",")[0])]
         gang = launch.assignment.gang
         self.is_first_part = gang is None or gang.rank == 0
         gpus = len(self._uuids) * (gang.nodes if gang else 1)
         self._workload = Workload(model, batch_size, gpus, spread=gang is not None)
         self.description = (
-            f"{model} (batch size {batch_size}) on {gpus} simulated {self._card.gpu_type}"
+            f"{model} (batch size {batch_size}) on {gpus} simulated {self._spec.gpu_type}"
         )
         if self._row_alone().throughput == 0:
             sys.exit(f"{_OUT_OF_MEMORY} There is no room for {self.description}.")
-        self._tenants = Tenants(self._state_directory)
+        self._jobs = SimulatedJobs(self._state_directory)
         self._began_s = time.monotonic()
-        self._announcement = Announcement(self._workload, self._began_s, os.getpid(), loading_s)
-        atomic_files.save(announcement_path(self._folder), self._announcement, durable=False)
+        self._record = WorkloadRecord(self._workload, self._began_s, os.getpid(), loading_s)
+        atomic_files.save(record_path(self._folder), self._record, durable=False)
 
     def throughput(self) -> float:
         """No faster than its cores could load, though it leaves them idle."""
-        return min(self._announcement.most_throughput(), self._gpu_throughput())
+        return min(self._record.most_throughput(), self._gpu_throughput())
 
     def _gpu_throughput(self) -> float:
         partners, alone = self._partners(), self._row_alone().throughput
-        announcement = partners[0].announcement if len(partners) == 1 else None
-        if announcement is not None:
-            own = self._row(self._workload, announcement.workload)
-            theirs = self._row(announcement.workload, self._workload)
+        record = partners[0].record if len(partners) == 1 else None
+        if record is not None:
+            own = self._row(self._workload, record.workload)
+            theirs = self._row(record.workload, self._workload)
             if any(row is not None and row.throughput == 0 for row in (own, theirs)):
-                if announcement.time_s < self._began_s:
-                    partner = announcement.workload.model
+                if record.time_s < self._began_s:
+                    partner = record.workload.model
                     sys.exit(f"\n{_OUT_OF_MEMORY} There is no room beside {partner}.")
                 return alone
             if own is not None:
@@ -81,8 +82,8 @@ class Gpus:
 
     def _row(self, workload: Workload, partner: Workload | None = None) -> Row | None:
         limits_w = read_limits_w(self._state_directory)
-        limit_w = min(limits_w.get(uuid, self._card.max_power_w) for uuid in self._uuids)
-        return self._truth.row(self._card, limit_w, workload, partner)
+        limit_w = min(limits_w.get(uuid, self._spec.max_power_w) for uuid in self._uuids)
+        return self._truth.row(self._spec, limit_w, workload, partner)
 
     def _row_alone(self) -> Row:
         row = self._row(self._workload)
@@ -90,12 +91,12 @@ class Gpus:
             sys.exit(f"The simulation's truth table has no row for {self.description}.")
         return row
 
-    def _partners(self) -> list[Tenant]:
+    def _partners(self) -> list[SimulatedJob]:
         try:
-            tenants = self._tenants.read()
+            jobs = self._jobs.read()
         except FileNotFoundError:
             sys.exit("\nThe simulated GPUs are gone: the agent's state directory was removed.")
-        others = [tenant for tenant in tenants if tenant.folder.path != self._folder]
+        others = [job for job in jobs if job.folder.path != self._folder]
         own, now_s = set(self._uuids), time.monotonic()
         return [other for other in others if own & set(other.gpu_uuids) and other.is_present(now_s)]
 

@@ -1,4 +1,7 @@
-"""Puts back the power limits of free cards. Supervisors run this while the agent is away."""
+"""Restores the power limits of free GPUs. A supervisor runs this if its job ends with no agent.
+
+Supervisors outlive upgrades and call `gogh_agent.restoring.main` by name, so it must not move.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,9 @@ import contextlib
 import sys
 from pathlib import Path
 
-from gogh_agent.devices.nvml import NvmlGpus
-from gogh_agent.devices.power_limits import Lowerings
-from gogh_agent.devices.simulated_jobs import simulation_path
+from gogh_agent.devices.discovery import open_backend
+from gogh_agent.devices.power_limits import LimitRecords
+from gogh_agent.devices.simulation.jobs import simulation_path
 from gogh_agent.store.attempt_folder import AttemptFolder, attempts_path
 from gogh_agent.system import processes
 from gogh_agent.system.atomic_files import AgentError
@@ -31,6 +34,6 @@ def main() -> None:
     state_directory = Path(sys.argv[-1])
     if simulation_path(state_directory).exists():
         return  # A free simulated card draws the same at any limit, until the next agent comes.
-    lowerings = Lowerings(state_directory, NvmlGpus())
-    with lowerings.locked():
-        lowerings.restore_all_but(_busy_cards(state_directory))
+    records = LimitRecords(state_directory, open_backend())
+    with records.locked():
+        records.restore_all_but(_busy_cards(state_directory))

@@ -24,38 +24,46 @@ class WireError(ValueError):
 
 
 def encode(message: Any) -> bytes:
-    return json.dumps(message, allow_nan=False, default=_fields_of).encode()
+    return json.dumps(message, allow_nan=False, default=fields_of).encode()
 
 
 def decode(kind: type[Message], text: bytes) -> Message:
+    return read(kind, parse(text))
+
+
+def parse(text: bytes) -> Any:
     try:
-        data = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise WireError(f"not JSON: {error}") from None
+
+
+def read(kind: type[Message], data: Any) -> Message:
+    """Builds a message from parsed JSON."""
     try:
         return _reader(cast(type, kind))(data)
-    except _MisfitError as error:
+    except _FieldError as error:
         raise WireError(f"{kind.__name__}{error.path}: {error}") from None
 
 
-class _MisfitError(Exception):
-    """Its `path` grows on the way out, so that a sound message pays for none."""
+class _FieldError(Exception):
+    """The field's `path` is built as the error propagates, so valid messages do not pay for it."""
 
     path = ""
 
-    def within(self, step: str) -> _MisfitError:
+    def within(self, step: str) -> _FieldError:
         self.path = step + self.path
         return self
 
 
-def _fields_of(message: Any) -> dict[str, Any]:
+def fields_of(message: Any) -> dict[str, Any]:
     kind: Any = type(message)
     return {key: getattr(message, name) for name, key in _keys(kind).items()}
 
 
 @functools.cache
 def _keys(kind: Any) -> dict[str, str]:
-    """A field that was renamed keeps, as the `key` of its metadata, the name that files have."""
+    """JSON keys by field name. A renamed field keeps its stored key as `metadata["key"]`."""
     return {one.name: one.metadata.get("key", one.name) for one in dataclasses.fields(kind)}
 
 
@@ -95,8 +103,8 @@ def _read_dataclass(kind: Any, fields: list[_Field], data: Any) -> Any:
             if key in data:
                 values[name] = None if nullable and data[key] is None else read(data[key])
             elif required:
-                raise _MisfitError("missing")
-        except _MisfitError as error:
+                raise _FieldError("missing")
+        except _FieldError as error:
             raise error.within(f".{key}") from None
     return kind(**values)
 
@@ -106,7 +114,7 @@ def _read_list(read: Reader, data: Any) -> list[Any]:
     for item in _expect(list, data):
         try:
             items.append(read(item))
-        except _MisfitError as error:
+        except _FieldError as error:
             raise error.within(f"[{len(items)}]") from None
     return items
 
@@ -116,7 +124,7 @@ def _read_dict(read: Reader, data: Any) -> dict[str, Any]:
     for key, item in _expect(dict, data).items():
         try:
             entries[key] = read(item)
-        except _MisfitError as error:
+        except _FieldError as error:
             raise error.within(f".{key!a:.60}") from None
     return entries
 
@@ -125,12 +133,12 @@ def _read_enum(kind: type[Enum], value: Any) -> Enum:
     try:
         return kind(value)
     except ValueError:
-        raise _MisfitError(f"unknown value {value!r:.60}") from None
+        raise _FieldError(f"unknown value {value!r:.60}") from None
 
 
 def _read_int(value: Any) -> int:
     if abs(_expect(int, value)) > _LARGEST_INTEGER:
-        raise _MisfitError("too large")
+        raise _FieldError("too large")
     return value
 
 
@@ -138,11 +146,11 @@ def _read_float(value: Any) -> float:
     if type(value) is int:
         return float(_read_int(value))
     if not math.isfinite(_expect(float, value)):
-        raise _MisfitError("not a finite number")
+        raise _FieldError("not a finite number")
     return value
 
 
 def _expect(kind: type, value: Any) -> Any:
     if type(value) is not kind:
-        raise _MisfitError(f"expected {kind.__name__}, got {type(value).__name__}")
+        raise _FieldError(f"expected {kind.__name__}, got {type(value).__name__}")
     return value

@@ -10,40 +10,40 @@ from types import SimpleNamespace
 from unittest import mock
 
 from gogh_agent.devices.energy import Load
-from gogh_agent.measure.speed import listener
-from gogh_agent.measure.speed.advance import Advance, from_line
+from gogh_agent.measure.speed import output_parser
+from gogh_agent.measure.speed.progress_events import ProgressEvent, from_line
 from gogh_agent.measure.speed.speed_samples import Setting, SpeedSampleBuilder
 from gogh_agent.system import bounded_log
 from gogh_common.protocol import SpeedSample
 
 
 class Replay:
-    """After `end`, `advances` has all that the reader wrote, and `work` the last progress."""
+    """After `end`, `events` has all that the reader wrote, and `work` the last progress."""
 
     def __init__(self, folder: Path) -> None:
         self.now_s = 100.0
-        self.advances: list[Advance] = []
+        self.events: list[ProgressEvent] = []
         self.work: tuple[float | None, float | None] | None = None
         self._folder = folder
 
     def listen(self, pattern: str = "") -> None:
-        self.listener = listener.Listener(self._folder, pattern, _refuse)
+        self.listener = output_parser.OutputParser(self._folder, pattern, _refuse)
 
     def print(self, text: str, after_s: float = 0.01) -> None:
         self.now_s += after_s
-        self.listener.hear_output(text.encode())
+        self.listener.feed_output(text.encode())
 
     def end(self) -> list[SpeedSample]:
         """The speed samples that would be left in the Catalog."""
         self.listener.finish()
         _, lines = bounded_log.read(self._folder, 0, 10**7)
-        self.advances = list(filter(None, map(from_line, lines.splitlines())))
-        withdrawn = {advance.series for advance in self.advances if advance.withdraws}
+        self.events = list(filter(None, map(from_line, lines.splitlines())))
+        withdrawn = {event.series for event in self.events if event.withdraws}
         builder = SpeedSampleBuilder([], 0.0, lambda *times_s: Load())
-        for advance in self.advances:
-            if advance.series not in withdrawn:
-                builder.add(advance, Setting())
-                self.work = advance.work_done, advance.work_total
+        for event in self.events:
+            if event.series not in withdrawn:
+                builder.add(event, Setting())
+                self.work = event.work_done, event.work_total
         builder.close()
         return builder.speed_samples
 
@@ -53,7 +53,7 @@ def replaying(kind: type[Replay] = Replay) -> Iterator[Replay]:
     with tempfile.TemporaryDirectory() as folder:
         replay = kind(Path(folder))
         clock = SimpleNamespace(monotonic=lambda: replay.now_s, process_time=lambda: 0.0)
-        with mock.patch.object(listener, "time", clock):
+        with mock.patch.object(output_parser, "time", clock):
             replay.listen()
             yield replay
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import RequestDataTooBig
-from django.db import OperationalError
+from django.db import OperationalError, transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_GET, require_POST
@@ -13,7 +13,7 @@ from django.views.decorators.http import require_GET, require_POST
 from gogh_common import wire
 from gogh_common.protocol import LONG_POLL_S, Report
 from gogh_web.accounts.secrets import bearer_secret, digest_of
-from gogh_web.agent_api import intake, silence, wakeups
+from gogh_web.agent_api import intake, silence, versions, wakeups
 from gogh_web.cluster.models import Node
 from gogh_web.cluster.replacement import NameInUseError
 from gogh_web.infra import outages
@@ -49,8 +49,11 @@ def for_nodes(view: Callable[[HttpRequest, Node], HttpResponse]) -> Callable[...
 @with_secret
 def join(request: HttpRequest, secret: str) -> HttpResponse:
     try:
-        admission = invitations.redeem(secret)
-    except NameInUseError as error:
+        # A refusal rolls back, which leaves the invitation unused.
+        with transaction.atomic():
+            if admission := invitations.redeem(secret):
+                versions.check_join(admission.name, request.body)
+    except (NameInUseError, versions.MismatchError) as error:
         return _refusal(409, str(error))
     if admission is None:
         return _refusal(401, "This invitation is unknown, used or expired. Ask for a new one.")
@@ -61,18 +64,20 @@ def join(request: HttpRequest, secret: str) -> HttpResponse:
 @for_nodes
 def report(request: HttpRequest, node: Node) -> HttpResponse:
     try:
-        message = wire.decode(Report, request.body)
+        data = wire.parse(request.body)
+        versions.check_report(node, data)
+        message = wire.read(Report, data)
         check_bounds(message)
         wakeups.release_connection()
         with precedence.for_report():
-            orders = intake.receive(node.pk, digest_of(_secret_in(request)), message)
+            desired = intake.receive(node.pk, digest_of(_secret_in(request)), message)
     except RequestDataTooBig:
         return _refusal(413, "The report is too large.")
     except wire.WireError as error:
         return _refusal(400, str(error))
-    except intake.ConflictError as error:
+    except (intake.ConflictError, versions.MismatchError) as error:
         return _refusal(409, str(error))
-    return HttpResponse(wire.encode(orders), content_type="application/json")
+    return HttpResponse(wire.encode(desired), content_type="application/json")
 
 
 @require_GET

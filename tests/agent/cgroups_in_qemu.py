@@ -46,7 +46,8 @@ export PATH=/usr/bin:/bin:/usr/sbin HOME=/mnt TMPDIR=/mnt PYTHONPATH={root}:{roo
 export GOGH_TEST_CGROUP=/sys/fs/cgroup/tests PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 uname -sr
 {python} -m pytest -c /dev/null --rootdir . --confcutdir tests/agent --import-mode=importlib \\
-    -p no:cacheprovider --color=no --tb=short -vs tests/agent/test_real_cgroups.py {arguments}
+    -p no:cacheprovider --color=no --tb=short -vs tests/agent/system/test_real_cgroups.py
+    {arguments}
 echo "The tests ended with $?"
 /mnt/busybox poweroff -f
 """

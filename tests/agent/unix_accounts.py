@@ -31,7 +31,7 @@ class Site:
             f"there is no python3 in {os.defpath}, which other accounts could run"
         )
         self.library = self.folder / "library"
-        for package in ("gogh_agent", "gogh_client"):
+        for package in ("gogh_agent", "gogh_client", "gogh_common"):
             shutil.copytree(Path(gogh_agent.__file__).parents[1] / package, self.library / package)
         subprocess.run(["chmod", "-R", "a+rX", self.library], check=True)
 

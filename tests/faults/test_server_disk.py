@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import pytest
 
-from tests.agent.test_logs import FLOOD, peak_memory_mib
+from tests.agent.system.test_logs import FLOOD, peak_memory_mib
 from tests.faults.small_disk import small_disk
 from tests.support.stack import EmbeddedStack, free_port
 from tests.support.waiting import wait_for

@@ -97,7 +97,7 @@ def test_a_step_does_what_it_does_in_slurm(start, name):
 
 
 def test_a_script_has_slurms_variables_and_no_task_count_that_it_did_not_ask_for(start):
-    job = start(ONE_NODE, "env", name="sweep", attempt=2, array=ArrayTask(5, 3, 4, 1, 4))
+    job = start(ONE_NODE, "env", name="sweep", restarts=1, array=ArrayTask(5, 3, 4, 1, 4))
     variables = dict(line.split("=", 1) for line in job.finish())
     expected = {
         "SLURM_JOB_ID": "7",

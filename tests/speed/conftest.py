@@ -41,11 +41,11 @@ class Job(Replay):
 
     @property
     def withdrawals(self):
-        return sum(advance.withdraws for advance in self.advances)
+        return sum(event.withdraws for event in self.events)
 
     @property
     def totals(self):
-        return {advance.work_total for advance in self.advances}
+        return {event.work_total for event in self.events}
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ DAMAGE = ["", "0", "9" * 400, "1e999", "1e-999", ".0", "k", "/", "²", "٣", "|"
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_jumble_of_damaged_logs_gives_sane_advances(job, seed):
+def test_a_jumble_of_damaged_logs_gives_sane_events(job, seed):
     noise = random.Random(seed)
     for _ in range(25):
         lines, gap_s = noise.sample(LINES, noise.randint(1, 3)), noise.choice([0, 0.03, 0.4, 20])
@@ -33,10 +33,10 @@ def test_a_jumble_of_damaged_logs_gives_sane_advances(job, seed):
                 text = text[:place] + noise.choice(DAMAGE) + text[place + noise.randrange(3) :]
             job.print(text + "\n", after_s=gap_s * noise.choice([0, 1, 1, 1, 3]))
     job.end()
-    assert job.advances
+    assert job.events
     withdrawn = set()
-    for advance in job.advances:
-        assert advance.series >= 0 and advance.series not in withdrawn
-        assert 0 <= advance.steps < math.inf and advance.start_s <= advance.end_s
-        if advance.withdraws:
-            withdrawn.add(advance.series)
+    for event in job.events:
+        assert event.series >= 0 and event.series not in withdrawn
+        assert 0 <= event.steps < math.inf and event.start_s <= event.end_s
+        if event.withdraws:
+            withdrawn.add(event.series)

@@ -55,9 +55,9 @@ def test_a_bare_loop_before_the_training_is_withdrawn(job, train):
     job.bar([0.005] * 2400)
     train(job)
     job.assert_speed(5)
-    wrong = job.advances[0].series
-    assert [one.series for one in job.advances if one.withdraws] == [wrong]
-    assert all(one.steps > 5 for one in job.advances if one.series == wrong and one.steps)
+    wrong = job.events[0].series
+    assert [one.series for one in job.events if one.withdraws] == [wrong]
+    assert all(one.steps > 5 for one in job.events if one.series == wrong and one.steps)
 
 
 def test_a_short_and_very_fast_bare_loop_is_not_even_passed_on(job):
@@ -70,7 +70,7 @@ def test_a_short_and_very_fast_bare_loop_is_not_even_passed_on(job):
 def test_a_bare_loop_before_silent_work_is_withdrawn_while_the_job_runs(job):
     job.bar([0.02] * 300)
     job.now_s += 30
-    job.listener.keep_up()
+    job.listener.update()
     job.listener.finish = lambda: None
     assert job.end() == []
     assert job.withdrawals == 1
@@ -107,9 +107,9 @@ def test_trainings_in_turn_all_stand(job, train):
     job.end()
     assert job.withdrawals == 0
     seconds = {4: 0.0, 8: 0.0}
-    for advance in job.advances:
-        if advance.steps:
-            seconds[round(1 / advance.step_s)] += advance.duration_s
+    for event in job.events:
+        if event.steps:
+            seconds[round(1 / event.step_s)] += event.duration_s
     assert seconds == pytest.approx({4: 30, 8: 18.75}, rel=0.05)
 
 
@@ -204,11 +204,11 @@ def test_a_bare_bar_that_fills_its_epochs_is_the_speed(job):
     assert job.withdrawals == 0
 
 
-def test_hooks_displace_a_log_and_each_advance_names_its_source(job):
+def test_hooks_displace_a_log_and_each_event_names_its_source(job):
     job.log("step {} loss 0.3", range(10), 0.5)
     for step in range(10, 40):
         job.log("step {} loss 0.3", [step], 0.5)
         message = {"pid": 7, "time_s": job.now_s, "steps": 3 * step}
-        job.listener.hear_hooks(json.dumps(message).encode() + b"\n")
+        job.listener.feed_hooks(json.dumps(message).encode() + b"\n")
     job.assert_speed(6)
-    assert {(one.series, one.source) for one in job.advances} == {(0, "output"), (1, "hook")}
+    assert {(one.series, one.source) for one in job.events} == {(0, "output"), (1, "hook")}

@@ -9,15 +9,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gogh_agent.attempts.launching import MOST_CPUS_VARIABLE
-from gogh_agent.attempts.process_handle import Custody
+from gogh_agent.attempts.process_handle import ProcessHandle
 from gogh_agent.attempts.replica import Replica
-from gogh_agent.attempts.resuming import Resuming
+from gogh_agent.attempts.resume_tracker import ResumeTracker
 from gogh_agent.devices.energy import Load, Meter
-from gogh_agent.measure.host_readings import Readings
-from gogh_agent.measure.profiling.crowding import Crowding
-from gogh_agent.measure.profiling.profiler import Profiler, Room
-from gogh_agent.measure.speed.advance import Advance, from_line
+from gogh_agent.measure.host_readings import HostReadings
+from gogh_agent.measure.profiling.contention import Contention
+from gogh_agent.measure.profiling.profiler import CoreBudget, Profiler
 from gogh_agent.measure.speed.formats import STEPS
+from gogh_agent.measure.speed.progress_events import ProgressEvent, from_line
 from gogh_agent.measure.speed.speed_samples import Setting, SpeedSampleBuilder
 from gogh_agent.measure.speed.traffic import TrafficCounter, job_load
 from gogh_agent.store.attempt_folder import AttemptFolder, Launch
@@ -37,12 +37,12 @@ from gogh_common.protocol import (
 _THROUGHPUT_REFRESH_S = 2.5
 # A counter has stopped once it has not moved for this long, and for this many of its updates.
 _STOPPED_S = 15.0
-_STOPPED_ADVANCES = 4
+_STOPPED_EVENTS = 4
 # A shorter job may have used its GPU between two samples.
 _SHORTEST_DISUSE_S = 2.0
 
 
-class _Circumstances(NamedTuple):
+class _Conditions(NamedTuple):
     """`is_known` unless the limit or the share changed during the time, or may have."""
 
     partners: list[Attempt]
@@ -63,11 +63,11 @@ class Attempt:
         self.gpu_uuids = launch.assignment.gpu_uuids
         self.folder = folder
         self.ledger = ledger
-        self.custody = Custody(folder, launch)
+        self.handle = ProcessHandle(folder, launch)
         self.receipt = Receipt(self.key, log_offset=0, speed_samples=0, complete=False)
         self.partners: list[Attempt] = []
         self._meters = meters
-        self._readings = Readings(folder, ledger)
+        self._readings = HostReadings(folder, ledger)
         self._builder = SpeedSampleBuilder(
             ledger.speed_samples,
             ledger.sampled_until_s,
@@ -76,7 +76,7 @@ class Attempt:
         )
         is_asked = launch.assignment.profile and not (ledger.profiled or ledger.final)
         self._profiler = Profiler(self._builder.describe) if is_asked else None
-        self._crowding = Crowding()
+        self._contention = Contention()
         self._progress = bounded_log.LineReader(folder.progress_path)
         self._programs = Programs(folder.programs_path)
         gang = launch.assignment.gang
@@ -84,20 +84,20 @@ class Attempt:
         self._traffic = TrafficCounter(ledger.traffic, self._own_meters, self._programs, nodes)
         self._gpu_memory_gb: dict[str, float | None] = {}
         self._withdrawn = set(ledger.traffic.withdrawn)
-        self._unused: list[Advance] = []
-        self._latest: Advance | None = None
-        self._latest_timed: Advance | None = None
+        self._unused: list[ProgressEvent] = []
+        self._latest: ProgressEvent | None = None
+        self._latest_timed: ProgressEvent | None = None
         self._training_since_s = math.inf
         self._last_throughput: float | None = None
         self._refresh_throughput_at_s = 0.0
         self._setting = Setting()
         port, checkpointing = launch.service_port, launch.assignment.checkpointing
         self.replica = Replica(port, launch.assignment.health_path) if port else None
-        self.resuming = Resuming(checkpointing.signal) if checkpointing else None
+        self.resuming = ResumeTracker(checkpointing.signal) if checkpointing else None
 
     @property
     def launch(self) -> Launch:
-        return self.custody.launch
+        return self.handle.launch
 
     @property
     def is_profiling(self) -> bool:
@@ -108,20 +108,20 @@ class Attempt:
         """The cores that it would like to be tried with just now."""
         return self._profiler.wanted_cpus if self._profiler else None
 
-    def offer(self, room: Room) -> None:
+    def offer(self, budget: CoreBudget) -> None:
         """Tell it what a search has to work with."""
         started_s = self.folder.started_s
         if self._profiler is None or started_s is None:
             return
-        most = int(self.launch.environment.get(MOST_CPUS_VARIABLE, room.most))
+        most = int(self.launch.environment[MOST_CPUS_VARIABLE])
         is_steady = any(one.series not in self._withdrawn for one in self.ledger.speed_samples)
         was_measuring = self._profiler.is_measuring
-        supervisor = self.custody.supervisor
+        supervisor = self.handle.supervisor
         is_crowded = bool(
-            supervisor and self._crowding.check(supervisor.pid, self.launch.probe_cores)
+            supervisor and self._contention.check(supervisor.pid, self.launch.probe_cores)
         )
-        room = room._replace(most=min(room.most, most), is_crowded=is_crowded)
-        self._profiler.keep_up(room, time.monotonic() - started_s, is_steady)
+        budget = budget._replace(most=min(budget.most, most), is_crowded=is_crowded)
+        self._profiler.update(budget, time.monotonic() - started_s, is_steady)
         if self._profiler.is_measuring and not was_measuring:
             self._builder.close()
         if self._profiler.is_over or self.launch.assignment.vacate:
@@ -148,14 +148,14 @@ class Attempt:
 
     def note_work(self, elapsed_s: float, is_gpu_busy: bool, now_s: float) -> None:
         """Progress that it makes without its GPUs is no work that they could have slowed."""
-        advances = self._advancing_series(now_s) is not None and self._used_gpu() is not False
-        if is_gpu_busy or advances:
+        is_advancing = self._advancing_series(now_s) is not None and self._used_gpu() is not False
+        if is_gpu_busy or is_advancing:
             self.ledger.worked_s, self.ledger.idle_s = self.ledger.worked_s + elapsed_s, 0.0
         else:
             self.ledger.idle_s += elapsed_s
 
     def look_at_processes(self, now_s: float) -> None:
-        started_s, supervisor = self.folder.started_s, self.custody.supervisor
+        started_s, supervisor = self.folder.started_s, self.handle.supervisor
         if started_s is None or supervisor is None or self.folder.end is not None:
             return
         if self.resuming and not self.launch.assignment.vacate:
@@ -163,28 +163,28 @@ class Attempt:
         if self.replica:
             self.replica.look(now_s)
             if self.replica.is_drained(now_s):
-                self.custody.stop()
+                self.handle.stop()
 
     def read_progress(self) -> None:
-        for advance in self._new_advances():
+        for event in self._new_events():
             if self.resuming:
-                self.resuming.note(advance)
-            if advance.withdraws:
-                self._withdraw(advance.series)
+                self.resuming.note(event)
+            if event.withdraws:
+                self._withdraw(event.series)
                 continue
-            if self._latest is not None and advance.series != self._latest.series:
+            if self._latest is not None and event.series != self._latest.series:
                 self._training_since_s = math.inf
-            if advance.steps > 0:
-                self._training_since_s = min(self._training_since_s, advance.start_s)
-            if advance.steps > 0 or advance.source == SpeedSource.COUNTERS:
-                self._latest_timed = advance
-            self._latest = advance
-            self._unused.append(advance)
-        # After the advances, so that the share in force during each of them is known.
+            if event.steps > 0:
+                self._training_since_s = min(self._training_since_s, event.start_s)
+            if event.steps > 0 or event.source == SpeedSource.COUNTERS:
+                self._latest_timed = event
+            self._latest = event
+            self._unused.append(event)
+        # After the events, so that the share in force during each of them is known.
         trained_until_s = self._latest.end_s if self._latest else 0.0
-        self._readings.catch_up(self.launch, self._training_since_s, trained_until_s)
+        self._readings.catch_up(self._training_since_s, trained_until_s)
 
-    def _new_advances(self) -> list[Advance]:
+    def _new_events(self) -> list[ProgressEvent]:
         printed = list(filter(None, map(from_line, self._progress.new_lines())))
         self._programs.catch_up()
         started_s, ended_s = self.folder.started_s, self.folder.ended_s
@@ -204,36 +204,36 @@ class Attempt:
 
     def measure_speed(self) -> None:
         """Call once every attempt has read its progress, so that partners are up to date."""
-        advances, self._unused = self._unused, []
+        events, self._unused = self._unused, []
         claim = self.folder.claim
         if self.ledger.final or claim is None or not claim.boot.is_current():
             return
         if self.folder.end is not None:
             self.end_profiling()
-        for advance, (present, setting, is_known, is_probe) in self._with_circumstances(advances):
+        for event, (present, setting, is_known, is_probe) in self._with_conditions(events):
             if self._profiler is not None and self._profiler.is_measuring:
-                self.ledger.probe_loss_s += self._profiler.loss_s(advance)
-                self._profiler.add(advance, setting if is_known else None, self._readings.workers)
-                self._builder.closed_until_s = max(self._builder.closed_until_s, advance.end_s)
+                self.ledger.probe_loss_s += self._profiler.loss_s(event)
+                self._profiler.add(event, setting if is_known else None, self._readings.workers)
+                self._builder.closed_until_s = max(self._builder.closed_until_s, event.end_s)
                 continue
-            settled = len(present) <= 1 and all(one.trained_during(advance) for one in present)
-            self._builder.add(advance, setting, settled and is_known and not is_probe)
+            settled = len(present) <= 1 and all(one.trained_during(event) for one in present)
+            self._builder.add(event, setting, settled and is_known and not is_probe)
             if setting != self._setting:
                 self._setting, self._last_throughput = setting, None
-        if advances:
-            since_s = advances[-1].end_s
+        if events:
+            since_s = events[-1].end_s
             self.partners = [one for one in self.partners if one.may_run_after(since_s)]
         self._note_sampled_until(self._builder.closed_until_s)
 
     def may_run_after(self, time_s: float) -> bool:
         return self.folder.ended_s is None or self.folder.ended_s > time_s
 
-    def trained_during(self, advance: Advance) -> bool:
+    def trained_during(self, event: ProgressEvent) -> bool:
         latest = self._latest
-        if latest is None or advance.start_s < self._training_since_s:
+        if latest is None or event.start_s < self._training_since_s:
             return False
         has_stopped = latest.paused or self.folder.end is not None
-        return not has_stopped or advance.end_s <= latest.end_s
+        return not has_stopped or event.end_s <= latest.end_s
 
     def outlive(self, partner: Attempt) -> None:
         """The partner's folder is going, so a restarted agent could not tell when it was there."""
@@ -305,7 +305,7 @@ class Attempt:
         timed = self._latest_timed
         if timed is None or timed.steps <= 0:
             return None
-        patience_s = max(_STOPPED_S, _STOPPED_ADVANCES * timed.duration_s)
+        patience_s = max(_STOPPED_S, _STOPPED_EVENTS * timed.duration_s)
         return timed.series if now_s - timed.end_s <= patience_s else None
 
     def _used_gpu(self) -> bool | None:
@@ -356,16 +356,18 @@ class Attempt:
     def _own_meters(self) -> list[Meter]:
         return [self._meters[uuid] for uuid in self.gpu_uuids if uuid in self._meters]
 
-    def _with_circumstances(self, advances: list[Advance]) -> list[tuple[Advance, _Circumstances]]:
+    def _with_conditions(
+        self, events: list[ProgressEvent]
+    ) -> list[tuple[ProgressEvent, _Conditions]]:
         """Nearly always the same held for all, and need not be looked up for each."""
-        if advances and not self.partners:
-            start_s = min(advance.start_s for advance in advances)
-            throughout = self._circumstances(start_s, max(advance.end_s for advance in advances))
+        if events and not self.partners:
+            start_s = min(event.start_s for event in events)
+            throughout = self._conditions(start_s, max(event.end_s for event in events))
             if throughout.is_known and not self._programs.changed_after(start_s):
-                return [(advance, throughout) for advance in advances]
-        return [(one, self._circumstances(one.start_s, one.end_s)) for one in advances]
+                return [(event, throughout) for event in events]
+        return [(one, self._conditions(one.start_s, one.end_s)) for one in events]
 
-    def _circumstances(self, start_s: float, end_s: float) -> _Circumstances:
+    def _conditions(self, start_s: float, end_s: float) -> _Conditions:
         present = [one for one in self.partners if one.held(start_s, end_s)]
         limit = self._limit_during(start_s, end_s)
         share = self._readings.history.share_during(start_s, end_s)
@@ -373,7 +375,7 @@ class Attempt:
         cpus, memory_gb, storage_mb_s, is_probe = share or Share()
         program = self._programs.during(start_s, end_s)
         setting = Setting(partner, *(limit or (None, 0.0)), cpus, memory_gb, storage_mb_s, program)
-        return _Circumstances(present, setting, limit is not None and share is not None, is_probe)
+        return _Conditions(present, setting, limit is not None and share is not None, is_probe)
 
     def _limit_during(self, start_s: float, end_s: float) -> tuple[float | None, float] | None:
         """The one limit of all its GPUs, and since when. None if there was no one limit."""

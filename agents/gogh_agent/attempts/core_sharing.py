@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 
 from gogh_agent.attempts import launching
 from gogh_agent.attempts.attempt import Attempt
-from gogh_agent.measure.profiling.profiler import Room
+from gogh_agent.measure.profiling.profiler import CoreBudget
 from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.system import core_placement
-from gogh_agent.system.core_placement import Topology, Want
+from gogh_agent.system.core_placement import CoreRequest, Topology
 from gogh_agent.system.machine import Machine
 from gogh_common.protocol import Assignment
 
@@ -19,35 +19,35 @@ from gogh_common.protocol import Assignment
 LEASE_S = 6.0
 
 
-class Cores:
+class CoreAllocator:
     """`near` has the cores close to each GPU, in the GPUs' order."""
 
     def __init__(self, machine: Machine, near: Mapping[str, frozenset[int]]) -> None:
         self._machine = machine
         self._near = near
-        self._asked: tuple[Topology, dict[str, Want]] | None = None
+        self._asked: tuple[Topology, dict[str, CoreRequest]] | None = None
         self._placed: dict[str, list[int]] = {}
         self._homes: tuple[Topology, dict[str, frozenset[int]]] | None = None
 
-    def deal(
-        self, running: Sequence[Attempt], ordered: Mapping[str, Assignment]
+    def allocate(
+        self, running: Sequence[Attempt], desired: Mapping[str, Assignment]
     ) -> dict[str, list[int]]:
         """Brings the running attempts' launches up to date. Those that lose cores hear first.
 
-        Returns everyone's cores, with those of the attempts in `ordered` that are new.
+        Returns everyone's cores, with those of the attempts in `desired` that are new.
         """
         topology = self._machine.topology()
-        placed = self._place(running, ordered, topology)
-        if all(_is_settled(attempt, ordered, placed) for attempt in running):
+        placed = self._place(running, desired, topology)
+        if all(_is_settled(attempt, desired, placed) for attempt in running):
             return placed
         unassigned = set(topology.cores).difference(*placed.values())
         free = set(unassigned)
         launches = {}
         for attempt in sorted(running, key=lambda one: not one.launch.probe_cores):
             cores = placed[attempt.key]
-            assignment = ordered.get(attempt.key, attempt.launch.assignment)
+            assignment = desired.get(attempt.key, attempt.launch.assignment)
             is_shared = overlaps(attempt.key, placed)
-            attempt.offer(Room(len(cores), len(cores) + len(unassigned), is_shared))
+            attempt.offer(CoreBudget(len(cores), len(cores) + len(unassigned), is_shared))
             launch = launching.revised(attempt.launch, assignment, cores)
             launch = dataclasses.replace(launch, shares_cores=is_shared)
             launches[attempt.key] = self._with_probe(launch, attempt.wanted_cpus, free, topology)
@@ -57,22 +57,25 @@ class Cores:
             return not _in_force(launches[attempt.key]) <= _in_force(attempt.launch)
 
         for attempt in sorted(running, key=gains):
-            attempt.custody.revise(launches[attempt.key])
+            attempt.handle.revise(launches[attempt.key])
         return placed
 
     def _place(
-        self, running: Sequence[Attempt], ordered: Mapping[str, Assignment], topology: Topology
+        self, running: Sequence[Attempt], desired: Mapping[str, Assignment], topology: Topology
     ) -> dict[str, list[int]]:
-        wants = {
-            one.key: self._want(
-                ordered.get(one.key, one.launch.assignment), one.launch.cores, topology
+        requests = {
+            one.key: self._request(
+                desired.get(one.key, one.launch.assignment), one.launch.cores, topology
             )
             for one in running
         }
-        for key, assignment in ordered.items():
-            wants.setdefault(key, self._want(assignment, (), topology))
-        if (topology, wants) != self._asked:
-            self._asked, self._placed = (topology, wants), core_placement.place(wants, topology)
+        for key, assignment in desired.items():
+            requests.setdefault(key, self._request(assignment, (), topology))
+        if (topology, requests) != self._asked:
+            self._asked, self._placed = (
+                (topology, requests),
+                core_placement.place(requests, topology),
+            )
         return self._placed
 
     def _with_probe(
@@ -83,17 +86,19 @@ class Cores:
             return launching.without_probe(launch)
         cores, until_s = launch.probe_cores, launch.probe_until_s
         if len(cores) != count or not usable.issuperset(cores):
-            want = self._want(launch.assignment, launch.cores, topology)._replace(cpus=count)
-            cores, until_s = core_placement.resize(want, free, topology), 0.0
+            request = self._request(launch.assignment, launch.cores, topology)._replace(cpus=count)
+            cores, until_s = core_placement.resize(request, free, topology), 0.0
         if until_s < time.monotonic() + LEASE_S / 2:
             until_s = time.monotonic() + LEASE_S
         return dataclasses.replace(launch, probe_cores=cores, probe_until_s=until_s)
 
-    def _want(self, assignment: Assignment, current: Sequence[int], topology: Topology) -> Want:
+    def _request(
+        self, assignment: Assignment, current: Sequence[int], topology: Topology
+    ) -> CoreRequest:
         if self._homes is None or self._homes[0] is not topology:
             self._homes = topology, topology.homes(self._near)
         gpus, homes = assignment.gpu_uuids, self._homes[1]
-        return Want(
+        return CoreRequest(
             assignment.cpus,
             frozenset(gpus),
             frozenset().union(*(self._near.get(uuid, ()) for uuid in gpus)),
@@ -108,12 +113,12 @@ def overlaps(key: str, placed: Mapping[str, list[int]]) -> bool:
 
 
 def _is_settled(
-    attempt: Attempt, ordered: Mapping[str, Assignment], placed: Mapping[str, list[int]]
+    attempt: Attempt, desired: Mapping[str, Assignment], placed: Mapping[str, list[int]]
 ) -> bool:
     launch = attempt.launch
     return (
         not (attempt.is_profiling or launch.probe_cores)
-        and ordered.get(attempt.key, launch.assignment) == launch.assignment
+        and desired.get(attempt.key, launch.assignment) == launch.assignment
         and placed[attempt.key] == launch.cores
         and overlaps(attempt.key, placed) == launch.shares_cores
     )

@@ -1,4 +1,4 @@
-"""Starts supervisors, as copies of a template process that has their code loaded."""
+"""Starts supervisors, as copies of a fork server process that has their code loaded."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gogh_agent.devices.vendors import VENDORS
 from gogh_agent.store.attempt_folder import AttemptFolder, Launch
 
 # Without site-packages and the user's Python settings, it starts sooner and stays smaller.
@@ -17,14 +18,15 @@ _CODE = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from gogh_agent.supervisor.fork_server import main; main()"
 )
-_PATIENCE_S = 5.0
+_TIMEOUT_S = 5.0
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE"),
-    *("LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"),
+    *("LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH"),
+    *(name for vendor in VENDORS for name in vendor.inherited_variables),
 )
 
 
-class Lifeline:
+class ExitPipe:
     """A pipe whose other end closes when a supervisor exits, or turns out never to start."""
 
     def __init__(self, descriptor: int) -> None:
@@ -39,49 +41,49 @@ class Lifeline:
 
 
 class Launcher:
-    """The template is a program of its own, not a copy of the agent, which holds the token."""
+    """The fork server is a program of its own, not a copy of the agent, which holds the token."""
 
     def __init__(self) -> None:
-        self._template: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._fork_server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def prepare(self) -> None:
-        """Loads the template ahead of the first job. If that fails, `start` will say why."""
-        if self._template is None:
+        """Loads the fork server ahead of the first job. If that fails, `start` will say why."""
+        if self._fork_server is None:
             with contextlib.suppress(OSError):
-                self._template = _new_template()
+                self._fork_server = _new_fork_server()
 
-    def start(self, folder: AttemptFolder, launch: Launch) -> Lifeline:
+    def start(self, folder: AttemptFolder, launch: Launch) -> ExitPipe:
         if not (launch.assignment.directory or launch.switches):
             Path(launch.directory).parent.mkdir(mode=0o700, exist_ok=True)
             Path(launch.directory).mkdir(mode=0o700, exist_ok=True)
-        if self._template is None or self._template[0].poll() is not None:
+        if self._fork_server is None or self._fork_server[0].poll() is not None:
             self.close()
-            self._template = _new_template()
-        template, requests = self._template
+            self._fork_server = _new_fork_server()
+        fork_server, requests = self._fork_server
         # The cores that the agent may use can have changed since.
-        os.sched_setaffinity(template.pid, os.sched_getaffinity(0))
+        os.sched_setaffinity(fork_server.pid, os.sched_getaffinity(0))
         reader, writer = os.pipe()
-        lifeline = Lifeline(reader)
+        exit_pipe = ExitPipe(reader)
         try:
             socket.send_fds(requests, [os.fsencode(folder.path)], [writer])
         finally:
             os.close(writer)
-        return lifeline
+        return exit_pipe
 
     def close(self) -> None:
-        """The template exits once it has started all that was asked of it."""
-        if self._template is not None:
-            (template, requests), self._template = self._template, None
+        """The fork server exits once it has started all that was asked of it."""
+        if self._fork_server is not None:
+            (fork_server, requests), self._fork_server = self._fork_server, None
             requests.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                template.wait(_PATIENCE_S)
+                fork_server.wait(_TIMEOUT_S)
 
 
-def _new_template() -> tuple[subprocess.Popen[bytes], socket.socket]:
+def _new_fork_server() -> tuple[subprocess.Popen[bytes], socket.socket]:
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    ours.settimeout(_PATIENCE_S)
+    ours.settimeout(_TIMEOUT_S)
     with theirs:
-        template = subprocess.Popen(
+        fork_server = subprocess.Popen(
             [sys.executable, *_FLAGS, "-c", _CODE, Path(__file__).resolve().parents[2]],
             cwd="/",
             env=inherited_environment(),
@@ -89,7 +91,7 @@ def _new_template() -> tuple[subprocess.Popen[bytes], socket.socket]:
             stdout=subprocess.DEVNULL,
             start_new_session=True,
         )
-    return template, ours
+    return fork_server, ours
 
 
 def inherited_environment() -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from gogh_agent.attempts import distributed
 from gogh_agent.attempts.launcher import inherited_environment
@@ -23,7 +23,7 @@ _MOST_GROWTH = 4
 def plan_launch(
     assignment: Assignment,
     folder: AttemptFolder,
-    gpu_indices: Sequence[int],
+    gpu_environment: dict[str, str],
     cores: list[int],
     taken_ports: Collection[int | None],
     machine: Machine,
@@ -40,8 +40,7 @@ def plan_launch(
         **distributed.on_one_node(assignment, master_port),
         **assignment.environment,
         **distributed.in_gang(assignment),
-        "CUDA_VISIBLE_DEVICES": ",".join(map(str, sorted(gpu_indices))),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        **gpu_environment,
         **_core_counts(assignment, len(cores)),
         MOST_CPUS_VARIABLE: str(min(len(machine.topology().cores), _MOST_GROWTH * len(cores))),
         "GOGH_GPUS": str(len(assignment.gpu_uuids) * (gang.nodes if gang else 1)),
@@ -69,22 +68,22 @@ def _core_counts(assignment: Assignment, cpus: int) -> dict[str, str]:
     }
 
 
-def revised(launch: Launch, ordered: Assignment, cores: list[int]) -> Launch:
+def revised(launch: Launch, desired: Assignment, cores: list[int]) -> Launch:
     """The launch with those changes that an assignment may have. A warning is not taken back."""
     assignment = dataclasses.replace(
         launch.assignment,
-        power_limit_w=ordered.power_limit_w,
-        time_limit_s=ordered.time_limit_s,
-        cpus=ordered.cpus,
-        memory_gb=ordered.memory_gb,
-        storage_mb_s=ordered.storage_mb_s,
-        vacate=launch.assignment.vacate or ordered.vacate,
-        gang=ordered.gang if launch.is_held and ordered.gang else launch.assignment.gang,
+        power_limit_w=desired.power_limit_w,
+        time_limit_s=desired.time_limit_s,
+        cpus=desired.cpus,
+        memory_gb=desired.memory_gb,
+        storage_mb_s=desired.storage_mb_s,
+        vacate=launch.assignment.vacate or desired.vacate,
+        gang=desired.gang if launch.is_held and desired.gang else launch.assignment.gang,
     )
     environment = {**launch.environment, **distributed.in_gang(assignment)}
     # For a command that has yet to start, such as a gang's.
     environment.update(_core_counts(assignment, len(cores)))
-    if int(environment.get(MOST_CPUS_VARIABLE, len(cores))) < len(cores):
+    if int(environment[MOST_CPUS_VARIABLE]) < len(cores):
         environment[MOST_CPUS_VARIABLE] = str(len(cores))
     return dataclasses.replace(launch, assignment=assignment, environment=environment, cores=cores)
 

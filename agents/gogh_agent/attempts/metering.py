@@ -17,7 +17,7 @@ from gogh_common.protocol import UNUSED_PERCENT
 _UTILIZATION_LAG_S = 1.5
 
 
-class _Spell(NamedTuple):
+class _Interval(NamedTuple):
     """An attempt's time on one card between two samples."""
 
     is_busy: bool
@@ -36,13 +36,13 @@ class Metering:
         self, samples: Sequence[GpuSample], now_s: float, attempts: Collection[Attempt]
     ) -> None:
         unfinished = [attempt for attempt in attempts if not attempt.ledger.final]
-        spells: dict[Attempt, _Spell] = {}
+        intervals: dict[Attempt, _Interval] = {}
         for sample in samples:
             assigned = {one.key: one for one in unfinished if sample.gpu.uuid in one.gpu_uuids}
-            for attempt, spell in self._record(sample, now_s, assigned).items():
-                spells[attempt] = max(spell, spells.get(attempt, spell))
-        for attempt, spell in spells.items():
-            attempt.note_work(spell.elapsed_s, spell.is_busy, now_s)
+            for attempt, interval in self._record(sample, now_s, assigned).items():
+                intervals[attempt] = max(interval, intervals.get(attempt, interval))
+        for attempt, interval in intervals.items():
+            attempt.note_work(interval.elapsed_s, interval.is_busy, now_s)
 
     def has_reached_end_of(self, attempt: Attempt) -> bool:
         ended_s = attempt.folder.ended_s
@@ -57,17 +57,17 @@ class Metering:
 
     def _record(
         self, sample: GpuSample, now_s: float, assigned: dict[str, Attempt]
-    ) -> dict[Attempt, _Spell]:
+    ) -> dict[Attempt, _Interval]:
         uuid = sample.gpu.uuid
         if uuid not in self.meters:
             self.meters[uuid] = Meter(self._ledgers.setdefault(uuid, GpuLedger()), sample)
         meter = self.meters[uuid]
         since_s = now_s if meter.ledger.sampled_s is None else meter.ledger.sampled_s
-        supervisors = {key: attempt.custody.supervisor for key, attempt in assigned.items()}
+        supervisors = {key: attempt.handle.supervisor for key, attempt in assigned.items()}
         known_foreign = self.foreign_pids.get(uuid, set())
         owners = ownership.find_owners(sample.processes, supervisors, known_foreign)
         self.foreign_pids[uuid] = {process.pid for process in owners.foreign}
-        holders, spells = [], {}
+        holders, intervals = [], {}
         for key, attempt in assigned.items():
             started_s, ended_s = attempt.folder.started_s, attempt.folder.ended_s
             if started_s is None or not attempt.held(since_s, now_s):
@@ -84,14 +84,14 @@ class Metering:
             elapsed_s = max(0.0, min(now_s, until_s) - max(since_s, started_s))
             # Utilisation alone is no proof: a process or memory traffic has to go with it.
             is_busy = bool(is_used and (owned or sample.gpu.memory_activity_percent))
-            spells[attempt] = _Spell(is_busy, elapsed_s)
+            intervals[attempt] = _Interval(is_busy, elapsed_s)
             if not attempt.ledger.used_gpu:
                 _note_use(attempt, is_used, elapsed_s)
         foreign = Foreign(len(owners.foreign), ownership.utilization_percent(owners.foreign))
         for key, charge_mj in meter.record(sample, now_s, holders, foreign).items():
             charged_mj = assigned[key].ledger.energy_mj
             charged_mj[uuid] = charged_mj.get(uuid, 0) + charge_mj
-        return spells
+        return intervals
 
 
 def _is_used(

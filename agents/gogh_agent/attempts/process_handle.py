@@ -6,7 +6,7 @@ import contextlib
 import signal
 import time
 
-from gogh_agent.attempts.launcher import Launcher, Lifeline
+from gogh_agent.attempts.launcher import ExitPipe, Launcher
 from gogh_agent.store.attempt_folder import (
     FOLDER_VARIABLE,
     REVISED_SIGNAL,
@@ -21,11 +21,11 @@ from gogh_agent.system.processes import Process
 from gogh_common.protocol import Outcome
 
 
-class Custody:
+class ProcessHandle:
     def __init__(self, folder: AttemptFolder, launch: Launch) -> None:
         self.folder = folder
         self.launch = launch
-        self._child: Lifeline | None = None
+        self._child: ExitPipe | None = None
         self._stop_wanted = False
         # An earlier agent may have died between writing the launch and saying so.
         self._revised = True
@@ -50,7 +50,7 @@ class Custody:
             try:
                 self._child = launcher.start(self.folder, self.launch)
             except OSError as error:
-                self.rule_out(Outcome.LAUNCH_FAILED, f"the node could not start it: {error}")
+                self.end_unstarted(Outcome.LAUNCH_FAILED, f"the node could not start it: {error}")
 
     def revise(self, launch: Launch) -> None:
         if launch != self.launch and self.folder.end is None:
@@ -62,10 +62,10 @@ class Custody:
         if self.folder.end is None:
             self._stop_wanted = True
             if self.folder.claim is None:
-                self.rule_out(Outcome.STOPPED)
+                self.end_unstarted(Outcome.STOPPED)
             self.check()
 
-    def rule_out(self, outcome: Outcome, detail: str = "") -> None:
+    def end_unstarted(self, outcome: Outcome, detail: str = "") -> None:
         """End an attempt that has not started, unless a supervisor gets there first."""
         claim = Claim(processes.current_boot(), None)
         if atomic_files.save_if_first(self.folder.claim_path, claim, uses_reserve=True):
@@ -85,7 +85,7 @@ class Custody:
             return
         if claim is None:
             if child_exited:
-                self.rule_out(Outcome.LAUNCH_FAILED, self._with_cause("its supervisor failed"))
+                self.end_unstarted(Outcome.LAUNCH_FAILED, self._with_cause("its supervisor failed"))
         elif claim.supervisor is None:
             self._end(Outcome.LAUNCH_FAILED, "the agent was interrupted before it started")
         elif not claim.boot.is_current():

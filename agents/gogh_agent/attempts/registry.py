@@ -21,7 +21,7 @@ from gogh_agent.system import cgroup, processes
 logger = logging.getLogger(__name__)
 
 
-class Roster:
+class AttemptRegistry:
     """It begins with the attempts that an earlier agent left."""
 
     def __init__(self, directory: StateDirectory, meters: Mapping[str, Meter]) -> None:
@@ -69,8 +69,8 @@ class Roster:
         """The agent, and the supervisors and jobs that an earlier one left running."""
         for attempt in self.attempts.values():
             with contextlib.suppress(OSError):
-                attempt.custody.check()
-        supervisors = filter(None, (attempt.custody.supervisor for attempt in self.running()))
+                attempt.handle.check()
+        supervisors = filter(None, (attempt.handle.supervisor for attempt in self.running()))
         pids = {supervisor.pid for supervisor in supervisors if processes.is_alive(supervisor)}
         below = processes.descendants(pids, processes.everyone()) if pids else ()
         return {os.getpid(), *pids, *(process.pid for process in below)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 from gogh_agent.cli import units
 from gogh_agent.cli.options import to_run
 from gogh_agent.daemon.server_link import LinkError, ServerLink
+from gogh_agent.devices.discovery import open_backend
+from gogh_agent.devices.simulation.truth import read_simulation
 from gogh_agent.system import atomic_files
 from gogh_agent.system.atomic_files import AgentError
 
@@ -20,9 +23,14 @@ def join(options: Namespace) -> None:
     link = ServerLink(options.server, options.token, options.ca_file)
     if options.install:
         units.check_installable(options)
-    _check_gpus(options.simulate)
-    name = _fetch_token(link, options)
+    if options.simulate:
+        read_simulation(options.simulate)
+    else:
+        open_backend()
+    name, mismatch = _fetch_token(link, options)
     print(f"Joined as {name}. Its token is in {options.token_file}.", flush=True)
+    if mismatch:
+        print(f"Warning: it runs no jobs yet, since {mismatch}.", file=sys.stderr)
     if not options.install:
         print(f"Start the agent with:\n  {shlex.join(['gogh-agent', *to_run(options)])}")
         return
@@ -34,18 +42,8 @@ def join(options: Namespace) -> None:
         raise AgentError(f"{error}. The node has joined; to try again, run: {again}") from None
 
 
-def _check_gpus(simulation_file: Path | None) -> None:
-    from gogh_agent.devices.nvml import NvmlGpus
-    from gogh_agent.devices.truth import read_simulation
-
-    if simulation_file is None:
-        NvmlGpus()
-    else:
-        read_simulation(simulation_file)
-
-
-def _fetch_token(link: ServerLink, options: Namespace) -> str:
-    """Returns the node's name. An earlier token file stays as it is unless the server agrees."""
+def _fetch_token(link: ServerLink, options: Namespace) -> tuple[str, str]:
+    """Returns the node's name and any version mismatch. A refusal leaves an old token in place."""
     path: Path = options.token_file
     if path.exists() and not path.is_file():
         raise AgentError(f"--token-file {path} is not a file")
@@ -56,7 +54,7 @@ def _fetch_token(link: ServerLink, options: Namespace) -> str:
             with os.fdopen(atomic_files.open_private(draft, os.O_WRONLY), "w") as file:
                 if options.account:
                     os.fchown(file.fileno(), options.account.pw_uid, options.account.pw_gid)
-                admission = link.join()
+                admission, mismatch = link.join()
                 file.write(f"{admission.token}\n")
                 file.flush()
                 os.fsync(file.fileno())
@@ -66,4 +64,4 @@ def _fetch_token(link: ServerLink, options: Namespace) -> str:
         raise AgentError(f"cannot join: {error}") from None
     except OSError as error:
         raise AgentError(f"cannot write the token file {path}: {error.strerror}") from None
-    return admission.name
+    return admission.name, mismatch

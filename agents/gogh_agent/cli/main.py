@@ -17,13 +17,10 @@ from gogh_agent.daemon import server_link
 from gogh_agent.daemon.loop import Loop
 from gogh_agent.daemon.node import Node
 from gogh_agent.daemon.observing import Observer
-from gogh_agent.devices.backend import Backend
-from gogh_agent.devices.simulated import SimulatedGpus
-from gogh_agent.devices.simulated_jobs import simulation_path
-from gogh_agent.devices.truth import read_simulation
+from gogh_agent.devices.discovery import open_backend
 from gogh_agent.measure.rapl import HostMeter
 from gogh_agent.store.state import StateDirectory
-from gogh_agent.system import privacy
+from gogh_agent.system import permissions
 from gogh_agent.system.atomic_files import AgentError
 from gogh_agent.system.machine import HostOptions
 from gogh_common import tls
@@ -43,26 +40,13 @@ def _read_token(path: Path) -> str:
     return token
 
 
-def _open_node(path: Path, simulation_file: Path | None) -> tuple[StateDirectory, Backend]:
-    if simulation_file is None:
-        from gogh_agent.devices.nvml import NvmlGpus
-
-        backend = NvmlGpus()
-        directory = StateDirectory(path)
-        simulation_path(directory.path).unlink(missing_ok=True)
-        return directory, backend
-    simulation = read_simulation(simulation_file)
-    directory = StateDirectory(path)
-    state = directory.state
-    return directory, SimulatedGpus(simulation, directory.path, state.state_id, state.gpus)
-
-
 def _run(options: argparse.Namespace) -> None:
     state_path = options.state_dir or home() / "agent"
-    privacy.guard_token(options.token_file)
-    privacy.guard_state(state_path)
+    permissions.guard_token(options.token_file)
+    permissions.guard_state(state_path)
     link = server_link.ServerLink(options.server, _read_token(options.token_file), options.ca_file)
-    directory, backend = _open_node(state_path, options.simulate)
+    directory = StateDirectory(state_path)
+    backend = open_backend(directory, options.simulate)
     meter, address = HostMeter(directory.state.host, backend.simulated), options.address or ""
     if options.observe:
         Loop(Observer(directory, backend), meter, link, directory.path, address).run()

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from gogh_agent.daemon.reports import agent_version
 from gogh_agent.system.cgroup_delegation import AUTO
 
 JOIN, UNIT = "join", "unit"
@@ -31,14 +32,6 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        from gogh_agent.daemon.reports import agent_version
-
-        print(f"gogh-agent {agent_version()}")
-        parser.exit()
-
-
 def home() -> Path:
     return Path(os.environ.get("GOGH_HOME") or "~/.gogh").expanduser()
 
@@ -55,15 +48,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         "--ca-file", type=Path, metavar="FILE", help="trust this private certificate authority"
     )
-    # This abbreviation is older than --ca-file.
-    arguments = [re.sub(r"\A--c(?==|\Z)", "--cgroup", word) for word in arguments]
     if command:
         _add_setup_options(parser, command)
         arguments = arguments[1:]
     else:
         _add_running_options(parser)
-        # This abbreviation is older than --trust-first-admin.
-        arguments = [re.sub(r"\A--t(?==|\Z)", "--token-file", word) for word in arguments]
     _add_node_options(parser)
     options = parser.parse_args(arguments, argparse.Namespace(command=command))
     if options.data_dir and options.storage_mb_s is None:
@@ -103,7 +92,7 @@ def to_run(options: argparse.Namespace) -> list[str]:
 
 
 def _add_running_options(parser: _Parser) -> None:
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    parser.add_argument("--version", action="version", version=f"gogh-agent {agent_version()}")
     parser.add_argument(
         "--token-file", required=True, type=Path, metavar="FILE", help="holds this node's token"
     )

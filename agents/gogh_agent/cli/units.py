@@ -11,6 +11,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from gogh_agent.cli.options import home, to_run
+from gogh_agent.devices.vendors import VENDORS
 from gogh_agent.store.attempt_folder import attempts_path
 from gogh_agent.system.atomic_files import AgentError
 from gogh_agent.system.cgroup_delegation import AUTO, LEAF
@@ -21,13 +22,13 @@ BOOTED_PATH = Path("/run/systemd/system")
 
 _STATE_DIRECTORY = Path("/var/lib/gogh-agent")
 _FIRST_WITH_SUBGROUPS = 254
-_SYSTEMCTL_PATIENCE_S = 120
+_SYSTEMCTL_TIMEOUT_S = 120
 
 _UNIT = """\
 [Unit]
 Description=GOGH node agent
 Wants=network-online.target
-After=network-online.target remote-fs.target nss-user-lookup.target nvidia-persistenced.service
+After=network-online.target remote-fs.target nss-user-lookup.target {gpu_services}
 StartLimitIntervalSec=0
 
 [Service]
@@ -81,7 +82,8 @@ def text(options: Namespace, systemd_version: int | None) -> str:
         lines.append(_FOR_JOBS)
         if _has_subgroups(systemd_version):
             lines.append(f"DelegateSubgroup={LEAF}")
-    return _UNIT.format(service="\n".join(lines))
+    gpu_services = " ".join(name for vendor in VENDORS for name in vendor.services)
+    return _UNIT.format(service="\n".join(lines), gpu_services=gpu_services)
 
 
 def check_installable(options: Namespace) -> None:
@@ -89,7 +91,8 @@ def check_installable(options: Namespace) -> None:
         raise AgentError("--install needs root; without it you can start the agent yourself")
     if not BOOTED_PATH.is_dir():
         raise AgentError("--install needs systemd, which is not running here; leave it out")
-    if options.state_dir is None and _has_jobs_elsewhere():
+    # An agent that was started by hand keeps its state in another place than the unit's.
+    if options.state_dir is None and any(attempts_path(home() / "agent").glob("*")):
         raise AgentError(
             f"{home() / 'agent'} has jobs, which the unit's agent would not know: "
             "name it with --state-dir"
@@ -117,11 +120,6 @@ def _account_name(options: Namespace) -> str:
     return options.account.pw_name if options.account else "root"
 
 
-def _has_jobs_elsewhere() -> bool:
-    """An agent that was started by hand keeps its state in another place than the unit's."""
-    return any(attempts_path(home() / "agent").glob("*"))
-
-
 def _has_subgroups(systemd_version: int | None) -> bool:
     return systemd_version is None or systemd_version >= _FIRST_WITH_SUBGROUPS
 
@@ -138,7 +136,7 @@ def _systemctl(*arguments: str) -> str:
     command = ["systemctl", *arguments]
     try:
         result = subprocess.run(
-            command, capture_output=True, errors="replace", timeout=_SYSTEMCTL_PATIENCE_S
+            command, capture_output=True, errors="replace", timeout=_SYSTEMCTL_TIMEOUT_S
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise AgentError(f"cannot run systemctl: {error}") from None

@@ -1,4 +1,4 @@
-"""Long-polls the server, to hear at once when the node's orders have changed."""
+"""Long-polls the server, to hear at once when the node's desired state have changed."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ _PAUSE_AFTER_FAILURE_S = 0.25
 _SHORTEST_POLL_S = 0.05
 
 
-class OrdersWatch:
-    """After news or a failure it asks no more until the next orders have come."""
+class LongPoll:
+    """After news or a failure it asks no more until the next desired state have come."""
 
     def __init__(self, link: ServerLink, on_news: Callable[[], None]) -> None:
         self._link = link
@@ -31,7 +31,7 @@ class OrdersWatch:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def follow(self, revision: int) -> None:
-        """Orders have come. News that they already cover needs no report of its own."""
+        """Desired state have come. News that they already cover needs no report of its own."""
         with self._changed:
             self._known = revision
             if self._heard is not None and self._heard <= revision:

@@ -1,4 +1,4 @@
-"""The agent's main loop: it observes the node, sends reports, and hands it the orders.
+"""The agent's main loop: it observes the node, sends reports, and hands it the desired state.
 
 The node is only touched by the main thread. Requests run in threads of their own, so that a slow
 server does not hold up metering.
@@ -17,10 +17,10 @@ import threading
 import time
 from pathlib import Path
 
-from gogh_agent.daemon.long_poll import OrdersWatch
+from gogh_agent.daemon.long_poll import LongPoll
 from gogh_agent.daemon.node import Node
 from gogh_agent.daemon.observing import Observer
-from gogh_agent.daemon.pace import Pace
+from gogh_agent.daemon.report_schedule import ReportSchedule
 from gogh_agent.daemon.server_link import LinkError, ServerLink
 from gogh_agent.measure.rapl import HostMeter
 from gogh_agent.store.attempt_folder import open_pipe, wake_path
@@ -54,11 +54,11 @@ class Loop:
         self._wake = open_pipe(wake_path(state_directory))
         self._replies: queue.SimpleQueue[DesiredState | LinkError] = queue.SimpleQueue()
         self._in_flight: Report | None = None
-        self._watch = OrdersWatch(link, self._wake_main_thread)
-        self._pace = Pace(node)
+        self._watch = LongPoll(link, self._wake_main_thread)
+        self._schedule = ReportSchedule(node)
         self._observed_s = 0.0
         self._observe_at_s = 0.0
-        self._trouble = "not yet connected"
+        self._problem = "not yet connected"
         self._leaving = False
 
     def run(self) -> None:
@@ -91,18 +91,18 @@ class Loop:
         self._observed_s = time.monotonic()
         self._observe_at_s = self._observed_s + tick_s
         if self._in_flight is None:
-            self._pace.look_for_output()
+            self._schedule.look_for_output()
 
     def _report_is_due(self) -> bool:
         if self._in_flight is not None:
             return False
         if self._watch.has_news:
-            self._pace.hurry()
-        return self._pace.is_due()
+            self._schedule.hurry()
+        return self._schedule.is_due()
 
     def _send(self) -> None:
         self._watch.take_news()
-        self._pace.sent()
+        self._schedule.sent()
         try:
             self._in_flight = dataclasses.replace(
                 self._node.report(), host_energy=self._host.report()
@@ -129,28 +129,28 @@ class Loop:
             self._back_off(str(reply))
             return
         try:
-            self._node.obey(reply, report)
+            self._node.apply(reply, report)
         except OSError as error:
-            self._back_off(f"cannot record the server's orders: {error}")
+            self._back_off(f"cannot record the server's assignments: {error}")
             return
-        if self._trouble:
+        if self._problem:
             logger.info("Connected to %s", self._link.url)
-        self._trouble = ""
+        self._problem = ""
         self._watch.follow(reply.revision)
-        self._pace.answered(report, reply)
+        self._schedule.answered(report, reply)
         if self._node.is_settling():
             self._observe_at_s = 0.0
 
-    def _back_off(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            logger.warning("Jobs keep running and the agent keeps trying, but %s", trouble)
-        self._trouble = trouble
-        self._pace.failed()
+    def _back_off(self, problem: str) -> None:
+        if problem != self._problem:
+            logger.warning("Jobs keep running and the agent keeps trying, but %s", problem)
+        self._problem = problem
+        self._schedule.failed()
 
     def _sleep(self) -> None:
         until_s = self._observe_at_s
         if self._in_flight is None:
-            until_s = min(until_s, self._pace.ask_again_at_s)
+            until_s = min(until_s, self._schedule.ask_again_at_s)
         ready = select.select([self._wake], [], [], max(0.0, until_s - time.monotonic()))[0]
         if ready and _SUPERVISOR_WAKE in os.read(self._wake, 4096):
             self._observe_at_s = min(self._observe_at_s, self._observed_s + _SHORTEST_TICK_S)
@@ -160,7 +160,7 @@ class Loop:
             os.write(self._wake, _THREAD_WAKE)
 
     def _send_last_report(self) -> None:
-        """Its orders are not carried out, so nothing starts or stops as the agent leaves."""
+        """Its desired state are not carried out, so nothing starts or stops as the agent leaves."""
         deadline_s = time.monotonic() + _LAST_REPORT_S
         with contextlib.suppress(queue.Empty):
             if self._in_flight is not None:

@@ -1,4 +1,4 @@
-"""The node: observes its GPUs and attempts, reports on them, and carries out orders."""
+"""The node: observes its GPUs and attempts, reports on them, and carries out desired state."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from collections.abc import Collection, Mapping
 
 from gogh_agent.attempts import launching
 from gogh_agent.attempts.attempt import Attempt
-from gogh_agent.attempts.core_sharing import Cores, overlaps
+from gogh_agent.attempts.core_sharing import CoreAllocator, overlaps
 from gogh_agent.attempts.launcher import Launcher
 from gogh_agent.attempts.metering import Metering
-from gogh_agent.attempts.registry import Roster
+from gogh_agent.attempts.registry import AttemptRegistry
 from gogh_agent.daemon import reports
 from gogh_agent.devices.backend import Backend
 from gogh_agent.devices.power_limits import PowerLimits
 from gogh_agent.store.state import StateDirectory
 from gogh_agent.system import unix_accounts
-from gogh_agent.system.disk_space import DiskRoom
+from gogh_agent.system.disk_space import DiskSpace
 from gogh_agent.system.machine import HostOptions, Machine
 from gogh_common.protocol import Assignment, DesiredState, Outcome, Report
 
@@ -41,15 +41,15 @@ class Node:
         self._metering = Metering(directory.state.gpus)
         self._meters = self._metering.meters
         self._limits = PowerLimits(directory.path, backend, directory.state.gpus, sets_limits)
-        self._room = DiskRoom(directory.path)
+        self._disk = DiskSpace(directory.path)
         self._identity = unix_accounts.own_identity()
         self._trust_first_admin = trust_first_admin
-        self._roster = Roster(directory, self._meters)
-        self.attempts = self._roster.attempts
-        self._machine = Machine(host, directory.state.state_id, self._roster.own_pids())
+        self._registry = AttemptRegistry(directory, self._meters)
+        self.attempts = self._registry.attempts
+        self._machine = Machine(host, directory.state.state_id, self._registry.own_pids())
         self._machine.remove_cgroups_but({one.folder.path.name for one in self.attempts.values()})
-        self._cores = Cores(self._machine, backend.near_cores())
-        self._carried_out: dict[str, Assignment] | None = None
+        self._cores = CoreAllocator(self._machine, backend.near_cores())
+        self._reconciled: dict[str, Assignment] | None = None
         self._log_enforcement()
         self._launcher = Launcher()
         # After the machine, which may have moved the agent to the cgroup that this inherits.
@@ -61,7 +61,7 @@ class Node:
         # After sampling, so that every start and end within the sample is known.
         for attempt in self.attempts.values():
             try:
-                attempt.custody.check()
+                attempt.handle.check()
             except OSError as error:
                 logger.warning("Cannot update attempt %s: %s", attempt.key, error)
         self._metering.record(samples, now_s, self.attempts.values())
@@ -74,14 +74,14 @@ class Node:
             if not attempt.ledger.final and self._metering.has_reached_end_of(attempt):
                 attempt.finalize()
         try:
-            self._cores.deal(self._roster.running(), {})
+            self._cores.allocate(self._registry.running(), {})
         except OSError as error:
             logger.warning("Cannot change a job's cores: %s", error)
 
     def is_settling(self) -> bool:
         """Whether an attempt is about to end, and no signal will say when."""
         return any(
-            attempt.custody.is_clearing_leftovers
+            attempt.handle.is_clearing_leftovers
             or (attempt.folder.end is not None and not attempt.ledger.final)
             for attempt in self.attempts.values()
         )
@@ -89,7 +89,7 @@ class Node:
     def conditions(self) -> object:
         """What the server should hear of at once when it changes, beside the attempts."""
         foreign = [uuid for uuid, pids in self._metering.foreign_pids.items() if pids]
-        return foreign, self._metering.lowered_limits_w(), list(self._room.refused)
+        return foreign, self._metering.lowered_limits_w(), list(self._disk.refused)
 
     def leave(self) -> None:
         """A card keeps its limit only while a job is on it, whose supervisor will put it back."""
@@ -97,8 +97,8 @@ class Node:
         for attempt in self.attempts.values():
             attempt.folder.refresh()
             with contextlib.suppress(OSError):
-                attempt.custody.revise(launching.without_probe(attempt.launch))
-        running = [attempt for attempt in self._limit_holders() if attempt.custody.has_begun]
+                attempt.handle.revise(launching.without_probe(attempt.launch))
+        running = [attempt for attempt in self._limit_holders() if attempt.handle.has_begun]
         self._limits.restore_all_but({uuid for attempt in running for uuid in attempt.gpu_uuids})
 
     def report(self) -> Report:
@@ -106,44 +106,44 @@ class Node:
         gpus = [self._limits.describe(meter.report()) for meter in self._meters.values()]
         return dataclasses.replace(
             reports.begin(self._directory, self._backend.simulated, cpus),
-            gpus=self._room.mark(gpus),
-            attempts=[*reports.of_attempts(self.attempts.values()), *self._room.refusals()],
+            gpus=self._disk.mark(gpus),
+            attempts=[*reports.of_attempts(self.attempts.values()), *self._disk.refusals()],
             storage_mb_s=self._machine.storage_mb_s,
             enforcement=self._machine.enforcement,
             identity=self._identity,
         )
 
-    def obey(self, orders: DesiredState, answered: Report) -> None:
-        wanted = {assignment.key: assignment for assignment in orders.assignments}
-        self._room.forget_all_but(wanted)
+    def apply(self, desired_state: DesiredState, answered: Report) -> None:
+        wanted = {assignment.key: assignment for assignment in desired_state.assignments}
+        self._disk.forget_all_but(wanted)
         ended = {attempt.key for attempt in answered.attempts if attempt.ending is not None}
-        for receipt in orders.receipts:
+        for receipt in desired_state.receipts:
             if receipt.key in self.attempts:
                 self.attempts[receipt.key].receipt = receipt
                 if receipt.complete and receipt.key in ended and receipt.key not in wanted:
-                    self._roster.forget(self.attempts[receipt.key])
+                    self._registry.forget(self.attempts[receipt.key])
         for attempt in self.attempts.values():
             if attempt.key not in wanted:
                 attempt.end_profiling()
-                attempt.custody.stop()
+                attempt.handle.stop()
             elif attempt.replica and (drain_s := wanted[attempt.key].drain_s) is not None:
                 attempt.replica.retire(drain_s, time.monotonic())
         over = {key for key, attempt in self.attempts.items() if attempt.folder.end is not None}
-        over.update(self._room.refused)
-        ordered = {key: assignment for key, assignment in wanted.items() if key not in over}
-        if ordered != self._carried_out:
-            self._carried_out = None
-            self._carry_out(ordered)
-            self._carried_out = ordered
+        over.update(self._disk.refused)
+        desired = {key: assignment for key, assignment in wanted.items() if key not in over}
+        if desired != self._reconciled:
+            self._reconciled = None
+            self._reconcile(desired)
+            self._reconciled = desired
 
-    def _carry_out(self, ordered: Mapping[str, Assignment]) -> None:
+    def _reconcile(self, desired: Mapping[str, Assignment]) -> None:
         # Before any new job starts, so that its cores have been given up.
-        placed = self._cores.deal(self._roster.running(), ordered)
-        for key, assignment in ordered.items():
+        placed = self._cores.allocate(self._registry.running(), desired)
+        for key, assignment in desired.items():
             try:
                 attempt = self.attempts.get(key) or self._accept(assignment, placed)
             except OSError as error:
-                self._room.refuse(key, error)
+                self._disk.refuse(key, error)
                 continue
             self._hold_limits(attempt.gpu_uuids)
             self._start(attempt, assignment)
@@ -155,7 +155,7 @@ class Node:
         logger.info("Shares are held by %s, storage: %s%s", means, held.storage.value, cause)
 
     def _limit_holders(self) -> list[Attempt]:
-        return [attempt for attempt in self._roster.running() if not attempt.launch.is_held]
+        return [attempt for attempt in self._registry.running() if not attempt.launch.is_held]
 
     def _hold_limits(self, uuids: Collection[str]) -> None:
         asked_w: dict[str, list[float]] = {uuid: [] for uuid in uuids if uuid in self._meters}
@@ -165,17 +165,17 @@ class Node:
         self._limits.hold({uuid: max(each_w, default=math.inf) for uuid, each_w in asked_w.items()})
 
     def _accept(self, assignment: Assignment, placed: Mapping[str, list[int]]) -> Attempt:
-        folder = self._roster.folder_for(assignment.key)
+        folder = self._registry.folder_for(assignment.key)
         meters = filter(None, map(self._meters.get, set(assignment.gpu_uuids)))
-        indices = [meter.report().index for meter in meters]
-        running = [attempt.launch for attempt in self._roster.running()]
+        visible = self._backend.vendor.job_environment(meter.report().index for meter in meters)
+        running = [attempt.launch for attempt in self._registry.running()]
         ports = [port for other in running for port in (other.service_port, other.master_port)]
         cores = placed[assignment.key]
         launch = launching.plan_launch(
-            assignment, folder, indices, cores, ports, self._machine, self._switches(assignment)
+            assignment, folder, visible, cores, ports, self._machine, self._switches(assignment)
         )
         launch = dataclasses.replace(launch, shares_cores=overlaps(assignment.key, placed))
-        return self._roster.add(folder, launch)
+        return self._registry.add(folder, launch)
 
     def _switches(self, assignment: Assignment) -> bool:
         return self._identity.switches and not (assignment.as_agent and self._trust_first_admin)
@@ -185,12 +185,12 @@ class Node:
             return
         if attempt.launch.switches != self._switches(assignment):
             detail = "an earlier agent accepted it, to run as another account"
-            attempt.custody.rule_out(Outcome.LAUNCH_FAILED, detail)
+            attempt.handle.end_unstarted(Outcome.LAUNCH_FAILED, detail)
             return
         for uuid in attempt.gpu_uuids:
             meter = self._meters.get(uuid)
             problem = meter.report().problem if meter else "it is not on this node"
             if problem:
-                attempt.custody.rule_out(Outcome.LAUNCH_FAILED, f"cannot use {uuid}: {problem}")
+                attempt.handle.end_unstarted(Outcome.LAUNCH_FAILED, f"cannot use {uuid}: {problem}")
                 return
-        attempt.custody.start(self._launcher)
+        attempt.handle.start(self._launcher)

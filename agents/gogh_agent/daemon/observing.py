@@ -16,16 +16,13 @@ from gogh_agent.devices.backend import Backend, GpuProcess, GpuSample
 from gogh_agent.devices.energy import LONGEST_INTEGRATION_S, Foreign, Meter, apportion
 from gogh_agent.store.attempt_folder import attempts_path
 from gogh_agent.store.state import GpuLedger, StateDirectory
-from gogh_agent.system import unix_accounts
+from gogh_agent.system import procfs, unix_accounts
 from gogh_agent.system.atomic_files import AgentError
-from gogh_agent.system.procfs import read
 from gogh_common.protocol import (
-    ONLY_OBSERVING,
     AccountEnergy,
     AttemptReport,
     DesiredState,
     Ending,
-    GpuReport,
     Identity,
     Outcome,
     Report,
@@ -66,15 +63,18 @@ class Observer:
     def report(self) -> Report:
         return dataclasses.replace(
             reports.begin(self._directory, self._backend.simulated, os.cpu_count() or 1),
-            gpus=[_described(meter) for meter in self._meters.values()],
+            gpus=[
+                dataclasses.replace(meter.report(), accounts=list(meter.ledger.accounts.values()))
+                for meter in self._meters.values()
+            ],
             attempts=[AttemptReport(key, ending=_REFUSAL) for key in self._refused_keys],
             identity=self._identity,
             observing=True,
         )
 
-    def obey(self, orders: DesiredState, answered: Report) -> None:
+    def apply(self, desired_state: DesiredState, answered: Report) -> None:
         """What was placed here before the node began to observe goes back to the queue."""
-        self._refused_keys = [assignment.key for assignment in orders.assignments]
+        self._refused_keys = [assignment.key for assignment in desired_state.assignments]
 
     def is_settling(self) -> bool:
         return False
@@ -125,14 +125,4 @@ class Observer:
 
 def _real_uid(pid: int) -> int | None:
     """Not the owner of /proc/PID, which is root for a process that has changed its user."""
-    try:
-        return int(read(f"/proc/{pid}/status").partition(b"\nUid:")[2].split()[0])
-    except (IndexError, ValueError):
-        return None
-
-
-def _described(meter: Meter) -> GpuReport:
-    gpu = meter.report()
-    return dataclasses.replace(
-        gpu, problem=gpu.problem or ONLY_OBSERVING, accounts=list(meter.ledger.accounts.values())
-    )
+    return procfs.figures(f"/proc/{pid}/status").get("Uid")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import socket
 import time
 from collections.abc import Collection
@@ -11,7 +10,7 @@ from importlib import metadata
 
 from gogh_agent.attempts.attempt import Attempt
 from gogh_agent.store.state import StateDirectory
-from gogh_agent.system.host_usage import GB
+from gogh_agent.system.host_usage import GB, machine_memory_bytes
 from gogh_common.protocol import MAX_LOG_BYTES_PER_REPORT, AttemptReport, Report
 
 
@@ -26,7 +25,7 @@ def begin(directory: StateDirectory, simulated: bool, cpus: int) -> Report:
         hostname=socket.gethostname(),
         simulated=simulated,
         cpus=cpus,
-        memory_gb=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GB,
+        memory_gb=machine_memory_bytes() / GB,
     )
 
 

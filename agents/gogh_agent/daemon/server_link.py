@@ -16,11 +16,14 @@ from gogh_common import tls, wire
 from gogh_common.protocol import (
     JOIN_PATH,
     LONG_POLL_S,
+    PROTOCOL_VERSION,
     REPORT_PATH,
     WAIT_PATH,
     Admission,
     DesiredState,
+    Handshake,
     Report,
+    version_mismatch,
 )
 
 Reply = TypeVar("Reply")
@@ -63,22 +66,27 @@ class ServerLink:
             handlers.append(urllib.request.HTTPSHandler(context=tls.context(self._ca_file)))
         self._opener = urllib.request.build_opener(*handlers, _NoRedirects)
 
-    def join(self) -> Admission:
-        """For a link whose token is an invitation's."""
-        return self._request(Admission, JOIN_PATH, b"{}", _TIMEOUT_S)
+    def join(self) -> tuple[Admission, str]:
+        """Redeems an invitation. Also returns any version mismatch that the server overlooked."""
+        reply = self._request(JOIN_PATH, Handshake(PROTOCOL_VERSION))
+        return _read(Admission, reply), _mismatch(reply)
 
     def exchange(self, report: Report) -> DesiredState:
-        return self._request(DesiredState, REPORT_PATH, wire.encode(report), _TIMEOUT_S)
+        reply = self._request(REPORT_PATH, report)
+        if mismatch := _mismatch(reply):
+            raise LinkError(mismatch)
+        return _read(DesiredState, reply)
 
     def wait(self, revision: int) -> int:
-        path = f"{WAIT_PATH}?revision={revision}"
-        return self._request(Revision, path, None, LONG_POLL_S + _TIMEOUT_S).revision
+        reply = self._request(f"{WAIT_PATH}?revision={revision}", None, LONG_POLL_S + _TIMEOUT_S)
+        return _read(Revision, reply).revision
 
-    def _request(self, kind: type[Reply], path: str, body: bytes | None, timeout_s: float) -> Reply:
+    def _request(self, path: str, message: object, timeout_s: float = _TIMEOUT_S) -> object:
+        body = None if message is None else wire.encode(message)
         request = urllib.request.Request(self.url + path, body, self._headers)
         try:
             with self._opener.open(request, timeout=timeout_s) as response:
-                return wire.decode(kind, _read_body(response))
+                return wire.parse(_read_body(response))
         except urllib.error.HTTPError as error:
             with error:
                 raise LinkError(_explain_refusal(error, path)) from None
@@ -91,6 +99,17 @@ class ServerLink:
             raise LinkError(f"cannot reach {self.url}: {cause}") from None
 
 
+def _read(kind: type[Reply], reply: object) -> Reply:
+    try:
+        return wire.read(kind, reply)
+    except wire.WireError as error:
+        raise LinkError(f"the server's reply makes no sense: {error}") from None
+
+
+def _mismatch(reply: object) -> str:
+    return version_mismatch(PROTOCOL_VERSION, _read(Handshake, reply).protocol_version)
+
+
 def _read_body(response: http.client.HTTPResponse | urllib.error.HTTPError) -> bytes:
     """In pieces, since Python 3.9 allocates all that one read asks for, however short the body."""
     body = bytearray()
@@ -101,7 +120,13 @@ def _read_body(response: http.client.HTTPResponse | urllib.error.HTTPError) -> b
 
 def check(url: str, ca_file: Path | None) -> None:
     """Raises AgentError if no link could be made with these."""
-    host_of(url)
+    try:
+        parts = urllib.parse.urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise AgentError(f"--server must be an address like https://gogh.example.org, not {url!r}")
     if ca_file is None:
         return
     if not url.lower().startswith("https:"):
@@ -110,16 +135,6 @@ def check(url: str, ca_file: Path | None) -> None:
         tls.context(str(ca_file))
     except tls.AuthorityError as error:
         raise AgentError(str(error)) from None
-
-
-def host_of(url: str) -> str:
-    try:
-        parts = urllib.parse.urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts.hostname
-    except ValueError:
-        pass
-    raise AgentError(f"--server must be an address like https://gogh.example.org, not {url!r}")
 
 
 def _explain_refusal(error: urllib.error.HTTPError, path: str) -> str:

@@ -1,1 +1,1 @@
-"""The GPUs of a node: real ones through NVML, or simulated ones."""
+"""The GPUs of a node: each vendor's back end, simulated GPUs, power limits and energy."""

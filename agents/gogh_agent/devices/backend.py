@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
+from gogh_agent.devices.vendors import Vendor
 from gogh_common.protocol import GpuReport
 
 
@@ -35,7 +36,10 @@ class LimitError(Exception):
 
 
 class Backend(Protocol):
+    """One vendor's GPUs. The constructor raises AgentError if the machine has none."""
+
     simulated: bool
+    vendor: Vendor
 
     def sample(self, now_s: float) -> list[GpuSample]:
         """Every card, in the order of its index."""

@@ -35,7 +35,7 @@ def find_owners(
 ) -> Owners:
     """`supervisors` has an entry for each attempt that holds the GPU.
 
-    NVML gives the host's pids, which mean nothing inside a container. So on a GPU that is held,
+    A driver gives the host's pids, which mean nothing inside a container. So on a GPU that is held,
     a process is foreign only if it was so before, or if its pid can be looked up and pids are
     known to be comparable.
     """

@@ -38,7 +38,7 @@ _FAILURES = (LimitError, OSError, atomic_files.AgentError)
 
 
 @dataclass(frozen=True)
-class Lowering:
+class LimitRecord:
     """A card that was at `default_w`, and may now be at any of `ours_w`."""
 
     boot: Boot
@@ -47,7 +47,7 @@ class Lowering:
     ours_w: list[float]
 
 
-class Lowerings:
+class LimitRecords:
     """The records, and the only changes that are made to a card. Use it while it is `locked`."""
 
     def __init__(self, state_directory: Path, backend: Backend) -> None:
@@ -66,48 +66,48 @@ class Lowerings:
         finally:
             os.close(descriptor)
 
-    def find(self, uuid: str, limit_w: float) -> Lowering | None:
+    def find(self, uuid: str, limit_w: float) -> LimitRecord | None:
         """The record that explains a card's present limit. One that does not is dropped."""
-        lowering = atomic_files.load(Lowering, self._path(uuid))
-        if lowering is None:
+        record = atomic_files.load(LimitRecord, self._path(uuid))
+        if record is None:
             return None
-        if lowering.boot.is_current() and any(_same(limit_w, one) for one in lowering.ours_w):
-            return lowering
+        if record.boot.is_current() and any(_same(limit_w, one) for one in record.ours_w):
+            return record
         self._drop(uuid)
         return None
 
     def lower(self, uuid: str, limit_w: float, present_w: float, default_w: float) -> None:
-        self._save(Lowering(current_boot(), uuid, default_w, [present_w, limit_w]))
+        self._save(LimitRecord(current_boot(), uuid, default_w, [present_w, limit_w]))
         self._backend.set_power_limit(uuid, limit_w)
         taken_w = self._backend.power_limit_w(uuid)
         if not _same(taken_w, limit_w):
-            self._save(Lowering(current_boot(), uuid, default_w, [taken_w, limit_w]))
+            self._save(LimitRecord(current_boot(), uuid, default_w, [taken_w, limit_w]))
             raise LimitError(f"the card is at {taken_w:g} W after it was set to {limit_w:g} W")
-        self._save(Lowering(current_boot(), uuid, default_w, [limit_w]))
+        self._save(LimitRecord(current_boot(), uuid, default_w, [limit_w]))
 
     def restore(self, uuid: str) -> None:
         if not os.access(self._path(uuid), os.F_OK):
             return
         present_w = self._backend.power_limit_w(uuid)
-        if lowering := self.find(uuid, present_w):
+        if record := self.find(uuid, present_w):
             try:
-                self._backend.set_power_limit(uuid, lowering.default_w)
+                self._backend.set_power_limit(uuid, record.default_w)
             except LimitError:
-                if not _same(present_w, lowering.default_w):
+                if not _same(present_w, record.default_w):
                     raise
             self._drop(uuid)
 
     def restore_all_but(self, busy: Container[str]) -> None:
         for path in self._folder.glob("*.json"):
             try:
-                lowering = atomic_files.load(Lowering, path)
-                if lowering is not None and lowering.uuid not in busy:
-                    self.restore(lowering.uuid)
+                record = atomic_files.load(LimitRecord, path)
+                if record is not None and record.uuid not in busy:
+                    self.restore(record.uuid)
             except _FAILURES as error:
                 logger.warning("Cannot put back the power limit of %s: %s", path.stem, error)
 
-    def _save(self, lowering: Lowering) -> None:
-        atomic_files.save(self._path(lowering.uuid), lowering)
+    def _save(self, record: LimitRecord) -> None:
+        atomic_files.save(self._path(record.uuid), record)
 
     def _drop(self, uuid: str) -> None:
         self._path(uuid).unlink(missing_ok=True)
@@ -119,7 +119,7 @@ class Lowerings:
 
 
 @dataclass
-class _Card:
+class _LimitState:
     default_w: float | None = None
     min_w: float | None = None
     problem: str = ""
@@ -132,68 +132,68 @@ class PowerLimits:
     def __init__(
         self, state_directory: Path, backend: Backend, ledgers: Mapping[str, GpuLedger], on: bool
     ) -> None:
-        self._lowerings = Lowerings(state_directory, backend)
+        self._records = LimitRecords(state_directory, backend)
         self._backend = backend
         self._ledgers = ledgers
         self._on = on
-        self._cards: dict[str, _Card] = {}
+        self._states: dict[str, _LimitState] = {}
 
     def hold(self, wanted_w: Mapping[str, float]) -> None:
         """No card goes above its default, so infinity asks for that."""
         for uuid, limit_w in wanted_w.items():
-            card = self._cards.setdefault(uuid, _Card())
+            state = self._states.setdefault(uuid, _LimitState())
             try:
-                with self._lowerings.locked():
-                    self._hold(uuid, card, limit_w)
+                with self._records.locked():
+                    self._hold(uuid, state, limit_w)
             except _FAILURES as error:
-                if card.min_w is not None:
+                if state.min_w is not None:
                     logger.warning("Cannot set the power limit of %s: %s", uuid, error)
-                if card.min_w is not None or time.monotonic() >= card.probe_at_s:
+                if state.min_w is not None or time.monotonic() >= state.probe_at_s:
                     pause_s = _RETRY_AFTER_DISK_ERROR_S if isinstance(error, OSError) else _RETRY_S
-                    card.probe_at_s = time.monotonic() + pause_s
-                    card.min_w, card.problem = None, str(error)
+                    state.probe_at_s = time.monotonic() + pause_s
+                    state.min_w, state.problem = None, str(error)
 
     def restore_all_but(self, busy: Container[str]) -> None:
-        with self._lowerings.locked():
-            self._lowerings.restore_all_but(busy)
+        with self._records.locked():
+            self._records.restore_all_but(busy)
 
     def describe(self, gpu: GpuReport) -> GpuReport:
-        card, ledger = self._cards[gpu.uuid], self._ledgers[gpu.uuid]
+        state, ledger = self._states[gpu.uuid], self._ledgers[gpu.uuid]
         limit_w = gpu.power_limit_w
         if len(ledger.limits) > 1 and ledger.limits[-1].from_s > (ledger.sampled_s or 0.0):
             limit_w = ledger.limits[-1].limit_w
         return dataclasses.replace(
             gpu,
             power_limit_w=limit_w,
-            default_power_limit_w=card.default_w or gpu.default_power_limit_w,
-            min_power_limit_w=card.min_w,
-            power_limit_problem=card.problem if self._on else _TURNED_OFF,
+            default_power_limit_w=state.default_w or gpu.default_power_limit_w,
+            min_power_limit_w=state.min_w,
+            power_limit_problem=state.problem if self._on else _TURNED_OFF,
         )
 
-    def _hold(self, uuid: str, card: _Card, wanted_w: float) -> None:
-        present_w, default_w = self._look(uuid, card)
-        if self._on and time.monotonic() >= card.probe_at_s:
+    def _hold(self, uuid: str, state: _LimitState, wanted_w: float) -> None:
+        present_w, default_w = self._look(uuid, state)
+        if self._on and time.monotonic() >= state.probe_at_s:
             min_w = self._backend.min_power_limit_w(uuid)
             # Only a write shows whether the agent may write. This one changes nothing.
             self._backend.set_power_limit(uuid, present_w)
-            card.min_w, card.problem, card.probe_at_s = min(min_w, default_w), "", math.inf
+            state.min_w, state.problem, state.probe_at_s = min(min_w, default_w), "", math.inf
         target_w = default_w
-        if card.min_w is not None:
-            target_w = min(max(wanted_w, card.min_w), default_w)
+        if state.min_w is not None:
+            target_w = min(max(wanted_w, state.min_w), default_w)
         if _same(target_w, default_w):
-            self._lowerings.restore(uuid)
+            self._records.restore(uuid)
         elif not _same(target_w, present_w):
-            self._lowerings.lower(uuid, target_w, present_w, default_w)
+            self._records.lower(uuid, target_w, present_w, default_w)
         if not _same(target_w, present_w):
-            self._look(uuid, card)
+            self._look(uuid, state)
 
-    def _look(self, uuid: str, card: _Card) -> tuple[float, float]:
+    def _look(self, uuid: str, state: _LimitState) -> tuple[float, float]:
         """The card's present limit, and its default."""
         present_w = self._backend.power_limit_w(uuid)
-        lowering = self._lowerings.find(uuid, present_w)
-        default_w = card.default_w = lowering.default_w if lowering else present_w
-        if card.min_w is not None:
-            card.min_w = min(self._backend.min_power_limit_w(uuid), default_w)
+        record = self._records.find(uuid, present_w)
+        default_w = state.default_w = record.default_w if record else present_w
+        if state.min_w is not None:
+            state.min_w = min(self._backend.min_power_limit_w(uuid), default_w)
         now_s, lowered = time.monotonic(), not _same(present_w, default_w)
         periods = self._ledgers[uuid].limits
         if periods and (periods[-1].limit_w, periods[-1].lowered) == (present_w, lowered):

@@ -5,9 +5,7 @@ A figure that is too small costs the job its cache, so there is none while the c
 
 from __future__ import annotations
 
-import os
-
-from gogh_agent.system.host_usage import GB, MB, Traffic, Usage
+from gogh_agent.system.host_usage import GB, MB, Traffic, Usage, machine_memory_bytes
 
 WINDOW_S = 30.0
 # Less than this is logging and monitoring. Pipes between a job's processes may carry more.
@@ -85,7 +83,7 @@ class DatasetGauge:
         self._was_wrong = self._was_wrong or self.size_gb == 0
         if self._was_wrong:
             # It does read, from a cache that it did not fill. The set is no larger than this.
-            return max(fetched_bytes, min(self._served_bytes, _machine_bytes()))
+            return max(fetched_bytes, min(self._served_bytes, machine_memory_bytes()))
         return None
 
     def _is_cache_full(self, usage: Usage) -> bool:
@@ -100,7 +98,3 @@ class DatasetGauge:
             return None
         hit_rate = 1 - disk_bytes / max(1, file_bytes)
         return (usage.cache_bytes or 0) / hit_rate if hit_rate >= _FEWEST_HITS else None
-
-
-def _machine_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from gogh_agent.measure.dataset import DatasetGauge
-from gogh_agent.store.attempt_folder import AttemptFolder, Launch
+from gogh_agent.store.attempt_folder import AttemptFolder
 from gogh_agent.store.state import AttemptLedger
-from gogh_agent.supervisor.enforcer import Keeper
-from gogh_agent.system import host_usage, processes
+from gogh_agent.system import host_usage
 from gogh_agent.system.bounded_log import LineReader
-from gogh_agent.system.host_usage import GB, History, Usage
+from gogh_agent.system.host_usage import GB, History
 
 
-class Readings:
+class HostReadings:
     def __init__(self, folder: AttemptFolder, ledger: AttemptLedger) -> None:
         self.history = History()
-        self._folder = folder
         self._ledger = ledger
         self._lines = LineReader(folder.usage_path)
         self._gauge = DatasetGauge(ledger.dataset_gb)
-        self._unread: list[Usage] = []
-        self._keeper: Keeper | None = None
 
     @property
     def held_memory_gb(self) -> float | None:
@@ -32,11 +28,8 @@ class Readings:
     def workers(self) -> int:
         return max(0, self.history.latest.processes - 1) if self.history.latest else 0
 
-    def catch_up(self, launch: Launch, training_since_s: float, trained_until_s: float) -> None:
-        self._stand_in_for_older_supervisor(launch)
-        samples = [*filter(None, map(host_usage.from_line, self._lines.new_lines())), *self._unread]
-        self._unread.clear()
-        for sample in samples:
+    def catch_up(self, training_since_s: float, trained_until_s: float) -> None:
+        for sample in filter(None, map(host_usage.from_line, self._lines.new_lines())):
             traffic = self.history.add(sample)
             if self._ledger.final:
                 continue
@@ -46,11 +39,3 @@ class Readings:
             if traffic is not None and traffic.start_s >= training_since_s:
                 self._gauge.add(traffic, sample, trained_until_s)
                 self._ledger.dataset_gb = self._gauge.size_gb
-
-    def _stand_in_for_older_supervisor(self, launch: Launch) -> None:
-        claim = self._folder.claim
-        if claim is None or claim.keeps_share or claim.supervisor is None or self._folder.end:
-            return
-        if claim.boot.is_current() and self._folder.start and processes.is_alive(claim.supervisor):
-            self._keeper = self._keeper or Keeper(claim.supervisor.pid, self._unread.append)
-            self._keeper.keep_up(launch)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gogh_agent.store.state import HostLedger
+from gogh_agent.system import procfs
 from gogh_common.protocol import HostEnergy
 
 logger = logging.getLogger(__name__)
@@ -54,9 +55,8 @@ class HostMeter:
     def sample(self, now_s: float) -> None:
         ledger = self._ledger
         elapsed_s = 0.0 if ledger.sampled_s is None else now_s - ledger.sampled_s
-        if self._simulated or (
-            ledger.sampled_s is not None and 0 <= elapsed_s < _SHORTEST_SAMPLE_S
-        ):
+        is_too_soon = ledger.sampled_s is not None and 0 <= elapsed_s < _SHORTEST_SAMPLE_S
+        if self._simulated or is_too_soon:
             return
         counters_uj: dict[str, int] = {}
         try:
@@ -138,10 +138,7 @@ def _dies_share_a_counter(cpuinfo: Path) -> bool:
 
 def _name(zone: Path) -> str:
     """Empty where a container hides the zone behind its link."""
-    try:
-        return (zone / "name").read_text(errors="replace").strip()
-    except OSError:
-        return ""
+    return procfs.read(zone / "name").decode(errors="replace").strip()
 
 
 def _number(path: Path) -> int:

@@ -1,4 +1,7 @@
-"""Starts `batch`, `srun` or `scontrol`. It is run by its path, with only the standard library."""
+"""Starts `batch`, `srun` or `scontrol`, with only the standard library.
+
+Running jobs call this file and those in bin/ by path, also after an upgrade, so they must not move.
+"""
 
 import importlib
 import re

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import os
-import pwd
 import re
 import signal
 import sys
 from pathlib import Path
 
+from gogh_agent.devices.vendors import visible_variable
 from gogh_agent.slurm import allocation, environment, gang
 from gogh_agent.slurm.environment import number
+from gogh_agent.system import unix_accounts
 
 _HERE = Path(__file__).resolve().parent
 # The node sets these for one command a node. Beside Slurm's own they would mislead a script.
@@ -30,11 +31,11 @@ def main(command: list[str]) -> int:
             raise ValueError("The server gave this job's nodes no secret to know each other by.")
         for name in _OF_A_PLAIN_GANG:
             variables.pop(name, None)
-        meeting = gang.Meeting(nodes, int(variables["MASTER_PORT"]), secret)
+        rendezvous = gang.Rendezvous(nodes, int(variables["MASTER_PORT"]), secret)
         if rank:
-            meeting.serve(rank, variables)
+            rendezvous.serve(rank, variables)
             return 0
-        ports = meeting.gather(variables)
+        ports = rendezvous.gather(variables)
     variables[allocation.VARIABLE] = _allocation(variables, nodes, ports, secret).publish()
     return _become(command, variables)
 
@@ -43,20 +44,13 @@ def _complete(variables: dict[str, str]) -> None:
     variables.update(
         PATH=f"{_HERE / 'bin'}:{variables.get('PATH', os.defpath)}",
         GOGH_SLURM_PYTHON=sys.executable,
-        SLURM_JOB_GPUS=variables.get("CUDA_VISIBLE_DEVICES", ""),
+        SLURM_JOB_GPUS=variables.get(visible_variable(variables), ""),
         SLURM_JOB_UID=str(os.getuid()),
         SLURM_JOB_GID=str(os.getgid()),
-        SLURM_JOB_USER=_user_name(),
+        SLURM_JOB_USER=unix_accounts.own_identity().account,
         SLURM_TASK_PID=str(os.getpid()),
     )
     variables.setdefault("SLURM_SUBMIT_DIR", str(Path.cwd()))
-
-
-def _user_name() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
 
 
 def _allocation(

@@ -34,9 +34,8 @@ def variables(assignment: Assignment, hostname: str) -> dict[str, str]:
         "SLURM_JOB_CPUS_PER_NODE": compressed([assignment.cpus] * len(nodes)),
         "SLURM_GPUS_ON_NODE": len(assignment.gpu_uuids),
     }
-    restarts = assignment.attempt - 1 if assignment.restarts is None else assignment.restarts
-    if restarts:
-        found["SLURM_RESTART_COUNT"] = restarts
+    if assignment.restarts:
+        found["SLURM_RESTART_COUNT"] = assignment.restarts
     if array := assignment.array:
         found.update(
             SLURM_ARRAY_JOB_ID=array.id,

@@ -8,7 +8,6 @@ to each, which the script inherits: when its last process is gone, the others en
 from __future__ import annotations
 
 import contextlib
-import os
 import select
 import signal
 import time
@@ -16,14 +15,14 @@ from dataclasses import dataclass
 
 from gogh_agent.slurm import allocation, link, tasks
 from gogh_agent.slurm.link import Link
-from gogh_agent.system import network
+from gogh_agent.system import network, processes
 
-_MEETING_S = 120.0
+_RENDEZVOUS_S = 120.0
 _PAUSE_S = 0.1
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     nodes: list[str]
     master_port: int
     secret: str
@@ -31,7 +30,7 @@ class Meeting:
     def gather(self, variables: dict[str, str]) -> list[int]:
         """On the first node. Returns each node's port."""
         ports = {0: 0}
-        expires_s = time.monotonic() + _MEETING_S
+        expires_s = time.monotonic() + _RENDEZVOUS_S
         with link.listen(self.nodes[0], self.master_port) as listener:
             for caller in link.callers(listener, self.secret, _PAUSE_S):
                 if caller:
@@ -61,7 +60,7 @@ class Meeting:
             # Warnings are for the script and its tasks.
             signal.pthread_sigmask(signal.SIG_BLOCK, tasks.PASSED_ON)
             callers = link.callers(listener, self.secret, _PAUSE_S)
-            expires_s = time.monotonic() + _MEETING_S
+            expires_s = time.monotonic() + _RENDEZVOUS_S
             while not (lifeline := next(callers)):
                 if signal.SIGTERM in signal.sigpending():
                     return
@@ -76,14 +75,12 @@ class Meeting:
             for caller in callers:
                 if caller:
                     tasks.start_host(caller, own)
-                with contextlib.suppress(ChildProcessError):
-                    while os.waitpid(-1, os.WNOHANG)[0]:
-                        pass
+                processes.reap_children()
                 if select.select([lifeline], [], [], 0)[0]:
                     return
 
     def _announce(self, rank: int, port: int) -> None:
-        expires_s = time.monotonic() + _MEETING_S
+        expires_s = time.monotonic() + _RENDEZVOUS_S
         while True:
             try:
                 first = call(self.nodes[0], self.master_port, self.secret)

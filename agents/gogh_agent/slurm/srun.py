@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from gogh_agent.devices.vendors import VENDORS
 from gogh_agent.slurm import allocation, environment, gang, link, srun_options, tasks
 from gogh_agent.slurm.allocation import Allocation, Bookings
 from gogh_agent.slurm.layout import Layout, Part
@@ -20,7 +21,7 @@ from gogh_common.sbatch import values
 from gogh_common.sbatch.options import Option
 
 _RETRY_S = 0.2
-_ALWAYS_EXPORTED = ("SLURM", "GOGH_", "CUDA_")
+_ALWAYS_EXPORTED = ("SLURM", "GOGH_", *(vendor.variable_prefix for vendor in VENDORS))
 _WAITING = "Waiting for cores or GPUs that the job's other steps hold. With --overlap it would not."
 
 

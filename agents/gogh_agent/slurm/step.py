@@ -71,8 +71,8 @@ class Step:
             self._pass_signals()
             self._keep_time()
             for stream in self._streams.of.values():
-                stream.keep_up()
-        return max(code if code >= 0 else 128 - code for code in self._codes.values())
+                stream.update()
+        return max(map(processes.shell_code, self._codes.values()))
 
     def _hear(self, link: Link) -> None:
         part = self._links[link]

@@ -47,7 +47,7 @@ class Stream:
         can_wait = b"\r" not in unfinished and len(unfinished) <= _LONGEST_LINE_BYTES
         self._release(len(self._held) - len(unfinished) * can_wait)
 
-    def keep_up(self) -> None:
+    def update(self) -> None:
         if self._held and time.monotonic() > self._held_since_s + _UNFINISHED_LINE_S:
             self._release(len(self._held))
 

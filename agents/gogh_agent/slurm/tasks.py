@@ -7,7 +7,6 @@ when the tasks have taken the last input, `more`. When the link closes, the task
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import selectors
 import signal
@@ -16,9 +15,10 @@ import sys
 import traceback
 from typing import Optional
 
+from gogh_agent.devices.vendors import visible_variable
 from gogh_agent.slurm import HOST_NAME
 from gogh_agent.slurm.link import Link, Message
-from gogh_agent.system import processes
+from gogh_agent.system import prctl, processes
 
 # These are for the tasks alone: they would kill helpers, such as a data loader's workers.
 _WARNINGS = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG, signal.SIGXCPU}
@@ -26,7 +26,6 @@ PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, *_WAR
 # The variables that differ between nodes, each with its value on the first node and on this one.
 Differences = dict[str, tuple[Optional[str], Optional[str]]]
 
-_PR_SET_CHILD_SUBREAPER = 36
 _READ_BYTES = 65536
 _DRAIN_READS = 32
 _POLL_S = 0.1
@@ -44,13 +43,13 @@ def start_host(link: Link, own: Differences) -> None:
         os.closerange(3, link.fileno())
         os.closerange(link.fileno() + 1, highest + 1)
         # As with the job's supervisor, no orphan of a task can slip away.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        prctl.become_subreaper()
         with contextlib.suppress(ConnectionError, TimeoutError):
             _Host(link).run(own)
     except Exception:
         traceback.print_exc()
     finally:
-        while _signal_everyone(signal.SIGKILL):
+        while processes.signal_descendants(signal.SIGKILL):
             with contextlib.suppress(ChildProcessError):
                 os.wait()
         sys.stderr.flush()
@@ -82,7 +81,7 @@ class _Host:
             # Tasks whose output has ended are about to.
             for key, _ in self._selector.select(_POLL_S if self._outputs else _POLL_S / 20):
                 if key.fileobj is self._link:
-                    self._obey(*self._link.receive())
+                    self._handle(*self._link.receive())
                 elif key.fd in self._outputs:
                     self._pass_output(key.fd)
                 elif key.fd in self._inputs:
@@ -91,18 +90,18 @@ class _Host:
                 self._owes_more = False
                 self._link.send({"kind": "more"})
             self._reap()
-        _signal_everyone(signal.SIGKILL)
+        processes.signal_descendants(signal.SIGKILL)
         # Closing with input unread would reset the connection, and lose the last output.
         while True:
             self._link.receive()
 
     def _start(self, launch: Message, task: Message, variables: dict[str, str]) -> None:
         variables.update(task["variables"])
-        visible = variables.get("CUDA_VISIBLE_DEVICES", "")
+        visible = variables.get(visible_variable(variables), "")
         if task["gpus"] is not None:
             devices = variables.get("SLURM_JOB_GPUS", visible).split(",")
             visible = ",".join(devices[slot] for slot in task["gpus"] if slot < len(devices))
-            variables["CUDA_VISIBLE_DEVICES"] = visible
+            variables[visible_variable(variables)] = visible
         variables["SLURM_STEP_GPUS"] = visible
         try:
             process = subprocess.Popen(
@@ -135,14 +134,14 @@ class _Host:
             else:
                 self._inputs[descriptor] = b""
 
-    def _obey(self, message: Message, data: bytes) -> None:
+    def _handle(self, message: Message, data: bytes) -> None:
         if message["kind"] == "signal" and message["number"] in _WARNINGS:
             for pid in self._running:
                 processes.send(processes.identify(pid), message["number"])
         elif message["kind"] == "signal":
             # A TERM from this node's supervisor reached the tasks too, and is still pending here.
             if not (message["unless_heard"] and message["number"] in signal.sigpending()):
-                _signal_everyone(message["number"])
+                processes.signal_descendants(message["number"])
         elif data:
             self._owes_more = True
             for descriptor in self._inputs:
@@ -203,11 +202,3 @@ def _hear_signals() -> None:
     for number in PASSED_ON:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-
-
-def _signal_everyone(number: int) -> bool:
-    """Whether the step has any process left."""
-    found = processes.oldest_first(os.getpid(), processes.everyone())
-    for process in found:
-        processes.send(process, number)
-    return bool(found)

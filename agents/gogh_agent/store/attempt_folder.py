@@ -1,8 +1,8 @@
 """An attempt's folder, through which the agent and the supervisor talk.
 
 The records come in this order: launch (agent), claim, start, end (supervisor). Only the launch is
-ever written again, when the orders change. Only the process that creates the claim may run the
-command, which is why it never runs twice.
+ever written again, when the desired state change. Only the process that creates the claim may run
+the command, which is why it never runs twice.
 """
 
 from __future__ import annotations
@@ -63,14 +63,10 @@ class Launch:
 
 @dataclass(frozen=True)
 class Claim:
-    """`supervisor` is None where the agent took the claim to rule out a start.
-
-    A supervisor from before shares could change pins its job once, and has no `keeps_share`.
-    """
+    """`supervisor` is None where the agent took the claim to rule out a start."""
 
     boot: Boot
     supervisor: Process | None
-    keeps_share: bool = False
 
 
 @dataclass(frozen=True)

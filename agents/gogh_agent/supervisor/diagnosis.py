@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.supervisor.last_words import Lack, lack_in
-from gogh_agent.system.procfs import read
+from gogh_agent.system.procfs import figures
 from gogh_common.protocol import Outcome
 
 NOT_FOUND = 127
@@ -28,7 +28,7 @@ _OUTCOMES = {
 NODE_FAULTS = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO)
 
 
-class Verdict(NamedTuple):
+class Result(NamedTuple):
     outcome: Outcome
     exit_code: int | None = None
     detail: str = ""
@@ -41,7 +41,7 @@ class OomKills:
         self._earlier = self._latest = _oom_kills()
         self._checked_s = time.monotonic()
 
-    def keep_up(self) -> None:
+    def update(self) -> None:
         if time.monotonic() - self._checked_s >= OOM_CHECK_INTERVAL_S:
             self._earlier, self._latest = self._latest, _oom_kills()
             self._checked_s = time.monotonic()
@@ -51,13 +51,12 @@ class OomKills:
 
 
 def _oom_kills() -> int:
-    count = read("/proc/vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0]
-    return int(count) if count.isdigit() else 0
+    return figures("/proc/vmstat").get("oom_kill", 0)
 
 
 def explain_exit(
     exit_code: int, last_output: bytes, kernel_killed: bool, quiet_s: float = 0.0
-) -> Verdict:
+) -> Result:
     """`quiet_s` is for how long the job had printed nothing when it ended."""
     lack: Lack | None
     if exit_code in (0, NOT_EXECUTABLE, NOT_FOUND, 128 + signal.SIGINT):
@@ -67,16 +66,20 @@ def explain_exit(
     else:
         lack = lack_in(last_output, kernel_killed, quiet_s)
     if lack is None:
-        return Verdict(Outcome.EXITED, exit_code)
-    return Verdict(_OUTCOMES[lack], exit_code, lack.value)
+        return Result(Outcome.EXITED, exit_code)
+    return Result(_OUTCOMES[lack], exit_code, lack.value)
 
 
-def explain_failure_to_start(launch: Launch, error: Exception) -> Verdict:
+def node_fault(error: Exception) -> Result:
+    return Result(Outcome.LAUNCH_FAILED, None, f"the node could not start it: {error}")
+
+
+def explain_failure_to_start(launch: Launch, error: Exception) -> Result:
     if not isinstance(error, OSError):
         detail = f"the command or its environment is not valid: {error}"
-        return Verdict(Outcome.COULD_NOT_START, NOT_EXECUTABLE, detail)
+        return Result(Outcome.COULD_NOT_START, NOT_EXECUTABLE, detail)
     if error.errno in NODE_FAULTS:
-        return Verdict(Outcome.LAUNCH_FAILED, None, f"the node could not start it: {error}")
+        return node_fault(error)
     missing = error.errno == errno.ENOENT
     program = launch.assignment.command[0]
     if error.filename == launch.directory and (
@@ -95,4 +98,4 @@ def explain_failure_to_start(launch: Launch, error: Exception) -> Verdict:
         detail = f"the program {program} names an interpreter that does not exist"
     else:
         detail = f"the program {program} does not exist"
-    return Verdict(Outcome.COULD_NOT_START, NOT_FOUND if missing else NOT_EXECUTABLE, detail)
+    return Result(Outcome.COULD_NOT_START, NOT_FOUND if missing else NOT_EXECUTABLE, detail)

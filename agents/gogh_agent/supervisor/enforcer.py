@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.system import cgroup
@@ -29,13 +30,12 @@ _MAPS_S = 20.0
 _LEAST_STORAGE_MB_S = 1.0
 
 
-class Keeper:
-    """`breach` says how the job went over its stated memory limit, once it has."""
+class Enforcer:
+    """`memory_overrun` says how the job went over its stated memory limit, once it has."""
 
-    def __init__(self, root_pid: int, emit: Callable[[Usage], None]) -> None:
-        self.breach = ""
+    def __init__(self, emit: Callable[[Usage], None]) -> None:
+        self.memory_overrun = ""
         self.due_s = 0.0
-        self._root_pid = root_pid
         self._emit = emit
         self._cgroup: cgroup.Cgroup | None = None
         self._bound = CacheBound()
@@ -47,7 +47,7 @@ class Keeper:
         self._look_at_s = self._maps_at_s = 0.0
         self._ceiling_bytes = 0
         self._was_over = False
-        self._counts = self._lost = (0, 0, 0)
+        self._counts = self._lost = [0, 0, 0]
         self._has_fallen = False
 
     @contextlib.contextmanager
@@ -71,7 +71,7 @@ class Keeper:
             self._cgroup = None
         return self._cgroup is not None
 
-    def keep_up(self, launch: Launch) -> None:
+    def update(self, launch: Launch) -> None:
         now_s = time.monotonic()
         if now_s < self.due_s and launch is self._launch:
             return
@@ -96,7 +96,7 @@ class Keeper:
             if self._cgroup is not None:
                 self._cgroup.set_cores(cores)
             # In a cpuset too: a thread's own affinity would keep it off the cores that are new.
-            Tree(self._root_pid).pin(cores, every=True)
+            Tree(os.getpid()).pin(cores, every=True)
             self._former_cores, self._cores = self._cores, cores
         storage_mb_s = launch.assignment.storage_mb_s
         cap_mb_s = max(storage_mb_s, _LEAST_STORAGE_MB_S) if storage_mb_s else None
@@ -128,7 +128,7 @@ class Keeper:
 
     def _look(self, share: Share, limit_bytes: float) -> None:
         now_s, began_s = time.monotonic(), time.process_time()
-        tree = Tree(self._root_pid)
+        tree = Tree(os.getpid())
         if self._former_cores or not (self._cgroup and self._cgroup.set_cores(self._cores)):
             # A thread that was made during a change may have been missed.
             tree.pin(self._cores, self._former_cores)
@@ -148,7 +148,9 @@ class Keeper:
         is_over = held_bytes > limit_bytes
         if is_over and self._was_over:
             peak_bytes = max(peak_bytes, held_bytes)
-            self.breach = self.breach or _describe(f"{held_bytes / GB:.2f}", limit_bytes)
+            self.memory_overrun = self.memory_overrun or _describe(
+                f"{held_bytes / GB:.2f}", limit_bytes
+            )
         self._was_over = is_over
         self._ask_the_kernel(limit_bytes)
         self._usage = Usage(
@@ -170,26 +172,19 @@ class Keeper:
     def _ask_the_kernel(self, limit_bytes: float) -> None:
         if limit_bytes < math.inf and self._cgroup and self._cgroup.was_killed_at_ceiling():
             held_gb = f"about {self._ceiling_bytes / GB:.2f}"
-            self.breach = self.breach or _describe(held_gb, limit_bytes)
+            self.memory_overrun = self.memory_overrun or _describe(held_gb, limit_bytes)
 
-    def _count(self, tree: Tree) -> tuple[int | None, int | None, int | None]:
+    def _count(self, tree: Tree) -> Sequence[int | None]:
         """Never falls. A process is missed once as it ends, or for good if nothing waits for it."""
         counts = tree.traffic_bytes()
         if counts is None:
             return None, None, None
         has_fallen = counts[0] + self._lost[0] < self._counts[0]
         if has_fallen and self._has_fallen:
-            self._lost = _each(lambda known, count: max(0, known - count), self._counts, counts)
+            self._lost = [max(0, known - count) for known, count in zip(self._counts, counts)]
         self._has_fallen = has_fallen
-        self._counts = _each(max, self._counts, _each(int.__add__, counts, self._lost))
+        self._counts = list(map(max, self._counts, map(operator.add, counts, self._lost)))
         return self._counts
-
-
-def _each(
-    function: Callable[[int, int], int], first: tuple[int, ...], second: tuple[int, ...]
-) -> tuple[int, int, int]:
-    read_bytes, written_bytes, disk_bytes = map(function, first, second)
-    return read_bytes, written_bytes, disk_bytes
 
 
 def _bytes(size_gb: float | None) -> int | None:

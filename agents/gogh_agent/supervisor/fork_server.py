@@ -21,16 +21,16 @@ from gogh_agent.system import processes
 from gogh_common import wire
 from gogh_common.protocol import Assignment
 
-TEMPLATE_NAME = "gogh-template"
+FORK_SERVER_NAME = "gogh-forkserver"
 SUPERVISOR_NAME = "gogh-supervisor"
 
 _LONGEST_PATH_BYTES = 8192
 
 
 def main() -> None:
-    processes.take_name(TEMPLATE_NAME)
+    processes.take_name(FORK_SERVER_NAME)
     _warm_up()
-    signal.signal(signal.SIGCHLD, _reap)
+    signal.signal(signal.SIGCHLD, lambda *_: processes.reap_children())
     with socket.socket(fileno=sys.stdin.fileno()) as requests:
         folder = _serve(requests)
     if folder is not None:
@@ -52,9 +52,9 @@ def _warm_up() -> None:
 
 
 def _serve(requests: socket.socket) -> AttemptFolder | None:
-    """Returns in each copy with its folder, and in the template once the agent has gone."""
+    """Returns in each copy with its folder, and in the fork server once the agent has gone."""
     while True:
-        path, lifelines, _, _ = socket.recv_fds(requests, _LONGEST_PATH_BYTES, 1)
+        path, exit_pipes, _, _ = socket.recv_fds(requests, _LONGEST_PATH_BYTES, 1)
         if not path:
             return None
         folder = AttemptFolder(Path(os.fsdecode(path)))
@@ -64,11 +64,5 @@ def _serve(requests: socket.socket) -> AttemptFolder | None:
         except OSError as error:
             with contextlib.suppress(OSError), os.fdopen(open_errors(folder), "w") as errors:
                 print(error, file=errors)
-        for lifeline in lifelines:
-            os.close(lifeline)
-
-
-def _reap(_number: int, _frame: object) -> None:
-    with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        for exit_pipe in exit_pipes:
+            os.close(exit_pipe)

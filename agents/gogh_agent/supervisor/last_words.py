@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum
 
-from gogh_agent.supervisor import wordings
+from gogh_agent.supervisor import error_patterns
 
 _LONGEST_LINE = 2000
 # How many lines of no known kind may follow it, as from a batch script that goes on.
@@ -47,10 +47,10 @@ def lack_in(output: bytes, kernel_killed: bool, quiet_s: float) -> Lack | None:
 
 def _lines(output: bytes) -> Iterator[tuple[str, str]]:
     """Each line with the process that printed it, if it is marked, and with its own indent."""
-    text = re.sub(wordings.COLOUR, "", output.decode(errors="replace"))
+    text = re.sub(error_patterns.COLOUR, "", output.decode(errors="replace"))
     # A traceback starts wherever a progress bar left the cursor.
     text = re.sub(r"(?<=[st\d]\])(?=\[rank\d|Traceback \()", "\n", text)
-    prefix = re.compile(rf"(?:({wordings.SPEAKER}) ?|(?:{wordings.STAMP}) ?| +\| )*")
+    prefix = re.compile(rf"(?:({error_patterns.SPEAKER}) ?|(?:{error_patterns.STAMP}) ?| +\| )*")
     for line in text.splitlines():
         found = prefix.match(line)
         assert found is not None
@@ -69,14 +69,16 @@ class _Shortage:
         self._counts: set[str] = set()
 
     def is_outlived_by(self, line: str) -> bool:
-        if re.search(wordings.GIVING_UP, line):
+        if re.search(error_patterns.GIVING_UP, line):
             return False
         self._lines_after += 1
         if self._lines_after > _MOST_LINES_AFTER:
             return True
         count = _count_in(line)
         if not self.was_raised:
-            return bool(count) or _has_recovered(line) or not re.search(wordings.CLOSING, line)
+            return (
+                bool(count) or _has_recovered(line) or not re.search(error_patterns.CLOSING, line)
+            )
         # A bar is drawn once more as it closes.
         self._counts.update(filter(None, [count]))
         if count and "%|" not in line and re.search(r"\d\.\d", line):
@@ -85,26 +87,28 @@ class _Shortage:
 
     def explains(self, speaker: str, name: str, line: str, link: str) -> bool:
         """Whether a later exception comes of it."""
-        if self.was_raised and link == wordings.CAUSED:
+        if self.was_raised and link == error_patterns.CAUSED:
             return True
-        if re.fullmatch(wordings.MISTAKE, name):
+        if re.fullmatch(error_patterns.MISTAKE, name):
             return False
         if self.was_raised and speaker and self.speaker not in ("", speaker):
             return True  # Another rank may fail in many ways once this one has gone.
-        if self.was_raised and link == wordings.INTERRUPTED:
-            return not re.fullmatch(wordings.OWN_CHECK, name)
-        return bool(re.search(wordings.SUMMARY, line) or re.search(wordings.CONSEQUENCE, line))
+        if self.was_raised and link == error_patterns.INTERRUPTED:
+            return not re.fullmatch(error_patterns.OWN_CHECK, name)
+        return bool(
+            re.search(error_patterns.SUMMARY, line) or re.search(error_patterns.CONSEQUENCE, line)
+        )
 
 
 class _Reader:
     def __init__(self, kernel_killed: bool) -> None:
         self.shortage: _Shortage | None = None
         self._lacks = {
-            wordings.SHARED_MEMORY: Lack.SHARED_MEMORY,
-            wordings.GPU_TAKEN: Lack.FREE_GPU_MEMORY,
-            wordings.GPU_MEMORY: Lack.GPU_MEMORY,
-            wordings.HOST_MEMORY: Lack.HOST_MEMORY,
-            **({wordings.KILLED: Lack.KILLED_PROCESS} if kernel_killed else {}),
+            error_patterns.SHARED_MEMORY: Lack.SHARED_MEMORY,
+            error_patterns.GPU_TAKEN: Lack.FREE_GPU_MEMORY,
+            error_patterns.GPU_MEMORY: Lack.GPU_MEMORY,
+            error_patterns.HOST_MEMORY: Lack.HOST_MEMORY,
+            **({error_patterns.KILLED: Lack.KILLED_PROCESS} if kernel_killed else {}),
         }
         # How the exception that is being printed hangs together with the one before.
         self._link = ""
@@ -112,15 +116,15 @@ class _Reader:
         self._previous = ""
 
     def read(self, speaker: str, line: str) -> None:
-        links = (wordings.CAUSED, wordings.INTERRUPTED, wordings.AT_SHUTDOWN)
+        links = (error_patterns.CAUSED, error_patterns.INTERRUPTED, error_patterns.AT_SHUTDOWN)
         if link := next((each for each in links if re.search(each, line)), ""):
             self._link = link
-        elif re.search(wordings.TRACEBACK, line):
+        elif re.search(error_patterns.TRACEBACK, line):
             # As from `logging.exception`. After a plain "retrying" comes that try's own failure.
             is_heading = re.search(r"\bERROR\b|:$", self._previous)
             self._is_handled = bool(is_heading) and _announces_recovery(self._previous)
             self._in_traceback = True
-        elif re.match(wordings.FRAME, line):
+        elif re.match(error_patterns.FRAME, line):
             self._in_traceback = True
         elif line.startswith(("+ ", "++")) or (self._in_traceback and _is_source(line)):
             pass  # Code that a shell or a traceback quotes may name the error that it catches.
@@ -128,19 +132,19 @@ class _Reader:
             self._take_exception(speaker, name, line)
         else:
             self._take_text(speaker, line)
-        if self.shortage and re.search(wordings.SUMMARY, line):
+        if self.shortage and re.search(error_patterns.SUMMARY, line):
             self.shortage.is_doubted = False
         self._previous = line
 
     def _exception_in(self, line: str) -> str:
-        found = re.match(wordings.EXCEPTION, line.lstrip())
+        found = re.match(error_patterns.EXCEPTION, line.lstrip())
         if not found and self._in_traceback and _is_source(self._previous):
-            found = re.match(wordings.ANY_CLASS, line)
+            found = re.match(error_patterns.ANY_CLASS, line)
         return found[1] if found else ""
 
     def _take_exception(self, speaker: str, name: str, line: str) -> None:
-        if self._link != wordings.AT_SHUTDOWN:
-            if not re.fullmatch(wordings.MISTAKE, name) and (lack := self._lack(line)):
+        if self._link != error_patterns.AT_SHUTDOWN:
+            if not re.fullmatch(error_patterns.MISTAKE, name) and (lack := self._lack(line)):
                 is_over = self._is_handled or (not self._in_traceback and _has_recovered(line))
                 self._begin(None if is_over else lack, speaker, self._in_traceback)
             elif self.shortage and not self.shortage.explains(speaker, name, line, self._link):
@@ -177,7 +181,7 @@ class _Reader:
 
 def _count_in(line: str) -> str:
     bar = re.search(r"\| *(\d+)/", line) if "%|" in line else None
-    found = bar or re.search(wordings.PROGRESS, line)
+    found = bar or re.search(error_patterns.PROGRESS, line)
     return found[1] if found else ""
 
 
@@ -188,16 +192,20 @@ def _is_source(line: str) -> bool:
 def _is_noise(line: str) -> bool:
     if line[0].isspace() or line[0] in "|│=":
         return not _count_in(line)
-    patterns = (wordings.CHATTER, wordings.SUMMARY, wordings.CONSEQUENCE)
+    patterns = (error_patterns.CHATTER, error_patterns.SUMMARY, error_patterns.CONSEQUENCE)
     return any(re.search(each, line) for each in patterns)
 
 
 def _is_warning(line: str) -> bool:
-    return bool(re.search(wordings.WARNING, line)) and not re.search(wordings.GIVING_UP, line)
+    return bool(re.search(error_patterns.WARNING, line)) and not re.search(
+        error_patterns.GIVING_UP, line
+    )
 
 
 def _has_recovered(line: str) -> bool:
-    return bool(re.search(wordings.RECOVERY, line)) and not re.search(wordings.GIVING_UP, line)
+    return bool(re.search(error_patterns.RECOVERY, line)) and not re.search(
+        error_patterns.GIVING_UP, line
+    )
 
 
 def _announces_recovery(line: str) -> bool:

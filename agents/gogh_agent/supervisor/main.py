@@ -24,22 +24,16 @@ def supervise(folder: AttemptFolder) -> None:
     os.dup2(open_errors(folder), sys.stderr.fileno())
     launch = folder.read_launch()
     signals = Signals()
-    claim = Claim(processes.current_boot(), processes.identify(os.getpid()), keeps_share=True)
+    claim = Claim(processes.current_boot(), processes.identify(os.getpid()))
     if launch is not None and atomic_files.save_if_first(folder.claim_path, claim):
         supervisor = Supervisor(folder, launch, signals)
-        verdict = supervisor.run()
-        end = End(processes.current_boot(), time.monotonic(), *verdict, supervisor.save)
+        result = supervisor.run()
+        end = End(processes.current_boot(), time.monotonic(), *result, supervisor.save)
         _record(folder, end)
 
 
 def open_errors(folder: AttemptFolder) -> int:
     return atomic_files.open_private(folder.errors_path, os.O_WRONLY | os.O_APPEND)
-
-
-def main() -> None:
-    """Agents from before the template start this, and may still be running after an upgrade."""
-    if path := sys.stdin.buffer.read():
-        supervise(AttemptFolder(Path(os.fsdecode(path))))
 
 
 def _record(folder: AttemptFolder, end: End) -> None:
@@ -55,7 +49,7 @@ def _record(folder: AttemptFolder, end: End) -> None:
 
 
 def _restore_power_limits(state_directory: Path) -> None:
-    """In a process of its own, since this one has no site-packages and so no NVML."""
+    """In a process of its own, since this one has no site-packages and so no driver library."""
     if any(power_limits_path(state_directory).glob("*.json")):
         import subprocess  # Few supervisors need it, and each would carry it.
 

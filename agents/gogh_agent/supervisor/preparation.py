@@ -13,8 +13,9 @@ import warnings  # noqa: F401  `os.get_exec_path` would import it once the right
 from pathlib import Path
 
 from gogh_agent.store.attempt_folder import CHECKPOINTS_VARIABLE, Launch
-from gogh_agent.supervisor import diagnosis, script, warning
-from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Verdict
+from gogh_agent.supervisor import diagnosis, script
+from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Result
+from gogh_agent.supervisor.stopping import warning
 from gogh_common.protocol import Outcome
 
 # The server's name for the folder, in a job's directory, that holds the default ones by job id.
@@ -22,11 +23,11 @@ _CHECKPOINTS_FOLDER = "gogh-checkpoints"
 _PRIVATE = 0o700
 
 
-def prepare(launch: Launch) -> Verdict | None:
+def prepare(launch: Launch) -> Result | None:
     """Why it cannot start, if it cannot."""
     assignment = launch.assignment
-    if launch.switches and not assignment.directory and (verdict := _make_directory(launch)):
-        return verdict
+    if launch.switches and not assignment.directory and (result := _make_directory(launch)):
+        return result
     try:
         if not assignment.command:
             raise ValueError("the command is empty")
@@ -40,7 +41,7 @@ def prepare(launch: Launch) -> Verdict | None:
     return _make_checkpoint_directory(launch) if assignment.checkpointing else None
 
 
-def _make_directory(launch: Launch) -> Verdict | None:
+def _make_directory(launch: Launch) -> Result | None:
     directory = Path(launch.directory)
     try:
         directory.parent.mkdir(mode=_PRIVATE, exist_ok=True)
@@ -75,7 +76,7 @@ def _require(path: Path, kind: int, wrong_kind: int, name: str) -> None:
         raise OSError(errno.EACCES, os.strerror(errno.EACCES), name)
 
 
-def _make_checkpoint_directory(launch: Launch) -> Verdict | None:
+def _make_checkpoint_directory(launch: Launch) -> Result | None:
     directory = Path(launch.environment[CHECKPOINTS_VARIABLE])
     is_default = directory.parts[-2:] == (_CHECKPOINTS_FOLDER, str(launch.assignment.job_id))
     try:
@@ -92,11 +93,11 @@ def _make_checkpoint_directory(launch: Launch) -> Verdict | None:
     return None
 
 
-def _unusable(subject: str, error: Exception) -> Verdict:
+def _unusable(subject: str, error: Exception) -> Result:
     detail = f"{subject} cannot be used: {getattr(error, 'strerror', error)}"
     if getattr(error, "errno", None) in diagnosis.NODE_FAULTS:
-        return Verdict(Outcome.LAUNCH_FAILED, None, detail)
-    return Verdict(Outcome.COULD_NOT_START, NOT_EXECUTABLE, detail)
+        return Result(Outcome.LAUNCH_FAILED, None, detail)
+    return Result(Outcome.COULD_NOT_START, NOT_EXECUTABLE, detail)
 
 
 def _make_common(folder: Path) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.store.programs import Change
-from gogh_agent.supervisor.run_as_user import Errand
+from gogh_agent.supervisor.run_as_user import UserProcess
 from gogh_agent.supervisor.script import copy_name
 from gogh_agent.system import atomic_files, processes
 from gogh_agent.system.process_tree import Tree
@@ -62,7 +62,7 @@ class ProgramWatch:
         self._ticks: dict[Process, int] = {}
         self._changed_s = self._looked_s = self._search_at_s = time.monotonic()
 
-    def keep_up(self) -> None:
+    def update(self) -> None:
         now_s = time.monotonic()
         if now_s < self.due_s:
             return
@@ -120,8 +120,7 @@ class ProgramWatch:
 
     def _ticks_since(self, process: Process) -> int:
         """Since it was last asked."""
-        fields = read(f"/proc/{process.pid}/stat").rpartition(b")")[2].split()
-        before, self._ticks[process] = self._ticks.get(process, 0), sum(map(int, fields[11:13]))
+        before, self._ticks[process] = self._ticks.get(process, 0), processes.cpu_ticks(process.pid)
         return self._ticks[process] - before
 
     def _turn_to(self, candidate: _Candidate | None, now_s: float) -> None:
@@ -148,7 +147,7 @@ class ProgramWatch:
             os.write(descriptor, Change(now_s, index, program).to_line())
 
         if names:
-            os.close(Errand(self._account, record, keep=[descriptor]).descriptor)
+            os.close(UserProcess(self._account, record, keep=[descriptor]).descriptor)
         else:
             record()
 

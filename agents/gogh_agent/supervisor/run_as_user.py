@@ -8,7 +8,6 @@ child. The work must import nothing: the account may be unable to read the agent
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import json
 import os
 import signal
@@ -16,21 +15,18 @@ from collections.abc import Callable, Collection
 from typing import NoReturn
 
 from gogh_agent.supervisor import signals
-from gogh_agent.supervisor.diagnosis import Verdict
-from gogh_agent.system import processes
+from gogh_agent.supervisor.diagnosis import Result, node_fault
+from gogh_agent.system import prctl, processes
 from gogh_agent.system.unix_accounts import Account
 from gogh_common.protocol import Outcome
 
 # It returns why the job cannot start, if it cannot. Replacing the process counts as success.
-Work = Callable[[], "Verdict | None"]
+Work = Callable[[], "Result | None"]
 
-_PR_SET_DUMPABLE = 4
-_PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_DETAIL = 2000
-_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
-class Errand:
+class UserProcess:
     """The child has no descriptors but `keep`. It calls `first` before it gives up any rights.
 
     With `then`, it goes on to that once `work` has succeeded. It is then no child of ours, and so
@@ -65,21 +61,17 @@ class Errand:
             os.close(self.descriptor)
         return not data
 
-    def verdict(self) -> Verdict | None:
+    def result(self) -> Result | None:
         if not self._answer:
             return None
         try:
             outcome, exit_code, detail = json.loads(self._answer)
         except ValueError:
-            return Verdict(Outcome.LAUNCH_FAILED, None, "the process that prepared it was killed")
-        return Verdict(Outcome(outcome), exit_code, detail)
+            return Result(Outcome.LAUNCH_FAILED, None, "the process that prepared it was killed")
+        return Result(Outcome(outcome), exit_code, detail)
 
     def abandon(self) -> None:
         processes.send(self.process, signal.SIGKILL)
-
-
-def become_subreaper() -> None:
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1, "cannot become a subreaper")
 
 
 def _fork() -> processes.Process | None:
@@ -122,13 +114,13 @@ def _perform(
             if account is not None:
                 account.become()
                 # Whatever the machine's default, the user may not look into a copy of root.
-                _prctl(_PR_SET_DUMPABLE, 0, "cannot close its memory")
-            verdict = work()
+                prctl.hide_memory()
+            result = work()
         except Exception as error:
-            verdict = Verdict(Outcome.LAUNCH_FAILED, None, f"the node could not start it: {error}")
-        if verdict is not None:
-            detail = verdict.detail[:_LONGEST_DETAIL]
-            os.write(answers, json.dumps(verdict._replace(detail=detail)).encode())
+            result = node_fault(error)
+        if result is not None:
+            detail = result.detail[:_LONGEST_DETAIL]
+            os.write(answers, json.dumps(result._replace(detail=detail)).encode())
         elif then is not None:
             os.close(answers)
             then()
@@ -146,8 +138,3 @@ def _leave_supervisor(keep: set[int]) -> None:
         if descriptor > 2 and descriptor not in keep:
             with contextlib.suppress(OSError):  # The listing's own is closed already.
                 os.close(descriptor)
-
-
-def _prctl(option: int, value: int, failure: str) -> None:
-    if _LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) != 0:
-        raise OSError(ctypes.get_errno(), failure)

@@ -17,75 +17,76 @@ from gogh_agent.store import job_paths
 from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.supervisor import diagnosis, preparation, script
-from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Verdict
-from gogh_agent.supervisor.output import OutputFile
-from gogh_agent.supervisor.program_watch import ProgramWatch
-from gogh_agent.supervisor.run_as_user import Errand
+from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Result
+from gogh_agent.supervisor.run_as_user import UserProcess
 from gogh_agent.supervisor.signals import Signals
+from gogh_agent.supervisor.streams.output_file import OutputFile
 from gogh_agent.system import unix_accounts
 from gogh_agent.system.processes import Process
 from gogh_common.protocol import Outcome
 
-_PATIENCE_S = 120.0
-_TIDYING_S = 2.0
+_TIMEOUT_S = 120.0
+_CLEAN_UP_S = 2.0
 
 
 class NotStarted(Exception):
-    def __init__(self, verdict: Verdict) -> None:
-        self.verdict = verdict
+    def __init__(self, result: Result) -> None:
+        self.result = result
 
 
 class Starter:
     """Its steps raise NotStarted, or OSError for a fault of the node's.
 
-    `interruption` is asked while a step waits, and gives a verdict if it should wait no longer.
+    `interruption` is asked while a step waits, and gives a result if it should wait no longer.
     After `start`, `note` is what the job's owner should know of it.
     """
 
     def __init__(
-        self, launch: Launch, signals: Signals, interruption: Callable[[], Verdict | None]
+        self, launch: Launch, signals: Signals, interruption: Callable[[], Result | None]
     ) -> None:
         self.note = ""
         self._may_leave_copy = False
         self._signals = signals
         self._interruption = interruption
         try:
-            self._account = (
+            self.account = (
                 unix_accounts.look_up(launch.assignment.user) if launch.switches else None
             )
         except unix_accounts.AccountError as error:
-            raise NotStarted(Verdict(Outcome.COULD_NOT_START, NOT_EXECUTABLE, str(error))) from None
-        self._home = self._account.home if self._account else job_paths.agents_home()
-        self._launch = self._settled(launch)
+            raise NotStarted(Result(Outcome.COULD_NOT_START, NOT_EXECUTABLE, str(error))) from None
+        self._home = self.account.home if self.account else job_paths.agents_home()
+        self.launch = self._settled(launch)
         # Otherwise the command's own process makes the checks, which saves a fork.
         assignment = launch.assignment
         self._checks_ahead = bool(assignment.gang or assignment.output or assignment.error)
 
     def prepare(self) -> int:
         """Returns the hooks' pipe."""
-        folder, stored_script = JobFolder.of(self._launch), self._launch.assignment.script
-        hooks = folder.make(self._account)
+        folder, stored_script = JobFolder.of(self.launch), self.launch.assignment.script
+        hooks = folder.make(self.account)
         if stored_script is not None:
-            folder.store_script(stored_script.path, script.content(stored_script), self._account)
+            folder.store_script(stored_script.path, script.content(stored_script), self.account)
         if self._checks_ahead:
-            checking = Errand(self._account, lambda: preparation.prepare(self._launch))
-            self._wait_for(checking, f"its program, or its directory {self._launch.directory},")
+            checking = UserProcess(self.account, lambda: preparation.prepare(self.launch))
+            self._wait_for(checking, f"its program, or its directory {self.launch.directory},")
             os.waitpid(checking.process.pid, 0)
         return hooks
 
-    def open_output(self, name: str, complain: Callable[[str], None]) -> OutputFile | None:
-        assignment = self._launch.assignment
+    def open_output(self, name: str, warn: Callable[[str], None]) -> OutputFile | None:
+        assignment = self.launch.assignment
         rank = assignment.gang.rank if assignment.gang else 0
         # The tasks of a Slurm job send their output to `srun`, on the first node.
         if not name or (assignment.slurm and rank > 0):
             return None
         is_shared = name in assignment.shared_files
-        path = job_paths.resolve(name, Path(self._launch.directory), self._home)
+        path = job_paths.resolve(name, Path(self.launch.directory), self._home)
         if is_shared and not name.startswith("/dev/"):
-            self._tell(f"The array's tasks share {path.name}, so it is added to and not emptied.")
+            self._add_note(
+                f"The array's tasks share {path.name}, so it is added to and not emptied."
+            )
         is_kept = assignment.slurm and assignment.environment.get("SLURM_OPEN_MODE") == "a"
         appends = is_kept or assignment.attempt > 1 or rank > 0
-        file = OutputFile(path, appends, self._account, complain, is_shared)
+        file = OutputFile(path, appends, self.account, warn, is_shared)
         self._wait_for(file.opening, f"the output file {path}")
         return file
 
@@ -93,8 +94,8 @@ class Starter:
         """One that the job can open again by name, as `echo > /dev/stderr` does."""
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
-        if self._account is not None:
-            os.fchown(writer, self._account.uid, self._account.gid)
+        if self.account is not None:
+            os.fchown(writer, self.account.uid, self.account.gid)
         return reader, writer
 
     def start(
@@ -107,70 +108,65 @@ class Starter:
         findings, reporting = os.pipe()
         os.set_blocking(findings, False)
 
-        def execute() -> Verdict:
+        def execute() -> Result:
             refusal = None if self._checks_ahead else preparation.prepare(launch)
             return refusal or _execute(launch, streams, reporting)
 
         try:
-            command = Errand(self._account, execute, [*streams, reporting], join_cgroup)
+            command = UserProcess(self.account, execute, [*streams, reporting], join_cgroup)
             self._wait_for(command, f"its program, or its directory {launch.directory},")
         finally:
             with contextlib.suppress(BlockingIOError):
                 self._may_leave_copy, note = json.loads(os.read(findings, select.PIPE_BUF))
-                self._tell(note)
+                self._add_note(note)
             os.close(findings)
             os.close(reporting)
         return command.process
 
-    def watch_programs(self, path: Path) -> ProgramWatch:
-        return ProgramWatch(path, self._launch, self._account)
-
-    def tidy(self) -> None:
+    def clean_up(self) -> None:
         """Remove a script's copy, and an empty directory made in a home that is no other part's."""
-        assignment = self._launch.assignment
+        assignment = self.launch.assignment
         if self._may_leave_copy:
-            self._attempt(lambda: script.remove_copy(self._launch))
-        if self._account and not (assignment.directory or assignment.gang or assignment.service):
-            self._attempt(Path(self._launch.directory).rmdir)
+            self._attempt(lambda: script.remove_copy(self.launch))
+        if self.account and not (assignment.directory or assignment.gang or assignment.service):
+            self._attempt(Path(self.launch.directory).rmdir)
 
-    def _attempt(self, chore: Callable[[], None]) -> None:
+    def _attempt(self, work: Callable[[], None]) -> None:
         with contextlib.suppress(OSError):
-            errand = Errand(self._account, chore)
-            select.select([errand.descriptor], [], [], _TIDYING_S)
-            errand.abandon()
+            child = UserProcess(self.account, work)
+            select.select([child.descriptor], [], [], _CLEAN_UP_S)
+            child.abandon()
 
-    def _tell(self, note: str) -> None:
+    def _add_note(self, note: str) -> None:
         self.note = f"{self.note} {note}".strip()
 
     def _settled(self, launch: Launch) -> Launch:
-        if self._account is None:
+        if self.account is None:
             return launch
-        environment = self._account.environment(launch.environment)
+        environment = self.account.environment(launch.environment)
         launch = dataclasses.replace(launch, environment=environment)
         return job_paths.located(launch, self._home, self._home / job_paths.JOBS_FOLDER)
 
-    def _wait_for(self, errand: Errand, subject: str) -> None:
-        until_s = time.monotonic() + _PATIENCE_S
-        sources = [errand.descriptor, self._signals.descriptor]
+    def _wait_for(self, child: UserProcess, subject: str) -> None:
+        until_s = time.monotonic() + _TIMEOUT_S
+        sources = [child.descriptor, self._signals.descriptor]
         while True:
             ready = select.select(sources, [], [], max(0.0, until_s - time.monotonic()))[0]
-            if errand.descriptor in ready:
-                if errand.hear():
+            if child.descriptor in ready:
+                if child.hear():
                     break
                 continue
             self._signals.clear_descriptor()
-            detail = f"{subject} gave no answer in {_PATIENCE_S:g} s"
-            verdict = (
-                self._interruption() if ready else Verdict(Outcome.LAUNCH_FAILED, None, detail)
-            )
-            if verdict is not None:
-                errand.abandon()
-                raise NotStarted(verdict)
-        if verdict := errand.verdict():
-            raise NotStarted(verdict)
+            detail = f"{subject} gave no answer in {_TIMEOUT_S:g} s"
+            result = self._interruption() if ready else Result(Outcome.LAUNCH_FAILED, None, detail)
+            if result is not None:
+                child.abandon()
+                raise NotStarted(result)
+        if result := child.result():
+            raise NotStarted(result)
 
 
-def _execute(launch: Launch, streams: list[int], reporting: int) -> Verdict:
+def _execute(launch: Launch, streams: list[int], reporting: int) -> Result:
     """The job's environment is first seen by its own program, once root's rights are gone."""
     try:
         os.dup2(streams[0], 1)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,11 +14,16 @@ FORMAT = 1
 
 Record = TypeVar("Record")
 
-_ROOM_BYTES = 8192
+_RESERVED_BYTES = 8192
 
 
 class AgentError(Exception):
     """Something that the person running the agent has to put right. One line, with the cause."""
+
+
+@dataclass(frozen=True)
+class _Header:
+    format: int
 
 
 def open_private(path: Path, flags: int) -> int:
@@ -32,17 +37,19 @@ def load(kind: type[Record], path: Path) -> Record | None:
     except FileNotFoundError:
         return None
     try:
-        record = wire.decode(kind, text)
+        data = wire.parse(text)
+        if (found := wire.read(_Header, data).format) != FORMAT:
+            raise AgentError(
+                f"{path} has format {found}, and this agent reads {FORMAT}: upgrade it"
+            )
+        return wire.read(kind, data)
     except wire.WireError as error:
-        _check_format(path, text)
         raise AgentError(f"{path} is damaged: {error}") from None
-    _check_format(path, text)
-    return record
 
 
 def reserve(path: Path) -> None:
     """Set disk space aside, so that `save` can write this file even once the disk is full."""
-    _overwrite(_spare(path), b" " * _ROOM_BYTES, durable=False)
+    _overwrite(_spare(path), b" " * _RESERVED_BYTES, durable=False)
 
 
 def save(path: Path, record: Any, durable: bool = True) -> None:
@@ -67,7 +74,7 @@ def save_again(path: Path, record: Any) -> None:
     with contextlib.suppress(OSError):
         os.link(path, previous)
     text = _encode(record)
-    _overwrite(_spare(path), text.ljust((len(text) // _ROOM_BYTES + 2) * _ROOM_BYTES), True)
+    _overwrite(_spare(path), text.ljust((len(text) // _RESERVED_BYTES + 2) * _RESERVED_BYTES), True)
     _spare(path).replace(path)
     sync_directory(path.parent)
     with contextlib.suppress(FileNotFoundError):
@@ -93,17 +100,8 @@ def save_if_first(path: Path, record: Any, uses_reserve: bool = False) -> bool:
     return True
 
 
-def _check_format(path: Path, text: bytes) -> None:
-    try:
-        found = json.loads(text)["format"]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise AgentError(f"{path} is damaged: it is not JSON with a format number") from None
-    if found != FORMAT:
-        raise AgentError(f"{path} has format {found!r}, and this agent reads {FORMAT}: upgrade it")
-
-
 def _encode(record: Any) -> bytes:
-    return json.dumps({"format": FORMAT, **vars(record)}, default=vars, allow_nan=False).encode()
+    return wire.encode({"format": FORMAT, **wire.fields_of(record)})
 
 
 def _spare(path: Path) -> Path:

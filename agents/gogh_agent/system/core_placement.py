@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 
-class Want(NamedTuple):
+class CoreRequest(NamedTuple):
     """`near` are the cores on its GPUs' sockets, and `home` its GPUs' even part of those."""
 
     cpus: int
@@ -36,19 +36,19 @@ class Topology:
         return homes
 
 
-def place(wants: Mapping[str, Want], topology: Topology) -> dict[str, list[int]]:
+def place(requests: Mapping[str, CoreRequest], topology: Topology) -> dict[str, list[int]]:
     """Jobs keep the cores that they have, as far as they can, and overlap only where they must.
 
     Jobs on one GPU then give way to each other first. Past that, the overlap is even.
     """
     cores = topology.cores
-    wants = {
-        key: one._replace(cpus=min(max(1, one.cpus), len(cores))) for key, one in wants.items()
+    requests = {
+        key: one._replace(cpus=min(max(1, one.cpus), len(cores))) for key, one in requests.items()
     }
-    excess = sum(want.cpus for want in wants.values()) - len(cores)
+    excess = sum(request.cpus for request in requests.values()) - len(cores)
     if excess <= 0:
-        return _spread(wants, cores, topology)
-    groups = _by_gpu(wants)
+        return _spread(requests, cores, topology)
+    groups = _by_gpu(requests)
     pooled = _pooled(groups, excess, len(cores))
     placed: dict[str, list[int]] = {}
     for name, pool in _spread(pooled, cores, topology).items():
@@ -56,24 +56,26 @@ def place(wants: Mapping[str, Want], topology: Topology) -> dict[str, list[int]]
     return placed
 
 
-def resize(want: Want, free: Collection[int], topology: Topology) -> list[int]:
+def resize(request: CoreRequest, free: Collection[int], topology: Topology) -> list[int]:
     """One job's cores at another count, from among its own and the free ones."""
-    cores = [core for core in topology.cores if core in want.current or core in free]
-    return _spread({"": want._replace(cpus=min(want.cpus, len(cores)))}, cores, topology)[""]
+    cores = [core for core in topology.cores if core in request.current or core in free]
+    return _spread({"": request._replace(cpus=min(request.cpus, len(cores)))}, cores, topology)[""]
 
 
-def _by_gpu(wants: Mapping[str, Want]) -> dict[str, dict[str, Want]]:
-    groups: dict[str, dict[str, Want]] = {}
-    for key, want in wants.items():
+def _by_gpu(requests: Mapping[str, CoreRequest]) -> dict[str, dict[str, CoreRequest]]:
+    groups: dict[str, dict[str, CoreRequest]] = {}
+    for key, request in requests.items():
         joined = {}
         for name, group in list(groups.items()):
-            if any(want.gpus & other.gpus for other in group.values()):
+            if any(request.gpus & other.gpus for other in group.values()):
                 joined.update(groups.pop(name))
-        groups[key] = {**joined, key: want}
+        groups[key] = {**joined, key: request}
     return groups
 
 
-def _pooled(groups: Mapping[str, Mapping[str, Want]], excess: int, cores: int) -> dict[str, Want]:
+def _pooled(
+    groups: Mapping[str, Mapping[str, CoreRequest]], excess: int, cores: int
+) -> dict[str, CoreRequest]:
     """Each group as one job, with its members squeezed together by `excess` cores in all."""
     sums = {name: sum(one.cpus for one in group.values()) for name, group in groups.items()}
     least = {name: max(one.cpus for one in group.values()) for name, group in groups.items()}
@@ -82,7 +84,7 @@ def _pooled(groups: Mapping[str, Mapping[str, Want]], excess: int, cores: int) -
         if loose := [name for name in groups if counts[name] > least[name]]:
             counts[max(loose, key=lambda name: counts[name] / sums[name])] -= 1
     return {
-        name: Want(
+        name: CoreRequest(
             min(counts[name], cores),
             near=frozenset(core for one in group.values() for core in one.near),
             home=frozenset(core for one in group.values() for core in one.home),
@@ -93,27 +95,27 @@ def _pooled(groups: Mapping[str, Mapping[str, Want]], excess: int, cores: int) -
 
 
 def _spread(
-    wants: Mapping[str, Want], cores: Sequence[int], topology: Topology
+    requests: Mapping[str, CoreRequest], cores: Sequence[int], topology: Topology
 ) -> dict[str, list[int]]:
     """No core ends up with two users more than another."""
-    most_users = -(-sum(want.cpus for want in wants.values()) // len(cores))
+    most_users = -(-sum(request.cpus for request in requests.values()) // len(cores))
     users = dict.fromkeys(cores, 0)
-    placed: dict[str, set[int]] = {key: set() for key in wants}
+    placed: dict[str, set[int]] = {key: set() for key in requests}
 
     def take(key: str, candidates: Sequence[int]) -> None:
-        want, own = wants[key], placed[key]
+        request, own = requests[key], placed[key]
         candidates = [core for core in candidates if core not in own]
-        while candidates and len(own) < want.cpus:
+        while candidates and len(own) < request.cpus:
             own_physical = {topology.physical[core] for core in own}
             busy = {topology.physical[core] for core in cores if users[core]}
             best = min(
                 candidates,
                 key=lambda core: (
                     users[core],
-                    core not in want.near,
+                    core not in request.near,
                     topology.physical[core] not in own_physical,
                     topology.physical[core] in busy,
-                    core not in want.home,
+                    core not in request.home,
                 ),
             )
             candidates.remove(best)
@@ -124,11 +126,11 @@ def _spread(
         return [core for core in cores if core in among and users[core] < most_users]
 
     # A job that shrinks chooses last, so that it gives up the cores that another has too.
-    for key in sorted(wants, key=lambda key: wants[key].cpus < len(wants[key].current)):
-        take(key, with_room(wants[key].current))
-    for key, want in wants.items():
-        take(key, with_room(want.near))
-    for key in wants:
+    for key in sorted(requests, key=lambda key: requests[key].cpus < len(requests[key].current)):
+        take(key, with_room(requests[key].current))
+    for key, request in requests.items():
+        take(key, with_room(request.near))
+    for key in requests:
         take(key, cores)
     _level(placed, cores)
     return {key: sorted(own) for key, own in placed.items()}

@@ -17,7 +17,7 @@ DISK_IS_FULL = "the disk of its node's state directory is full"
 logger = logging.getLogger(__name__)
 
 
-class DiskRoom:
+class DiskSpace:
     """`refused` holds the attempts that could not be recorded, each with the cause.
 
     Memory is enough for them: none has begun, so a later agent is free to start one that the server

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections import deque
 from typing import NamedTuple
 
@@ -12,6 +13,10 @@ MB = 10**6
 
 _KEPT_SAMPLES = 300
 _KEPT_PERIODS = 200
+
+
+def machine_memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class Share(NamedTuple):
@@ -48,8 +53,8 @@ class Usage(NamedTuple):
 def from_line(line: bytes) -> Usage | None:
     """None for a line that was cut short by a full disk or by dropping old records."""
     try:
-        time_s, share, *rest = json.loads(line)[: len(Usage._fields)]
-        return Usage(time_s, Share(*share[: len(Share._fields)]), *rest)
+        time_s, share, *rest = json.loads(line)
+        return Usage(time_s, Share(*share), *rest)
     except (ValueError, TypeError):
         return None
 

@@ -73,8 +73,8 @@ class Tree:
 
     def cpu_ticks(self) -> int:
         """Of these processes and their root, with all that they have waited for."""
-        lines = (read(f"/proc/{pid}/stat") for pid in (self._root_pid, *self.threads))
-        return sum(sum(map(int, line.rpartition(b")")[2].split()[11:15])) for line in lines)
+        pids = (self._root_pid, *self.threads)
+        return sum(processes.cpu_ticks(pid, with_children=True) for pid in pids)
 
     def waited_ticks(self) -> int:
         """How long the living threads have been ready to run, and had no core."""

@@ -101,22 +101,42 @@ def everyone() -> list[Status]:
     return [found for found in map(status, pids) if found is not None]
 
 
-def descendants(root_pids: Iterable[int], among: list[Status]) -> set[Process]:
-    children: dict[int, list[Process]] = {}
+def by_parent(among: list[Status]) -> dict[int, list[Status]]:
+    children: dict[int, list[Status]] = {}
     for candidate in among:
-        children.setdefault(candidate.parent_pid, []).append(candidate.process)
+        children.setdefault(candidate.parent_pid, []).append(candidate)
+    return children
+
+
+def descendants(root_pids: Iterable[int], among: list[Status]) -> set[Process]:
+    children = by_parent(among)
     found: set[Process] = set()
     parents = list(root_pids)
     while parents:
         for child in children.pop(parents.pop(), []):
-            found.add(child)
-            parents.append(child.pid)
+            found.add(child.process)
+            parents.append(child.process.pid)
     return found
 
 
 def oldest_first(root_pid: int, among: list[Status]) -> list[Process]:
     """The order for signals: a shell that outlived its child would go on to its next command."""
     return sorted(descendants([root_pid], among), key=lambda one: (one.start_ticks, one.pid))
+
+
+def reap_children() -> None:
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def signal_descendants(*signal_numbers: int) -> bool:
+    """Signals every process below this one. Returns whether there was any."""
+    found = oldest_first(os.getpid(), everyone())
+    for process in found:
+        for number in signal_numbers:
+            send(process, number)
+    return bool(found)
 
 
 def lineage(pid: int) -> Iterator[Status]:
@@ -135,12 +155,23 @@ def started_s(process: Process) -> float:
 
 
 def exit_code(pid: int) -> int | None:
-    """Of a dead process that its parent has not waited for. Signal N gives 128 + N."""
-    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    if len(fields) < 50:
-        return None
-    code = os.waitstatus_to_exitcode(int(fields[49]))
-    return code if code >= 0 else 128 - code
+    """Of a dead process that its parent has not waited for."""
+    fields = _stat_fields(pid)
+    return shell_code(os.waitstatus_to_exitcode(int(fields[49]))) if len(fields) >= 50 else None
+
+
+def shell_code(return_code: int) -> int:
+    """Python gives a death by signal N as -N, and a shell as 128 + N."""
+    return return_code if return_code >= 0 else 128 - return_code
+
+
+def cpu_ticks(pid: int, with_children: bool = False) -> int:
+    """Children count only once they have been waited for."""
+    return sum(map(int, _stat_fields(pid)[11 : 15 if with_children else 13]))
+
+
+def _stat_fields(pid: int) -> list[bytes]:
+    return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
 def catches(pid: int, signal_number: int) -> bool:

@@ -1,4 +1,4 @@
-"""Runs the search on one job. It takes advances and says what it wants; it touches nothing.
+"""Runs the search on one job. It takes events and says what it wants; it touches nothing.
 
 Each probe lies between two windows at the job's own share, the base. It counts only if these agree
 with each other and with the earlier ones, so a job that is still speeding up does not look as if
@@ -13,7 +13,7 @@ from statistics import mean
 from typing import NamedTuple
 
 from gogh_agent.measure.profiling.window import Reading, Window
-from gogh_agent.measure.speed.advance import Advance
+from gogh_agent.measure.speed.progress_events import ProgressEvent
 from gogh_agent.measure.speed.speed_samples import Setting
 from gogh_common import core_search
 from gogh_common.protocol import SpeedSample
@@ -31,12 +31,12 @@ _MOST_RESTARTS = 2
 _GAP_S = 0.001
 # A job that shows no progress for this long, and for this many of its updates, gets its share back.
 _SILENCE_S = 15.0
-_SILENT_ADVANCES = 8
+_SILENT_EVENTS = 8
 
-Describe = Callable[[Sequence[Advance], Setting], SpeedSample]
+Describe = Callable[[Sequence[ProgressEvent], Setting], SpeedSample]
 
 
-class Room(NamedTuple):
+class CoreBudget(NamedTuple):
     """A job's own cores, and the most that it could have.
 
     It `is_shared` if another job is on its own, and `is_crowded` if outsiders are on its probe's.
@@ -56,10 +56,10 @@ class Profiler:
         self.wanted_cpus: int | None = None
         self.windows: list[SpeedSample] = []
         self._describe = describe
-        self._room: Room | None = None
+        self._budget: CoreBudget | None = None
         self._is_steady = False
         self._setting: Setting | None = None
-        self._last: Advance | None = None
+        self._last: ProgressEvent | None = None
         self._age_s = self._patient_until_s = 0.0
         self._failures = 0
         self._pauses_often = False
@@ -72,53 +72,53 @@ class Profiler:
 
     @property
     def is_measuring(self) -> bool:
-        return self._is_steady and self._room is not None and not self.is_over
+        return self._is_steady and self._budget is not None and not self.is_over
 
-    def keep_up(self, room: Room, age_s: float, is_steady: bool) -> None:
+    def update(self, budget: CoreBudget, age_s: float, is_steady: bool) -> None:
         """`age_s` is the time since the job started."""
-        is_blocked = room.is_shared or room.most == 1
+        is_blocked = budget.is_shared or budget.most == 1
         is_late = age_s > (LONGEST_S if is_steady else LONGEST_WAIT_S)
         if is_late or (is_blocked and (is_steady or age_s > _CLEARING_S)):
             self.end()
-        elif self._room is not None and room.base != self._room.base:
+        elif self._budget is not None and budget.base != self._budget.base:
             self._speeds = {}
             self._drop_bracket()
-        elif self.wanted_cpus and (self.wanted_cpus > room.most or age_s > self._patient_until_s):
+        elif self.wanted_cpus and (self.wanted_cpus > budget.most or age_s > self._patient_until_s):
             self._drop_bracket()
-        self._room, self._is_steady, self._age_s = room, is_steady, age_s
+        self._budget, self._is_steady, self._age_s = budget, is_steady, age_s
 
     def end(self) -> None:
         self.is_over, self.wanted_cpus = True, None
 
-    def loss_s(self, advance: Advance) -> float:
+    def loss_s(self, event: ProgressEvent) -> float:
         """How much longer it took under the present probe than with the job's own share."""
-        if not self.wanted_cpus or self._before is None or advance.steps <= 0:
+        if not self.wanted_cpus or self._before is None or event.steps <= 0:
             return 0.0
-        return max(0.0, advance.duration_s - advance.steps / self._before.throughput)
+        return max(0.0, event.duration_s - event.steps / self._before.throughput)
 
-    def add(self, advance: Advance, setting: Setting | None, workers: int) -> None:
-        """`setting` is None where it changed during the advance."""
-        assert self._room is not None
-        last, self._last = self._last, advance
+    def add(self, event: ProgressEvent, setting: Setting | None, workers: int) -> None:
+        """`setting` is None where it changed during the event."""
+        assert self._budget is not None
+        last, self._last = self._last, event
         if setting is not None and setting.partner is not None:
             self.end()
             return
-        if last is not None and advance.series != last.series:
+        if last is not None and event.series != last.series:
             self._speeds, self.windows = {}, []
             self._drop_bracket()
         if setting is not None:
             self._note(setting)
-        is_training = advance.steps > 0 and advance.duration_s > 0
+        is_training = event.steps > 0 and event.duration_s > 0
         if is_training:
-            silence_s = max(_SILENCE_S, _SILENT_ADVANCES * advance.duration_s)
+            silence_s = max(_SILENCE_S, _SILENT_EVENTS * event.duration_s)
             self._patient_until_s = self._age_s + silence_s
-        if setting is None or setting.cpus != (self.wanted_cpus or self._room.base):
+        if setting is None or setting.cpus != (self.wanted_cpus or self._budget.base):
             if self._window.has_begun:
                 self._drop_bracket()
             return
-        if not is_training or (last is not None and advance.start_s > last.end_s + _GAP_S):
+        if not is_training or (last is not None and event.start_s > last.end_s + _GAP_S):
             self._note_pause()
-        if is_training and (reading := self._window.add(advance, workers)):
+        if is_training and (reading := self._window.add(event, workers)):
             self._take(reading, setting)
 
     def _note(self, setting: Setting) -> None:
@@ -137,20 +137,20 @@ class Profiler:
             self._window = Window(self._full_speed, 1 + _LENGTHENING * self._failures)
 
     def _take(self, reading: Reading, setting: Setting) -> None:
-        assert self._room is not None
-        base = self._room.base
-        measured = self._describe(reading.advances, setting)
+        assert self._budget is not None
+        base = self._budget.base
+        measured = self._describe(reading.events, setting)
         window = dataclasses.replace(measured, throughput=reading.throughput, probe=True)
         if self.wanted_cpus is not None:
-            self._probe = None if self._room.is_crowded else window
-            self._failures += self._room.is_crowded
+            self._probe = None if self._budget.is_crowded else window
+            self._failures += self._budget.is_crowded
             self._open(None, window)
             return
         if self._before is not None and self._probe is not None:
             self._judge(self._before, self._probe, window, base)
         self._before, self._probe = window, None
         count = core_search.next_count(
-            self._speeds or {base: window.throughput}, base, self._room.most
+            self._speeds or {base: window.throughput}, base, self._budget.most
         )
         if count is None or self._failures >= _MOST_FAILURES:
             self.end()
@@ -175,7 +175,7 @@ class Profiler:
 
     def _open(self, cpus: int | None, previous: SpeedSample | None) -> None:
         self.wanted_cpus, self._restarts, self._full_speed = cpus, 0, None
-        if self._room and previous and (cpus or self._room.base) < (previous.cpus or 0):
+        if self._budget and previous and (cpus or self._budget.base) < (previous.cpus or 0):
             self._full_speed = previous.throughput
         self._window = Window(self._full_speed, 1 + _LENGTHENING * self._failures)
 

@@ -6,25 +6,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gogh_agent.measure.speed import steadiness
-from gogh_agent.measure.speed.advance import Advance
+from gogh_agent.measure.speed.progress_events import ProgressEvent
 from gogh_common.core_search import CHANGE
 from gogh_common.protocol import SpeedSource
 
 _SETTLING_S = 1.0
 _SHORTEST_S = 4.0
-_FEWEST_ADVANCES = 6
+_FEWEST_EVENTS = 6
 # A loader's workers deliver in rounds, and each keeps this many batches ready.
 _ROUNDS = 6
 _PREFETCH = 2
 # Traffic does not tell how many batches a job takes, so it is assumed to be a slow one.
 _ASSUMED_BATCHES_PER_S = 2.0
-# Past this a window ends as soon as it has its fewest advances.
-_PATIENCE_S = 30.0
+# Past this a window ends as soon as it has its fewest events.
+_TIMEOUT_S = 30.0
 
 
 class Reading(NamedTuple):
     throughput: float
-    advances: list[Advance]
+    events: list[ProgressEvent]
 
 
 class Window:
@@ -34,18 +34,18 @@ class Window:
         self._shortest_s = length * _SHORTEST_S
         self._full_speed = full_speed
         self._slow_from_s = 0.0
-        self._advances: list[Advance] = []
+        self._events: list[ProgressEvent] = []
 
     @property
     def has_begun(self) -> bool:
-        return bool(self._advances)
+        return bool(self._events)
 
-    def add(self, advance: Advance, workers: int) -> Reading | None:
-        self._advances.append(advance)
-        elapsed_s = steadiness.duration_s(self._advances)
+    def add(self, event: ProgressEvent, workers: int) -> Reading | None:
+        self._events.append(event)
+        elapsed_s = steadiness.duration_s(self._events)
         if elapsed_s < _SETTLING_S + self._shortest_s:
             return None
-        has_waited = elapsed_s >= _PATIENCE_S
+        has_waited = elapsed_s >= _TIMEOUT_S
         latest = self._latest(0 if has_waited else _ROUNDS * workers, has_waited)
         if latest is None:
             return None
@@ -54,23 +54,23 @@ class Window:
             return reading
         return None
 
-    def _latest(self, steps: float, has_waited: bool) -> list[Advance] | None:
+    def _latest(self, steps: float, has_waited: bool) -> list[ProgressEvent] | None:
         """The shortest end of the window that is long enough, if settling came before it."""
-        advances = self._advances
-        first = next(i for i, one in enumerate(advances) if one.end_s >= self._settled_s) + 1
-        steady = steadiness.without_stalls(advances[first:], advances)
-        shortest_s = _PATIENCE_S / 2 if has_waited else self._shortest_s
+        events = self._events
+        first = next(i for i, one in enumerate(events) if one.end_s >= self._settled_s) + 1
+        steady = steadiness.without_stalls(events[first:], events)
+        shortest_s = _TIMEOUT_S / 2 if has_waited else self._shortest_s
         duration_s = 0.0
-        for count, advance in enumerate(reversed(steady), 1):
-            duration_s += advance.duration_s
-            steps -= _batches(advance)
-            if count >= _FEWEST_ADVANCES and duration_s >= shortest_s and steps <= 0:
+        for count, event in enumerate(reversed(steady), 1):
+            duration_s += event.duration_s
+            steps -= _batches(event)
+            if count >= _FEWEST_EVENTS and duration_s >= shortest_s and steps <= 0:
                 return steady[-count:]
         return None
 
     @property
     def _settled_s(self) -> float:
-        return self._advances[0].start_s + _SETTLING_S
+        return self._events[0].start_s + _SETTLING_S
 
     def _has_drained(self, reading: Reading, workers: int) -> bool:
         """Batches that were ready hide a loader that is 10% too slow for ten times their number."""
@@ -78,29 +78,29 @@ class Window:
             return True
         if reading.throughput < (1 - CHANGE) * self._full_speed:
             # The last of them may be at the start of the first reading that shows it.
-            self._slow_from_s = self._slow_from_s or reading.advances[0].start_s
-            return reading.advances[0].start_s >= self._slow_from_s + _SETTLING_S
-        earlier = (one for one in self._advances if one.end_s <= reading.advances[0].start_s)
+            self._slow_from_s = self._slow_from_s or reading.events[0].start_s
+            return reading.events[0].start_s >= self._slow_from_s + _SETTLING_S
+        earlier = (one for one in self._events if one.end_s <= reading.events[0].start_s)
         return sum(map(_batches, earlier)) >= _PREFETCH * workers / CHANGE
 
 
-def _batches(advance: Advance) -> float:
-    is_counted = advance.source == SpeedSource.COUNTERS
-    return _ASSUMED_BATCHES_PER_S * advance.duration_s if is_counted else advance.steps
+def _batches(event: ProgressEvent) -> float:
+    is_counted = event.source == SpeedSource.COUNTERS
+    return _ASSUMED_BATCHES_PER_S * event.duration_s if is_counted else event.steps
 
 
-def _is_level(advances: Sequence[Advance]) -> bool:
-    middle = len(advances) // 2
-    slower, faster = sorted([_slope(advances[:middle]), _slope(advances[middle:])])
+def _is_level(events: Sequence[ProgressEvent]) -> bool:
+    middle = len(events) // 2
+    slower, faster = sorted([_slope(events[:middle]), _slope(events[middle:])])
     return slower >= (1 - CHANGE) * faster
 
 
-def _slope(advances: Sequence[Advance]) -> float:
+def _slope(events: Sequence[ProgressEvent]) -> float:
     """Steps against time, by least squares: where a burst of batches is cut then matters little."""
     times_s, steps = [0.0], [0.0]
-    for advance in advances:
-        times_s.append(times_s[-1] + advance.duration_s)
-        steps.append(steps[-1] + advance.steps)
+    for event in events:
+        times_s.append(times_s[-1] + event.duration_s)
+        steps.append(steps[-1] + event.steps)
     mean_s = sum(times_s) / len(times_s)
     spread = sum((time_s - mean_s) ** 2 for time_s in times_s)
     return sum((time_s - mean_s) * done for time_s, done in zip(times_s, steps)) / spread

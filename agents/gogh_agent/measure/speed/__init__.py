@@ -1,3 +1,3 @@
-"""Reads a job's speed. In the supervisor, output becomes readings and readings become advances;
-in the agent, which knows partners and watts, advances become speed samples.
+"""Reads a job's speed. In the supervisor, output becomes readings and readings become events;
+in the agent, which knows partners and watts, events become speed samples.
 """

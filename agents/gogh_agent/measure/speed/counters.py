@@ -7,7 +7,7 @@ from collections import deque
 from typing import NamedTuple
 
 from gogh_agent.measure.speed.formats import Epoch, Reading
-from gogh_agent.measure.speed.wording import Kind
+from gogh_agent.measure.speed.vocabulary import Kind
 
 # Lines that follow each other more closely came together, and only the last is dated truly.
 BURST_GAP_S = 0.02

@@ -9,8 +9,8 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
-from gogh_agent.measure.speed import wording
-from gogh_agent.measure.speed.wording import STEPS, Evidence, Kind
+from gogh_agent.measure.speed import vocabulary
+from gogh_agent.measure.speed.vocabulary import STEPS, Evidence, Kind
 
 LARGEST_NUMBER = 1e18
 
@@ -159,8 +159,8 @@ def bar_reading(description: str, done: float | None, total: float | None, tail:
 @functools.lru_cache(maxsize=32)
 def _judge(description: str, tail: str) -> tuple[str, bool, Evidence]:
     word = _WORD.search(description)
-    evidence = wording.evidence_in(f"{description} {tail}")
-    return word[0].lower() if word else "", wording.is_aside(description), evidence
+    evidence = vocabulary.evidence_in(f"{description} {tail}")
+    return word[0].lower() if word else "", vocabulary.is_aside(description), evidence
 
 
 def _read_bar(line: str, match: re.Match[str], unit: str) -> Reading:

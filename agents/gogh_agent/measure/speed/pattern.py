@@ -31,10 +31,10 @@ def _limited_cpu() -> Iterator[None]:
 
 
 class ProgressPattern:
-    """A pattern that is invalid or too slow is switched off, and `complain` is told why."""
+    """A pattern that is invalid or too slow is switched off, and `warn` is told why."""
 
-    def __init__(self, text: str, complain: Callable[[str], None]) -> None:
-        self._complain = complain
+    def __init__(self, text: str, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._pattern: re.Pattern[str] | None = None
         signal.signal(signal.SIGVTALRM, _give_up)
         try:
@@ -67,4 +67,4 @@ class ProgressPattern:
 
     def _switch_off(self, reason: str) -> None:
         self._pattern = None
-        self._complain(f"The progress pattern is not used: {reason}")
+        self._warn(f"The progress pattern is not used: {reason}")

@@ -6,7 +6,7 @@ from collections import deque
 
 from gogh_agent.measure.speed.counters import Counter, Pass, Tick
 from gogh_agent.measure.speed.formats import Epoch, Reading, Source
-from gogh_agent.measure.speed.wording import SAMPLES, STEPS, Evidence, Kind
+from gogh_agent.measure.speed.vocabulary import SAMPLES, STEPS, Evidence, Kind
 
 _TOTAL_TOLERANCE = 0.05
 _SAME_SPEED_RATIO = 2.0

@@ -10,9 +10,9 @@ import functools
 import re
 from typing import NamedTuple
 
-from gogh_agent.measure.speed import formats, wording
+from gogh_agent.measure.speed import formats, vocabulary
 from gogh_agent.measure.speed.formats import Epoch, Reading, Source
-from gogh_agent.measure.speed.wording import EPOCHS, STEPS, Evidence, Kind
+from gogh_agent.measure.speed.vocabulary import EPOCHS, STEPS, Evidence, Kind
 
 _MOST_FIELDS = 5
 _MOST_NUMBERS = 120
@@ -94,7 +94,7 @@ def _mask(line: str) -> tuple[str, list[str]]:
 
 @functools.lru_cache(maxsize=64)
 def _study(shape: str) -> tuple[list[_Field], bool]:
-    evidence = wording.evidence_in(shape)
+    evidence = vocabulary.evidence_in(shape)
     fields: dict[str, _Field] = {}
     taken_until = 0
     for place, slot in enumerate(_SLOT.finditer(shape)):
@@ -105,7 +105,7 @@ def _study(shape: str) -> tuple[list[_Field], bool]:
         name = _name(head[taken_until:], tail, is_whole=slot[0] == "#")
         taken_until = (total or slot).end() + (len(name.words[0]) + 1 if name.follows else 0)
         meaning = _meaning(shape, head, tail, name, bool(total), evidence)
-        if meaning is None or (slot[0] == "~" and not wording.counter_named(name.words)):
+        if meaning is None or (slot[0] == "~" and not vocabulary.counter_named(name.words)):
             continue
         if meaning[0] < Kind.BATCH and len(fields) >= 2 * _MOST_FIELDS:
             continue
@@ -123,13 +123,13 @@ def _study(shape: str) -> tuple[list[_Field], bool]:
     if asides and (asides[0] is best[0] or best[0].reading.kind <= Kind.UNNAMED):
         return asides[:1], False
     counters = [field for field in best[:_MOST_FIELDS] + epochs[:1] if not field.reading.aside]
-    return counters, wording.shows_training_loss(shape)
+    return counters, vocabulary.shows_training_loss(shape)
 
 
 def _name(head: str, tail: str, is_whole: bool) -> _Name:
     """The words before a number, as in "step 5", or the one after it, as in "5 steps"."""
     before = _NAME_BEFORE.search(head[-60:])
-    words = wording.words_of(_NAME_OF_TOTAL.sub("", before[1])) if before else []
+    words = vocabulary.words_of(_NAME_OF_TOTAL.sub("", before[1])) if before else []
     if before and _RATE.search(before[1]):
         words = ["rate"]
     after = _NAME_AFTER.match(tail)
@@ -137,15 +137,15 @@ def _name(head: str, tail: str, is_whole: bool) -> _Name:
         return _Name(words)
     word = after[1].lower()
     is_attached = not tail.startswith(" ")
-    if wording.counter_named([word]):
-        is_named = wording.counter_named(words) or wording.is_no_progress(words[-1:])
+    if vocabulary.counter_named([word]):
+        is_named = vocabulary.counter_named(words) or vocabulary.is_no_progress(words[-1:])
         is_free = not after["has_value"] or (is_whole and word.endswith("s") and not words)
         follows = is_attached or (is_free and not is_named)
-    elif wording.counter_named(words):
-        follows = is_attached and wording.is_no_progress([word])
+    elif vocabulary.counter_named(words):
+        follows = is_attached and vocabulary.is_no_progress([word])
     else:
         follows = is_attached or (not after["has_value"] and tail[after.end() :][:1] != ":")
-        follows = follows and (not words or wording.is_no_progress([word]))
+        follows = follows and (not words or vocabulary.is_no_progress([word]))
     return _Name([word], follows=True) if follows else _Name(words)
 
 
@@ -153,14 +153,14 @@ def _meaning(
     shape: str, head: str, tail: str, name: _Name, is_fraction: bool, evidence: Evidence
 ) -> tuple[Kind, str] | None:
     """What a number would count, or None if it cannot be a counter."""
-    if tail.lstrip().startswith("%") or wording.is_no_progress(name.words):
+    if tail.lstrip().startswith("%") or vocabulary.is_no_progress(name.words):
         return None
-    named = wording.counter_named(name.words)
-    if evidence is Evidence.NONE and wording.is_about_requests(shape):
+    named = vocabulary.counter_named(name.words)
+    if evidence is Evidence.NONE and vocabulary.is_about_requests(shape):
         return None
     if named:
         return named
-    if evidence is Evidence.NONE and wording.is_about_bytes(shape):
+    if evidence is Evidence.NONE and vocabulary.is_about_bytes(shape):
         return None
     if _IN_A_WORD.match(head[-1:]) or tail.startswith(("/", "_")):
         return None
@@ -182,15 +182,15 @@ def _reading(
     if evidence is Evidence.NONE:
         # Such a counter is one only if the whole line recurs, unlike "Step 2/5: Build the index".
         label = f"{len(head)} {shape}"
-        if (is_named_step or unit == "timesteps") and not wording.mentions_evaluation(shape):
+        if (is_named_step or unit == "timesteps") and not vocabulary.mentions_evaluation(shape):
             evidence = Evidence.NAME
     elif kind in (Kind.FRACTION, Kind.UNNAMED):
-        label = f"{head.count('#')} {wording.words_of(head)[-1:]} {kind.name}"
+        label = f"{head.count('#')} {vocabulary.words_of(head)[-1:]} {kind.name}"
     else:
         label = f"{name.words[-1:]} {kind.name} {unit}"
-        if is_named_step and wording.shows_training_loss(shape):
+        if is_named_step and vocabulary.shows_training_loss(shape):
             evidence = Evidence.SURE
-    aside = wording.is_aside(head + "#", tail)
+    aside = vocabulary.is_aside(head + "#", tail)
     return Reading(
         Source.OUTPUT, label, unit=unit, aside=aside, kind=kind, evidence=evidence, line=hash(shape)
     )

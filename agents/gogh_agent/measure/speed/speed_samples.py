@@ -1,15 +1,15 @@
-"""Gathers an attempt's advances into samples of steady speed in one setting."""
+"""Gathers an attempt's events into samples of steady speed in one setting."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Optional
+from typing import Any, Optional
 
 from gogh_agent.devices.energy import Load
 from gogh_agent.measure.speed import steadiness
-from gogh_agent.measure.speed.advance import Advance
+from gogh_agent.measure.speed.progress_events import ProgressEvent
 from gogh_common.protocol import SpeedSample, SpeedSource
 
 FIRST_SPEED_SAMPLE_S = 3.0
@@ -17,11 +17,11 @@ LONGEST_SPEED_SAMPLE_S = 3600.0
 _GROWTH = 4
 _SHORTEST_SPEED_SAMPLE_S = 0.5
 _FEWEST_STEPS = 2
-_FEWEST_ADVANCES = 3
+_FEWEST_EVENTS = 3
 _LONGEST_LEVELLING_S = 15.0
 _BLOCK_S = 3.0
-_CONTEXT_ADVANCES = 100
-_RECENT_ADVANCES = 40
+_CONTEXT_EVENTS = 100
+_RECENT_EVENTS = 40
 
 # The mean load from the first time to the second, from samples that began after the third.
 LoadLookup = Callable[[float, float, float], Load]
@@ -43,56 +43,44 @@ class Setting:
 
 
 @dataclass
-class _Mean:
-    total: float = 0.0
-    duration_s: float = 0.0
-
-    def add(self, value: float | None, duration_s: float) -> None:
-        if value is not None:
-            self.total += value * duration_s
-            self.duration_s += duration_s
-
-    def value(self) -> float | None:
-        return self.total / self.duration_s if self.duration_s else None
-
-
-@dataclass
 class _Sums:
+    """`weighted` and `covered_s` are by field of SpeedSample, for its time-weighted means."""
+
     duration_s: float = 0.0
     steps: float = 0.0
-    advances: int = 0
-    power_w: _Mean = field(default_factory=_Mean)
-    utilization_percent: _Mean = field(default_factory=_Mean)
-    traffic_gb_s: _Mean = field(default_factory=_Mean)
-    sm_clock_mhz: _Mean = field(default_factory=_Mean)
-    read_mb_s: _Mean = field(default_factory=_Mean)
-    disk_mb_s: _Mean = field(default_factory=_Mean)
+    events: int = 0
+    weighted: dict[str, float] = field(default_factory=dict)
+    covered_s: dict[str, float] = field(default_factory=dict)
 
-    def speed_sample(self, last: Advance, setting: Setting) -> SpeedSample:
+    def add(self, duration_s: float, **readings: float | None) -> None:
+        for name, value in readings.items():
+            if value is not None and duration_s:
+                self.weighted[name] = self.weighted.get(name, 0.0) + value * duration_s
+                self.covered_s[name] = self.covered_s.get(name, 0.0) + duration_s
+
+    def speed_sample(self, last: ProgressEvent, setting: Setting) -> SpeedSample:
+        means: dict[str, Any] = {
+            name: total / self.covered_s[name] for name, total in self.weighted.items()
+        }
         return SpeedSample(
             index=0,
             duration_s=self.duration_s,
             throughput=self.steps / self.duration_s,
             unit=last.unit,
             partner=setting.partner,
-            power_w=self.power_w.value(),
             power_limit_w=setting.power_limit_w,
-            utilization_percent=self.utilization_percent.value(),
             cpus=setting.cpus,
             memory_gb=setting.memory_gb,
             storage_mb_s=setting.storage_mb_s,
-            read_mb_s=self.read_mb_s.value(),
-            disk_mb_s=self.disk_mb_s.value(),
             source=SpeedSource(last.source),
             series=last.series,
             program=setting.program,
-            traffic_gb_s=self.traffic_gb_s.value(),
-            sm_clock_mhz=self.sm_clock_mhz.value(),
+            **means,
         )
 
 
 class SpeedSampleBuilder:
-    """Appends to `speed_samples`. `closed_until_s` is the time up to which advances are used up."""
+    """Appends to `speed_samples`. `closed_until_s` is the time up to which events are used up."""
 
     def __init__(
         self,
@@ -106,26 +94,26 @@ class SpeedSampleBuilder:
         self.closed_until_s = closed_until_s
         self._load = load
         self._setting = Setting()
-        self._last: Advance | None = None
+        self._last: ProgressEvent | None = None
         self._target_s = FIRST_SPEED_SAMPLE_S
-        self._recent: deque[Advance] = deque(maxlen=_CONTEXT_ADVANCES)
+        self._recent: deque[ProgressEvent] = deque(maxlen=_CONTEXT_EVENTS)
         self.start_afresh()
 
-    def add(self, advance: Advance, setting: Setting, settled: bool = True) -> None:
+    def add(self, event: ProgressEvent, setting: Setting, settled: bool = True) -> None:
         """`settled` is false while a partner does not train, or the setting changes."""
-        if advance.steps <= 0 or advance.duration_s <= 0:
+        if event.steps <= 0 or event.duration_s <= 0:
             return
-        is_next_series = self._last is not None and advance.series != self._last.series
+        is_next_series = self._last is not None and event.series != self._last.series
         if is_next_series or setting != self._setting:
             self.close()
-        self._setting, self._last = setting, advance
-        self._recent.append(advance)
-        if not settled or advance.end_s <= self.closed_until_s:
+        self._setting, self._last = setting, event
+        self._recent.append(event)
+        if not settled or event.end_s <= self.closed_until_s:
             return
-        self._pending.append(advance)
+        self._pending.append(event)
         if self._steady_since_s is None:
             self._look_for_steady_speed()
-        elif advance.end_s - self._pending[0].start_s >= _BLOCK_S:
+        elif event.end_s - self._pending[0].start_s >= _BLOCK_S:
             self._count(steadiness.without_stalls(self._pending, self._recent))
         if self._sums.duration_s >= self._target_s:
             self._emit()
@@ -140,29 +128,29 @@ class SpeedSampleBuilder:
         self._emit()
         self.start_afresh()
 
-    def describe(self, advances: Sequence[Advance], setting: Setting) -> SpeedSample:
-        """These advances as one speed sample, which is not appended."""
+    def describe(self, events: Sequence[ProgressEvent], setting: Setting) -> SpeedSample:
+        """These events as one speed sample, which is not appended."""
         sums = _Sums()
-        self._sum(sums, advances, advances[0].start_s)
-        return sums.speed_sample(advances[-1], setting)
+        self._sum(sums, events, events[0].start_s)
+        return sums.speed_sample(events[-1], setting)
 
     def append(self, speed_sample: SpeedSample) -> None:
         self.speed_samples.append(replace(speed_sample, index=len(self.speed_samples)))
 
     def recent_throughput(self) -> float | None:
-        recent = list(self._recent)[-_RECENT_ADVANCES:]
+        recent = list(self._recent)[-_RECENT_EVENTS:]
         steady = steadiness.without_warm_up(steadiness.without_stalls(recent, recent))
         return steadiness.throughput(steady) if steady else None
 
     def start_afresh(self) -> None:
-        self._pending: list[Advance] = []
+        self._pending: list[ProgressEvent] = []
         self._recent.clear()
         self._sums = _Sums()
         self._steady_since_s: float | None = None
         self._levelling_since_s: float | None = None
         self._target_s = FIRST_SPEED_SAMPLE_S
 
-    def _steady_start(self) -> list[Advance]:
+    def _steady_start(self) -> list[ProgressEvent]:
         warm = steadiness.without_warm_up(self._pending)
         return steadiness.without_stalls(warm, self._pending)
 
@@ -170,8 +158,8 @@ class SpeedSampleBuilder:
         if steadiness.duration_s(self._pending) < FIRST_SPEED_SAMPLE_S:
             return
         steady = self._steady_start()
-        if len(steady) < _FEWEST_ADVANCES or steadiness.duration_s(steady) < FIRST_SPEED_SAMPLE_S:
-            del self._pending[:-_CONTEXT_ADVANCES]
+        if len(steady) < _FEWEST_EVENTS or steadiness.duration_s(steady) < FIRST_SPEED_SAMPLE_S:
+            del self._pending[:-_CONTEXT_EVENTS]
             return
         self._levelling_since_s = self._levelling_since_s or steady[-1].end_s
         waited_s = steady[-1].end_s - self._levelling_since_s
@@ -180,41 +168,36 @@ class SpeedSampleBuilder:
         else:
             del self._pending[0]
 
-    def _count(self, steady: list[Advance]) -> None:
+    def _count(self, steady: list[ProgressEvent]) -> None:
         self._pending = []
         if steady and self._steady_since_s is None:
             self._steady_since_s = steady[0].start_s
         self._sum(self._sums, steady, self._steady_since_s or 0.0)
 
-    def _sum(self, sums: _Sums, advances: Sequence[Advance], steady_since_s: float) -> None:
-        sums.steps += sum(advance.steps for advance in advances)
-        sums.advances += len(advances)
-        for start_s, end_s in _unbroken_spans(advances):
+    def _sum(self, sums: _Sums, events: Sequence[ProgressEvent], steady_since_s: float) -> None:
+        sums.steps += sum(event.steps for event in events)
+        sums.events += len(events)
+        for start_s, end_s in _unbroken_spans(events):
             duration_s = end_s - start_s
             sums.duration_s += duration_s
-            load = self._load(start_s, end_s, steady_since_s)
-            sums.power_w.add(load.power_w, duration_s)
-            sums.utilization_percent.add(load.utilization_percent, duration_s)
-            sums.traffic_gb_s.add(load.traffic_gb_s, duration_s)
-            sums.sm_clock_mhz.add(load.sm_clock_mhz, duration_s)
+            sums.add(duration_s, **self._load(start_s, end_s, steady_since_s)._asdict())
             if rates_mb_s := self._reading(start_s, end_s, steady_since_s):
-                sums.read_mb_s.add(rates_mb_s[0], duration_s)
-                sums.disk_mb_s.add(rates_mb_s[1], duration_s)
+                sums.add(duration_s, read_mb_s=rates_mb_s[0], disk_mb_s=rates_mb_s[1])
 
     def _emit(self) -> None:
         sums, self._sums = self._sums, _Sums()
-        # An advance may be a part of an epoch.
-        too_few = max(sums.steps, sums.advances) < _FEWEST_STEPS
+        # An event may be a part of an epoch.
+        too_few = max(sums.steps, sums.events) < _FEWEST_STEPS
         if self._last is None or too_few or sums.duration_s < _SHORTEST_SPEED_SAMPLE_S:
             return
         self.append(sums.speed_sample(self._last, self._setting))
         self.closed_until_s = self._last.end_s
 
 
-def _unbroken_spans(advances: Sequence[Advance]) -> list[tuple[float, float]]:
-    """Advances are far shorter than samples, so those that adjoin are looked up as one."""
+def _unbroken_spans(events: Sequence[ProgressEvent]) -> list[tuple[float, float]]:
+    """Events are far shorter than samples, so those that adjoin are looked up as one."""
     spans: list[tuple[float, float]] = []
-    for advance in advances:
-        adjoins = bool(spans) and spans[-1][1] == advance.start_s
-        spans.append((spans.pop()[0] if adjoins else advance.start_s, advance.end_s))
+    for event in events:
+        adjoins = bool(spans) and spans[-1][1] == event.start_s
+        spans.append((spans.pop()[0] if adjoins else event.start_s, event.end_s))
     return spans

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from gogh_agent.measure.speed import wording
+from gogh_agent.measure.speed import vocabulary
 
 _MOST_COLUMNS = 24
 _BORDER = re.compile(r"[|│┃;]|,(?! )")
@@ -43,5 +43,5 @@ def _ways_to_split(line: str) -> list[list[str]]:
 def _is_header(cells: list[str]) -> bool:
     if any(cell[:1].isdigit() or ":" in cell or "=" in cell or len(cell) > 30 for cell in cells):
         return False
-    names = [wording.words_of(cell) for cell in cells]
-    return any(wording.counter_named(name) or wording.is_no_progress(name) for name in names)
+    names = [vocabulary.words_of(cell) for cell in cells]
+    return any(vocabulary.counter_named(name) or vocabulary.is_no_progress(name) for name in names)

@@ -1,4 +1,4 @@
-"""Follows every counter that a job shows, and passes on the advances of the one that is training.
+"""Follows every counter that a job shows, and passes on the events of the one that is training.
 
 A choice that proves wrong is withdrawn whole, and its series number is never used again.
 """
@@ -9,12 +9,12 @@ import itertools
 import math
 from collections.abc import Callable
 
-from gogh_agent.measure.speed import choice
-from gogh_agent.measure.speed.advance import Advance
+from gogh_agent.measure.speed import selection
 from gogh_agent.measure.speed.counters import BURST_GAP_S, Counter, Pass
 from gogh_agent.measure.speed.formats import Epoch, Reading, Source, Summary
+from gogh_agent.measure.speed.progress_events import ProgressEvent
 from gogh_agent.measure.speed.series import Series
-from gogh_agent.measure.speed.wording import STEPS, Evidence, Kind
+from gogh_agent.measure.speed.vocabulary import STEPS, Evidence, Kind
 
 _MOST_COUNTERS = 32
 _MOST_SERIES = 16
@@ -27,7 +27,7 @@ _RISES_TO_COMPARE = 4
 class Tracker:
     """`epoch` is the last "Epoch 2/10" that the job printed anywhere."""
 
-    def __init__(self, emit: Callable[[Advance], None], started_s: float) -> None:
+    def __init__(self, emit: Callable[[ProgressEvent], None], started_s: float) -> None:
         self._emit = emit
         self._started_s = started_s
         self._epoch: Epoch | None = None
@@ -70,7 +70,7 @@ class Tracker:
 
     def add_summary(self, summary: Summary, time_s: float) -> None:
         """The Trainer's bars have no description, but the line after each says what it was."""
-        self.keep_up(time_s, is_final=True)
+        self.update(time_s, is_final=True)
         bars = [
             one
             for one in self._series
@@ -89,23 +89,23 @@ class Tracker:
         elif self._main is None:
             self._take_summary(summary, time_s)
 
-    def keep_up(self, now_s: float, is_final: bool = False) -> None:
+    def update(self, now_s: float, is_final: bool = False) -> None:
         """Call before each line, and now and then between lines."""
         due = [one for one in self._unsettled if is_final or one.current.is_due(now_s)]
         advanced = [self._settle(counter) for counter in due]
-        if self._main and not choice.is_credible(self._main, self._started_s, now_s):
+        if self._main and not selection.is_credible(self._main, self._started_s, now_s):
             self._withdraw(self._main)
-        for series in sorted(filter(None, advanced), key=choice.precedence, reverse=True):
+        for series in sorted(filter(None, advanced), key=selection.precedence, reverse=True):
             self._consider(series, now_s)
 
     def finish(self, now_s: float) -> None:
-        self.keep_up(now_s, is_final=True)
+        self.update(now_s, is_final=True)
         if self._main is None:
-            for series in sorted(self._series, key=choice.precedence, reverse=True):
+            for series in sorted(self._series, key=selection.precedence, reverse=True):
                 is_certain = series.reading.source > Source.OUTPUT or (
                     series.evidence and series.ticks and not series.is_guess
                 )
-                if is_certain or choice.has_shown_enough(series):
+                if is_certain or selection.has_shown_enough(series):
                     self._offer(series, now_s)
         if self._main is not None:
             self._send_pause(self._main, self._main.counter.seen_s)
@@ -160,7 +160,7 @@ class Tracker:
             is_redrawn = reading.kind is Kind.BAR and reading.done == last.done
             begins = (reading.done or 0) <= (last.done or 0) and not is_redrawn
         if begins:
-            self.keep_up(time_s, is_final=True)
+            self.update(time_s, is_final=True)
         for counter in self._counters.values():
             if counter.current.reading.source is Source.OUTPUT:
                 counter.current.note_aside(time_s, begins)
@@ -217,19 +217,19 @@ class Tracker:
     def _consider(self, series: Series, now_s: float) -> None:
         if series is self._main:
             self._send(series)
-        elif choice.has_shown_enough(series) and not choice.is_in_doubt(series, self._series):
+        elif selection.has_shown_enough(series) and not selection.is_in_doubt(series, self._series):
             self._offer(series, now_s)
 
     def _offer(self, series: Series, now_s: float) -> None:
         main = self._main
         if self._withdrawals >= _MOST_WITHDRAWALS and series.reading.source is Source.OUTPUT:
             return
-        if series not in self._series or not choice.is_credible(series, self._started_s, now_s):
+        if series not in self._series or not selection.is_credible(series, self._started_s, now_s):
             return
         if main is not None:
-            if not choice.takes_over(series, main):
+            if not selection.takes_over(series, main):
                 return
-            if choice.is_earlier_training(main, series):
+            if selection.is_earlier_training(main, series):
                 self._send_pause(main, main.current.rose_s)
                 self._series.remove(main)
             else:
@@ -244,7 +244,7 @@ class Tracker:
 
     def _withdraw(self, series: Series) -> None:
         time_s = series.current.rose_s
-        self._emit(self._advance(series, time_s, time_s, 0.0)._replace(withdraws=True))
+        self._emit(self._event(series, time_s, time_s, 0.0)._replace(withdraws=True))
         self._withdrawals += 1
         self._main = series.number = None
 
@@ -254,21 +254,23 @@ class Tracker:
         steps = float(round(summary.steps))
         if start_s < time_s:
             number = next(self._numbers)
-            self._emit(Advance(number, start_s, time_s, steps, STEPS, steps, steps, paused=True))
+            self._emit(
+                ProgressEvent(number, start_s, time_s, steps, STEPS, steps, steps, paused=True)
+            )
 
     def _send(self, series: Series) -> None:
         while series.unsent:
             tick, work, finished = series.unsent.popleft()
             self._paused = finished
-            self._emit(self._advance(series, tick.start_s, tick.end_s, tick.steps, work))
+            self._emit(self._event(series, tick.start_s, tick.end_s, tick.steps, work))
 
     def _send_pause(self, series: Series, time_s: float) -> None:
         self._paused = True
-        self._emit(self._advance(series, time_s, time_s, 0.0, series.work))
+        self._emit(self._event(series, time_s, time_s, 0.0, series.work))
 
-    def _advance(
+    def _event(
         self, series: Series, start_s: float, end_s: float, steps: float, work: float | None = None
-    ) -> Advance:
+    ) -> ProgressEvent:
         assert series.number is not None
         done = total = None
         if work is not None and series.reading.done is not None:
@@ -276,6 +278,6 @@ class Tracker:
         if done is not None and total is not None and done > total:
             total = None
         source = series.reading.source.name.lower()
-        return Advance(
+        return ProgressEvent(
             series.number, start_s, end_s, steps, self._unit, done, total, self._paused, source
         )

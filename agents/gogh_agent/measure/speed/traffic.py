@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gogh_agent.devices.energy import Load, Meter, mean_load
-from gogh_agent.measure.speed.advance import Advance
+from gogh_agent.measure.speed.progress_events import ProgressEvent
 from gogh_agent.store.programs import Programs
 from gogh_agent.store.state import TrafficLedger
 from gogh_common.protocol import TRAFFIC_UNIT, UNUSED_PERCENT, SpeedSource
 
-# NVML's own readings are means over up to a second.
-_SHORTEST_ADVANCE_S = 1.0
+# A driver's own readings are means over up to a second.
+_SHORTEST_EVENT_S = 1.0
 # For so long after its GPUs begin to work, a job may still turn out to print its progress.
 _WAIT_FOR_OUTPUT_S = 4.0
 # Output that has counted for this long while the GPUs worked is the job's progress for good. Less
@@ -58,7 +58,7 @@ def _traffic(meters: Sequence[Meter], loads: Sequence[Load]) -> _Traffic | None:
 
 @dataclass
 class _Span:
-    """The next advance. Up to `seen_s` there was enough traffic, `clear_gb` of its `gb`."""
+    """The next event. Up to `seen_s` there was enough traffic, `clear_gb` of its `gb`."""
 
     start_s: float
     seen_s: float
@@ -81,7 +81,7 @@ class TrafficCounter:
         self._programs = programs
         self._nodes = nodes
         self._span: _Span | None = None
-        self._waiting: list[Advance] = []
+        self._waiting: list[ProgressEvent] = []
         self._is_paused = False
         self._printed_busy_s = 0.0
 
@@ -91,51 +91,53 @@ class TrafficCounter:
         is_whole = ledger.unread_s <= max(_MOST_UNREAD_S, _MOST_UNREAD_SHARE * ledger.read_s)
         return ledger.moved_gb if is_whole and ledger.moved_gb else None
 
-    def merge(self, printed: Sequence[Advance], started_s: float, ended_s: float) -> list[Advance]:
-        """The job's new advances: those of its output, or else its traffic's."""
-        advances = [advance for one in printed for advance in self._hear(one)]
+    def merge(
+        self, printed: Sequence[ProgressEvent], started_s: float, ended_s: float
+    ) -> list[ProgressEvent]:
+        """The job's new events: those of its output, or else its traffic's."""
+        events = [event for one in printed for event in self._hear(one)]
         meters, ledger = self._meters(), self._ledger
         since_s = max(ledger.read_until_s, started_s)
         until_s = min([ended_s, *(meter.ledger.sampled_s or 0.0 for meter in meters)])
         if self._span is None:  # So an agent that has just started learns that it was counting.
-            advances += self._pause(since_s)
+            events += self._pause(since_s)
         if meters and until_s > since_s:
             ledger.read_until_s = until_s
             self._follow_program(since_s, until_s)
             loads = [meter.load(since_s, until_s, 0.0) for meter in meters]
-            advances += self._count(_traffic(meters, loads), since_s, until_s)
-        return advances
+            events += self._count(_traffic(meters, loads), since_s, until_s)
+        return events
 
-    def _hear(self, advance: Advance) -> list[Advance]:
+    def _hear(self, event: ProgressEvent) -> list[ProgressEvent]:
         """A counter that runs while the GPUs idle, as in preparing data, does not count their work.
 
-        An agent that restarts reads all of the output's advances again.
+        An agent that restarts reads all of the output's events again.
         """
         ledger = self._ledger
-        if advance.withdraws:
-            if ledger.printed_series in (advance.series, None):
+        if event.withdraws:
+            if ledger.printed_series in (event.series, None):
                 ledger.printed_series, self._printed_busy_s = None, 0.0
-            return [advance]
-        if advance.steps <= 0 or advance.end_s <= ledger.heard_until_s:
-            return [] if ledger.is_counting else [advance]
-        ledger.heard_until_s = advance.end_s
-        self._follow_program(advance.start_s, advance.end_s)
-        if advance.series == ledger.printed_series:
-            return [advance]
-        load = job_load(self._meters(), advance.start_s, advance.end_s, 0.0)
+            return [event]
+        if event.steps <= 0 or event.end_s <= ledger.heard_until_s:
+            return [] if ledger.is_counting else [event]
+        ledger.heard_until_s = event.end_s
+        self._follow_program(event.start_s, event.end_s)
+        if event.series == ledger.printed_series:
+            return [event]
+        load = job_load(self._meters(), event.start_s, event.end_s, 0.0)
         if load.traffic_gb_s or (load.utilization_percent or 0.0) > UNUSED_PERCENT:
-            self._printed_busy_s += advance.duration_s
+            self._printed_busy_s += event.duration_s
             if ledger.is_counting or self._printed_busy_s >= _PROOF_OF_OUTPUT_S:
-                ledger.printed_series = advance.series
+                ledger.printed_series = event.series
         elif ledger.is_counting and load.utilization_percent is not None:
             return []
         self._waiting = []
         if not ledger.is_counting:
-            return [advance]
-        withdrawal = self._advance(advance.start_s, advance.start_s, 0.0)._replace(withdraws=True)
+            return [event]
+        withdrawal = self._event(event.start_s, event.start_s, 0.0)._replace(withdraws=True)
         ledger.withdrawn.append(ledger.series)
         self._begin_series()
-        return [withdrawal, advance]
+        return [withdrawal, event]
 
     def _follow_program(self, start_s: float, end_s: float) -> None:
         """Of a script's programs, one may print its progress and the next none."""
@@ -152,7 +154,9 @@ class TrafficCounter:
         self._ledger.is_counting = False
         self._span, self._waiting = None, []
 
-    def _count(self, traffic: _Traffic | None, since_s: float, until_s: float) -> list[Advance]:
+    def _count(
+        self, traffic: _Traffic | None, since_s: float, until_s: float
+    ) -> list[ProgressEvent]:
         ledger, span = self._ledger, self._span
         if traffic is None:
             ledger.unread_s += until_s - since_s
@@ -169,23 +173,23 @@ class TrafficCounter:
             return self._pause(span.seen_s) if until_s - span.seen_s > _LONGEST_PAUSE_S else []
         span.seen_s = until_s
         span.clear_gb += gb
-        if until_s - span.start_s < _SHORTEST_ADVANCE_S:
+        if until_s - span.start_s < _SHORTEST_EVENT_S:
             return []
         if span.clear_gb < span.gb / 2:
             return self._pause(span.start_s)
         self._span = _Span(until_s, until_s)
         return self._release(self._evenly(span))
 
-    def _evenly(self, span: _Span) -> list[Advance]:
-        """As one long advance, a span with a pause in it would be left out as a stall."""
+    def _evenly(self, span: _Span) -> list[ProgressEvent]:
+        """As one long event, a span with a pause in it would be left out as a stall."""
         duration_s = span.seen_s - span.start_s
-        count = int(duration_s // _SHORTEST_ADVANCE_S)
+        count = int(duration_s // _SHORTEST_EVENT_S)
         edges_s = [span.start_s + duration_s * index / count for index in range(count)]
         pieces = zip(edges_s, [*edges_s[1:], span.seen_s])
-        return [self._advance(start_s, end_s, span.gb / count) for start_s, end_s in pieces]
+        return [self._event(start_s, end_s, span.gb / count) for start_s, end_s in pieces]
 
-    def _release(self, advances: list[Advance]) -> list[Advance]:
-        self._waiting += advances
+    def _release(self, events: list[ProgressEvent]) -> list[ProgressEvent]:
+        self._waiting += events
         waited_s = self._waiting[-1].end_s - self._waiting[0].start_s
         if not self._ledger.is_counting and waited_s < _WAIT_FOR_OUTPUT_S:
             return []
@@ -193,15 +197,15 @@ class TrafficCounter:
         released, self._waiting = self._waiting, []
         return released
 
-    def _pause(self, time_s: float) -> list[Advance]:
+    def _pause(self, time_s: float) -> list[ProgressEvent]:
         self._span, self._waiting = None, []
         was_paused, self._is_paused = self._is_paused, True
         if was_paused or not self._ledger.is_counting:
             return []
-        return [self._advance(time_s, time_s, 0.0)._replace(paused=True)]
+        return [self._event(time_s, time_s, 0.0)._replace(paused=True)]
 
-    def _advance(self, start_s: float, end_s: float, gb: float) -> Advance:
+    def _event(self, start_s: float, end_s: float, gb: float) -> ProgressEvent:
         source = SpeedSource.COUNTERS.value
-        return Advance(
+        return ProgressEvent(
             self._ledger.series, start_s, end_s, gb, TRAFFIC_UNIT, None, None, False, source
         )

@@ -1,0 +1,1 @@
+"""Simulated GPUs, for the demo and for tests."""

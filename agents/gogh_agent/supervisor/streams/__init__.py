@@ -1,0 +1,1 @@
+"""Passes a job's output to its log and to the files that it named."""

@@ -1,0 +1,107 @@
+"""Passes what a job prints to its log, to its output files and to the reader of its speed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import select
+import time
+from collections.abc import Callable, Collection
+
+from gogh_agent.measure.speed.output_parser import OutputParser
+from gogh_agent.store.attempt_folder import AttemptFolder
+from gogh_agent.supervisor.streams.output_file import OutputFile
+from gogh_agent.system.bounded_log import LogWriter
+from gogh_common.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
+
+_READ_BYTES = 65536
+# Room for the tracebacks of eight ranks and their launcher's summary.
+_LAST_OUTPUT_BYTES = 65536
+_DRAIN_READS = 64
+_GAP_NOTE = b"\n[gogh] Some output is missing here: the node could not write it to disk.\n"
+
+
+class Relay:
+    def __init__(self, folder: AttemptFolder, feed_hooks: Callable[[bytes], None]) -> None:
+        self._feed_hooks = feed_hooks
+        self.last_output = b""
+        self.last_output_s = time.monotonic()
+        self._progress_path = folder.progress_path
+        self._log = LogWriter(folder.log_path, LOG_HEAD_BYTES, LOG_TAIL_BYTES, _GAP_NOTE)
+        self._parser: OutputParser | None = None
+        self._readers: dict[int, Callable[[bytes], None]] = {}
+        # By the pipe that is copied to each.
+        self._files: dict[int, OutputFile] = {}
+
+    def note(self, message: str) -> None:
+        separator = "" if self.last_output[-1:] in (b"", b"\n") else "\n"
+        self._log.write(f"{separator}[gogh] {message}\n".encode(errors="replace"))
+
+    def add_stream(self, stream: int, file: OutputFile | None) -> None:
+        self._readers[stream] = functools.partial(self._take_output, file)
+        if file is not None:
+            self._files[stream] = file
+            self._readers[file.error_pipe] = file.read_errors
+
+    def begin(self, progress_pattern: str, hooks: int, alarm: int) -> None:
+        """Whatever comes on `alarm` ends a wait, and is dropped."""
+        self._parser = OutputParser(self._progress_path, progress_pattern, self.note)
+        self._readers = {
+            hooks: self._take_hooks,
+            alarm: lambda _: None,
+            **self._readers,
+        }
+
+    def wait(self, timeout_s: float) -> None:
+        """Returns once something has been passed on. A slow output file holds up its stream."""
+        paused = [stream for stream, file in self._files.items() if file.is_behind]
+        if not self._exchange(timeout_s, paused):
+            self._parse(OutputParser.update)
+
+    def drain(self) -> None:
+        # Bounded, since a process outside the tree may have been handed a pipe.
+        for _ in range(_DRAIN_READS):
+            if not self._exchange(0.0):
+                break
+        self._parse(OutputParser.finish)
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
+
+    def _exchange(self, timeout_s: float, paused: Collection[int] = ()) -> bool:
+        """Whether there was anything to read."""
+        waiting = {file.descriptor: file for file in self._files.values() if file.has_pending}
+        sources = [descriptor for descriptor in self._readers if descriptor not in paused]
+        readable, writable, _ = select.select(sources, list(waiting), [], timeout_s)
+        for descriptor in writable:
+            waiting[descriptor].pass_on()
+        for descriptor in readable:
+            with contextlib.suppress(BlockingIOError):
+                if data := os.read(descriptor, _READ_BYTES):
+                    self._readers[descriptor](data)
+                else:
+                    del self._readers[descriptor]
+        return bool(readable)
+
+    def _take_hooks(self, data: bytes) -> None:
+        self._feed_hooks(data)
+        self._parse(OutputParser.feed_hooks, data)
+
+    def _take_output(self, file: OutputFile | None, data: bytes) -> None:
+        self._log.write(data)
+        self.last_output = (self.last_output + data)[-_LAST_OUTPUT_BYTES:]
+        self.last_output_s = time.monotonic()
+        self._parse(OutputParser.feed_output, data)
+        if file is not None:
+            file.write(data)
+
+    def _parse(self, method: Callable[..., None], *arguments: bytes) -> None:
+        if self._parser is None:
+            return
+        try:
+            method(self._parser, *arguments)
+        except Exception as error:  # No output is worth the job that printed it.
+            self._parser = None
+            self.note(f"The job's speed is no longer read: {error!r}")
