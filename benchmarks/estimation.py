@@ -13,7 +13,7 @@ from benchmarks.public_data import gavel, torchvision, zeus
 from benchmarks.simulations import verdict
 from scheduler.estimation.evaluation import report
 from scheduler.estimation.evaluation.scoring import DEFAULT, NEAREST, SCENARIOS, Scenario, evaluate
-from scheduler.estimation.training.protocol import HeldOut, Shown
+from scheduler.estimation.training.holdout import HeldOut, Shown
 from scheduler.text_tables import percent, table
 
 GAVEL_TARGETS = {

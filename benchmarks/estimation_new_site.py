@@ -23,7 +23,7 @@ from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.evaluation.scoring import Score, Tally
 from scheduler.estimation.model import Model
 from scheduler.estimation.training.fitting import train
-from scheduler.estimation.training.protocol import Trial, first_runs
+from scheduler.estimation.training.holdout import Trial, first_runs
 from scheduler.text_tables import percent, table
 
 TARGET = 0.21

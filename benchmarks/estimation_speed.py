@@ -20,7 +20,7 @@ from benchmarks.public_data import gavel
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.training.fitting import train
-from scheduler.estimation.training.protocol import HeldOut, Shown, folds, trial
+from scheduler.estimation.training.holdout import HeldOut, Shown, folds, trial
 from scheduler.text_tables import table
 
 SIZES = (25_000, 50_000, 100_000)

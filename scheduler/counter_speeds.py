@@ -1,4 +1,4 @@
-"""Makes speeds of counter readings: which of them count, and how far each is believed.
+"""Turns counter readings into speeds: decides which are used, and corrects them for each type.
 
 A counter is exact enough on one card, and noisy between types. So where it shows an unusual ratio
 between two types, the ratio is drawn towards that of the project's other workloads. Each project's
@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 from scheduler.catalog import TRAFFIC_UNIT, Observation, Setting, Workload
 from scheduler.counters import CounterCheck, CounterChecker
-from scheduler.estimates import Estimate, Estimates
+from scheduler.estimates import NORMAL_80, Estimate, Estimates
 
-_NORMAL_80 = 1.2816
 _READINGS_KEPT = 5
 _GROWTH_THAT_REFITS = 0.1
 _FITTING_PASSES = 5
@@ -50,44 +49,50 @@ class CounterSpeeds:
     def __init__(self) -> None:
         self._checker = CounterChecker()
         self._checks: dict[str, Mapping[str, CounterCheck]] = {}
-        self._counted: set[Workload] = set()
+        self._with_printed_speed: set[Workload] = set()
         # For each type, the highest power limit seen and the log speeds under it.
         self._speeds: dict[_Series, dict[str, tuple[float, list[float]]]] = defaultdict(dict)
         self._usual: dict[str, Mapping[str, _Usual]] = {}
         # What is added to each type's log speeds, or None where they do not count.
         self._corrections: dict[_Series, Mapping[str, float | None]] = {}
-        self._news: Counter[str] = Counter()
-        self._news_at_fit: Counter[str] = Counter()
+        self._new_readings: Counter[str] = Counter()
+        self._new_readings_at_fit: Counter[str] = Counter()
 
     def observe(self, rows: Iterable[Observation]) -> set[Workload]:
         """Take newer rows. Returns the workloads whose earlier rows now read differently."""
         touched: set[_Series] = set()
-        newly_counted: set[str] = set()
+        newly_printed: set[str] = set()
         for row in rows:
             if 0 < row.throughput < math.inf:
                 workload = row.setting.workload
-                if row.unit != TRAFFIC_UNIT and workload not in self._counted:
-                    newly_counted.add(workload.scope)
-                self._news[workload.scope] += self._checker.add(row)
+                if row.unit != TRAFFIC_UNIT and workload not in self._with_printed_speed:
+                    newly_printed.add(workload.scope)
+                self._new_readings[workload.scope] += self._checker.add(row)
                 touched.add(self._note(row))
         # Only the projects that have speeds from counters need a check.
         scopes = {each.workload.scope for each in touched if each.in_traffic}.union(self._checks)
-        outdated = {each for each in scopes if self._refit(each) or {"", each} & newly_counted}
+        outdated = {each for each in scopes if self._refit(each) or {"", each} & newly_printed}
         if outdated:
             touched.update(each for each in self._corrections if each.workload.scope in outdated)
         return {each.workload for each in touched if each.in_traffic and self._correct(each)}
 
     def _refit(self, scope: str) -> bool:
-        """Check the counters anew if this project's evidence has grown, and say whether it has."""
-        news = sum(self._news[seen] for seen in {"", scope})
-        if scope in self._checks and news <= (1 + _GROWTH_THAT_REFITS) * self._news_at_fit[scope]:
+        """Check the counters anew if this project's readings have grown, and say whether it has."""
+        readings = sum(self._new_readings[seen] for seen in {"", scope})
+        if (
+            scope in self._checks
+            and readings <= (1 + _GROWTH_THAT_REFITS) * self._new_readings_at_fit[scope]
+        ):
             return False
-        self._checks[scope], self._news_at_fit[scope] = self._checker.checks(scope), news
+        self._checks[scope], self._new_readings_at_fit[scope] = (
+            self._checker.checks(scope),
+            readings,
+        )
         self._usual.pop(scope, None)
         return True
 
     def counts(self, row: Observation) -> bool:
-        """A counter's row yields to any in the job's own unit, and to a check that it failed."""
+        """A counter's row is unused if the job prints its speed or its check failed."""
         if row.unit != TRAFFIC_UNIT or not row.throughput:
             return True
         return (
@@ -106,7 +111,7 @@ class CounterSpeeds:
         speed = estimate.throughput
         if estimate.unit != TRAFFIC_UNIT or estimate.low <= 0:
             return estimate
-        margin = _NORMAL_80 * self._check(setting.workload, setting.gpu_type).expected_error
+        margin = NORMAL_80 * self._check(setting.workload, setting.gpu_type).expected_error
         low = speed / math.exp(math.hypot(math.log(speed / estimate.low), margin))
         high = speed * math.exp(math.hypot(math.log(estimate.high / speed), margin))
         return replace(estimate, low=low, high=high)
@@ -116,16 +121,19 @@ class CounterSpeeds:
         return checks.get(gpu_type, _UNCHECKED)
 
     def _is_wanted(self, workload: Workload) -> bool:
-        return workload not in self._counted and workload.site_wide not in self._counted
+        return (
+            workload not in self._with_printed_speed
+            and workload.site_wide not in self._with_printed_speed
+        )
 
     def _note(self, row: Observation) -> _Series:
         series, setting = _series(row), row.setting
         if not series.in_traffic:
-            self._counted.add(setting.workload)
+            self._with_printed_speed.add(setting.workload)
         if setting.partner:
             return series
         by_type, limit_w = self._speeds[series], setting.power_limit_w or math.inf
-        self._news[setting.workload.scope] += setting.gpu_type not in by_type
+        self._new_readings[setting.workload.scope] += setting.gpu_type not in by_type
         highest_w, speeds = by_type.get(setting.gpu_type, (limit_w, []))
         if limit_w >= highest_w:
             kept = speeds[1 - _READINGS_KEPT :] if limit_w == highest_w else []
@@ -186,11 +194,7 @@ class CounterSpeeds:
             own = fmean(level - usual[name] for name, level in levels.items())
             for name, level in levels.items():
                 square = (level - own - usual[name]) ** 2 * len(levels) / (len(levels) - 1)
-                noise = (
-                    self._check(series.workload, name).expected_error ** 2
-                    if series.in_traffic
-                    else 0.0
-                )
+                noise = self._check(series.workload, name).expected_error ** 2 * series.in_traffic
                 variances[name].append(square - noise)
         return {
             name: _Usual(usual[name], max(fmean(variances[name]), _LEAST_SPREAD**2))

@@ -127,17 +127,19 @@ def _compare_types(compared: Sequence[_Levels]) -> dict[str, tuple[int, float, f
     for _ in range(_FITTING_PASSES):
         deviations: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for levels in compared:
-            doubt = 1 / sum(1 / variances[name] for name in levels)
-            truth = doubt * sum((levels[name] - offsets[name]) / variances[name] for name in levels)
+            truth_variance = 1 / sum(1 / variances[name] for name in levels)
+            truth = truth_variance * sum(
+                (levels[name] - offsets[name]) / variances[name] for name in levels
+            )
             for name, level in levels.items():
-                deviations[name].append((level - truth, doubt))
+                deviations[name].append((level - truth, truth_variance))
         for name, own in deviations.items():
             reach = _OUTLIER * math.sqrt(variances[name])
             low, high = offsets[name] - reach, offsets[name] + reach
             values = [min(max(value, low), high) for value, _ in own]
             offsets[name] = sum(values) / (len(own) + _ASSUMPTION_WEIGHT)
             squares = sum((value - offsets[name]) ** 2 for value in values)
-            squares += sum(doubt for _, doubt in own)
+            squares += sum(truth_variance for _, truth_variance in own)
             variances[name] = _with_assumption(squares, len(own))
             found[name] = len(own), math.sqrt(squares / len(own)), math.exp(offsets[name])
     return found

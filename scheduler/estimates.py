@@ -6,6 +6,8 @@ from typing import Protocol
 
 from scheduler.catalog import DEFAULT_UNIT, Setting, Source
 
+NORMAL_80 = 1.2816  # standard deviations from the mean to either end of an 80% interval
+
 
 @dataclass(frozen=True, slots=True)
 class Estimate:

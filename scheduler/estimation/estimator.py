@@ -1,4 +1,4 @@
-"""Answers "what should we expect?" from a model and the present Catalog."""
+"""Estimates speed and power in any setting, from a trained model and the present Catalog."""
 
 import math
 from collections import defaultdict
@@ -9,16 +9,16 @@ from typing import NamedTuple
 import torch
 
 from scheduler.catalog import Observation, Setting, Source, Workload
-from scheduler.estimates import Estimate
+from scheduler.estimates import NORMAL_80, Estimate
+from scheduler.estimation.data.catalog_index import SITE, CatalogIndex, site_place
 from scheduler.estimation.data.history import SURPRISING, Cell, Change, History
-from scheduler.estimation.data.knowledge import SITE, Knowledge, site_place
-from scheduler.estimation.data.memory_fit import Room
+from scheduler.estimation.data.memory_fit import MemoryFit
 from scheduler.estimation.data.priors import Key, Place
 from scheduler.estimation.gp.forecast import Forecast
-from scheduler.estimation.gp.statistical import Statistics
-from scheduler.estimation.gp.surface import LIVE_CELLS
+from scheduler.estimation.gp.local_gp import LIVE_CELLS
+from scheduler.estimation.gp.statistical import StatisticalModel
 from scheduler.estimation.model import Model, starting_model
-from scheduler.estimation.networks import NORMAL_80, corrected
+from scheduler.estimation.networks import corrected
 from scheduler.estimation.power import estimate_power_w
 
 _READING_SPREAD = 0.02
@@ -47,31 +47,31 @@ class Estimator:
 
     def __init__(self, model: Model | None, observations: Iterable[Observation]) -> None:
         self._model = model or starting_model()
-        self._knowledge = Knowledge(list(observations), self._model.laws)
+        self._catalog = CatalogIndex(list(observations), self._model.laws)
         self._rebuild()
 
     def _rebuild(self) -> None:
-        # By the project whose model each has. The site's serves all projects that have none.
+        # One for each project with a model of its own. The site's serves all the others.
         self._views: dict[str, _View] = {}
         self._initial_views: dict[Workload, _View] = {}
-        site_cells = sum(len(history.cells) for _, history in self._knowledge.workloads(SITE))
+        site_cells = sum(len(history.cells) for _, history in self._catalog.workloads(SITE))
         # Rebuilding costs time in proportion to the site's cells, so it waits for a share of them.
-        self._room_for_new_cells = max(LIVE_CELLS, site_cells // 20)
+        self._new_cells_until_rebuild = max(LIVE_CELLS, site_cells // 20)
         self._view_for(SITE)
 
     def _owner(self, scope: str) -> str:
         return scope if scope in self._model.projects else SITE
 
     def _view_for(self, scope: str) -> "_View":
-        if self._room_for_new_cells < 0:
+        if self._new_cells_until_rebuild < 0:
             self._rebuild()
         owner = self._owner(scope)
         if owner not in self._views:
             model = self._model.projects.get(owner, self._model)
-            statistics = model.statistics(self._knowledge)
+            statistics = model.statistics(self._catalog)
             statistics.prepare()
-            room = Room(self._knowledge, statistics.encoder.traits)
-            self._views[owner] = _View(model, statistics, room)
+            memory_fit = MemoryFit(self._catalog, statistics.encoder.features)
+            self._views[owner] = _View(model, statistics, memory_fit)
         return self._views[owner]
 
     def _note(self, key: Key, change: Change) -> None:
@@ -93,7 +93,7 @@ class Estimator:
     def observe(self, observations: Iterable[Observation]) -> None:
         """Add rows that are newer than all the others."""
         for row in observations:
-            change = self._knowledge.add(row)
+            change = self._catalog.add(row)
             (key,) = self._keys([row.setting])
             scope = row.setting.workload.scope
             self._note(key, change)
@@ -103,20 +103,20 @@ class Estimator:
                     job: view for job, view in views if scope not in (SITE, job.scope)
                 }
             if scope == SITE and change is Change.NEW_PLACE:
-                self._room_for_new_cells -= 1
+                self._new_cells_until_rebuild -= 1
             elif scope == SITE and change is Change.SCALE:
-                self._room_for_new_cells = -1
+                self._new_cells_until_rebuild = -1
 
     def revise(self, workload: Workload, observations: Iterable[Observation]) -> None:
         """Put these in place of all the workload's rows. Only a site's costs a rebuild."""
-        self._knowledge.forget(workload)
+        self._catalog.forget(workload)
         for row in observations:
-            self._knowledge.add(row)
+            self._catalog.add(row)
         self._initial_views.clear()
         if workload.scope:
             self._note((workload, Place("")), Change.SCALE)
         else:
-            self._room_for_new_cells = -1
+            self._new_cells_until_rebuild = -1
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
         keys = self._keys(settings)
@@ -145,7 +145,7 @@ class Estimator:
 
     def _initial_view(self, workload: Workload) -> "_View":
         view = self._view_for(workload.scope)
-        if not self._knowledge.lineage(workload):
+        if not self._catalog.lineage(workload):
             return view
         if workload not in self._initial_views:
             if len(self._initial_views) >= _MOST_INITIAL_VIEWS:
@@ -154,29 +154,29 @@ class Estimator:
         return self._initial_views[workload]
 
     def _keys(self, settings: Sequence[Setting]) -> list[Key]:
-        place = self._knowledge.priors.place
+        place = self._catalog.priors.place
         return [(setting.workload, place(setting)) for setting in settings]
 
 
 class _View:
     """Estimates from one view of the Catalog, cached by project."""
 
-    def __init__(self, model: Model, statistics: Statistics, room: Room) -> None:
+    def __init__(self, model: Model, statistics: StatisticalModel, memory_fit: MemoryFit) -> None:
         self._model = model
         self._statistics = statistics
-        self._room = room
-        self._knowledge = statistics.knowledge
+        self._memory_fit = memory_fit
+        self._catalog = statistics.catalog
         self._cache: dict[str, dict[Key, Estimate]] = defaultdict(dict)
 
     def without(self, workload: Workload) -> "_View":
         statistics = self._statistics.without(workload)
-        room = self._room.without(statistics.knowledge, statistics.encoder.traits)
-        return _View(self._model, statistics, room)
+        memory_fit = self._memory_fit.without(statistics.catalog, statistics.encoder.features)
+        return _View(self._model, statistics, memory_fit)
 
     def warm_up(self) -> None:
-        self._room.warm_up()
-        for surface in self._statistics.prepare():
-            surface.warm_up()
+        self._memory_fit.warm_up()
+        for process in self._statistics.prepare():
+            process.warm_up()
 
     def note(self, key: Key, change: Change) -> None:
         workload, _ = key
@@ -184,7 +184,7 @@ class _View:
         if change is Change.NOTHING:
             return
         self._statistics.note(key, change)
-        self._room.forget(workload)
+        self._memory_fit.forget(workload)
         if workload.scope:
             del self._cache[workload.scope]
         else:
@@ -201,7 +201,7 @@ class _View:
         return [known or cache[key[0].scope][key] for key, known in zip(keys, found, strict=True)]
 
     def forecast(self, keys: Sequence[Key]) -> tuple[Forecast, torch.Tensor]:
-        has_speed = {job: self._knowledge.has_speed(job) for job in {job for job, _ in keys}}
+        has_speed = {job: self._catalog.has_speed(job) for job in {job for job, _ in keys}}
         return self._statistics.forecast(keys), torch.tensor([has_speed[job] for job, _ in keys])
 
     @torch.inference_mode()
@@ -215,27 +215,27 @@ class _View:
         powers = estimate_power_w(self._statistics, keys)
         for key, known, power in zip(keys, seen, powers, strict=True):
             speed = known or next(predicted)
-            unit = self._statistics.encoder.traits[key[0]].scale.unit
+            unit = self._statistics.encoder.features[key[0]].scale.unit
             if speed.value == -math.inf:
                 results.append(Estimate(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, speed.source, 0.0, unit))
                 continue
             value, low, high = (math.exp(min(max(x, -_LOG_RANGE), _LOG_RANGE)) for x in speed[:3])
-            fit = 1.0 if speed.has_run else self._room.probability(key)
+            fit = 1.0 if speed.has_run else self._memory_fit.probability(key)
             results.append(Estimate(value, low, high, *power, speed.source, fit, unit))
         return results
 
     def _seen(self, key: Key) -> _Speed | None:
         """The speed in this very setting, if it has rows: the workload's own, else the site's."""
         workload, place = key
-        own = self._knowledge.history(workload)
+        own = self._catalog.history(workload)
         if own and (cell := own.cells.get(place)) and (speed := _read(own, cell)):
             return speed
-        site = self._knowledge.history(workload.site_wide) if workload.scope else None
+        site = self._catalog.history(workload.site_wide) if workload.scope else None
         cell = site.cells.get(site_place(place)) if site else None
         if site is None or cell is None:
             return None
-        departure = self._statistics.departure(workload) if cell.runs else 0.0
-        return None if departure is None else _read(site, cell, departure)
+        offset = self._statistics.project_offset(workload) if cell.runs else 0.0
+        return None if offset is None else _read(site, cell, offset)
 
     def _predict(self, keys: list[Key]) -> list[_Speed]:
         if not keys:
@@ -243,7 +243,7 @@ class _View:
         forecast, is_refined = self.forecast(keys)
         bounds = torch.stack(corrected(forecast, self._model.correction(forecast, is_refined)), 1)
         initial = {
-            scope: Source.PRIOR if self._knowledge.is_empty_for(scope) else Source.P1
+            scope: Source.PRIOR if self._catalog.is_empty_for(scope) else Source.P1
             for scope in {workload.scope for workload, _ in keys}
         }
         rows = zip(keys, bounds.tolist(), is_refined.tolist(), strict=True)
@@ -253,14 +253,18 @@ class _View:
         ]
 
 
-def _read(history: History, cell: Cell, departure: float = 0.0) -> _Speed | None:
-    """A cell's speed. Rescaled, for drift or for a project that departs from it, it is P2's."""
+def _read(history: History, cell: Cell, offset: float = 0.0) -> _Speed | None:
+    """A cell's speed. If it is rescaled, for drift or a project's offset, it counts as P2's."""
     if not cell.runs:
         return _Speed(-math.inf, -math.inf, -math.inf, cell.source, False)
     if cell.speed is None:
         return None
     value, source = cell.speed + history.drift, cell.source
     spread = math.hypot(_READING_SPREAD, cell.scatter / math.sqrt(len(cell.speeds)))
-    if history.is_stale(cell) or abs(departure) > SURPRISING / 3:
-        value, source, spread = value + departure, Source.P2, math.hypot(spread, _RESCALED_SPREAD)
+    if history.is_stale(cell) or abs(offset) > SURPRISING / 3:
+        value, source, spread = (
+            value + offset,
+            Source.P2,
+            math.hypot(spread, _RESCALED_SPREAD),
+        )
     return _Speed(value, value - NORMAL_80 * spread, value + NORMAL_80 * spread, source, True)

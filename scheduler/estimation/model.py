@@ -2,24 +2,24 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field
 from functools import cache
 from pathlib import Path
 
-import safetensors
 import safetensors.torch
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from scheduler.errors import InputError
-from scheduler.estimation.data.knowledge import Knowledge
+from scheduler.estimation.data.catalog_index import CatalogIndex
 from scheduler.estimation.data.points import Encoder
-from scheduler.estimation.data.priors import Laws
-from scheduler.estimation.data.workload_features import TraitBook
+from scheduler.estimation.data.priors import ScalingLaws
+from scheduler.estimation.data.workload_features import FeatureStore
 from scheduler.estimation.gp.analogy import Analogies, AnalogyKernel
 from scheduler.estimation.gp.forecast import Forecast
 from scheduler.estimation.gp.kernels import Kernel, Quantity
-from scheduler.estimation.gp.statistical import Statistics
+from scheduler.estimation.gp.statistical import StatisticalModel
 from scheduler.estimation.networks import Architecture, Network, Stage, uncorrected
 
 FORMAT_VERSION = 2
@@ -52,7 +52,7 @@ class Model:
     p1: Architecture = Architecture.FEED_FORWARD
     p2: Architecture = Architecture.FEED_FORWARD
     trained_on: frozenset[int] = frozenset()
-    laws: Laws = field(default_factory=Laws)
+    laws: ScalingLaws = field(default_factory=ScalingLaws)
     projects: Mapping[str, "Model"] = field(default_factory=dict)
 
     @property
@@ -63,12 +63,9 @@ class Model:
         )
         return f"P1 {p1}, P2 {p2}"
 
-    def statistics(self, knowledge: Knowledge) -> Statistics:
-        encoder = Encoder(knowledge, TraitBook(knowledge), self.gpu_types)
-        return Statistics(self.kernels, Analogies(self.analogy_kernel, knowledge), encoder)
-
-    def using(self, p1: Architecture, p2: Architecture) -> "Model":
-        return replace(self, p1=p1, p2=p2)
+    def statistics(self, catalog: CatalogIndex) -> StatisticalModel:
+        encoder = Encoder(catalog, FeatureStore(catalog), self.gpu_types)
+        return StatisticalModel(self.kernels, Analogies(self.analogy_kernel, catalog), encoder)
 
     def correction(self, forecast: Forecast, is_refined: Tensor) -> Tensor:
         """P1's correction of each estimate, or P2's where the workload has rows of its own."""
@@ -103,13 +100,7 @@ class Model:
             return cls._load(safetensors.torch.load(bytes(data)))
         except InputError:
             raise
-        except (
-            safetensors.SafetensorError,
-            KeyError,
-            TypeError,
-            ValueError,
-            RuntimeError,
-        ) as error:
+        except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError("the stored model is damaged, or is not a GOGH model") from error
 
     @classmethod
@@ -130,7 +121,7 @@ class Model:
             p1=Architecture(manifest["p1"]),
             p2=Architecture(manifest["p2"]),
             trained_on=frozenset(tensors.pop(_TRAINED_ON).tolist()),
-            laws=Laws(*tensors.pop(_LAWS).tolist()) if _LAWS in tensors else Laws(),
+            laws=ScalingLaws(*tensors.pop(_LAWS).tolist()) if _LAWS in tensors else ScalingLaws(),
         )
         if manifest["format_version"] == 1:
             # What its networks lack starts at values that change none of their answers.

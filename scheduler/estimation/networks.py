@@ -10,11 +10,11 @@ from enum import StrEnum
 import torch
 from torch import Tensor, nn
 
+from scheduler.estimates import NORMAL_80
 from scheduler.estimation.gp.forecast import QUERY_WIDTH, Forecast
 from scheduler.estimation.gp.hardware_inputs import INPUTS
 from scheduler.estimation.gp.neighbours import OTHERS, OWN, TOKEN_WIDTH
 
-NORMAL_80 = 1.2816
 _WIDTH = 24
 _LARGEST_SHIFT = 2.0
 
@@ -118,7 +118,7 @@ def corrected(forecast: Forecast, correction: Tensor) -> tuple[Tensor, Tensor, T
     """The log estimate and its bounds."""
     shift, below, above = (correction * forecast.spread[:, None]).unbind(1)
     centre = forecast.mean + shift
-    estimate = torch.minimum(centre - forecast.caution, forecast.ceiling)
+    estimate = torch.minimum(centre - forecast.mode_offset, forecast.ceiling)
     low = torch.minimum(centre - below, estimate - 0.01)
     high = torch.minimum(centre + above, forecast.ceiling + 0.02)
     return estimate, low, high

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from scheduler.catalog import Workload
-from scheduler.estimation.data.knowledge import SITE, Knowledge, seen_from, site_place
+from scheduler.estimates import NORMAL_80
+from scheduler.estimation.data.catalog_index import SITE, CatalogIndex, seen_from, site_place
 from scheduler.estimation.data.priors import Key
-from scheduler.estimation.gp.statistical import Statistics
-from scheduler.estimation.networks import NORMAL_80
+from scheduler.estimation.gp.statistical import StatisticalModel
 
 _READING_SPREAD = 0.03
-# The draw of a pair is modelled. This is the doubt about that model, worth as much as two rows.
+# The draw of a pair is modelled. This is the prior spread of that model, weighted as two rows.
 _PAIR_SPREAD = 0.1
 # A card can overshoot a very low limit by this much.
 _OVERSHOOT = 1.1
@@ -20,10 +20,10 @@ _AGREEMENT = 0.1
 
 
 def estimate_power_w(
-    statistics: Statistics, keys: Sequence[Key]
+    statistics: StatisticalModel, keys: Sequence[Key]
 ) -> list[tuple[float, float, float]]:
     """The estimate, the low end and the high end, for each setting."""
-    priors = statistics.knowledge.priors
+    priors = statistics.catalog.priors
     measured = [_measured_w(statistics, key) for key in keys]
     missing = [key for key, power_w in zip(keys, measured, strict=True) if power_w is None]
     modelled = iter(_modelled(statistics, missing))
@@ -45,23 +45,23 @@ def estimate_power_w(
     return results
 
 
-def _measured_w(statistics: Statistics, key: Key) -> float | None:
+def _measured_w(statistics: StatisticalModel, key: Key) -> float | None:
     workload, place = key
-    knowledge = statistics.knowledge
+    catalog = statistics.catalog
     candidates = [key]
     if place.partner and place.partner.scope == workload.scope:
         candidates.append((place.partner, place.with_partner(workload)))
-    if workload.scope and _draws_as_at_the_site(knowledge, workload):
+    if workload.scope and _draws_as_at_the_site(catalog, workload):
         candidates.append((workload.site_wide, site_place(place)))
     for job, where in candidates:
-        history = knowledge.history(job) if where.partner not in knowledge.hidden else None
+        history = catalog.history(job) if where.partner not in catalog.hidden else None
         if history and (cell := history.cells.get(where)) and cell.powers_w:
             return cell.power_w
     return None
 
 
-def _draws_as_at_the_site(knowledge: Knowledge, workload: Workload) -> bool:
-    own, site = knowledge.timed(workload), knowledge.timed(workload.site_wide)
+def _draws_as_at_the_site(catalog: CatalogIndex, workload: Workload) -> bool:
+    own, site = catalog.timed(workload), catalog.timed(workload.site_wide)
     if own is None or site is None:
         return site is not None
     gaps = [
@@ -74,7 +74,7 @@ def _draws_as_at_the_site(knowledge: Knowledge, workload: Workload) -> bool:
     return not gaps or abs(fmean(gaps)) < _AGREEMENT
 
 
-def _modelled(statistics: Statistics, keys: Sequence[Key]) -> list[tuple[float, float]]:
+def _modelled(statistics: StatisticalModel, keys: Sequence[Key]) -> list[tuple[float, float]]:
     """Watts, and the standard deviation of their log."""
     parts = [_jobs_alone(key) for key in keys]
     distinct = dict.fromkeys(alone for part in parts for alone in part)
@@ -90,7 +90,7 @@ def _modelled(statistics: Statistics, keys: Sequence[Key]) -> list[tuple[float, 
     for (_, place), part in zip(keys, parts, strict=True):
         (own_w, own_spread), (other_w, other_spread) = alone[part[0]], alone[part[-1]]
         if place.partner:
-            own_w = statistics.knowledge.priors.shared_power_w(place, own_w, other_w)
+            own_w = statistics.catalog.priors.shared_power_w(place, own_w, other_w)
         results.append((own_w, max(own_spread, other_spread)))
     return results
 
@@ -103,9 +103,9 @@ def _jobs_alone(key: Key) -> list[Key]:
     return [(workload, alone), (seen_from(workload.scope, place.partner), alone)]
 
 
-def _pair_error(statistics: Statistics, scope: str) -> tuple[float, float]:
+def _pair_error(statistics: StatisticalModel, scope: str) -> tuple[float, float]:
     """The bias and the spread, in log watts, of the pair model on the pairs last measured."""
-    metered = statistics.knowledge.metered_pairs
+    metered = statistics.catalog.metered_pairs
     measured = {
         key: power_w
         for seen in sorted({SITE, scope})

@@ -17,7 +17,10 @@ from scheduler.hardware import MAX_GPU_TYPE_LENGTH
 # An export has each of these groups only if a row fills one of its columns.
 _VARIANT_COLUMNS = ("variant", "partner_variant")
 _COUNTER_COLUMNS = ("traffic_gb_s", "sm_clock_mhz")
-_STORAGE_COLUMNS = ("storage_mb_s", "held_memory_gb", "dataset_gb", "read_mb_s", "disk_mb_s")
+_HOST_READINGS = ("held_memory_gb", "dataset_gb", "read_mb_s", "disk_mb_s")
+_STORAGE_COLUMNS = ("storage_mb_s", *_HOST_READINGS)
+# The optional numbers of an Observation, whose fields have these names.
+_READINGS = ("power_w", "gpu_memory_gb", *_HOST_READINGS, *_COUNTER_COLUMNS)
 COLUMNS = Columns(
     required=("model", "batch_size", "gpu_type", "throughput"),
     optional=(
@@ -127,15 +130,8 @@ def _observation(row: Row) -> Observation:
         setting=_setting(row),
         throughput=row.number("throughput"),
         unit=unit.lower() if unit.lower() in (DEFAULT_UNIT, "epochs") else unit,
-        power_w=row.optional_number("power_w"),
-        gpu_memory_gb=row.optional_number("gpu_memory_gb"),
         source=_source(row),
-        held_memory_gb=row.optional_number("held_memory_gb"),
-        dataset_gb=row.optional_number("dataset_gb"),
-        read_mb_s=row.optional_number("read_mb_s"),
-        disk_mb_s=row.optional_number("disk_mb_s"),
-        traffic_gb_s=row.optional_number("traffic_gb_s"),
-        sm_clock_mhz=row.optional_number("sm_clock_mhz"),
+        **{column: row.optional_number(column) for column in _READINGS},
     )
 
 
@@ -214,13 +210,5 @@ def _result_cells(observation: Observation, simulated: bool) -> dict[str, str]:
     return {
         "throughput": format_number(observation.throughput),
         "unit": observation.unit,
-        "power_w": format_number(observation.power_w),
-        "gpu_memory_gb": format_number(observation.gpu_memory_gb),
         "source": source,
-        "held_memory_gb": format_number(observation.held_memory_gb),
-        "dataset_gb": format_number(observation.dataset_gb),
-        "read_mb_s": format_number(observation.read_mb_s),
-        "disk_mb_s": format_number(observation.disk_mb_s),
-        "traffic_gb_s": format_number(observation.traffic_gb_s),
-        "sm_clock_mhz": format_number(observation.sm_clock_mhz),
-    }
+    } | {column: format_number(getattr(observation, column)) for column in _READINGS}

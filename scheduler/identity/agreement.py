@@ -90,7 +90,7 @@ def _more_power(reading: Observation, row: Observation) -> float:
 
 
 def _more(here: float | None, there: float | None) -> float:
-    """None is no bound at all."""
+    """The log ratio of two amounts of a resource. None means unlimited."""
     if here and there:
         return math.log(here / there)
     return 0.0 if not (here or there) else -math.inf if here else math.inf

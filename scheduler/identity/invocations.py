@@ -20,7 +20,7 @@ _FLAG = re.compile(r"--?[A-Za-z].*|[A-Z]+[._][A-Z0-9._]+", re.DOTALL)
 _NUMBER = re.compile(r"-?[0-9.]+(?:e-?[0-9]+)?")
 _SWITCH = re.compile(r"(?:no|use|do|disable|overwrite)_.*|verbose|quiet|v|q|wandb|amp|fp16|bf16")
 # A folder that is named after its job or its time, such as /scratch/1234567 or /tmp/tmpk2x9q_3a.
-_PASSING_FOLDER = re.compile(r"(?<=/)(?:[^/]*[0-9]{5}[^/]*|tmp[\w.]{6,})(?=/)")
+_TEMPORARY_FOLDER = re.compile(r"(?<=/)(?:[^/]*[0-9]{5}[^/]*|tmp[\w.]{6,})(?=/)")
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def _kept(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
         if relevance(key, value) is not Relevance.NEVER:
             is_plain = len(value) <= _LONGEST_VALUE and value.isprintable() and "@" not in value
             text = value[:1000].removeprefix("./")
-            kept[key] = _PASSING_FOLDER.sub("*", text) if is_plain else f"@{digest(value)}"
+            kept[key] = _TEMPORARY_FOLDER.sub("*", text) if is_plain else f"@{digest(value)}"
     return kept
 
 

@@ -10,7 +10,7 @@ from scheduler.catalog import Workload
 from scheduler.identity.invocations import Invocation, digest
 from scheduler.identity.relevance import Relevance, relevance
 
-# No argument's name has a capital.
+# Holds the program's folder among its arguments. No real argument's name has a capital.
 PLACE = "Place"
 JOBS_THAT_TELL = 12
 _JOBS_PER_CHANGE = 4
@@ -24,7 +24,7 @@ _NAMES_THE_NETWORK = re.compile(r"model|arch|backbone|net\b")
 class Family:
     """What a project knows of one program.
 
-    `path` is where it was first seen, which its variants' names leave unsaid. `lessons` says of
+    `path` is where it was first seen, and is left out of its variants' names. `lessons` says of
     some arguments whether they matter, as measurements have shown. If rows were `imported` under
     its plain name, they hold for all its jobs but those whose arguments surely change the work.
     """
@@ -59,7 +59,7 @@ def family_names(invocation: Invocation) -> list[str]:
 
 
 def family_of(invocation: Invocation, known: Sequence[Family], scope: str) -> Family:
-    """The one with its path, else with its name, else a new one."""
+    """The known family with its path, else with its name, else a new one."""
     names = family_names(invocation)
     found = [each for each in known if each.path and each.path == invocation.path]
     found += [each for name in names for each in known if each.model == name]
@@ -77,7 +77,7 @@ def as_in_job(label: Workload, job_id: int) -> Workload:
 
 
 def not_yet_known(label: Workload) -> Workload:
-    """Where jobs wait whose label has stood for several workloads. It never has a row."""
+    """The placeholder for a job whose label has covered several workloads. It has no rows."""
     return replace(label, variant=f"{label.variant} {_NOT_YET_KNOWN}".lstrip())
 
 
@@ -93,10 +93,10 @@ def is_predictable(earlier: Sequence[tuple[object, str]]) -> bool:
 
 
 def _name(arguments: Mapping[str, str]) -> str:
-    """As many of the most telling arguments as are easy to read, and a digest for any more."""
+    """As many of the most important arguments as are easy to read, and a digest for any more."""
     words: list[str] = []
     is_whole = True
-    for key, value in sorted(arguments.items(), key=_telling):
+    for key, value in sorted(arguments.items(), key=_importance):
         word = _word(key, value)
         if len(" ".join([*words, word])) > _LONGEST_NAME or not _is_plain(value):
             is_whole = False
@@ -107,7 +107,7 @@ def _name(arguments: Mapping[str, str]) -> str:
     return " ".join(words if is_whole else [*words, f"@{digest(sorted(arguments.items()))}"])
 
 
-def _telling(argument: tuple[str, str]) -> tuple[bool, bool, bool, int, str]:
+def _importance(argument: tuple[str, str]) -> tuple[bool, bool, bool, int, str]:
     key, value = argument
     is_sure = relevance(key, value) is Relevance.ALWAYS
     return key == PLACE, not is_sure, not _NAMES_THE_NETWORK.search(key), key.count("."), key

@@ -1,4 +1,7 @@
-"""Sets a job's measurement against its label: it may be another workload, or teach a lesson."""
+"""Checks a job's measured speed against its label.
+
+The job may turn out to be another workload, or show that an argument does or does not matter.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -24,7 +27,7 @@ class Run(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """The workload that the measurement is of, and its family with any new lesson."""
+    """The workload that the measurement is of, and its family with anything newly learnt."""
 
     workload: Workload
     family: Family
@@ -35,28 +38,28 @@ def recognise(family: Family, run: Run, earlier: Sequence[Run]) -> Verdict:
     others = [each for each in earlier if each.job_id != run.job_id]
     workload = run.row.setting.workload
     label = label_of(workload)
-    fellows = [each for each in others if each.row.setting.workload == workload]
-    if disagrees(run.row, (each.row for each in fellows)):
-        if lessons := _arguments_to_blame(family, run, fellows):
-            return _relabelled(family, run, lessons)
+    peers = [each for each in others if each.row.setting.workload == workload]
+    if disagrees(run.row, (each.row for each in peers)):
+        if learnt := _suspect_arguments(family, run, peers):
+            return _relabelled(family, run, learnt)
         return Verdict(_most_alike(run, others, label) or as_in_job(label, run.job_id), family)
     if workload == not_yet_known(label):
         return Verdict(_most_alike(run, others, label) or as_in_job(label, run.job_id), family)
-    is_on_its_own = workload == as_in_job(label, run.job_id) and not fellows
+    is_on_its_own = workload == as_in_job(label, run.job_id) and not peers
     if is_on_its_own and _most_alike(run, others, label) == label:
         return Verdict(label, family)  # It was only slow to get going.
-    if workload == label and not fellows and (lessons := _idle_arguments(family, run, others)):
-        return _relabelled(family, run, lessons)
+    if workload == label and not peers and (learnt := _irrelevant_arguments(family, run, others)):
+        return _relabelled(family, run, learnt)
     return Verdict(workload, family)
 
 
-def _relabelled(family: Family, run: Run, lessons: Mapping[str, bool]) -> Verdict:
-    wiser = replace(family, lessons={**family.lessons, **lessons})
-    return Verdict(wiser.label(run.arguments or {}, run.row.setting.workload.batch_size), wiser)
+def _relabelled(family: Family, run: Run, learnt: Mapping[str, bool]) -> Verdict:
+    updated = replace(family, lessons={**family.lessons, **learnt})
+    return Verdict(updated.label(run.arguments or {}, run.row.setting.workload.batch_size), updated)
 
 
 def _most_alike(run: Run, others: Sequence[Run], label: Workload) -> Workload | None:
-    """Of the workloads that its label has stood for."""
+    """The closest in speed, among the workloads that jobs with this label turned out to be."""
     rows: dict[Workload, list[Observation]] = defaultdict(list)
     for each in others:
         rows[each.row.setting.workload].append(each.row)
@@ -70,9 +73,9 @@ def _most_alike(run: Run, others: Sequence[Run], label: Workload) -> Workload | 
     return min(alike)[1] if alike else None
 
 
-def _arguments_to_blame(family: Family, run: Run, fellows: Sequence[Run]) -> dict[str, bool]:
-    """Of those taken not to matter: the only one that sets it apart, or any that were learnt."""
-    known = [each.arguments for each in fellows if each.arguments is not None]
+def _suspect_arguments(family: Family, run: Run, peers: Sequence[Run]) -> dict[str, bool]:
+    """Ignored arguments that must matter: any learnt not to, else the only one that differs."""
+    known = [each.arguments for each in peers if each.arguments is not None]
     if run.arguments is None or not known:
         return {}
     apart = set.intersection(*(_differences(run.arguments, each) for each in known))
@@ -85,8 +88,8 @@ def _arguments_to_blame(family: Family, run: Run, fellows: Sequence[Run]) -> dic
     return {}
 
 
-def _idle_arguments(family: Family, run: Run, others: Sequence[Run]) -> dict[str, bool]:
-    """Those in which it differs from siblings that all ran as it does."""
+def _irrelevant_arguments(family: Family, run: Run, others: Sequence[Run]) -> dict[str, bool]:
+    """The arguments in which it differs from other variants that all ran at its speed."""
     if run.arguments is None:
         return {}
     own = family.relevant(run.arguments)

@@ -33,22 +33,22 @@ class Registry:
         return self._expected(family.label(family.arguments_of(invocation), invocation.batch_size))
 
     def recognise(self, job_id: int, invocation: Invocation, reading: Observation) -> Workload:
-        """What it is, given a reading whose setting has what it was taken to be so far."""
+        """The job's workload after this reading, whose setting has the one assumed so far."""
         workload = reading.setting.workload
         if reading.setting.partner or not reading.throughput:
             return workload
         family = self._family(invocation, workload.scope)
         run = Run(job_id, family.arguments_of(invocation), reading)
         runs = self._runs[workload.scope, workload.model, workload.batch_size]
-        workload, wiser = recognise(family, run, runs)
+        workload, updated = recognise(family, run, runs)
         setting = replace(reading.setting, workload=workload)
         runs.appendleft(run._replace(row=replace(reading, setting=setting)))
-        self._families[family.scope, family.model] = wiser
+        self._families[family.scope, family.model] = updated
         label = label_of(workload)
         before = self._expected(label)
         outcomes = self._outcomes[label] | {job_id: (workload, setting.gpu_type)}
         self._outcomes[label] = dict(sorted(outcomes.items(), reverse=True)[:JOBS_THAT_TELL])
-        self.revision += wiser != family or self._expected(label) != before
+        self.revision += updated != family or self._expected(label) != before
         return workload
 
     def _expected(self, label: Workload) -> Workload:

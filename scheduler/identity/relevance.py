@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 
 class Relevance(Enum):
-    """Measurements can overrule the two in the middle."""
+    """Measurements can overrule UNLIKELY and LIKELY."""
 
     NEVER = auto()
     UNLIKELY = auto()
@@ -49,7 +49,7 @@ _TRAINING_RECIPE = _words(
     r"|(?:checkpoints?|ckpt)_(?:dir|path|folder|steps)|every|interval|freq|frequency"
     r"|eval|evaluation|val|valid|validation|test|^(?:max_)?(?:time|seconds|duration)$"
 )
-_DESIGN = _words(
+_ARCHITECTURE = _words(
     r"model|arch|architecture|net|network|backbone|encoder|decoder|config|cfg|script|code"
     r"|dataset|task|env|precision|dtype|amp|fp16|bf16|fp8|tf32|compile|quant\w*|bits|batch|bs"
     r"|lora_r|rank|hidden|embd|patch|stride|scale|mult|multiplier|offload|stage|^a$|^m$"
@@ -78,11 +78,13 @@ def _by_name(key: str) -> Relevance:
         return Relevance.UNLIKELY if EVALUATION.search(key) else Relevance.ALWAYS
     if _OUTPUT.search(name):
         return Relevance.NEVER
-    is_of_design = _DESIGN.search(section.rpartition(".")[2])
+    is_of_architecture = _ARCHITECTURE.search(section.rpartition(".")[2])
     if _LABEL.fullmatch(name):
-        return Relevance.ALWAYS if is_of_design else Relevance.UNLIKELY
+        return Relevance.ALWAYS if is_of_architecture else Relevance.UNLIKELY
     if _NETWORK.search(name):
         return Relevance.ALWAYS
     if _TRAINING_RECIPE.search(name):
         return Relevance.UNLIKELY
-    return Relevance.ALWAYS if _DESIGN.search(name) and "dir" not in name else Relevance.LIKELY
+    return (
+        Relevance.ALWAYS if _ARCHITECTURE.search(name) and "dir" not in name else Relevance.LIKELY
+    )

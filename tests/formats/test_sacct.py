@@ -90,7 +90,7 @@ def test_work_is_what_the_recorded_or_the_average_gpu_does_in_the_elapsed_time(t
     fleet = Fleet({"v100": 2, "k80": 6}, Truth(read_catalog(truth_file)))
     (typed, *untyped), _ = from_slurm.replay(parse(EXPORT), fleet, seed=0)
     assert (typed.workload, typed.user, typed.work) == (Workload("LM", 20), "ana", 86410 * 20)
-    assert typed.time_limit_s == 172800 * 10 / 2
+    assert typed.time_limit_s == 172800
     # Big does not run on a K80, so it stands in for no job.
     average = (2 * 10 + 6 * 2) / 8
     assert [(job.workload.model, job.work) for job in untyped] == [("LM", 100 * average)] * 2

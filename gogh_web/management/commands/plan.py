@@ -25,13 +25,13 @@ _DEFAULTS = Options(budget=0)
 _FLAGS = {
     "budget": ("--budget", "N", "in the price list's currency"),
     "owned": ("--owned", "TYPE=COUNT,...", f"GPUs already owned; `{THE_SITE}` is the site's nodes"),
-    "power_limit_w": ("--power-limit", "WATTS", "the room's, on what is owned and bought"),
+    "power_limit_w": ("--power-limit", "WATTS", "for all GPUs and servers, owned or bought"),
     "electricity_price": ("--electricity-price", "N", "of a kWh"),
     "horizon_years": ("--horizon", "YEARS", "for the total cost"),
     "demand": ("--demand", "FACTOR", "the jobs arrive this many times as often"),
     "days": ("--days", "N", "of the site's history, with no --trace"),
     "replay_jobs": ("--replay-jobs", "N", "the most jobs that go through the simulator"),
-    "speed_price_w": ("--speed-price", "WATTS", "the dial: less saves energy, more runs faster"),
+    "speed_price_w": ("--speed-price", "WATTS", "lower saves energy, higher runs jobs faster"),
     "seed": ("--seed", "N", "of every random choice"),
 }
 
@@ -90,15 +90,15 @@ class Command(SiteCommand):
         # Neither --help nor a mistyped option should wait for the solver to load.
         from gogh_web.planning import answering
 
-        document = answering.document(inputs, _Teller(), timezone.now() if on_site else None)
+        document = answering.document(inputs, _Progress(), timezone.now() if on_site else None)
         self.stdout.write(json.dumps(document, indent=2) if options["json"] else as_text(document))
         if options["save"] is not None:
             plan = saving.save_answered(printable(options["save"]), _by_name(inputs), document)
             tell(f"Saved as {plan}: {settings.PUBLIC_URL}{reverse('plan', args=[plan.pk])}")
 
 
-class _Teller:
-    """Tells each step once. Only a terminal hears of the first, so that a refusal is one line."""
+class _Progress:
+    """Prints each step once, and the first only to a terminal, so that a refusal is one line."""
 
     def __init__(self) -> None:
         self._step = ""

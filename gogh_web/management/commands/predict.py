@@ -57,10 +57,10 @@ class Command(BaseCommand):
         estimator = Estimator(train_apart(relevant, options["seed"]), screen.passed)
         screen.feed(estimator, [_as_measured(row) for row in observed])
         settings = [query.setting for query in queries.rows]
-        unfed = screen.estimates(estimator).estimate(settings)
+        on_ample_hosts = screen.estimates(estimator).estimate(settings)
         estimates = [
             on_its_host(estimate, setting, screen.profiles)
-            for setting, estimate in zip(settings, unfed, strict=True)
+            for setting, estimate in zip(settings, on_ample_hosts, strict=True)
         ]
         columns = COLUMNS + DETAILS if options["details"] else COLUMNS
         answers = [
@@ -77,5 +77,5 @@ def _as_measured(row: Observation) -> Observation:
 
 
 def _rounded(value: float | str) -> float | str:
-    """Without the last digits, which only show a trip through logarithms."""
+    """Drop the last digits, which are rounding errors from working in logarithms."""
     return value if isinstance(value, str) else float(f"{value:.10g}")

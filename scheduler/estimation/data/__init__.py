@@ -1,1 +1,1 @@
-"""The Catalog's rows, digested into features."""
+"""Indexes the Catalog's rows, and turns them into features."""

@@ -1,4 +1,4 @@
-"""One workload's rows, digested in order into a value per place.
+"""Reduces one workload's rows, oldest first, to one value per place.
 
 This is where repeats are averaged, drift is followed and absurd reports are set aside.
 """
@@ -59,7 +59,7 @@ class Cell:
         self.speeds = [*self.speeds[1 - WINDOW :], value]
         oldest = self.speeds[0]
         if len(self.speeds) == 2 and abs(value - oldest) > SURPRISING:
-            # Two rows that disagree have no majority: the newer wins, if it is believable.
+            # Two rows that disagree have no useful median: take the newer, if it is plausible.
             self.speed = value if abs(value - oldest) < IMPLAUSIBLE else oldest
         else:
             self.speed = median(self.speeds)
@@ -82,13 +82,13 @@ class History:
         self.family = family
         self._priors = priors
         self._gb_per_unit: float | None = None
-        # By GPU type: how far outside the levels known by then its first row was.
+        # By GPU type: how far its first row was outside the range of the earlier levels.
         self._first_gaps: dict[str, float] = {}
         self._speed_rows = 0
         self._levels = (math.inf, -math.inf)
         # Each is a place, its usual speed, and how far a row was from that.
         self._surprises: list[tuple[Place, float, float]] = []
-        self._doubted: dict[str, tuple[Place, Observation]] = {}
+        self._set_aside: dict[str, tuple[Place, Observation]] = {}
 
     def log_speed(self, place: Place) -> float | None:
         cell = self.cells.get(place)
@@ -113,26 +113,24 @@ class History:
             return Change.VALUE
         change = Change.NOTHING
         if row.unit == TRAFFIC_UNIT and self.unit and self._gb_per_unit:
-            # Its printed speeds stay, and say how much traffic a unit of work makes.
+            # Printed speeds are kept, and their traffic per unit of work converts this row.
             known = self.cells.get(place)
             if known and known.source is Source.MEASURED and self.log_speed(place) is not None:
                 return Change.NOTHING
-            speed = positive(row.throughput / self._gb_per_unit)
-            row = (
-                replace(row, throughput=speed, unit=self.unit, traffic_gb_s=None) if speed else row
-            )
+            if speed := positive(row.throughput / self._gb_per_unit):
+                row = replace(row, throughput=speed, unit=self.unit, traffic_gb_s=None)
         if row.unit != self.unit and self.unit is not None:
             change = self._change_unit(row)
         if self._is_absurd(place, row):
-            return max(change, self._doubt(place, row))
-        self._doubted.pop(place.gpu_type, None)
+            return max(change, self._hold_until_confirmed(place, row))
+        self._set_aside.pop(place.gpu_type, None)
         return max(change, self._accept(place, row))
 
     def _level(self, place: Place, row: Observation) -> float:
         return math.log(row.throughput) - self._priors.log_speed(place)
 
     def _gap(self, place: Place, row: Observation) -> float:
-        """How far a row is below or above all the levels that this workload has shown."""
+        """How far a row's level (log speed less the prior's) is outside the range seen so far."""
         level = self._level(place, row) - self.drift
         return level - min(max(level, self._levels[0]), self._levels[1])
 
@@ -148,19 +146,19 @@ class History:
         gap = known._gap(place, row)
         if any(other.gpu_type == place.gpu_type for other in known.cells):
             return abs(gap) > ABSURD
-        # A type can be far slower than its rating. An import or a relative's row vouches for that.
+        # A type can be far slower than its rating, if an import or a row of the family agrees.
         others = [
             each._first_gaps.get(place.gpu_type, 0.0) for each in self.family if each is not self
         ]
-        is_vouched = any(abs(gap - other) < IMPLAUSIBLE for other in others)
+        is_confirmed = any(abs(gap - other) < IMPLAUSIBLE for other in others)
         self._first_gaps[place.gpu_type] = gap
-        return abs(gap) > (IMPOSSIBLE if is_vouched or row.source is Source.IMPORTED else ABSURD)
+        return abs(gap) > (IMPOSSIBLE if is_confirmed or row.source is Source.IMPORTED else ABSURD)
 
-    def _doubt(self, place: Place, row: Observation) -> Change:
+    def _hold_until_confirmed(self, place: Place, row: Observation) -> Change:
         """Set an absurd row aside, until the next one on that GPU type says the same."""
-        earlier = self._doubted.pop(place.gpu_type, None)
+        earlier = self._set_aside.pop(place.gpu_type, None)
         if earlier is None or abs(self._level(*earlier) - self._level(place, row)) > IMPLAUSIBLE:
-            self._doubted[place.gpu_type] = place, row
+            self._set_aside[place.gpu_type] = place, row
             return Change.NOTHING
         if self._speed_rows == 1 and abs(self._gap(place, row)) > IMPOSSIBLE:
             self._forget_speeds()
@@ -170,7 +168,7 @@ class History:
 
     def _change_unit(self, row: Observation) -> Change:
         """Speeds read from counters are converted by a row that has both. Others are dropped."""
-        self._gb_per_unit, self._doubted = None, {}
+        self._gb_per_unit, self._set_aside = None, {}
         traffic_gb_s = positive(row.traffic_gb_s)
         if self.unit != TRAFFIC_UNIT or traffic_gb_s is None:
             return self._forget_speeds()
@@ -197,7 +195,7 @@ class History:
         before = cell.speed if cell.runs else None
         had_power = bool(cell.powers_w)
         if _TRUST.get(row.source, 0) > _TRUST.get(cell.source, 0):
-            # A better source replaces the rows before it, unless it takes one to outvote it.
+            # A better source replaces earlier rows, but one is kept to check an implausible jump.
             jump = math.log(row.throughput) - self.drift - (cell.speed or 0.0)
             cell.speeds = cell.speeds[-1:] if abs(jump) > IMPLAUSIBLE else []
             cell.powers_w = [] if positive(row.power_w) else cell.powers_w
@@ -244,13 +242,13 @@ class History:
         agreeing = [past for past in self._surprises if abs(past[2] - jump) < SURPRISING]
         self._surprises = [*agreeing[-WINDOW:], (place, usual, jump)]
         places = {seen: usual for seen, usual, _ in self._surprises}
-        # One pairing that changes may be the partner's doing, so it needs a second witness.
+        # One pairing that changes may be the partner's doing, so a second place must agree.
         is_proven = len(self._surprises) >= ROWS_THAT_PROVE_DRIFT and place.partner is None
         if not is_proven and len(places) < 2:
             return False
         self.drift += median(jump for _, _, jump in self._surprises)
         for seen, usual in places.items():
-            witness = self.cells[seen]
-            witness.speeds, witness.speed, witness.drift_when_seen = [usual], usual, self.drift
+            drifted = self.cells[seen]
+            drifted.speeds, drifted.speed, drifted.drift_when_seen = [usual], usual, self.drift
         self._surprises = []
         return True

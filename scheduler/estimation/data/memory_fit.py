@@ -1,6 +1,7 @@
-"""Whether a setting runs at all: the chance that a job, or a pair of jobs, finds room on a GPU.
+"""Estimates the probability that a job, or a pair of jobs, fits in a GPU's memory.
 
-Direct evidence comes first, then peak memories, then a logistic model of the site's zero rows.
+A run of that very setting decides first, then peak memories, then a logistic regression on the
+site's rows that did not run.
 """
 
 import math
@@ -11,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.catalog import Workload
-from scheduler.estimation.data.knowledge import SITE, Knowledge, family_of, seen_from
+from scheduler.estimation.data.catalog_index import SITE, CatalogIndex, family_of, seen_from
 from scheduler.estimation.data.priors import Key, Place
-from scheduler.estimation.data.workload_features import TraitBook
+from scheduler.estimation.data.workload_features import FeatureStore
 
-_SURELY, _HARDLY = 0.99, 0.02
-# Log odds of not running, with no evidence, on a 16 GB card.
+_ALMOST_CERTAIN, _VERY_UNLIKELY = 0.99, 0.02
+# Log odds of not running, with no data, on a 16 GB card.
 _ALONE_ODDS, _PAIR_ODDS = -4.5, -2.0
 _MEMORY_SLOPE = -1.2
 _EFFECT_VARIANCE = 4.0
@@ -41,10 +42,10 @@ def _place_terms(place: Place) -> _Terms:
     ]
 
 
-class Room:
-    def __init__(self, knowledge: Knowledge, traits: TraitBook) -> None:
-        self._knowledge = knowledge
-        self._traits = traits
+class MemoryFit:
+    def __init__(self, catalog: CatalogIndex, features: FeatureStore) -> None:
+        self._catalog = catalog
+        self._features = features
         self._needs: dict[tuple[Workload, str], _Need] = {}
         self._place_odds: dict[tuple[str, bool, bool], float] = {}
         self._outcomes: dict[Workload, dict[tuple[str, Workload | None], bool]] = {}
@@ -53,7 +54,7 @@ class Room:
     def _effects(self) -> dict[Hashable, float]:
         outcomes = [
             ((workload, place), cell.runs)
-            for workload, history in self._knowledge.workloads(SITE)
+            for workload, history in self._catalog.workloads(SITE)
             for place, cell in history.cells.items()
         ]
         # With no failure at all, the Catalog may simply not record them.
@@ -61,10 +62,10 @@ class Room:
             return {}
         return self._fit(outcomes[:: 1 + len(outcomes) // _MOST_CELLS])
 
-    def without(self, knowledge: Knowledge, traits: TraitBook) -> "Room":
+    def without(self, catalog: CatalogIndex, features: FeatureStore) -> "MemoryFit":
         """The same model, for a view of the Catalog that hides a workload."""
-        view = Room(knowledge, traits)
-        hidden = {(family_of(job), job.batch_size) for job in knowledge.hidden}
+        view = MemoryFit(catalog, features)
+        hidden = {(family_of(job), job.batch_size) for job in catalog.hidden}
         view._effects = {
             name: effect for name, effect in self._effects.items() if name not in hidden
         }
@@ -85,11 +86,11 @@ class Room:
         if ran is None and partner:
             ran = self._ran(partner, place.gpu_type, workload)
         if ran is not None:
-            return _SURELY if ran else _HARDLY
+            return _ALMOST_CERTAIN if ran else _VERY_UNLIKELY
         needs = [self._need(job, place) for job in jobs]
         if any(need.is_too_large for need in needs):
-            return _HARDLY
-        spec = self._knowledge.priors.gpu(place.gpu_type).spec
+            return _VERY_UNLIKELY
+        spec = self._catalog.priors.gpu(place.gpu_type).spec
         peaks_gb = [need.peak_gb for need in needs if need.peak_gb]
         if spec and (len(peaks_gb) == len(jobs) or sum(peaks_gb) > spec.memory_gb):
             odds = 40 * (sum(peaks_gb) / spec.memory_gb - 0.98)
@@ -98,7 +99,7 @@ class Room:
             if kind not in self._place_odds:
                 self._place_odds[kind] = self._prior_odds(place) + self._sum(_place_terms(place))
             odds = self._place_odds[kind] + sum(need.size for need in needs)
-        return min(1 / (1 + math.exp(min(odds, 5.0))), _SURELY)
+        return min(1 / (1 + math.exp(min(odds, 5.0))), _ALMOST_CERTAIN)
 
     def _sum(self, terms: _Terms) -> float:
         return sum(self._effects.get(name, 0.0) * weight for name, weight in terms)
@@ -114,7 +115,7 @@ class Room:
     def _outcomes_of(self, workload: Workload) -> dict[tuple[str, Workload | None], bool]:
         if workload not in self._outcomes:
             outcomes = self._outcomes[workload] = {}
-            history = self._knowledge.history(workload)
+            history = self._catalog.history(workload)
             for place, cell in history.cells.items() if history else ():
                 # On several GPUs or under a limit, a failure may have another cause than memory.
                 if cell.runs or (place.gpus == 1 and place.power_limit_w is None):
@@ -144,11 +145,11 @@ class Room:
         return bool(larger) and not any(larger)
 
     def _memory_gb(self, gpu_type: str) -> float | None:
-        spec = self._knowledge.priors.gpu(gpu_type).spec
+        spec = self._catalog.priors.gpu(gpu_type).spec
         return spec.memory_gb if spec else None
 
     def _peak_gb(self, workload: Workload) -> float | None:
-        peaks_gb = (history.gpu_memory_gb for history in self._knowledge.lineage(workload))
+        peaks_gb = (history.gpu_memory_gb for history in self._catalog.lineage(workload))
         return next(filter(None, peaks_gb), None)
 
     def _prior_odds(self, place: Place) -> float:
@@ -157,8 +158,8 @@ class Room:
         return odds + _MEMORY_SLOPE * math.log(memory_gb / 16)
 
     def _job_terms(self, workload: Workload) -> _Terms:
-        """The effects through which a job's size enters the log odds."""
-        family, batch = family_of(workload), self._traits[workload.site_wide].batch
+        """The regression terms through which a job's size enters the log odds."""
+        family, batch = family_of(workload), self._features[workload.site_wide].batch
         levels: _Terms = [((family, workload.batch_size), 1.0), (("family", family), 1.0)]
         return [*levels, (("batch",), batch), (("batch", family), batch)]
 
@@ -188,8 +189,8 @@ class Room:
             slope = np.bincount(names.ravel(), (sizes * misfit[:, None]).ravel())
             # Bounding each row's curvature by its whole norm lets all the effects move at once.
             bound = np.abs(sizes) * (curvature * np.abs(sizes).sum(1))[:, None]
-            stiffness = np.bincount(names.ravel(), bound.ravel()) + 1 / _EFFECT_VARIANCE
-            step = ((slope - effects / _EFFECT_VARIANCE) / stiffness).clip(-0.5, 0.5)
+            curvature_bound = np.bincount(names.ravel(), bound.ravel()) + 1 / _EFFECT_VARIANCE
+            step = ((slope - effects / _EFFECT_VARIANCE) / curvature_bound).clip(-0.5, 0.5)
             effects += step
             odds += (step[names] * sizes).sum(1)
         return dict(zip(numbers, effects.tolist(), strict=True))

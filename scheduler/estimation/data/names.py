@@ -1,4 +1,4 @@
-"""What a name tells: how alike two workloads are, and the precision that one computes in."""
+"""Features from a workload's name: a bag of words, and the precision that it computes in."""
 
 import re
 import zlib
@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 
 NAME_BUCKETS = 96
-# Variants of one model are this alike with no word in common, and this much more with all.
-KINSHIP, KINSHIP_BY_WORDS = 0.4, 0.5
+# The similarity of two variants of one model with no word in common, and what all words add.
+SIBLING_SIMILARITY, SIMILARITY_BY_WORDS = 0.4, 0.5
 
 # Most training on current cards is in mixed precision or TF32.
 USUAL_TENSOR_SHARE = 0.75

@@ -14,39 +14,39 @@ from scheduler.catalog import Workload
 from scheduler.estimation.data.history import History
 
 if TYPE_CHECKING:
-    from scheduler.estimation.data.knowledge import Family, Knowledge
+    from scheduler.estimation.data.catalog_index import CatalogIndex, Family
 
 # In log speed.
-_ODD = math.log(3)
+_OUTLIER_GAP = math.log(3)
 _NOTABLE_CHANGE = 0.3
 _SHARE_FOR_SIBLINGS = 0.8
-# Without a rating, it takes this many families to tell an odd one from a slow card.
+# Without a rating, it takes this many families to tell an outlier from a slow card.
 _FAMILIES_THAT_RATE = 3
-# Where this many families are odd, such as all in FP64, the processes learn which others will be.
+# This many outliers, such as all FP64 families, are a pattern that the processes can learn.
 _FAMILIES_OF_A_PATTERN, _SHARE_OF_A_PATTERN = 4, 0.05
 
 Gaps = Mapping[str, float]
 
 
-class Oddities:
+class Outliers:
     """Gaps in log speed by GPU type. They change only when `review` says so."""
 
-    def __init__(self, knowledge: "Knowledge") -> None:
-        self._knowledge = knowledge
+    def __init__(self, catalog: "CatalogIndex") -> None:
+        self._catalog = catalog
         self._usual: dict[str, tuple[int, Gaps]] = {}
         self._own: dict[tuple[str, Family], Gaps] = {}
         self._expected: dict[tuple[str, Family], Gaps] = {}
 
     def gap(self, workload: Workload, gpu_type: str) -> float:
-        """The family's own gap, or where it has not been compared, most of its siblings'."""
+        """The family's own gap, or 80% of its siblings' if it has not been compared."""
         scope, family = key = workload.scope, (workload.model, workload.variant)
         if key not in self._expected:
-            told: dict[str, list[float]] = defaultdict(list)
+            by_type: dict[str, list[float]] = defaultdict(list)
             for seen in {"", scope}:
-                for sibling in self._knowledge.siblings(seen, family):
+                for sibling in self._catalog.siblings(seen, family):
                     for each, gap in self._of(seen, sibling.family).items():
-                        told[each].append(gap)
-            borrowed = {each: _SHARE_FOR_SIBLINGS * fmean(gaps) for each, gaps in told.items()}
+                        by_type[each].append(gap)
+            borrowed = {each: _SHARE_FOR_SIBLINGS * fmean(gaps) for each, gaps in by_type.items()}
             self._expected[key] = borrowed | dict(self._of(scope, family))
         return self._expected[key].get(gpu_type, 0.0)
 
@@ -75,37 +75,38 @@ class Oddities:
 
     def _find(self, scope: str, family: "Family") -> Gaps:
         """Zero for a type on which the family is as expected."""
-        members = [each for seen in {"", scope} for each in self._knowledge.members(seen, family)]
+        members = [each for seen in {"", scope} for each in self._catalog.members(seen, family)]
         gaps = self._compare(members, {})
-        if all(abs(gap) < _ODD for gap in gaps.values()):
+        if all(abs(gap) < _OUTLIER_GAP for gap in gaps.values()):
             return dict.fromkeys(gaps, 0.0)
         usual = self._usual_gaps(scope)
         gaps = self._compare(members, usual) if gaps.keys() <= usual.keys() else {}
-        return {each: gap * (abs(gap) >= _ODD) for each, gap in gaps.items()}
+        return {each: gap * (abs(gap) >= _OUTLIER_GAP) for each, gap in gaps.items()}
 
     def _usual_gaps(self, scope: str) -> Gaps:
-        """What most families and the rating agree on, for each type on which one can be odd."""
-        knowledge = self._knowledge
-        generation = knowledge.generation(scope) + knowledge.generation("")
+        """The median gap of all families, for each GPU type on which outliers can be told."""
+        catalog = self._catalog
+        generation = catalog.generation(scope) + catalog.generation("")
         if scope not in self._usual or self._usual[scope][0] != generation:
-            told: dict[str, list[float]] = defaultdict(list)
+            by_type: dict[str, list[float]] = defaultdict(list)
             for seen in {"", scope}:
-                for family in knowledge.families(seen):
-                    for each, gap in self._compare(knowledge.members(seen, family), {}).items():
-                        told[each].append(gap)
+                for family in catalog.families(seen):
+                    for each, gap in self._compare(catalog.members(seen, family), {}).items():
+                        by_type[each].append(gap)
             usual = {}
-            for each, gaps in told.items():
+            for each, gaps in by_type.items():
                 middle = median([*gaps, 0.0] if len(gaps) % 2 == 0 else [*gaps, 0.0, 0.0])
-                odd = sum(abs(gap - middle) >= _ODD for gap in gaps)
-                is_rated = knowledge.priors.gpu(each).is_rated or len(gaps) >= _FAMILIES_THAT_RATE
-                if is_rated and odd < max(_FAMILIES_OF_A_PATTERN, _SHARE_OF_A_PATTERN * len(gaps)):
+                outliers = sum(abs(gap - middle) >= _OUTLIER_GAP for gap in gaps)
+                is_rated = catalog.priors.gpu(each).is_rated or len(gaps) >= _FAMILIES_THAT_RATE
+                pattern = max(_FAMILIES_OF_A_PATTERN, _SHARE_OF_A_PATTERN * len(gaps))
+                if is_rated and outliers < pattern:
                     usual[each] = middle
             self._usual[scope] = generation, usual
         return self._usual[scope][1]
 
     def _compare(self, members: Iterable[tuple[Workload, History]], usual: Gaps) -> Gaps:
-        """Each type against a workload's middle one. Of two types, the slower is the odd one."""
-        priors = self._knowledge.priors
+        """Each type's gap to the workload's median type. Of two, the slower has the gap."""
+        priors = self._catalog.priors
         gaps: dict[str, list[float]] = defaultdict(list)
         for workload, history in members:
             levels: dict[str, list[float]] = defaultdict(list)

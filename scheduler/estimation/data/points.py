@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 
 from scheduler.catalog import Workload
-from scheduler.estimation.data.knowledge import SITE, Knowledge, family_of, seen_from
+from scheduler.estimation.data.catalog_index import SITE, CatalogIndex, family_of, seen_from
 from scheduler.estimation.data.names import NAME_BUCKETS, name_vector
 from scheduler.estimation.data.priors import Key, Place
-from scheduler.estimation.data.sharing_features import Manners
-from scheduler.estimation.data.workload_features import TraitBook
+from scheduler.estimation.data.sharing_features import SharingFeatures
+from scheduler.estimation.data.workload_features import FeatureStore
 
 
 class JobColumn(IntEnum):
-    """The first six are labels, good only for equality.
+    """The first six are categorical: compare them only for equality.
 
-    The vectors of the model's words and of the variant's follow the last.
+    After the last column come the word vectors of the model's name and of the variant.
     """
 
     SCALE = 0
@@ -38,21 +38,21 @@ class JobColumn(IntEnum):
 
 
 class PlaceColumn(IntEnum):
-    """The partner's job columns follow the last."""
+    """After the last column come the partner's job columns."""
 
     GPU = 0
     LEARNT_GPU = 1
     GPU_SPEED = 2
     CATALOG_SHARE = 3
-    IS_STRANGE = 4
+    IS_UNKNOWN_GPU = 4
     THROTTLE = 5
     LOG_GPUS = 6
     SPREAD = 7
     TENSOR_GAIN = 8
-    IS_KIN = 9
+    SAME_FAMILY = 9
     SLOWDOWN_CAUSED = 10
     SLOWDOWN_SUFFERED = 11
-    HAS_MANNERS = 12
+    HAS_SHARING_FEATURES = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,27 +89,29 @@ class Points:
 class Encoder:
     """Makes `Points`. `learnt_gpus` are the types for which the kernels have parameters."""
 
-    def __init__(self, knowledge: Knowledge, traits: TraitBook, learnt_gpus: Sequence[str]) -> None:
-        self.knowledge = knowledge
-        self.traits = traits
+    def __init__(
+        self, catalog: CatalogIndex, features: FeatureStore, learnt_gpus: Sequence[str]
+    ) -> None:
+        self.catalog = catalog
+        self.features = features
         self._learnt = {name: number for number, name in enumerate(learnt_gpus, start=1)}
-        self._manners = Manners(knowledge)
+        self._sharing_features = SharingFeatures(catalog)
         self._labels: dict[object, int] = {}
         self._models: dict[str, int] = {}
         self._columns: dict[tuple[object, ...], list[float]] = {}
         self._site_gpus = {
             place.gpu_type
-            for _, history in knowledge.workloads(SITE)
+            for _, history in catalog.workloads(SITE)
             for place, cell in history.cells.items()
             if cell.runs
         }
         ratings = [self._rating(name) for name in sorted(self._site_gpus)] or [(0.0, 0.0)]
         self._mean_speed, self._mean_gain = np.mean(ratings, axis=0).tolist()
 
-    def without(self, knowledge: Knowledge) -> "Encoder":
+    def without(self, catalog: CatalogIndex) -> "Encoder":
         """The same labels, for a view of the Catalog that hides a workload."""
         view = copy.copy(self)
-        view.knowledge, view.traits = knowledge, self.traits.without(knowledge)
+        view.catalog, view.features = catalog, self.features.without(catalog)
         return view
 
     def points(self, keys: Sequence[Key]) -> Points:
@@ -117,21 +119,23 @@ class Encoder:
         places: dict[tuple[Place, str, bool], int] = {}
         job_index, place_index = [], []
         for workload, place in keys:
-            is_kin = place.partner is not None and family_of(place.partner) == family_of(workload)
+            same_family = place.partner is not None and family_of(place.partner) == family_of(
+                workload
+            )
             job_index.append(jobs.setdefault(workload, len(jobs)))
-            place_index.append(places.setdefault((place, workload.scope, is_kin), len(places)))
+            place_index.append(places.setdefault((place, workload.scope, same_family), len(places)))
         columns: dict[Workload | None, list[float]] = {None: [0.0] * len(JobColumn)}
         place_rows = []
-        for place, scope, is_kin in places:
+        for place, scope, same_family in places:
             partner = place.partner and seen_from(scope, place.partner)
             if partner and partner not in columns:
                 columns[partner] = self._job_columns(partner)
-            manners = [0.0, 0.0, 0.0]
+            sharing = [0.0, 0.0, 0.0]
             if partner:
-                manners = self._manners.of(partner, place.gpu_type, self.knowledge)
+                sharing = self._sharing_features.of(partner, place.gpu_type, self.catalog)
             if (alone := place[:-1]) not in self._columns:
                 self._columns[alone] = self._place_columns(place)
-            place_rows.append([*self._columns[alone], is_kin, *manners, *columns[partner]])
+            place_rows.append([*self._columns[alone], same_family, *sharing, *columns[partner]])
         job_rows = np.array([self._job_columns(job) for job in jobs]).reshape(-1, len(JobColumn))
         words = [name_vector(name) for job in jobs for name in family_of(job)]
         names = np.array(words).reshape(-1, 2 * NAME_BUCKETS)
@@ -150,33 +154,33 @@ class Encoder:
         return self._labels.setdefault(name, len(self._labels) + 1)
 
     def _job_columns(self, workload: Workload) -> list[float]:
-        traits = self.traits[workload]
+        features = self.features[workload]
         # A project's own runs may differ from the site's: other code, other data, other hosts.
         family = family_of(workload)
-        is_copy = bool(workload.scope and self.knowledge.timed(workload))
-        is_copy = is_copy and self.knowledge.is_timed(SITE, family)
+        is_copy = bool(workload.scope and self.catalog.timed(workload))
+        is_copy = is_copy and self.catalog.is_timed(SITE, family)
         return [
-            self._label(("scale", traits.scale.name)),
-            self._label(("unit", traits.scale.unit)),
+            self._label(("scale", features.scale.name)),
+            self._label(("unit", features.scale.unit)),
             self._label(("family", family)),
             self._label((family, workload.batch_size)),
             self._label(workload) if is_copy else 0,
             self._models.setdefault(workload.model, len(self._models)),
-            traits.batch,
-            traits.speed or 0.0,
-            traits.power or 0.0,
-            traits.speed is not None,
-            traits.power is not None,
+            features.batch,
+            features.speed or 0.0,
+            features.power or 0.0,
+            features.speed is not None,
+            features.power is not None,
         ]
 
     def _rating(self, gpu_type: str) -> tuple[float, float]:
         """The type's usual log speed, and what tensor cores add to it beyond what a V100's do."""
-        priors = self.knowledge.priors
+        priors = self.catalog.priors
         gpu = priors.gpu(gpu_type)
         return priors.log_card_speed(gpu), priors.laws.compute * (gpu.log_tensor - gpu.log_fp32)
 
     def _place_columns(self, place: Place) -> list[float]:
-        priors = self.knowledge.priors
+        priors = self.catalog.priors
         gpu = priors.gpu(place.gpu_type)
         speed, gain = self._rating(place.gpu_type)
         is_in_catalog = place.gpu_type in self._site_gpus

@@ -1,4 +1,4 @@
-"""What to expect before any measurement: GPU types, and rules of thumb for speed and power.
+"""Priors for speed and power: what GPU specifications suggest before any measurement.
 
 Everything here is modelled. The Gaussian processes learn how the Catalog departs from it.
 """
@@ -45,12 +45,12 @@ Key = tuple[Workload, Place]
 
 
 @dataclass(frozen=True, slots=True)
-class Laws:
-    """The rules' coefficients. The defaults are reasoned, and a starting model's are fitted.
+class ScalingLaws:
+    """The priors' coefficients. The defaults are reasoned, and a starting model's are fitted.
 
     A card's speed is a product of powers of its arithmetic throughput, memory bandwidth and TDP.
     Log speed under a limit falls with the square of the fall in log watts, times `throttling`.
-    `width` scales the doubt about another card, at a site that has compared none yet.
+    `width` scales the interval for another GPU type, at a site that has compared no types yet.
     """
 
     compute: float = 0.45
@@ -74,16 +74,18 @@ class Gpu:
     log_tdp: float = 0.0
 
     def ratings(self, tensor_share: float) -> tuple[float, float, float]:
-        """What `Laws` has the exponents of, for a workload with this share on tensor cores."""
+        """Log compute, bandwidth and TDP, for a workload with this share on tensor cores."""
         compute = tensor_share * self.log_tensor + (1 - tensor_share) * self.log_fp32
         return compute, self.log_bandwidth, self.log_tdp
 
 
 class Priors:
-    """The rules of thumb, with each type's default power limit read off the site's rows."""
+    """Prior speed and power. Each type's default power limit is inferred from the site's rows."""
 
-    def __init__(self, observations: Iterable[Observation], laws: Laws | None = None) -> None:
-        self.laws = laws or Laws()
+    def __init__(
+        self, observations: Iterable[Observation], laws: ScalingLaws | None = None
+    ) -> None:
+        self.laws = laws or ScalingLaws()
         self._gpus: dict[str, Gpu] = {}
         self._highest_limit_w: dict[str, float] = {}
         self._unlimited_draw_w: dict[str, float] = {}
@@ -169,7 +171,7 @@ class Priors:
         return _log_draw(USUAL_DEMAND * default_w, default_w) - self.log_cut(place, demand)
 
     def demand(self, place: Place, power_w: float) -> float:
-        """The demand of a job that drew this much, as far as a draw near the limit can tell."""
+        """Invert `_log_draw`: the share of the default limit that a job with this draw wants."""
         used = min(power_w / self.limit_w(place), 0.97)
         wanted_w = power_w / (1 - used**_BEND) ** (1 / _BEND)
         return min(max(wanted_w / self.gpu(place.gpu_type).default_limit_w, 0.05), 1.4)

@@ -1,4 +1,4 @@
-"""Describes each workload by a few numbers: its scale of work, its speed and its appetite.
+"""Describes each workload by a few numbers: its unit of work, speed, power and batch size.
 
 Subtracting a family's own level from its speeds is what makes units of work irrelevant.
 """
@@ -12,8 +12,14 @@ import numpy as np
 
 from scheduler.catalog import DEFAULT_UNIT, TRAFFIC_UNIT, Workload
 from scheduler.estimation.data import priors
+from scheduler.estimation.data.catalog_index import (
+    SITE,
+    CatalogIndex,
+    Family,
+    family_of,
+    log_batch_size,
+)
 from scheduler.estimation.data.history import ABSURD, History
-from scheduler.estimation.data.knowledge import SITE, Family, Knowledge, family_of
 from scheduler.estimation.data.priors import Place
 from scheduler.estimation.data.usage import Usage, usage_of
 
@@ -37,13 +43,15 @@ class Scale:
     def level_at(self, workload: Workload) -> float:
         """The level at this workload's batch size, where both it and the scale have one."""
         batch = (
-            _log_batch(workload) - self.log_batch if workload.batch_size and self.log_batch else 0
+            log_batch_size(workload) - self.log_batch
+            if workload.batch_size and self.log_batch
+            else 0
         )
         return self.level + priors.batch_slope(self.unit) * batch
 
 
 @dataclass(frozen=True, slots=True)
-class Traits:
+class WorkloadFeatures:
     """`speed` and `power` are log levels on a typical GPU. `batch` is relative to the scale's.
 
     A workload that has not run takes its `demand` (see `Usage`) from its other batch sizes.
@@ -60,7 +68,7 @@ class Traits:
         return self.scale.level + priors.batch_slope(self.scale.unit) * self.batch
 
 
-class _Levels:
+class _AdditiveModel:
     """Splits residuals into a level per workload and an offset per kind of hardware."""
 
     def __init__(self, samples: list[list[tuple[_Hardware, float, float]]]) -> None:
@@ -87,103 +95,103 @@ class _Levels:
         return fmean(values, [weight for _, _, weight in samples])
 
 
-class TraitBook:
-    """Traits of any workload, computed on demand and kept until `forget`."""
+class FeatureStore:
+    """Features of any workload, computed on demand and kept until `forget`."""
 
-    def __init__(self, knowledge: Knowledge) -> None:
-        self._knowledge = knowledge
+    def __init__(self, catalog: CatalogIndex) -> None:
+        self._catalog = catalog
         self._usages: dict[Workload, Usage] = {}
-        entries = list(knowledge.workloads(SITE))
+        entries = list(catalog.workloads(SITE))
         # The processes are built on these, so later rows leave them as they are.
         self._site_demands = {job: self.usage(job).demand for job, _ in entries}
-        self._speeds = _Levels([self._speed_samples(*entry) for entry in entries])
-        self._powers = _Levels([self._power_samples(*entry) for entry in entries])
+        self._speeds = _AdditiveModel([self._speed_samples(*entry) for entry in entries])
+        self._powers = _AdditiveModel([self._power_samples(*entry) for entry in entries])
         self._own: dict[Workload, tuple[float | None, float | None]] = {}
-        self._traits: dict[str, dict[Workload, Traits]] = {}
+        self._features: dict[str, dict[Workload, WorkloadFeatures]] = {}
         self._scales: dict[tuple[str, Family], dict[str, Scale]] = {}
         self._guesses: dict[str, Scale] = {}
 
-    def without(self, knowledge: Knowledge) -> "TraitBook":
-        """The same book, for a view of the Catalog that hides a workload."""
-        book = TraitBook(Knowledge(()))
-        book._knowledge, book._speeds, book._powers = knowledge, self._speeds, self._powers
-        book._site_demands = self._site_demands
-        hidden = {family_of(workload) for workload in knowledge.hidden}
-        book._scales = {
+    def without(self, catalog: CatalogIndex) -> "FeatureStore":
+        """The same store, for a view of the Catalog that hides a workload."""
+        store = FeatureStore(CatalogIndex(()))
+        store._catalog, store._speeds, store._powers = catalog, self._speeds, self._powers
+        store._site_demands = self._site_demands
+        hidden = {family_of(workload) for workload in catalog.hidden}
+        store._scales = {
             family: scales
             for family, scales in self._scales.items()
-            if family[1] not in hidden or self._keeps_site_scale(family, knowledge)
+            if family[1] not in hidden or self._keeps_site_scale(family, catalog)
         }
-        return book
+        return store
 
-    def _keeps_site_scale(self, family: tuple[str, Family], knowledge: Knowledge) -> bool:
-        has_site_rows = any(self._knowledge.timed(each.site_wide) for each in knowledge.hidden)
+    def _keeps_site_scale(self, family: tuple[str, Family], catalog: CatalogIndex) -> bool:
+        has_site_rows = any(self._catalog.timed(each.site_wide) for each in catalog.hidden)
         return family[0] == SITE and not has_site_rows
 
     def forget(self, workload: Workload) -> None:
-        """Take note of new rows. A site's scale stays as it is: the processes are built on it."""
-        # A row can show that the family is odd on a type, which moves every member's level.
-        for member, _ in self._knowledge.members(workload.scope, family_of(workload)):
+        """Drop what new rows outdate. A site's scale stays: the processes are built on it."""
+        # A row can show that the family is an outlier on a type, which moves every member's level.
+        for member, _ in self._catalog.members(workload.scope, family_of(workload)):
             self._own.pop(member, None)
         self._usages.pop(workload, None)
         family = (workload.scope, family_of(workload))
-        history = self._knowledge.timed(workload)
+        history = self._catalog.timed(workload)
         if workload.scope:
             self._scales.pop(family, None)
-            self._traits[workload.scope] = {
-                job: traits
-                for job, traits in self._traits.get(workload.scope, {}).items()
-                if traits.scale.guess_spread is None and family_of(job) != family[1]
+            self._features[workload.scope] = {
+                job: features
+                for job, features in self._features.get(workload.scope, {}).items()
+                if features.scale.guess_spread is None and family_of(job) != family[1]
             }
             self._guesses.pop(workload.scope, None)
             return
-        self._traits.clear()
+        self._features.clear()
         self._guesses.clear()
         if history and history.unit not in self._scales.get(family, {}):
             kept = self._scales.pop(family, {})
             self._family_scales(*family).update(kept)
 
-    def __getitem__(self, workload: Workload) -> Traits:
-        known = self._traits.setdefault(workload.scope, {})
+    def __getitem__(self, workload: Workload) -> WorkloadFeatures:
+        known = self._features.setdefault(workload.scope, {})
         if workload not in known:
             known[workload] = self._describe(workload)
         return known[workload]
 
     def usage(self, workload: Workload) -> Usage:
         """The workload's own, or else that of the site's workload of its name."""
-        history = self._knowledge.timed(workload)
+        history = self._catalog.timed(workload)
         if history is None:
             return self.usage(workload.site_wide) if workload.scope else Usage()
         if workload not in self._usages:
-            self._usages[workload] = usage_of(history, self._knowledge.priors)
+            self._usages[workload] = usage_of(history, self._catalog.priors)
         return self._usages[workload]
 
     def _demand(self, workload: Workload) -> float | None:
-        if workload in self._site_demands and workload not in self._knowledge.hidden:
+        if workload in self._site_demands and workload not in self._catalog.hidden:
             return self._site_demands[workload]
         return self.usage(workload).demand
 
     def _demand_between_batch_sizes(self, workload: Workload) -> float | None:
         known = {
-            _log_batch(member): math.log(demand)
+            log_batch_size(member): math.log(demand)
             for scope in sorted({SITE, workload.scope})
-            for member, _ in self._knowledge.members(scope, family_of(workload))
+            for member, _ in self._catalog.members(scope, family_of(workload))
             if (demand := self._demand(member))
         }
-        between = interpolate(known, _log_batch(workload))
+        between = interpolate(known, log_batch_size(workload))
         return None if between is None else math.exp(between)
 
-    def _describe(self, workload: Workload) -> Traits:
-        knowledge = self._knowledge
-        history = knowledge.timed(workload)
-        if history is None and workload.scope and knowledge.timed(workload.site_wide):
+    def _describe(self, workload: Workload) -> WorkloadFeatures:
+        catalog = self._catalog
+        history = catalog.timed(workload)
+        if history is None and workload.scope and catalog.timed(workload.site_wide):
             return self[workload.site_wide]
         scale = self._scale(workload, history)
-        batch = _log_batch(workload) - scale.log_batch if workload.batch_size > 0 else 0.0
+        batch = log_batch_size(workload) - scale.log_batch if workload.batch_size > 0 else 0.0
         if scale.guess_spread is not None:
-            return Traits(scale, 0.0, None, None)
+            return WorkloadFeatures(scale, 0.0, None, None)
         if history is None:
-            return Traits(
+            return WorkloadFeatures(
                 scale,
                 batch,
                 *self._between_batch_sizes(workload, scale.unit),
@@ -192,17 +200,17 @@ class TraitBook:
         speed, power = self._own_levels(workload, history)
         if power is None:
             _, power = self._between_batch_sizes(workload, scale.unit)
-        if workload.scope and knowledge.timed(workload.site_wide):
+        if workload.scope and catalog.timed(workload.site_wide):
             # It stays the same workload, however this project's few runs of it came out.
             site = self[workload.site_wide]
             power = site.power
             if site.scale.unit == scale.unit:
                 return site
-        traits = Traits(scale, batch, speed, power, self._demand(workload))
-        if speed is not None and abs(speed - traits.level) > ABSURD + abs(batch):
-            own_scale = Scale((workload, scale.unit), scale.unit, _log_batch(workload), speed)
-            return replace(traits, scale=own_scale, batch=0.0)
-        return traits
+        features = WorkloadFeatures(scale, batch, speed, power, self._demand(workload))
+        if speed is not None and abs(speed - features.level) > ABSURD + abs(batch):
+            own_scale = Scale((workload, scale.unit), scale.unit, log_batch_size(workload), speed)
+            return replace(features, scale=own_scale, batch=0.0)
+        return features
 
     def _scale(self, workload: Workload, history: History | None) -> Scale:
         own = self._family_scales(workload.scope, family_of(workload))
@@ -214,10 +222,10 @@ class TraitBook:
     def _family_scales(self, scope: str, family: Family) -> dict[str, Scale]:
         if (scope, family) not in self._scales:
             members: dict[str, list[tuple[float, float]]] = {}
-            for workload, history in self._knowledge.members(scope, family):
+            for workload, history in self._catalog.members(scope, family):
                 speed, _ = self._own_levels(workload, history)
                 if history.unit is not None and speed is not None:
-                    members.setdefault(history.unit, []).append((_log_batch(workload), speed))
+                    members.setdefault(history.unit, []).append((log_batch_size(workload), speed))
             self._scales[scope, family] = {
                 unit: _scale_of((scope, family, unit), unit, members[unit])
                 for unit in sorted(members, key=lambda unit: -len(members[unit]))
@@ -228,9 +236,9 @@ class TraitBook:
         """The scale of a variant never seen: that of its model's others, the most alike first."""
         found: dict[str, list[tuple[float, float]]] = {}
         for scope in sorted({SITE, workload.scope}):
-            for sibling in self._knowledge.siblings(scope, family_of(workload)):
+            for sibling in self._catalog.siblings(scope, family_of(workload)):
                 for unit, scale in self._family_scales(scope, sibling.family).items():
-                    weight = 0.1 + sibling.likeness**4
+                    weight = 0.1 + sibling.similarity**4
                     found.setdefault(unit, []).append((scale.level_at(workload), weight))
         if not found:
             return None
@@ -247,7 +255,7 @@ class TraitBook:
             scales = [
                 scale
                 for seen in sorted({SITE, scope})
-                for family in self._knowledge.families(seen)
+                for family in self._catalog.families(seen)
                 for scale in self._family_scales(seen, family).values()
                 if scale.unit != TRAFFIC_UNIT
             ]
@@ -264,12 +272,12 @@ class TraitBook:
         self, workload: Workload, unit: str
     ) -> tuple[float | None, float | None]:
         members = [
-            (_log_batch(member), self._own_levels(member, history))
+            (log_batch_size(member), self._own_levels(member, history))
             for scope in sorted({SITE, workload.scope})
-            for member, history in self._knowledge.members(scope, family_of(workload))
+            for member, history in self._catalog.members(scope, family_of(workload))
             if history.unit == unit
         ]
-        at = _log_batch(workload)
+        at = log_batch_size(workload)
         speeds = {batch: speed for batch, (speed, _) in members if speed is not None}
         powers = {batch: power for batch, (_, power) in members if power is not None}
         return interpolate(speeds, at), interpolate(powers, at)
@@ -291,32 +299,28 @@ class TraitBook:
         for place in [place for place in timed if place.partner is None] or timed:
             sharing = priors.TYPICAL_LOG_SLOWDOWN if place.partner else 0.0
             speed = (history.cells[place].speed or 0.0) + history.drift
-            expected = self._knowledge.expected_log_speed((workload, place), demand) + sharing
+            expected = self._catalog.expected_log_speed((workload, place), demand) + sharing
             samples.append(self._sample(place, speed - expected))
         return samples
 
     def _power_samples(
         self, workload: Workload, history: History
     ) -> list[tuple[_Hardware, float, float]]:
-        rules, demand = self._knowledge.priors, self._demand(workload)
+        log_power_w, demand = self._catalog.priors.log_power_w, self._demand(workload)
         return [
-            self._sample(place, math.log(power_w) - rules.log_power_w(place, demand))
+            self._sample(place, math.log(power_w) - log_power_w(place, demand))
             for place, cell in history.cells.items()
             if place.partner is None and (power_w := cell.power_w)
         ]
 
     def _sample(self, place: Place, value: float) -> tuple[_Hardware, float, float]:
         # One unthrottled GPU says most about the workload, and least about the setting.
-        throttle = self._knowledge.priors.throttle(place)
+        throttle = self._catalog.priors.throttle(place)
         return (
             (place.gpu_type, place.gpus, place.spread),
             value,
             place.gpus**-2 / (1 + 30 * throttle**2),
         )
-
-
-def _log_batch(workload: Workload) -> float:
-    return math.log(max(workload.batch_size, 1))
 
 
 def _scale_of(name: tuple[object, ...], unit: str, members: list[tuple[float, float]]) -> Scale:

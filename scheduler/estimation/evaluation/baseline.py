@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from scheduler.catalog import Observation, Setting, Workload
-from scheduler.estimation.data.knowledge import family_of
+from scheduler.estimation.data.catalog_index import batch_distance, family_of
 from scheduler.estimation.data.priors import Place, Priors
 
 
@@ -66,7 +66,7 @@ class NearestNeighbour:
         def distance(other: Workload) -> tuple[float, ...]:
             gaps = self._gaps(workload, other).values()
             by_speed = fmean(map(abs, gaps)) if gaps else math.inf
-            by_batch = abs(math.log(max(other.batch_size, 1) / max(workload.batch_size, 1)))
+            by_batch = batch_distance(other, workload)
             if family_of(other) == family_of(workload):
                 return 0, round(by_batch, 6), by_speed
             return 1, by_speed, by_batch

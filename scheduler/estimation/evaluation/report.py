@@ -14,7 +14,7 @@ from scheduler.estimation.evaluation.scoring import (
     Scenario,
 )
 from scheduler.estimation.networks import Architecture
-from scheduler.estimation.training.protocol import HeldOut, Shown
+from scheduler.estimation.training.holdout import HeldOut, Shown
 from scheduler.text_tables import percent, table
 
 Results = Mapping[Scenario, Result]

@@ -12,13 +12,13 @@ from tqdm import tqdm
 
 from scheduler.catalog import Observation, Workload
 from scheduler.estimates import Estimate
-from scheduler.estimation.data.knowledge import Family, family_of
+from scheduler.estimation.data.catalog_index import Family, family_of
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.evaluation.baseline import NearestNeighbour
 from scheduler.estimation.model import Model
 from scheduler.estimation.networks import Architecture, corrected
 from scheduler.estimation.training.fitting import train
-from scheduler.estimation.training.protocol import (
+from scheduler.estimation.training.holdout import (
     MOST_FOLDS,
     Fold,
     HeldOut,
@@ -105,18 +105,18 @@ def evaluate(
     show_progress: bool = False,
     start: Model | None = None,
 ) -> dict[Scenario, Result]:
-    """Pool all folds and seeds. A scenario that the Catalog cannot stage is left out.
+    """Pool all folds and seeds. A scenario that the Catalog has no rows for is left out.
 
     Each fold fine-tunes `start`, by default the starting model, which must not have seen the rows.
     """
     cells = distinct_cells(observations)
     has_pairs = any(row.setting.partner and row.throughput for row in cells)
-    unstaged = {Shown.ALL_ON_ONE} if has_pairs else {Shown.ONE_PARTNER, Shown.THREE_PARTNERS}
-    staged = [scenario for scenario in scenarios if scenario[1] not in unstaged]
+    impossible = {Shown.ALL_ON_ONE} if has_pairs else {Shown.ONE_PARTNER, Shown.THREE_PARTNERS}
+    possible = [scenario for scenario in scenarios if scenario[1] not in impossible]
     work = [
         (seed, fold)
         for seed in seeds
-        for held_out in dict.fromkeys(held_out for held_out, _ in staged)
+        for held_out in dict.fromkeys(held_out for held_out, _ in possible)
         for fold in folds(cells, held_out, random.Random(seed), most_folds)
     ]
     speeds: dict[Scenario, dict[Method, Tally]] = defaultdict(lambda: defaultdict(Tally))
@@ -124,37 +124,35 @@ def evaluate(
     progress = tqdm(work, desc="Training and scoring", unit="fold", disable=not show_progress)
     for number, (seed, fold) in enumerate(progress):
         model = train(fold.catalog, seed, start)
-        chance = random.Random(f"{seed}/{number}")
-        for scenario in (each for each in staged if each[0] is fold.held_out):
-            for split in _trials(fold, scenario[1], chance):
+        rng = random.Random(f"{seed}/{number}")
+        for scenario in (each for each in possible if each[0] is fold.held_out):
+            for split in _trials(fold, scenario[1], rng):
                 _score(model, fold, split, speeds[scenario], powers[scenario])
     return {
         scenario: Result(
             {name: score for name, tally in speeds[scenario].items() if (score := tally.score())},
             powers[scenario].score(),
         )
-        for scenario in staged
+        for scenario in possible
         if scenario in speeds
     }
 
 
-def _trials(fold: Fold, shown: Shown, chance: random.Random) -> Iterator[Trial]:
+def _trials(fold: Fold, shown: Shown, rng: random.Random) -> Iterator[Trial]:
     """Members of a family are shown in separate rounds, so that none is helped by another."""
     if shown is Shown.NOTHING:
         yield Trial([], [row for rows in fold.hidden.values() for row in rows])
         return
     families: dict[Family, list[Workload]] = defaultdict(list)
-    for workload in chance.sample(list(fold.hidden), min(len(fold.hidden), _MOST_WORKLOADS)):
+    for workload in rng.sample(list(fold.hidden), min(len(fold.hidden), _MOST_WORKLOADS)):
         families[family_of(workload)].append(workload)
-    turns = {job: chance.randrange(1000) for jobs in families.values() for job in jobs}
+    turns = {job: rng.randrange(1000) for jobs in families.values() for job in jobs}
     types = len({row.setting.gpu_type for rows in fold.hidden.values() for row in rows})
     # Where one type is shown, each gets its turn; where partners are, they are drawn anew.
     draws = min(types, 4) if shown in (Shown.ALONE_ON_ONE, Shown.ALL_ON_ONE) else _DRAWS
-    rounds = list(zip_longest(*families.values()))[:_MOST_ROUNDS]
-    for members, draw in product(rounds, range(draws)):
-        splits = [
-            trial(fold.hidden[job], shown, chance, turns[job] + draw) for job in members if job
-        ]
+    episodes = list(zip_longest(*families.values()))[:_MOST_ROUNDS]
+    for members, draw in product(episodes, range(draws)):
+        splits = [trial(fold.hidden[job], shown, rng, turns[job] + draw) for job in members if job]
         if asked := [row for split in splits for row in split.asked]:
             yield Trial([row for split in splits for row in split.shown], asked)
 
@@ -174,7 +172,7 @@ def _score(
     power.add_powers(split.asked, estimates)
 
     forecast, is_refined = estimator.forecast(settings)
-    variants: dict[Method, Model] = {pair: model.using(*pair) for pair in PAIRS}
+    variants: dict[Method, Model] = {(p1, p2): replace(model, p1=p1, p2=p2) for p1, p2 in PAIRS}
     variants[STATISTICAL] = replace(model, networks={})
     for name, variant in variants.items():
         bounds = corrected(forecast, variant.correction(forecast, is_refined))

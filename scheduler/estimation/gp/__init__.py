@@ -1,1 +1,1 @@
-"""The statistical estimate, from Gaussian processes and analogy."""
+"""The statistical estimate, from Gaussian processes over the Catalog."""

@@ -1,7 +1,7 @@
 """The statistical estimate of a batch of settings, as the networks are given it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ class Forecast:
 
     mean: Tensor
     spread: Tensor
-    caution: Tensor  # how far below the mean the estimate of least relative error lies
+    mode_offset: Tensor  # how far below the mean the estimate of least relative error lies
     ceiling: Tensor  # a pair's measured speed alone, or for traffic the bandwidth; else infinity
     query: Tensor
     hardware: Tensor
@@ -29,7 +29,7 @@ class Forecast:
 
     @property
     def has_relatives(self) -> Tensor:
-        """Whether the job's family is known from another batch size: the last of the facts."""
+        """Whether the job's family is known from another batch size."""
         return self.query[:, -1] > 0
 
     @property
@@ -37,15 +37,7 @@ class Forecast:
         return self.query[:, 0] > 0
 
     def _columns(self) -> tuple[Tensor, ...]:
-        return (
-            self.mean,
-            self.spread,
-            self.caution,
-            self.ceiling,
-            self.query,
-            self.hardware,
-            self.tokens,
-        )
+        return tuple(getattr(self, each.name) for each in fields(self))
 
     @staticmethod
     def join(parts: Sequence["Forecast"]) -> "Forecast":

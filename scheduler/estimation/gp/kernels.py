@@ -1,4 +1,4 @@
-"""How alike two cells are expected to be: the covariance functions and their parameters.
+"""The covariance functions between cells, and their parameters.
 
 A kernel is a weighted sum of products: each way in which two jobs can be alike, times each way in
 which two places can be. Training learns the weights; the defaults serve an untrained system.
@@ -30,7 +30,7 @@ class Quantity(StrEnum):
 
 
 # Default standard deviations, in log units. Rows are the terms of `job_terms`. A zero stays zero:
-# the traits come from a workload's level, so they must not be used to explain that level.
+# the features come from a workload's level, so they must not be used to explain that level.
 # fmt: off
 _SPEED = (
     # any  gpu:speed,name  limit,by gpu  count,by gpu  spread
@@ -56,8 +56,8 @@ _POWER = (
     (0.04, 0.02, 0.03,     0.03, 0.02,   0.02, 0.02,   0.02),
 )
 _SLOWDOWN = (
-    # Partners: any, like in speed, one family, near batch size, the same, kin to the job, like in
-    # manners. First on any GPUs, then on the same GPUs.
+    # Partners: any, similar speed, one family, near batch size, the same, of the job's family,
+    # similar sharing features. First on any GPUs, then on the same GPUs.
     (0.15, 0.08, 0.06, 0.06, 0.02, 0.04, 0.08,   0.10, 0.05, 0.05, 0.05, 0.02, 0.04, 0.05),
     (0.03, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01,   0.02, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01),
     (0.05, 0.03, 0.02, 0.02, 0.01, 0.02, 0.03,   0.04, 0.02, 0.02, 0.02, 0.01, 0.02, 0.02),
@@ -128,7 +128,8 @@ class Kernel(nn.Module):
         self.gpu_noise = _zeros(learnt_gpus + 1)
         self.gpu_job_terms = _zeros(rows + len(fixed), learnt_gpus + 1)
         self.gpu_partner_terms = _zeros(columns // 2, learnt_gpus + 1)
-        # How much of the partner's surprise in a pairing the job shares. Not fitted by gradient.
+        # The correlation of two partners' residuals, fitted in closed form. Saved models store
+        # this and the parameters above under these names.
         self.register_buffer("gpu_sympathy", torch.zeros(learnt_gpus + 1, dtype=torch.float64))
         self._tensors: dict[str, Tensor] = dict(self.named_parameters())
         self._tensors |= {"defaults": defaults, "fixed": fixed, "default_lengths": lengths}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from scheduler.estimation.data.points import JobColumn, Points
-from scheduler.estimation.gp.gaussian import Block
+from scheduler.estimation.gp.regression import Block
 
 OTHERS = 4
 OWN = 4
@@ -36,21 +36,25 @@ def find(chain: list[Block], points: Points, chosen: Tensor, covariance: Tensor)
     return found
 
 
-def describe(found: Tensor, points: Points, departure: Tensor, prior_variance: Tensor) -> Tensor:
+def describe(
+    found: Tensor, points: Points, residual_mean: Tensor, prior_variance: Tensor
+) -> Tensor:
     """Restate the cells relative to their query. The first two features are in log speed."""
-    distance, value, surprise, _, family, gpu, partner, partner_family, batch = found.unbind(2)
+    distance, value, left_out_residual, _, family, gpu, partner, partner_family, batch = (
+        found.unbind(2)
+    )
     own = points.summary()[:, None, :]
     is_present = distance < _ABSENT
-    is_kin = family == own[:, :, 1]
+    same_family = family == own[:, :, 1]
     features = [
-        value - departure[:, None],
-        surprise,
+        value - residual_mean[:, None],
+        left_out_residual,
         0.5 * (distance + prior_variance[:, None]).clamp(1e-4, 1e2).log() + 1.5,
-        is_kin,
+        same_family,
         gpu == own[:, :, 2],
         partner == own[:, :, 3],
         partner_family == own[:, :, 4],
-        is_kin * (batch - own[:, :, 5]).clamp(-3, 3),
+        same_family * (batch - own[:, :, 5]).clamp(-3, 3),
         is_present,
     ]
     return torch.stack([feature.float() for feature in features], dim=2) * is_present[:, :, None]

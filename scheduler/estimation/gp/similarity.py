@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from scheduler.estimation.data.names import KINSHIP, KINSHIP_BY_WORDS
+from scheduler.estimation.data.names import SIBLING_SIMILARITY, SIMILARITY_BY_WORDS
 from scheduler.estimation.data.points import JobColumn as Job
 from scheduler.estimation.data.points import PlaceColumn as Where
 
@@ -27,17 +27,17 @@ def library(array: Array) -> Any:
 def job_terms(a: Array, b: Array, names: Array, variants: Array, lengths: Values) -> Array:
     """`names` and `variants` are the shares of words that the models and the variants share."""
     same, family = _equal(a, b, Job.WORKLOAD), _equal(a, b, Job.FAMILY)
-    siblings = _equal(a, b, Job.MODEL) * (KINSHIP + KINSHIP_BY_WORDS * variants**2)
+    siblings = _equal(a, b, Job.MODEL) * (SIBLING_SIMILARITY + SIMILARITY_BY_WORDS * variants**2)
     batch_product = a[Job.BATCH] * b[Job.BATCH]
     any_batch = batch_product + (batch_product / lengths["any_batch"]) ** 2
-    power = _bell(a[Job.POWER] - b[Job.POWER], lengths["power"])
+    power = _rbf(a[Job.POWER] - b[Job.POWER], lengths["power"])
     terms = [
         same * 0 + 1,
         any_batch * _equal(a, b, Job.UNIT),
         _like_speed(a, b, lengths["speed"], same),
         _where_known(power, a[Job.HAS_POWER], b[Job.HAS_POWER], same),
         names**2,
-        siblings + (1 - KINSHIP - KINSHIP_BY_WORDS) * family,
+        siblings + (1 - SIBLING_SIMILARITY - SIMILARITY_BY_WORDS) * family,
         family * batch_product,
         family * matern(a[Job.BATCH] - b[Job.BATCH], lengths["batch"]),
         same,
@@ -88,16 +88,18 @@ def weighted_sharing_terms(
 def _partner_terms(a: Array, b: Array, lengths: Values) -> Array:
     p, q = a[len(Where) :], b[len(Where) :]
     same, family = _equal(p, q, Job.WORKLOAD), _equal(p, q, Job.FAMILY)
-    caused = _bell(a[Where.SLOWDOWN_CAUSED] - b[Where.SLOWDOWN_CAUSED], lengths["caused"])
-    suffered = _bell(a[Where.SLOWDOWN_SUFFERED] - b[Where.SLOWDOWN_SUFFERED], lengths["suffered"])
+    caused = _rbf(a[Where.SLOWDOWN_CAUSED] - b[Where.SLOWDOWN_CAUSED], lengths["caused"])
+    suffered = _rbf(a[Where.SLOWDOWN_SUFFERED] - b[Where.SLOWDOWN_SUFFERED], lengths["suffered"])
     terms = [
         same * 0 + 1,
         _like_speed(p, q, lengths["partner_speed"], same),
         family,
         family * matern(p[Job.BATCH] - q[Job.BATCH], lengths["partner_batch"]),
         same,
-        a[Where.IS_KIN] * b[Where.IS_KIN],
-        _where_known(caused * suffered, a[Where.HAS_MANNERS], b[Where.HAS_MANNERS], same),
+        a[Where.SAME_FAMILY] * b[Where.SAME_FAMILY],
+        _where_known(
+            caused * suffered, a[Where.HAS_SHARING_FEATURES], b[Where.HAS_SHARING_FEATURES], same
+        ),
     ]
     return library(a).stack(terms)
 
@@ -111,7 +113,7 @@ def matern(gap: Array, length: Array) -> Array:
     return (1 + distance) * library(gap).exp(-distance)
 
 
-def _bell(gap: Array, length: Array) -> Array:
+def _rbf(gap: Array, length: Array) -> Array:
     # The bound keeps clear of subnormal numbers, on which arithmetic is very slow.
     return library(gap).exp(-0.5 * ((gap / length) ** 2).clip(max=100))
 
@@ -126,13 +128,13 @@ def _equal(a: Array, b: Array, column: int) -> Array:
 
 
 def _like_speed(a: Array, b: Array, length: Array, same: Array) -> Array:
-    likeness = _bell(a[Job.SPEED] - b[Job.SPEED], length) * _equal(a, b, Job.UNIT)
-    return _where_known(likeness, a[Job.HAS_SPEED], b[Job.HAS_SPEED], same)
+    similarity = _rbf(a[Job.SPEED] - b[Job.SPEED], length) * _equal(a, b, Job.UNIT)
+    return _where_known(similarity, a[Job.HAS_SPEED], b[Job.HAS_SPEED], same)
 
 
-def _where_known(likeness: Array, a_known: Array, b_known: Array, same: Array) -> Array:
-    """A workload whose trait is unknown is like itself and nothing else."""
-    return a_known * b_known * likeness + (1 - a_known) * (1 - b_known) * same
+def _where_known(similarity: Array, a_known: Array, b_known: Array, same: Array) -> Array:
+    """A workload whose feature is unknown is similar only to itself."""
+    return a_known * b_known * similarity + (1 - a_known) * (1 - b_known) * same
 
 
 def _learnt_gpu(places: Array) -> Array:
@@ -141,7 +143,7 @@ def _learnt_gpu(places: Array) -> Array:
 
 def _amplitude(places: Array, learnt: Values) -> Array:
     amplitude = library(places).exp(learnt["gpu_amplitudes"][_learnt_gpu(places)])
-    return amplitude * (1 + 2 * places[Where.IS_STRANGE])
+    return amplitude * (1 + 2 * places[Where.IS_UNKNOWN_GPU])
 
 
 def _gpu_speed(places: Array, learnt: Values) -> Array:

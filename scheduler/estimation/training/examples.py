@@ -1,4 +1,4 @@
-"""Makes the networks' training examples, by playing the held-out protocol on the Catalog itself."""
+"""Makes the networks' training examples, by running the held-out protocol on the Catalog itself."""
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from scheduler.catalog import Observation, Workload
-from scheduler.estimation.data.knowledge import Family, family_of
+from scheduler.estimation.data.catalog_index import Family, family_of
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.gp.forecast import Forecast
 from scheduler.estimation.model import Model
-from scheduler.estimation.training.protocol import Fold, HeldOut, Shown, folds, trial
+from scheduler.estimation.training.holdout import Fold, HeldOut, Shown, folds, trial
 
-# For each way of holding out: the folds to deal, and how many of them to play.
-_PLAN = (
+# For each way of holding out: the number of folds, and how many of them are used.
+_FOLDS = (
     (HeldOut.BATCH_SIZE, 5, 3),
     (HeldOut.FAMILY, 5, 3),
     (HeldOut.PAIR_CELLS, 1, 1),
@@ -29,8 +29,8 @@ _ASKED_PER_STEP = 320
 
 # Rows to show, and then rows to ask, each with the held-out workload that it is about.
 Step = tuple[list[Observation], list[tuple[Workload, Observation]]]
-# A Catalog, and the steps that are played on it.
-Round = tuple[list[Observation], Iterable[Step]]
+# A Catalog, and the steps that are run on it.
+Episode = tuple[list[Observation], Iterable[Step]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,17 +56,17 @@ class Examples:
         return Examples(forecast, *(torch.cat(column) for column in columns))
 
 
-def training_rounds(cells: Sequence[Observation], seed: int) -> Iterator[Round]:
-    chance = random.Random(seed)
-    for held_out, dealt, played in _PLAN:
-        for fold in islice(folds(cells, held_out, chance, dealt), played):
-            yield fold.catalog, _steps(fold, chance)
+def training_episodes(cells: Sequence[Observation], seed: int) -> Iterator[Episode]:
+    rng = random.Random(seed)
+    for held_out, count, used in _FOLDS:
+        for fold in islice(folds(cells, held_out, rng, count), used):
+            yield fold.catalog, _steps(fold, rng)
 
 
-def make_examples(model: Model, rounds: Iterable[Round]) -> Examples | None:
+def make_examples(model: Model, episodes: Iterable[Episode]) -> Examples | None:
     numbers: dict[Family, int] = {}
     parts = []
-    for catalog, steps in rounds:
+    for catalog, steps in episodes:
         estimator = Estimator(model, catalog)
         for shown, asked in steps:
             estimator.observe(shown)
@@ -79,23 +79,23 @@ def make_examples(model: Model, rounds: Iterable[Round]) -> Examples | None:
     return Examples.join(parts) if parts else None
 
 
-def _steps(fold: Fold, chance: random.Random) -> Iterator[Step]:
+def _steps(fold: Fold, rng: random.Random) -> Iterator[Step]:
     """Reveal more and more of the hidden workloads, as their first runs would."""
     has_pairs = any(row.setting.partner for rows in fold.hidden.values() for row in rows)
     shows_pairs = has_pairs and fold.held_out is not HeldOut.PAIR_CELLS
     most = _PAIRED_WORKLOADS_PER_FOLD if shows_pairs else _WORKLOADS_PER_FOLD
-    jobs = chance.sample(list(fold.hidden), min(len(fold.hidden), most))
+    jobs = rng.sample(list(fold.hidden), min(len(fold.hidden), most))
     left = {job: fold.hidden[job] for job in jobs}
-    turns = {job: chance.randrange(1000) for job in jobs}
+    turns = {job: rng.randrange(1000) for job in jobs}
     steps = [Shown.NOTHING, Shown.ALONE_ON_ONE]
     steps += [Shown.ONE_PARTNER, Shown.THREE_PARTNERS] if has_pairs else [Shown.ALL_ON_ONE]
     for step in steps[:1] if fold.held_out is HeldOut.PAIR_CELLS else steps:
         shown = []
         for job in jobs:
-            seen = {row.setting for row in trial(fold.hidden[job], step, chance, turns[job]).shown}
+            seen = {row.setting for row in trial(fold.hidden[job], step, rng, turns[job]).shown}
             shown += [row for row in left[job] if row.setting in seen]
             left[job] = [row for row in left[job] if row.setting not in seen]
         asked = [(job, row) for job in jobs for row in left[job]]
         beside = [(job, row) for job in jobs for row in fold.as_partner.get(job, ())]
-        asked = chance.sample(asked, min(len(asked), _ASKED_PER_STEP))
-        yield shown, asked + chance.sample(beside, min(len(beside), len(asked) // 4))
+        asked = rng.sample(asked, min(len(asked), _ASKED_PER_STEP))
+        yield shown, asked + rng.sample(beside, min(len(beside), len(asked) // 4))

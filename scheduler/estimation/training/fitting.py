@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from scheduler.catalog import Observation, Setting, Workload
-from scheduler.estimation.data.knowledge import SITE, Knowledge, family_of, seen_from
+from scheduler.estimation.data.catalog_index import SITE, CatalogIndex, family_of, seen_from
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.model import Model, starting_model
 from scheduler.estimation.networks import Stage
-from scheduler.estimation.training.examples import make_examples, training_rounds
-from scheduler.estimation.training.learning import train_networks
-from scheduler.estimation.training.protocol import Shown, distinct_cells, trial
-from scheduler.estimation.training.tuning import fit_kernels
+from scheduler.estimation.training.examples import make_examples, training_episodes
+from scheduler.estimation.training.holdout import Shown, distinct_cells, trial
+from scheduler.estimation.training.kernel_fitting import fit_kernels
+from scheduler.estimation.training.network_training import train_networks
 
 MOST_TRAINING_CELLS = 12_000
 FEWEST_ROWS_FOR_OWN_MODEL = 20
@@ -45,9 +45,9 @@ def train(observations: Sequence[Observation], seed: int = 0, start: Model | Non
     seed %= 2**32
     cells = _bounded(distinct_cells(observations), random.Random(seed))
     pooled = [_pooled(row) for row in cells]
-    marks = frozenset(_mark(row.setting) for row in cells)
-    model = replace(fit_kernels(Knowledge(pooled, start.laws), start, seed), trained_on=marks)
-    examples = make_examples(model, training_rounds(pooled, seed))
+    hashes = frozenset(_setting_hash(row.setting) for row in cells)
+    model = replace(fit_kernels(CatalogIndex(pooled, start.laws), start, seed), trained_on=hashes)
+    examples = make_examples(model, training_episodes(pooled, seed))
     networks, chosen = train_networks(examples, start, seed)
     return replace(model, networks=networks, p1=chosen[Stage.P1], p2=chosen[Stage.P2])
 
@@ -86,7 +86,7 @@ def retrain(
 
 
 def _hold_out(
-    cells: list[Observation], seen: frozenset[int], chance: random.Random
+    cells: list[Observation], seen: frozenset[int], rng: random.Random
 ) -> tuple[list[Observation], list[Observation]]:
     """Rows to show and rows to ask: a few whole workloads, and single cells of the others."""
     rows_of: dict[Workload, list[Observation]] = defaultdict(list)
@@ -94,7 +94,7 @@ def _hold_out(
         if row.throughput > 0:
             rows_of[row.setting.workload].append(row)
     fresh = {
-        job: [row for row in rows if _mark(row.setting) not in seen]
+        job: [row for row in rows if _setting_hash(row.setting) not in seen]
         for job, rows in rows_of.items()
     }
     # Half of the fresh rows stay, or the challenger would have nothing new to learn from.
@@ -102,16 +102,16 @@ def _hold_out(
     shown: list[Observation] = []
     asked: list[Observation] = []
     spare: list[Observation] = []
-    for job in chance.sample(list(rows_of), len(rows_of)):
+    for job in rng.sample(list(rows_of), len(rows_of)):
         rows = rows_of[job]
         if len(fresh[job]) == len(rows) and len(asked) + len(rows) <= budget // 2:
-            split = trial(rows, Shown.ALONE_ON_ONE, chance, chance.randrange(1000))
+            split = trial(rows, Shown.ALONE_ON_ONE, rng, rng.randrange(1000))
             if split.asked:
                 shown, asked = shown + split.shown, asked + split.asked
                 continue
         # A workload keeps one row, without which its unit of work would be a matter of luck.
-        spare += chance.sample(fresh[job], min(len(fresh[job]), len(rows) - 1))
-    return shown, asked + chance.sample(spare, min(len(spare), budget - len(asked)))
+        spare += rng.sample(fresh[job], min(len(fresh[job]), len(rows) - 1))
+    return shown, asked + rng.sample(spare, min(len(spare), budget - len(asked)))
 
 
 def _error(
@@ -124,7 +124,7 @@ def _error(
     )
 
 
-def _mark(setting: Setting) -> int:
+def _setting_hash(setting: Setting) -> int:
     """A hash of a setting that is the same in every process and release."""
     jobs = [job for job in (setting.workload, setting.partner) if job]
     names = [(job.name, job.batch_size, job.scope) for job in jobs]
@@ -133,12 +133,12 @@ def _mark(setting: Setting) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
 
 
-def _bounded(cells: list[Observation], chance: random.Random) -> list[Observation]:
+def _bounded(cells: list[Observation], rng: random.Random) -> list[Observation]:
     """Whole families, chosen at random, up to the number of cells that training takes."""
     if len(cells) <= MOST_TRAINING_CELLS:
         return cells
     families = Counter(family_of(row.setting.workload) for row in cells)
-    rank = {family: chance.random() for family in families}
+    rank = {family: rng.random() for family in families}
     order = sorted(
         cells, key=lambda row: (rank[family_of(row.setting.workload)], row.setting.workload)
     )

@@ -1,6 +1,6 @@
 """Trains a starting model on several data sets, each of which stands for one site.
 
-Three things are learnt: the coefficients of the rules of thumb, how far those rules miss at a site,
+Three things are learnt: the priors' coefficients, how far the priors miss at a new site,
 and the networks.
 """
 
@@ -16,16 +16,22 @@ import numpy as np
 import torch
 
 from scheduler.catalog import Observation
-from scheduler.estimation.data.knowledge import SITE, Knowledge
+from scheduler.estimates import NORMAL_80
+from scheduler.estimation.data.catalog_index import SITE, CatalogIndex
 from scheduler.estimation.data.names import tensor_share
-from scheduler.estimation.data.priors import LOSS_PER_LOG_WATT, Laws, Place
+from scheduler.estimation.data.priors import LOSS_PER_LOG_WATT, Place, ScalingLaws
 from scheduler.estimation.data.usage import usage_of
 from scheduler.estimation.gp.hardware_inputs import INPUTS
 from scheduler.estimation.model import Model
-from scheduler.estimation.networks import NORMAL_80, Network, Stage
-from scheduler.estimation.training.examples import Examples, Round, make_examples, training_rounds
-from scheduler.estimation.training.learning import train_networks
-from scheduler.estimation.training.protocol import first_runs
+from scheduler.estimation.networks import Network, Stage
+from scheduler.estimation.training.examples import (
+    Episode,
+    Examples,
+    make_examples,
+    training_episodes,
+)
+from scheduler.estimation.training.holdout import first_runs
+from scheduler.estimation.training.network_training import train_networks
 
 Site = Sequence[Observation]
 
@@ -42,8 +48,8 @@ def train_starting_model(sites: Sequence[Site], seed: int = 0) -> Model:
     for site in sites:
         if (count := len({row.setting.gpu_type for row in site})) > 1:
             others = fit_laws([other for other in sites if other is not site])
-            # With so few sites, rules fitted without one are much worse than those that will
-            # serve, and rules fitted with it look better than they are. The .632 rule mixes them.
+            # With so few sites, priors fitted without one are much worse than those that will
+            # serve, and those fitted with it look better than they are. The .632 rule mixes them.
             widths = [_width_needed(Model(laws=laws), site) for laws in (others, model.laws)]
             log_widths.append(fmean(map(math.log, widths), (0.632, 0.368)))
             cards.append(count)
@@ -52,7 +58,7 @@ def train_starting_model(sites: Sequence[Site], seed: int = 0) -> Model:
     generator = torch.Generator().manual_seed(seed)
     parts: list[Examples] = []
     for site in sites:
-        if own := make_examples(model, chain(training_rounds(site, seed), _first_days(site))):
+        if own := make_examples(model, chain(training_episodes(site, seed), _cold_starts(site))):
             own = own[torch.randperm(len(own), generator=generator)[:_EXAMPLES_PER_SITE]]
             earlier_families = int(parts[-1].family.max()) + 1 if parts else 0
             parts.append(replace(own, family=own.family + earlier_families))
@@ -61,7 +67,7 @@ def train_starting_model(sites: Sequence[Site], seed: int = 0) -> Model:
     examples.forecast.hardware[:, INPUTS.index("power draw")] = 0
     networks, chosen = train_networks(examples, model, seed)
     for network in networks.values():
-        _hold_back(network, examples, len(sites))
+        _shrink(network, examples, len(sites))
     return replace(model, networks=networks, p1=chosen[Stage.P1], p2=chosen[Stage.P2])
 
 
@@ -71,23 +77,23 @@ def _width_needed(model: Model, site: Site) -> float:
     Only the width is taken from these sites. The workloads of each are too much alike to show how
     a miss divides among a site, its families and their batch sizes.
     """
-    examples = make_examples(model, _first_days(site))
+    examples = make_examples(model, _cold_starts(site))
     assert examples is not None
     misses = (examples.truth - examples.forecast.mean).abs() / examples.forecast.spread
     return float(misses.quantile(0.8)) / NORMAL_80
 
 
-def _first_days(site: Site) -> Iterator[Round]:
-    chance = random.Random(0)
+def _cold_starts(site: Site) -> Iterator[Episode]:
+    rng = random.Random(0)
     for _ in range(_NEW_SITES):
-        split = first_runs(site, _WORKLOADS_AT_A_NEW_SITE, chance)
+        split = first_runs(site, _WORKLOADS_AT_A_NEW_SITE, rng)
         yield [], [(split.shown, [(row.setting.workload, row) for row in split.asked])]
 
 
-def _hold_back(network: Network, examples: Examples, sites: int) -> None:
-    """A few sites are a few cases, and say nothing of an input that none of them had.
+def _shrink(network: Network, examples: Examples, sites: int) -> None:
+    """Shrink the network towards no correction, since a few sites are only a few samples.
 
-    The intervals stay as wide as other sites need them, and not as these examples do.
+    An input that none of them had gets no weight, and the intervals are not narrowed to fit them.
     """
     trust = sites / (sites + _SITES_FOR_HALF_TRUST)
     kept = torch.tensor([trust, 0.0, 0.0])
@@ -97,30 +103,30 @@ def _hold_back(network: Network, examples: Examples, sites: int) -> None:
     network.read_query.weight[:, :-1].mul_(examples.forecast.query.any(0))
 
 
-def fit_laws(sites: Sequence[Site]) -> Laws:
-    """Each card of each site is one case, however many rows it has. So is each default."""
-    catalogs = [Knowledge(site) for site in sites]
-    *exponents, throttling, _ = astuple(Laws())
+def fit_laws(sites: Sequence[Site]) -> ScalingLaws:
+    """Ridge regression towards the defaults. Each card of each site has the weight of one."""
+    catalogs = [CatalogIndex(site) for site in sites]
+    *exponents, throttling, _ = astuple(ScalingLaws())
     normal, target = np.eye(len(exponents)), np.array(exponents)
-    for knowledge in catalogs:
-        ratings, speeds, weights = _card_comparisons(knowledge)
+    for catalog in catalogs:
+        ratings, speeds, weights = _card_comparisons(catalog)
         normal += ratings.T * weights @ ratings
         target += ratings.T * weights @ speeds
-    curves = [throttling, *(each for knowledge in catalogs for each in _throttling(knowledge))]
+    curves = [throttling, *(each for catalog in catalogs for each in _throttling(catalog))]
     compute, bandwidth, tdp = np.linalg.solve(normal, target).tolist()
-    return Laws(compute, bandwidth, tdp, math.exp(np.log(curves).mean()))
+    return ScalingLaws(compute, bandwidth, tdp, math.exp(np.log(curves).mean()))
 
 
-def _card_comparisons(knowledge: Knowledge) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _card_comparisons(catalog: CatalogIndex) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Ratings and log speeds on one GPU, less each workload's mean, with their weights."""
     rows = [np.zeros((0, 4))]
     gpu_types: list[str] = []
-    for workload, history in knowledge.workloads(SITE):
+    for workload, history in catalog.workloads(SITE):
         cells = {
             place.gpu_type: (*gpu.ratings(tensor_share(workload.name)), speed)
             for place in history.cells
             if place == Place(place.gpu_type) and (speed := history.log_speed(place)) is not None
-            if (gpu := knowledge.priors.gpu(place.gpu_type)).is_rated
+            if (gpu := catalog.priors.gpu(place.gpu_type)).is_rated
         }
         if len(cells) > 1:
             own = np.array(list(cells.values()))
@@ -130,11 +136,11 @@ def _card_comparisons(knowledge: Knowledge) -> tuple[np.ndarray, np.ndarray, np.
     return table[:, :3], table[:, 3], np.array([1 / gpu_types.count(each) for each in gpu_types])
 
 
-def _throttling(knowledge: Knowledge) -> list[float]:
+def _throttling(catalog: CatalogIndex) -> list[float]:
     """For each card with a sweep of power limits, the coefficient that fits it best."""
-    priors = knowledge.priors
+    priors = catalog.priors
     cases: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for _, history in knowledge.workloads(SITE):
+    for _, history in catalog.workloads(SITE):
         usage = usage_of(history, priors)
         for place in usage.places:
             limited = history.log_speed(place)

@@ -1,4 +1,4 @@
-"""Rows that are true, however far they are from what the rules of thumb and other rows expect."""
+"""Rows that are true, however far they are from what the priors and other rows expect."""
 
 import random
 from dataclasses import replace

@@ -8,12 +8,12 @@ from torch import Tensor
 from scheduler.estimation.data.points import Points
 from scheduler.estimation.gp.kernels import Kernel
 
-# A cell that the others miss by more standard deviations than this has its say cut back.
+# A cell whose leave-one-out residual is over this many standard deviations is given more noise.
 _OUTLIER = 3.0
 
 
 @dataclass(frozen=True, slots=True)
-class Evidence:
+class TrainingSet:
     """Cells with their values, and any noise variance beyond that of one measurement."""
 
     points: Points
@@ -23,10 +23,10 @@ class Evidence:
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """A block row of the Cholesky factor: evidence, conditioned on the blocks before it."""
+    """A block row of the Cholesky factor: some cells, conditioned on the blocks before it."""
 
     points: Points
-    # Per cell: prior variance, value, value less what the others predict, then `points.summary()`.
+    # Per cell: prior variance, value, leave-one-out residual, then `points.summary()`.
     summary: Tensor
     noise_variance: Tensor
     coupling: Tensor
@@ -39,10 +39,10 @@ class Block:
         return torch.linalg.solve_triangular(self.factor.T, remainder, upper=True, left=False)
 
 
-def condition(kernel: Kernel, earlier: list[Block], evidence: Evidence) -> Block:
-    points = evidence.points
+def condition(kernel: Kernel, earlier: list[Block], training_set: TrainingSet) -> Block:
+    points = training_set.points
     coupling = torch.zeros(len(points), 0, dtype=torch.float64)
-    residuals = evidence.values
+    residuals = training_set.values
     for block in earlier:
         projected = block.project(kernel(points, block.points), coupling)
         residuals = residuals - projected @ block.whitened
@@ -50,19 +50,21 @@ def condition(kernel: Kernel, earlier: list[Block], evidence: Evidence) -> Block
     covariance = kernel(points, points)
     prior_variance = covariance.diagonal().clone()
     covariance -= coupling @ coupling.T
-    noise = kernel.noise_variance(points) + evidence.extra_noise
+    noise = kernel.noise_variance(points) + training_set.extra_noise
     covariance.diagonal().add_(noise)
     factor = cholesky(covariance)
 
     precision = torch.cholesky_inverse(factor)
     left_out_variance = 1 / precision.diagonal()
-    surprise = (precision @ residuals) * left_out_variance
-    excess = (surprise.square() / _OUTLIER**2 - left_out_variance).clamp(min=0)
+    left_out_residual = (precision @ residuals) * left_out_variance
+    excess = (left_out_residual.square() / _OUTLIER**2 - left_out_variance).clamp(min=0)
     if excess.any():
         covariance.diagonal().add_(excess * _OUTLIER)
         factor = cholesky(covariance)
     whitened = torch.linalg.solve_triangular(factor, residuals[:, None], upper=False)[:, 0]
-    summary = torch.column_stack([prior_variance, evidence.values, surprise, points.summary()])
+    summary = torch.column_stack(
+        [prior_variance, training_set.values, left_out_residual, points.summary()]
+    )
     return Block(points, summary, noise + excess * _OUTLIER, coupling, factor, whitened)
 
 
@@ -77,16 +79,16 @@ def cholesky(covariance: Tensor) -> Tensor:
     return factor
 
 
-def fitting_loss(kernel: Kernel, evidence: Evidence, left_out_share: float) -> Tensor:
-    """A number with the gradient of the loss, though not its value.
+def fitting_loss(kernel: Kernel, training_set: TrainingSet, left_out_share: float) -> Tensor:
+    """A surrogate that has the gradient of the loss, but not its value.
 
     The loss mixes the marginal likelihood with a heavy-tailed score of each cell predicted from
-    the others. On the first alone, a few wild cells pass for noise everywhere, and blur the rest.
+    the others. On the first alone, a few outliers pass for noise everywhere, and blur the rest.
     """
-    noise = kernel.noise_variance(evidence.points) + evidence.extra_noise
-    covariance = kernel(evidence.points, evidence.points) + torch.diag(noise)
+    noise = kernel.noise_variance(training_set.points) + training_set.extra_noise
+    covariance = kernel(training_set.points, training_set.points) + torch.diag(noise)
     precision = torch.cholesky_inverse(cholesky(covariance.detach()))
-    weights, diagonal = precision @ evidence.values, precision.diagonal()
+    weights, diagonal = precision @ training_set.values, precision.diagonal()
     slope = (1 - left_out_share) * 0.5 * (precision - torch.outer(weights, weights))
     if left_out_share:
         # The score is 2.5 log(1 + z² / 3) - log(diagonal) / 2, with z² = weights² / diagonal.

@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from scheduler.catalog import Observation, Setting, Workload
-from scheduler.estimation.data.knowledge import Family, family_of
+from scheduler.estimation.data.catalog_index import Family, family_of
 from scheduler.estimation.data.priors import positive
 from scheduler.estimation.screening import on_any_host
 
@@ -52,14 +52,13 @@ class Trial:
 
 
 def distinct_cells(observations: Sequence[Observation]) -> list[Observation]:
-    """One row per setting, the median of its latest ones, so no repeat gives an answer away."""
+    """One row per setting, the median of its latest ones, so that no repeat leaks an answer."""
     units = {row.setting.workload: row.unit for row in observations if positive(row.throughput)}
     repeats: dict[Setting, list[Observation]] = defaultdict(list)
     for row in observations:
         is_usable = positive(row.throughput) and row.unit == units[row.setting.workload]
         if is_usable or row.throughput == 0:
-            setting = row.setting
-            repeats[on_any_host(setting)].append(row)
+            repeats[on_any_host(row.setting)].append(row)
     return [_typical(rows) for rows in repeats.values()]
 
 
@@ -71,40 +70,40 @@ def _typical(rows: list[Observation]) -> Observation:
 
 
 def folds(
-    cells: Sequence[Observation], held_out: HeldOut, chance: random.Random, most: int = MOST_FOLDS
+    cells: Sequence[Observation], held_out: HeldOut, rng: random.Random, most: int = MOST_FOLDS
 ) -> Iterator[Fold]:
     """Folds that between them hide each candidate once; of pair cells, one fifth."""
     running = [row for row in cells if row.throughput > 0]
     if held_out is HeldOut.PAIR_CELLS:
         pairs = [row.setting for row in running if row.setting.partner]
-        chosen = set(chance.sample(pairs, len(pairs) // 5))
+        chosen = set(rng.sample(pairs, len(pairs) // 5))
         found = [_fold(cells, held_out, lambda row: row.setting in chosen)]
     elif held_out is HeldOut.GPU_TYPE:
-        types = _dealt([[row.setting.gpu_type for row in running]], chance, most)
-        found = [_without_types(cells, hand) for hand in types]
+        types = _stratified([[row.setting.gpu_type for row in running]], rng, most)
+        found = [_without_types(cells, part) for part in types]
     else:
         families: dict[tuple[str, Family], list[Workload]] = defaultdict(list)
         for workload in dict.fromkeys(row.setting.workload for row in running):
             families[workload.scope, family_of(workload)].append(workload)
         if held_out is HeldOut.FAMILY:
-            names = _dealt([list(families)], chance, most)
-            hands = [{job for name in hand for job in families[name]} for hand in names]
+            names = _stratified([list(families)], rng, most)
+            parts = [{job for name in part for job in families[name]} for part in names]
         else:
-            hands = _dealt([jobs for jobs in families.values() if len(jobs) > 1], chance, most)
-        found = [_without_workloads(cells, held_out, hand) for hand in hands]
+            parts = _stratified([jobs for jobs in families.values() if len(jobs) > 1], rng, most)
+        found = [_without_workloads(cells, held_out, part) for part in parts]
     yield from (fold for fold in found if fold.hidden and any(r.throughput for r in fold.catalog))
 
 
-def _dealt(groups: list[list[Item]], chance: random.Random, most: int) -> list[set[Item]]:
-    """Deal each group's members into separate hands, as far as there are hands."""
+def _stratified(groups: list[list[Item]], rng: random.Random, most: int) -> list[set[Item]]:
+    """Split into at most `most` parts, with each group's members spread over them."""
     distinct = [list(dict.fromkeys(group)) for group in groups]
-    hands: list[set[Item]] = [set() for _ in range(min(most, max(map(len, distinct), default=0)))]
-    dealt = 0
+    parts: list[set[Item]] = [set() for _ in range(min(most, max(map(len, distinct), default=0)))]
+    count = 0
     for group in distinct:
-        for member in chance.sample(group, len(group)):
-            hands[dealt % len(hands)].add(member)
-            dealt += 1
-    return hands
+        for member in rng.sample(group, len(group)):
+            parts[count % len(parts)].add(member)
+            count += 1
+    return parts
 
 
 def _without_types(cells: Sequence[Observation], types: set[str]) -> Fold:
@@ -142,7 +141,7 @@ def _fold(
     return fold
 
 
-def trial(rows: list[Observation], shown: Shown, chance: random.Random, turn: int = 0) -> Trial:
+def trial(rows: list[Observation], shown: Shown, rng: random.Random, turn: int = 0) -> Trial:
     """Split one workload's rows. `turn` picks the GPU type, where only one is shown."""
     by_type: dict[str, list[Observation]] = defaultdict(list)
     for row in rows:
@@ -151,18 +150,18 @@ def trial(rows: list[Observation], shown: Shown, chance: random.Random, turn: in
     if shown is Shown.NOTHING:
         seen = []
     elif shown is Shown.ALONE_ON_ONE:
-        seen = _plainest(one_type)
+        seen = _simplest(one_type)
     elif shown is Shown.ALL_ON_ONE:
         seen = one_type
     else:
         partners = 1 if shown is Shown.ONE_PARTNER else 3
-        seen = [row for own in by_type.values() for row in _with_partners(own, partners, chance)]
+        seen = [row for own in by_type.values() for row in _with_partners(own, partners, rng)]
     settings = {row.setting for row in seen}
     asked = [row for row in rows if row.setting not in settings]
     return Trial(seen, asked if seen or shown is Shown.NOTHING else [])
 
 
-def first_runs(rows: Sequence[Observation], workloads: int, chance: random.Random) -> Trial:
+def first_runs(rows: Sequence[Observation], workloads: int, rng: random.Random) -> Trial:
     """A new site: a few workloads, each shown in one setting alone, and asked in its others."""
     rows_of: dict[Workload, list[Observation]] = defaultdict(list)
     for row in rows:
@@ -173,22 +172,22 @@ def first_runs(rows: Sequence[Observation], workloads: int, chance: random.Rando
     for workload, own in rows_of.items():
         if len(own) > 1:
             families[family_of(workload)].append(own)
-    chosen = chance.sample(list(families.values()), min(workloads, len(families)))
-    shuffled = [chance.sample(own, len(own)) for own in map(chance.choice, chosen)]
+    chosen = rng.sample(list(families.values()), min(workloads, len(families)))
+    shuffled = [rng.sample(own, len(own)) for own in map(rng.choice, chosen)]
     return Trial([own[0] for own in shuffled], [row for own in shuffled for row in own[1:]])
 
 
-def _plainest(rows: list[Observation]) -> list[Observation]:
+def _simplest(rows: list[Observation]) -> list[Observation]:
     """The row alone on the fewest GPUs at the highest power limit, if there is one."""
 
-    def oddness(row: Observation) -> tuple[int, bool, float]:
+    def complexity(row: Observation) -> tuple[int, bool, float]:
         return row.setting.gpus, row.setting.spread, -(row.setting.power_limit_w or float("inf"))
 
-    return sorted((row for row in rows if row.setting.partner is None), key=oddness)[:1]
+    return sorted((row for row in rows if row.setting.partner is None), key=complexity)[:1]
 
 
-def _with_partners(rows: list[Observation], count: int, chance: random.Random) -> list[Observation]:
+def _with_partners(rows: list[Observation], count: int, rng: random.Random) -> list[Observation]:
     pairs = [row for row in rows if row.setting.partner]
     fewest = min((row.setting.gpus for row in pairs), default=1)
     pairs = [row for row in pairs if row.setting.gpus == fewest]
-    return _plainest(rows) + chance.sample(pairs, min(count, len(pairs)))
+    return _simplest(rows) + rng.sample(pairs, min(count, len(pairs)))

@@ -31,20 +31,20 @@ def train_networks(
         return networks, chosen
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        # Whole families validate: the examples of one are near copies of each other.
+        # Split by family, since the examples of one are near copies of each other.
         order = torch.randperm(int(examples.family.max()) + 1)
         for stage in Stage:
             own = examples[examples.is_refined == (stage is Stage.P2)]
-            validates = order[own.family] % _VALIDATION_SHARE == 0
-            if min(int(validates.sum()), int((~validates).sum())) < _FEWEST_EXAMPLES:
+            is_validation = order[own.family] % _VALIDATION_SHARE == 0
+            if min(int(is_validation.sum()), int((~is_validation).sum())) < _FEWEST_EXAMPLES:
                 continue
             earlier = _first_shifts(networks if stage is Stage.P2 else {}, own)
             losses = {}
             for architecture in Architecture:
                 network = _trainable(start, (stage, architecture), own)
                 networks[stage, architecture] = network
-                losses[architecture] = _train(network, own, earlier, validates, STEPS[stage])
-                _calibrate(network, own, earlier, validates)
+                losses[architecture] = _train(network, own, earlier, is_validation, STEPS[stage])
+                _calibrate(network, own, earlier, is_validation)
             chosen[stage] = min(losses, key=losses.__getitem__)
     return networks, chosen
 
@@ -59,7 +59,7 @@ def _trainable(start: Model, name: tuple[Stage, Architecture], own: Examples) ->
     is_new = network is not start.networks.get(name)
     network = copy.deepcopy(network).requires_grad_(True).train()
     if not is_new:
-        # A site's few cards would teach their own quirks as the meaning of a rating.
+        # The ratings' weights are frozen, since they would overfit a site's few cards.
         is_learnt = torch.tensor([[each not in RATINGS] for each in INPUTS])
         network.read_hardware.register_hook(lambda gradient: gradient * is_learnt)
     network.widening.fill_(1)
@@ -79,11 +79,11 @@ def _first_shifts(networks: dict[tuple[Stage, Architecture], Network], own: Exam
 
 
 def _train(
-    network: Network, own: Examples, earlier: Tensor, validates: Tensor, steps: int
+    network: Network, own: Examples, earlier: Tensor, is_validation: Tensor, steps: int
 ) -> float:
     """Leave the network at its best validation loss, which may be the untrained one."""
-    training = (~validates).nonzero()[:, 0]
-    validation, validation_earlier = own[validates], earlier[validates]
+    training = (~is_validation).nonzero()[:, 0]
+    validation, validation_earlier = own[is_validation], earlier[is_validation]
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.1, fused=True)
     best_loss, best_state = math.inf, network.state_dict()
     for step in range(steps + 1):
@@ -113,12 +113,12 @@ def _loss(network: Network, batch: Examples, earlier: Tensor) -> Tensor:
     return ((relative + pinball) / batch.forecast.spread).mean()
 
 
-def _calibrate(network: Network, own: Examples, earlier: Tensor, validates: Tensor) -> None:
+def _calibrate(network: Network, own: Examples, earlier: Tensor, is_validation: Tensor) -> None:
     """Scale the interval to cover 80% of the examples, the validation ones counting for half."""
     shift, below, above = network(own.forecast, earlier).unbind(1)
     miss = (own.truth - own.forecast.mean) / own.forecast.spread - shift
     needed = torch.maximum(-miss / below, miss / above)
-    both = needed[validates].quantile(_COVERAGE) * needed[~validates].quantile(_COVERAGE)
+    both = needed[is_validation].quantile(_COVERAGE) * needed[~is_validation].quantile(_COVERAGE)
     # A few families cannot show that an interval is too wide for the next one.
     families = len(own.family.unique())
     network.widening.fill_(float(both.sqrt().clamp(0.3, 3)) ** (families / (families + 2)))

@@ -1,4 +1,4 @@
-"""The model that a new site serves, and what its rules of thumb know."""
+"""The model that a new site serves, and what its priors know."""
 
 import math
 import sqlite3
@@ -12,7 +12,7 @@ import torch
 from benchmarks import estimation_starting
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.data.names import USUAL_TENSOR_SHARE, tensor_share
-from scheduler.estimation.data.priors import Laws, Place, Priors
+from scheduler.estimation.data.priors import Place, Priors, ScalingLaws
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.gp.hardware_inputs import INPUTS
 from scheduler.estimation.model import Model, starting_model
@@ -92,7 +92,7 @@ def test_a_benchmarks_starting_model_never_reads_the_data_that_it_is_scored_on(m
 
 
 def test_fitted_rules_move_to_what_the_cards_show():
-    truth = Priors([], Laws(compute=0.2, bandwidth=0.9))
+    truth = Priors([], ScalingLaws(compute=0.2, bandwidth=0.9))
     cards = ("t4", "v100", "a10", "l4", "a100", "rtx4090", "l40s", "h200")
     site = [
         Observation(Setting(Workload("net"), card), math.exp(truth.log_speed(Place(card))))

@@ -1,4 +1,4 @@
-"""What each Gaussian process learns from: the cells of a quantity, less the rules of thumb."""
+"""What each Gaussian process learns from: the cells of a quantity, less their priors."""
 
 import math
 import random
@@ -9,12 +9,12 @@ from statistics import fmean
 import torch
 
 from scheduler.catalog import Workload
+from scheduler.estimation.data.catalog_index import site_place
 from scheduler.estimation.data.history import History
-from scheduler.estimation.data.knowledge import site_place
 from scheduler.estimation.data.points import Encoder
 from scheduler.estimation.data.priors import TYPICAL_LOG_SLOWDOWN, Key, Place
-from scheduler.estimation.gp.gaussian import Evidence
 from scheduler.estimation.gp.kernels import Quantity
+from scheduler.estimation.gp.regression import TrainingSet
 
 # A speed alone that is inferred from shared runs is this uncertain.
 _INFERRED_VARIANCE = 0.3**2
@@ -28,7 +28,7 @@ class Cells:
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
-        self.knowledge = encoder.knowledge
+        self.catalog = encoder.catalog
 
     def places(self, workload: Workload, history: History) -> list[Place]:
         raise NotImplementedError
@@ -43,13 +43,13 @@ class Cells:
     def keys(self, workload: Workload, history: History) -> list[Key]:
         return [(workload, place) for place in self.places(workload, history)]
 
-    def evidence(self, keys: Sequence[Key]) -> Evidence:
+    def training_set(self, keys: Sequence[Key]) -> TrainingSet:
         readings = torch.tensor(self.readings(keys), dtype=torch.float64).reshape(-1, 2)
         expected = torch.tensor([self.prior(key) for key in keys], dtype=torch.float64)
-        return Evidence(self.encoder.points(keys), readings[:, 0] - expected, readings[:, 1])
+        return TrainingSet(self.encoder.points(keys), readings[:, 0] - expected, readings[:, 1])
 
     def _history(self, workload: Workload) -> History:
-        history = self.knowledge.history(workload)
+        history = self.catalog.history(workload)
         assert history is not None
         return history
 
@@ -61,14 +61,12 @@ class SpeedCells(Cells):
 
     def places(self, workload: Workload, history: History) -> list[Place]:
         timed = [place for place in history.cells if history.log_speed(place) is not None]
-        alone = dict.fromkeys(
-            place.with_partner(None) if place.partner else place for place in timed
-        )
+        alone = dict.fromkeys(place.with_partner(None) for place in timed)
         return [place for place in alone if self._reading(history, place)]
 
     def prior(self, key: Key) -> float:
-        traits = self.encoder.traits[key[0]]
-        return traits.level + self.knowledge.expected_log_speed(key, traits.demand)
+        features = self.encoder.features[key[0]]
+        return features.level + self.catalog.expected_log_speed(key, features.demand)
 
     def readings(self, keys: Sequence[Key]) -> list[tuple[float, float]]:
         return [self._reading(self._history(job), place) or (0.0, 0.0) for job, place in keys]
@@ -106,7 +104,7 @@ class PowerCells(Cells):
 
     def prior(self, key: Key) -> float:
         workload, place = key
-        return self.knowledge.priors.log_power_w(place, self.encoder.traits[workload].demand)
+        return self.catalog.priors.log_power_w(place, self.encoder.features[workload].demand)
 
     def readings(self, keys: Sequence[Key]) -> list[tuple[float, float]]:
         return [(math.log(self._history(job).cells[at].power_w or 1.0), 0.0) for job, at in keys]
@@ -129,7 +127,7 @@ class SlowdownCells(Cells):
             for place, cell in history.cells.items()
             if place.partner and cell.runs and cell.speed is not None
             if workload.scope or not place.partner.scope
-            if not self.knowledge.hidden or place.partner not in self.knowledge.hidden
+            if not self.catalog.hidden or place.partner not in self.catalog.hidden
         ]
 
     def prior(self, key: Key) -> float:
@@ -149,7 +147,7 @@ def representative(keys: list[Key], count: int) -> list[Key]:
     """At most `count` cells that cover many workloads, each on all of its GPU types."""
     if len(keys) <= count:
         return keys
-    chance = random.Random(0)
+    rng = random.Random(0)
     per_gpu = Counter(place.gpu_type for _, place in keys)
     commonest = max(per_gpu.values())
     strata: dict[Workload, dict[object, list[Key]]] = defaultdict(lambda: defaultdict(list))
@@ -159,9 +157,9 @@ def representative(keys: list[Key], count: int) -> list[Key]:
     ranked: list[tuple[float, int, Key]] = []
     for own_strata in strata.values():
         rarity = min(per_gpu[cells[0][1].gpu_type] for cells in own_strata.values()) / commonest
-        workload_rank = 0.4 * chance.random() * rarity
+        workload_rank = 0.4 * rng.random() * rarity
         for cells in own_strata.values():
-            chance.shuffle(cells)
+            rng.shuffle(cells)
             cells.sort(key=lambda key: key[1].gpus > 1 or key[1].power_limit_w is not None)
             # Jobs of several GPUs seldom share them, so their pairs yield to the others.
             weight = 6 if cells[0][1].partner and cells[0][1].gpus > 1 else 1

@@ -1,4 +1,4 @@
-"""The digested Catalog: every workload's history, and who may see which."""
+"""The Catalog in memory: each workload's history, indexed by project and family."""
 
 import copy
 import math
@@ -11,8 +11,8 @@ import numpy as np
 from scheduler.catalog import Observation, Workload
 from scheduler.estimation.data.history import Change, History
 from scheduler.estimation.data.names import name_vector
-from scheduler.estimation.data.outliers import Oddities
-from scheduler.estimation.data.priors import Key, Laws, Place, Priors
+from scheduler.estimation.data.outliers import Outliers
+from scheduler.estimation.data.priors import Key, Place, Priors, ScalingLaws
 
 SITE = ""
 _METERED_PAIRS_KEPT = 48
@@ -24,19 +24,27 @@ Family = tuple[str, str]
 
 
 class Sibling(NamedTuple):
-    """Another variant of a model. `likeness` is the share of words that the two have in common."""
+    """Another variant of a model. `similarity` is the share of words that the two names share."""
 
     scope: str
     family: Family
-    likeness: float
+    similarity: float
 
 
 def family_of(workload: Workload) -> Family:
     return workload.model, workload.variant
 
 
+def log_batch_size(workload: Workload) -> float:
+    return math.log(max(workload.batch_size, 1))
+
+
+def batch_distance(one: Workload, other: Workload) -> float:
+    return abs(math.log(max(one.batch_size, 1) / max(other.batch_size, 1)))
+
+
 def seen_from(scope: str, partner: Workload) -> Workload:
-    """The partner as a project knows it: another project's is only the site's workload."""
+    """The partner as a project may see it: another project's workload becomes the site's."""
     return partner if partner.scope == scope else partner.site_wide
 
 
@@ -44,10 +52,12 @@ def site_place(place: Place) -> Place:
     return place.with_partner(place.partner.site_wide) if place.partner else place
 
 
-class Knowledge:
+class CatalogIndex:
     """Histories by scope, family and workload. `hidden` is treated as never seen."""
 
-    def __init__(self, observations: Sequence[Observation], laws: Laws | None = None) -> None:
+    def __init__(
+        self, observations: Sequence[Observation], laws: ScalingLaws | None = None
+    ) -> None:
         self.priors = Priors(observations, laws)
         self.hidden: frozenset[Workload] = frozenset()
         self.metered_pairs: dict[str, deque[Key]] = {}
@@ -58,17 +68,19 @@ class Knowledge:
         self._words: dict[tuple[str, str], np.ndarray] = {}
         self._changes: Counter[str] = Counter()
         self._compared: dict[str, set[Family]] = defaultdict(set)
-        self.oddities = Oddities(self)
+        self.outliers = Outliers(self)
         # The site's rows go first, so that a project's first row can be checked against them.
         for row in sorted(observations, key=lambda row: bool(row.setting.workload.scope)):
-            self._digest(row)
+            self._index_row(row)
 
     def add(self, row: Observation) -> Change:
-        change = self._digest(row)
-        is_news = change is not Change.NOTHING and row.setting.partner is None
-        return Change.SCALE if is_news and self.oddities.review(row.setting.workload) else change
+        change = self._index_row(row)
+        has_changed = change is not Change.NOTHING and row.setting.partner is None
+        return (
+            Change.SCALE if has_changed and self.outliers.review(row.setting.workload) else change
+        )
 
-    def _digest(self, row: Observation) -> Change:
+    def _index_row(self, row: Observation) -> Change:
         workload = row.setting.workload
         if workload not in self._histories:
             inherited = self._histories.get(workload.site_wide)
@@ -95,19 +107,19 @@ class Knowledge:
         return change
 
     def forget(self, workload: Workload) -> None:
-        """Drop a workload's rows. Its history stays the same object: projects' inherit from it."""
+        """Drop a workload's rows, but keep its `History` object, which projects inherit from."""
         if history := self._histories.get(workload):
             vars(history).update(vars(History(self.priors, history.inherited, history.family)))
-        self.oddities.forget(workload)
+        self.outliers.forget(workload)
         pairs = self.metered_pairs.get(workload.scope, deque())
         for key in [key for key in pairs if key[0] == workload]:
             pairs.remove(key)
 
-    def without(self, workload: Workload) -> "Knowledge":
+    def without(self, workload: Workload) -> "CatalogIndex":
         """A view of the same histories in which this workload has none."""
         view = copy.copy(self)
         view.hidden = frozenset((workload, workload.site_wide))
-        view.oddities = Oddities(view)
+        view.outliers = Outliers(view)
         return view
 
     def history(self, workload: Workload) -> History | None:
@@ -116,7 +128,7 @@ class Knowledge:
         return self._histories.get(workload)
 
     def timed(self, workload: Workload) -> History | None:
-        """The workload's own history, if it holds a speed."""
+        """The workload's own history, or None if no speed of it is known."""
         history = self.history(workload)
         return history if history and history.unit is not None else None
 
@@ -142,7 +154,7 @@ class Knowledge:
         )
 
     def generation(self, scope: str) -> int:
-        """A number that rises as a scope's cells grow, for summaries too slow to redo each row."""
+        """Rises each time a scope's cells grow by 15%. Costly summaries are redone when it does."""
         return math.ceil(math.log1p(self._changes[scope]) / math.log(_GROWTH_OF_A_GENERATION))
 
     def compared(self, scope: str) -> int:
@@ -150,10 +162,10 @@ class Knowledge:
         return sum(len(self._compared.get(seen, ())) for seen in {SITE, scope})
 
     def expected_log_speed(self, key: Key, demand: float | None = None) -> float:
-        """What the rules of thumb say, but for a type on which the family is odd."""
+        """The prior's log speed, plus the family's gap if it is an outlier on this GPU type."""
         workload, place = key
         by_rules = self.priors.log_speed(place, workload, demand)
-        return by_rules + self.oddities.gap(workload, place.gpu_type)
+        return by_rules + self.outliers.gap(workload, place.gpu_type)
 
     def families(self, scope: str) -> list[Family]:
         return list(self._families.get(scope, ()))
@@ -174,12 +186,12 @@ class Knowledge:
             return []
         if (scope, model) not in self._words:
             self._words[scope, model] = np.array([name_vector(each) for each in variants])
-        likeness = self._words[scope, model] @ name_vector(variant)
+        similarity = self._words[scope, model] @ name_vector(variant)
         found: list[Sibling] = []
-        for number in likeness.argsort(stable=True)[::-1]:
+        for number in similarity.argsort(stable=True)[::-1]:
             other = model, variants[number]
             if other != family and self.is_timed(scope, other):
-                found.append(Sibling(scope, other, float(likeness[number])))
+                found.append(Sibling(scope, other, float(similarity[number])))
             if len(found) == _MOST_SIBLINGS:
                 break
         return found

@@ -13,9 +13,9 @@ from scheduler.errors import InputError
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.model import Model
 from scheduler.estimation.networks import Architecture, Stage, corrected
-from scheduler.estimation.training.examples import make_examples, training_rounds
+from scheduler.estimation.training.examples import make_examples, training_episodes
 from scheduler.estimation.training.fitting import retrain, train, train_apart
-from scheduler.estimation.training.learning import train_networks
+from scheduler.estimation.training.network_training import train_networks
 from tests.estimation.made_up import catalog, in_project, measured, nonsense
 
 SCRIPT = Workload("train.py", scope="owner")
@@ -44,14 +44,14 @@ def test_a_later_format_is_refused_by_name():
 
 
 def test_every_network_learns_a_bias_that_the_statistics_miss(model, site_rows):
-    examples = make_examples(model, training_rounds(site_rows, seed=0))
+    examples = make_examples(model, training_episodes(site_rows, seed=0))
     examples = examples[examples.forecast.has_relatives]
     forecast = examples.forecast
     forecast = replace(forecast, ceiling=torch.full_like(forecast.ceiling, math.inf))
     biased = replace(examples, forecast=forecast, truth=forecast.mean - forecast.spread)
     networks, _ = train_networks(biased, Model(), seed=0)
     for architecture in Architecture:
-        trained = replace(model, networks=networks).using(architecture, architecture)
+        trained = replace(model, networks=networks, p1=architecture, p2=architecture)
         estimate, _, _ = corrected(forecast, trained.correction(forecast, biased.is_refined))
         misses = (estimate - biased.truth).abs() / forecast.spread
         assert misses[biased.is_refined].mean() < 0.3

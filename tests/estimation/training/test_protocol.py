@@ -6,7 +6,7 @@ import pytest
 
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.evaluation.baseline import NearestNeighbour
-from scheduler.estimation.training.protocol import HeldOut, Shown, distinct_cells, folds, trial
+from scheduler.estimation.training.holdout import HeldOut, Shown, distinct_cells, folds, trial
 from tests.estimation.made_up import GAINS, WORKLOADS, catalog
 
 
