@@ -9,6 +9,7 @@ from typing import Any
 
 from rest_framework import serializers
 
+from gogh_common.job_options.table import OPTIONS
 from gogh_common.protocol import Audience, TimeWarning
 from gogh_web.jobs import arrays
 from gogh_web.jobs.dependencies import grammar
@@ -16,7 +17,9 @@ from gogh_web.jobs.request_fields import (
     MAX_COMMAND_BYTES,
     MAX_DURATION_S,
     Amount,
-    Strict,
+    Count,
+    JobFields,
+    Text,
     Verbatim,
     limit_size,
 )
@@ -25,7 +28,7 @@ from scheduler.errors import InputError
 
 MAX_PRIORITY = 100
 MAX_RETRIES = 100
-MAIL_OCCASIONS = ("start", "end", "failure")
+MAIL_OCCASIONS = OPTIONS["mail_on"].kind.choices
 # What an array's tasks each store of their own: the command, paths and patterns.
 MAX_ARRAY_BYTES = 64 * 1024 * 1024
 
@@ -36,73 +39,26 @@ _STORED_PER_TASK = (
 )
 
 
-class Standing(Strict):
-    """A job's place in the queue."""
-
-    priority = serializers.IntegerField(
-        required=False,
-        min_value=-MAX_PRIORITY,
-        max_value=MAX_PRIORITY,
-        help_text="Higher goes first. By default, 0. Above that needs an admin's grant.",
-    )
-    dependency = serializers.CharField(
-        required=False,
-        allow_blank=True,
-        max_length=20_000,
-        help_text="In Slurm's form, such as afterok:12:13,afterany:14.",
-    )
+class QueuePosition(JobFields):
+    priority = Count(-MAX_PRIORITY, MAX_PRIORITY)
+    dependency = Text(20_000)
 
     def validate_dependency(self, text: str) -> str:
         return _readable(text, grammar.parse)
 
 
-class BatchOptions(Standing):
-    array = serializers.CharField(
-        required=False,
-        allow_blank=True,
-        max_length=100_000,
-        help_text="One job for each index, in Slurm's form: 0-99:2,200%10 runs 10 at a time.",
-    )
-    held = serializers.BooleanField(required=False, help_text="It waits until it is released.")
-    retries = serializers.IntegerField(
-        required=False,
-        min_value=0,
-        max_value=MAX_RETRIES,
-        help_text="Further attempts after a failure of its own. By default, none.",
-    )
-    requeue = serializers.BooleanField(
-        required=False,
-        allow_null=True,
-        help_text="True: running twice is harmless, so it may run again when its node is only "
-        "silent. False: it never runs again after its node is lost. By default, it runs again "
-        "once its first run is known to be gone, or sooner if the site has opted in.",
-    )
-    warning_signal = serializers.CharField(
-        required=False,
-        allow_blank=True,
-        help_text="A signal's name, such as USR1, to be sent ahead of the time limit.",
-    )
-    warning_s = Amount(
-        allow_null=False, max_value=MAX_DURATION_S, help_text="How far ahead. By default, 60."
-    )
-    warning_to = serializers.ChoiceField(
-        [audience.value for audience in Audience],
-        required=False,
-        help_text="All of its processes (the default), its first alone, or the tasks of `srun`.",
-    )
-    output = Verbatim(
-        required=False,
-        max_length=4096,
-        help_text="A file for its output, from `directory`, with Slurm's patterns: %j, %A, %a, %x.",
-    )
-    error = Verbatim(
-        required=False, max_length=4096, help_text="Another file for its standard error."
-    )
+class BatchOptions(QueuePosition):
+    array = Text(100_000)
+    held = serializers.BooleanField(required=False)
+    retries = Count(0, MAX_RETRIES)
+    requeue = serializers.BooleanField(required=False, allow_null=True)
+    warning_signal = Text()
+    warning_s = Amount(allow_null=False, max_value=MAX_DURATION_S)
+    warning_to = serializers.ChoiceField([each.value for each in Audience], required=False)
+    output = Verbatim(required=False, max_length=4096)
+    error = Verbatim(required=False, max_length=4096)
     mail_on = serializers.ListField(
-        child=serializers.ChoiceField(MAIL_OCCASIONS),
-        required=False,
-        max_length=100,
-        help_text="When to send mail to its owner's address.",
+        child=serializers.ChoiceField(MAIL_OCCASIONS), required=False, max_length=100
     )
     script = Verbatim(
         required=False,
@@ -112,10 +68,7 @@ class BatchOptions(Standing):
     script_path = Verbatim(
         required=False, max_length=4096, help_text="The word of `command` that `script` stands for."
     )
-    slurm = serializers.BooleanField(
-        required=False,
-        help_text="It is a batch script: it runs on its first node, with Slurm's variables.",
-    )
+    slurm = serializers.BooleanField(required=False)
 
     def validate_array(self, text: str) -> str:
         return _readable(text, arrays.parse)

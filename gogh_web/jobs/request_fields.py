@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from rest_framework import serializers
+
+from gogh_common.job_options.table import BY_FIELD
 
 MAX_TEXT_LENGTH = 128 * 1024  # Linux passes no longer argument or variable to a program
 MAX_COMMAND_BYTES = 1024 * 1024
@@ -17,6 +20,20 @@ class Verbatim(serializers.CharField):
     def __init__(self, **options: Any) -> None:
         options.setdefault("max_length", MAX_TEXT_LENGTH)
         super().__init__(allow_blank=True, trim_whitespace=False, **options)
+
+
+class Text(serializers.CharField):
+    """Optional text, without the spaces around it."""
+
+    def __init__(self, max_length: int | None = None, **options: Any) -> None:
+        super().__init__(required=False, allow_blank=True, max_length=max_length, **options)
+
+
+class Count(serializers.IntegerField):
+    """An optional whole number within bounds."""
+
+    def __init__(self, least: int, most: int, **options: Any) -> None:
+        super().__init__(required=False, min_value=least, max_value=most, **options)
 
 
 class Amount(serializers.FloatField):
@@ -35,7 +52,7 @@ class Amount(serializers.FloatField):
 
 
 class Strict(serializers.Serializer):
-    """Refuses a field that it does not know, which is more often a slip than a wish."""
+    """Refuses a field that it does not know, since that is usually a typing mistake."""
 
     default_error_messages = {"unknown": "No such field."}
 
@@ -54,6 +71,17 @@ class Strict(serializers.Serializer):
                 {ascii(name)[1:-1]: [self.error_messages["unknown"]] for name in unknown}
             )
         return super().to_internal_value(data)
+
+
+class JobFields(Strict):
+    """A field with no help of its own has that of its job option."""
+
+    @cached_property
+    def fields(self) -> Any:
+        fields = super().fields
+        for name in fields.keys() & BY_FIELD:
+            fields[name].help_text = fields[name].help_text or BY_FIELD[name].summary
+        return fields
 
 
 def limit_size(texts: list[str]) -> None:

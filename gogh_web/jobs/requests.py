@@ -9,9 +9,19 @@ from typing import Any
 from django.utils import timezone
 from rest_framework import serializers
 
+from gogh_common.job_options.table import OPTIONS
 from gogh_web.infra.serializing import FieldsBuiltOnce
-from gogh_web.jobs.batch_options import BatchOptions, Standing, batch_contradictions
-from gogh_web.jobs.request_fields import MAX_DURATION_S, Amount, Strict, Verbatim, limit_size
+from gogh_web.jobs.batch_options import BatchOptions, QueuePosition, batch_contradictions
+from gogh_web.jobs.request_fields import (
+    MAX_DURATION_S,
+    Amount,
+    Count,
+    JobFields,
+    Strict,
+    Text,
+    Verbatim,
+    limit_size,
+)
 from scheduler.formats.limits import MAX_MODEL_LENGTH
 
 MAX_ARGUMENTS = 10_000
@@ -20,16 +30,12 @@ MAX_CPUS = 1_000_000
 MAX_SIZE_GB = 1e9
 MAX_REPLICAS = 10_000
 MAX_BATCH_SIZE = 2**31 - 1
-CHECKPOINT_SIGNALS = ("TERM", "INT", "HUP", "USR1", "USR2")
+CHECKPOINT_SIGNALS = OPTIONS["checkpoint_signal"].kind.choices
 
 # A path and a query, of the characters that RFC 3986 lets them have.
 _REQUEST_TARGET = re.compile(r"/(?:[A-Za-z0-9._~!$&'()*+,;=:@/?-]|%[0-9A-Fa-f]{2})*")
-_ONLY_WITH = {
-    "checkpointable": ("checkpoint_directory", "checkpoint_signal", "checkpoint_grace_s"),
-    "service": ("required_rate", "max_replicas", "health_path", "drain_s"),
-    "warning_signal": ("warning_s", "warning_to"),
-    "script": ("script_path",),
-}
+_ONLY_WITH = {name: option.needs for name, option in OPTIONS.items() if option.needs}
+_ONLY_WITH["script_path"] = "script"
 _NOT_FOR_SERVICES = {
     "total_work": "A service has no end.",
     "deadline": "A service has no end.",
@@ -44,20 +50,16 @@ _NOT_FOR_SERVICES = {
 }
 
 
-class Scale(Strict):
+class Scale(JobFields):
     """What may be changed while a service lives."""
 
     default_error_messages = {"unknown": "Only required_rate and max_replicas can be changed."}
 
-    required_rate = Amount(
-        help_text="What a service's replicas must do together, per second. With none, one runs."
-    )
-    max_replicas = serializers.IntegerField(
-        required=False, min_value=1, max_value=MAX_REPLICAS, help_text="By default, 1."
-    )
+    required_rate = Amount()
+    max_replicas = Count(1, MAX_REPLICAS)
 
 
-class Change(Scale, Standing):
+class Change(Scale, QueuePosition):
     """What may be changed while a job lives."""
 
     default_error_messages = {
@@ -73,7 +75,7 @@ class Change(Scale, Standing):
     )
 
 
-class WorkRequest(Strict):
+class WorkRequest(JobFields):
     """The part of a request that decides how fast it runs."""
 
     command = serializers.ListField(
@@ -95,53 +97,18 @@ class WorkRequest(Strict):
         help_text="The text of config files and shell scripts that the command names, by the name "
         "that it gives them. It only tells workloads apart before the job starts, and is not kept.",
     )
-    project = serializers.CharField(
-        required=False, allow_blank=True, max_length=64, help_text="By default, the user's own."
-    )
-    model = serializers.CharField(
-        required=False,
-        allow_blank=True,
-        max_length=MAX_MODEL_LENGTH,
-        help_text="The workload's name in the Catalog. By default, GOGH works it out.",
-    )
-    batch_size = serializers.IntegerField(
-        required=False,
-        allow_null=True,
-        min_value=0,
-        max_value=MAX_BATCH_SIZE,
-        help_text="By default, the value of the command's batch-size flag.",
-    )
-    gpus = serializers.IntegerField(default=1, min_value=1, max_value=MAX_GPUS)
-    max_nodes = serializers.IntegerField(
-        default=1,
-        min_value=1,
-        max_value=MAX_GPUS,
-        help_text="Its GPUs may be in equal parts on up to this many nodes.",
-    )
-    min_nodes = serializers.IntegerField(
-        required=False,
-        min_value=1,
-        max_value=MAX_GPUS,
-        help_text="They must be on at least this many. It is then the default of `max_nodes`.",
-    )
+    project = Text(64)
+    model = Text(MAX_MODEL_LENGTH)
+    batch_size = Count(0, MAX_BATCH_SIZE, allow_null=True)
+    gpus = Count(1, MAX_GPUS, default=1)
+    max_nodes = Count(1, MAX_GPUS, default=1)
+    min_nodes = Count(1, MAX_GPUS)
     gpu_types = serializers.ListField(
-        child=serializers.CharField(max_length=64),
-        default=list,
-        max_length=100,
-        help_text="The types that it may run on. By default, any.",
+        child=serializers.CharField(max_length=64), default=list, max_length=100
     )
-    total_work = Amount(help_text="How many steps the whole job takes.")
-    cpus = serializers.IntegerField(
-        required=False,
-        allow_null=True,
-        min_value=1,
-        max_value=MAX_CPUS,
-        help_text="Exactly this many cores on each of its nodes. By default, what it needs.",
-    )
-    memory_gb = Amount(
-        max_value=MAX_SIZE_GB,
-        help_text="Exactly this much host memory on each of its nodes. Holding more ends it.",
-    )
+    total_work = Amount()
+    cpus = Count(1, MAX_CPUS, allow_null=True)
+    memory_gb = Amount(max_value=MAX_SIZE_GB)
 
     def to_internal_value(self, data: Any) -> dict[str, Any]:
         fields = super().to_internal_value(data)
@@ -182,9 +149,7 @@ class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
 
     default_error_messages = Strict.default_error_messages
 
-    name = serializers.CharField(
-        required=False, allow_blank=True, max_length=200, help_text="By default, the workload's."
-    )
+    name = Text(200)
     environment = serializers.DictField(child=Verbatim(), default=dict)
     explicit_variables = serializers.ListField(
         child=Verbatim(),
@@ -192,82 +157,29 @@ class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
         help_text="The names in `environment` that were set for this job, and not just inherited. "
         "Once their values are erased, a copy of the job is refused without them.",
     )
-    max_gpus = serializers.IntegerField(
-        required=False,
-        allow_null=True,
-        min_value=1,
-        max_value=MAX_GPUS,
-        help_text="It can use any count from `gpus` to this.",
-    )
-    deadline = serializers.DateTimeField(
-        required=False,
-        allow_null=True,
-        help_text="When it should have done `total_work`. It is not stopped if it is late.",
-    )
+    max_gpus = Count(1, MAX_GPUS, allow_null=True)
+    deadline = serializers.DateTimeField(required=False, allow_null=True)
     min_throughput = Amount(help_text="A floor, in steps per second.")
     min_speed_share = Amount(
         max_value=1, help_text="A floor, as a share of its speed alone on the best GPU type."
     )
     time_limit_s = Amount(max_value=MAX_DURATION_S)
-    gpu_memory_gb = Amount(help_text="Its peak memory on one GPU.")
-    dataset_gb = Amount(
-        max_value=MAX_SIZE_GB, help_text="The size of its data set. By default, as it is seen."
-    )
+    gpu_memory_gb = Amount()
+    dataset_gb = Amount(max_value=MAX_SIZE_GB)
     # With no default, so that a request keeps the digest that it had before this field existed.
-    profile = serializers.BooleanField(
-        required=False,
-        help_text="Whether its cores and memory may be varied, and sized by its profile. "
-        "By default, true. Otherwise it keeps its GPUs' share of the node.",
-    )
-    may_share = serializers.BooleanField(
-        default=None,
-        allow_null=True,
-        help_text="Whether it may share a GPU. "
-        "By default, only if checkpointable or limited to an hour.",
-    )
-    stop_grace_s = serializers.FloatField(
-        default=10, min_value=10, max_value=3600, help_text="The time from TERM to KILL."
-    )
-    progress_pattern = Verbatim(
-        required=False,
-        max_length=1000,
-        help_text="A regular expression for its output, with a group named `step` or `rate`.",
-    )
-    checkpointable = serializers.BooleanField(
-        default=False, help_text="It saves its state when warned and resumes, so it may be moved."
-    )
-    checkpoint_directory = Verbatim(
-        required=False,
-        max_length=4096,
-        help_text="An absolute path that every node sees. "
-        "By default, gogh-checkpoints/ID under `directory`.",
-    )
+    profile = serializers.BooleanField(required=False)
+    may_share = serializers.BooleanField(default=None, allow_null=True)
+    stop_grace_s = serializers.FloatField(default=10, min_value=10, max_value=3600)
+    progress_pattern = Verbatim(required=False, max_length=1000)
+    checkpointable = serializers.BooleanField(default=False)
+    checkpoint_directory = Verbatim(required=False, max_length=4096)
     checkpoint_signal = serializers.CharField(
-        required=False, help_text=f"The warning: {', '.join(CHECKPOINT_SIGNALS)}. By default, TERM."
+        required=False, help_text=f"One of {', '.join(CHECKPOINT_SIGNALS)}. By default, TERM."
     )
-    checkpoint_grace_s = Amount(
-        allow_null=False,
-        max_value=3600,
-        help_text="The time from the warning until it is stopped. By default, 120.",
-    )
-    service = serializers.BooleanField(
-        default=False, help_text="It has no end, and runs as replicas that each get a GOGH_PORT."
-    )
-
-    health_path = serializers.CharField(
-        required=False,
-        allow_blank=True,
-        max_length=2000,
-        help_text="An HTTP path, such as /health, that must answer with success before a replica "
-        "is listed. By default, its port must accept a connection.",
-    )
-    drain_s = serializers.FloatField(
-        required=False,
-        min_value=0,
-        max_value=3600,
-        help_text="The longest that a retired replica is left to finish its connections before "
-        "TERM. By default, 30.",
-    )
+    checkpoint_grace_s = Amount(allow_null=False, max_value=3600)
+    service = serializers.BooleanField(default=False)
+    health_path = Text(2000)
+    drain_s = serializers.FloatField(required=False, min_value=0, max_value=3600)
 
     validate_checkpoint_directory = WorkRequest.validate_directory
 
@@ -329,10 +241,9 @@ def _contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield from batch_contradictions(fields)
     if not fields["environment"].keys() >= set(fields.get("explicit_variables", ())):
         yield "explicit_variables", "Each must be a name in environment."
-    for switch, dependants in _ONLY_WITH.items():
-        for name in dependants:
-            if fields.get(name) and not fields.get(switch):
-                yield name, f"Only for a job with {switch} set."
+    for name, needed in _ONLY_WITH.items():
+        if fields.get(name) and not fields.get(needed):
+            yield name, f"Only for a job with {needed} set."
     if (fields.get("max_gpus") or fields["gpus"]) < fields["gpus"]:
         yield "max_gpus", f"Must not be below gpus, which is {fields['gpus']}."
     if fields.get("min_nodes", 1) > (most_gpus := fields.get("max_gpus") or fields["gpus"]):

@@ -6,11 +6,11 @@ from django.utils import timezone
 from rest_framework import serializers
 from rest_framework.exceptions import PermissionDenied, ValidationError
 
+from gogh_common.job_options.table import BY_FIELD
 from gogh_web.accounts.models import User
 from gogh_web.fairness import admission
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.request_fields import Strict, Verbatim
-from gogh_web.jobs.requests import JobRequest
 from gogh_web.operations import submission
 from gogh_web.operations.environments import copying
 from scheduler.lifecycle import EndReason
@@ -70,7 +70,7 @@ def _dependency_warnings(original: Job) -> list[str]:
 
 def _request_for(job: Job) -> dict[str, Any]:
     """It leaves out a hold, a deadline that has passed, and a dependency that ended the job."""
-    names = JobRequest().fields
+    names = {"command", "script_path", *BY_FIELD}
     request = {
         field.name: getattr(job, field.name)
         for field in Job._meta.fields

@@ -130,7 +130,7 @@ class Client:
         if whole_array and original.array_id is not None:
             request["array"] = original.raw["array"]
         copy = self._create(f"jobs/{original.id}/resubmit/", request, idempotency_key)
-        for warning in copy.raw.get("warnings", []):
+        for warning in copy.raw["warnings"]:
             warnings.warn(f"Job {copy.id}: {warning}", stacklevel=2)
         return copy
 
@@ -189,7 +189,7 @@ class Client:
                 route, attempt=position.attempt, offset=position.offset, rank=rank
             )
             position.pass_over(piece)
-            if piece.get("expired"):
+            if piece["expired"]:
                 yield "[gogh: the log has expired]\n"
             if skipped := piece["skipped_bytes"]:
                 yield f"\n[gogh: {skipped:,} bytes were dropped here]\n"
@@ -295,8 +295,8 @@ def _job(document: Document) -> Job:
         exit_code=document["exit_code"],
         user=document["user"],
         project=document["project"],
-        array_id=document.get("array_id"),
-        array_index=document.get("array_index"),
+        array_id=document["array_id"],
+        array_index=document["array_index"],
         submitted_at=moment("submitted_at"),
         started_at=moment("started_at"),
         ended_at=moment("ended_at"),

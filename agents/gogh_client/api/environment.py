@@ -38,7 +38,7 @@ def inherited(variables: Mapping[str, str]) -> dict[str, str]:
 def for_copy(job: Mapping[str, Any], changes: Mapping[str, str | None]) -> dict[str, Any]:
     """The fields of a resubmission. Our own variables are sent only where the job's are gone."""
     fields: dict[str, Any] = {"environment": dict(changes)} if changes else {}
-    if job.get("environment_erased_at") and job["environment"]:
+    if job["environment_erased_at"] and job["environment"]:
         named = {name: os.environ[name] for name in job["explicit_variables"] if name in os.environ}
         fields["caller_environment"] = {**inherited(os.environ), **named}
     return fields

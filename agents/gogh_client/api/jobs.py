@@ -7,7 +7,7 @@ import re
 from datetime import datetime
 
 from gogh_client.api.errors import NotFoundError, RefusedError
-from gogh_client.api.references import Reference, label
+from gogh_client.api.references import Reference
 from gogh_client.api.transport import Document, Transport, no_such_job
 
 LIVE_STATES = ("queued", "running")
@@ -27,8 +27,7 @@ def find(server: Transport, reference: Reference) -> Document:
     if reference.task is None:
         return server.get(f"jobs/{reference.id}/")
     page = server.get("jobs/", array=reference.id, array_index=reference.task, page_size=1)
-    # A server from before arrays ignores these filters.
-    if page["results"] and label(page["results"][0]) == str(reference):
+    if page["results"]:
         return page["results"][0]
     raise NotFoundError(no_such_job(reference))
 
@@ -40,14 +39,12 @@ def id_of(server: Transport, reference: Reference) -> int:
 def tasks_of(server: Transport, array_id: int, **filters: object) -> list[Document]:
     """In the order of their indices."""
     listed, _ = server.listing("jobs/", "id", 0, array=array_id, **filters)
-    tasks = [job for job in listed if job.get("array_id") == array_id]
-    return sorted(tasks, key=lambda task: task["array_index"])
+    return sorted(listed, key=lambda task: task["array_index"])
 
 
 def last_attempt(job: Document) -> Document:
-    """The one that stands for a job that has any. An older server does not say which."""
-    named = (one for one in job["attempts"] if one["number"] == job.get("attempt"))
-    return next(named, job["attempts"][-1])
+    """The one that stands for a job that has any."""
+    return next(one for one in job["attempts"] if one["number"] == job["attempt"])
 
 
 def with_values(server: Transport, job_id: int) -> Document:
@@ -66,7 +63,7 @@ class LogPosition:
         self._ends: dict[int, int] = {}
 
     def pass_over(self, piece: Document) -> None:
-        self._ends[self.attempt] = piece.get("end_offset", 0)
+        self._ends[self.attempt] = piece["end_offset"]
         is_back = piece["next_attempt"] < self.attempt
         self.attempt = piece["next_attempt"]
         self.offset = self._ends.get(self.attempt, 0) if is_back else piece["next_offset"]

@@ -25,6 +25,6 @@ class Reference(NamedTuple):
 
 
 def label(job: Mapping[str, Any]) -> str:
-    if job.get("array_id") is None:
+    if job["array_id"] is None:
         return str(job["id"])
     return str(Reference(job["array_id"], job["array_index"]))

@@ -149,12 +149,12 @@ class Transport:
         """A request that was refused for its rate was not carried out, so any may be repeated."""
         login = self.login
         url, ca_file = f"{login.url}/api/v1/{route}", logins.ca_file_of(login)
-        standing = {"Authorization": f"Bearer {login.token}", "Accept": "application/json"}
+        usual = {"Authorization": f"Bearer {login.token}", "Accept": "application/json"}
         deadline_s = time.monotonic() + max(self.patience_s, self.timeout_s)
         while True:
             try:
                 reply = connection.exchange(
-                    method, url, {**standing, **headers}, body, self.timeout_s, ca_file
+                    method, url, {**usual, **headers}, body, self.timeout_s, ca_file
                 )
             except connection.NoReplyError as error:
                 raise self._outage(error) from None
@@ -184,16 +184,14 @@ class Transport:
             if status >= 500:
                 return UnreachableError(f"{answer}.", maybe_delivered=True)
             if status in (413, 429):
-                return RefusedError(f"{answer}. That is the limit of a proxy before it.", status)
-            return GoghError(f"{answer}, and not as GOGH's API does. Check the URL.")
-        detail, path = str(document["detail"]), route.partition("?")[0]
+                return RefusedError(f"{answer}. A proxy in front of GOGH set this limit.", status)
+            return GoghError(f"{answer}, which is not an answer of GOGH's API. Check the URL.")
+        detail = str(document["detail"])
         if status == 401:
             return LoginError(
                 f"{url} refused the token from {self.login.origin}: {detail} "
                 f"Give another with `gogh login {url}` or GOGH_TOKEN."
             )
-        if detail == "No such route.":
-            return RefusedError(f"The server is too old for this: it has no route {path}.", status)
         if status == 404:
             job = re.match(r"jobs/(\d+)/", route)
             return NotFoundError(no_such_job(job[1]) if job else detail)

@@ -21,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = arguments.parse(sys.argv[1:] if argv is None else argv)
         # Only the chosen command's module is loaded, to keep start-up short.
         module, function = options.handler.split(":")
-        return getattr(importlib.import_module(f"{__name__}.{module}"), function)(options) or 0
+        handler = getattr(importlib.import_module(f"{__name__}.commands.{module}"), function)
+        return handler(options) or 0
     except GoghError as error:
         terminal.note(str(error))
         return exit_code(error)

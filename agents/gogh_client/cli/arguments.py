@@ -1,22 +1,21 @@
-"""The command line's grammar. A subcommand names its handler as `module:function`."""
+"""The command line's grammar. A subcommand names its handler in `commands` as `module:function`."""
 
 from __future__ import annotations
 
 import argparse
-import functools
 import os
 from collections.abc import Callable, Sequence
 
-from gogh_client.cli import job_options, values
+from gogh_client.api.references import Reference
+from gogh_client.cli import job_arguments
 from gogh_client.cli.parsing import Parser
+from gogh_common.job_options import values
+from gogh_common.job_options.table import OPTIONS
 
+STATES = ("queued", "running", "succeeded", "failed", "cancelled")
+SCALE_OPTIONS = ("required_rate", "max_replicas")
 SHELLS = ("bash", "zsh", "fish")
 BREAKDOWNS = ("user", "project", "job", "node", "gpu-type", "unix-account", "day")
-
-_JOB_USAGE = """%(prog)s [options] -- COMMAND...
-       %(prog)s [options] SCRIPT [ARGUMENT...]
-       %(prog)s [options] TEMPLATE.yaml"""
-_SBATCH_NOTE = "sbatch's options, such as --job-name, --time and --gres, are taken too."
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -27,11 +26,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if is_completing:
         from gogh_client.cli import completion
 
-        completion.answer(parser)
+        completion.answer(parser, STATES)
     options, unknown = parser.parse_known_args(argv)
     if "words" in options:
-        from gogh_client.cli import job_arguments
-
         options, unknown = job_arguments.reread(parser, list(argv), options, unknown)
     if unknown:
         options.parser.refuse(unknown[0])
@@ -60,20 +57,24 @@ def _build(names: Sequence[str]) -> Parser:
     return parser
 
 
-def _job(parser: Parser) -> None:
-    parser.usage, parser.epilog = _JOB_USAGE, _SBATCH_NOTE
-    parser.add_argument("--template", metavar="FILE", help="take options from this YAML file")
-    parser.set_defaults(job_actions=job_options.add_to(parser), sbatch=None, wrap=None)
-    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+def _reference(text: str) -> Reference:
+    try:
+        return Reference.parse(text)
+    except ValueError as error:
+        raise values.BadValueError(f"{error} `gogh ls` shows them.") from None
+
+
+def _states(text: str) -> list[str]:
+    return values.some_of(STATES, text)
 
 
 def _estimate(parser: Parser) -> None:
-    _job(parser)
+    job_arguments.add_all(parser)
     parser.usage = "%(prog)s [options] [-- COMMAND...]"
 
 
 def _ls(ls: Parser) -> None:
-    ls.add_argument("--state", type=values.states, action="extend", help=", ".join(values.STATES))
+    ls.add_argument("--state", type=_states, action="extend", help=", ".join(STATES))
     ls.add_argument("--project", help="only this project's jobs")
     ls.add_argument("--user", help="only this user's jobs")
     ls.add_argument("--name", metavar="TEXT", help="only jobs with this in their names")
@@ -82,14 +83,14 @@ def _ls(ls: Parser) -> None:
 
 
 def _show(show: Parser) -> None:
-    show.add_argument("job", type=values.job, metavar="ID")
+    show.add_argument("job", type=_reference, metavar="ID")
     add = show.add_mutually_exclusive_group().add_argument
     add("--script", action="store_true", help="print its stored script instead")
     add("--env", action="store_true", help="print its variables, with their values (owner only)")
 
 
 def _logs(logs: Parser) -> None:
-    logs.add_argument("job", type=values.job, metavar="ID")
+    logs.add_argument("job", type=_reference, metavar="ID")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
     logs.add_argument(
         "--attempt",
@@ -112,9 +113,8 @@ def _update(update: Parser) -> None:
         "--time-limit",
         type=values.time_limit_s,
         dest="time_limit_s",
-        default=argparse.SUPPRESS,
         metavar="TIME",
-        help="the whole limit, time used included, such as 4h; or none",
+        help="the total limit, including time used, such as 4h; or none",
     )
     update.add_argument("--priority", type=values.integer, metavar="N", help="-100 to 100")
     update.add_argument("--dependency", metavar="JOBS", help="such as afterok:12, or '' for none")
@@ -122,18 +122,16 @@ def _update(update: Parser) -> None:
 
 def _resubmit(resubmit: Parser) -> None:
     _ids(resubmit, "+")
-    resubmit.add_argument(
-        "--state", type=values.states, action="extend", help="only those in this state"
-    )
+    resubmit.add_argument("--state", type=_states, action="extend", help="only those in this state")
     resubmit.epilog = "If a job's environment was erased, the copy gets yours."
-    add = functools.partial(resubmit.add_argument, action="append", default=[])
-    add("--env", type=values.variable, metavar="NAME=VALUE", help="set a variable; repeatable")
-    add("--unset", type=values.nonempty, metavar="NAME", help="leave a variable out; repeatable")
+    add = resubmit.add_argument
+    add("--unset", type=values.nonempty, action="append", metavar="NAME", help="drop a variable")
+    job_arguments.add(resubmit, "The copy's variables", [OPTIONS["env"]])
 
 
 def _scale(scale: Parser) -> None:
-    scale.add_argument("job", type=values.job, metavar="ID")
-    job_options.add_scale_to(scale)
+    scale.add_argument("job", type=_reference, metavar="ID")
+    job_arguments.add(scale, "What to change", (OPTIONS[name] for name in SCALE_OPTIONS))
 
 
 def _shares(shares: Parser) -> None:
@@ -155,7 +153,7 @@ def _drain(drain: Parser) -> None:
 
 def _node_or_gpu(parser: Parser) -> None:
     parser.add_argument("node", type=values.nonempty, metavar="NODE")
-    parser.add_argument("--gpu", type=values.whole_number, metavar="INDEX", help="this alone")
+    parser.add_argument("--gpu", type=values.whole_number, metavar="INDEX", help="only this GPU")
 
 
 def _audit(audit: Parser) -> None:
@@ -170,7 +168,7 @@ def _audit(audit: Parser) -> None:
 
 def _energy(energy: Parser) -> None:
     energy.epilog = (
-        "Dates and times are in the site's zone. A date is its first moment, "
+        "Dates and times are in the site's zone. A date means the start of that day, "
         "so --until 2026-04-01 ends with March."
     )
     for flag, default in (("--since", "30 days before --until"), ("--until", "now")):
@@ -178,7 +176,7 @@ def _energy(energy: Parser) -> None:
         energy.add_argument(flag, type=values.site_moment, metavar="WHEN", help=summary)
     energy.add_argument("--month", type=values.nonempty, help="such as 2026-03, or this or last")
     energy.add_argument("--by", choices=BREAKDOWNS, help="show this breakdown, with cost and CO2")
-    energy.add_argument("--project", type=values.nonempty, help="only this one, by user or job")
+    energy.add_argument("--project", type=values.nonempty, help="only this project, by user or job")
     energy.add_argument("--csv", action="store_true", help="print the whole breakdown as CSV")
 
 
@@ -193,15 +191,15 @@ def _completion(completion: Parser) -> None:
 
 def _ids(parser: Parser, nargs: str) -> None:
     summary = "a job, a whole array, or a task such as 12_3"
-    parser.add_argument("jobs", type=values.job, metavar="ID", nargs=nargs, help=summary)
+    parser.add_argument("jobs", type=_reference, metavar="ID", nargs=nargs, help=summary)
 
 
 def _selection(parser: Parser) -> None:
-    parser.epilog = "All that is given must match. Without ID or --user, only your jobs do."
+    parser.epilog = "A job must match every filter. Without ID or --user, only your own jobs match."
     _ids(parser, "*")
     add = parser.add_argument
     add("--name", type=values.nonempty, help="jobs with exactly this name")
-    add("--state", type=values.states, action="extend", help="jobs in this state")
+    add("--state", type=_states, action="extend", help="jobs in this state")
     add("--project", type=values.nonempty, help="jobs of this project")
     add("--user", type=values.nonempty, help="this user's jobs (admins)")
     add("--all", action="store_const", const=True, help="all of your jobs")
@@ -218,8 +216,8 @@ def _limit_option(parser: Parser, what: str) -> None:
 
 # Each command's handler, the function that adds its options, and its summary.
 _COMMANDS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
-    "submit": ("submitting:submit", _job, "Queue a job; print its id."),
-    "run": ("running:run", _job, "Submit, follow the log, exit with its code."),
+    "submit": ("submitting:submit", job_arguments.add_all, "Queue a job; print its id."),
+    "run": ("running:run", job_arguments.add_all, "Submit, follow the log, exit with its code."),
     "estimate": (
         "estimates:estimate",
         _estimate,
@@ -238,7 +236,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
         _selection,
         "Erase the values of ended jobs' environments now.",
     ),
-    "scale": ("jobs:scale", _scale, "Change a service's rate or its most replicas."),
+    "scale": ("jobs:scale", _scale, "Change a service's rate or maximum replicas."),
     "nodes": (
         "cluster:nodes",
         None,
@@ -251,5 +249,5 @@ _COMMANDS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
     "audit": ("site:audit", _audit, "List what admins did, newest first (admins)."),
     "login": ("account:login", _login, "Save a token, from a prompt or standard input."),
     "logout": ("account:logout", None, "Forget the saved token."),
-    "completion": ("completion:script", _completion, "Print a shell's completion script."),
+    "completion": ("account:completion", _completion, "Print a shell's completion script."),
 }

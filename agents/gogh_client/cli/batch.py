@@ -1,4 +1,4 @@
-"""Has a script's #SBATCH lines, and sbatch's options on the command line, read into a request."""
+"""Reads a script's #SBATCH lines, and sbatch's options on the command line, into a request."""
 
 from __future__ import annotations
 
@@ -11,9 +11,7 @@ from gogh_client.api.transport import Document
 from gogh_client.cli import terminal
 from gogh_client.cli.errors import UsageError
 from gogh_client.cli.scripts import Script
-
-# A script that saves its work on TERM counts on this much time.
-_SLURMS_KILL_WAIT_S = 30
+from gogh_common.job_options import values
 
 
 def request(options: Namespace, script: Script | None) -> tuple[Document, bool, dict[str, str]]:
@@ -38,10 +36,10 @@ def request(options: Namespace, script: Script | None) -> tuple[Document, bool, 
         fields = _for_a_plain_command(fields, options.sbatch)
         warnings = [warning for warning in warnings if "#SBATCH" not in warning]
     if fields.get("slurm"):
-        fields["stop_grace_s"] = _SLURMS_KILL_WAIT_S
+        fields["stop_grace_s"] = sbatch.KILL_WAIT_S
     fields["explicit_variables"] = fields["environment"].keys() & directives.exported
     if options.cpus:
-        fields["environment"].update(_cores_told(fields, options.cpus))
+        fields["environment"].update(_core_variables(fields, options.cpus))
     for warning in warnings:
         terminal.note(f"Warning: {_placed(script, warning)}")
     sources = {field: _placed(script, source) for field, source in directives.sources.items()}
@@ -68,7 +66,7 @@ def _for_a_plain_command(fields: Document, typed: list[str]) -> Document:
     }
 
 
-def _cores_told(fields: Document, cpus: int) -> dict[str, str]:
+def _core_variables(fields: Document, cpus: int) -> dict[str, str]:
     """Scripts size their pools of workers by these, so they follow --cpus, which is for a node."""
     variables, nodes = fields["environment"], fields.get("min_nodes", 1)
     sharers = {
@@ -102,11 +100,14 @@ def _shared_options(options: Namespace) -> list[str]:
     if options.dependency is not None:
         words.append(f"--dependency={options.dependency}")
     if options.time_limit_s:
-        words.append(f"--time=0:{math.ceil(options.time_limit_s)}")
+        is_lifted = options.time_limit_s == values.NO_LIMIT
+        words.append("--time=0" if is_lifted else f"--time=0:{math.ceil(options.time_limit_s)}")
     if options.gpus:
         words.append(f"--gpus={options.gpus[0]}")
-    if options.nodes:
-        words.append("--nodes=" + "-".join(str(end) for end in options.nodes if end is not None))
+    if options.min_nodes:
+        words.append(
+            "--nodes=" + "-".join(str(end) for end in options.min_nodes if end is not None)
+        )
     return words
 
 

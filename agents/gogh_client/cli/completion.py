@@ -4,37 +4,32 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import argcomplete
 
 from gogh_client.api.errors import GoghError
-from gogh_client.cli import terminal, values
+from gogh_client.cli import terminal
 from gogh_client.cli.parsing import Parser
+from gogh_common.job_options import kinds
+from gogh_common.job_options.table import OPTIONS
 
 # A shell stands still while it waits, so a server that is slow or away gives no suggestions.
 PATIENCE_S = 1.0
 MOST_JOBS = 30
 
 _FOR_LIVE_JOBS = ("changing:cancel", "changing:hold", "changing:release", "changing:update")
-_PATHS = ("words", "template", "directory", "output", "error", "checkpoint_directory")
+_PATHS = ("words", "template", *(name for name in OPTIONS if OPTIONS[name].kind is kinds.PATH))
 
 
-def script(options: Namespace) -> None:
-    text = argcomplete.shellcode(["gogh"], shell=options.shell)
-    if options.json:
-        terminal.print_json({"shell": options.shell, "script": text})
-    else:
-        terminal.write(text)
-
-
-def answer(parser: Parser) -> None:
+def answer(parser: Parser, states: Sequence[str]) -> None:
     """Give the shell its suggestions, and exit."""
+    choices = {"state": states, **{name: option.kind.choices for name, option in OPTIONS.items()}}
     for action in _actions(parser):
         if not action.choices and action.dest not in _PATHS:
-            action.completer = _COMPLETERS.get(action.dest, _nothing)  # type: ignore[attr-defined]
+            fixed = argcomplete.ChoicesCompleter(choices.get(action.dest, ()))
+            action.completer = _COMPLETERS.get(action.dest, fixed)  # type: ignore[attr-defined]
     argcomplete.autocomplete(parser, always_complete_options=False)
 
 
@@ -60,7 +55,7 @@ def _listed(route: str, **query: object) -> list[Any]:
 def _jobs(parser: Parser, **_: object) -> dict[str, str]:
     states = ["queued", "running"] if parser.get_default("handler") in _FOR_LIVE_JOBS else None
     return {
-        str(job.get("array_id") or job["id"]): terminal.plain(f"{job['name']} ({job['state']})")
+        str(job["array_id"] or job["id"]): terminal.plain(f"{job['name']} ({job['state']})")
         for job in _listed("jobs/", state=states, fold="true", page_size=MOST_JOBS)
     }
 
@@ -74,15 +69,9 @@ def _gpu_types(**_: object) -> list[str]:
     return sorted({gpu["gpu_type"] for node in nodes for gpu in node["gpus"]})
 
 
-def _nothing(**_: object) -> list[str]:
-    return []
-
-
 _COMPLETERS: dict[str, Callable[..., object]] = {
     "job": _jobs,
     "jobs": _jobs,
     "node": _nodes,
     "gpu_types": _gpu_types,
-    "state": lambda **_: values.STATES,
-    "mail_on": lambda **_: values.MAIL_EVENTS,
 }

@@ -1,15 +1,20 @@
-"""The second reading of a job's command line: sbatch's spellings, and a template under it."""
+"""A job's command line: the flags of its options, sbatch's spellings, and a template."""
 
 from __future__ import annotations
 
 import argparse
 import re
 from argparse import Namespace
+from collections.abc import Iterable
 from typing import Any
 
 from gogh_client.cli.parsing import Parser
+from gogh_common.job_options import kinds, table
 
 _TEMPLATE_SUFFIXES = (".yaml", ".yml")
+_USAGE = """%(prog)s [options] -- COMMAND...
+       %(prog)s [options] SCRIPT [ARGUMENT...]
+       %(prog)s [options] TEMPLATE.yaml"""
 
 
 class _ForSbatch(argparse.Action):
@@ -23,10 +28,38 @@ class _ForSbatch(argparse.Action):
         namespace.sbatch = [*(namespace.sbatch or []), *words]
 
 
+def add_all(parser: Parser) -> None:
+    parser.usage = _USAGE
+    parser.epilog = "sbatch's options, such as --job-name, --time and --gres, are taken too."
+    parser.add_argument("--template", metavar="FILE", help="take options from this YAML file")
+    for title, options in table.GROUPS.items():
+        add(parser, title, options)
+    parser.set_defaults(sbatch=None, wrap=None)
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def add(parser: Parser, title: str, options: Iterable[kinds.Option]) -> None:
+    """An option that is not given is None."""
+    group = parser.add_argument_group(title)
+    for option in filter(lambda option: option.flag, options):
+        how: dict[str, Any] = {}
+        kind = option.kind
+        summary = f"{option.summary} {kind.hint}"
+        if kind.repeats:
+            how["action"], summary = "extend", f"{summary} Repeatable."
+        if kind.metavar:
+            how.update(metavar=kind.metavar, type=kind.read)
+        elif len(option.switches) > 1:
+            how.update(action=argparse.BooleanOptionalAction)
+        else:
+            how.update(action="store_const", const=option.switches[option.flag])
+        group.add_argument(option.flag, dest=option.name, help=summary.replace("%", "%%"), **how)
+
+
 def reread(
     root: Parser, argv: list[str], options: Namespace, unknown: list[str]
 ) -> tuple[Namespace, list[str]]:
-    """The options, and the words that nothing knows."""
+    """The options with sbatch's and a template's among them, and the words that nothing knows."""
     parser = options.parser
     options, unknown = _with_sbatch(root, argv, options, unknown)
     if not unknown and options.words and _is_template(options.words[0]):

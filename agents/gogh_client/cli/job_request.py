@@ -1,31 +1,20 @@
-"""Turns the job options into the API's request. It holds only what was asked for, so that an older
-server takes all that it knows."""
+"""Turns the job options into the API's request, which holds only what was asked for."""
 
 from __future__ import annotations
 
+import os
 import re
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 
-from gogh_client.api import logins
+from gogh_client.api import environment, logins
 from gogh_client.api.transport import Document
-from gogh_client.cli import batch, environment, scripts, terminal
+from gogh_client.cli import batch, scripts, terminal
 from gogh_client.cli.errors import CommandError, UsageError
 from gogh_common import config_files
-
-SCALE_FIELDS = ("required_rate", "max_replicas")
-_WORK_FIELDS = (
-    *("project", "model", "batch_size", "max_nodes", "gpu_types", "total_work"),
-    *("cpus", "memory_gb"),
-)
-_JOB_FIELDS = (
-    *("name", "time_limit_s", "gpu_memory_gb", "may_share", "stop_grace_s", "progress_pattern"),
-    *("deadline", "checkpointable", "checkpoint_signal", "checkpoint_grace_s", "service"),
-    *("dataset_gb", "profile", "array", "dependency", "priority", "held", "retries"),
-    *("warning_signal", "warning_s", "warning_to", "output", "error", "mail_on"),
-    *("requeue", "health_path", "drain_s"),
-    *SCALE_FIELDS,
-)
+from gogh_common.job_options import kinds
+from gogh_common.job_options.table import OPTIONS
 
 
 def for_job(options: Namespace) -> Document:
@@ -47,47 +36,52 @@ def for_estimate(options: Namespace) -> Document:
     request = _request(options)
     if "script" in request:
         request.setdefault("config_files", {})[request["script_path"]] = request["script"]
-    wanted = ("command", "directory", "config_files", "gpus", *_WORK_FIELDS)
+    if "min_nodes" in request:  # each node gives it a GPU, and an estimate takes no range of them
+        request["gpus"] = max(request["gpus"], request["min_nodes"])
+    wanted = {name for name, option in OPTIONS.items() if option.affects_speed}
+    wanted |= {"command", "config_files"}
     return {field: value for field, value in request.items() if field in wanted}
 
 
-def given(options: Namespace, fields: tuple[str, ...]) -> Document:
-    chosen = {field: getattr(options, field) for field in fields}
-    return {field: value for field, value in chosen.items() if value is not None}
+def given(options: Namespace, names: Iterable[str]) -> Document:
+    """The request's fields for those of these options that were given."""
+    fields: Document = {}
+    for name in names:
+        if (value := getattr(options, name)) is not None:
+            is_path = OPTIONS[name].kind is kinds.PATH and value
+            fields |= OPTIONS[name].as_fields(str(logins.expanded(value)) if is_path else value)
+    return fields
 
 
 def _request(options: Namespace) -> Document:
     """It adds to `options.sources` the fields that sbatch's options have decided."""
     command, script = _what_runs(options)
     from_script, clean, sources = batch.request(options, script)
-    directory = _directory(options.directory or from_script.get("directory"))
+    sent = (name for name, option in OPTIONS.items() if option.flag and option.fields)
     own = {
         **command,
-        **given(options, (*_WORK_FIELDS, *_JOB_FIELDS)),
+        **given(options, (name for name in sent if OPTIONS[name].kind is not kinds.RANGE)),
         **_counts(options, worked_out=bool(from_script)),
-        **(options.min_speed or {}),
     }
-    for field in sources.keys() - own.keys() - given(options, ("directory",)).keys():
+    for field in sources.keys() - own.keys():
         options.sources.setdefault(field, sources[field])
-    request = {
-        **from_script,
-        **own,
-        "directory": str(directory),
-        "environment": environment.for_job(options, from_script.get("environment", {}), clean),
+    directory = _directory(options.directory or from_script.get("directory"))
+    request = {**from_script, **own, "directory": str(directory)}
+    request["environment"] = {
+        **({} if options.clean_env or clean else environment.inherited(os.environ)),
+        **from_script.get("environment", {}),
+        **own.get("environment", {}),
     }
-    if explicit := {*request.pop("explicit_variables", ()), *dict(options.env or [])}:
+    request.pop("explicit_variables", None)
+    if explicit := {*from_script.get("explicit_variables", ()), *own.get("environment", ())}:
         request["explicit_variables"] = sorted(explicit)
     config_files.add_to(request)
     if options.new_directory:
         if options.directory or from_script.get("directory"):
             raise UsageError("Give either a directory or --new-directory.")
         del request["directory"]
-    if options.checkpoint_directory is not None:
-        path = directory / logins.expanded(options.checkpoint_directory)
-        request["checkpoint_directory"] = str(path)
-    for field in ("output", "error"):
-        if getattr(options, field):
-            request[field] = str(logins.expanded(request[field]))
+    if "checkpoint_directory" in request:
+        request["checkpoint_directory"] = str(directory / request["checkpoint_directory"])
     return request
 
 
@@ -112,10 +106,10 @@ def _what_runs(options: Namespace) -> tuple[Document, scripts.Script | None]:
 def _counts(options: Namespace, worked_out: bool) -> Document:
     """Of GPUs and nodes. sbatch's parser may have `worked_out` those that depend on --nodes."""
     counts: Document = {}
-    if options.nodes and options.max_nodes is not None:
+    if options.min_nodes and options.max_nodes is not None:
         raise UsageError("Give either --nodes or --max-nodes.")
-    if options.nodes and not worked_out:
-        fewest, most = options.nodes
+    if options.min_nodes and not worked_out:
+        fewest, most = options.min_nodes
         counts.update(min_nodes=fewest, max_nodes=most or fewest, gpus=fewest)
     if options.gpus:
         counts["gpus"] = options.gpus[0]

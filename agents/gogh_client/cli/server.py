@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from gogh_client.api import logins
@@ -11,47 +12,15 @@ from gogh_client.api.errors import UnreachableError
 from gogh_client.api.transport import Transport
 from gogh_client.cli import terminal
 from gogh_common import tls
+from gogh_common.job_options.table import FLAGS
 
-UNKNOWN_FIELD = "No such field."
-
-_FLAGS = {
-    "checkpoint_directory": "--checkpoint-dir",
-    "checkpoint_grace_s": "--checkpoint-grace (in seconds)",
+# What to call a field that no flag sets, or for which its flag alone would mislead.
+_OTHER_NAMES = {
     "command": "The command",
-    "dataset_gb": "--dataset-size",
-    "drain_s": "--drain (in seconds)",
     "environment": "--env (or your environment; see --clean-env)",
-    "explicit_variables": "--env",
-    "gpu_memory_gb": "--gpu-memory",
-    "gpu_types": "--gpu-type",
-    "held": "--hold",
-    "max_gpus": "--gpus",
-    "may_share": "--share",
-    "memory_gb": "--memory",
-    "min_nodes": "--nodes",
-    "min_speed_share": "--min-speed",
-    "min_throughput": "--min-speed",
-    "profile": "--no-profile",
     "requeue": "--no-requeue",
-    "required_rate": "--rate",
     "script": "The script",
     "script_path": "The script",
-    "stop_grace_s": "--stop-grace (in seconds)",
-    "time_limit_s": "--time-limit (in seconds)",
-    "warning_s": "--warning-time (in seconds)",
-}
-# The names of other fields, as they come up in the API's sentences.
-_MENTIONS = {
-    "`until`": "--until",
-    "with checkpointable set": "with --checkpointable",
-    "with service set": "with --service",
-    "required_rate": "--rate",
-    "total_work": "--total-work",
-    "max_nodes": "--max-nodes",
-    "min_nodes": "--nodes",
-    "time_limit_s": "--time-limit",
-    "warning_signal": "--warning-signal",
-    "warning_s": "--warning-time",
 }
 
 
@@ -73,12 +42,6 @@ class Server(Transport):
         terminal.note(f"{error} Trying again.")
 
     def explain(self, detail: str, errors: Mapping[str, Sequence[str]]) -> str:
-        unknown = [field for field, messages in errors.items() if messages == [UNKNOWN_FIELD]]
-        if "slurm" in unknown:
-            return "This server is too old for batch scripts. `-- sh SCRIPT` runs one as it is."
-        if unknown:
-            flags = dict.fromkeys(self._source(field) for field in unknown)
-            return f"This server is too old for: {', '.join(flags)}."
         sentences = []
         for field, messages in errors.items():
             if field not in ("detail", "non_field_errors"):
@@ -87,9 +50,9 @@ class Server(Transport):
         return " ".join(sentences) or detail
 
     def _source(self, field: str) -> str:
-        if field not in self._sources:
-            return _flag(field)
-        return self._sources[field] + (" (in seconds)" if field.endswith("_s") else "")
+        flag = FLAGS.get(field, "--" + field.lower().replace("_", "-"))
+        source = self._sources.get(field) or _OTHER_NAMES.get(field, flag)
+        return source + (" (in seconds)" if field.endswith("_s") else "")
 
 
 @functools.cache
@@ -99,10 +62,7 @@ def _warn_of_exposure(url: str) -> None:
 
 
 def _in_flags(message: str) -> str:
-    for mention, flag in _MENTIONS.items():
-        message = message.replace(mention, flag)
-    return message
-
-
-def _flag(field: str) -> str:
-    return _FLAGS.get(field, "--" + field.lower().replace("_", "-"))
+    """The API's sentences name other fields too."""
+    message = re.sub(r"with (\w+) set", lambda hit: f"with {FLAGS.get(hit[1], hit[1])}", message)
+    message = re.sub(r"\b[a-z]+_\w+", lambda hit: FLAGS.get(hit[0], hit[0]), message)
+    return message.replace("`until`", "--until")

@@ -6,7 +6,6 @@ the text that was typed, to be read as on the command line: `10:30` is not 630, 
 
 from __future__ import annotations
 
-import argparse
 import re
 from argparse import Namespace
 from collections.abc import Iterator
@@ -19,6 +18,8 @@ from gogh_client.api import logins
 from gogh_client.cli import scripts
 from gogh_client.cli.errors import CommandError, UsageError
 from gogh_client.cli.parsing import suggestion
+from gogh_common.job_options import kinds, values
+from gogh_common.job_options.table import OPTIONS
 
 MAX_BYTES = 1024 * 1024
 
@@ -29,32 +30,13 @@ _TRUTH = {
 _NULLS = ("", "~", "null", "Null", "NULL")
 _LIST_TAG = "tag:yaml.org,2002:seq"
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
-_REPEATABLE = ("gpu_types", "mail_on", "env")
 _WHAT_RUNS = ("command", "script")
-_NODE_COUNTS = ("nodes", "max_nodes")
-# The fields of the request that an option sets, where it is not just the one of its name.
-_FIELDS = {
-    "gpus": ("gpus", "max_gpus"),
-    "nodes": ("min_nodes", "max_nodes"),
-    "min_speed": ("min_throughput", "min_speed_share"),
-}
-# Options of ours, and sbatch's spellings of them, which beat a template just as ours do.
-_SBATCH_SPELLINGS = {
-    "name": ("--job-name", "-J"),
-    "project": ("--account", "-A"),
-    "directory": ("--chdir", "-D"),
-    "time_limit_s": ("--time", "-t"),
-    "gpus": ("--gres", "-G", "--gpus-per-node", "--gpus-per-task"),
-    "cpus": ("--cpus-per-task", "-c", "--cpus-per-gpu"),
-    "memory_gb": ("--mem", "--mem-per-cpu", "--mem-per-gpu"),
-    "nodes": ("-N",),
-    "max_nodes": ("-N",),
-    "array": ("-a",),
-    "dependency": ("-d",),
-    "output": ("-o",),
-    "error": ("-e",),
-    "mail_on": ("--mail-type",),
-    **dict.fromkeys(("warning_signal", "warning_s", "warning_to"), ("--signal",)),
+_NODE_COUNTS = ("min_nodes", "max_nodes")
+_BY_KEY = {
+    flag[2:]: option
+    for option in OPTIONS.values()
+    for flag in option.switches or [option.flag]
+    if flag
 }
 
 
@@ -66,18 +48,18 @@ class _BadNodeError(Exception):
 def fill_in(options: Namespace) -> None:
     """Give `options` what its template has and its command line lacks."""
     try:
-        found, places = _read(_parse(options.template), options.job_actions)
+        found, places = _read(_parse(options.template))
     except _BadNodeError as error:
         raise UsageError(f"{options.template}, {error}") from None
     words = found.pop("words", [])
-    options.env = [*found.pop("env", []), *(options.env or [])]
+    options.env = [*found.pop("env", []), *(options.env or [])] or None
     if any(getattr(options, name) is not None for name in _NODE_COUNTS):
         found = {name: value for name, value in found.items() if name not in _NODE_COUNTS}
     typed = {word.partition("=")[0] for word in options.sbatch or []}
     for name, value in found.items():
-        if getattr(options, name) is None and typed.isdisjoint(_SBATCH_SPELLINGS.get(name, ())):
+        if getattr(options, name) is None and typed.isdisjoint(OPTIONS[name].sbatch):
             setattr(options, name, value)
-            for field in _FIELDS.get(name, (name,)):
+            for field in OPTIONS[name].fields:
                 options.sources[field] = f"{options.template}, {places[name]}"
     if words and not options.words and options.wrap is None:
         options.words = words
@@ -95,7 +77,7 @@ def _parse(path: str) -> yaml.Node:
     except OSError as error:
         raise CommandError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
-        raise UsageError(f"{path} is larger than 1 MiB, which no template is.")
+        raise UsageError(f"{path} is too large for a template: the limit is 1 MiB.")
     try:
         root = yaml.compose(data, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
@@ -125,23 +107,22 @@ def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
     return f"line {mark.line + 1 if mark else 1}: Not valid YAML: {text}.{hint}"
 
 
-def _read(root: yaml.Node, actions: list[argparse.Action]) -> tuple[dict[str, Any], dict[str, str]]:
+def _read(root: yaml.Node) -> tuple[dict[str, Any], dict[str, str]]:
     """The values and where each stands, under the names that the parser gives them."""
-    known = {flag[2:]: action for action in actions for flag in action.option_strings}
     found: dict[str, Any] = {}
     lines: dict[str, int] = {}
     places: dict[str, str] = {}
     for spelled, key_node, node in _entries(root, "A template has lines such as `gpus: 2`."):
         key = spelled.removeprefix("--").replace("_", "-")
-        if key not in known and key not in _WHAT_RUNS:
-            hint = suggestion(key.lower(), [*known, *_WHAT_RUNS])
+        if key not in _BY_KEY and key not in _WHAT_RUNS:
+            hint = suggestion(key.lower(), [*_BY_KEY, *_WHAT_RUNS])
             raise _BadNodeError(key_node, f"No such key: {spelled}{hint}.")
-        name = "words" if key in _WHAT_RUNS else known[key].dest
+        name = "words" if key in _WHAT_RUNS else _BY_KEY[key].name
         if name in lines:
             raise _BadNodeError(key_node, f"{spelled}: Line {lines[name]} has already set this.")
         lines[name] = key_node.start_mark.line + 1
         places[name] = f"line {lines[name]}: {spelled}"
-        found[name] = _words(key, node) if name == "words" else _value(key, known[key], node)
+        found[name] = _words(key, node) if name == "words" else _value(key, node)
     return found, places
 
 
@@ -154,39 +135,35 @@ def _words(key: str, node: yaml.Node) -> list[str]:
     return ["--", *words] if key == "command" else [str(logins.expanded(words[0])), *words[1:]]
 
 
-def _value(key: str, action: argparse.Action, node: yaml.Node) -> object:
-    if action.nargs == 0:
+def _value(key: str, node: yaml.Node) -> object:
+    option = _BY_KEY[key]
+    if option.switches:
         text = _text(key, node)
         if text.lower() not in _TRUTH:
             raise _BadNodeError(node, f"{key}: {text!r} is neither true nor false.")
-        return _TRUTH[text.lower()] != key.startswith("no-")
-    if action.dest == "env":
-        return _variables(action, node)
-    if action.dest in _REPEATABLE:
-        lists = [_converted(key, action, item, _text(key, item)) for item in _items(node)]
-        return [value for values in lists for value in values]
-    return _converted(key, action, node, _text(key, node))
+        return _TRUTH[text.lower()] == option.switches[f"--{key}"]
+    if option.kind is kinds.VARIABLES and isinstance(node, yaml.MappingNode):
+        return _variables(node)
+    if option.kind.repeats:
+        return [each for item in _items(node) for each in _converted(key, item, _text(key, item))]
+    return _converted(key, node, _text(key, node))
 
 
-def _variables(action: argparse.Action, node: yaml.Node) -> list[tuple[str, str]]:
-    if not isinstance(node, yaml.MappingNode):
-        return [_converted("env", action, item, _text("env", item)) for item in _items(node)]
-    variables = {}
+def _variables(node: yaml.MappingNode) -> list[tuple[str, str]]:
+    variables: dict[str, str] = {}
     for name, key_node, item in _entries(node, ""):
         if name in variables:
             raise _BadNodeError(key_node, f"env: {name} is given twice.")
         if "=" in name or name == "<<":
             raise _BadNodeError(key_node, f"env: {name!r} is not a variable's name.")
-        variables[name] = _converted("env", action, item, f"{name}={_text(name, item)}")
-    return list(variables.values())
+        variables.update(_converted("env", item, f"{name}={_text(name, item)}"))
+    return list(variables.items())
 
 
-def _converted(key: str, action: argparse.Action, node: yaml.Node, text: str) -> Any:
-    if action.choices and text not in action.choices:
-        raise _BadNodeError(node, f"{key}: {text!r} is not one of {', '.join(action.choices)}.")
+def _converted(key: str, node: yaml.Node, text: str) -> Any:
     try:
-        return action.type(text) if callable(action.type) else text
-    except argparse.ArgumentTypeError as error:
+        return _BY_KEY[key].kind.read(text)
+    except values.BadValueError as error:
         raise _BadNodeError(node, f"{key}: {error}") from None
 
 

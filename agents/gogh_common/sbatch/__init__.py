@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gogh_common.sbatch import header, vocabulary
-from gogh_common.sbatch.directives import Directives, translate
+from gogh_common.sbatch.directives import Directives, default_output, translate
 from gogh_common.sbatch.options import Option, SbatchError, Word, parse
 
-__all__ = ["SPELLINGS", "Directives", "SbatchError", "read"]
+__all__ = ["KILL_WAIT_S", "SPELLINGS", "Directives", "SbatchError", "default_output", "read"]
 
+# Slurm's time from TERM to KILL. A script that saves its work on TERM counts on it.
+KILL_WAIT_S = 30
 # Each option, as in "--job-name" and "-J", and whether it needs a value.
 SPELLINGS = vocabulary.SBATCH.spellings()
 

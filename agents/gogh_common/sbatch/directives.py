@@ -78,6 +78,10 @@ def translate(
     return Directives(request, warnings, clean, _sources(options), exported)
 
 
+def default_output(is_array: bool) -> str:
+    return "slurm-%A_%a.out" if is_array else "slurm-%j.out"
+
+
 def _sources(options: Mapping[str, Option]) -> dict[str, str]:
     typed = [name for name in GPU_OPTIONS if name in options and _names_a_type(options[name])]
     sources = {}
@@ -111,7 +115,7 @@ def _working_directory() -> Path:
 
 
 def _files(options: Mapping[str, Option], warnings: list[str]) -> dict[str, Any]:
-    fields = {"output": "slurm-%A_%a.out" if "array" in options else "slurm-%j.out"}
+    fields = {"output": default_output("array" in options)}
     for name in ("output", "error", "chdir"):
         if option := options.get(name):
             path = option.value or ""

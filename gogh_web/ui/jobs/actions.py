@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from django import forms
 from django.contrib import messages
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.db.models import Q
@@ -15,6 +14,8 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 from rest_framework import exceptions
 
+from gogh_common.job_options import values
+from gogh_common.job_options.table import OPTIONS
 from gogh_web.api.errors import in_one_line
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Job
@@ -22,7 +23,6 @@ from gogh_web.operations import job_control, resubmission, submission
 from gogh_web.operations.environments import erasing
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs.filters import Filters, ids_among
-from gogh_web.ui.new_job.form import time_limit_s
 
 _DONE = {"cancel": "Cancelled", "hold": "Held", "release": "Released"}
 
@@ -47,11 +47,12 @@ def scale(request: HttpRequest, job_id: int) -> HttpResponse:
 @require_POST
 def set_time_limit(request: HttpRequest, job_id: int) -> HttpResponse:
     with _job_to_change(request, job_id) as job:
+        option = OPTIONS["time_limit_s"]
         try:
-            limit_s = time_limit_s(request.POST.get("time_limit", "").strip())
-        except forms.ValidationError as slip:
-            raise exceptions.ValidationError(slip.messages) from None
-        change = {"time_limit_s": limit_s, "whole_array": "whole_array" in request.POST}
+            limit_s = option.kind.read(request.POST.get("time_limit", "").strip() or "none")
+        except values.BadValueError as error:
+            raise exceptions.ValidationError(str(error)) from None
+        change = {**option.as_fields(limit_s), "whole_array": "whole_array" in request.POST}
         job_control.change(viewer_of(request), job, change)
     return redirect("job", job_id)
 

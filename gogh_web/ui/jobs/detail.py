@@ -9,6 +9,7 @@ from django.shortcuts import get_object_or_404, render
 from django.utils.cache import add_never_cache_headers
 from django.views.decorators.http import require_safe
 
+from gogh_common.job_options import details, table, values
 from gogh_web.accounts.models import User
 from gogh_web.catalog import job_profile
 from gogh_web.catalog.models import Forecast
@@ -20,9 +21,9 @@ from gogh_web.jobs.models import Attempt, Job, new_key
 from gogh_web.operations import selection
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs import outlook, power, profile_plots, usage_plots
-from gogh_web.ui.new_job import command
 from gogh_web.ui.parts.occupants import Occupant, occupants
 from gogh_web.ui.parts.palette import Palette
+from gogh_web.ui.templatetags.quantities import clock
 from scheduler.lifecycle import Holder
 
 MOST_EVENTS = 100
@@ -83,10 +84,12 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         "profile_figures": profile_plots.figures(profile, parts[0] if parts else None),
         "comparisons": comparisons,
         "environment": sorted((stored if shows_values else dict.fromkeys(stored)).items()),
+        "options": list(details.rows(_asked_for(job))),
+        "spread": details.spread(job.min_nodes, job.max_nodes),
         "shows_values": shows_values,
         "may_erase": job.is_final and job.may_be_changed_by(viewer),
         "retention_days": settings.ENVIRONMENT_RETENTION_DAYS,
-        "typed_limit": command.as_typed(job.time_limit_s) if job.time_limit_s else "",
+        "typed_limit": values.typed_duration(job.time_limit_s) if job.time_limit_s else "",
         "split_modelled": any(
             forecast.partner_id for run in job.attempts.all() for forecast in run.forecasts.all()
         ),
@@ -106,6 +109,17 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
     if shows_values:
         add_never_cache_headers(response)
     return response
+
+
+def _asked_for(job: Job) -> dict[str, object]:
+    """Its options, under the API's names."""
+    names = (*table.BY_FIELD, "retries_used", "time_given_back_s")
+    return {name: getattr(job, name, None) for name in names} | {
+        "array": job.array and job.array.text,
+        "dependency": job.dependency and job.dependency.text,
+        "deadline": job.deadline and clock(job.deadline),
+        "checkpoint_directory": job.checkpoint_path,
+    }
 
 
 def _awaited(viewer: User, job: Job) -> list[Job]:

@@ -2,52 +2,12 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
-from decimal import Decimal
 from typing import Any
 
-_FLAGS = {
-    "name": "--name",
-    "project": "--project",
-    "directory": "--directory",
-    "gpu_types": "--gpu-type",
-    "gpu_memory_gb": "--gpu-memory",
-    "cpus": "--cpus",
-    "memory_gb": "--memory",
-    "dataset_gb": "--dataset-size",
-    "model": "--model",
-    "batch_size": "--batch-size",
-    "total_work": "--total-work",
-    "min_throughput": "--min-speed",
-    "deadline": "--deadline",
-    "progress_pattern": "--progress-pattern",
-    "array": "--array",
-    "dependency": "--dependency",
-    "priority": "--priority",
-    "retries": "--retries",
-    "output": "--output",
-    "error": "--error",
-    "warning_signal": "--warning-signal",
-    "warning_s": "--warning-time",
-    "mail_on": "--mail-on",
-    "checkpoint_directory": "--checkpoint-dir",
-    "checkpoint_signal": "--checkpoint-signal",
-    "checkpoint_grace_s": "--checkpoint-grace",
-    "required_rate": "--rate",
-    "max_replicas": "--max-replicas",
-    "health_path": "--health-path",
-    "drain_s": "--drain",
-}
-_SWITCHES = {
-    ("held", True): "--hold",
-    ("requeue", True): "--requeue",
-    ("requeue", False): "--no-requeue",
-    ("profile", False): "--no-profile",
-    ("may_share", True): "--share",
-    ("may_share", False): "--no-share",
-    ("checkpointable", True): "--checkpointable",
-    ("service", True): "--service",
-}
-_UNITS_S = {"d": 86_400, "h": 3600, "m": 60}
+from gogh_common.job_options import kinds, values
+from gogh_common.job_options.table import OPTIONS
+
+_COUNTS = ("gpus", "max_gpus", "min_nodes", "max_nodes")
 
 
 def command_line(request: Mapping[str, Any]) -> str:
@@ -56,29 +16,26 @@ def command_line(request: Mapping[str, Any]) -> str:
     for flag, value in _options(request):
         # argparse would take a value such as -5x for an option.
         words += [f"{flag}={_quoted(value)}"] if value.startswith("-") else [flag, _quoted(value)]
-    words += [flag for (name, value), flag in _SWITCHES.items() if request.get(name) is value]
+    for name, option in OPTIONS.items():
+        words += [flag for flag, value in option.switches.items() if request.get(name) is value]
     # Unlike the command, the form has no directory or environment of its own to pass on.
     if "directory" not in request:
         words.append("--new-directory")
     return " ".join([*words, "--clean-env", "--", *map(_quoted, request["command"])])
 
 
-def as_typed(duration_s: float) -> str:
-    unit = next((unit for unit, size_s in _UNITS_S.items() if duration_s % size_s == 0), "s")
-    return f"{_text(duration_s / _UNITS_S.get(unit, 1))}{unit}"
-
-
 def _options(request: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield from _counts(request)
-    for name, flag in _FLAGS.items():
-        if request.get(name) == "--":  # which argparse drops. These two come to the same.
-            yield flag, "./--" if name in ("output", "error") else " --"
-        elif name in request:
-            yield flag, _text(request[name])
+    for name, option in OPTIONS.items():
+        if name in request and name not in _COUNTS and not option.switches:
+            text = option.kind.write(request[name])
+            if text == "--":  # which argparse drops. These two come to the same.
+                text = "./--" if option.kind is kinds.PATH else " --"
+            yield option.flag, text
+    if speed := request.get("min_throughput"):
+        yield "--min-speed", values.typed_number(speed)
     if share := request.get("min_speed_share"):
         yield "--min-speed", f"{share * 100:.15g}%"
-    if limit_s := request.get("time_limit_s"):
-        yield "--time-limit", as_typed(limit_s)
     for name, value in request.get("environment", {}).items():
         yield "--env", f"{name}={value}"
 
@@ -94,12 +51,6 @@ def _counts(request: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "--nodes", f"{request['min_nodes']}{most}"
     elif "max_nodes" in request:
         yield "--max-nodes", str(request["max_nodes"])
-
-
-def _text(value: object) -> str:
-    if isinstance(value, float):  # sizes and times take no exponent
-        return format(Decimal(repr(value)).normalize(), "f")
-    return ",".join(value) if isinstance(value, list) else str(value)
 
 
 def _quoted(word: str) -> str:

@@ -3,45 +3,86 @@
 import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from django import forms
 from django.core.exceptions import NON_FIELD_ERRORS
 
-from gogh_web.jobs.requests import WorkRequest
-from gogh_web.ui.new_job.fields import JobFields
+from gogh_common import sbatch
+from gogh_common.job_options import table
+from gogh_web.accounts.models import User
+from gogh_web.cluster.models import Gpu
+from gogh_web.jobs.models import new_key
+from gogh_web.ui.new_job.fields import field_for
+from gogh_web.ui.parts.forms import CODE
 
-WORK_FIELDS = tuple(WorkRequest().fields)
-# The node would overwrite these, so `gogh submit` refuses them too.
-SET_BY_GOGH = (
-    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GOGH_GPUS", "GOGH_CPUS", "GOGH_MAX_CPUS"),
-    *("GOGH_JOB_ID", "GOGH_ATTEMPT", "GOGH_PORT", "GOGH_REPLICA"),
-    *("GOGH_CHECKPOINT_DIR", "GOGH_CHECKPOINT_SIGNAL"),
-)
+_OPTIONS = {each.form_name: each for each in table.OPTIONS.values() if not each.not_in_form}
+WORK_FIELDS = ("command", *(name for name, option in _OPTIONS.items() if option.affects_speed))
+# These are always in sight, and the rest are under "More options".
+_ESSENTIALS = ("directory", "gpus", "total_work")
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_OPERATOR = re.compile(r"[|&;<>]+")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*(s|m|min|h|d)")
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
-
-_TYPED_IN = {
-    "min_throughput": "min_speed",
-    "min_speed_share": "min_speed",
-    "time_limit_s": "time_limit",
-}
 
 
-def time_limit_s(text: str) -> float | None:
-    if text.lower() in ("", "none"):
-        return None
-    match = _DURATION.fullmatch(text.lower())
-    if match is None:
-        raise forms.ValidationError("Write a number and a unit, as in 90s, 30m, 12h or 7d.")
-    return float(match[1]) * _SECONDS[match[2]]
+@dataclass(frozen=True)
+class Group:
+    title: str
+    fields: list[forms.BoundField]
+
+    @property
+    def is_unfolded(self) -> bool:
+        """Nothing that was typed, and no error, is hidden behind a fold."""
+        return any(each.errors or (each.data and each.data != each.initial) for each in self.fields)
 
 
-class JobForm(JobFields):
+class JobForm(forms.Form):
+    """A command, and a field for each option in the table."""
+
+    key = forms.CharField(widget=forms.HiddenInput, initial=new_key, max_length=64, required=False)
+    command = forms.CharField(
+        widget=forms.TextInput({**CODE, "placeholder": "python train.py --batch-size 64"}),
+        help_text="Split into words as a shell would, but nothing is expanded: no $VAR, ~ or *.",
+    )
+
+    def __init__(self, user: User, data: Mapping[str, Any] | None = None) -> None:
+        initial = {"gpus": 1, "project": str(user.default_project or "")}
+        super().__init__(data, initial=initial, label_suffix="")
+        self.fields.update({name: field_for(option) for name, option in _OPTIONS.items()})
+        self.fields["project"] = forms.ChoiceField(required=False)
+        self._offer("project", list(user.usable_projects().values_list("name", flat=True)))
+        self._offer("gpu_types", Gpu.objects.in_service().types())
+
+    def _offer(self, name: str, choices: Sequence[str]) -> None:
+        field = self.fields[name]
+        assert isinstance(field, forms.ChoiceField)
+        field.choices = [(choice, choice) for choice in choices]
+
+    @property
+    def essentials(self) -> list[forms.BoundField]:
+        return [self[name] for name in _ESSENTIALS]
+
+    @property
+    def groups(self) -> list[Group]:
+        shown = _OPTIONS.keys() - _ESSENTIALS
+        return [
+            Group(title, [self[each.form_name] for each in options if each.form_name in shown])
+            for title, options in table.GROUPS.items()
+        ]
+
+    @property
+    def is_unfolded(self) -> bool:
+        return any(group.is_unfolded for group in self.groups)
+
+    def focus_on_first_problem(self) -> None:
+        """Or on the command, in a blank form."""
+        for name in ("command", *_OPTIONS):
+            if name in self.errors or not self.is_bound:
+                self.fields[name].widget.attrs["autofocus"] = True
+                return
+
     def clean_command(self) -> list[str]:
         line = self.cleaned_data["command"]
         try:
@@ -57,54 +98,23 @@ class JobForm(JobFields):
             raise forms.ValidationError(f"Put {words[0]} in Environment, under More options.")
         return words
 
-    def clean_environment(self) -> dict[str, str]:
-        environment = {}
-        for number, line in enumerate(re.split(r"\r?\n", self.cleaned_data["environment"]), 1):
-            name, equals, value = line.partition("=")
-            if name.strip() in SET_BY_GOGH:
-                raise forms.ValidationError(f"Line {number}: GOGH sets {name.strip()} itself.")
-            if equals and len(name.split()) == 1:
-                environment[name.strip()] = value
-            elif line.strip():
-                raise forms.ValidationError(f"Line {number} is not NAME=VALUE.")
-        return environment
-
-    def clean_min_speed(self) -> dict[str, float]:
-        text = self.cleaned_data["min_speed"]
-        if not text:
-            return {}
-        try:
-            amount = float(text.removesuffix("%"))
-        except ValueError:
-            raise forms.ValidationError(
-                "Write a speed, as in 12.5, or a share, as in 80%."
-            ) from None
-        if not text.endswith("%"):
-            return {"min_throughput": amount}
-        if not 0 < amount <= 100:
-            raise forms.ValidationError("A share is above 0% and at most 100%.")
-        return {"min_speed_share": amount / 100}
-
-    def clean_time_limit(self) -> float | None:
-        return time_limit_s(self.cleaned_data["time_limit"])
-
-    def clean_deadline(self) -> str | None:
-        deadline = self.cleaned_data["deadline"]
-        return deadline.isoformat() if deadline else None
-
     def as_request(self) -> dict[str, Any]:
         """The body that the API would be sent. What is empty or in error is left out."""
-        fields: dict[str, Any] = {**self.cleaned_data, "key": None}
-        fields["time_limit_s"] = fields.pop("time_limit", None)
-        fields["held"] = fields.get("held") or None
-        fields["explicit_variables"] = sorted(fields.get("environment", {}))
-        fields.update(fields.pop("min_speed", {}))
-        return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+        request: dict[str, Any] = {"command": self.cleaned_data.get("command")}
+        for name, option in _OPTIONS.items():
+            is_unticked = isinstance(self.fields[name], forms.BooleanField) and not self[name].data
+            if (value := self.cleaned_data.get(name)) not in (None, "", []) and not is_unticked:
+                request |= option.as_fields(value)
+        if request.get("slurm"):  # as with `gogh submit --slurm`
+            request.setdefault("output", sbatch.default_output("array" in request))
+            request.setdefault("stop_grace_s", sbatch.KILL_WAIT_S)
+        return {name: value for name, value in request.items() if value is not None}
 
     def add_refusal(self, errors: Mapping[str, Sequence[str]]) -> None:
         """Put the request's errors beside the fields that they were typed in."""
         for request_field, messages in errors.items():
-            name = _TYPED_IN.get(request_field, request_field)
+            option = table.BY_FIELD.get(request_field)
+            name = option.form_name if option else request_field
             for message in messages:
                 self.add_error(name if name in self.fields else None, message)
 

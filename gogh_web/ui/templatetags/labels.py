@@ -3,11 +3,11 @@
 from django import template
 from django.utils.html import format_html, format_html_join
 
+from gogh_common.job_options import details
 from gogh_common.protocol import Control, SpeedSource
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.wording import ending_sentence
-from gogh_web.ui.templatetags.quantities import duration
 from scheduler.catalog import TRAFFIC_UNIT, Source
 from scheduler.lifecycle import EndReason, JobState
 
@@ -64,8 +64,7 @@ def standing(job: Job) -> str:
 
 @register.simple_tag
 def time_limit(job: Job) -> str:
-    asked, extended = duration(job.time_limit_s), duration(job.extended_time_limit_s)
-    return asked if extended == asked else f"{asked}, extended to {extended} because GOGH slowed it"
+    return details.time_limit(job.time_limit_s, job.time_given_back_s)
 
 
 @register.simple_tag

@@ -1,5 +1,5 @@
 """Lays out one job for `gogh show`."""
 
-from gogh_client.cli.job_details.layout import describe, service_terms
+from gogh_client.cli.job_details.layout import describe
 
-__all__ = ["describe", "service_terms"]
+__all__ = ["describe"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gogh_client.api.jobs import moment
 from gogh_client.api.transport import Document
-from gogh_client.cli import figures
+from gogh_common.quantities import number
 
 WIDTH = 32
 _BARS = "▁▂▃▄▅▆▇█"
@@ -33,7 +33,7 @@ def rows(usage: Document) -> Iterator[tuple[str, str]]:
         if (mean := _mean(spans, times_s[0][0], times_s[-1][1])) is not None:
             highest = max(value for _, _, value in spans)
             line = _bars(spans, times_s[0][0], times_s[-1][1], 100 if unit == "%" else highest)
-            words = f"mean {figures.number(mean)}{unit}, highest {figures.number(highest)}{note}"
+            words = f"mean {number(mean)}{unit}, highest {number(highest)}{note}"
             yield f"  {label}", f"{line}  {words}"
     if reasons := sorted({reason for point in points for reason in point["throttle_reasons"]}):
         yield "  Throttled by", ", ".join(reasons).replace("_", " ")

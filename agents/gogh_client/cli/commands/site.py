@@ -6,9 +6,11 @@ from argparse import Namespace
 from urllib.parse import quote
 
 from gogh_client.api.transport import Document
-from gogh_client.cli import figures, listing, terminal
+from gogh_client.cli import figures, terminal
+from gogh_client.cli.commands import listing
 from gogh_client.cli.errors import CommandError, UsageError
 from gogh_client.cli.server import Server
+from gogh_common import quantities
 
 _SETTINGS = ("shares", "max_gpus", "max_priority")
 _SHARE_HEADINGS = ("SHARES", "FAIR", "USED", "GPU HOURS", "GPUS NOW", "MAX GPUS", "MAX PRIORITY")
@@ -19,7 +21,7 @@ def shares(options: Namespace) -> None:
     change = {field: getattr(options, field) for field in _SETTINGS if field in options}
     if change and not name:
         raise UsageError("Say whose to set, with --user or --project.")
-    server = Server()
+    server = Server(sources={"max_gpus": "--max-gpus"})
     if change:
         server.patch(f"shares/{kind}/{quote(name, safe='', errors='replace')}/", change)
     report = server.get("shares/")
@@ -35,8 +37,8 @@ def shares(options: Namespace) -> None:
         if rows:
             table = terminal.table([[heading, *_SHARE_HEADINGS], *map(_share_row, rows)])
             terminal.print_lines([*table, ""])
-    half_life = figures.duration(report["half_life_s"])
-    terminal.print_lines([f"Past use counts half after {half_life}."])
+    half_life = quantities.duration(report["half_life_s"])
+    terminal.print_lines([f"Past use counts half as much after {half_life}."])
 
 
 def audit(options: Namespace) -> None:
@@ -59,11 +61,11 @@ def _share_row(row: Document) -> list[str]:
     limits = (row["max_gpus"], row["max_priority"])
     return [
         row["name"],
-        figures.number(row["shares"]),
+        quantities.number(row["shares"]),
         *(_percent(row[field]) for field in ("fair_fraction", "used_fraction")),
-        figures.number(round(row["usage_gpu_h"], 2)),
-        figures.number(row["gpus_in_use"]),
-        *("-" if most is None else figures.number(most) for most in limits),
+        quantities.number(round(row["usage_gpu_h"], 2)),
+        quantities.number(row["gpus_in_use"]),
+        *("-" if most is None else quantities.number(most) for most in limits),
     ]
 
 

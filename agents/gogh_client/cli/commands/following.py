@@ -92,7 +92,7 @@ class LogReader:
         piece = self._server.get(
             f"{self._route}log/", attempt=self._at.attempt, offset=self._at.offset, rank=self._rank
         )
-        if piece.get("expired"):  # which an older server never says
+        if piece["expired"]:
             self.expired = True
             terminal.note("The log has expired: this site deletes it some time after a job ends.")
         if skipped := piece["skipped_bytes"]:
@@ -141,7 +141,7 @@ class LogReader:
         elif was_unreachable and not self._is_unreachable and job["state"] == "running":
             terminal.note("The job can be reached again.")
         # A limit can grow with every report, so only a doubling of the extension is news.
-        if job.get("time_given_back_s", 0) >= max(1.0, 2 * self._extension_s):
+        if job["time_given_back_s"] >= max(1.0, 2 * self._extension_s):
             self._extension_s = job["time_given_back_s"]
             terminal.note(f"Time limit: {figures.time_limit(job)}.")
 

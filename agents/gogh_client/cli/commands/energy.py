@@ -9,8 +9,9 @@ from urllib.parse import quote
 
 from gogh_client.api.transport import Document
 from gogh_client.cli import figures, terminal
-from gogh_client.cli.errors import CommandError, UsageError
+from gogh_client.cli.errors import UsageError
 from gogh_client.cli.server import Server
+from gogh_common import quantities
 
 JOULES_PER_KWH = 3.6e6
 CSV_PATIENCE_S = 300.0
@@ -32,8 +33,6 @@ def energy(options: Namespace) -> None:
         return
     project = options.project and quote(options.project, safe="", errors="replace")
     report = server.get(f"energy/projects/{project}/" if project else "energy/", **period)
-    if "time_zone" not in report and (options.month or options.by):
-        raise CommandError("This server is too old for --month and --by.")
     if options.json:
         terminal.print_json(report)
     else:
@@ -46,29 +45,26 @@ def _csv(server: Server, by: str, project: str | None, period: Document) -> str:
 
 
 def _lines(report: Document, by: str | None) -> Iterator[str]:
-    # A project's bill is its own totals, and an older server gives none.
+    # A project's bill is its own totals.
     totals = report.get("totals", report)
-    has_energy = totals["total"]["energy_j"] if "total" in totals else report["total_energy_j"]
     whose = f" of project {report['project']}" if "project" in report else ""
-    if has_energy:
+    if totals["total"]["energy_j"]:
         kind = "Simulated" if report["simulated"] else "Measured"
         yield from (f"{kind} GPU energy{whose} {_period(report, totals)}", "")
         yield from _breakdown(report, by, totals["total"]) if by else _summary(report)
-        if "total" in totals:
-            yield from ("", *_bill(totals), _hosts(report))
+        yield from ("", *_bill(totals), _hosts(report))
     else:
         yield f"No energy{whose} was metered {_period(report, totals)}."
     for field, cause in (("unmetered", "had no reading"), ("unreported", "is yet to be reported")):
         if gpu_s := totals.get(f"{field}_gpu_s"):
-            yield f"{figures.duration(gpu_s)} of GPU time {cause}. Its energy is unknown."
+            yield f"{quantities.duration(gpu_s)} of GPU time {cause}. Its energy is unknown."
 
 
 def _period(report: Document, totals: Document) -> str:
     """The server writes its times in the site's zone."""
     ends = [totals.get(f"counted_{end}") or report[end] for end in ("since", "until")]
     since, until = (end[:19].replace("T", " ") for end in ends)
-    zone = report.get("time_zone", "the site's zone")
-    return f"from {since} to {until} ({zone})"
+    return f"from {since} to {until} ({report['time_zone']})"
 
 
 def _summary(report: Document) -> Iterator[str]:
@@ -78,13 +74,13 @@ def _summary(report: Document) -> Iterator[str]:
     if projects := report["by_project"]:
         rows = [[part["project"], figures.energy(part["jobs_energy_j"])] for part in projects]
         yield from ("", *terminal.table([["PROJECT", "JOBS"], *rows]))
-    if accounts := report.get("by_unix_user"):
+    if accounts := report["by_unix_user"]:
         headings = ["UNIX USER", "FOREIGN", "OF WHICH A MODELLED SPLIT"]
         yield from ("", *terminal.table([headings, *map(_account_row, accounts)]))
 
 
 def _account_row(part: Document) -> list[str]:
-    modelled_j = part.get("modelled_energy_j")
+    modelled_j = part["modelled_energy_j"]
     modelled = figures.energy(modelled_j) if modelled_j else "-"
     return [part["name"], figures.energy(part["energy_j"]), modelled]
 
@@ -93,7 +89,7 @@ def _type_row(label: str, record: Document) -> list[str]:
     parts_j = [record[part] for part in _PARTS]
     if not any(parts_j):
         # A card that is switched on draws something, so this type gave no reading.
-        return [label, *[figures.UNKNOWN] * 4]
+        return [label, *[quantities.UNKNOWN] * 4]
     return [label, *map(figures.energy, [*parts_j, sum(parts_j)])]
 
 
@@ -114,12 +110,12 @@ def _name(row: Document, by: str) -> str:
 
 def _amount_cells(amount: Document, total: Document) -> list[str]:
     if not amount["energy_j"]:
-        return [figures.UNKNOWN] * 3
+        return [quantities.UNKNOWN] * 3
     energy_kwh, co2_kg = amount["energy_j"] / JOULES_PER_KWH, amount["co2_kg"]
     return [
         f"{energy_kwh:,.{_places(total['energy_j'] / JOULES_PER_KWH, 3)}f}",
         _cost(amount, total),
-        figures.UNKNOWN if co2_kg is None else f"{co2_kg:,.{_places(total['co2_kg'], 3)}f}",
+        quantities.UNKNOWN if co2_kg is None else f"{co2_kg:,.{_places(total['co2_kg'], 3)}f}",
     ]
 
 
@@ -138,7 +134,7 @@ def _bill(totals: Document) -> Iterator[str]:
     if not total["costs"]:
         yield "No tariff covers this period, so cost and CO2 are unknown."
     else:
-        co2 = figures.quantity(total["co2_kg"], "kg")
+        co2 = quantities.quantity(total["co2_kg"], "kg")
         overhead = f", with {figures.energy(total['overhead_j'])} of overhead by the PUE"
         yield f"Cost {_cost(total, total)} and CO2 {co2}{overhead if total['overhead_j'] else ''}."
         if total["unpriced_j"]:
@@ -156,4 +152,5 @@ def _hosts(report: Document) -> str:
     if not (host := report.get("host")):
         return "Only the GPU boards are covered."
     nodes = f"{host['nodes']} of {figures.counted(host['of_nodes'], 'node')}"
-    return f"In no total: {figures.energy(host['energy_j'])} in processors and memory, on {nodes}."
+    used = figures.energy(host["energy_j"])
+    return f"Not in these totals: {used} in processors and memory, on {nodes}."

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from gogh_client.api.transport import Document
-from gogh_client.cli import figures, terminal
+from gogh_client.cli import terminal
 from gogh_client.cli.server import Server
+from gogh_common import quantities
 
 _NODE_HEADINGS = (
     "NODE",
@@ -33,10 +34,9 @@ def nodes(options: Namespace) -> None:
         rows = [row for node in listed for row in _node_rows(node)]
         terminal.print_lines(terminal.table([_NODE_HEADINGS, *rows]))
         for node in listed:
-            if not node.get("access", {}).get("open_to_you", True):
+            if not node["access"]["open_to_you"]:
                 terminal.note(f"{node['name']} does not run your jobs. {node['access']['summary']}")
-        # An older server says nothing of shares.
-        if hosts := [_host_row(node) for node in listed if node["gpus"] and "shares" in node]:
+        if hosts := [_host_row(node) for node in listed if node["gpus"]]:
             terminal.print_lines(["", *terminal.table([_HOST_HEADINGS, *hosts])])
     else:
         terminal.note("No nodes yet. Jobs wait until an admin adds one and starts `gogh-agent`.")
@@ -59,7 +59,7 @@ def _resumed(node: Document, index: int | None) -> str:
     if any(target.get("drained") for target in ([node] if index is None else gpus)):
         outcome = "is no longer drained"
     elif any(gpu["unavailable"].startswith("resting") for gpu in gpus):
-        outcome = "was not drained, and its rest is over"
+        outcome = "was not drained, and is no longer resting after faults"
     else:
         outcome = "was not drained"
     if index is not None:
@@ -108,14 +108,14 @@ def _node_rows(node: Document) -> Iterator[list[str]]:
 
 
 def _host_row(node: Document) -> list[str]:
-    """Of each resource: how much is given out, how much there is, and how jobs are held to it."""
+    """Of each resource: how much is given out, how much there is, and how that is enforced."""
     shares, enforcement = node["shares"], node["enforcement"]
 
     def cell(field: str, unit: str, control: str) -> str:
         if not node[field]:
             return "-"
         given = sum(share[field] or 0 for share in shares)
-        how = "not held" if enforcement[control] == "none" else enforcement[control]
+        how = "not enforced" if enforcement[control] == "none" else enforcement[control]
         return f"{_reading(given)}/{_reading(node[field])}{unit} ({how})"
 
     return [
@@ -129,4 +129,4 @@ def _host_row(node: Document) -> list[str]:
 
 
 def _reading(value: float | None) -> str:
-    return "?" if value is None else figures.number(value)
+    return "?" if value is None else quantities.number(value)

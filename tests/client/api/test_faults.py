@@ -12,6 +12,8 @@ import pytest
 from gogh_client import Client, RefusedError, UnreachableError
 from gogh_client.cli import main
 
+PIECE = {"expired": False, "end_offset": 0}
+
 
 @pytest.fixture
 def server(monkeypatch):
@@ -51,7 +53,7 @@ def test_an_html_page_is_one_line_and_no_redirect_is_followed(server, capfd, sta
 
 
 def test_a_submission_whose_answer_was_lost_is_repeated_with_the_same_key(server, capfd):
-    server.answers = [None, (200, {"id": 5})]
+    server.answers = [None, (200, {"id": 5, "warnings": []})]
     assert main(["submit", "--", "true"]) == 0
     assert capfd.readouterr().out == "5\n"
     assert server.keys[0] == server.keys[1] is not None
@@ -70,8 +72,8 @@ def test_ls_pages_through_and_lists_each_job_once(server, capfd):
 def test_logs_cross_attempts_and_say_where_bytes_were_dropped(server, capfd):
     piece = {"next_attempt": 2, "next_offset": 0, "more": True, "finished": False}
     server.answers = [
-        (200, {**piece, "text": "one\n", "skipped_bytes": 0}),
-        (200, {**piece, "text": "two\n", "skipped_bytes": 9, "more": False}),
+        (200, {**PIECE, **piece, "text": "one\n", "skipped_bytes": 0}),
+        (200, {**PIECE, **piece, "text": "two\n", "skipped_bytes": 9, "more": False}),
     ]
     main(["logs", "1"])
     output = capfd.readouterr()
@@ -81,7 +83,7 @@ def test_logs_cross_attempts_and_say_where_bytes_were_dropped(server, capfd):
 
 def test_an_expired_log_is_called_so_and_not_waited_for(server, capfd):
     piece = {"text": "", "skipped_bytes": 0, "next_attempt": 1, "next_offset": 0, "more": False}
-    server.answers = [(200, {**piece, "finished": True, "expired": True})] * 3
+    server.answers = [(200, {**PIECE, **piece, "finished": True, "expired": True})] * 3
     assert main(["logs", "-f", "1"]) == 0
     output = capfd.readouterr()
     assert (output.out, output.err.count("The log has expired")) == ("", 1)
@@ -95,10 +97,10 @@ def test_following_a_job_across_a_move_says_why_and_where(server, capfd):
     first = {"number": 1, "stop_message": "Moving to save energy."}
     second = {"number": 2, "gpu_type": "a40", "gpus": [{"node": "b", "index": 3}]}
     server.answers = [
-        (200, {**piece, "text": "", "next_attempt": 1, "finished": False}),
-        (200, {**piece, "text": "saved\n", "more": True, "finished": False}),
+        (200, {**PIECE, **piece, "text": "", "next_attempt": 1, "finished": False}),
+        (200, {**PIECE, **piece, "text": "saved\n", "more": True, "finished": False}),
         (200, {"simulated": False, "attempts": [first, second]}),
-        (200, {**piece, "text": "resumed\n", "finished": True}),
+        (200, {**PIECE, **piece, "text": "resumed\n", "finished": True}),
     ]
     assert main(["logs", "-f", "--rank", "1", "1"]) == 0
     output = capfd.readouterr()
@@ -119,26 +121,10 @@ def unknown(*fields):
     return 400, {"detail": "", "errors": {field: ["No such field."] for field in fields}}
 
 
-def test_an_older_server_gets_a_script_by_its_path_and_is_named_when_it_cannot_serve(
-    server, capfd, tmp_path
-):
-    (tmp_path / "a.py").write_text("pass")
-    server.answers = [unknown("script", "script_path"), (201, {"id": 5}), unknown("held", "array")]
-    assert main(["submit", str(tmp_path / "a.py")]) == 0
-    assert set(json.loads(server.bodies[-1])) == {"command", "directory", "environment"}
-    assert main(["submit", "--hold", "--array", "1", "true"]) == 1
-    assert "too old for: --hold, --array." in capfd.readouterr().err
-
-
-def test_a_task_is_never_taken_for_another_job_by_a_server_that_ignores_the_filter(server):
-    server.answers = [(200, {"results": [{"id": 9}]})]
-    assert main(["cancel", "5_3"]) == 1
-    assert len(server.paths) == 1
-
-
 def test_ls_labels_an_expected_start_as_estimated(server, capfd):
     job = dict.fromkeys(("started_at", "service", "energy_j", "measured_throughput", "max_gpus"))
     job |= {"id": 1, "name": "", "user": "", "project": "", "gpus": 8, "simulated": False}
+    job |= {"array_id": None, "array_states": None, "held": False, "end_reason": ""}
     job |= {"state": "queued", "reason": "Busy.", "expected_start": "2999-01-01T00:00:00Z"}
     server.answers = [(200, {"count": 1, "next": None, "results": [job]})]
     main(["ls"])
@@ -164,7 +150,7 @@ def test_neither_the_hooks_nor_a_listing_load_what_they_do_not_use():
     script = """
 import sys, gogh_client
 assert not [name for name in sys.modules if name.startswith("gogh_client.api")]
-import gogh_client.cli.listing
+import gogh_client.cli.commands.listing
 assert not {"yaml", "argcomplete", "dataclasses"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -38,7 +38,7 @@ class Interruption:
             raise Leaving
         if self._signal is None or self.cancelled or self.job is None:
             return
-        if self.job.get("array_id") is None:
+        if self.job["array_id"] is None:
             self._server.post(f"jobs/{self.job['id']}/cancel/", {})
         else:
             self._server.post("jobs/cancel/", {"array": self.job["array_id"]})

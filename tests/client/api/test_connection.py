@@ -1,8 +1,6 @@
 """The client's HTTP, against a loopback server that sends the given bytes."""
 
 import socketserver
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -16,6 +14,7 @@ WHOLE = b'HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{"id": 5}'
 CHUNKED = (
     b'HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n4;x\r\n{"id\r\n5\r\n": 5}\r\n0\r\n\r\n'
 )
+QUEUED = b'HTTP/1.1 201 Created\r\n\r\n{"id": 5, "warnings": []}'
 TOO_MANY = b'HTTP/1.1 429 Too Many\r\nRetry-After: %d\r\n\r\n{"detail": "Too many requests."}'
 
 
@@ -37,7 +36,7 @@ def server(monkeypatch):
         site.shutdown()
 
 
-@pytest.mark.parametrize("answer", [WHOLE, CHUNKED, b"HTTP/1.1 103 Hints\r\n\r\n" + WHOLE])
+@pytest.mark.parametrize("answer", [WHOLE, CHUNKED, b"HTTP/1.1 100 Continue\r\n\r\n" + WHOLE])
 def test_an_answer_is_read_however_it_is_framed_and_never_in_part(server, answer):
     server.answers = [answer, answer[:-6], b"220 mail\r\n"]
     assert transport.Transport().get("me/") == {"id": 5}
@@ -55,7 +54,7 @@ def test_no_name_can_add_a_line_to_the_request(server):
 def test_a_proxy_is_asked_for_the_whole_address(server, monkeypatch):
     monkeypatch.setenv("http_proxy", server.url)
     monkeypatch.setenv("no_proxy", "")
-    monkeypatch.setattr(connection.trust, "is_loopback", lambda url: False)
+    monkeypatch.setattr(connection.tls, "is_loopback", lambda url: False)
     server.answers = [CHUNKED]
     assert transport.Transport().get("me/") == {"id": 5}
     assert server.heads[0].startswith(f"get {server.url}/api/v1/me/ ")
@@ -64,7 +63,7 @@ def test_a_proxy_is_asked_for_the_whole_address(server, monkeypatch):
 def test_the_command_waits_as_long_as_a_429_asks_and_then_goes_on(server, monkeypatch, capfd):
     waits_s = []
     monkeypatch.setattr(transport.time, "sleep", waits_s.append)
-    server.answers = [TOO_MANY % 2, TOO_MANY % 7, WHOLE]
+    server.answers = [TOO_MANY % 2, TOO_MANY % 7, QUEUED]
     assert main(["submit", "--", "true"]) == 0
     assert (capfd.readouterr().out, [int(each) for each in waits_s]) == ("5\n", [2, 7])
 
@@ -83,14 +82,3 @@ def test_plain_http_beyond_loopback_brings_a_warning(caplog):
     for url, warns in [("http://localhost", 0), ("https://a.example", 0), ("http://a.example", 1)]:
         assert agent(["unit", "--server", url]) == 0
         assert caplog.text.count("anyone on the network") == warns
-
-
-def test_a_plain_request_loads_neither_urllibs_opener_nor_ssl(server):
-    server.answers = [WHOLE]
-    script = """
-import sys
-from gogh_client.api.transport import Transport
-Transport().get("me/")
-assert not {"urllib.request", "http.client", "ssl"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

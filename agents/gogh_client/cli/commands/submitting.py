@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from pathlib import Path
 
 from gogh_client.api import jobs
 from gogh_client.api.errors import RefusedError, UnreachableError
 from gogh_client.api.transport import Document
 from gogh_client.cli import job_request, terminal
 from gogh_client.cli.errors import CommandError, UsageError
-from gogh_client.cli.server import UNKNOWN_FIELD, Server
+from gogh_client.cli.server import Server
 
 SUBMIT_PATIENCE_S = 10.0
 
 _CONFLICT = 409
-_SCRIPT_FIELDS = ("script", "script_path")
 
 
 def submit(options: Namespace) -> None:
@@ -35,7 +33,7 @@ def send(server: Server, request: Document, key: str | None) -> Document:
             "--idempotency-key: Must be 1 to 200 printable ASCII characters."
         ) from None
     try:
-        job = _post_job(server, request, header)
+        job = create(server, "jobs/", request, header)
     except RefusedError as error:
         if error.status != _CONFLICT:
             raise
@@ -70,17 +68,5 @@ def create(server: Server, route: str, request: Document, header: dict[str, str]
 
 def announce(server: Server, job: Document) -> None:
     terminal.note(f"Job {job['id']}: {server.page_url(job['id'])}")
-    for warning in job.get("warnings", []):
+    for warning in job["warnings"]:
         terminal.note(f"Warning: {warning}")
-
-
-def _post_job(server: Server, request: Document, header: dict[str, str]) -> Document:
-    try:
-        return create(server, "jobs/", request, header)
-    except RefusedError as error:
-        cannot_store = error.errors == {field: [UNKNOWN_FIELD] for field in _SCRIPT_FIELDS}
-        if not cannot_store or not Path(request["script_path"]).is_file():
-            raise
-    terminal.note("Warning: this server stores no scripts, so it is read when the job starts.")
-    rest = {field: value for field, value in request.items() if field not in _SCRIPT_FIELDS}
-    return create(server, "jobs/", rest, header)

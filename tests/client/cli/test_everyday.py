@@ -313,7 +313,7 @@ def test_an_erased_value_is_in_no_file_and_a_copy_has_the_callers(
 
 def test_a_time_limit_is_changed_or_lifted(client, gogh):
     first = client.submit(["true"], array="0-1", held=True, time_limit_s=60)
-    assert "a time limit of 4h00m" in gogh("update", first.id, "--time-limit", "4h")
+    assert "a time limit of 4 h" in gogh("update", first.id, "--time-limit", "4h")
     assert client.update(first, time_limit_s=5).raw["time_limit_s"] == 5
     assert client.get(first.id + 1).raw["time_limit_s"] == 14_400
     gogh("update", first.id, "--time-limit", "none")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gogh_common.protocol import Audience, Identity, Script, TimeWarning
+from gogh_common.protocol import Audience, Script, TimeWarning
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Job
@@ -92,19 +92,6 @@ def test_only_the_nodes_that_are_open_to_the_user_count(api, people):
     User.objects.filter(pk=people.owner.pk).update(unix_name="olga")
     assert refusal(api, gpus=2) is None
     assert "on 2 nodes" in refusal(api, gpus=2, min_nodes=2)
-
-
-def test_an_older_agent_gets_nothing_that_it_would_ignore(api, submit):
-    old = ScriptedNode("old", ["v100"] * 2, identity=Identity())
-    for fields in ({"output": "o"}, {"slurm": True}, {"warning_signal": "INT", "time_limit_s": 99}):
-        assert "too old" in refusal(api, **fields)
-    assert "too old" in api.post(JOBS, {"script": "echo"}).json()["detail"]
-    in_place = submit(["sh", "/a.sh"], script="echo", script_path="/a.sh", array="1")
-    assert old.start_jobs() == [in_place]
-
-    new = ScriptedNode("new", ["v100"])
-    first, _ = submit(output="o"), submit(output="o")
-    assert (new.start_jobs(), old.start_jobs()) == ([first], [in_place])
 
 
 def test_a_request_of_the_last_release_keeps_its_digest(people):

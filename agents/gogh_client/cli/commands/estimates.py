@@ -9,6 +9,7 @@ from gogh_client.api.transport import Document
 from gogh_client.cli import figures, job_request, terminal
 from gogh_client.cli.errors import UsageError
 from gogh_client.cli.server import Server
+from gogh_common import quantities
 
 # Below this chance of running, a table that did not mention it would mislead.
 SURE_TO_FIT = 0.9
@@ -55,7 +56,7 @@ def _row(outlook: Document, with_totals: bool) -> list[str]:
         figures.interval(outlook["power_w"]),
     ]
     if with_totals:
-        cells.append(figures.interval(outlook["duration_s"], figures.duration))
+        cells.append(figures.interval(outlook["duration_s"], quantities.duration))
         cells.append(figures.interval(outlook["energy_kwh"]))
     return [*cells, source]
 
@@ -72,7 +73,7 @@ def _remarks(answer: Document) -> Iterator[str]:
         if 0 < outlook["fit_probability"] < SURE_TO_FIT:
             chance = outlook["fit_probability"]
             yield f"Its chance of fitting on {outlook['gpu_type']} is {chance:.0%}."
-    if starved := [each["gpu_type"] for each in answer["gpu_types"] if each.get("held_back")]:
-        yield f"On {', '.join(starved)} its input pipeline holds it back, as its profile models it."
+    if starved := [each["gpu_type"] for each in answer["gpu_types"] if each["held_back"]]:
+        yield f"On {', '.join(starved)}, its profile shows that data loading would limit its speed."
     if not answer["total_work"] and not is_silent:
         yield "Give --total-work STEPS to see duration and energy."

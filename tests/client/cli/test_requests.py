@@ -38,9 +38,9 @@ def test_only_what_was_given_is_sent(ask):
 @pytest.mark.parametrize(
     ("name", "warns"), [("all.out", True), ("%4a", False), ("/dev/null", False)]
 )
-def test_an_array_is_warned_of_an_output_file_that_its_tasks_share(ask, capsys, name, warns):
+def test_an_array_is_warned_of_an_output_file_that_its_tasks_share(ask, capfd, name, warns):
     ask("--array", "0-3", "--output", name, "true")
-    assert ("share one file" in capsys.readouterr().err) == warns
+    assert ("share one file" in capfd.readouterr().err) == warns
 
 
 def test_each_option_reaches_its_field(ask):
@@ -83,6 +83,7 @@ def test_a_script_may_come_from_standard_input(ask, monkeypatch):
         (["-N1", "--gres", "gpu:a100:2", "--nice=5"], {"gpus": 2, "priority": -5}),
         (["--time", "1-12"], {"time_limit_s": 36 * 3600}),
         (["--time-limit", "2h"], {"time_limit_s": 7200, "warning_signal": "USR1"}),
+        (["-t", "5", "--time-limit", "none"], {"time_limit_s": None, "warning_signal": None}),
         (["--array", "1-3"], {"array": "1-3", "output": "slurm-%A_%a.out"}),
     ],
 )

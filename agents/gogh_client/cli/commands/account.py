@@ -1,4 +1,4 @@
-"""`gogh login`, `gogh logout` and `gogh --version`."""
+"""The commands that set `gogh` up: `login`, `logout`, `completion` and `--version`."""
 
 from __future__ import annotations
 
@@ -43,6 +43,16 @@ def logout(options: Namespace) -> None:
         terminal.note(f"Commands still use the token from {logins.find().origin}.")
     except LoginError:
         return
+
+
+def completion(options: Namespace) -> None:
+    import argcomplete
+
+    text = argcomplete.shellcode(["gogh"], shell=options.shell)
+    if options.json:
+        terminal.print_json({"shell": options.shell, "script": text})
+    else:
+        terminal.write(text)
 
 
 def version(options: Namespace) -> None:

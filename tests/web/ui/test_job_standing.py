@@ -4,7 +4,8 @@ import pytest
 from django.utils import timezone
 
 from gogh_client.api import jobs
-from gogh_client.cli import job_details, listing
+from gogh_client.cli import job_details
+from gogh_client.cli.commands import listing
 from gogh_common.protocol import Outcome
 from gogh_web.jobs.models import Attempt, Job
 

@@ -7,9 +7,10 @@ from argparse import Namespace
 
 from gogh_client.api import jobs
 from gogh_client.api.transport import Document
-from gogh_client.cli import figures, job_details, job_request, terminal
+from gogh_client.cli import arguments, figures, job_details, job_request, terminal
 from gogh_client.cli.errors import CommandError, UsageError
 from gogh_client.cli.server import Server
+from gogh_common import quantities
 
 
 def show(options: Namespace) -> None:
@@ -23,18 +24,13 @@ def show(options: Namespace) -> None:
     elif options.env:
         _print_environment(job)
     else:
-        # An older server knows nothing of profiles.
-        profile = server.get(f"jobs/{job_id}/profile/") if "profile" in job else None
-        usage = (
-            server.get(f"jobs/{job_id}/usage/")
-            if job.get("started_at") and "speed_source" in job
-            else None
-        )
+        profile = server.get(f"jobs/{job_id}/profile/")
+        usage = server.get(f"jobs/{job_id}/usage/") if job["started_at"] else None
         terminal.print_lines(job_details.describe(job, profile, usage, server.page_url(job_id)))
 
 
 def scale(options: Namespace) -> None:
-    change = job_request.given(options, job_request.SCALE_FIELDS)
+    change = job_request.given(options, arguments.SCALE_OPTIONS)
     if not change:
         raise UsageError("Give --rate, --max-replicas or both.")
     server = Server()
@@ -42,7 +38,9 @@ def scale(options: Namespace) -> None:
     if options.json:
         terminal.print_json(job)
     else:
-        terminal.print_lines([f"Job {job['id']} now serves {job_details.service_terms(job)}."])
+        rate, most = job["required_rate"], figures.counted(job["max_replicas"], "replica")
+        demand = f"{quantities.number(rate)} a second" if rate else "no set rate"
+        terminal.print_lines([f"Job {job['id']} now serves {demand}, from at most {most}."])
 
 
 def _print_environment(job: Document) -> None:
@@ -52,12 +50,12 @@ def _print_environment(job: Document) -> None:
     )
     if not job["environment"]:
         terminal.note(f"Job {job['id']} was given no variables.")
-    elif erased_at := job.get("environment_erased_at"):
+    elif erased_at := job["environment_erased_at"]:
         terminal.note(f"The values were erased on {figures.local_time(erased_at)}.")
 
 
 def _print_script(server: Server, job: Document, as_json: bool) -> None:
-    if not job.get("script_path"):
+    if not job["script_path"]:
         raise CommandError(f"Job {job['id']} has no stored script.")
     script = server.get(f"jobs/{job['id']}/script/")
     if as_json:

@@ -14,11 +14,13 @@ from gogh_client.api import jobs
 from gogh_client.api.errors import GoghError
 from gogh_client.api.references import label
 from gogh_client.api.transport import Document
-from gogh_client.cli import figures, job_request, submitting, terminal
+from gogh_client.cli import figures, job_request, terminal
+from gogh_client.cli.commands import submitting
+from gogh_client.cli.commands.following import OUTAGE_PATIENCE_S, LogReader
+from gogh_client.cli.commands.interruption import Interruption, Leaving
 from gogh_client.cli.errors import exit_code
-from gogh_client.cli.following import OUTAGE_PATIENCE_S, LogReader
-from gogh_client.cli.interruption import Interruption, Leaving
 from gogh_client.cli.server import Server
+from gogh_common import quantities
 
 
 def run(options: Namespace) -> int:
@@ -68,12 +70,12 @@ def _follow_all(server: Server, job: Document, interruption: Interruption, quiet
         reader = LogReader(server, task["id"], write)
         reader.follow(interruption.act, interruption.pause)
         ended = reader.job()
-        for warning in ended.get("warnings", []):
+        for warning in ended["warnings"]:
             terminal.note(f"Warning: {warning}")
         terminal.note(_closing_line(ended))
         return ended
 
-    if job.get("array_id") is None:
+    if job["array_id"] is None:
         return follow(job)
     tasks = jobs.tasks_of(server, job["array_id"])
     ended: list[Document] = []
@@ -104,7 +106,7 @@ def _closing_line(job: Document) -> str:
     )
     if not job["started_at"]:
         return f"{outcome}.{reason}"
-    took = figures.duration(figures.elapsed_s(job))
+    took = quantities.duration(figures.elapsed_s(job))
     gpu_type = jobs.last_attempt(job)["gpu_type"]
     where = f"a simulated {gpu_type}" if job["simulated"] else gpu_type
     speed = figures.job_speed(job)

@@ -9,6 +9,7 @@ from gogh_client.api import jobs, references
 from gogh_client.api.transport import Document
 from gogh_client.cli import figures, terminal
 from gogh_client.cli.server import Server
+from gogh_common import quantities
 
 TABLE_LIMIT = 50
 
@@ -45,7 +46,7 @@ def limit_of(options: Namespace) -> int:
 
 
 def _print_table(listed: list[Document], folds: bool, states: list[str] | None) -> None:
-    arrays = {job["id"]: job for job in listed if folds and job.get("array_states")}
+    arrays = {job["id"]: job for job in listed if folds and job["array_states"]}
     rows = [_array_row(job, states) if job["id"] in arrays else _row(job) for job in listed]
     terminal.print_lines(terminal.table([_HEADINGS, *rows]))
     if listed[0]["simulated"]:
@@ -65,7 +66,7 @@ def _row(job: Document) -> list[str]:
         *_ownership(job),
         _state(job),
         _gpus(job),
-        "-" if elapsed_s is None else figures.duration(elapsed_s),
+        "-" if elapsed_s is None else quantities.duration(elapsed_s),
         "-" if throughput is None else figures.job_speed(job),
         "-" if energy_j is None else figures.energy(energy_j),
         _reason(job),
@@ -96,7 +97,7 @@ def _array_row(task: Document, asked: list[str] | None) -> list[str]:
 def _state(job: Document) -> str:
     if figures.is_unreachable(job):
         return "unreachable"
-    return "held" if job["state"] == "queued" and job.get("held") else job["state"]
+    return "held" if job["state"] == "queued" and job["held"] else job["state"]
 
 
 def _ownership(job: Document) -> list[str]:
@@ -108,7 +109,7 @@ def _reason(job: Document) -> str:
         return figures.silence(job)
     if job["state"] == "running" and figures.is_extended(job):
         return f"Time limit: {figures.time_limit(job)}."
-    if job["state"] not in ("queued", "failed") and job.get("end_reason") != "dependency":
+    if job["state"] not in ("queued", "failed") and job["end_reason"] != "dependency":
         return ""
     start = figures.expected_start(job)
     return (f"Starts {start}. " if start else "") + terminal.shortened(job["reason"], 60)

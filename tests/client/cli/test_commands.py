@@ -70,7 +70,7 @@ def test_a_checkpointable_job_with_a_range_and_a_deadline_gets_what_it_asked_for
     result = stack.gogh("run", "--json", *flags.split(), "sh", "-c", script, cwd=tmp_path)
     assert f"{tmp_path}/saved USR1 1\n" in result.stderr
     shown = stack.gogh("show", json.loads(result.stdout)["id"]).stdout
-    for part in ("1-2 of any type, on up to 2 nodes", "5m00s to save", "Deadline", "Power limit"):
+    for part in ("1-2 of any type, on up to 2 nodes", "5 min", "Deadline", "Power limit"):
         assert part in shown
 
 

@@ -1,6 +1,6 @@
 """`gogh cancel`, `hold`, `release`, `update`, `resubmit` and `erase-env`.
 
-An array's id stands for all of its tasks. A job that is refused does not spare the others.
+An array's id stands for all of its tasks. If one job is refused, the others are still changed.
 """
 
 from __future__ import annotations
@@ -12,9 +12,11 @@ from gogh_client.api import environment, jobs
 from gogh_client.api.errors import RefusedError
 from gogh_client.api.references import label
 from gogh_client.api.transport import Document
-from gogh_client.cli import figures, job_request, submitting, terminal, values
+from gogh_client.cli import figures, job_request, terminal
+from gogh_client.cli.commands import submitting
 from gogh_client.cli.errors import UsageError
 from gogh_client.cli.server import Server
+from gogh_common import quantities
 
 _FILTERS = ("name", "state", "project", "user", "all")
 _DONE = {"cancel": "cancelled", "hold": "held", "release": "released"}
@@ -34,7 +36,7 @@ class _Targets:
         for reference in dict.fromkeys(self._options.jobs):
             try:
                 job = jobs.find(self.server, reference)
-                act(job, reference.task is None and job.get("array_id") == job["id"])
+                act(job, reference.task is None and job["array_id"] == job["id"])
             except RefusedError as error:
                 terminal.note(f"Cannot {self._verb} {reference}: {error}")
                 self.exit_code = 1
@@ -65,10 +67,13 @@ def release(options: Namespace) -> int:
 
 def update(options: Namespace) -> int:
     change = job_request.given(options, ("priority", "dependency"))
-    terms = [f"{field} {_or_none(value)}" for field, value in change.items()]
-    if "time_limit_s" in options:
-        limit_s = change["time_limit_s"] = options.time_limit_s
-        terms.append(f"a time limit of {figures.duration(limit_s)}" if limit_s else "no time limit")
+    terms = [f"{field} {'none' if value == '' else value}" for field, value in change.items()]
+    if options.time_limit_s:
+        change |= job_request.given(options, ["time_limit_s"])
+        limit_s = change["time_limit_s"]
+        terms.append(
+            f"a time limit of {quantities.duration(limit_s)}" if limit_s else "no time limit"
+        )
     if not change:
         raise UsageError("Give --time-limit, --priority or --dependency.")
     targets = _Targets(options, "change")
@@ -85,14 +90,14 @@ def update(options: Namespace) -> int:
 
 
 def resubmit(options: Namespace) -> int:
-    changes = {**dict.fromkeys(options.unset), **dict(options.env)}
+    changes = {**dict.fromkeys(options.unset or ()), **dict(options.env or ())}
     targets = _Targets(options, "resubmit", {"environment": "--env or --unset"})
     server, results = targets.server, []
 
     def act(job: Document, is_array: bool) -> None:
         request = {"array": _indices(server, job, options.state)} if is_array else {}
-        matches = request["array"] if is_array else job["state"] in (options.state or values.STATES)
-        if matches:
+        is_in_state = not options.state or job["state"] in options.state
+        if request["array"] if is_array else is_in_state:
             route = f"jobs/{job['id']}/resubmit/"
             request.update(environment.for_copy(job, changes))
             results.append(submitting.create(server, route, request, jobs.key_header(None)))
@@ -141,7 +146,7 @@ def _indices(server: Server, first: Document, states: list[str] | None) -> str:
 
 
 def _filters(options: Namespace) -> Document:
-    filters = job_request.given(options, _FILTERS)
+    filters = {name: value for name in _FILTERS if (value := getattr(options, name))}
     if options.all and options.jobs:
         raise UsageError("Give either ids or --all.")
     if not filters and not options.jobs:
@@ -215,7 +220,3 @@ def _outcome(action: str, job: Document) -> str:
         return f"is {_DONE[action] if job['state'] == 'queued' else job['state']}"
     outcomes = {"cancelled": "is cancelled", "running": "is stopping"}
     return outcomes.get(job["state"], f"had already {job['state']}")
-
-
-def _or_none(value: object) -> object:
-    return "none" if value == "" else value

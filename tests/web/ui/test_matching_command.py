@@ -6,10 +6,10 @@ import subprocess
 import pytest
 from django.utils import timezone
 
-from gogh_client.cli import arguments, job_request, values
+from gogh_client.cli import arguments, job_request
 from gogh_client.cli.errors import UsageError
 from gogh_web.jobs.requests import JobRequest
-from gogh_web.ui.new_job.form import SET_BY_GOGH, JobForm
+from gogh_web.ui.new_job.form import JobForm
 from tests.support.needs import program
 from tests.support.scripted_node import ScriptedNode
 
@@ -47,6 +47,8 @@ TRAINING = {
     "error": "/logs//e/",
     "warning_signal": "USR1",
     "warning_s": "0.5",
+    "warning_to": "command",
+    "stop_grace_s": "1m30s",
     "mail_on": ["start", "failure"],
     "checkpointable": "on",
     "checkpoint_directory": "/shared/c/",
@@ -62,9 +64,12 @@ SERVICE = {
     "required_rate": "2.5",
     "max_replicas": "3",
 }
+BATCH = {"slurm": "on", "array": "1-3", "gpus": "4", "min_nodes": "2"}
 OTHERS = [
     {"command": "sweep.yaml"},
     {"command": "--help"},
+    {"slurm": "on", "time_limit": "1h30m", "warning_signal": "urg", "warning_to": "steps"},
+    {"time_limit": "none", "memory_gb": "500M"},
     {"command": "- '' --"},
     {"min_speed": "12.5", "may_share": "yes", "time_limit": "0.07h", "gpus": "4", "max_nodes": "2"},
     {"min_speed": "7%", "time_limit": "1.5d", "gpus": "2", "min_nodes": "2"},
@@ -95,14 +100,18 @@ def check(client, people):
         from_command = job_request.for_job(arguments.parse(printed.split("\0")[:-1]))
         form = JobForm(people.owner, typed)
         assert form.is_valid()
+        if "slurm" in typed:  # a browser has no host or directory for SLURM_SUBMIT_* to name
+            assert all(name.startswith("SLURM_") for name in from_command.pop("environment"))
+            if "min_nodes" not in typed:
+                assert from_command.pop("min_nodes") == 1
         assert JobRequest.read(from_command) == JobRequest.read(form.as_request())
 
     return both_make_the_same_request
 
 
 def test_the_command_makes_the_forms_request_for_every_field(check, people):
-    assert {"key", *TRAINING, *SERVICE} == set(JobForm(people.owner).fields)
-    for typed in (TRAINING, SERVICE, *OTHERS):
+    assert {"key", *TRAINING, *SERVICE, *BATCH} == set(JobForm(people.owner).fields)
+    for typed in (TRAINING, SERVICE, BATCH, *OTHERS):
         check(typed)
 
 
@@ -120,17 +129,13 @@ def test_hostile_text_stays_text_in_the_command(check):
         ({"directory": "relative"}, "Directory: Must be an absolute path."),
         ({"output": "./~/out"}, "Output file: Nothing expands ~"),
         ({"environment": "CUDA_VISIBLE_DEVICES=1"}, "GOGH sets CUDA_VISIBLE_DEVICES itself"),
-        ({"time_limit": "3"}, "Time limit: Write a number and a unit"),
+        ({"time_limit": "3"}, "Time limit: 3 needs a unit"),
     ],
 )
 def test_no_command_is_shown_for_what_the_form_would_refuse(client, typed, problem):
     page = client.post("/jobs/new/command/", {"command": "true", **typed})
     assert problem in page.text
     assert "gogh submit" not in page.text
-
-
-def test_the_form_and_the_command_refuse_the_same_variables():
-    assert set(SET_BY_GOGH) == set(values._SET_BY_GOGH)
 
 
 def test_a_directory_and_a_new_one_cannot_both_be_asked_for():

@@ -1,0 +1,1 @@
+"""The handlers of the subcommands. `arguments` names each, and only the chosen one is loaded."""
