@@ -72,7 +72,7 @@ def readings() -> Iterator[tuple[str, Callable[[], object], float]]:
     from django.utils import timezone
 
     from gogh_web.accounts.models import User
-    from gogh_web.energy import reports
+    from gogh_web.energy import reports, series
     from gogh_web.jobs.models import Job
 
     now = timezone.now()
@@ -89,7 +89,7 @@ def readings() -> Iterator[tuple[str, Callable[[], object], float]]:
             yield f"report, {days} d, {role}", read, target_s
     yield "totals, 30 d", partial(reports.totals, starts[30], now), LONGEST_PAGE_S
     for days in (90, 1):
-        yield f"power, {days} d", partial(reports.power, starts[days], now), LONGEST_PAGE_S
+        yield f"power, {days} d", partial(series.power, starts[days], now), LONGEST_PAGE_S
     job = Job.objects.filter(state="running").order_by("-gpus", "started_at")[0]
     yield "a long job's power", partial(reports.job_power, job), LONGEST_PAGE_S
     yield "a long job's bill", partial(reports.job_bill, job), LONGEST_PAGE_S

@@ -131,7 +131,7 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
 SECURE_HSTS_SECONDS = int(_number("GOGH_HSTS_S", 3600))
 SILENCED_SYSTEM_CHECKS = [
     # Django's redirect to https would loop behind a proxy that does not give the scheme, and would
-    # turn away probes and agents on loopback. guards/tls.py redirects in its place.
+    # turn away probes and agents on loopback. middleware/tls.py redirects in its place.
     "security.W008",
     # HSTS for subdomains, and browsers' preload lists, bind hosts that are not GOGH's.
     "security.W005",

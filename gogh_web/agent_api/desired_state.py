@@ -17,7 +17,6 @@ from gogh_common.protocol import (
     Script,
     TimeWarning,
 )
-from gogh_web.agent_api.hosted_parts import Guest
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.infra import rows
 from gogh_web.jobs import output_paths
@@ -33,24 +32,24 @@ _CAN_PRECEDE_A_START = (
 )
 
 
-def orders_for(
+def desired_state_for(
     node: Node,
     gpus: Iterable[Gpu],
-    hosted: Collection[Guest],
+    hosted: Collection[Part],
     reported_keys: list[str],
     output_interval_s: float = 0.0,
 ) -> DesiredState:
-    """`node.revision` was read before the guests, so no change can hide behind it."""
-    wanted = [guest for guest in hosted if _should_run(guest.part)]
+    """`node.revision` was read before the parts, so no change can hide behind it."""
+    wanted = [part for part in hosted if _should_run(part)]
     for detail in ("user", "project", "array", "script"):
-        rows.attach([guest.part.attempt.job for guest in wanted], detail)
+        rows.attach([part.attempt.job for part in wanted], detail)
     uuids = {gpu.pk: gpu.uuid for gpu in gpus}
-    known = {guest.key: guest.part for guest in hosted}
+    known = {part.attempt.key: part for part in hosted}
     return DesiredState(
         revision=node.revision,
         assignments=[
-            _assignment(guest.part, [uuids[claim.gpu_id] for claim in guest.claims])
-            for guest in wanted
+            _assignment(part, [uuids[claim.gpu_id] for claim in part.claims.all()])
+            for part in wanted
         ],
         receipts=[_receipt(key, known.get(key)) for key in reported_keys],
         report_interval_s=settings.REPORT_INTERVAL_S,

@@ -7,7 +7,7 @@ from itertools import takewhile
 from django.db.models import Q, QuerySet
 
 from gogh_common.protocol import Ending, GpuReport, Outcome
-from gogh_web.accounts.audit.models import AuditEntry
+from gogh_web.accounts.audit.trail import GOGH_ITSELF, record
 from gogh_web.cluster.models import LONGEST_REASON, Gpu, Node
 from gogh_web.infra.report_bounds import storable
 from gogh_web.jobs.models import Part
@@ -34,7 +34,7 @@ def take_fault(gpu: Gpu, reading: GpuReport) -> None:
     drained = "; ".join(filter(None, [gpu.drained, fault]))[:LONGEST_REASON]
     if fault not in gpu.drained and drained != gpu.drained:
         gpu.drained = drained
-        _audit("node.fault", str(gpu), fault)
+        record(GOGH_ITSELF, "node.fault", str(gpu), fault)
 
 
 def judge_launches(node: Node, ended: Mapping[Part, Ending], now: datetime) -> None:
@@ -89,9 +89,5 @@ def _rest(subject: Node | Gpu, gpus: list[Gpu], run: list[Part], now: datetime) 
     last = f"job {run[0].attempt.job_id}: {run[0].end_detail}"
     minutes = round(length / timedelta(minutes=1))
     detail = f"For {minutes} min, after {len(run)} failed launches in a row. The last was {last}"
-    _audit("node.rest", str(subject), detail)
+    record(GOGH_ITSELF, "node.rest", str(subject), detail)
     dispatch.request(registry.ALLOCATE)
-
-
-def _audit(action: str, subject: str, detail: str) -> None:
-    AuditEntry.objects.create(actor="GOGH itself", action=action, subject=subject, detail=detail)

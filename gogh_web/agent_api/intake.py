@@ -9,8 +9,7 @@ from django.utils import timezone
 
 from gogh_common.protocol import AttemptReport, DesiredState, GpuReport, Report
 from gogh_web.agent_api import attempts, faults, hosted_parts, inventory, pace, silence
-from gogh_web.agent_api.desired_state import orders_for
-from gogh_web.agent_api.hosted_parts import Guest
+from gogh_web.agent_api.desired_state import desired_state_for
 from gogh_web.cluster import replacement
 from gogh_web.cluster.models import Gpu, Node, Site
 from gogh_web.energy import ledger
@@ -48,14 +47,14 @@ def receive(node_id: int, token_digest: str, report: Report) -> DesiredState:
     if is_new and _take(node, gpus, hosted, report, now, booking_interval_s):
         hosted = hosted_parts.read_again(node, hosted)
     _note_sent(node, hosted)
-    return orders_for(node, gpus, hosted, keys, output_interval_s)
+    return desired_state_for(node, gpus, hosted, keys, output_interval_s)
 
 
-def _note_sent(node: Node, hosted: list[Guest]) -> None:
-    latest_id = max((guest.part.pk for guest in hosted), default=0)
+def _note_sent(node: Node, hosted: list[Part]) -> None:
+    latest_id = max((part.pk for part in hosted), default=0)
     if latest_id > node.last_sent_part_id:
         node.last_sent_part_id = latest_id
-        rows.update(Node, [node], ["last_sent_part_id"])
+        node.save(update_fields=["last_sent_part_id"])
 
 
 def _check_belongs(node: Node, report: Report, now: datetime) -> None:
@@ -73,7 +72,7 @@ def _check_belongs(node: Node, report: Report, now: datetime) -> None:
 def _take(
     node: Node,
     gpus: list[Gpu],
-    hosted: list[Guest],
+    hosted: list[Part],
     report: Report,
     now: datetime,
     booking_interval_s: float,
@@ -86,8 +85,8 @@ def _take(
             silence.note_return(now)
     watched_s = 0.0 if was_silent else (now - (node.last_seen_at or now)).total_seconds()
     reported = {attempt.key: attempt for attempt in report.attempts}
-    live = {guest: reported.get(guest.key) for guest in hosted if guest.part.ended_at is None}
-    present = {guest.part: reported[guest.key] for guest in hosted if guest.key in reported}
+    live = {part: reported.get(part.attempt.key) for part in hosted if part.ended_at is None}
+    present = {part: reported[part.attempt.key] for part in hosted if part.attempt.key in reported}
     if report.state_id == node.state_id and report.sequence != node.sequence + 1:
         present = {part: _without_leap(part, said) for part, said in present.items()}
     changes = [
@@ -97,16 +96,16 @@ def _take(
     ]
 
     # Most reports bring only figures, which are written together.
-    edits, claims = rows.Edits(), [claim for guest in live for claim in guest.claims]
-    edits.watch([node, *present, *(guest.part.attempt for guest in hosted), *claims])
+    edits, claims = rows.Edits(), [claim for part in live for claim in part.claims.all()]
+    edits.watch([node, *present, *(part.attempt for part in hosted), *claims])
     inventory.update_node(node, report, now)
-    for guest in live:
-        if guest.part.attempt.unreachable_since:
-            transitions.note_reachable(guest.part.attempt, node)
+    for part in live:
+        if part.attempt.unreachable_since:
+            transitions.note_reachable(part.attempt, node)
     readings = inventory.update_gpus(node, gpus, report, edits)
     unused = unused_gpus.note(readings, claims, max(0.0, watched_s))
     # An ending is booked at once, so that a finished job's energy is complete.
-    ended = {guest.part: said.ending for guest, said in live.items() if said and said.ending}
+    ended = {part: said.ending for part, said in live.items() if said and said.ending}
     _book_gpus(readings, live, report.state_id, now, None if ended else booking_interval_s)
     _book_host(node, report, now, booking_interval_s)
     logs.append({part: attempts.output_in(said) for part, said in present.items()})
@@ -115,7 +114,7 @@ def _take(
     _note_usage(live, readings, watched_s, now)
     edits.save()
 
-    changes += [attempts.take_news(guest.part, said, now) for guest, said in live.items()]
+    changes += [attempts.take_news(part, said, now) for part, said in live.items()]
     changes += [attempts.relieve_memory(gpu) for gpu, _ in readings]
     faults.judge_launches(node, ended, now)
     return any(changes)
@@ -129,22 +128,22 @@ def _without_leap(part: Part, said: AttemptReport) -> AttemptReport:
 
 
 def _note_usage(
-    live: dict[Guest, AttemptReport | None],
+    live: dict[Part, AttemptReport | None],
     readings: Sequence[tuple[Gpu, GpuReport]],
     watched_s: float,
     now: datetime,
 ) -> None:
     by_id = {gpu.pk: reading for gpu, reading in readings}
-    firsts = {guest: said for guest, said in live.items() if said and guest.part.rank == 0}
-    for guest, said in firsts.items():
-        own = [by_id[claim.gpu_id] for claim in guest.claims if claim.gpu_id in by_id]
-        usage.note(guest.part.attempt, said, own, watched_s, now)
-    usage.store_older(guest.part.attempt for guest in firsts)
+    firsts = {part: said for part, said in live.items() if said and part.rank == 0}
+    for part, said in firsts.items():
+        own = [by_id[claim.gpu_id] for claim in part.claims.all() if claim.gpu_id in by_id]
+        usage.note(part.attempt, said, own, watched_s, now)
+    usage.store_older(part.attempt for part in firsts)
 
 
 def _book_gpus(
     readings: Sequence[tuple[Gpu, GpuReport]],
-    live: dict[Guest, AttemptReport | None],
+    live: dict[Part, AttemptReport | None],
     state_id: str,
     now: datetime,
     interval_s: float | None,
@@ -164,10 +163,10 @@ def _book_host(node: Node, report: Report, now: datetime, interval_s: float) -> 
         ledger.book_host(node, host.energy_mj, series, now, interval_s)
 
 
-def _counters_mj(gpu: Gpu, live: dict[Guest, AttemptReport | None]) -> dict[GpuClaim, int]:
+def _counters_mj(gpu: Gpu, live: dict[Part, AttemptReport | None]) -> dict[GpuClaim, int]:
     return {
         claim: attempt.energy_mj.get(gpu.uuid, 0)
-        for guest, attempt in live.items()
-        for claim in guest.claims
+        for part, attempt in live.items()
+        for claim in part.claims.all()
         if attempt and claim.gpu_id == gpu.pk
     }

@@ -11,7 +11,7 @@ from django.db import Error, connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from gogh_web.accounts.audit.models import AuditEntry
+from gogh_web.accounts.audit.trail import GOGH_ITSELF, record
 from gogh_web.allocation import policy
 from gogh_web.cluster.models import Node, Site, silent_after
 from gogh_web.infra import outages
@@ -127,7 +127,5 @@ def _note_lost(node: Node) -> None:
     # A node that was drained or revoked, and is empty, was probably switched off on purpose.
     if jobs or (node.token_digest and not node.drained):
         detail = f"Its jobs: {', '.join(str(job.pk) for job in jobs) or 'none'}."
-        AuditEntry.objects.create(
-            actor="GOGH itself", action="node.lost", subject=node.name, detail=detail
-        )
+        record(GOGH_ITSELF, "node.lost", node.name, detail)
         outbox.add_outage({job.user_id for job in jobs}, node.lost_at)

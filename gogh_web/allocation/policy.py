@@ -12,7 +12,7 @@ from rest_framework import serializers
 from gogh_web.accounts.audit.trail import differences, record
 from gogh_web.accounts.models import User
 from gogh_web.allocation.models import PolicyChoice
-from gogh_web.jobs.requests import Amount, Strict
+from gogh_web.jobs.request_fields import Amount, Strict
 from gogh_web.tasks import dispatch, registry
 from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, QueueOrder
 
@@ -115,10 +115,9 @@ def current() -> SitePolicy:
 @transaction.atomic
 def change(data: Any, actor: User | None = None) -> None:
     """Raises ValidationError, by field, and then changes nothing."""
-    wanted = PolicyChange(data=data, partial=True)
-    wanted.is_valid(raise_exception=True)
+    wanted = PolicyChange.read(data, partial=True)
     before = asdict(current())
-    for name, value in wanted.validated_data.items():
+    for name, value in wanted.items():
         if value is None:
             PolicyChoice.objects.filter(name=name).delete()
         else:

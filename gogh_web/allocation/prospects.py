@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from gogh_web.infra import rows
 from gogh_web.jobs.models import Job
@@ -23,19 +22,15 @@ class Prospect:
     expected_start: datetime | None = None
 
 
-@rows.Fixed
-def _marked() -> QuerySet[Any, Any]:
-    marked = Job.objects.live().filter(Q(has_reservation=True) | Q(expected_start__isnull=False))
-    return marked.values_list("pk", "has_reservation", "expected_start")
-
-
 def changed(plan: Plan, now: datetime) -> dict[int, Prospect]:
     starts = {
         job_id: datetime.fromtimestamp(start_s, UTC)
         for job_id, start_s in plan.expected_starts_s.items()
         if start_s < now.timestamp() + _FURTHEST_S
     }
-    stored = {job_id: Prospect(is_reserved, start) for job_id, is_reserved, start in _marked()}
+    marked = Job.objects.live().filter(Q(has_reservation=True) | Q(expected_start__isnull=False))
+    found = marked.values_list("pk", "has_reservation", "expected_start")
+    stored = {job_id: Prospect(is_reserved, start) for job_id, is_reserved, start in found}
     reserved = plan.reserved_for
     planned = {
         job_id: Prospect(job_id in reserved, starts.get(job_id))

@@ -6,10 +6,8 @@ import random
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from django.db import IntegrityError, transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from gogh_web.allocation import baseline, forecasts, policy, prospects, slowdowns, snapshots
@@ -17,7 +15,6 @@ from gogh_web.allocation.models import Round
 from gogh_web.allocation.seats import seats_after
 from gogh_web.catalog import serving
 from gogh_web.fairness import metering
-from gogh_web.infra.rows import Fixed
 from gogh_web.jobs import readiness, transitions
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.wording import AWAITS_A_ROUND, serving_sentence
@@ -148,11 +145,6 @@ def _unprofiled(snapshot: Snapshot, chosen: Policy) -> set[int]:
     return {job.id for job in snapshot.waiting if not (job.profile and job.profile.by_cores)}
 
 
-@Fixed
-def _stored_reasons() -> QuerySet[Any, Any]:
-    return Job.objects.open_to_starts().values_list("pk", "reason")
-
-
 def _new_reasons(plan: Plan, snapshot: Snapshot, kept_back: Mapping[int, str]) -> dict[int, str]:
     """Why each job waits and how each service stands, where that is not what it already says."""
     replicas = Counter(job.id for job in snapshot.running if job.service and not job.stopping)
@@ -165,7 +157,7 @@ def _new_reasons(plan: Plan, snapshot: Snapshot, kept_back: Mapping[int, str]) -
     }
     reasons.update(plan.waits)
     reasons.update(kept_back)
-    stored = _stored_reasons()
+    stored = Job.objects.open_to_starts().values_list("pk", "reason")
     outdated = {job_id: old for job_id, old in stored if reasons.get(job_id, old) != old}
     explained = [job_id for job_id, old in outdated.items() if old != AWAITS_A_ROUND]
     put_off = set(random.sample(explained, max(0, len(explained) - MOST_REASONS_REVISED)))

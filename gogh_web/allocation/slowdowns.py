@@ -1,12 +1,9 @@
 """Stores how much each attempt with a time limit is slowed. Its node's reports do the rest."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from django.db import connection
-from django.db.models import QuerySet
 
-from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import Attempt
 from scheduler.allocation.model.plan import Plan
 from scheduler.time_limits import Slowdown
@@ -16,7 +13,9 @@ def changed(plan: Plan) -> dict[int, Slowdown]:
     """By job, those that differ from what is stored."""
     if not plan.slowdowns:
         return {}
-    stored = {job_id: Slowdown(card, setting) for job_id, card, setting in _stored()}
+    live = Attempt.objects.filter(ended_at=None).order_by()
+    found = live.values_list("job_id", "card_slowdown", "setting_slowdown")
+    stored = {job_id: Slowdown(gpu, setting) for job_id, gpu, setting in found}
     return {
         job_id: slowdown
         for job_id, slowdown in plan.slowdowns.items()
@@ -33,9 +32,3 @@ def store(slowdowns: Mapping[int, Slowdown]) -> None:
                 " WHERE job_id = %s AND ended_at IS NULL",
                 [(*slowdown, job_id) for job_id, slowdown in slowdowns.items()],
             )
-
-
-@Fixed
-def _stored() -> QuerySet[Any, Any]:
-    live = Attempt.objects.filter(ended_at=None).order_by()
-    return live.values_list("job_id", "card_slowdown", "setting_slowdown")

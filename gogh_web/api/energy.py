@@ -18,9 +18,9 @@ from rest_framework.views import APIView
 
 from gogh_web.accounts.models import Project
 from gogh_web.api.authentication import user_of
-from gogh_web.api.formats import WhateverIsAccepted
+from gogh_web.api.formats import WhateverIsAccepted, read_query
 from gogh_web.api.records import serializer_for
-from gogh_web.energy import reports
+from gogh_web.energy import figures, reports
 from gogh_web.energy.bills import periods, projects, sheets
 
 MOST_LISTED_JOBS = 1000
@@ -38,7 +38,7 @@ def _with_zone(record: type) -> type[serializers.Serializer]:
     return type(plain.__name__, (InSiteZone, plain), {"__doc__": record.__doc__})
 
 
-EnergyReportSerializer = _with_zone(reports.EnergyReport)
+EnergyReportSerializer = _with_zone(figures.EnergyReport)
 ProjectBillSerializer = _with_zone(projects.ProjectBill)
 
 
@@ -73,12 +73,6 @@ class PeriodQuery(serializers.Serializer):
             raise serializers.ValidationError({"since": ["Must not be after `until`."]})
         return attrs | {"period": period}
 
-    @classmethod
-    def read(cls, request: Request) -> dict[str, Any]:
-        query = cls(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        return query.validated_data
-
 
 class ReportQuery(PeriodQuery):
     most_jobs = serializers.IntegerField(
@@ -106,7 +100,7 @@ class SheetQuery(PeriodQuery):
 @api_view(["GET"])
 def report(request: Request) -> Response:
     """The GPUs' energy over a period, with its cost and CO2, in total and in every breakdown."""
-    query = ReportQuery.read(request)
+    query = read_query(ReportQuery, request)
     period = query["period"]
     found = reports.report(user_of(request), period.since, period.until, query["most_jobs"])
     return Response(EnergyReportSerializer(found).data)
@@ -116,7 +110,7 @@ def report(request: Request) -> Response:
 @api_view(["GET"])
 def project_bill(request: Request, name: str) -> Response:
     """One project's energy, cost and CO2, by user and by job. For its members and admins."""
-    query = ReportQuery.read(request)
+    query = read_query(ReportQuery, request)
     period = query["period"]
     found = projects.bill(_project(request, name), period.since, period.until, query["most_jobs"])
     return Response(ProjectBillSerializer(found).data)
@@ -128,7 +122,7 @@ class Sheet(APIView):
     @extend_schema(parameters=[SheetQuery], responses={(200, "text/csv"): OpenApiTypes.STR})
     def get(self, request: Request) -> StreamingHttpResponse:
         """One breakdown, whole. Its rows add up to the period's total."""
-        query = SheetQuery.read(request)
+        query = read_query(SheetQuery, request)
         project = _project(request, query["project"]) if "project" in query else None
         sheet = sheets.sheet(user_of(request), query["by"], query["period"], project)
         headers = {"Content-Disposition": content_disposition_header(True, sheet.file_name)}

@@ -9,6 +9,7 @@ from rest_framework.pagination import PageNumberPagination
 from rest_framework.parsers import JSONParser
 from rest_framework.renderers import BaseRenderer, JSONRenderer
 from rest_framework.request import Request
+from rest_framework.serializers import Serializer
 
 
 class ShallowJSONParser(JSONParser):
@@ -34,3 +35,9 @@ class Pages(PageNumberPagination):
     page_size = 50
     page_size_query_param = "page_size"
     max_page_size = 500
+
+
+def read_query(fields: type[Serializer], request: Request) -> dict[str, Any]:
+    query = fields(data=request.query_params)
+    query.is_valid(raise_exception=True)
+    return query.validated_data

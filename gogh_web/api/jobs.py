@@ -15,6 +15,7 @@ from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
 from gogh_web.api.authentication import user_of
+from gogh_web.api.formats import read_query
 from gogh_web.api.job_serializers import (
     ChangedJobsSerializer,
     ErasedJobsSerializer,
@@ -28,7 +29,6 @@ from gogh_web.api.job_serializers import (
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog import job_profile
 from gogh_web.cluster.models import Site
-from gogh_web.infra import rows
 from gogh_web.jobs import logs, usage
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import Change, JobRequest
@@ -198,9 +198,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     @action(detail=True, filter_backends=[])
     def log(self, request: Request, pk: str) -> Response:
         """A piece of the job's output. To follow it, ask again with the `next_` values."""
-        query = LogQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        wanted = query.validated_data
+        wanted = read_query(LogQuery, request)
         job = self.get_object()
         if wanted["rank"] >= job.max_nodes:
             raise ValidationError({"rank": [f"Must be below its max_nodes, {job.max_nodes}."]})
@@ -227,11 +225,8 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         return Response(JobUsageSerializer(usage.describe(self.get_object())).data)
 
     def _wants_values(self) -> bool:
-        if "environment" not in self.request.query_params:
-            return False
-        query = JobQuery(data=self.request.query_params)
-        query.is_valid(raise_exception=True)
-        return query.validated_data["environment"]
+        is_given = "environment" in self.request.query_params
+        return is_given and read_query(JobQuery, self.request)["environment"]
 
     def _act(self, name: str) -> Response:
         job = self.get_object()
@@ -244,8 +239,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         return Response({"jobs": job_control.act_on_all(user, name, jobs)})
 
     def _present(self, job: Job, code: int = status.HTTP_200_OK) -> Response:
-        (stored,) = rows.select(Job, [job.pk])
-        return Response(self.get_serializer(stored).data, code)
+        return Response(self.get_serializer(Job.objects.get(pk=job.pk)).data, code)
 
 
 def _idempotency_key(request: Request) -> str:

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Prefetch
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, viewsets
 from rest_framework.decorators import action
@@ -19,7 +18,6 @@ from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.records import serializer_for
 from gogh_web.cluster import access, wording
 from gogh_web.cluster.models import LONGEST_REASON, Gpu, Node
-from gogh_web.infra import rows
 from gogh_web.infra.client_file import site_url
 from gogh_web.infra.serializing import QuickModelSerializer
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
@@ -28,6 +26,7 @@ from gogh_web.operations import invitations, node_admin
 from scheduler.errors import InputError
 
 CONTROLS = [control.value for control in Control]
+_LIVE_PARTS = Part.objects.filter(ended_at=None).annotate(job_id=F("attempt__job")).order_by("pk")
 
 
 class GpuSerializer(QuickModelSerializer):
@@ -184,48 +183,32 @@ class InviteRequest(Strict):
 InvitationSerializer = serializer_for(invitations.Invitation)
 
 
-@rows.Fixed
-def _held_gpus() -> QuerySet[Any, Any]:
-    held = GpuClaim.objects.filter(HELD_SEAT).annotate(job_id=F("part__attempt__job"))
-    return held.order_by().values_list("id", "gpu_id", "job_id", "part__node")
-
-
-@rows.Fixed
-def _live_parts() -> QuerySet[Any, Any]:
-    live = Part.objects.filter(ended_at=None).annotate(job_id=F("attempt__job")).order_by()
-    return live.values_list("id", "node_id", "job_id", "cpus", "memory_gb", "storage_mb_s")
-
-
 def _attach_details(nodes: Sequence[Any], viewer: User) -> None:
-    """What `NodeSerializer` shows beyond a node's own row."""
-    if not nodes:
-        return
-    by_id = {node.pk: node for node in nodes}
-    open_ids = access.node_ids_open_to(viewer)
+    open_ids, jobs = access.node_ids_open_to(viewer), defaultdict(list)
+    held = GpuClaim.objects.filter(HELD_SEAT, part__node__in=nodes)
+    for gpu_id, job_id in held.values_list("gpu", "part__attempt__job"):
+        jobs[gpu_id].append(job_id)
     for node in nodes:
-        node.present_gpus, node.live_parts, node.open_to_you = [], [], node.pk in open_ids
-    jobs = defaultdict(list)
-    for claim in sorted(_held_gpus(f"part__node IN ({rows.places(nodes)})", list(by_id))):
-        jobs[claim.gpu_id].append(claim.job_id)
-    for gpu in sorted(rows.attach(nodes, "gpus"), key=attrgetter("index")):
-        gpu.jobs = jobs[gpu.pk]
-        if gpu.present:
-            gpu.node.present_gpus.append(gpu)
-    for part in sorted(_live_parts(f"node_id IN ({rows.places(nodes)})", list(by_id))):
-        by_id[part.node_id].live_parts.append(part)
+        node.open_to_you = node.pk in open_ids
+        for gpu in node.present_gpus:
+            gpu.jobs = jobs[gpu.pk]
 
 
 class NodeViewSet(viewsets.ReadOnlyModelViewSet):
     """The nodes, their GPUs' last readings, and the jobs that hold them and share their hosts."""
 
     serializer_class = NodeSerializer
-    queryset = Node.objects.none()
+    queryset = (
+        Node.objects.order_by("name")
+        .select_related("first_admin")
+        .prefetch_related(
+            "allowed_users",
+            Prefetch("gpus", Gpu.objects.filter(present=True), to_attr="present_gpus"),
+            Prefetch("parts", _LIVE_PARTS, to_attr="live_parts"),
+        )
+    )
     lookup_field = "name"
     lookup_value_regex = r"[^/\x00]+"
-
-    def get_queryset(self) -> QuerySet[Node]:
-        nodes = Node.objects.order_by("name")
-        return nodes.select_related("first_admin").prefetch_related("allowed_users")
 
     def get_serializer(self, *shown: Any, **options: Any) -> serializers.BaseSerializer:
         if shown:

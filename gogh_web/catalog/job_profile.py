@@ -180,10 +180,7 @@ def _why_none(job: Job) -> str:
     if attempt.profiling:
         return "Profiling now: its node varies its cores for short windows, and reads its speed."
     if attempt.asked_to_profile:
-        return (
-            "Its node did not measure it at two core counts. That takes a steady speed for long "
-            "enough, cores of its own, and an agent that profiles."
-        )
+        return "Not profiled: it did not keep a steady speed for long enough, on cores of its own."
     return (
         "Not profiled: that needs it to start alone on its GPUs, on one node, "
         "under a host policy other than proportional."

@@ -11,7 +11,7 @@ from gogh_common.protocol import Program
 from gogh_web.catalog import bars, labelling, store
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.infra.report_bounds import storable
-from gogh_web.jobs.models import Attempt, Family, Job, JobEvent, Part, ProgramRun, Workload
+from gogh_web.jobs.models import Attempt, Family, Job, Part, ProgramRun, Workload
 from gogh_web.jobs.request_fields import MAX_TEXT_LENGTH
 from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Observation
@@ -158,8 +158,7 @@ def _relabel(job: Job, workload: Workload, why: str) -> None:
         job.workload, job.identified = workload, True
         Job.objects.filter(pk=job.pk).update(workload=workload, identified=True)
     if is_new and why:
-        message = f"{why} Its workload is {workload}."
-        JobEvent.objects.create(job=job, state=job.state, message=message)
+        job.add_event(f"{why} Its workload is {workload}.")
         dispatch.request(registry.ALLOCATE)
 
 

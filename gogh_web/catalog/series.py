@@ -9,7 +9,7 @@ from operator import attrgetter
 from gogh_common.protocol import AttemptReport, SpeedSample
 from gogh_web.catalog import recognition
 from gogh_web.jobs import progress
-from gogh_web.jobs.models import Attempt, JobEvent, Series
+from gogh_web.jobs.models import Attempt, Series
 from gogh_web.jobs.wording import about
 from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import TRAFFIC_UNIT
@@ -81,8 +81,7 @@ def withdraw(attempt: Attempt, numbers: Collection[int]) -> None:
         # These can no longer be measured, and a setting keeps its first forecast.
         attempt.forecasts.filter(unit=TRAFFIC_UNIT, measured_at=None).delete()
     if rows or any(one.duration_s for one in withdrawn):
-        message = about(attempt, _OUTPUT_WINS if is_counted else _NOT_TRAINING)
-        JobEvent.objects.create(job=attempt.job, state=attempt.job.state, message=message)
+        attempt.job.add_event(about(attempt, _OUTPUT_WINS if is_counted else _NOT_TRAINING))
         dispatch.request(registry.REFINE, registry.ALLOCATE)
     if rows:
         recognition.take_back(attempt)

@@ -11,10 +11,9 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from gogh_web.catalog import serving
+from gogh_web.catalog import serving, store
 from gogh_web.catalog.models import EstimateSheet
 from gogh_web.catalog.sheets import Place
-from gogh_web.jobs.models import Workload
 from gogh_web.tasks import registry
 from gogh_web.tasks.leases import Lease
 from gogh_web.tasks.models import Duty
@@ -39,8 +38,7 @@ def fill_wanted(lease: Lease) -> None:
 def _take_a_turn(sheet: EstimateSheet) -> None:
     places = [Place(*cell) for cell in sheet.cells]
     named = {place.workload_id for place in places} | {place.partner_id for place in places}
-    stored = Workload.objects.select_related("project").in_bulk(named - {None})
-    workloads = {pk: workload.as_core() for pk, workload in stored.items()}
+    workloads = store.core_workloads(named)
     warm = serving.current()
     is_round_waiting = Duty.objects.filter(name=registry.ALLOCATE.name, wanted=True).exists()
     deadline = time.monotonic() + (0 if is_round_waiting else TURN_S)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from django.db import transaction
 from django.db.models import Count, Max, QuerySet
@@ -10,12 +10,15 @@ from django.db.models import Count, Max, QuerySet
 from gogh_web.accounts.enrolment import ensure_project
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.jobs.models import Family, Workload
+from gogh_web.jobs.transitions.steps import BATCH, batches
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.models import Duty
 from scheduler import catalog
 from scheduler.catalog import Observation, Setting, Source
 
-_BATCH = 500
+# The fields that a row stores as they are, under the same names.
+_SETTING_COLUMNS = {field.name for field in fields(Setting)} - {"workload", "partner"}
+_FIGURE_COLUMNS = {field.name for field in fields(Observation)} - {"setting", "source"}
 _IMPORT_LOCK = "import"
 
 
@@ -47,9 +50,13 @@ def load(after_id: int = 0) -> dict[int, Observation]:
 def read(chosen: QuerySet[CatalogEntry]) -> dict[int, Observation]:
     entries = list(chosen.order_by("pk"))
     wanted = {entry.workload_id for entry in entries} | {entry.partner_id for entry in entries}
-    stored = Workload.objects.select_related("project").defer("arguments").in_bulk(wanted - {None})
-    workloads = {pk: workload.as_core() for pk, workload in stored.items()}
+    workloads = core_workloads(wanted)
     return {entry.pk: observation(entry, workloads) for entry in entries}
+
+
+def core_workloads(ids: set[int | None]) -> dict[int, catalog.Workload]:
+    stored = Workload.objects.select_related("project").defer("arguments").in_bulk(ids - {None})
+    return {pk: workload.as_core() for pk, workload in stored.items()}
 
 
 @transaction.atomic
@@ -63,8 +70,8 @@ def add(observations: Sequence[Observation]) -> Imported:
     )
     ids = sorted(workloads[workload].pk for workload in named)
     existing: dict[int, Observation] = {}
-    for start in range(0, len(ids), _BATCH):
-        existing |= read(CatalogEntry.objects.filter(workload__in=ids[start : start + _BATCH]))
+    for batch in batches(ids):
+        existing |= read(CatalogEntry.objects.filter(workload__in=batch))
     incoming = set(observations)
     settings = {row.setting for row in incoming if row.source == Source.IMPORTED}
     outdated = [
@@ -72,8 +79,8 @@ def add(observations: Sequence[Observation]) -> Imported:
         for pk, row in existing.items()
         if row.source == Source.IMPORTED and row.setting in settings and row not in incoming
     ]
-    for start in range(0, len(outdated), _BATCH):
-        CatalogEntry.objects.filter(pk__in=outdated[start : start + _BATCH]).delete()
+    for batch in batches(outdated):
+        CatalogEntry.objects.filter(pk__in=batch).delete()
 
     known = set(existing.values())
     new = [row for row in observations if row not in known]
@@ -96,7 +103,7 @@ def _stored(named: set[catalog.Workload]) -> dict[catalog.Workload, Workload]:
             )
             for each in sorted(named)
         ),
-        batch_size=_BATCH,
+        batch_size=BATCH,
         ignore_conflicts=True,
     )
     models = sorted({each.model for each in named})
@@ -105,62 +112,29 @@ def _stored(named: set[catalog.Workload]) -> dict[catalog.Workload, Workload]:
     stored = Workload.objects.select_related("project")
     return {
         workload.as_core(): workload
-        for start in range(0, len(models), _BATCH)
-        for workload in stored.filter(model__in=models[start : start + _BATCH])
+        for batch in batches(models)
+        for workload in stored.filter(model__in=batch)
     }
 
 
 def observation(entry: CatalogEntry, workloads: dict[int, catalog.Workload]) -> Observation:
     setting = Setting(
         workload=workloads[entry.workload_id],
-        gpu_type=entry.gpu_type,
-        gpus=entry.gpus,
-        spread=entry.spread,
         partner=workloads[entry.partner_id] if entry.partner_id else None,
-        power_limit_w=entry.power_limit_w,
-        cpus=entry.cpus,
-        memory_gb=entry.memory_gb,
-        storage_mb_s=entry.storage_mb_s,
+        **{name: getattr(entry, name) for name in _SETTING_COLUMNS},
     )
-    return Observation(
-        setting=setting,
-        throughput=entry.throughput,
-        unit=entry.unit,
-        power_w=entry.power_w,
-        gpu_memory_gb=entry.gpu_memory_gb,
-        source=Source(entry.source),
-        held_memory_gb=entry.held_memory_gb,
-        dataset_gb=entry.dataset_gb,
-        read_mb_s=entry.read_mb_s,
-        disk_mb_s=entry.disk_mb_s,
-        traffic_gb_s=entry.traffic_gb_s,
-        sm_clock_mhz=entry.sm_clock_mhz,
-    )
+    figures = {name: getattr(entry, name) for name in _FIGURE_COLUMNS}
+    return Observation(setting, source=Source(entry.source), **figures)
 
 
 def _entry(row: Observation, workloads: dict[catalog.Workload, Workload]) -> CatalogEntry:
     setting = row.setting
     return CatalogEntry(
         workload=workloads[setting.workload],
-        gpu_type=setting.gpu_type,
-        gpus=setting.gpus,
-        spread=setting.spread,
         partner=workloads[setting.partner] if setting.partner else None,
-        power_limit_w=setting.power_limit_w,
-        cpus=setting.cpus,
-        memory_gb=setting.memory_gb,
-        storage_mb_s=setting.storage_mb_s,
-        throughput=row.throughput,
-        unit=row.unit,
-        power_w=row.power_w,
-        gpu_memory_gb=row.gpu_memory_gb,
         source=row.source,
-        held_memory_gb=row.held_memory_gb,
-        dataset_gb=row.dataset_gb,
-        read_mb_s=row.read_mb_s,
-        disk_mb_s=row.disk_mb_s,
-        traffic_gb_s=row.traffic_gb_s,
-        sm_clock_mhz=row.sm_clock_mhz,
+        **{name: getattr(setting, name) for name in _SETTING_COLUMNS},
+        **{name: getattr(row, name) for name in _FIGURE_COLUMNS},
     )
 
 

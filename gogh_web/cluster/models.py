@@ -39,7 +39,7 @@ class Site(models.Model):
 
     @classmethod
     def is_simulated(cls) -> bool:
-        return any(site.simulated for site in rows.select(cls, [1]))
+        return cls.objects.filter(simulated=True).exists()
 
     @classmethod
     def admits(cls, simulated: bool) -> bool:

@@ -3,7 +3,7 @@
 from django.utils import timezone
 
 from gogh_common.protocol import Report
-from gogh_web.accounts.audit.models import AuditEntry
+from gogh_web.accounts.audit.trail import record
 from gogh_web.cluster.models import Node
 from scheduler.errors import InputError
 
@@ -66,7 +66,5 @@ def _hand_over_name(old: Node) -> Node:
     new.save()
     new.allowed_users.set(old.allowed_users.all())
     detail = f"The machine that had this name is now {old}, and keeps its jobs."
-    AuditEntry.objects.create(
-        actor=f"node {new}", action="node.replace", subject=new.name, detail=detail
-    )
+    record(f"node {new}", "node.replace", new.name, detail)
     return new

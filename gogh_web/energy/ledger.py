@@ -91,17 +91,15 @@ def book(
 
 def book_host(
     node: Node,
-    counter_mj: int | None,
+    counter_mj: int,
     state_id: str,
     now: datetime,
     interval_s: float = BOOKING_INTERVAL_S,
 ) -> None:
-    """Book a node's cumulative RAPL counter, or None if it has none. Call it with every report.
+    """Book a node's cumulative RAPL counter. Call it with every report.
 
     The caller holds the node's lock. A new `state_id`, or a counter that fell, leaves a gap.
     """
-    if counter_mj is None:
-        return
     meter = HostMeter.objects.filter(node=node).first()
     if meter and not is_due(meter, now, interval_s):
         return
@@ -139,7 +137,7 @@ def _growth(gpu: Gpu, report: GpuReport, counters_mj: Mapping[GpuClaim, int]) ->
 def _accounts_growth(gpu: Gpu, report: GpuReport, foreign_mj: int) -> list[AccountEnergy]:
     """Parts that add up to `foreign_mj`. Where the counters do not, it is all of unknown accounts.
 
-    That happens once when a server is upgraded under an observer, or a node begins to observe.
+    That happens once, when a node begins to observe.
     """
     grown = []
     for account in report.accounts:

@@ -25,21 +25,16 @@ from gogh_web.energy.breakdowns import (
     row_of,
     saving,
 )
-from gogh_web.energy.calendar import midnight, quarter_floor
+from gogh_web.energy.calendar import quarter_floor
 from gogh_web.energy.database import snapshot
 from gogh_web.energy.figures import (
     NAMED,
-    Amount,
     EnergyReport,
     GpuTypeEnergy,
     HostEnergy,
     JobBill,
-    JobPowerStep,
     Money,
-    PowerStep,
     ProjectEnergy,
-    Row,
-    Saving,
     Totals,
     UnixUserEnergy,
 )
@@ -54,31 +49,10 @@ from gogh_web.energy.models import (
 )
 from gogh_web.energy.pricing import Prices
 from gogh_web.energy.reading import Reading, Sums, regrouped
-from gogh_web.energy.series import job_power, power
+from gogh_web.energy.series import job_power
 from gogh_web.jobs.models import Job
 
-__all__ = [
-    "Amount",
-    "EnergyReport",
-    "GpuTypeEnergy",
-    "HostEnergy",
-    "JobBill",
-    "JobPowerStep",
-    "Money",
-    "PowerStep",
-    "ProjectEnergy",
-    "Row",
-    "Saving",
-    "Totals",
-    "UnixUserEnergy",
-    "job_bill",
-    "job_power",
-    "midnight",
-    "power",
-    "quarter_floor",
-    "report",
-    "totals",
-]
+__all__ = ["Money", "job_bill", "job_power", "quarter_floor", "report", "totals"]
 
 DEFAULT_PERIOD = timedelta(days=30)
 MOST_JOBS = 20

@@ -106,7 +106,7 @@ def add(
     elif starts_at < earliest:
         raise TariffError(
             "starts_at",
-            f"Past bills do not change, so the earliest start is {_shown(earliest)}.",
+            f"Past bills do not change, so the earliest start is {start_shown(earliest)}.",
         )
     elif starts_at.year >= 9000 or starts_at != quarter_ceiling(starts_at):
         raise TariffError("starts_at", "A tariff starts on a quarter-hour, before the year 9000.")
@@ -127,7 +127,7 @@ def add(
     if price_past:
         rollup.price_past(starts_at, horizon)
     added = next(one for one in history() if one.id == tariff.pk)
-    trail.record(actor, "tariff.add", _subject(tariff), describe(added.terms))
+    _record(actor, "tariff.add", added)
     return added
 
 
@@ -166,7 +166,7 @@ def _earliest_start(horizon: Horizon) -> datetime:
 
 
 def _withdraw(actor: User | None, tariff: Tariff) -> None:
-    trail.record(actor, "tariff.withdraw", _subject(tariff), describe(_dated(tariff, None).terms))
+    _record(actor, "tariff.withdraw", _dated(tariff, None))
     tariff.delete()
 
 
@@ -179,13 +179,13 @@ def _dated(row: Tariff, ends_at: datetime | None) -> DatedTariff:
     )
 
 
-def _subject(tariff: Tariff) -> str:
-    start = "the beginning" if tariff.starts_at == EPOCH else _shown(tariff.starts_at)
-    return f"tariff from {start}"
+def _record(actor: User | None, action: str, tariff: DatedTariff) -> None:
+    subject = f"tariff from {start_shown(tariff.starts_at)}"
+    trail.record(actor, action, subject, describe(tariff.terms))
 
 
-def _shown(moment: datetime) -> str:
-    return f"{moment.astimezone(timezone.get_default_timezone()):%Y-%m-%d %H:%M %Z}"
+def start_shown(start: datetime | None) -> str:
+    return f"{timezone.localtime(start):%Y-%m-%d %H:%M %Z}" if start else "the beginning"
 
 
 def plain(number: Decimal) -> str:

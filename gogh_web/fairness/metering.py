@@ -2,13 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
 
 from gogh_web.fairness.models import Account
-from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim
 from scheduler.allocation.model.snapshot import AccountKey
 from scheduler.allocation.model.usage import gpus_by_account
@@ -35,19 +32,12 @@ def note_turns(users: Collection[AccountKey], now_s: float) -> None:
         Account.objects.filter(user__username__in=names).update(turn_s=now_s)
 
 
-@Fixed
-def _holders() -> QuerySet[Any, Any]:
+def _held_gpus() -> dict[AccountKey, float]:
     """Nobody is charged for an attempt that was given up with its node."""
     claims = GpuClaim.objects.filter(HELD_SEAT, part__attempt__ended_at=None)
-    job = "part__attempt__job"
-    return claims.values_list(
-        "gpu", "part__attempt", f"{job}__user__username", f"{job}__project__name"
-    )
-
-
-def _held_gpus() -> dict[AccountKey, float]:
+    owners = ("part__attempt__job__user__username", "part__attempt__job__project__name")
     gpu_ids: dict[tuple[int, str, str], list[str]] = defaultdict(list)
-    for gpu_id, *holder in _holders():
+    for gpu_id, *holder in claims.values_list("gpu", "part__attempt", *owners):
         gpu_ids[tuple(holder)].append(str(gpu_id))
     return gpus_by_account(
         (AccountKey.of(user, project), own) for (_, user, project), own in gpu_ids.items()

@@ -1,6 +1,7 @@
-"""Reads and writes rows on the paths that run many times a second.
+"""Reads and writes rows for an agent's report, a round's snapshot and the API's list of jobs.
 
-There the ORM takes several times as long to compose a statement as the database does to run it.
+There the ORM takes longer to compose a statement than the database does to run it. The readers
+here use Django's private compiler, so use the ORM wherever no measurement shows a gain.
 """
 
 import functools

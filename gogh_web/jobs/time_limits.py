@@ -8,7 +8,7 @@ from django.utils import timezone
 from gogh_common.protocol import AttemptReport
 from gogh_web.cluster.models import Node
 from gogh_web.jobs import progress
-from gogh_web.jobs.models import Attempt, JobEvent, Part
+from gogh_web.jobs.models import Attempt, Part
 from scheduler.lifecycle import EndReason
 from scheduler.time_limits import NOTICE_S, SHORTEST_LIMIT_S, Clock, Slowdown, revised_s
 
@@ -100,4 +100,4 @@ def _tell(attempt: Attempt) -> None:
             f"Its time limit is extended from {own_s:.0f} s to about {limit_s:.0f} s, to make up "
             f"for {named}. Only time in which it works is given back."
         )
-        JobEvent.objects.create(job=job, state=job.state, message=message)
+        job.add_event(message)

@@ -1,6 +1,6 @@
 """For commands whose options are the fields of an API request. The value `default` undoes one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,10 @@ from scheduler.errors import InputError
 
 # Each field's values, as the help shows them, and its meaning.
 Options = Mapping[str, tuple[str, str]]
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def add_options(parser: CommandParser, fields: Options) -> None:
@@ -28,16 +32,12 @@ def given(options: Mapping[str, Any], fields: Options, may_be_none: str) -> dict
 
 
 @contextmanager
-def refusals_by_flag() -> Iterator[None]:
+def refusals_by_flag(flag_of: Callable[[str], str] = flag) -> Iterator[None]:
     try:
         yield
     except ValidationError as refusal:
-        lines = [f"{flag(name)}: {causes[0]}" for name, causes in by_field(refusal).items()]
+        lines = [f"{flag_of(name)}: {causes[0]}" for name, causes in by_field(refusal).items()]
         raise InputError(" ".join(lines)) from None
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def shown(value: object) -> str:

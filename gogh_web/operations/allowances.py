@@ -12,7 +12,7 @@ from gogh_web.accounts.models import User
 from gogh_web.allocation.policy import Figure
 from gogh_web.fairness.models import Account
 from gogh_web.jobs.batch_options import MAX_PRIORITY
-from gogh_web.jobs.requests import Strict
+from gogh_web.jobs.request_fields import Strict
 from gogh_web.tasks import dispatch, registry
 from scheduler.allocation.model.snapshot import AccountKey
 

@@ -10,7 +10,6 @@ from django.db import transaction
 from django.utils import timezone
 
 from gogh_common.protocol import Admission
-from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.models import User
 from gogh_web.accounts.secrets import digest_of, new_secret
@@ -80,7 +79,5 @@ def redeem(secret: str) -> Admission | None:
             node, "Ask for an invitation under another name, or with --replace."
         )
     detail = "It had an earlier token." if node.token_digest else ""
-    AuditEntry.objects.create(
-        actor=f"node {node}", action="node.join", subject=node.name, detail=detail
-    )
+    record(f"node {node}", "node.join", node.name, detail)
     return Admission(node.name, node.issue_token())

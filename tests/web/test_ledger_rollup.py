@@ -15,7 +15,7 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.energy import ledger, reports, rollup, tariffs
+from gogh_web.energy import figures, ledger, reports, rollup, series, tariffs
 from gogh_web.energy.calendar import QUARTER, midnight
 from gogh_web.energy.models import EnergyCharge, EnergyInterval, HostInterval, PowerSample, Span
 from gogh_web.energy.reading import Reading
@@ -286,7 +286,7 @@ def test_host_energy_stands_apart_and_a_counter_that_falls_leaves_a_gap(people, 
     for stage in (rollup.expire, rollup.roll_up, rollup.expire):
         stage()
         report = reports.report(people.admin, NOON - DAY, NOON + DAY)
-        assert report.host == reports.HostEnergy(3, nodes=1, of_nodes=2, metered_node_s=20)
+        assert report.host == figures.HostEnergy(3, nodes=1, of_nodes=2, metered_node_s=20)
         assert (report.total_energy_j, [row.host_j for row in report.nodes]) == (2, [3, None])
     assert not HostInterval.objects.exists()
 
@@ -307,7 +307,7 @@ def test_a_steady_draw_is_flat_and_gaps_stay_gaps_in_every_tier(gpu):
     book(gpu, NOON + HOUR, length_s=300, unmetered_s=300)
 
     def drawn(until):
-        steps = reports.power(NOON, until)
+        steps = series.power(NOON, until)
         assert [step.idle_w for step in steps] == pytest.approx([30] * len(steps), rel=1e-4)
         assert [step.gpus for step in steps] == pytest.approx([1] * len(steps))
         return sum((step.end - step.start).total_seconds() for step in steps), len(steps)
@@ -362,7 +362,7 @@ def test_the_released_ledger_comes_through_whole_in_batches(people, gpu, monkeyp
     period = NOON - 12 * HOUR, NOON + 84 * HOUR
     before = reports.report(people.owner, *period)
     assert (before.total_energy_j, before.unmetered_gpu_s) == (55.5, 100)
-    assert before.by_project == [reports.ProjectEnergy("vision", 50)]
+    assert before.by_project == [figures.ProjectEnergy("vision", 50)]
     assert (before.totals.total.unpriced_j, before.totals.modelled_j) == (55.5, 50)
     monkeypatch.setattr(rollup, "BATCH_ROWS", 20)
     monkeypatch.setattr(rollup, "BUDGET_S", 0)

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from gogh_web.accounts.models import Project
 from gogh_web.agent_api import hosted_parts
-from gogh_web.agent_api.desired_state import orders_for
+from gogh_web.agent_api.desired_state import desired_state_for
 from gogh_web.allocation import policy
 from gogh_web.allocation.models import PolicyChoice
 from gogh_web.catalog import labelling, store
@@ -79,7 +79,9 @@ def test_every_row_is_kept_and_a_running_attempt_goes_on(first_models):
     assert (running.shares, running.throughput, running.profiling) == ((Share(8, 64),), 12, False)
     assert (waiting.cpus, waiting.memory_gb, waiting.held_memory_gb) == (None, None, 0)
     node = Node.objects.get()
-    (assignment,) = orders_for(node, node.gpus.all(), hosted_parts.locked(node, []), []).assignments
+    (assignment,) = desired_state_for(
+        node, node.gpus.all(), hosted_parts.locked(node, []), []
+    ).assignments
     assert (assignment.cpus, assignment.memory_limit_gb, assignment.profile) == (8, None, False)
     assert [row.setting.cpus for row in store.load().values()] == [8]
 

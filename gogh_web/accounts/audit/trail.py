@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.accounts.models import User
 
+GOGH_ITSELF = "GOGH itself"
 
-def record(actor: User | None, action: str, subject: str, detail: str = "") -> None:
+
+def record(actor: User | str | None, action: str, subject: str, detail: str = "") -> None:
     """With no `actor` it was done with `gogh-server`. An `action` reads like "node.drain"."""
-    name = actor.username if actor else f"gogh-server, as {_unix_account()}"
+    name = str(actor) if actor else f"gogh-server, as {_unix_account()}"
     AuditEntry.objects.create(
         actor=_storable(name)[:200],
         action=action,

@@ -11,7 +11,7 @@ from rest_framework import serializers
 from gogh_web.accounts.models import User
 from gogh_web.energy import tariffs
 from gogh_web.energy.bills import bands
-from gogh_web.jobs.requests import Strict
+from gogh_web.jobs.request_fields import Strict
 
 
 class Exact(serializers.DecimalField):

@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 
 from django.utils import timezone
 
-from gogh_web.energy.reports import midnight
+from gogh_web.energy.calendar import midnight
 
 YEARS = range(1971, 9000)
 

@@ -12,7 +12,7 @@ from gogh_web.accounts.models import Project, User
 from gogh_web.energy import reports
 from gogh_web.energy.bills import projects
 from gogh_web.energy.bills.periods import Period
-from gogh_web.energy.reports import Row
+from gogh_web.energy.figures import Amount, Row
 from scheduler.formats.table import safe_cells
 
 J_PER_KWH = 3.6e6
@@ -72,7 +72,7 @@ def _lines(sheet: Sheet) -> Iterator[Iterable[str]]:
         "time_zone": timezone.get_default_timezone_name(),
         "simulated": str(sheet.simulated).lower(),
     }
-    blank = Row("", "", reports.Amount(), 0, 0, 0, 0, None, 0, 0, None)
+    blank = Row("", "", Amount(), 0, 0, 0, 0, None, 0, 0, None)
     yield [*_names(sheet, blank), *_figures(blank, currencies), *circumstances]
     for row in sheet.rows:
         # A negative figure is no formula, and must stay a number.

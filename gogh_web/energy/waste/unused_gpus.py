@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gogh_common.protocol import UNUSED_PERCENT, AttemptReport, GpuReport
 from gogh_web.cluster.models import Gpu
-from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent
+from gogh_web.jobs.models import Attempt, GpuClaim, Job
 from gogh_web.jobs.wording import about
 
 # Loading data, compiling and saving a checkpoint leave a GPU unused for a while.
@@ -67,9 +67,7 @@ def note_use(attempt: Attempt, report: AttemptReport, now: datetime) -> None:
     was_told, attempt.used_gpu = attempt.used_gpu is False, report.used_gpu
     if was_told or not report.used_gpu:
         news = "It has begun to use its GPU." if was_told else _unused(bool(report.ending))
-        JobEvent.objects.create(
-            job=attempt.job, state=attempt.job.state, message=about(attempt, news)
-        )
+        attempt.job.add_event(about(attempt, news))
 
 
 def warnings(job: Job) -> list[str]:

@@ -21,7 +21,7 @@ from django.utils import timezone
 from gogh_web.accounts.models import User
 from gogh_web.infra import mail_server
 from gogh_web.jobs.mail import letters
-from gogh_web.jobs.models import Job, JobEvent, Mail
+from gogh_web.jobs.models import Job, Mail
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.leases import Lease
 
@@ -119,5 +119,5 @@ def _note_failure(mail: Mail, is_hopeless: bool) -> None:
     cause = "the address was refused" if is_hopeless else "the mail server would not take it"
     message = f"The mail about its {'start' if mail.about_start else 'end'} was given up: {cause}."
     if mail.job:
-        JobEvent.objects.create(job=mail.job, state=mail.job.state, message=message)
+        mail.job.add_event(message)
     mail.delete()

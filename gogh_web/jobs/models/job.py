@@ -297,6 +297,9 @@ class Job(models.Model):
     def endpoints(self) -> list[Endpoint]:
         return [endpoint for attempt in self.replicas if (endpoint := attempt.endpoint)]
 
+    def add_event(self, message: str) -> None:
+        self.events.create(state=self.state, message=message)
+
     def may_be_changed_by(self, user: User) -> bool:
         return user.is_superuser or self.user_id == user.pk
 

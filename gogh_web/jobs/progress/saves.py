@@ -6,7 +6,7 @@ from typing import Any
 
 from gogh_common.protocol import Ending, Outcome, Save
 from gogh_web.jobs import wording
-from gogh_web.jobs.models import Attempt, Job, JobEvent, Workload
+from gogh_web.jobs.models import Attempt, Job, Workload
 from scheduler.lifecycle import EndReason
 
 # An attempt's `save_result`, once the next has shown that it did not go on from there.
@@ -35,7 +35,7 @@ def note_handler(attempt: Attempt, has_handler: bool | None) -> None:
     attempt.save_result = "" if has_handler else Save.NO_HANDLER
     earlier = job.attempts.filter(end_reason=EndReason.MOVED, save_result__in=_LOSSES)
     _change(job, moves_lose_work=not has_handler or earlier.exists())
-    _tell(job, wording.handler_sentence(job, has_handler))
+    job.add_event(wording.handler_sentence(job, has_handler))
 
 
 def note_save(attempt: Attempt, ending: Ending, at: datetime) -> None:
@@ -77,7 +77,7 @@ def note_resumption(attempt: Attempt, previous: Attempt, position: float) -> Non
             Attempt.objects.filter(pk=previous.pk).update(save_result=Save.SAVED)
             _change(job, moves_lose_work=attempt.save_result == Save.NO_HANDLER)
             _mark_workload(job, False)
-            _tell(job, wording.resumed_sentence(position, attempt.unit))
+            job.add_event(wording.resumed_sentence(position, attempt.unit))
         return
     is_restart = position <= max(_FIRST_STEPS, _FIRST_SHARE * reached)
     _change(job, **{"spent_s": 0.0, "saved_work": 0.0} if is_restart else {"saved_work": position})
@@ -88,13 +88,13 @@ def note_resumption(attempt: Attempt, previous: Attempt, position: float) -> Non
         _change(job, moves_lose_work=True)
         _mark_workload(job, True)
         sentence = f"{sentence} {wording.NO_MORE_MOVES}"
-    _tell(job, sentence)
+    job.add_event(sentence)
 
 
 def note_hooks_at_zero(attempt: Attempt, previous: Attempt) -> None:
     """After a good save that is no news."""
     if previous.end_reason == EndReason.MOVED and previous.save_result in _LOSSES:
-        _tell(attempt.job, wording.HOOKS_AT_ZERO)
+        attempt.job.add_event(wording.HOOKS_AT_ZERO)
 
 
 def _has_failed_to_resume(job: Job) -> bool:
@@ -110,7 +110,3 @@ def _mark_workload(job: Job, moves_lose_work: bool) -> None:
 def _change(job: Job, **fields: Any) -> None:
     Job.objects.filter(pk=job.pk).update(**fields)
     vars(job).update(fields)
-
-
-def _tell(job: Job, message: str) -> None:
-    JobEvent.objects.create(job=job, state=job.state, message=message)

@@ -119,8 +119,7 @@ def _supersede(attempt: Attempt, cause: str) -> None:
         unreachable_since=None,
         profiling=False,
     )
-    message = f"Attempt {attempt.number} is superseded, since {cause}."
-    JobEvent.objects.create(job=attempt.job, state=attempt.job.state, message=message)
+    attempt.job.add_event(f"Attempt {attempt.number} is superseded, since {cause}.")
     wake_nodes_of(attempt)
 
 

@@ -1,10 +1,11 @@
 """Gives running attempts other shares of their nodes, in a few statements per batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from django.db import connection, transaction
+from django.db import transaction
 
 from gogh_web.cluster.models import Node
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, JobEvent, Part
 from gogh_web.jobs.transitions.steps import batches, lock_jobs
 from gogh_web.jobs.wording import about
@@ -13,8 +14,6 @@ from scheduler.lifecycle import JobState
 
 # Memory that changes by less than this factor is not worth a line in the job's story.
 NOTABLE_FACTOR = 1.5
-
-Values = tuple[float | str | None, ...]
 
 
 @transaction.atomic
@@ -46,33 +45,21 @@ def _reshare(changes: Sequence[ShareChange]) -> set[int]:
         place, reason = wanted.get((attempt.job_id, attempt.replica, part.node.name), (None, ""))
         if place and place.share != part.share:
             changed[part], reasons[attempt] = place, reason
-    _update_live(
-        Part,
-        ("cpus", "memory_gb", "storage_mb_s"),
-        {
-            part.pk: (place.cpus, place.memory_gb, place.storage_mb_s or None)
-            for part, place in changed.items()
-        },
-    )
-    _update_live(Attempt, ("share_reason",), {each.pk: (why,) for each, why in reasons.items()})
     notable = {part.attempt for part, place in changed.items() if _is_notable(part, place)}
+    for part, place in changed.items():
+        part.cpus, part.memory_gb = place.cpus, place.memory_gb
+        part.storage_mb_s, part.attempt.share_reason = (
+            place.storage_mb_s or None,
+            reasons[part.attempt],
+        )
+    # `bulk_update` takes a millisecond a row to build its statement, with the jobs locked.
+    rows.update(Part, list(changed), ["cpus", "memory_gb", "storage_mb_s"])
+    rows.update(Attempt, [part.attempt for part in changed], ["share_reason"])
     JobEvent.objects.bulk_create(
         JobEvent(job_id=each.job_id, state=JobState.RUNNING, message=about(each, reasons[each]))
         for each in notable
     )
     return {part.node_id for part in changed}
-
-
-def _update_live(
-    model: type[Part | Attempt], columns: Sequence[str], by_id: Mapping[int, Values]
-) -> None:
-    """`bulk_update` takes a millisecond a row to build its statement, with the jobs locked."""
-    assignments = ", ".join(f"{column} = %s" for column in columns)
-    with connection.cursor() as cursor:
-        cursor.executemany(
-            f"UPDATE {model._meta.db_table} SET {assignments} WHERE id = %s AND ended_at IS NULL",
-            [(*values, pk) for pk, values in by_id.items()],
-        )
 
 
 def _is_notable(part: Part, place: Placement) -> bool:

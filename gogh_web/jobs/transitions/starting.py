@@ -8,7 +8,6 @@ from django.db import transaction
 from django.db.models import OuterRef, Q, Subquery
 
 from gogh_web.cluster.models import Node
-from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent, Part
 from gogh_web.jobs.time_limits import allowed_s
 from gogh_web.jobs.transitions.steps import (
@@ -81,15 +80,14 @@ def mark_started(attempt: Attempt, at: datetime, note: str) -> None:
     attempt.started_at = at
     if job.started_at is None:
         job.started_at = at
-        rows.update(Job, [job], ["started_at"])
+        job.save(update_fields=["started_at"])
         follow_up(job)
-    message = about(attempt, f"The command started. {note}".rstrip())
-    JobEvent.objects.create(job=job, state=job.state, message=message)
+    job.add_event(about(attempt, f"The command started. {note}".rstrip()))
 
 
 def _create_attempts(starts: Sequence[Start], unprofiled: Collection[int]) -> list[Attempt]:
     job_ids = {planned.job_id for planned in starts}
-    jobs = rows.by_id(Job, job_ids)
+    jobs = Job.objects.in_bulk(job_ids)
     counts = Counter(Attempt.objects.filter(job__in=job_ids).values_list("job", flat=True))
     attempts = []
     for planned in starts:

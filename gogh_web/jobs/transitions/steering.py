@@ -8,7 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from gogh_web.accounts.models import User
-from gogh_web.jobs.models import Attempt, Job, JobEvent
+from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.transitions.steps import StateChangedError, change, lock, wake_nodes_of
 from gogh_web.jobs.wording import about, rescaling_sentence
 from gogh_web.tasks import dispatch, registry
@@ -24,7 +24,7 @@ def rescale(job_id: int, user: User, changes: Mapping[str, Any]) -> None:
     if not live.update(moves_lose_work=False, **changes):
         raise StateChangedError(f"job {job_id} is not a live service")
     job = Job.objects.get(pk=job_id)
-    JobEvent.objects.create(job=job, state=job.state, message=rescaling_sentence(job, user))
+    job.add_event(rescaling_sentence(job, user))
     dispatch.request(registry.ALLOCATE)
 
 
@@ -33,8 +33,7 @@ def mark_serving(attempt: Attempt, at: datetime) -> None:
     if attempt.serving_since or attempt.stop_reason:
         return
     attempt.serving_since = at
-    message = about(attempt, "It is ready, and its endpoint is listed.")
-    JobEvent.objects.create(job=attempt.job, state=attempt.job.state, message=message)
+    attempt.job.add_event(about(attempt, "It is ready, and its endpoint is listed."))
     dispatch.request(registry.ALLOCATE)
 
 
@@ -48,7 +47,7 @@ def set_limit(planned: LimitChange) -> None:
     if attempt and live.update(power_limit_w=limit_w, too_low_limit_w=planned.too_low_limit_w):
         if not job.service and not attempt.stop_reason:
             Job.objects.filter(pk=job.pk).update(reason=planned.reason)
-        JobEvent.objects.create(job=job, state=job.state, message=about(attempt, planned.reason))
+        job.add_event(about(attempt, planned.reason))
         wake_nodes_of(attempt)
 
 

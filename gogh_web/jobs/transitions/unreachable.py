@@ -60,8 +60,7 @@ def note_reachable(attempt: Attempt, node: Node) -> None:
     if attempt.stop_reason == EndReason.EXIT_CODE:
         attempt.stop_reason = EndReason.NODE_LOST  # a rank crashes when its peer is cut off
     Job.objects.filter(pk=job.pk).update(reason=job.reason.rpartition(_BEFORE)[2])
-    message = f"{node} reports, so the job is no longer unreachable."
-    JobEvent.objects.create(job=job, state=job.state, message=message)
+    job.add_event(f"{node} reports, so the job is no longer unreachable.")
 
 
 def _locked_live_parts(node: Node) -> list[Part]:

@@ -1,20 +1,18 @@
 """`gogh-server tariff`"""
 
-from datetime import datetime
 from typing import Any
 
 from django.core.management import CommandParser
 from django.utils import timezone
-from rest_framework.exceptions import ValidationError
 from rest_framework.renderers import JSONRenderer
 
-from gogh_web.api.errors import by_field
 from gogh_web.api.tariffs import all_tariffs
 from gogh_web.energy import tariffs
 from gogh_web.energy.bills import bands, new_tariffs
 from gogh_web.energy.calendar import quarter_ceiling
 from gogh_web.infra.console import tell
 from gogh_web.management.base import SiteCommand, positive_integer
+from gogh_web.management.settable import refusals_by_flag
 from scheduler.errors import InputError
 from scheduler.text_tables import table
 
@@ -63,12 +61,10 @@ class Command(SiteCommand):
             raise InputError("--withdraw takes no terms")
         try:
             if given:
-                _add(given)
+                with refusals_by_flag(_FLAGS.__getitem__):
+                    _add(given)
             elif options["withdraw"]:
                 tariffs.withdraw(None, options["withdraw"])
-        except ValidationError as refusal:
-            lines = [f"{_FLAGS[name]}: {causes[0]}" for name, causes in by_field(refusal).items()]
-            raise InputError(" ".join(lines)) from None
         except tariffs.TariffError as refusal:
             raise InputError(str(refusal)) from None
         if options["json"]:
@@ -101,11 +97,12 @@ def _followed(typed_start: str | None) -> tariffs.DatedTariff | None:
 
 def _table(history: list[tariffs.DatedTariff]) -> str:
     rows = [
-        [str(one.id), _shown(one.starts_at), new_tariffs.state(one), tariffs.describe(one.terms)]
+        [
+            str(one.id),
+            tariffs.start_shown(one.starts_at),
+            new_tariffs.state(one),
+            tariffs.describe(one.terms),
+        ]
         for one in history
     ]
     return table(["id", "from", "state", "terms"], rows, text_columns=4)
-
-
-def _shown(start: datetime | None) -> str:
-    return f"{timezone.localtime(start):%Y-%m-%d %H:%M %Z}" if start else "the beginning"

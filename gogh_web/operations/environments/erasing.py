@@ -106,7 +106,7 @@ def _erase(job_ids: Sequence[int]) -> list[int]:
     script_ids = {job.array_id or job.pk: job.script_id for job in jobs}
     scripts = Script.objects.filter(pk__in=script_ids.values(), text__contains="--export")
     exports = {one.pk: "\n".join(_EXPORT_LINE.findall(one.text)) for one in scripts.iterator(16)}
-    arrays = rows.select(JobArray, {job.array_id for job in jobs if job.array_id})
+    arrays = list(JobArray.objects.filter(pk__in={job.array_id for job in jobs if job.array_id}))
     scrubbing.expect_leftovers()
     for model, holders in ((Job, [job for job in jobs if job.environment]), (JobArray, arrays)):
         for holder in holders:
