@@ -33,7 +33,7 @@ def _busy_cards(state_directory: Path) -> set[str]:
 def main() -> None:
     state_directory = Path(sys.argv[-1])
     if simulation_path(state_directory).exists():
-        return  # A free simulated card draws the same at any limit, until the next agent comes.
+        return  # A free simulated GPU draws the same at any limit, until the next agent comes.
     records = LimitRecords(state_directory, open_backend())
     with records.locked():
         records.restore_all_but(_busy_cards(state_directory))

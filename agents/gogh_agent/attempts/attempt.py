@@ -43,7 +43,7 @@ _SHORTEST_DISUSE_S = 2.0
 
 
 class _Conditions(NamedTuple):
-    """`is_known` unless the limit or the share changed during the time, or may have."""
+    """`is_known` is false if the power limit or the share may have changed during the time."""
 
     partners: list[Attempt]
     setting: Setting
@@ -105,11 +105,11 @@ class Attempt:
 
     @property
     def wanted_cpus(self) -> int | None:
-        """The cores that it would like to be tried with just now."""
+        """The core count that its profiler wants to probe now."""
         return self._profiler.wanted_cpus if self._profiler else None
 
     def offer(self, budget: CoreBudget) -> None:
-        """Tell it what a search has to work with."""
+        """Tells its profiler how many cores it may use."""
         started_s = self.folder.started_s
         if self._profiler is None or started_s is None:
             return
@@ -128,7 +128,7 @@ class Attempt:
             self.end_profiling()
 
     def end_profiling(self) -> None:
-        """The windows go out together, so that the server never acts on half a search."""
+        """Reports all the windows together, so that the server never acts on half a search."""
         if self._profiler is not None:
             for window in self._profiler.windows:
                 self._builder.append(window)
@@ -147,7 +147,7 @@ class Attempt:
             self.ledger.peak_gpu_memory_gb = max(self.ledger.peak_gpu_memory_gb or 0.0, memory_gb)
 
     def note_work(self, elapsed_s: float, is_gpu_busy: bool, now_s: float) -> None:
-        """Progress that it makes without its GPUs is no work that they could have slowed."""
+        """Progress counts as work only if the job may be using its GPUs."""
         is_advancing = self._advancing_series(now_s) is not None and self._used_gpu() is not False
         if is_gpu_busy or is_advancing:
             self.ledger.worked_s, self.ledger.idle_s = self.ledger.worked_s + elapsed_s, 0.0
@@ -188,7 +188,7 @@ class Attempt:
         printed = list(filter(None, map(from_line, self._progress.new_lines())))
         self._programs.catch_up()
         started_s, ended_s = self.folder.started_s, self.folder.ended_s
-        # A service owes a rate of requests, which traffic does not give.
+        # A service's speed is its request rate, which memory traffic does not give.
         if started_s is None or self.launch.assignment.service:
             return printed
         return self._traffic.merge(printed, started_s, math.inf if ended_s is None else ended_s)
@@ -236,7 +236,11 @@ class Attempt:
         return not has_stopped or event.end_s <= latest.end_s
 
     def outlive(self, partner: Attempt) -> None:
-        """The partner's folder is going, so a restarted agent could not tell when it was there."""
+        """Call before a partner's folder is removed.
+
+        A restarted agent could no longer tell when the partner ran, so it must not sample that time
+        again.
+        """
         self._note_sampled_until(partner.folder.ended_s or 0.0)
         if self._latest is None and partner in self.partners:
             self.partners.remove(partner)
@@ -324,9 +328,9 @@ class Attempt:
         return bounded_log.read(self.folder.log_path, offset, limit_bytes)
 
     def _throughput(self, now_s: float) -> float | None:
-        """The speed of the last seconds while it runs, and the mean of its speed samples after.
+        """The recent speed while it runs, and afterwards the mean of its speed samples.
 
-        Probes count in neither.
+        Both leave out profiling probes.
         """
         unit = self._latest.unit if self._latest else STEPS
         speed_samples = [
@@ -359,7 +363,7 @@ class Attempt:
     def _with_conditions(
         self, events: list[ProgressEvent]
     ) -> list[tuple[ProgressEvent, _Conditions]]:
-        """Nearly always the same held for all, and need not be looked up for each."""
+        """Conditions are nearly always the same for all events, so one lookup is tried first."""
         if events and not self.partners:
             start_s = min(event.start_s for event in events)
             throughout = self._conditions(start_s, max(event.end_s for event in events))
@@ -378,7 +382,7 @@ class Attempt:
         return _Conditions(present, setting, limit is not None and share is not None, is_probe)
 
     def _limit_during(self, start_s: float, end_s: float) -> tuple[float | None, float] | None:
-        """The one limit of all its GPUs, and since when. None if there was no one limit."""
+        """The power limit of all its GPUs, and since when. None if it varied or they differ."""
         limits_w: set[float | None] = set()
         since_s = 0.0
         for meter in self._own_meters():

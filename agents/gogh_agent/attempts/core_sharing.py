@@ -1,4 +1,4 @@
-"""Deals the node's cores out among its attempts, and lends the spare ones to their probes."""
+"""Divides the node's cores among its attempts, and lends spare ones to profiling probes."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ class CoreAllocator:
     def allocate(
         self, running: Sequence[Attempt], desired: Mapping[str, Assignment]
     ) -> dict[str, list[int]]:
-        """Brings the running attempts' launches up to date. Those that lose cores hear first.
+        """Updates the running attempts' launch records, starting with those that lose cores.
 
-        Returns everyone's cores, with those of the attempts in `desired` that are new.
+        Returns the cores of every attempt, including the new ones in `desired`.
         """
         topology = self._machine.topology()
         placed = self._place(running, desired, topology)

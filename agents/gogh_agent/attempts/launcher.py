@@ -1,4 +1,4 @@
-"""Starts supervisors, as copies of a fork server process that has their code loaded."""
+"""Starts supervisors through a fork server, a process that has their code loaded."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _INHERITED = (
 
 
 class ExitPipe:
-    """A pipe whose other end closes when a supervisor exits, or turns out never to start."""
+    """A pipe whose other end closes when a supervisor exits or fails to start."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_blocking(descriptor, False)
@@ -36,12 +36,12 @@ class ExitPipe:
     def __del__(self) -> None:
         self._pipe.close()
 
-    def is_cut(self) -> bool:
+    def is_closed(self) -> bool:
         return self._pipe.read(1) == b""
 
 
 class Launcher:
-    """The fork server is a program of its own, not a copy of the agent, which holds the token."""
+    """The fork server is a new process, not a fork of the agent, so it never holds the token."""
 
     def __init__(self) -> None:
         self._fork_server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
@@ -71,7 +71,7 @@ class Launcher:
         return exit_pipe
 
     def close(self) -> None:
-        """The fork server exits once it has started all that was asked of it."""
+        """The fork server exits once it has served its pending requests."""
         if self._fork_server is not None:
             (fork_server, requests), self._fork_server = self._fork_server, None
             requests.close()

@@ -69,7 +69,7 @@ def _core_counts(assignment: Assignment, cpus: int) -> dict[str, str]:
 
 
 def revised(launch: Launch, desired: Assignment, cores: list[int]) -> Launch:
-    """The launch with those changes that an assignment may have. A warning is not taken back."""
+    """Applies the fields that may change while an attempt runs. `vacate` is never unset."""
     assignment = dataclasses.replace(
         launch.assignment,
         power_limit_w=desired.power_limit_w,

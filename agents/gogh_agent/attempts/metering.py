@@ -13,12 +13,12 @@ from gogh_agent.devices.energy import LONGEST_INTEGRATION_S, Foreign, Holder, Me
 from gogh_agent.store.state import GpuLedger
 from gogh_common.protocol import UNUSED_PERCENT
 
-# A card's utilisation is a mean over up to a second, so at first it is that of the job before.
+# A GPU's utilisation is a mean over up to a second, so at first it is that of the job before.
 _UTILIZATION_LAG_S = 1.5
 
 
 class _Interval(NamedTuple):
-    """An attempt's time on one card between two samples."""
+    """An attempt's time on one GPU between two samples."""
 
     is_busy: bool
     elapsed_s: float
@@ -97,7 +97,10 @@ class Metering:
 def _is_used(
     sample: GpuSample, owned: Sequence[GpuProcess], may_be_its: bool, age_s: float
 ) -> bool | None:
-    """Whether an attempt works on the card. The card's work `may_be_its` though no process is."""
+    """Whether an attempt works on the GPU.
+
+    `may_be_its` says that the GPU's load may be the attempt's, though no process maps to it.
+    """
     percent = sample.gpu.utilization_percent
     if owned:
         own_percent = ownership.utilization_percent(owned)

@@ -1,4 +1,4 @@
-"""The agent's hold on an attempt's processes: starting, stopping, and noticing their loss."""
+"""Starts and stops an attempt's processes for the agent, and notices when they are lost."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class ProcessHandle:
         self.launch = launch
         self._child: ExitPipe | None = None
         self._stop_wanted = False
-        # An earlier agent may have died between writing the launch and saying so.
+        # An earlier agent may have died between writing the launch and signalling that.
         self._revised = True
         self._leftovers: set[Process] = set()
         self._kill_leftovers_at_s: float | None = None
@@ -66,14 +66,14 @@ class ProcessHandle:
             self.check()
 
     def end_unstarted(self, outcome: Outcome, detail: str = "") -> None:
-        """End an attempt that has not started, unless a supervisor gets there first."""
+        """Ends an attempt that has not started, unless a supervisor claims it first."""
         claim = Claim(processes.current_boot(), None)
         if atomic_files.save_if_first(self.folder.claim_path, claim, uses_reserve=True):
             self._end(outcome, detail)
 
     def check(self) -> None:
-        """Catch up with the folder, and end the attempt if its supervisor no longer can."""
-        child_exited = self._child is not None and self._child.is_cut()
+        """Rereads the folder, and ends the attempt if its supervisor is gone."""
+        child_exited = self._child is not None and self._child.is_closed()
         try:
             self.folder.refresh()
         except atomic_files.AgentError:
@@ -117,7 +117,7 @@ class ProcessHandle:
             processes.send(process, signal_number)
 
     def _find_leftovers(self) -> set[Process]:
-        """Orphans are known by the job's session or its environment, and the rest by descent."""
+        """Finds orphans by the job's session or environment, and then their descendants."""
         living = [status for status in processes.everyone() if not status.dead]
         session = None
         if self.folder.start is not None:

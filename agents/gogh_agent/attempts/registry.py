@@ -1,4 +1,4 @@
-"""The node's attempts, from the making or finding of their folders to their removal."""
+"""Tracks the node's attempts, from creating or adopting their folders to removing them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 class AttemptRegistry:
-    """It begins with the attempts that an earlier agent left."""
+    """It starts by adopting the attempts that an earlier agent left."""
 
     def __init__(self, directory: StateDirectory, meters: Mapping[str, Meter]) -> None:
         self.attempts: dict[str, Attempt] = {}
@@ -48,10 +48,10 @@ class AttemptRegistry:
 
     def forget(self, attempt: Attempt) -> None:
         if attempt.launch.cgroup is not None:
-            # A supervisor that was killed has left it.
+            # A supervisor that was killed leaves its cgroup behind.
             cgroup.remove(attempt.launch.cgroup.path)
         JobFolder.of(attempt.launch).leave_spool()
-        # Without its launch record the folder is no attempt, however far the removal gets.
+        # The launch record goes first, so that a half-removed folder is never adopted.
         attempt.folder.launch_path.unlink(missing_ok=True)
         shutil.rmtree(attempt.folder.path, ignore_errors=True)
         del self.attempts[attempt.key], self._state.attempts[attempt.key]
@@ -66,7 +66,7 @@ class AttemptRegistry:
             logger.info("Attempt %s is over: %s", attempt.key, attempt.folder.end.outcome.value)
 
     def own_pids(self) -> set[int]:
-        """The agent, and the supervisors and jobs that an earlier one left running."""
+        """The pids of the agent, and of the supervisors and jobs that an earlier one left."""
         for attempt in self.attempts.values():
             with contextlib.suppress(OSError):
                 attempt.handle.check()

@@ -29,7 +29,7 @@ class _Socket(NamedTuple):
 
 
 class Replica:
-    """Once it `is_ready` it stays so."""
+    """Once `is_ready` is true, it stays true."""
 
     def __init__(self, port: int, health_path: str) -> None:
         self.is_ready = False
@@ -64,7 +64,7 @@ class Replica:
             self._retired_s, self._drained_by_s, self._used_s = now_s, now_s + drain_s, now_s
 
     def is_drained(self, now_s: float) -> bool:
-        """Call at every look. A closed connection lingers, so none is too short to be seen."""
+        """Call at every tick. Closed connections stay in /proc for a while, so none is missed."""
         if self._retired_s == math.inf:
             return False
         sockets = _sockets(self._port)

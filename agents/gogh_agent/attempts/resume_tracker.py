@@ -1,4 +1,4 @@
-"""What the agent sees of whether a move would keep a job's work, and whether the last one did."""
+"""Tracks whether a job could save its work in a move, and from which step it resumed."""
 
 from __future__ import annotations
 
@@ -32,9 +32,10 @@ class ResumeTracker:
 
     @property
     def work_from(self) -> float | None:
-        """A resumed counter may show 0 and then jump, so its second rise tells a usual one.
+        """The count from which this attempt started, or None until two events have been seen.
 
-        One that is first seen within a usual rise of 0 began there.
+        A resumed counter may show 0 and then jump, so the second event gives the usual increment. A
+        count that starts within one increment of 0 is taken as 0.
         """
         if len(self._first) < 2:
             return None

@@ -1,4 +1,4 @@
-"""Long-polls the server, to hear at once when the node's desired state have changed."""
+"""Long-polls the server, to learn at once when the node's desired state has changed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SHORTEST_POLL_S = 0.05
 
 
 class LongPoll:
-    """After news or a failure it asks no more until the next desired state have come."""
+    """After a change or a failure, it does not poll again until the next report is answered."""
 
     def __init__(self, link: ServerLink, on_news: Callable[[], None]) -> None:
         self._link = link
@@ -31,7 +31,7 @@ class LongPoll:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def follow(self, revision: int) -> None:
-        """Desired state have come. News that they already cover needs no report of its own."""
+        """Call with each reply's revision. A change that the reply covers needs no new report."""
         with self._changed:
             self._known = revision
             if self._heard is not None and self._heard <= revision:
@@ -40,7 +40,7 @@ class LongPoll:
             self._changed.notify()
 
     def take_news(self) -> None:
-        """A report is going out, and its reply will hold all that has been heard of."""
+        """Call as a report goes out: its reply will cover every change seen so far."""
         with self._changed:
             self._heard = None
 

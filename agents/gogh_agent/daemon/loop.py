@@ -1,7 +1,7 @@
-"""The agent's main loop: it observes the node, sends reports, and hands it the desired state.
+"""The agent's main loop: it observes the node, sends reports, and applies the server's replies.
 
-The node is only touched by the main thread. Requests run in threads of their own, so that a slow
-server does not hold up metering.
+Only the main thread touches the node. Requests run in threads of their own, so that a slow server
+does not hold up metering.
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ class Loop:
                 self._sleep()
             self._send_last_report()
         finally:
-            # In this order: a supervisor that finds the pipe closed sees to the limits itself.
+            # Close the pipe first: a supervisor that finds it closed restores the limits itself.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._wake, inheritable=False)
             self._node.leave()
 
@@ -116,7 +116,7 @@ class Loop:
         try:
             address = self._address or network.address_towards(self._link.url)
             self._replies.put(self._link.exchange(dataclasses.replace(report, address=address)))
-        except Exception as error:  # Without a reply of some kind, no report would follow.
+        except Exception as error:  # The main thread sends nothing until it gets a reply.
             self._replies.put(error if isinstance(error, LinkError) else LinkError(repr(error)))
         self._wake_main_thread()
 
@@ -160,7 +160,7 @@ class Loop:
             os.write(self._wake, _THREAD_WAKE)
 
     def _send_last_report(self) -> None:
-        """Its desired state are not carried out, so nothing starts or stops as the agent leaves."""
+        """The reply is not applied, so nothing starts or stops as the agent exits."""
         deadline_s = time.monotonic() + _LAST_REPORT_S
         with contextlib.suppress(queue.Empty):
             if self._in_flight is not None:

@@ -1,4 +1,4 @@
-"""The node: observes its GPUs and attempts, reports on them, and carries out desired state."""
+"""The node: observes its GPUs and attempts, reports on them, and applies the desired state."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Node:
         self._reconciled: dict[str, Assignment] | None = None
         self._log_enforcement()
         self._launcher = Launcher()
-        # After the machine, which may have moved the agent to the cgroup that this inherits.
+        # After Machine, which may move the agent: the fork server inherits its cgroup.
         self._launcher.prepare()
 
     def observe(self) -> None:
@@ -87,12 +87,12 @@ class Node:
         )
 
     def conditions(self) -> object:
-        """What the server should hear of at once when it changes, beside the attempts."""
+        """The node's state beside its attempts. Any change in it is reported at once."""
         foreign = [uuid for uuid, pids in self._metering.foreign_pids.items() if pids]
         return foreign, self._metering.lowered_limits_w(), list(self._disk.refused)
 
     def leave(self) -> None:
-        """A card keeps its limit only while a job is on it, whose supervisor will put it back."""
+        """Restores the limits of free GPUs. On the others, the job's supervisor will do so."""
         self._launcher.close()
         for attempt in self.attempts.values():
             attempt.folder.refresh()

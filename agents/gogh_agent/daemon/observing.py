@@ -37,7 +37,7 @@ _REFUSAL = Ending(Outcome.LAUNCH_FAILED, 0.0, detail="the node's agent only obse
 
 
 class Observer:
-    """Stands where `Node` does in the agent's loop. All use of a card is foreign to it."""
+    """Replaces `Node` in the agent's loop. It counts all use of a GPU as foreign."""
 
     def __init__(self, directory: StateDirectory, backend: Backend) -> None:
         if any(attempts_path(directory.path).iterdir()):
@@ -73,7 +73,7 @@ class Observer:
         )
 
     def apply(self, desired_state: DesiredState, answered: Report) -> None:
-        """What was placed here before the node began to observe goes back to the queue."""
+        """Refuses attempts placed here before the node began to observe, which requeues them."""
         self._refused_keys = [assignment.key for assignment in desired_state.assignments]
 
     def is_settling(self) -> bool:
@@ -90,7 +90,7 @@ class Observer:
         ledger = self._directory.state.gpus.setdefault(uuid, GpuLedger())
         if uuid not in self._meters:
             self._meters[uuid] = Meter(ledger, sample)
-        # Those who are on the card now need not be those who used it while nobody looked.
+        # The present users of the GPU may not be those who used it while the agent was down.
         was_away = ledger.sampled_s is not None and now_s - ledger.sampled_s > LONGEST_INTEGRATION_S
         weights = {UNKNOWN: 1.0} if was_away else self._weights(sample.processes)
         foreign = Foreign(max(len(sample.processes), int(was_away)))
@@ -103,7 +103,7 @@ class Observer:
                 ledger.accounts[name] = AccountEnergy(name, so_far.energy_mj + part_mj, modelled_mj)
 
     def _weights(self, on_gpu: Sequence[GpuProcess]) -> dict[str, float]:
-        """Each account's utilisation, or where that is not known, the same for all."""
+        """Each account's utilisation, or equal weights if that is unknown."""
         owned: dict[str, list[GpuProcess]] = {}
         for process in on_gpu:
             owned.setdefault(self._account_of(process.pid), []).append(process)

@@ -1,4 +1,4 @@
-"""Decides when the next report is due: at once for news, and otherwise at the server's interval."""
+"""Decides when the next report is due: at once after a change, else at the server's interval."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from gogh_agent.daemon.node import Node
 from gogh_agent.daemon.observing import Observer
 from gogh_common.protocol import LOG_HEAD_BYTES, DesiredState, Report
 
-# So long, a report waits for new attempts to end: one that does is spared a report of its start.
+# A report waits this long for new attempts to end, so a very short job needs only one report.
 _LINGER_S = 0.1
-# Output that follows a silence goes out at the next look, and a stream of it this far apart.
+# Output after a silence is sent at the next tick, and continuous output at this interval.
 _TALKING_INTERVAL_S = 1.1
 _FIRST_BACKOFF_S = 0.25
 _LONGEST_BACKOFF_S = 5.0
@@ -20,7 +20,7 @@ _LONGEST_INTERVAL_S = 60.0
 
 
 class _Stage(NamedTuple):
-    """How far an attempt has come. Any change is news."""
+    """How far an attempt has come. Any change is reported at once."""
 
     is_ready: bool = False
     has_started: bool = False
@@ -33,7 +33,7 @@ class _Stage(NamedTuple):
 
 
 class ReportSchedule:
-    """Each `sent` is followed by `answered` or `failed`. In between, nothing is asked of it."""
+    """After `sent`, the next call must be `answered` or `failed`."""
 
     def __init__(self, node: Node | Observer) -> None:
         self._node = node
@@ -67,7 +67,7 @@ class ReportSchedule:
         self._told_stages, self._told_conditions = self._stages(), self._node.conditions()
 
     def answered(self, report: Report, desired_state: DesiredState) -> None:
-        """Call once the desired state have been carried out."""
+        """Call once the desired state has been applied."""
         now_s, self._backoff_s = time.monotonic(), 0.0
         interval_s = min(
             max(desired_state.report_interval_s, _SHORTEST_INTERVAL_S), _LONGEST_INTERVAL_S
@@ -99,7 +99,7 @@ class ReportSchedule:
         }
 
     def _has_news(self) -> bool:
-        """That an attempt was accepted or forgotten is none."""
+        """Accepting or forgetting an attempt does not count as a change."""
         stages, told = self._stages().items(), self._told_stages
         has_moved_on = any(stage != told.get(key, _Stage()) for key, stage in stages)
         return has_moved_on or self._node.conditions() != self._told_conditions
@@ -112,7 +112,10 @@ class ReportSchedule:
         return bool(self._new_keys)
 
     def _is_catching_up_on_logs(self, report: Report) -> bool:
-        """Past its log's head, a job that floods it gets no more reports than any that prints."""
+        """Whether to send more log at once.
+
+        Past its log's head, a running job gets no extra reports.
+        """
         for sent in report.attempts:
             attempt = self._node.attempts.get(sent.key)
             offset = attempt.receipt.log_offset if attempt else 0

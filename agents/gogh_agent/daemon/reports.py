@@ -15,7 +15,7 @@ from gogh_common.protocol import MAX_LOG_BYTES_PER_REPORT, AttemptReport, Report
 
 
 def begin(directory: StateDirectory, simulated: bool, cpus: int) -> Report:
-    """The next report, with no cards or attempts yet. Its number and counters are then on disk."""
+    """Starts the next report, without GPUs or attempts, and saves its number and the counters."""
     directory.state.sequence += 1
     directory.save()
     return Report(
@@ -30,7 +30,7 @@ def begin(directory: StateDirectory, simulated: bool, cpus: int) -> Report:
 
 
 def of_attempts(attempts: Collection[Attempt]) -> list[AttemptReport]:
-    """Those that have output to send share the room for it equally."""
+    """The attempts that have output to send share the report's log bytes equally."""
     now_s = time.monotonic()
     log_bytes_left = MAX_LOG_BYTES_PER_REPORT
     log_share_bytes = log_bytes_left // max(1, sum(one.has_unsent_output() for one in attempts))

@@ -20,9 +20,9 @@ class GpuProcess:
 
 @dataclass(frozen=True)
 class GpuSample:
-    """A card at one moment. The energy fields of `gpu` are left for the meter to fill in.
+    """One GPU at one moment. The meter fills in the energy fields of `gpu`.
 
-    Less traffic than `least_traffic_gb_s` is too little to tell a speed from.
+    Memory traffic below `least_traffic_gb_s` is too low to give a speed.
     """
 
     gpu: GpuReport
@@ -32,7 +32,7 @@ class GpuSample:
 
 
 class LimitError(Exception):
-    """A card's power limit cannot be read or set. Says why."""
+    """A GPU's power limit cannot be read or set. Says why."""
 
 
 class Backend(Protocol):
@@ -42,13 +42,13 @@ class Backend(Protocol):
     vendor: Vendor
 
     def sample(self, now_s: float) -> list[GpuSample]:
-        """Every card, in the order of its index."""
+        """Every GPU, in the order of its index."""
 
     def near_cores(self) -> dict[str, frozenset[int]]:
-        """Each card, in the same order, with the cores on its socket, if these are known."""
+        """Each GPU, in the same order, with the cores on its socket, if these are known."""
 
     def power_limit_w(self, uuid: str) -> float:
-        """The limit that the card was last given. It may enforce a lower one."""
+        """The limit that the GPU was last given. It may enforce a lower one."""
 
     def min_power_limit_w(self, uuid: str) -> float: ...
 

@@ -43,7 +43,7 @@ class Split:
 
 
 class Load(NamedTuple):
-    """How hard a GPU worked over some time. The last two are known only while one job had it."""
+    """A GPU's mean readings over some time. The last two are known only while one job had it."""
 
     power_w: float | None = None
     utilization_percent: float | None = None
@@ -176,7 +176,7 @@ class Meter:
     ) -> None:
         gpu = self._sample.gpu
         load = Load(None if energy_mj is None else energy_mj / 1000 / (now_s - since_s))
-        # The rest is read at the sample's end, and says nothing of a job that had left.
+        # The other readings are from the sample's end, so they miss a job that has ended.
         if all(holder.end_s >= now_s for holder in holders):
             load = Load(load.power_w, gpu.utilization_percent)
             if len(holders) == 1 and not self._foreign.processes:
@@ -184,7 +184,10 @@ class Meter:
         self._history.append((since_s, now_s, load))
 
     def _counter_lags(self, elapsed_s: float) -> bool:
-        """A real counter moves in steps. Waiting for one gives the briefest job its share."""
+        """A real energy counter rises in steps.
+
+        Waiting for one gives even a short job its energy.
+        """
         counter_mj = self._sample.counter_mj
         unmoved = counter_mj is not None and counter_mj == self.ledger.counter_mj
         return unmoved and elapsed_s < _COUNTER_LAG_S

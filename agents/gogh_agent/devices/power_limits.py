@@ -1,8 +1,8 @@
-"""Lowers cards' power limits for their jobs, and puts them back.
+"""Lowers GPUs' power limits for their jobs, and restores them.
 
-A limit outlives the process that set it, so a record is on disk before a card is touched, and
-stays until the card is as it was. A limit that no record explains was set by someone else, and is
-the card's default from then on.
+A limit outlives the process that set it. So a record is saved before a GPU is changed, and kept
+until its limit is restored. A limit with no record was set by someone else, and becomes the GPU's
+default.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _FAILURES = (LimitError, OSError, atomic_files.AgentError)
 
 @dataclass(frozen=True)
 class LimitRecord:
-    """A card that was at `default_w`, and may now be at any of `ours_w`."""
+    """A GPU that was at `default_w`, and may now be at any of `ours_w`."""
 
     boot: Boot
     uuid: str
@@ -48,7 +48,7 @@ class LimitRecord:
 
 
 class LimitRecords:
-    """The records, and the only changes that are made to a card. Use it while it is `locked`."""
+    """Makes every change to a GPU's limit, and keeps its record. Use it only inside `locked`."""
 
     def __init__(self, state_directory: Path, backend: Backend) -> None:
         self._folder = power_limits_path(state_directory)
@@ -57,7 +57,7 @@ class LimitRecords:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Supervisors put limits back while the agent is away, and it may return meanwhile."""
+        """Supervisors restore limits while the agent is down, and it may restart meanwhile."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         descriptor = os.open(self._folder, os.O_RDONLY)
         try:
@@ -67,7 +67,7 @@ class LimitRecords:
             os.close(descriptor)
 
     def find(self, uuid: str, limit_w: float) -> LimitRecord | None:
-        """The record that explains a card's present limit. One that does not is dropped."""
+        """The record that matches a GPU's present limit. A stale record is deleted."""
         record = atomic_files.load(LimitRecord, self._path(uuid))
         if record is None:
             return None
@@ -127,7 +127,7 @@ class _LimitState:
 
 
 class PowerLimits:
-    """Keeps each card at the limit that its jobs want, and notes in its ledger what held."""
+    """Keeps each GPU at the limit that its jobs want, and logs its limits in its ledger."""
 
     def __init__(
         self, state_directory: Path, backend: Backend, ledgers: Mapping[str, GpuLedger], on: bool
@@ -139,7 +139,7 @@ class PowerLimits:
         self._states: dict[str, _LimitState] = {}
 
     def hold(self, wanted_w: Mapping[str, float]) -> None:
-        """No card goes above its default, so infinity asks for that."""
+        """Limits are capped at each GPU's default, so infinity asks for the default."""
         for uuid, limit_w in wanted_w.items():
             state = self._states.setdefault(uuid, _LimitState())
             try:
@@ -188,7 +188,7 @@ class PowerLimits:
             self._look(uuid, state)
 
     def _look(self, uuid: str, state: _LimitState) -> tuple[float, float]:
-        """The card's present limit, and its default."""
+        """The GPU's present limit, and its default."""
         present_w = self._backend.power_limit_w(uuid)
         record = self._records.find(uuid, present_w)
         default_w = state.default_w = record.default_w if record else present_w

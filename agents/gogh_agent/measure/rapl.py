@@ -34,7 +34,7 @@ class _Domain(NamedTuple):
 
 
 class HostMeter:
-    """A sample counts only if every domain gave it, so that the total always covers the same."""
+    """A sample counts only if every RAPL domain was read, so totals always cover the same parts."""
 
     def __init__(
         self, ledger: HostLedger, simulated: bool, root: Path = POWERCAP, cpuinfo: Path = CPUINFO

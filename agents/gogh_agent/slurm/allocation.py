@@ -27,7 +27,7 @@ _KINDS = ("cores", "gpus")
 
 @dataclass(frozen=True)
 class Allocation:
-    """`cores` and `gpus` are each node's. The first node has no port: `srun` is there itself."""
+    """`cores` and `gpus` are per node. The first node needs no port, since `srun` runs there."""
 
     nodes: list[str]
     ports: list[int]

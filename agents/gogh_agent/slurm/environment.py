@@ -14,7 +14,7 @@ SECRET = "GOGH_SLURM_SECRET"
 
 
 def variables(assignment: Assignment, hostname: str) -> dict[str, str]:
-    """Those that only the node knows. A gang's nodes go by the addresses that reach them."""
+    """The variables that only the node knows. A gang's nodes are named by their addresses."""
     gang = assignment.gang
     nodes = (gang.addresses if gang else []) or [hostname]
     rank = gang.rank if gang and gang.addresses else 0
@@ -50,7 +50,7 @@ def variables(assignment: Assignment, hostname: str) -> dict[str, str]:
 
 
 def number(environment: Mapping[str, str], name: str) -> int:
-    """A count, be it written as `a100:2`. It is 0 where there is none."""
+    """A variable's count, which may be written as `a100:2`. It is 0 if there is none."""
     text = environment.get(name, "").rpartition(":")[2]
     return int(text) if text.isascii() and text.isdigit() and len(text) < 7 else 0
 

@@ -17,7 +17,7 @@ _MOST_TASKS_PER_NODE = 512
 
 @dataclass(frozen=True)
 class Part:
-    """A step's tasks on one node, each with its places among the job's GPUs there. None is all."""
+    """A step's tasks on one node, each with its indices among the job's GPUs (None for all)."""
 
     node: int
     gpus: dict[int, list[int] | None]

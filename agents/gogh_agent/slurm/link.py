@@ -1,7 +1,7 @@
-"""A connection between two nodes of a job, on which only holders of the job's secret are heard.
+"""A connection between two nodes of a job, authenticated by the job's secret.
 
-Each side proves itself on the other's random challenge, and every message is then signed. Nothing
-is encrypted.
+Each side answers the other's random challenge, and every message is then signed. Nothing is
+encrypted.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ PATIENCE_S = 30.0
 
 _TOKEN_BYTES = 32
 _HEAD = struct.Struct("!II")
-_MOST_STRANGERS = 128
-# An idle connection must outlast firewalls' memories, and an outage of up to an hour.
+_MOST_UNAUTHENTICATED = 128
+# An idle connection must survive firewalls' timeouts, and an outage of up to an hour.
 _KEEP_ALIVE = {socket.TCP_KEEPIDLE: 60, socket.TCP_KEEPINTVL: 60, socket.TCP_KEEPCNT: 60}
 
 
@@ -93,42 +93,44 @@ def listen(address: str, port: int) -> socket.socket:
 
 
 def callers(listener: socket.socket, secret: str, pause_s: float) -> Iterator[Link | None]:
-    """Those who know the secret, with None between them at least every `pause_s`.
+    """Yields authenticated connections, and None at least every `pause_s`.
 
-    A caller who says nothing holds up nobody.
+    A caller that sends nothing does not block the others.
     """
-    strangers: dict[socket.socket, tuple[bytes, bytearray]] = {}
+    unauthenticated: dict[socket.socket, tuple[bytes, bytearray]] = {}
     try:
         while True:
-            for ready in select.select([listener, *strangers], [], [], pause_s)[0]:
+            for ready in select.select([listener, *unauthenticated], [], [], pause_s)[0]:
                 if ready is listener:
-                    _challenge(listener, strangers)
-                elif link := _hear(ready, strangers, secret):
+                    _challenge(listener, unauthenticated)
+                elif link := _hear(ready, unauthenticated, secret):
                     yield link
-            if len(strangers) > _MOST_STRANGERS:
-                oldest = next(iter(strangers))
-                del strangers[oldest]
+            if len(unauthenticated) > _MOST_UNAUTHENTICATED:
+                oldest = next(iter(unauthenticated))
+                del unauthenticated[oldest]
                 oldest.close()
             yield None
     finally:
-        for stranger in strangers:
-            stranger.close()
+        for connection in unauthenticated:
+            connection.close()
 
 
 def _challenge(
-    listener: socket.socket, strangers: dict[socket.socket, tuple[bytes, bytearray]]
+    listener: socket.socket, unauthenticated: dict[socket.socket, tuple[bytes, bytearray]]
 ) -> None:
     with contextlib.suppress(OSError):
         connection, _ = listener.accept()
         challenge = os.urandom(_TOKEN_BYTES)
-        strangers[connection] = challenge, bytearray()
+        unauthenticated[connection] = challenge, bytearray()
         connection.sendall(challenge)
 
 
 def _hear(
-    connection: socket.socket, strangers: dict[socket.socket, tuple[bytes, bytearray]], secret: str
+    connection: socket.socket,
+    unauthenticated: dict[socket.socket, tuple[bytes, bytearray]],
+    secret: str,
 ) -> Link | None:
-    challenge, heard = strangers[connection]
+    challenge, heard = unauthenticated[connection]
     with contextlib.suppress(OSError):
         more = connection.recv(2 * _TOKEN_BYTES - len(heard))
         heard += more
@@ -138,9 +140,9 @@ def _hear(
         if hmac.compare_digest(heard[_TOKEN_BYTES:], _sign(key, b"caller")):
             connection.sendall(_sign(key, b"called"))
             link = Link(_settled(connection), key, called=True)
-            del strangers[connection]
+            del unauthenticated[connection]
             return link
-    del strangers[connection]
+    del unauthenticated[connection]
     connection.close()
     return None
 

@@ -1,8 +1,9 @@
 """An attempt's folder, through which the agent and the supervisor talk.
 
-The records come in this order: launch (agent), claim, start, end (supervisor). Only the launch is
-ever written again, when the desired state change. Only the process that creates the claim may run
-the command, which is why it never runs twice.
+The records are written in this order: launch (by the agent), then claim, start and end (by the
+supervisor). Only the launch is rewritten, when the assignment changes. Only the process that
+creates the claim may run the command, so it never runs twice. A supervisor outlives upgrades, so
+these records must stay readable by the last release, and theirs by this one.
 """
 
 from __future__ import annotations
@@ -29,13 +30,12 @@ REVISED_SIGNAL = signal.SIGHUP
 
 @dataclass(frozen=True)
 class Launch:
-    """An assignment, and what this node made of it.
+    """An assignment, with the directory, environment and cores that this node chose.
 
-    `probe_cores` stand in for `cores` until `probe_until_s`, so a probe ends without the agent.
-    `shares_cores` says that another job has some of them too.
-
-    One that `switches` runs as the assignment's user. What depends on that account, `directory`
-    included, is left for the supervisor to fill in.
+    `probe_cores` replace `cores` until `probe_until_s`, so a probe ends even if the agent is down.
+    `shares_cores` says that another job has some of the cores too. With `switches`, the job runs as
+    the assignment's user, and the supervisor fills in what depends on that account, including
+    `directory`.
     """
 
     assignment: Assignment
@@ -63,7 +63,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Claim:
-    """`supervisor` is None where the agent took the claim to rule out a start."""
+    """`supervisor` is None if the agent took the claim to prevent a start."""
 
     boot: Boot
     supervisor: Process | None
@@ -107,7 +107,7 @@ class AttemptFolder:
         self.is_ready = False
 
     def create(self, launch: Launch) -> None:
-        """With room set aside for its ending. On an OSError it leaves nothing behind."""
+        """Also reserves disk space for the end record. On an OSError it leaves nothing behind."""
         try:
             self.path.mkdir(mode=0o700, exist_ok=True)
             atomic_files.reserve(self.claim_path)
@@ -141,7 +141,7 @@ class AttemptFolder:
         return None if self.end is None else self.end.boot.on_current_clock(self.end.time_s)
 
     def wake_agent(self) -> bool:
-        """Whether an agent is there to hear it."""
+        """Returns whether an agent is running."""
         try:
             descriptor = os.open(wake_path(self.path.parent.parent), os.O_WRONLY | os.O_NONBLOCK)
             try:

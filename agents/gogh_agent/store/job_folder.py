@@ -1,7 +1,7 @@
 """The files through which a job and its supervisor talk: the hooks' pipe, the warning, the script.
 
-For a job that runs as the agent they are in the attempt's folder. Another account cannot reach
-that, and gets a folder in the spool. The folder stays root's, so the job can put no link in it.
+For a job that runs as the agent, they are in the attempt's folder. Other accounts cannot reach
+that, and get a folder in the spool. Root keeps that folder, so the job cannot plant a link in it.
 """
 
 from __future__ import annotations

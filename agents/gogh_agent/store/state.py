@@ -17,7 +17,7 @@ from gogh_common.protocol import AccountEnergy, SpeedSample
 
 @dataclass
 class LimitPeriod:
-    """A time in which a card was seen at one power limit. `lowered` is false at its default."""
+    """A time in which a GPU was seen at one power limit. `lowered` is false at its default."""
 
     limit_w: float
     lowered: bool
@@ -27,7 +27,7 @@ class LimitPeriod:
 
 @dataclass
 class GpuLedger:
-    """A card's totals, the sample up to which they run, and its last few power limits.
+    """A GPU's totals, the sample up to which they run, and its last few power limits.
 
     `accounts` divide as much of `foreign_mj` as an observing agent has metered.
     """
@@ -65,9 +65,10 @@ class HostLedger:
 class TrafficLedger:
     """Where an attempt's speed is read from, and what its GPUs' counters have shown.
 
-    While it `is_counting`, traffic is the speed of its `program`, under the number `series`. It is
-    not while that program's output has a `printed_series`. The output has been judged up to
-    `heard_until_s`, and the counters up to `read_until_s`. For `unread_s` they gave nothing.
+    `is_counting` says that memory traffic is the speed of `program`, numbered `series`. A
+    `printed_series` in that program's output takes precedence. Output has been processed up to
+    `heard_until_s`, and counters up to `read_until_s`. `unread_s` is the time with no counter
+    reading.
     """
 
     series: int = -1
@@ -86,8 +87,8 @@ class TrafficLedger:
 class AttemptLedger:
     """What the agent measured of an attempt. Nothing changes once it is `final`.
 
-    Until it has `used_gpu`, `unused_s` is how long it was seen not to. That is None once it may
-    have done so unseen. The times that follow are as in its report.
+    Until `used_gpu`, `unused_s` is how long its GPUs were seen idle, or None if use may have been
+    missed. The last three fields are as in AttemptReport.
     """
 
     energy_mj: dict[str, int] = field(default_factory=dict)
@@ -108,7 +109,7 @@ class AttemptLedger:
 
 @dataclass
 class State:
-    """Saved as a whole, so a crash loses a sample's charges together with its place in time."""
+    """Saved as a whole, so after a crash the totals still match the time of their last sample."""
 
     state_id: str
     boot: Boot

@@ -1,6 +1,6 @@
-"""Holds one job to its share, and samples what it uses.
+"""Enforces one job's share of cores, memory and storage, and samples what it uses.
 
-This runs in the supervisor, so a share and a limit hold while the agent is down, and a probe ends.
+This runs in the supervisor, so limits hold and probes end even while the agent is down.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _LEAST_STORAGE_MB_S = 1.0
 
 
 class Enforcer:
-    """`memory_overrun` says how the job went over its stated memory limit, once it has."""
+    """`memory_overrun` describes how the job exceeded its stated memory limit, once it has."""
 
     def __init__(self, emit: Callable[[Usage], None]) -> None:
         self.memory_overrun = ""
@@ -52,7 +52,7 @@ class Enforcer:
 
     @contextlib.contextmanager
     def starting(self, launch: Launch) -> Iterator[Callable[[], None] | None]:
-        """A child that is made in here, and calls what this yields, starts within its share."""
+        """A child forked in this block that calls what it yields starts within its share."""
         if launch.cgroup is not None:
             with contextlib.suppress(OSError):
                 self._cgroup = cgroup.Cgroup(launch.cgroup)
@@ -66,7 +66,7 @@ class Enforcer:
         self._launch, self.due_s = launch, time.monotonic() + _FIRST_LOOK_S
 
     def has_cgroup_for(self, pid: int) -> bool:
-        """If not, the job is held as on a node that has none."""
+        """If the process is not in the cgroup, enforcement falls back to affinity."""
         if self._cgroup is not None and not self._cgroup.holds(pid):
             self._cgroup = None
         return self._cgroup is not None
@@ -115,7 +115,7 @@ class Enforcer:
         if share_bytes:
             lasting_bytes, bound_bytes = self._bound.follow(share_bytes, memory, now_s)
         if limit_bytes:
-            # Only for growth that outruns the looks. It bounds cache too, so it clears the share.
+            # Catches growth between samples. It bounds cache too, so it is at least the share.
             ceiling_bytes = self._ceiling_bytes = max(with_margin(limit_bytes), share_bytes or 0)
         held_to = [
             lasting_bytes if self._cgroup.bound_cache(bound_bytes) else None,
@@ -142,7 +142,7 @@ class Enforcer:
         if now_s >= self._maps_at_s:
             mapped_bytes = max(mapped_bytes, tree.mapped_bytes())
             self._maps_at_s = now_s + _MAPS_S
-        # Of two readings in a row the lower, for the reason that a limit takes two.
+        # The lower of two readings in a row, since one may be inflated by a vfork.
         sure_bytes = min(held_bytes, self._usage.held_bytes or 0)
         peak_bytes = max(sure_bytes, self._usage.peak_bytes or 0)
         is_over = held_bytes > limit_bytes
@@ -175,7 +175,10 @@ class Enforcer:
             self.memory_overrun = self.memory_overrun or _describe(held_gb, limit_bytes)
 
     def _count(self, tree: Tree) -> Sequence[int | None]:
-        """Never falls. A process is missed once as it ends, or for good if nothing waits for it."""
+        """I/O totals that never fall.
+
+        A process's counts vanish for one sample as it exits, or for good if nothing waits for it.
+        """
         counts = tree.traffic_bytes()
         if counts is None:
             return None, None, None

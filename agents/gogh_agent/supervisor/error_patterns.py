@@ -29,7 +29,7 @@ HOST_MEMORY = (
     r"|RESOURCE_EXHAUSTED: Out of memory allocating \d|HOST_ALLOCATION_FAILED"
     r"|node running low on memory|java\.lang\.OutOfMemoryError|cannot allocate vector of size"
 )
-# Triton's kernel is too large for a multiprocessor. More of the card's memory would not help.
+# Triton's kernel is too large for a multiprocessor. More of the GPU's memory would not help.
 SHARED_MEMORY = r"out of resource: (?:shared|tensor) memory"
 # How a parent says that a child got SIGKILL.
 KILLED = (

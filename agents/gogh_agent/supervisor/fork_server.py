@@ -1,8 +1,8 @@
 """Forks a supervisor for each attempt's folder that the agent names, and exits with the agent.
 
-A copy costs a twentieth of a new interpreter, and runs the code that the agent started with even
-if the package has been upgraded since. A request comes on standard input, with a descriptor that
-the supervisor holds open for as long as it lives.
+A fork costs a twentieth of a new interpreter, and runs the code that the agent started with, even
+after an upgrade. Each request comes on standard input, with a descriptor that the supervisor keeps
+open until it exits.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ def main() -> None:
 
 
 def _warm_up() -> None:
-    """Fills once the caches that every copy would fill, and keeps the collector off the pages."""
+    """Fills the caches once for all forks, and stops the collector from dirtying shared pages."""
     processes.current_boot()
     wire.decode(Launch, wire.encode(Launch(Assignment("", 0, [], [], 1), "", {}, [])))
     gc.collect()
@@ -52,7 +52,7 @@ def _warm_up() -> None:
 
 
 def _serve(requests: socket.socket) -> AttemptFolder | None:
-    """Returns in each copy with its folder, and in the fork server once the agent has gone."""
+    """Returns the folder in each fork, and None in the fork server once the agent has gone."""
     while True:
         path, exit_pipes, _, _ = socket.recv_fds(requests, _LONGEST_PATH_BYTES, 1)
         if not path:

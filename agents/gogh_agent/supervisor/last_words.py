@@ -1,7 +1,7 @@
-"""Reads the end of a failed job's output for a lack of memory that ended it.
+"""Finds, at the end of a failed job's output, an out-of-memory error that ended it.
 
-Programs catch such errors, print them and go on, so a mention is not enough. A shortage stands only
-while what follows it is what a dying job prints.
+Programs catch such errors, print them and go on, so a mention is not enough. An error counts only
+if it is followed by nothing but what a dying job prints.
 """
 
 from __future__ import annotations

@@ -24,7 +24,7 @@ _PRIVATE = 0o700
 
 
 def prepare(launch: Launch) -> Result | None:
-    """Why it cannot start, if it cannot."""
+    """Returns why the job cannot start, or None."""
     assignment = launch.assignment
     if launch.switches and not assignment.directory and (result := _make_directory(launch)):
         return result
@@ -101,7 +101,7 @@ def _unusable(subject: str, error: Exception) -> Result:
 
 
 def _make_common(folder: Path) -> None:
-    """All who may write in the job's directory can add their own folder to it."""
+    """Makes a folder in which all who may write to the job's directory can add their own."""
     above = folder.parent.stat()
     mask = os.umask(0)
     try:
@@ -117,7 +117,7 @@ def _make_common(folder: Path) -> None:
 
 
 def _is_own(directory: Path) -> bool:
-    """Its name can be foreseen, so a teammate could have made it first."""
+    """The directory's name is predictable, so a teammate could have created it first."""
     status = directory.lstat()
     if not stat.S_ISDIR(status.st_mode):
         return False

@@ -50,7 +50,7 @@ class _Candidate(NamedTuple):
 
 
 class ProgramWatch:
-    """The job's program is its topmost busy process. While all wait, it is its newest script."""
+    """The job's program is its topmost busy process, or its newest script if none is busy."""
 
     def __init__(self, path: Path, launch: Launch, account: Account | None) -> None:
         self.due_s = time.monotonic() + _LOOK_S
@@ -67,7 +67,7 @@ class ProgramWatch:
         if now_s < self.due_s:
             return
         self.due_s = now_s + _LOOK_S
-        with contextlib.suppress(Exception):  # No label is worth the job. The next look may work.
+        with contextlib.suppress(Exception):  # A failure here must not end the job.
             if self._current and not processes.is_alive(self._current.process):
                 self._turn_to(None, now_s)
             if self._current is None or now_s >= self._search_at_s:
@@ -97,7 +97,7 @@ class ProgramWatch:
             self._turn_to(best, now_s)
 
     def _candidates(self) -> list[_Candidate]:
-        """Parents come first. A fork of the supervisor is not yet, or no, part of the job."""
+        """Parents come first. Forks of the supervisor are left out."""
         own = read("/proc/self/cmdline")
         ancestors: dict[int, frozenset[int]] = {}
         found = []
@@ -119,7 +119,7 @@ class ProgramWatch:
         return found
 
     def _ticks_since(self, process: Process) -> int:
-        """Since it was last asked."""
+        """The CPU time that it has used since the last call."""
         before, self._ticks[process] = self._ticks.get(process, 0), processes.cpu_ticks(process.pid)
         return self._ticks[process] - before
 

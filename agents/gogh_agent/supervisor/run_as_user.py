@@ -1,8 +1,8 @@
-"""Does a piece of work in a child process that has only the job's rights.
+"""Runs a function in a child process that has only the job's rights.
 
-All that touches a path of the user's choosing goes through here. So a link leads nowhere that the
-user could not go, a home that is closed to root works, and a path that blocks holds up only the
-child. The work must import nothing: the account may be unable to read the agent's Python.
+All access to a path that the user chose goes through here. So a link cannot lead where the user
+could not go, a home that is closed to root works, and a path that hangs blocks only the child. The
+function must import nothing: the account may be unable to read the agent's Python.
 """
 
 from __future__ import annotations
@@ -27,10 +27,10 @@ _LONGEST_DETAIL = 2000
 
 
 class UserProcess:
-    """The child has no descriptors but `keep`. It calls `first` before it gives up any rights.
+    """The child keeps only the descriptors in `keep`, and calls `first` before it drops root.
 
-    With `then`, it goes on to that once `work` has succeeded. It is then no child of ours, and so
-    no part of the job's tree, provided that it is made before `become_subreaper`.
+    It runs `then`, if given, after `work` has succeeded. Such a child is detached, so it is not in
+    the job's process tree, provided that it is created before `become_subreaper`.
     """
 
     def __init__(

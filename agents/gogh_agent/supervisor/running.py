@@ -39,7 +39,7 @@ _HANDLER_INTERVAL_S = 1.0
 
 
 class Supervisor:
-    """After `run`, `save` is what a checkpointable job made of its warning, if it got one."""
+    """After `run`, `save` says how a checkpointable job responded to its warning, if any."""
 
     def __init__(self, folder: AttemptFolder, launch: Launch, signals: Signals) -> None:
         self._folder = folder
@@ -207,7 +207,7 @@ class Supervisor:
     def _keep_share(self) -> None:
         try:
             self._enforcer.update(self._launch)
-        except Exception as error:  # No reading is worth the job either. The next may work.
+        except Exception as error:  # A failed reading must not end the job.
             self._enforcer.due_s = time.monotonic() + diagnosis.OOM_CHECK_INTERVAL_S
             if repr(error) != self._share_problem:
                 self._share_problem = repr(error)

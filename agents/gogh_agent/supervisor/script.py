@@ -149,7 +149,7 @@ def _decoded(saved: bytes) -> str:
 
 
 def _interpreter(submitted: list[str], stored: Script, script: Script) -> list[str]:
-    """One that came from the old text's first line follows an edit of that line."""
+    """If the interpreter came from the submitted shebang line, an edit of that line changes it."""
     earlier, shebang = script_text.shebang(stored.text), script_text.shebang(script.text)
     if shebang and submitted == (earlier or ["sh"]):
         return shebang
@@ -157,7 +157,7 @@ def _interpreter(submitted: list[str], stored: Script, script: Script) -> list[s
 
 
 def _is_misread(saved: bytes, script: Script, interpreter: list[str]) -> bool:
-    """Only shells stumble over Windows line ends, and only Python is sure to pass over a mark."""
+    """Windows line ends break only shells, and only Python is sure to skip a byte order mark."""
     if len(saved) == _LARGEST_READ_BYTES:
         return False
     if saved.startswith(codecs.BOM_UTF8):

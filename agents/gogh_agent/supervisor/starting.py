@@ -35,10 +35,10 @@ class NotStarted(Exception):
 
 
 class Starter:
-    """Its steps raise NotStarted, or OSError for a fault of the node's.
+    """Its steps raise NotStarted, or OSError if the node is at fault.
 
-    `interruption` is asked while a step waits, and gives a result if it should wait no longer.
-    After `start`, `note` is what the job's owner should know of it.
+    `interruption` is polled while a step waits, and returns a result to abort the start. After
+    `start`, `note` is what the job's owner should be told.
     """
 
     def __init__(
@@ -91,7 +91,7 @@ class Starter:
         return file
 
     def pipe(self) -> tuple[int, int]:
-        """One that the job can open again by name, as `echo > /dev/stderr` does."""
+        """A pipe that the job can reopen by name, as `echo > /dev/stderr` does."""
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
         if self.account is not None:
@@ -124,7 +124,7 @@ class Starter:
         return command.process
 
     def clean_up(self) -> None:
-        """Remove a script's copy, and an empty directory made in a home that is no other part's."""
+        """Removes the script's copy, and an empty default directory that no other part uses."""
         assignment = self.launch.assignment
         if self._may_leave_copy:
             self._attempt(lambda: script.remove_copy(self.launch))
@@ -167,7 +167,7 @@ class Starter:
 
 
 def _execute(launch: Launch, streams: list[int], reporting: int) -> Result:
-    """The job's environment is first seen by its own program, once root's rights are gone."""
+    """The job's environment takes effect only at exec, after root has been dropped."""
     try:
         os.dup2(streams[0], 1)
         os.dup2(streams[-1], 2)

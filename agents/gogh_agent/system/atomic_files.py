@@ -60,7 +60,7 @@ def save(path: Path, record: Any, durable: bool = True) -> None:
 
 
 def save_if_changed(path: Path, record: Any) -> None:
-    """For a copy that is made at every start, which a full disk should not prevent."""
+    """For a file that is saved at every start, which must work on a full disk."""
     with contextlib.suppress(FileNotFoundError):
         if path.read_bytes().rstrip() == _encode(record):
             return

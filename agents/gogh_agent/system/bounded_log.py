@@ -17,9 +17,9 @@ _LINES_BYTES = 1024 * 1024
 
 
 class LogWriter:
-    """Never raises: what the disk will not take is dropped, and `gap_note` marks the place.
+    """Never raises: data that does not fit on disk is dropped, and `gap_note` marks the gap.
 
-    The note is kept ready as a file, which needs no more room to become the next segment.
+    The note is written in advance to a file, which can become the next segment on a full disk.
     """
 
     def __init__(self, folder: Path, head_bytes: int, tail_bytes: int, gap_note: bytes) -> None:

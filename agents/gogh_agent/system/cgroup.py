@@ -34,7 +34,7 @@ class Memory(NamedTuple):
 
 
 class Cgroup:
-    """A setter says whether the kernel took the value, which needs its controller."""
+    """Each setter returns whether the kernel accepted the value, which needs its controller."""
 
     def __init__(self, plan: CgroupPlan) -> None:
         self._plan = plan

@@ -148,7 +148,7 @@ def _is_cgroup(path: Path) -> bool:
 
 
 def _is_machines(path: Path) -> bool:
-    """The top of a container's view has this file, and the real root does not."""
+    """Whether this is the root cgroup. It lacks this file, which a container's top one has."""
     return not (path / "cgroup.type").exists()
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class CoreRequest(NamedTuple):
-    """`near` are the cores on its GPUs' sockets, and `home` its GPUs' even part of those."""
+    """`near` are the cores on its GPUs' sockets, and `home` is its GPUs' equal part of those."""
 
     cpus: int
     gpus: frozenset[str] = frozenset()
@@ -37,9 +37,9 @@ class Topology:
 
 
 def place(requests: Mapping[str, CoreRequest], topology: Topology) -> dict[str, list[int]]:
-    """Jobs keep the cores that they have, as far as they can, and overlap only where they must.
+    """Jobs keep their cores where possible, and overlap only if there are too few.
 
-    Jobs on one GPU then give way to each other first. Past that, the overlap is even.
+    Jobs on the same GPU overlap with each other first. Any further overlap is spread evenly.
     """
     cores = topology.cores
     requests = {

@@ -20,8 +20,8 @@ logger = logging.getLogger(__name__)
 class DiskSpace:
     """`refused` holds the attempts that could not be recorded, each with the cause.
 
-    Memory is enough for them: none has begun, so a later agent is free to start one that the server
-    still wants.
+    They need not be saved: none has started, so a later agent may start any that the server still
+    wants.
     """
 
     def __init__(self, state_directory: Path) -> None:
@@ -30,7 +30,7 @@ class DiskSpace:
         self._was_full = False
 
     def mark(self, gpus: list[GpuReport]) -> list[GpuReport]:
-        """While the disk is full, every card has a problem, so jobs go elsewhere or wait."""
+        """While the disk is full, every GPU has a problem, so jobs go elsewhere or wait."""
         is_full = self._is_full()
         if is_full and not self._was_full:
             logger.warning("The disk of %s is full: jobs run on, but no new one starts", self._path)

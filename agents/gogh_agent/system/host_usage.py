@@ -1,4 +1,4 @@
-"""The record of its share and its use of the host that a supervisor leaves for the agent."""
+"""The supervisor's samples of a job's share and its use of the host, which the agent reads."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def machine_memory_bytes() -> int:
 
 
 class Share(NamedTuple):
-    """What a job is really held to. None is "not held", or cores that are not its alone."""
+    """The limits enforced on a job. None means no limit, or cores that another job shares."""
 
     cpus: int | None = None
     memory_gb: float | None = None
@@ -106,7 +106,7 @@ class History:
     def rates_mb_s(
         self, start_s: float, end_s: float, not_before_s: float
     ) -> tuple[float, float] | None:
-        """How fast it read files, and from storage, in samples that began after the third time."""
+        """MB/s read from files and from storage, in samples that began after `not_before_s`."""
         file_bytes = disk_bytes = covered_s = 0.0
         for traffic in reversed(self._traffic):
             if traffic.end_s <= start_s or traffic.start_s < not_before_s:

@@ -1,4 +1,4 @@
-"""What this node has to share out, and the means by which it holds jobs to their shares."""
+"""The cores and disks that this node shares out, and how it enforces each job's share."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from gogh_agent.system.cgroup import Memory
 from gogh_agent.system.host_usage import GB
 from gogh_agent.system.process_tree import Tree
 
-# Room to grow between two looks, and for the cached code that a job cannot run without.
+# Headroom for growth between two samples, and for the cached code that a job cannot run without.
 _LEAST_MARGIN_BYTES = GB // 2
 _MARGIN = 0.1
 _GROWTH_LOOKS = 4
@@ -28,16 +28,16 @@ def with_margin(size_bytes: float) -> int:
 
 
 class CacheBound:
-    """Keeps the bound on a job's memory at its share, but always clear of what it holds."""
+    """Keeps a job's memory bound at its share, but always above what it holds beside cache."""
 
     def __init__(self) -> None:
         self._held_bytes = 0
         self._peaks: deque[tuple[float, int]] = deque()
 
     def follow(self, share_bytes: int, memory: Memory, now_s: float) -> tuple[int, int]:
-        """The bound that lasts, and the one to set now, which is higher during a spurt of growth.
+        """Returns the lasting bound, and the one to set now, which is higher during fast growth.
 
-        The first moves seldom, since each move closes a speed sample.
+        The lasting bound seldom changes, since each change ends a speed sample.
         """
         held_bytes, cache_bytes = memory
         growth_bytes, self._held_bytes = max(0, held_bytes - self._held_bytes), held_bytes
@@ -55,7 +55,7 @@ class CacheBound:
 
 
 class MemoryWatch:
-    """Without a cgroup. The exact figure is dear, so a cheap bound on it says when it is due."""
+    """Measures memory without a cgroup. A cheap bound decides when to take the exact figure."""
 
     def __init__(self) -> None:
         self._held_bytes = self._resident_bytes = 0

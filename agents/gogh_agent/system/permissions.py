@@ -36,9 +36,9 @@ def guard_token(path: Path) -> None:
 
 
 def guard_state(path: Path) -> None:
-    """Whoever can write a launch record there can have root run it.
+    """Whoever can write a launch record in the state directory can have root run it.
 
-    The directory is not taken over, since the supervisors of its owner may still be writing to it.
+    Its owner is not changed, since that user's supervisors may still be writing to it.
     """
     status = _status_for_root(path)
     if status is not None and status.st_uid != 0:

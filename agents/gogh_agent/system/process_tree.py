@@ -39,7 +39,7 @@ class Tree:
         del self.threads[root_pid]
 
     def pin(self, cores: frozenset[int], former: Collection[int] = (), every: bool = False) -> None:
-        """A thread may keep to a part of the cores, unless that part is just the `former` ones."""
+        """A thread that chose a subset of `cores` keeps it, unless that is the `former` set."""
         for threads in self.threads.values():
             for thread in threads:
                 with contextlib.suppress(OSError):
@@ -48,7 +48,7 @@ class Tree:
                         os.sched_setaffinity(thread, cores)
 
     def resident_bytes(self) -> int:
-        """No less than `held_bytes`, and cheap: a shared page counts once for each process."""
+        """A cheap upper bound on `held_bytes`: a shared page counts once for each process."""
         return sum(map(_resident_bytes, self.threads))
 
     def held_bytes(self) -> int:
@@ -56,7 +56,7 @@ class Tree:
         return sum(map(_proportional_bytes, self.threads))
 
     def traffic_bytes(self) -> tuple[int, int, int] | None:
-        """What all that ever ran here read, wrote, and had fetched from storage.
+        """Bytes read, written and fetched from storage by all of the tree's processes, ever.
 
         The kernel adds a child's counts to its parent's when it is waited for.
         """

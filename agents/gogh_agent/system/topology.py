@@ -12,7 +12,7 @@ from gogh_agent.system.cgroup_delegation import mounts
 
 
 def core_list(path: str | Path) -> set[int]:
-    """The cores in a file such as "0-3,8". None at all if it cannot be read."""
+    """The cores in a file such as "0-3,8". Empty if it cannot be read."""
     spans = (part.partition(b"-") for part in procfs.read(path).strip().split(b",") if part)
     return {core for first, _, last in spans for core in range(int(first), int(last or first) + 1)}
 

@@ -26,12 +26,12 @@ class Account(NamedTuple):
     shell: str
 
     def environment(self, given: dict[str, str]) -> dict[str, str]:
-        """Who it is comes last: what was given may describe a login on another machine."""
+        """The account's identity overrides `given`, which may come from another machine."""
         identity = {"HOME": str(self.home), "USER": self.name, "LOGNAME": self.name}
         return {"PATH": _PATH, "SHELL": self.shell, **given, **identity}
 
     def become(self) -> None:
-        """For good: no saved id is left by which to be root again."""
+        """Drops root for good, including the saved ids."""
         os.setgroups(self.groups)
         os.setresgid(self.gid, self.gid, self.gid)
         os.setresuid(self.uid, self.uid, self.uid)
@@ -48,7 +48,7 @@ def own_identity() -> Identity:
 
 
 def look_up(name: str) -> Account:
-    """May wait for a directory service, so it is the supervisor that asks and not the agent."""
+    """This may block on a directory service, so the supervisor calls it and the agent does not."""
     if not name:
         raise AccountError(
             "its user is mapped to no Unix account, and this node runs no job as root: "

@@ -24,7 +24,7 @@ LONG_POLL_S = 20.0
 ONLY_OBSERVING = "its agent only observes"
 # The unit of a speed that is read from the GPUs' counters.
 TRAFFIC_UNIT = "GB moved"
-# A display, or the driver itself, can keep an unused card this busy.
+# A display, or the driver itself, can keep an unused GPU this busy.
 UNUSED_PERCENT = 2
 
 MAX_LOG_BYTES_PER_REPORT = 1024 * 1024

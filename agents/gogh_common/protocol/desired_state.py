@@ -76,7 +76,7 @@ class Assignment:
 
     `power_limit_w`, `time_limit_s`, `vacate`, the gang's `go` and the share (`cpus`, `memory_gb`,
     `storage_mb_s`) may change while it is assigned. Of two power limits on one GPU the higher
-    holds, and None is the card's default. `vacate` asks a job with `checkpointing` to save its
+    holds, and None is the GPU's default. `vacate` asks a job with `checkpointing` to save its
     state and end. `attempt` counts the job's attempts from 1.
 
     `memory_gb` bounds only its cache, and never what it holds. Holding more than `memory_limit_gb`,

@@ -9,17 +9,17 @@ from gogh_common.protocol.handshake import PROTOCOL_VERSION
 
 
 class EnergyMethod(str, Enum):
-    COUNTER = "counter"  # the card's own energy counter
+    COUNTER = "counter"  # the GPU's own energy counter
     INTEGRATED = "integrated"  # power readings, summed over time
     SIMULATED = "simulated"
-    UNKNOWN = "unknown"  # the card gives neither reading
+    UNKNOWN = "unknown"  # the GPU gives neither reading
 
 
 class Outcome(str, Enum):
     """How an attempt's processes ended on a node."""
 
     EXITED = "exited"  # by itself, with any code or signal
-    STOPPED = "stopped"  # it was no longer in the orders, or ended after being told to vacate
+    STOPPED = "stopped"  # it was no longer assigned, or ended after being told to vacate
     TIME_LIMIT = "time_limit"
     OUT_OF_MEMORY = "out_of_memory"
     GPU_OUT_OF_MEMORY = "gpu_out_of_memory"
@@ -29,7 +29,7 @@ class Outcome(str, Enum):
 
 
 class Save(str, Enum):
-    """What a checkpointable job made of its warning. Of a gang's parts, the first here counts."""
+    """How a checkpointable job responded to its warning. In a gang, the first listed wins."""
 
     CUT_SHORT = "cut_short"  # it began to save, and was killed or failed before it ended
     SAVED = "saved"  # it wrote a checkpoint and ended
@@ -49,18 +49,18 @@ class SpeedSource(str, Enum):
 
 
 class Throttle(str, Enum):
-    """What holds a card's clocks down."""
+    """What holds a GPU's clocks down."""
 
     POWER_LIMIT = "power_limit"
     TEMPERATURE = "temperature"
     POWER_BRAKE = "power_brake"  # a signal from the power supply
-    HARDWARE = "hardware"  # a slowdown whose cause the card does not give
+    HARDWARE = "hardware"  # a slowdown whose cause the GPU does not give
     CLOCK_SETTING = "clock_setting"  # clocks that an admin has set
-    SYNC_BOOST = "sync_boost"  # a slower card of its group
+    SYNC_BOOST = "sync_boost"  # a slower GPU of its group
 
 
 class Control(str, Enum):
-    """How a node holds its jobs to their share of one resource."""
+    """How a node enforces its jobs' shares of one resource."""
 
     CGROUP = "cgroup"  # a cgroup v2 controller
     AFFINITY = "affinity"  # cores only: each thread's CPU affinity
@@ -70,7 +70,7 @@ class Control(str, Enum):
 
 @dataclass(frozen=True)
 class Enforcement:
-    """`problem` says why not all three are held by cgroups."""
+    """`problem` says why any of the three is not enforced by a cgroup."""
 
     cpus: Control = Control.AFFINITY
     memory: Control = Control.NONE
@@ -80,7 +80,7 @@ class Enforcement:
 
 @dataclass(frozen=True)
 class Identity:
-    """The agent's own Unix `account`, and whether it is root and so `switches` to each user's."""
+    """`account` is the agent's own. With `switches` it is root, and runs jobs as their users."""
 
     account: str = ""
     switches: bool = False
@@ -88,9 +88,9 @@ class Identity:
 
 @dataclass(frozen=True)
 class AccountEnergy:
-    """What a Unix account has used of a card. An empty `name` stands for all unknown accounts.
+    """A Unix account's energy on one GPU. An empty `name` stands for all unknown accounts.
 
-    Of `energy_mj`, `modelled_mj` is its part of times in which it shared the card with another.
+    `modelled_mj` is the part of `energy_mj` from times when it shared the GPU with another account.
     """
 
     name: str
@@ -100,14 +100,14 @@ class AccountEnergy:
 
 @dataclass(frozen=True)
 class GpuReport:
-    """One card. None is "no reading". `problem` says why jobs cannot use it, if they cannot.
+    """One GPU. None is "no reading". `problem` says why jobs cannot use it, if they cannot.
 
     The counters run from the first report of this `Report.state_id`. `energy_mj` is exactly
-    `idle_mj + foreign_mj` plus all that attempts have ever been charged on this card.
+    `idle_mj + foreign_mj` plus all that attempts have ever been charged on this GPU.
     `unmetered_s` is the time for which the energy is unknown. `gpu_type` is set on simulated
-    cards only; the server derives a real card's type from its name.
+    GPUs only; the server derives a real GPU's type from its name.
 
-    `min_power_limit_w` is given only while the agent may set the card's limit, from there up to
+    `min_power_limit_w` is given only while the agent may set the GPU's limit, from there up to
     `default_power_limit_w`. Otherwise `power_limit_problem` says why it may not.
 
     A `problem` is reported for as long as it lasts. `fault` is the latest hardware error, which is
@@ -150,7 +150,7 @@ class GpuReport:
 
 @dataclass(frozen=True)
 class HostEnergy:
-    """What the node's processors and memory have used, by RAPL. It counts as a card's does.
+    """The energy of the node's processors and memory, from RAPL. The counters are cumulative.
 
     `problem` says why there is no reading just now.
     """
@@ -166,8 +166,8 @@ class SpeedSample:
 
     `index` counts from 0 within the attempt. `partner` is the key of the attempt that shared the
     GPU. `power_w` is the mean whole draw of one of its GPUs. `power_limit_w` is None at the
-    card's default, and otherwise the limit that was in force throughout: the assignment's, unless
-    its partner's is higher or the card's range is narrower. `utilization_percent` is the mean over
+    GPU's default, and otherwise the limit that was in force throughout: the assignment's, unless
+    its partner's is higher or the GPU's range is narrower. `utilization_percent` is the mean over
     its GPUs and its time.
 
     `cpus`, `memory_gb` and `storage_mb_s` are the share that it was really held to, and None where

@@ -1,4 +1,4 @@
-"""Reads from NVML how fast a card is clocked, why no faster, and how busy its memory is."""
+"""Reads a GPU's clocks, throttle reasons and memory activity from NVML."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def bandwidth_gb_s(bus_bits: int, memory_clock_mhz: float) -> float:
 
 
 class Counters:
-    """One card's."""
+    """The counters of one GPU."""
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
@@ -55,13 +55,13 @@ class Counters:
         self._gpm = _Gpm.open(handle)
 
     def add_to(self, sample: GpuSample, coarse_percent: float | None, now_s: float) -> GpuSample:
-        """`coarse_percent` is the card's `utilization.memory`."""
+        """`coarse_percent` is the GPU's `utilization.memory`."""
         activity_percent, least_percent = self._activity(coarse_percent, now_s)
         memory_mhz = self._clock_mhz(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM)
         traffic_gb_s, least_gb_s = None, 0.0
         if self._bus_bits and memory_mhz and activity_percent is not None:
             traffic_gb_s = activity_percent / 100 * bandwidth_gb_s(self._bus_bits, memory_mhz)
-            # At an idle card's memory clock, a display alone keeps it a third busy.
+            # At an idle GPU's memory clock, a display alone keeps it a third busy.
             most_gb_s = bandwidth_gb_s(self._bus_bits, self._max_memory_mhz or memory_mhz)
             least_gb_s = least_percent / 100 * most_gb_s
         gpu = dataclasses.replace(
@@ -76,7 +76,7 @@ class Counters:
         return dataclasses.replace(sample, gpu=gpu, least_traffic_gb_s=least_gb_s)
 
     def _activity(self, coarse_percent: float | None, now_s: float) -> tuple[float | None, float]:
-        """The two readings differ in scale, so a card whose GPM has worked keeps to it."""
+        """The two sources differ in scale, so a GPU keeps to GPM once that has worked."""
         if self._gpm is not None:
             percent = self._gpm.memory_percent(now_s)
             if self._gpm.has_worked or not self._gpm.has_failed:
@@ -84,7 +84,7 @@ class Counters:
         return _percent(coarse_percent), _LEAST_COARSE_PERCENT
 
     def _clock_mhz(self, function: Callable[..., Any], domain: int) -> float | None:
-        """A sleeping card gives 0."""
+        """A sleeping GPU gives 0."""
         return float(read(function, self._handle, domain) or 0) or None
 
     def _throttle_reasons(self) -> list[Throttle]:

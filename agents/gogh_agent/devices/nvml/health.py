@@ -1,4 +1,4 @@
-"""Reads from NVML whether a card is sound: the state of its memory, and its Xid errors."""
+"""Reads a GPU's health from NVML: the state of its memory, and its Xid errors."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ ERROR_PROBLEMS = {
     pynvml.NVML_ERROR_GPU_IS_LOST: "it has fallen off the bus",
     pynvml.NVML_ERROR_RESET_REQUIRED: _NEEDS_RESET,
 }
-# After these the card needs a reset or a repair. Any other Xid is a program's own fault (13, 31,
+# After these the GPU needs a reset or a repair. Any other Xid is a program's own fault (13, 31,
 # 43, 45, 68), is contained to it (94), or only informs (63, 92), and must not let one bad job take
-# out every card that it visits. That rules out 109 too, which a stuck kernel can cause.
+# out every GPU that it visits. That rules out 109 too, which a stuck kernel can cause.
 HARDWARE_XIDS = {
     48: "a double-bit ECC error",
     62: "its micro-controller halted",
@@ -34,7 +34,7 @@ HARDWARE_XIDS = {
     143: "it failed to initialise",
 }
 
-# By the driver's "recovery action". The others ask only that traffic between cards be stopped.
+# By the driver's "recovery action". The others ask only that traffic between GPUs be stopped.
 _RECOVERIES = {
     **dict.fromkeys((1, 4, 6), _NEEDS_RESET),
     **dict.fromkeys((2, 7), "the driver says that its node needs a reboot"),
@@ -76,7 +76,7 @@ _CHECKS = (_needed_recovery, _failed_remapping, _uncorrected_errors, _pending_re
 
 
 class Health:
-    """One card's. `fault` and `fault_id` are as in its report."""
+    """The health of one GPU. `fault` and `fault_id` are as in GpuReport."""
 
     def __init__(self, handle: Any, label: str) -> None:
         self.fault = self.fault_id = ""
@@ -89,7 +89,7 @@ class Health:
     def listen(self) -> bool:
         """Whether its Xid errors come from now on. NVML keeps none for a listener that comes later.
 
-        Each card has an event set of its own: one that is lost fails every wait on its set, and
+        Each GPU has an event set of its own: one that is lost fails every wait on its set, and
         a registration that fails can leave a set unusable.
         """
         with contextlib.suppress(pynvml.NVMLError):
@@ -103,13 +103,13 @@ class Health:
         return self._events is not None
 
     def take_xids(self) -> None:
-        # The error says that there are no more, or that the card is lost, as its readings show.
+        # The error says that there are no more, or that the GPU is lost, as its readings show.
         with contextlib.suppress(pynvml.NVMLError):
             for _ in range(0 if self._events is None else _MOST_EVENTS_PER_SAMPLE):
                 self._take_xid(pynvml.nvmlEventSetWait_v2(self._events, 0).eventData)
 
     def problem(self, now_s: float) -> str:
-        """A check that fails keeps its last result, which for an unsupported one is none."""
+        """A check that cannot run keeps its last result, so an unsupported one finds no problem."""
         if now_s >= self._check_at_s:
             self._check_at_s = now_s + _CHECK_INTERVAL_S
             for check in _CHECKS:

@@ -27,7 +27,7 @@ from gogh_agent.store.state import StateDirectory
 from gogh_agent.system import atomic_files
 from gogh_common.protocol import EnergyMethod, GpuReport, Throttle
 
-# Every simulated card has these clocks and this bandwidth.
+# Every simulated GPU has these clocks and this bandwidth.
 _MAX_SM_CLOCK_MHZ = 1500.0
 _IDLE_SM_CLOCK_MHZ = 200.0
 _MEMORY_CLOCK_MHZ = 1000.0
@@ -39,7 +39,7 @@ _CLOCK_EXPONENT = 1.25
 
 
 class SimulatedGpus:
-    """Each card's counter carries on from its ledger, as a real one runs while no agent does."""
+    """Energy counters continue from the ledger, since a real one also runs with no agent."""
 
     simulated = True
     vendor = NVIDIA
@@ -124,7 +124,7 @@ class SimulatedGpus:
         return GpuSample(gpu, self._advance_counter(gpu_uuid, jobs, now_s), processes)
 
     def _with_counters(self, gpu: GpuReport, records: list[WorkloadRecord]) -> GpuReport:
-        """They follow the demo workload exactly. Partners are taken to have equal turns."""
+        """Derives the counters from the demo workload's speed. Partners get equal time."""
         spec, limit_w = self._specs[gpu.uuid], self.power_limit_w(gpu.uuid)
         activity_percent, clock_share = 0.0, 1.0
         for record in records:

@@ -1,4 +1,4 @@
-"""Who is on the simulated GPUs, read from the attempts' folders so that it needs no agent."""
+"""Finds the jobs on the simulated GPUs from the attempts' folders, so it works with no agent."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class WorkloadRecord:
 
 @dataclass(frozen=True)
 class Limits:
-    """The simulated cards' power limits, by UUID. Like real ones, they last until a reboot."""
+    """The simulated GPUs' power limits, by UUID. Like real ones, they last until a reboot."""
 
     boot: Boot
     limits_w: dict[str, float]

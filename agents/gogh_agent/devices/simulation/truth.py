@@ -1,4 +1,4 @@
-"""The simulation file: which cards there are, and what workloads really do on them."""
+"""The simulation file: which GPUs there are, and what workloads really do on them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from gogh_agent.system.atomic_files import AgentError
 from gogh_common import wire
 
-# What a command that is not the demo workload draws, as a share of the card's maximum.
+# What a command that is not the demo workload draws, as a share of the GPU's maximum.
 ORDINARY_POWER_SHARE = 0.6
 
 
@@ -69,7 +69,7 @@ class Truth:
             self._rows.setdefault(key, {}).setdefault(row.gpus, []).append(row)
 
     def share_of_best(self, workload: Workload, throughput: float) -> float:
-        """This speed for each GPU, as a share of the workload's highest on any card."""
+        """This speed for each GPU, as a share of the workload's highest on any GPU."""
         best = self._best_per_gpu.get((workload.model, workload.batch_size))
         return throughput / workload.gpus / best if best else 0.0
 

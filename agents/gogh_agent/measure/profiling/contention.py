@@ -17,7 +17,7 @@ _BUSY = 0.5
 
 
 class Ticks(NamedTuple):
-    """Some cores' time, their idle time, and the time that the job ran and waited to."""
+    """Total and idle time of some cores, and the job's time running and waiting to run."""
 
     whole: int
     idle: int
@@ -36,7 +36,7 @@ class Contention:
         self._first: Ticks | None = None
 
     def check(self, root_pid: int, probe_cores: Collection[int]) -> bool:
-        """Over the probe so far. A call with no cores ends it."""
+        """Whether the probe's cores have been contended so far. A call with no cores resets it."""
         if not probe_cores:
             self._first = None
             return False

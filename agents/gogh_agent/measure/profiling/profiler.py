@@ -1,8 +1,8 @@
-"""Runs the search on one job. It takes events and says what it wants; it touches nothing.
+"""Runs the core search on one job: it takes progress events, and says which count to try.
 
-Each probe lies between two windows at the job's own share, the base. It counts only if these agree
-with each other and with the earlier ones, so a job that is still speeding up does not look as if
-its cores had done it.
+Each probe lies between two windows at the job's own core count, the base. It counts only if those
+agree with each other and with earlier ones, so that a job's warm-up is not taken for an effect of
+its cores.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from gogh_common.protocol import SpeedSample
 # Both count from the job's start.
 LONGEST_WAIT_S = 300.0
 LONGEST_S = 900.0
-# What was in the way at the start may be a job that is being stopped.
+# A job that is being stopped may occupy the cores for this long at the start.
 _CLEARING_S = 15.0
 _DRIFT = 0.07
 _MOST_FAILURES = 6
@@ -37,9 +37,10 @@ Describe = Callable[[Sequence[ProgressEvent], Setting], SpeedSample]
 
 
 class CoreBudget(NamedTuple):
-    """A job's own cores, and the most that it could have.
+    """A job's own core count, and the most that it could have.
 
-    It `is_shared` if another job is on its own, and `is_crowded` if outsiders are on its probe's.
+    `is_shared` says that another job is on its cores, and `is_crowded` that processes from outside
+    GOGH are on its probe's.
     """
 
     base: int
@@ -122,7 +123,7 @@ class Profiler:
             self._take(reading, setting)
 
     def _note(self, setting: Setting) -> None:
-        """Speeds at two limits are not comparable. At two shares of memory the base will tell."""
+        """A new power limit voids all speeds. Any other change voids only the present probe."""
         known, self._setting = self._setting, dataclasses.replace(setting, cpus=None)
         if known is not None and known != self._setting:
             if known.limit_since_s != setting.limit_since_s:

@@ -28,7 +28,7 @@ class Reading(NamedTuple):
 
 
 class Window:
-    """`full_speed` is the speed before it, if it has fewer cores than were in force then."""
+    """`full_speed` is the speed just before this window, if this one has fewer cores."""
 
     def __init__(self, full_speed: float | None = None, length: float = 1.0) -> None:
         self._shortest_s = length * _SHORTEST_S
@@ -55,7 +55,7 @@ class Window:
         return None
 
     def _latest(self, steps: float, has_waited: bool) -> list[ProgressEvent] | None:
-        """The shortest end of the window that is long enough, if settling came before it."""
+        """The shortest run of latest events that is long enough and begins after settling."""
         events = self._events
         first = next(i for i, one in enumerate(events) if one.end_s >= self._settled_s) + 1
         steady = steadiness.without_stalls(events[first:], events)
@@ -73,7 +73,10 @@ class Window:
         return self._events[0].start_s + _SETTLING_S
 
     def _has_drained(self, reading: Reading, workers: int) -> bool:
-        """Batches that were ready hide a loader that is 10% too slow for ten times their number."""
+        """Whether prefetched batches are used up.
+
+        N of them hide a 10% slower loader for 10 N steps.
+        """
         if self._full_speed is None:
             return True
         if reading.throughput < (1 - CHANGE) * self._full_speed:

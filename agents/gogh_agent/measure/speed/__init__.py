@@ -1,3 +1,5 @@
-"""Reads a job's speed. In the supervisor, output becomes readings and readings become events;
-in the agent, which knows partners and watts, events become speed samples.
+"""Measures a job's speed.
+
+The supervisor turns output into readings, and those into progress events. The agent, which knows
+partners and watts, turns the events into speed samples.
 """

@@ -21,7 +21,11 @@ _NEARLY_ALL = 0.9
 
 
 class Tick(NamedTuple):
-    """`steps` is 0 where the time was not all spent on them. It `spans` another counter's pass."""
+    """One timed rise of a counter.
+
+    `steps` is 0 if the time was partly spent on other work. `spans` says that a whole pass of
+    another counter lay within it.
+    """
 
     start_s: float
     end_s: float
@@ -31,7 +35,7 @@ class Tick(NamedTuple):
 
 
 class Pass:
-    """A counter from where it starts until it falls back. `count` is the highest that it showed."""
+    """One run of a counter, from its start until it resets. `count` is its highest value."""
 
     def __init__(self, reading: Reading, time_s: float, epoch: Epoch | None) -> None:
         self.reading = reading
@@ -76,7 +80,7 @@ class Pass:
         self._mark(end_s)
 
     def note_aside(self, time_s: float, begins: bool) -> None:
-        """Other work that goes on across ticks runs beside this counter's, and costs it no time."""
+        """Other work that lasts across ticks runs concurrently, so its time is not deducted."""
         if begins or self._aside_s:
             self._aside_s = (self._aside_s[0] if self._aside_s else time_s, time_s)
 
@@ -122,9 +126,9 @@ class Pass:
 
 
 class Counter:
-    """All that is shown under one label, perhaps by several ranks that are a few steps apart.
+    """All readings under one label, perhaps from several ranks that are a few steps apart.
 
-    The rank in front is followed. A lower count begins a new pass once the higher has stopped.
+    It follows the leading rank. A lower count begins a new pass once the higher has stopped.
     """
 
     def __init__(self, reading: Reading, time_s: float, epoch: Epoch | None) -> None:

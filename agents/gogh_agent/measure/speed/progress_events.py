@@ -1,4 +1,4 @@
-"""The record of progress that a supervisor leaves for the agent: one JSON array to a line."""
+"""The progress events that a supervisor writes for the agent, one JSON array to a line."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 
 class ProgressEvent(NamedTuple):
-    """`steps` of training were done from `start_s` to `end_s`; 0 where that says nothing of speed.
+    """`steps` of training were done from `start_s` to `end_s`. It is 0 if that gives no speed.
 
-    `series` changes when another counter is taken as the job's. `paused` is true when training
-    is known to have stopped for now: an epoch is over, or an evaluation is under way. `source` is a
-    `SpeedSource`. One that `withdraws` says only that no event of its series was training.
+    `series` changes when another counter becomes the job's. `paused` says that training has stopped
+    for now, as at an epoch's end or in an evaluation. `source` is a `SpeedSource`. An event with
+    `withdraws` says only that its series was not training after all.
     """
 
     series: int

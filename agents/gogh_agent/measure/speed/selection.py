@@ -23,7 +23,7 @@ _CLEAR_LEAD = 1.25
 
 
 def precedence(series: Series) -> tuple[Source, Kind, bool]:
-    """Of counters that are ready at the same moment, the highest is offered first."""
+    """Among counters that are ready at the same moment, the highest is tried first."""
     return series.reading.source, series.reading.kind, series.unit == STEPS
 
 
@@ -127,7 +127,7 @@ def _run_together(one: Series, other: Series) -> bool:
 
 
 def _is_better_shown(rival: Series, main: Series) -> bool:
-    """Of two counters of the same work: the better named, unless it is seen far less often."""
+    """Of two counters of the same work, prefers the better named unless it is far rarer."""
     ranked = rival.reading.kind > main.reading.kind
     if rival.reading.line and rival.reading.line == main.reading.line:
         is_stage = main.reading.kind >= Kind.FRACTION

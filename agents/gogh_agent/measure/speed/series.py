@@ -16,8 +16,10 @@ _GUESSED_KINDS = (Kind.UNKNOWN_WORD, Kind.UNNAMED)
 
 
 class Series:
-    """`number` is set while its ticks stand as the job's speed. Until then they wait in `unsent`,
-    each with the work that was done by its end and whether that ended a pass.
+    """`number` is set while this series is the job's speed.
+
+    Until then its ticks wait in `unsent`, each with the work done by its end and whether it ended a
+    pass.
     """
 
     def __init__(self, counter: Counter) -> None:
@@ -61,7 +63,7 @@ class Series:
 
     @property
     def is_guess(self) -> bool:
-        """Nothing but its rising says that this number is a counter."""
+        """Whether the only sign that this number is a counter is that it rises."""
         return self.reading.kind in _GUESSED_KINDS
 
     @property

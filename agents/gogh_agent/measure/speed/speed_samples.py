@@ -31,7 +31,7 @@ ReadingLookup = Callable[[float, float, float], Optional[tuple[float, float]]]
 
 @dataclass(frozen=True)
 class Setting:
-    """`limit_since_s` tells apart two limits that were each the card's default."""
+    """`limit_since_s` tells apart two limits that were each the GPU's default."""
 
     partner: str | None = None
     power_limit_w: float | None = None

@@ -169,7 +169,7 @@ class Tracker:
             self._send_pause(main, time_s)
 
     def _settle(self, counter: Counter) -> Series | None:
-        """Its series, if that has advanced."""
+        """Times the counter's latest rises. Returns its series if that has advanced."""
         self._unsettled.pop(counter, None)
         current = counter.current
         spans = current.reading.source is Source.OUTPUT and any(

@@ -1,6 +1,6 @@
-"""Takes the traffic in a job's GPU memory as its progress, for as long as it prints none.
+"""Uses a job's GPU memory traffic as its progress while it prints none.
 
-A job moves much the same bytes for each step, whatever the clock, so traffic is a speed.
+A job moves about the same bytes in each step, whatever the clock, so traffic measures speed.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _MOST_UNREAD_S = 3.0
 
 
 def job_load(meters: Sequence[Meter], start_s: float, end_s: float, not_before_s: float) -> Load:
-    """The mean over a job's GPUs. It has traffic if that is known of all, and enough to tell."""
+    """The mean load of a job's GPUs. Traffic is given only if all report it, and it is enough."""
     loads = [meter.load(start_s, end_s, not_before_s) for meter in meters]
     load = mean_load((one, 1.0) for one in loads)
     traffic = _traffic(meters, loads)
@@ -38,7 +38,7 @@ def job_load(meters: Sequence[Meter], start_s: float, end_s: float, not_before_s
 
 @dataclass(frozen=True)
 class _Traffic:
-    """Of all of a job's GPUs. It `is_enough` to tell a speed from on at least one."""
+    """The total over a job's GPUs. `is_enough` says that one has enough to give a speed."""
 
     gb_s: float
     is_enough: bool
@@ -58,7 +58,7 @@ def _traffic(meters: Sequence[Meter], loads: Sequence[Load]) -> _Traffic | None:
 
 @dataclass
 class _Span:
-    """The next event. Up to `seen_s` there was enough traffic, `clear_gb` of its `gb`."""
+    """The event being gathered. Traffic was last enough at `seen_s`, for `clear_gb` of its `gb`."""
 
     start_s: float
     seen_s: float
@@ -67,7 +67,7 @@ class _Span:
 
 
 class TrafficCounter:
-    """One attempt's. On several `nodes`, the others are taken to move as much as this one."""
+    """Counts one attempt's traffic. Its other `nodes` are assumed to move as much as this one."""
 
     def __init__(
         self,

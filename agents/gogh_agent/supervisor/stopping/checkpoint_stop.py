@@ -27,7 +27,10 @@ _FAILED_WRITE = rb"No space left on device|Disk quota exceeded|PytorchStreamWrit
 
 
 class CheckpointStop:
-    """Making one warns the job. If it `may_overrun`, a save in progress gets its grace again."""
+    """The constructor warns the job.
+
+    With `may_overrun`, a save in progress can double its grace.
+    """
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class CheckpointStop:
         return now_s < self._expires_s and (not has_exited or self._save_signal.is_being_handled())
 
     def _release_shells(self, now_s: float) -> None:
-        """If the program has finished, so may the script. Its next program is warned in turn."""
+        """Lets the script go on if its program has finished. Its next program is warned too."""
         self._ended_s = self._ended_s or now_s
         self._inner_exit_code = self._save_signal.exit_code_below_shells()
         if self._inner_exit_code == 0 and now_s < self._ended_s + _SETTLING_S:
@@ -127,7 +130,7 @@ class CheckpointStop:
         return any(begun_at > self._warned_at for begun_at in self._checkpoints.drafts.values())
 
     def _ends_the_job(self, scan: DirectoryScan | None) -> bool:
-        """Only a gang's first part shows its progress, and success needs every part's."""
+        """Only a gang's rank 0 shows progress, and the job succeeds only if every part does."""
         gang = self._assignment.gang
         if self._ended_s is not None:
             return self._look_at_s is not None and not self._is_cut
@@ -169,13 +172,13 @@ class CheckpointStop:
         )
 
     def _total(self, latest: ProgressEvent) -> float | None:
-        """A resumed job's hooks count from 0, so to fall short of their total says nothing."""
+        """A resumed job's hooks count from 0, so a count below their total proves nothing."""
         total = latest.work_total or self._assignment.total_work
         is_resumed = latest.source == SpeedSource.HOOK and self._assignment.attempt > 1
         return None if is_resumed and total and (latest.work_done or 0) < total else total
 
     def _events(self) -> list[ProgressEvent]:
-        """The last rises of its counter, unless an earlier program of its script made them."""
+        """The latest progress events, leaving out those of the script's earlier programs."""
         rises: deque[ProgressEvent] = deque(maxlen=_KEPT_EVENTS)
         reader = bounded_log.LineReader(self._progress_path)
         while lines := reader.new_lines():

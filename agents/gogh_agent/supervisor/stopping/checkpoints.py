@@ -1,4 +1,4 @@
-"""What a job's checkpoint directory and its `gogh_client.checkpoint` show of its saves."""
+"""Detects a job's saves, from its checkpoint directory and from `gogh_client.checkpoint`."""
 
 from __future__ import annotations
 
@@ -38,10 +38,10 @@ class DirectoryScan(NamedTuple):
 
 
 class Checkpoints:
-    """`noted_by` are the processes whose only handler was the client's, which just takes note.
+    """`noted_by` are the processes whose only handler was the client's, which just sets a flag.
 
-    The job `was_told` once `should_stop` has returned true. `drafts` has the Unix time at which it
-    began each save that it has not finished.
+    `was_told` is true once `should_stop` has returned true. `drafts` has the Unix time at which
+    each unfinished save began.
     """
 
     def __init__(self, launch: Launch) -> None:
@@ -53,7 +53,7 @@ class Checkpoints:
         self.drafts: dict[str, float] = {}
 
     def hear(self, data: bytes) -> None:
-        """Of all that comes through the hooks' pipe."""
+        """Picks the checkpoint messages out of the data from the hooks' pipe."""
         for line in data.splitlines() if b'"checkpoint"' in data else ():
             with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
                 message = json.loads(line)
@@ -83,7 +83,7 @@ class Checkpoints:
         return DirectoryScan(*json.loads(answer)) if answer.startswith("[") else None
 
     def remove_drafts(self, was_warned: bool) -> None:
-        """Once the job's processes are gone. Another node or job may still be writing its own."""
+        """Call once the job has ended. Spares drafts that another node or job may be writing."""
         assignment = self._launch.assignment
 
         def sweep(directory: Path) -> None:
@@ -102,7 +102,7 @@ class Checkpoints:
             self._as_the_job(sweep)
 
     def _as_the_job(self, work: Callable[[Path], object]) -> str:
-        """Its result as JSON, or something else if it failed."""
+        """Runs `work` as the job's user. Returns its result as JSON, or other text on failure."""
         launch, account = self._launch, None
         with contextlib.suppress(OSError, unix_accounts.AccountError):
             if launch.switches:

@@ -12,7 +12,7 @@ _MOST_SPENT_SAVING = 0.1
 
 @dataclass
 class Deadlines:
-    """It has no `started_s` before the command runs, and once the job is on its way out."""
+    """`started_s` is None before the command runs, and again once the job is being stopped."""
 
     started_s: float | None = None
     warn_at_s: float = math.inf

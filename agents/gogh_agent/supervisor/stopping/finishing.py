@@ -1,7 +1,7 @@
-"""Tells a warned job that finished its work from one that stopped early. Both may exit with 0.
+"""Decides whether a warned job finished its work or stopped early. Both may exit with 0.
 
-To take the second for the first would report half a result as a success, while the other mistake
-costs a restart. So a job has finished only where there is a sign of that.
+Wrongly calling it finished would report half a result as a success, while the opposite mistake
+costs only a restart. So a job counts as finished only with evidence.
 """
 
 from __future__ import annotations
@@ -28,9 +28,9 @@ _NAMED_STEP = rb"(?i)\b(?:step|iter)[a-z]*\W+\d"
 class ExitEvidence(NamedTuple):
     """What was seen of a job between its warning and its exit. Times are monotonic.
 
-    It `was_handled` if code of the job's own got the signal. `saved_s` is its last write to a
-    checkpoint since the warning, and `written_bytes` all that the warned processes wrote anywhere.
-    `events` are the last of those processes' progress, and `total` is what that should reach.
+    `was_handled` says that the job's own code got the signal. `saved_s` is its last write to a
+    checkpoint since the warning, and `written_bytes` is all that the warned processes wrote.
+    `events` are their latest progress events, and `total` is the count that they should reach.
     """
 
     started_s: float
@@ -47,7 +47,7 @@ class ExitEvidence(NamedTuple):
 
 
 def has_finished(evidence: ExitEvidence) -> bool:
-    """Of a job whose warned processes have exited with code 0."""
+    """Call for a job whose warned processes have exited with code 0."""
     if re.search(_LIGHTNING_LEAVES, evidence.last_output):
         return False
     worked_until_s = evidence.events[-1].end_s if evidence.events else evidence.ended_s

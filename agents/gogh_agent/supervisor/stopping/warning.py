@@ -48,7 +48,7 @@ def warn_of_time(warning: TimeWarning, command: Process) -> None:
 
 
 def _send_as_another(process: Process, number: int) -> None:
-    """A script may have become `srun`, which passes on no signal of the supervisor's own."""
+    """Sends from a child, since the script may have become `srun`, which ignores the supervisor."""
     try:
         if os.fork():
             return
@@ -78,11 +78,11 @@ def _is_launcher(status: Status) -> bool:
 
 
 class SaveSignal:
-    """A warning for a supervisor's descendants, by default this process's. `give` sends it.
+    """The warning to save, for the descendants of a supervisor (by default this process).
 
-    The shells above the warned processes are paused until those have ended. Left running, a shell
-    would take the early exit for success and go on to its next line; warned at once, it might clean
-    up under the save. `handlers` are the warned processes that are no mere launchers.
+    `give` sends it, and pauses the shells above the warned processes until those have ended. A
+    running shell would take the early exit for success and run its next line; a warned one might
+    clean up during the save. `handlers` are the warned processes other than launchers.
     """
 
     def __init__(self, signal_number: int, supervisor_pid: int | None = None) -> None:
@@ -120,7 +120,7 @@ class SaveSignal:
         return bool(self._shells)
 
     def exit_code_below_shells(self) -> int | None:
-        """The highest of the paused shells' ended children, which they have yet to wait for."""
+        """The highest exit code among the paused shells' ended children."""
         shells = {shell.pid for shell in self._shells}
         ended = [one for one in processes.everyone() if one.dead and one.parent_pid in shells]
         codes = [processes.exit_code(one.process.pid) for one in ended]

@@ -1,7 +1,7 @@
-"""The process that writes one of a job's output files, perhaps beside other jobs' writers.
+"""The process that writes one of a job's output files, which other jobs may be writing too.
 
-Writers find each other by locks on bytes far beyond the file's end. They take turns by another such
-lock, which also makes an NFS client learn the file's true size before it appends.
+Writers detect each other by locks on bytes far beyond the file's end. Another such lock serializes
+their writes, and also makes an NFS client refresh the file's size before it appends.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _LOOK_FOR_OTHERS_S = 0.5
 
 
 class FileWriter:
-    """It ends when `source` does, so it outlasts no supervisor."""
+    """It exits when `source` closes, so it never outlives its supervisor."""
 
     def __init__(
         self, path: Path, appends: bool, is_shared: bool, mode: int, source: int, error_pipe: int
@@ -60,7 +60,7 @@ class FileWriter:
         return None
 
     def copy(self) -> None:
-        # At a shutdown the job's last words come after its TERM.
+        # At a shutdown, the job's last output comes after the TERM.
         for number in (signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_IGN)
         os.set_blocking(self._error_pipe, False)
@@ -94,7 +94,7 @@ class FileWriter:
         return self._is_shared
 
     def _sees_others(self) -> bool:
-        """Only in its turn, since it locks all the other writers' bytes for a moment."""
+        """Call inside `_turn`, since it briefly locks all the other writers' bytes."""
         for start, length in (
             (_TURN_BYTE + 1, self._own_byte - _TURN_BYTE - 1),
             (self._own_byte + 1, 0),
@@ -106,7 +106,7 @@ class FileWriter:
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
-        """A writer on a node that has stalled may keep its turn, so the wait has an end."""
+        """Takes the write lock. The wait is bounded, since a stalled node may be holding it."""
         until_s = time.monotonic() + _TURN_TIMEOUT_S
         while not self._lock(_TURN_BYTE, 1) and time.monotonic() < until_s:
             time.sleep(_TURN_POLL_S)

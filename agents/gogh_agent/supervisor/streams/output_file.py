@@ -22,7 +22,7 @@ _BUFFER_BYTES = 4 * 1024 * 1024
 
 
 class OutputFile:
-    """The supervisor's end. `opening` tells whether the file could be opened."""
+    """The supervisor's side of one file. `opening` reports whether the file could be opened."""
 
     def __init__(
         self,

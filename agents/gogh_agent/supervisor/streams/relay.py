@@ -45,7 +45,7 @@ class Relay:
             self._readers[file.error_pipe] = file.read_errors
 
     def begin(self, progress_pattern: str, hooks: int, alarm: int) -> None:
-        """Whatever comes on `alarm` ends a wait, and is dropped."""
+        """Data on the descriptor `alarm` only interrupts `wait`."""
         self._parser = OutputParser(self._progress_path, progress_pattern, self.note)
         self._readers = {
             hooks: self._take_hooks,
@@ -102,6 +102,6 @@ class Relay:
             return
         try:
             method(self._parser, *arguments)
-        except Exception as error:  # No output is worth the job that printed it.
+        except Exception as error:  # A bug in the parser must not end the job.
             self._parser = None
             self.note(f"The job's speed is no longer read: {error!r}")
