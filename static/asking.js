@@ -8,10 +8,10 @@ export async function ask(address, options = {}) {
     headers: { "X-Refresh": "1" },
     signal: AbortSignal.timeout(PATIENCE_MS),
   }).catch(() => {
-    throw new Error("The server does not answer.");
+    throw new Error("The server is not answering.");
   });
   if (response.redirected) throw new Error("You are logged out; reload to log in.");
-  if (!response.ok) throw new Error(`The server answers with error ${response.status}.`);
+  if (!response.ok) throw new Error(`The server answered with error ${response.status}.`);
   return response.text();
 }
 

@@ -5,13 +5,12 @@ from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
-from rest_framework.exceptions import ValidationError
 
 from gogh_web.allocation import policy
 from gogh_web.fairness import report
 from gogh_web.operations import allowances
 from gogh_web.ui.context import admin_of, viewer_of
-from gogh_web.ui.parts.forms import add_refusal
+from gogh_web.ui.parts.forms import as_typed, refusals_into
 from gogh_web.ui.parts.listing import page_of, search_of
 from scheduler.allocation.model.snapshot import AccountKey
 
@@ -22,18 +21,18 @@ class AllowanceForm(forms.Form):
     """`allowances.change` checks the values."""
 
     shares = forms.FloatField(
-        required=False, help_text="Twice the shares get twice the GPU time. By default, 1."
+        required=False, help_text="Twice the shares give twice the GPU time. The default is 1."
     )
     max_gpus = forms.FloatField(
         label="Quota",
         required=False,
-        help_text="The most GPUs at once; a shared one counts half. Empty is no quota.",
+        help_text="The most GPUs at once. A shared GPU counts half. Leave it empty for no quota.",
     )
     max_priority = forms.IntegerField(
         label="Highest priority",
         required=False,
         help_text=(
-            "Up to 100. A job goes before those of a lower priority, "
+            "Up to 100. A job goes ahead of jobs of lower priority, "
             "and may preempt the checkpointable ones."
         ),
     )
@@ -52,25 +51,18 @@ def page(request: HttpRequest) -> HttpResponse:
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def edit(request: HttpRequest, kind: str, name: str) -> HttpResponse:
-    admin, party = admin_of(request), AccountKey(kind, name)
+    admin, account = admin_of(request), AccountKey(kind, name)
     shares = report.shares_seen_by(admin)
     rows = shares.users if kind == "user" else shares.projects
     if not (row := next((row for row in rows if row.name == name), None)):
         raise Http404
     is_sent = request.method == "POST"
-    present = {field: _typed(getattr(row, field)) for field in AllowanceForm.base_fields}
-    form = AllowanceForm(request.POST if is_sent else None, initial=present, label_suffix="")
+    present = {field: as_typed(getattr(row, field)) for field in AllowanceForm.base_fields}
+    form = AllowanceForm(request.POST if is_sent else None, initial=present)
     if form.is_valid():
-        try:
-            allowances.change(admin, party, form.cleaned_data)
-        except ValidationError as refusal:
-            add_refusal(form, refusal)
-        else:
+        with refusals_into(form):
+            allowances.change(admin, account, form.cleaned_data)
             messages.success(request, f"Saved for {kind} {name}.")
             return redirect("fair-share")
-    context = {"party": party, "form": form}
+    context = {"account": account, "form": form}
     return render(request, "fairness/edit.html", context, status=400 if is_sent else 200)
-
-
-def _typed(figure: float | None) -> str:
-    return "" if figure is None else f"{figure:.10g}"

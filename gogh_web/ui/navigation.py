@@ -34,13 +34,7 @@ class Link:
     is_current: bool
 
 
-@dataclass(frozen=True)
-class Navigation:
-    main: list[Link]
-    admin: list[Link]
-
-
-def navigation(request: HttpRequest) -> Navigation:
+def navigation(request: HttpRequest) -> dict[str, list[Link]]:
     """The current link is the one with the longest path that the page's own begins with."""
     main = _paths(MAIN_PAGES)
     admin = _paths(ADMIN_PAGES) if request.user.is_superuser else {}
@@ -50,8 +44,8 @@ def navigation(request: HttpRequest) -> Navigation:
     def links(labels: dict[str, str]) -> list[Link]:
         return [Link(label, path, path == current) for path, label in labels.items()]
 
-    entrance = [Link("Admin", next(iter(admin)), current in admin)] if admin else []
-    return Navigation(links(main) + entrance, links(admin) if current in admin else [])
+    to_admin = [Link("Admin", next(iter(admin)), current in admin)] if admin else []
+    return {"main": links(main) + to_admin, "admin": links(admin) if current in admin else []}
 
 
 def _paths(pages: dict[str, str]) -> dict[str, str]:

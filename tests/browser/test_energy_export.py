@@ -14,7 +14,7 @@ def test_the_csv_from_the_page_has_the_job_as_text_and_adds_up(page, stack):
     page.goto("/energy/tariff/")
     page.get_by_label("Price of a kWh").fill("100")
     page.get_by_label("Currency").fill("EUR")
-    page.get_by_label("Price the energy so far").check()
+    page.get_by_label("Also apply it to all past energy").check()
     page.get_by_role("button", name="Set the tariff").click()
     page.get_by_role("link", name="Energy and cost").click()
     expect(page.locator("#by-job")).to_contain_text("=1+1")

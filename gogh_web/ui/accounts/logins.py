@@ -24,7 +24,7 @@ from gogh_web.ui.accounts.own import allow_password_reset
 from gogh_web.ui.context import viewer_of
 from scheduler.errors import InputError
 
-_SSO_ERRAND = "sso_errand"
+_SSO_PENDING = "sso_pending"
 
 
 class LimitedForm(AuthenticationForm):
@@ -85,19 +85,19 @@ def login_link(request: HttpRequest, secret: str) -> HttpResponse:
 def sso_login(request: HttpRequest) -> HttpResponse:
     wanted = request.POST.get("next", "")
     is_ours = url_has_allowed_host_and_scheme(wanted, request.get_host()) and wanted.startswith("/")
-    return _leave(request, next=wanted if is_ours else reverse("overview"))
+    return _send_to_provider(request, next=wanted if is_ours else reverse("overview"))
 
 
 @require_POST
 def sso_connect(request: HttpRequest) -> HttpResponse:
-    return _leave(request, connect=viewer_of(request).pk)
+    return _send_to_provider(request, connect=viewer_of(request).pk)
 
 
-def _leave(request: HttpRequest, **errand: object) -> HttpResponse:
+def _send_to_provider(request: HttpRequest, **pending: object) -> HttpResponse:
     if not settings.OIDC_ISSUER:
         raise Http404
     state = secrets.token_urlsafe(32)
-    request.session[_SSO_ERRAND] = {"state": state, **errand}
+    request.session[_SSO_PENDING] = {"state": state, **pending}
     try:
         return oidc.send_to_provider(request, site_url_of(request) + reverse("sso-return"), state)
     except oidc.ProviderError as error:
@@ -110,17 +110,17 @@ def _leave(request: HttpRequest, **errand: object) -> HttpResponse:
 def sso_return(request: HttpRequest) -> HttpResponse:
     if not settings.OIDC_ISSUER:
         raise Http404
-    errand = request.session.get(_SSO_ERRAND, {})
-    is_awaited = errand and errand["state"] == request.GET.get("state")
-    if not is_awaited or errand.get("connect", request.user.pk) != request.user.pk:
-        return _failed(request, "This login was not begun in this browser, or is over.", 400)
-    del request.session[_SSO_ERRAND]
+    pending = request.session.get(_SSO_PENDING, {})
+    is_awaited = pending and pending["state"] == request.GET.get("state")
+    if not is_awaited or pending.get("connect", request.user.pk) != request.user.pk:
+        return _failed(request, "This login has expired, or began in another browser.", 400)
+    del request.session[_SSO_PENDING]
     if refusal := request.GET.get("error"):
         cause = request.GET.get("error_description") or refusal
         return _failed(request, f"The provider did not log you in: {cause[:300]}", 403)
     try:
         person = oidc.person_returning(request)
-        if "connect" in errand:
+        if "connect" in pending:
             identities.connect(viewer_of(request), person)
             messages.success(request, "You can now log in by single sign-on.")
             return redirect("account")
@@ -129,7 +129,7 @@ def sso_return(request: HttpRequest) -> HttpResponse:
         return _failed(request, str(error), 502)
     except InputError as error:
         return _failed(request, str(error), 403)
-    return redirect(errand["next"])
+    return redirect(pending["next"])
 
 
 def _failed(request: HttpRequest, cause: str, status: int) -> HttpResponse:

@@ -17,8 +17,5 @@ def page(request: HttpRequest) -> HttpResponse:
     admin_of(request)
     search = AuditFilter(request.GET, AuditEntry.objects.all())
     entries = search.qs if search.is_valid() else AuditEntry.objects.none()
-    context = {
-        "form": search.form,
-        "page": page_of(request, entries, ENTRIES_PER_PAGE),
-    }
+    context = {"form": search.form, "page": page_of(request, entries, ENTRIES_PER_PAGE)}
     return render(request, "admin/audit.html", context)

@@ -20,8 +20,8 @@ MEMBERS_SHOWN = 12
 
 
 class MembersForm(forms.Form):
-    project = forms.CharField(max_length=64, help_text="It is made if it is new.")
-    users = Names(required=False, help_text="Names, with spaces or commas between them.")
+    project = forms.CharField(max_length=64, help_text="A project with a new name is created.")
+    users = Names(required=False, help_text="User names, separated by spaces or commas.")
 
 
 @require_http_methods(["GET", "HEAD", "POST"])

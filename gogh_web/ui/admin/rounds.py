@@ -1,4 +1,4 @@
-"""The admins' page of the allocator's recent rounds, and of how background work is keeping up."""
+"""The admins' page of the allocator's recent rounds, and of the background tasks."""
 
 import statistics
 from collections import Counter
@@ -23,21 +23,21 @@ _STATUSES: dict[str, tuple[str, str, str]] = {
     SolverStatus.OPTIMAL: ("optimal", "var(--accent)", "circle"),
     SolverStatus.NOT_NEEDED: ("not needed", "var(--neutral)", "circle-open"),
     SolverStatus.FEASIBLE: ("stopped at its limit", "var(--warning)", "diamond"),
-    SolverStatus.GREEDY: ("failed, so greedy", "var(--bad)", "x"),
+    SolverStatus.GREEDY: ("failed, greedy plan used", "var(--bad)", "x"),
 }
 
 
 @require_safe
 def page(request: HttpRequest) -> HttpResponse:
     admin_of(request)
-    rounds, duties = list(Round.objects.order_by("-pk")), lag.lags()
+    rounds, tasks = list(Round.objects.order_by("-pk")), lag.lags()
     shown = page_of(request, rounds, ROUNDS_PER_PAGE)
     context: dict[str, Any] = {
         "page": shown,
         "rows": [(each, _look(each.solver_status)[0]) for each in shown],
-        "duties": duties,
+        "tasks": tasks,
         "stalls": lag.stalled(),
-        "allocator": next((each for each in duties if each.kind == registry.ALLOCATE), None),
+        "allocator": next((each for each in tasks if each.kind == registry.ALLOCATE), None),
     }
     if rounds:
         moments = [plots.moment(each.at) for each in rounds]

@@ -8,8 +8,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from gogh_web.accounts.models import ApiToken
 from gogh_web.cluster.models import Node
-from gogh_web.operations import node_admin as node_administration
-from gogh_web.operations import user_admin
+from gogh_web.operations import node_admin, user_admin
 from gogh_web.ui.context import admin_of
 from gogh_web.ui.parts.listing import page_of, search_of
 
@@ -42,8 +41,8 @@ def revoke_users(request: HttpRequest, token_id: int) -> HttpResponse:
 def revoke_nodes(request: HttpRequest, name: str) -> HttpResponse:
     admin = admin_of(request)
     node = get_object_or_404(Node, name=name.replace("\0", ""))
-    node_administration.revoke(admin, node)
-    return _back(request, f"The token of {node} is revoked. An invitation lets it join again.")
+    node_admin.revoke(admin, node)
+    return _back(request, f"The token of {node} is revoked. To let it join again, invite it.")
 
 
 def _back(request: HttpRequest, message: str) -> HttpResponse:

@@ -28,18 +28,19 @@ class DetailsForm(forms.Form):
         label="Unix account",
         required=False,
         validators=[user_admin.check_unix_name],
-        help_text="Agents that are root run the user’s jobs as this account, and none without it.",
+        help_text="Root agents run the user’s jobs under this account, and need it to run them.",
     )
     email = forms.EmailField(label="E-mail address", required=False, max_length=254)
     admin = forms.BooleanField(
-        required=False, help_text="Sees every job, and can log in as anyone by a link."
+        required=False, help_text="An admin sees every job, and can make a login link for anyone."
     )
 
 
 class NewUserForm(DetailsForm):
     username = forms.CharField(label="Name", max_length=150)
     projects = Names(
-        required=False, help_text="The first is the default. With none, the user gets their own."
+        required=False,
+        help_text="The first is the default. With none, the user gets a new project.",
     )
     field_order = ["username", "projects"]
 
@@ -64,7 +65,7 @@ def user_list(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         with refusals_into(form):
             user = user_admin.add_user(admin, **form.cleaned_data)
-            _warn_of_sharing(request, user)
+            _warn_of_shared_account(request, user)
             link = user_admin.issue_link(admin, user, site_url_of(request))
             return _user_page(request, user, UserForm(user, None), link)
     search = search_of(request)
@@ -89,7 +90,7 @@ def user_page(request: HttpRequest, user_id: int) -> HttpResponse:
     if form.is_valid():
         with refusals_into(form):
             user_admin.change_user(admin, user, **form.cleaned_data)
-            _warn_of_sharing(request, user)
+            _warn_of_shared_account(request, user)
             return _back_to(request, user, "Saved.")
         user.refresh_from_db()
     elif action == "link":
@@ -98,17 +99,17 @@ def user_page(request: HttpRequest, user_id: int) -> HttpResponse:
         return _user_page(request, user, form, link)
     elif action not in (None, "save"):
         try:
-            return _back_to(request, user, _press(admin, user, action))
+            return _back_to(request, user, _do_action(admin, user, action))
         except InputError as refusal:
             return _user_page(request, user, form, problem=f"{refusal}.")
     return _user_page(request, user, form)
 
 
-def _press(admin: User, user: User, button: str | None) -> str:
-    match button:
+def _do_action(admin: User, user: User, action: str | None) -> str:
+    match action:
         case "enable" | "disable":
-            user_admin.set_active(admin, user, button == "enable")
-            return f"{user} is {button}d."
+            user_admin.set_active(admin, user, action == "enable")
+            return f"{user} is {action}d."
         case "cancel_jobs":
             return f"Jobs cancelled: {user_admin.cancel_jobs(admin, user)}."
         case "disconnect":
@@ -137,6 +138,6 @@ def _back_to(request: HttpRequest, user: User, message: str) -> HttpResponse:
     return redirect("overview") if has_stepped_down else redirect("user", user.pk)
 
 
-def _warn_of_sharing(request: HttpRequest, user: User) -> None:
+def _warn_of_shared_account(request: HttpRequest, user: User) -> None:
     if warning := user_admin.mapping_warning(user):
         messages.warning(request, warning)

@@ -12,7 +12,7 @@ from gogh_web.energy.bills import periods
 from gogh_web.ui.parts.periods import PERIODS
 
 DEFAULT_PRESET = "24h"
-PRESETS = {recent.key: recent.label for recent in PERIODS} | {
+PRESETS = {key: period.label for key, period in PERIODS.items()} | {
     "today": "Today",
     "this-month": "This month",
     "last-month": "Last month",
@@ -39,7 +39,7 @@ class DaysForm(forms.Form):
     def clean(self) -> dict[str, Any]:
         days = self.cleaned_data
         if len(days) == len(self.fields) and days["first"] > days["last"]:
-            self.add_error("last", "It is before the first day.")
+            self.add_error("last", "The last day is before the first day.")
         return days
 
 
@@ -60,6 +60,5 @@ def _preset(key: str) -> periods.Period:
         return periods.days(today, today)
     if key in ("this-month", "last-month"):
         return periods.month(periods.read_month(key.removesuffix("-month")))
-    length = next(recent.length for recent in PERIODS if recent.key == key)
-    # From a quarter-hour, the ledger reads its sums and not every GPU's intervals.
-    return periods.Period(reports.quarter_floor(now - length), now)
+    # Starting on a quarter-hour lets the ledger read its sums, and not every GPU's intervals.
+    return periods.Period(reports.quarter_floor(now - PERIODS[key].length), now)

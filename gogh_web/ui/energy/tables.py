@@ -18,7 +18,7 @@ HEADINGS = {
     "user": "User",
     "job": "Job",
     "node": "Node",
-    "unix-account": "Unix user",
+    "unix-account": "Unix account",
     "day": "Day",
 }
 _OTHERS = {"project": "Other projects", "user": "In other projects", "job": "Other jobs"}
@@ -43,7 +43,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class Table:
-    """`rest` stands under every page: what the breakdown does not name.
+    """`rest` has the rows such as idle energy, which are shown under every page of named rows.
 
     The bars are scaled to `largest_j`, that of the largest named row.
     """

@@ -8,13 +8,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_http_methods, require_POST
-from rest_framework.exceptions import ValidationError
 
-from gogh_web.accounts.models import User
 from gogh_web.energy import tariffs
 from gogh_web.energy.bills import bands, new_tariffs
 from gogh_web.ui.context import admin_of
-from gogh_web.ui.parts.forms import add_refusal
+from gogh_web.ui.parts.forms import refusals_into
 from gogh_web.ui.templatetags.bills import minute
 
 
@@ -26,30 +24,30 @@ def _figure(label: str, help_text: str, required: bool = False) -> forms.CharFie
 class TariffForm(forms.Form):
     """`new_tariffs.add` checks the values."""
 
-    price_per_kwh = _figure("Price of a kWh", "It holds outside the bands.", required=True)
+    price_per_kwh = _figure("Price of a kWh", "It applies outside the bands.", required=True)
     currency = forms.CharField(help_text="Three letters, such as EUR.")
-    carbon_g_per_kwh = _figure("Carbon intensity", "Grams of CO₂ for a kWh. Empty is unknown.")
-    pue = _figure("PUE", "Cost and CO₂ are of the boards’ energy times this. By default, 1.")
+    carbon_g_per_kwh = _figure("Carbon intensity", "Grams of CO₂ per kWh, if you know it.")
+    pue = _figure("PUE", "A factor for cooling and other overhead. The default is 1.")
     bands = forms.CharField(
         label="Time-of-day bands",
         required=False,
         widget=forms.Textarea(attrs={"rows": 3, "class": "code", "spellcheck": "false"}),
         help_text=(
-            "One a line, with days, quarter-hours and a price: "
+            "One band per line, with days, a start, an end and a price: "
             f'<code class="unbroken">{bands.EXAMPLE}</code>. '
-            "Without days it is every day’s, and it may run over midnight."
+            "Times are on a quarter-hour, and may run over midnight. No days means every day."
         ),
     )
     starts_at = forms.CharField(
         label="Starts",
         required=False,
         widget=forms.TextInput(attrs={"type": "datetime-local", "step": 900}),
-        help_text="A quarter-hour to come, in the site’s time zone. Empty is the next one.",
+        help_text="A future quarter-hour, in the site’s time zone. The default is the next one.",
     )
     price_past = forms.BooleanField(
-        label="Price the energy so far with it too",
+        label="Also apply it to all past energy",
         required=False,
-        help_text="Only the first tariff can, and it cannot be undone.",
+        help_text="Only the first tariff can do this, and it cannot be undone.",
     )
 
 
@@ -58,13 +56,17 @@ def page(request: HttpRequest) -> HttpResponse:
     admin, current, history = admin_of(request), tariffs.current(), tariffs.history()
     is_sent = request.method == "POST"
     initial = _typed((current or history[0]).terms) if history else {}
-    form = TariffForm(request.POST if is_sent else None, initial=initial, label_suffix="")
+    form = TariffForm(request.POST if is_sent else None, initial=initial)
     if current and "price_past" not in request.POST:
         del form.fields["price_past"]
-    if form.is_valid() and (added := _add(admin, form)):
-        start = minute(added.starts_at) if added.starts_at else "the beginning"
-        messages.success(request, f"The new tariff holds from {start}.")
-        return redirect("tariff")
+    if form.is_valid():
+        with refusals_into(form):
+            given = {name: value for name, value in form.cleaned_data.items() if value}
+            given["bands"] = new_tariffs.typed_bands(given.get("bands", "").splitlines())
+            added = new_tariffs.add(admin, given)
+            start = minute(added.starts_at) if added.starts_at else "the beginning"
+            messages.success(request, f"The new tariff applies from {start}.")
+            return redirect("tariff")
     context = {
         "current": current,
         "tariffs": history[::-1],
@@ -83,16 +85,6 @@ def withdraw(request: HttpRequest, tariff_id: int) -> HttpResponse:
     else:
         messages.success(request, "The tariff is withdrawn.")
     return redirect("tariff")
-
-
-def _add(admin: User, form: TariffForm) -> tariffs.DatedTariff | None:
-    given = {name: value for name, value in form.cleaned_data.items() if value}
-    try:
-        given["bands"] = new_tariffs.typed_bands(given.get("bands", "").splitlines())
-        return new_tariffs.add(admin, given)
-    except ValidationError as refusal:
-        add_refusal(form, refusal)
-        return None
 
 
 def _typed(terms: tariffs.Terms) -> dict[str, Any]:

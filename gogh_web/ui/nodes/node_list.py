@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.db.models import Count, Q
 from django.utils import timezone
@@ -13,13 +14,13 @@ from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
 
 @dataclass(frozen=True)
 class NodeLine:
-    """`troubled` counts its GPUs that are out of service for a cause of their own."""
+    """One row of the table of nodes. `unreachable` counts jobs."""
 
     node: Node
     status: str
     gpu_counts: dict[str, int]
     busy: int
-    troubled: int
+    gpus_out: int
     unreachable: int
 
     @property
@@ -27,8 +28,7 @@ class NodeLine:
         return sum(self.gpu_counts.values())
 
 
-@dataclass(frozen=True)
-class Condition:
+class Condition(NamedTuple):
     label: str
     holds: Callable[[NodeLine], bool]
 
@@ -38,24 +38,28 @@ CONDITIONS = {
     "online": Condition("Online", lambda line: line.status == "online"),
     "silent": Condition("Silent", lambda line: line.status == "silent"),
     "drained": Condition("Drained", lambda line: bool(line.node.drained)),
-    "troubled": Condition("With a GPU out", lambda line: line.troubled > 0),
+    "troubled": Condition("With a GPU out of service", lambda line: line.gpus_out > 0),
     "joining": Condition("Joining", lambda line: line.status in ("invited", "new")),
     "revoked": Condition("Revoked", lambda line: line.status == "revoked"),
 }
 
 
+def out_of_service() -> Q:
+    """Selects the GPUs that take no jobs for a reason of their own, and not of their node's."""
+    used_outside = Q(foreign_processes__gt=0, node__observes=False)
+    return ~Q(drained="", problem="") | Q(resting_until__gt=timezone.now()) | used_outside
+
+
 def lines() -> list[NodeLine]:
     """Every node, by name."""
-    trouble = ~Q(drained="", problem="") | Q(resting_until__gt=timezone.now())
-    trouble |= Q(foreign_processes__gt=0, node__observes=False)
-    cards = Gpu.objects.filter(present=True).order_by("gpu_type").values_list("node", "gpu_type")
+    present = Gpu.objects.filter(present=True).order_by("gpu_type").values_list("node", "gpu_type")
     gpu_counts: dict[int, dict[str, int]] = defaultdict(dict)
-    troubled: Counter[int] = Counter()
-    for node_id, gpu_type, count, out in cards.annotate(
-        count=Count("pk"), out=Count("pk", filter=trouble)
+    gpus_out: Counter[int] = Counter()
+    for node_id, gpu_type, count, out in present.annotate(
+        count=Count("pk"), out=Count("pk", filter=out_of_service())
     ):
         gpu_counts[node_id][gpu_type] = count
-        troubled[node_id] += out
+        gpus_out[node_id] += out
     held = GpuClaim.objects.filter(HELD_SEAT).order_by().values_list("gpu__node")
     busy = dict(held.annotate(count=Count("gpu", distinct=True)))
     unreachable = unreachable_jobs()
@@ -65,7 +69,7 @@ def lines() -> list[NodeLine]:
             node.status,
             gpu_counts[node.pk],
             busy.get(node.pk, 0),
-            troubled[node.pk],
+            gpus_out[node.pk],
             len(unreachable[node.pk]),
         )
         for node in Node.objects.order_by("name")
@@ -73,7 +77,7 @@ def lines() -> list[NodeLine]:
 
 
 def unreachable_jobs() -> defaultdict[int, list[int]]:
-    """Their ids, by that of the lost node."""
+    """The ids of the jobs on each lost node, by the node's id."""
     parts = Part.objects.filter(ended_at=None, node__lost_at__isnull=False, attempt__ended_at=None)
     by_node = defaultdict(list)
     for node_id, job_id in parts.values_list("node", "attempt__job"):
@@ -82,7 +86,7 @@ def unreachable_jobs() -> defaultdict[int, list[int]]:
 
 
 def matching(every: Sequence[NodeLine], search: str) -> list[NodeLine]:
-    """Those with it in their name, their host's name or a GPU type's."""
+    """The nodes whose name, host name or GPU types contain the search text."""
     word = search.lower()
     return [
         line

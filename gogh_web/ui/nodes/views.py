@@ -45,14 +45,14 @@ class NodeAction(forms.Form):
 
 @dataclass(frozen=True)
 class NodeEntry:
-    """`yours` says whether the viewer's jobs may run there, and as whom."""
+    """`viewer_access` says whether the viewer's jobs may run there, and as whom."""
 
     node: Node
     gpus: list[tuple[Gpu, list[Occupant]]]
     jobs: int
     drain_state: str
     access: str
-    yours: str
+    viewer_access: str
 
     @property
     def is_resting(self) -> bool:
@@ -134,30 +134,30 @@ def _entries(viewer: User, nodes: Sequence[Node]) -> list[NodeEntry]:
     claims = claims.filter(Q(part__attempt__ended_at=None) | Q(gpu__node__in=online))
     seats = list(claims.values_list("gpu__node", "gpu", "part__attempt__job"))
     known = occupants(viewer, (job_id for _, _, job_id in seats))
-    holders, jobs = defaultdict(list), defaultdict(set)
+    jobs_on_gpu, jobs = defaultdict(list), defaultdict(set)
     for node_id, gpu_id, job_id in seats:
-        holders[gpu_id].append(known[job_id])
+        jobs_on_gpu[gpu_id].append(known[job_id])
         jobs[node_id].add(job_id)
     open_ids = set(access.nodes_open_to(viewer).values_list("pk", flat=True))
     return [
         NodeEntry(
             node,
-            gpus=[(gpu, holders[gpu.pk]) for gpu in node.gpus.all()],
+            gpus=[(gpu, jobs_on_gpu[gpu.pk]) for gpu in node.gpus.all()],
             jobs=len(jobs[node.pk]),
             drain_state=wording.drain_state(len(jobs[node.pk])) if node.drained else "",
             access=wording.access_sentence(node, for_admin=viewer.is_superuser),
-            yours=_yours(viewer, node, is_open=node.pk in open_ids),
+            viewer_access=_viewer_access(viewer, node, is_open=node.pk in open_ids),
         )
         for node in nodes
     ]
 
 
-def _yours(viewer: User, node: Node, *, is_open: bool) -> str:
+def _viewer_access(viewer: User, node: Node, *, is_open: bool) -> str:
     if node.observes or node.last_seen_at is None:
         return ""
     if not is_open:
         lacks = "maps you to a Unix account" if node.switches_users else "allows you"
-        return f"Yours cannot run here until an admin {lacks}."
+        return f"Your jobs cannot run here until an admin {lacks}."
     if node.switches_users and node.first_admin_id != viewer.pk:
-        return f"Yours run as {viewer.unix_name}."
-    return "Yours may run here."
+        return f"Your jobs run as {viewer.unix_name}."
+    return "Your jobs may run here."

@@ -1,4 +1,4 @@
-"""Whether the cluster is healthy: what is amiss with its nodes, GPUs, workers and power."""
+"""Whether the cluster is healthy: what is wrong with its nodes, GPUs, workers and power."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from django.db.models import Exists, OuterRef, Q
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
-from django.utils import timezone
 
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.tasks import lag
-from gogh_web.ui.nodes.node_list import unreachable_jobs
+from gogh_web.ui.nodes.node_list import out_of_service, unreachable_jobs
 from gogh_web.ui.templatetags.quantities import elapsed, power
 
 MOST_NAMED = 3
@@ -19,7 +18,7 @@ MOST_NAMED = 3
 
 @dataclass(frozen=True)
 class Finding:
-    """What somebody chose, such as a drain, is worth knowing but is no problem."""
+    """Something that an admin chose, such as a drain, is listed but is not a problem."""
 
     is_problem: bool
     summary: str
@@ -30,13 +29,16 @@ class Finding:
 def findings(nodes: Sequence[Node], capped_w: float | None, cap_w: float | None) -> list[Finding]:
     """Problems first. `capped_w` is the draw of the GPUs that the cap covers."""
     found = [
-        *(Finding(True, "Background work has stalled", stall.sentence) for stall in lag.stalled()),
+        *(
+            Finding(True, "Background tasks have stalled", stall.sentence)
+            for stall in lag.stalled()
+        ),
         *_of_nodes(nodes),
         *_of_jobs([node for node in nodes if node.lost_at]),
         *_of_gpus([node for node in nodes if node.status == "online"]),
     ]
     if cap_w and capped_w and capped_w > cap_w:
-        detail = f"They draw {power(capped_w)} against {power(cap_w)}."
+        detail = f"They draw {power(capped_w)}, and the cap is {power(cap_w)}."
         found.append(Finding(True, "The GPUs are over the power cap", detail))
     return sorted(found, key=lambda finding: not finding.is_problem)
 
@@ -70,17 +72,12 @@ def _of_jobs(lost: Sequence[Node]) -> Iterator[Finding]:
 
 
 def _of_gpus(online: Sequence[Node]) -> Iterator[Finding]:
-    """Those on a silent or drained node are counted with their node."""
+    """GPUs on a silent or drained node are left out, because their node is listed."""
     nodes = {node.pk: node for node in online if not node.drained}
     successors = Gpu.objects.filter(present=True, node=OuterRef("node"), index=OuterRef("index"))
-    troubled = (
-        ~Q(drained="", problem="")
-        | Q(resting_until__gt=timezone.now())
-        | Q(foreign_processes__gt=0, node__observes=False)
-    )
     missing = Q(present=False) & ~Exists(successors)
     names = defaultdict(list)
-    for gpu in Gpu.objects.filter(missing | troubled & Q(present=True), node__in=nodes):
+    for gpu in Gpu.objects.filter(missing | out_of_service() & Q(present=True), node__in=nodes):
         gpu.node = nodes[gpu.node_id]
         if gpu.drained:
             names["drained", False].append(f"{gpu} ({gpu.drained})")

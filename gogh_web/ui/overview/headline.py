@@ -12,7 +12,7 @@ from gogh_web.jobs.models.attempt import sum_of_known
 
 @dataclass(frozen=True)
 class Headline:
-    """`power_w` sums the `gpus_read` cards whose draw is known just now.
+    """`power_w` sums the `gpus_read` GPUs whose draw is known just now.
 
     The `gpus_observed` count among all these, but their draw is no part of `capped_power_w`.
     """

@@ -26,7 +26,7 @@ class Waiting:
     oldest_at: datetime | None
     jobs: list[tuple[Job, int]]
     more: int
-    strangers: int
+    hidden: int
     reasons: list[tuple[str, int]]
 
 
@@ -50,6 +50,6 @@ def waiting(viewer: User) -> Waiting:
         **queue,
         jobs=[(job, tasks[job.pk]) for job in jobs],
         more=more,
-        strangers=max(0, queue["count"] - seen),
+        hidden=max(0, queue["count"] - seen),
         reasons=commonest if more else [],
     )

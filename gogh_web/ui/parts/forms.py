@@ -20,14 +20,14 @@ class Names(forms.CharField):
         return super().clean(value).replace(",", " ").split()
 
 
-def add_refusal(form: forms.Form, refusal: exceptions.ValidationError) -> None:
-    """For a form whose fields are named as the API's are."""
-    for field, causes in by_field(refusal).items():
-        form.add_error(field, causes[0])
+def as_typed(value: object) -> object:
+    """A stored value for a field to start with: 200, not 200.0."""
+    return f"{value:.12g}" if isinstance(value, float) else value
 
 
 @contextmanager
 def refusals_into(form: forms.Form) -> Iterator[None]:
+    """If the change inside is refused, undoes it and adds the cause to the form's errors."""
     try:
         with transaction.atomic():
             yield
@@ -35,3 +35,7 @@ def refusals_into(form: forms.Form) -> Iterator[None]:
         form.add_error(None, f"{refusal}.")
     except ValidationError as refusal:
         form.add_error(None, refusal.messages)
+    except exceptions.ValidationError as refusal:
+        # The form's fields have the same names as the API's.
+        for field, causes in by_field(refusal).items():
+            form.add_error(field, causes[0])

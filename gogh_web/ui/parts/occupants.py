@@ -1,4 +1,4 @@
-"""A job as one viewer may know it. What they may not see never reaches a template or a figure."""
+"""The jobs on a GPU or node, as one viewer may see them. A hidden job's name reaches no page."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ class Occupant:
     username: str = ""
 
 
-STRANGER = Occupant(None, "Another project's job")
+HIDDEN_JOB = Occupant(None, "Another project's job")
 
 
 def occupants(viewer: User, job_ids: Iterable[int]) -> dict[int, Occupant]:
     wanted = set(job_ids)
     visible = Job.objects.visible_to(viewer).filter(pk__in=wanted)
     known = {row[0]: Occupant(*row) for row in visible.values_list("pk", "name", "user__username")}
-    return {job_id: known.get(job_id, STRANGER) for job_id in wanted}
+    return {job_id: known.get(job_id, HIDDEN_JOB) for job_id in wanted}

@@ -1,28 +1,19 @@
-"""The stretches of recent time that a page offers, chosen by `?period=`."""
+"""The recent periods that a page offers, by their key in `?period=`."""
 
-from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
-from django.http import HttpRequest
 
-
-@dataclass(frozen=True)
-class Period:
-    key: str
+class Period(NamedTuple):
     label: str
     length: timedelta
 
 
-PERIODS = (
-    Period("15m", "15 minutes", timedelta(minutes=15)),
-    Period("1h", "1 hour", timedelta(hours=1)),
-    Period("6h", "6 hours", timedelta(hours=6)),
-    Period("24h", "24 hours", timedelta(hours=24)),
-    Period("7d", "7 days", timedelta(days=7)),
-    Period("30d", "30 days", timedelta(days=30)),
-)
-
-
-def chosen_period(request: HttpRequest, default: str) -> Period:
-    by_key = {period.key: period for period in PERIODS}
-    return by_key.get(request.GET.get("period", ""), by_key[default])
+PERIODS = {
+    "15m": Period("15 minutes", timedelta(minutes=15)),
+    "1h": Period("1 hour", timedelta(hours=1)),
+    "6h": Period("6 hours", timedelta(hours=6)),
+    "24h": Period("24 hours", timedelta(hours=24)),
+    "7d": Period("7 days", timedelta(days=7)),
+    "30d": Period("30 days", timedelta(days=30)),
+}

@@ -1,7 +1,6 @@
 """What all figures share. A figure is Plotly's JSON, and `static/plots.js` themes and draws it."""
 
 import html
-from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -32,17 +31,3 @@ def axis(title: str, **options: Any) -> dict[str, Any]:
 def time_axis(span: tuple[datetime, datetime] | None = None) -> dict[str, Any]:
     limits = {"range": [moment(edge) for edge in span]} if span else {}
     return axis(f"Time ({timezone.get_current_timezone_name()})", type="date", **limits)
-
-
-def area(name: str, colour: str, moments: Sequence[str], values: Sequence[float]) -> Trace:
-    """One layer of a stack over time."""
-    return {
-        "type": "scatter",
-        "mode": "lines",
-        "stackgroup": "all",
-        "name": label(name),
-        "x": moments,
-        "y": values,
-        "fillcolor": colour,
-        "line": {"color": colour, "width": 0},
-    }

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from django.http import QueryDict
 
 from gogh_web.cluster.models import Node
-from gogh_web.ui.placements.glances import GpuGlance, NodeGlance, Use
+from gogh_web.ui.parts.listing import search_in
+from gogh_web.ui.placements.status import GpuStatus, NodeStatus, Use
 
-LONGEST_NAME = 150
-STATES: dict[str, Callable[[GpuGlance], bool]] = {
-    "busy": lambda glance: glance.is_busy,
-    "shared": lambda glance: len(glance.holders) > 1,
-    "free": lambda glance: glance.use is Use.FREE,
-    "unavailable": lambda glance: glance.use is Use.UNAVAILABLE,
-    "limited": lambda glance: glance.gpu.is_limited,
+STATES: dict[str, Callable[[GpuStatus], bool]] = {
+    "busy": lambda status: status.is_busy,
+    "shared": lambda status: len(status.jobs) > 1,
+    "free": lambda status: status.use is Use.FREE,
+    "unavailable": lambda status: status.use is Use.UNAVAILABLE,
+    "limited": lambda status: status.gpu.is_limited,
 }
 
 
@@ -27,10 +27,8 @@ class GpuFilters:
 
     @classmethod
     def read(cls, query: QueryDict) -> "GpuFilters":
-        node, gpu_type, user, state = (
-            query.get(name, "").replace("\0", "").strip()[:LONGEST_NAME]
-            for name in ("node", "type", "user", "state")
-        )
+        names = ("node", "type", "user", "state")
+        node, gpu_type, user, state = (search_in(query, name) for name in names)
         return cls(node, gpu_type, user, state if state in STATES else "")
 
     @property
@@ -38,19 +36,19 @@ class GpuFilters:
         return any((self.node, self.gpu_type, self.user, self.state))
 
     def nodes_among(self, nodes: Sequence[Node]) -> list[Node]:
-        """The node of that very name, or else all whose names contain it."""
+        """The node with exactly that name, or else all whose names contain it."""
         exact = [node for node in nodes if node.name == self.node]
         return exact or [node for node in nodes if self.node.lower() in node.name.lower()]
 
-    def narrow(self, nodes: Sequence[NodeGlance]) -> list[NodeGlance]:
+    def narrow(self, nodes: Sequence[NodeStatus]) -> list[NodeStatus]:
         if not (self.gpu_type or self.user or self.state):
             return list(nodes)
-        narrowed = (NodeGlance(each.node, list(filter(self._admits, each.gpus))) for each in nodes)
-        return [glance for glance in narrowed if glance.gpus]
+        narrowed = (NodeStatus(each.node, list(filter(self._matches, each.gpus))) for each in nodes)
+        return [status for status in narrowed if status.gpus]
 
-    def _admits(self, glance: GpuGlance) -> bool:
+    def _matches(self, status: GpuStatus) -> bool:
         return (
-            self.gpu_type in ("", glance.gpu.gpu_type)
-            and (not self.user or any(self.user == job.username for job in glance.holders))
-            and (not self.state or STATES[self.state](glance))
+            self.gpu_type in ("", status.gpu.gpu_type)
+            and (not self.user or any(self.user == job.username for job in status.jobs))
+            and (not self.state or STATES[self.state](status))
         )

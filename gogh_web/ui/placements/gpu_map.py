@@ -10,7 +10,7 @@ from html import escape
 from django.utils.safestring import SafeString, mark_safe
 
 from gogh_web.ui.parts.palette import Palette
-from gogh_web.ui.placements.glances import GpuGlance, NodeGlance
+from gogh_web.ui.placements.status import GpuStatus, NodeStatus
 from gogh_web.ui.templatetags.quantities import gigabytes, watts
 
 COLOURINGS = {"use": "Type and use", "watts": "Watts", "memory": "Memory"}
@@ -29,27 +29,27 @@ class GpuMap:
     gpu_types: list[str]
 
 
-def gpu_map(nodes: Sequence[NodeGlance], colouring: str, palette: Palette) -> GpuMap:
-    glances = [glance for node in nodes for glance in node.gpus]
-    gpu_types = sorted({glance.gpu.gpu_type for glance in glances})
-    band_w = _band_w(glances)
+def gpu_map(nodes: Sequence[NodeStatus], colouring: str, palette: Palette) -> GpuMap:
+    statuses = [status for node in nodes for status in node.gpus]
+    gpu_types = sorted({status.gpu.gpu_type for status in statuses})
+    band_w = _band_w(statuses)
 
-    def square(glance: GpuGlance) -> str:
+    def square(status: GpuStatus) -> str:
         if colouring == "use":
-            look = f'class="{glance.use}" style="--colour:{palette.colour(glance.gpu.gpu_type)}"'
+            look = f'class="{status.use}" style="--colour:{palette.colour(status.gpu.gpu_type)}"'
         else:
-            share = _power(glance, band_w) if colouring == "watts" else _memory(glance)
+            share = _power(status, band_w) if colouring == "watts" else _memory(status)
             look = f'class="{_shade(share)}"'
-        label = escape(_description(glance))
-        return f'<i id="square-{glance.gpu.pk}" role="option" {look} aria-label="{label}"></i>'
+        label = escape(_description(status))
+        return f'<i id="square-{status.gpu.pk}" role="option" {look} aria-label="{label}"></i>'
 
     groups = (_group(node, "".join(map(square, node.gpus))) for node in nodes if node.gpus)
     bands = {"watts": _bands(band_w, " W"), "memory": _bands(100 // SHADES, "%")}
     return GpuMap(mark_safe("".join(groups)), bands.get(colouring, []), gpu_types)
 
 
-def _group(glance: NodeGlance, squares: str) -> str:
-    node = glance.node
+def _group(status: NodeStatus, squares: str) -> str:
+    node = status.node
     name = escape(node.name)
     look = "" if node.status == "online" and not node.drained else ' class="warning"'
     return (
@@ -58,40 +58,40 @@ def _group(glance: NodeGlance, squares: str) -> str:
     )
 
 
-def _description(glance: GpuGlance) -> str:
-    gpu = glance.gpu
+def _description(status: GpuStatus) -> str:
+    gpu = status.gpu
     lines = [f"{gpu.node.name}:{gpu.index} {gpu.gpu_type}"]
-    for job in glance.holders:
+    for job in status.jobs:
         lines.append(job.name[:LONGEST_NAME] + (f" ({job.username})" if job.username else ""))
-    if glance.trouble:
-        lines.append(f"Unavailable: {glance.trouble}")
-    elif glance.is_observed:
-        lines.append("In use" if glance.is_busy else "Idle")
-    elif not glance.holders:
+    if status.unavailable:
+        lines.append(f"Unavailable: {status.unavailable}")
+    elif status.is_observed:
+        lines.append("In use" if status.is_busy else "Idle")
+    elif not status.jobs:
         lines.append("Free")
     readings = []
-    if glance.power_w is not None:
+    if status.power_w is not None:
         limit = f" (limit {gpu.power_limit_w:.0f})" if gpu.power_limit_w else ""
-        readings.append(watts(glance.power_w) + limit)
-    if glance.memory_used_gb is not None:
-        readings.append(f"{glance.memory_used_gb:.1f} of {gigabytes(gpu.memory_total_gb)}")
+        readings.append(watts(status.power_w) + limit)
+    if status.memory_used_gb is not None:
+        readings.append(f"{status.memory_used_gb:.1f} of {gigabytes(gpu.memory_total_gb)}")
     return "\n".join([*lines, ", ".join(readings) or "No readings"])
 
 
-def _band_w(glances: Sequence[GpuGlance]) -> int:
-    """By the cards' rated power where it is known, so that the scale holds still."""
-    ratings_w = (glance.gpu.default_power_limit_w or glance.power_w or 0 for glance in glances)
+def _band_w(statuses: Sequence[GpuStatus]) -> int:
+    """From the GPUs' rated power where it is known, so that the scale stays fixed."""
+    ratings_w = (status.gpu.default_power_limit_w or status.power_w or 0 for status in statuses)
     return ROUND_W * max(1, round(max(ratings_w, default=0) / SHADES / ROUND_W))
 
 
-def _power(glance: GpuGlance, band_w: int) -> float | None:
-    return None if glance.power_w is None else glance.power_w / (band_w * SHADES)
+def _power(status: GpuStatus, band_w: int) -> float | None:
+    return None if status.power_w is None else status.power_w / (band_w * SHADES)
 
 
-def _memory(glance: GpuGlance) -> float | None:
-    if glance.memory_used_gb is None or not glance.gpu.memory_total_gb:
+def _memory(status: GpuStatus) -> float | None:
+    if status.memory_used_gb is None or not status.gpu.memory_total_gb:
         return None
-    return glance.memory_used_gb / glance.gpu.memory_total_gb
+    return status.memory_used_gb / status.gpu.memory_total_gb
 
 
 def _shade(share: float | None) -> str:

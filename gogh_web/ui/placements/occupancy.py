@@ -29,7 +29,14 @@ def occupancy_figure(
     moments = [plots.moment(since + step * number) for number in range(STEPS + 1)]
     return {
         "data": [
-            plots.area(gpu_type, palette.colour(gpu_type), moments, counts)
+            {
+                "mode": "none",
+                "stackgroup": "all",
+                "name": plots.label(gpu_type),
+                "x": moments,
+                "y": counts,
+                "fillcolor": palette.colour(gpu_type),
+            }
             for gpu_type, counts in sorted(held.items())
         ],
         "layout": {
@@ -37,7 +44,7 @@ def occupancy_figure(
             "hovermode": "x unified",
             "legend": {"traceorder": "normal"},
             "xaxis": plots.time_axis((since, now)),
-            "yaxis": plots.axis("GPUs held by jobs", rangemode="tozero", fixedrange=True),
+            "yaxis": plots.axis("GPUs used by jobs", rangemode="tozero", fixedrange=True),
         },
     }
 

@@ -14,7 +14,7 @@ from gogh_web.jobs.models import GpuClaim
 from gogh_web.ui.parts import plots
 from gogh_web.ui.parts.occupants import Occupant, occupants
 from gogh_web.ui.parts.palette import Palette
-from gogh_web.ui.placements.glances import Card
+from gogh_web.ui.placements.status import GpuFields
 from gogh_web.ui.templatetags.quantities import elapsed
 
 MOST_BARS = 600
@@ -42,7 +42,7 @@ class Timeline:
     cut_short: bool
 
 
-def timeline(viewer: User, gpus: Sequence[Card], length: timedelta) -> Timeline | None:
+def timeline(viewer: User, gpus: Sequence[GpuFields], length: timedelta) -> Timeline | None:
     """None if nothing ran on these GPUs in that time."""
     now = timezone.now()
     since = now - length
@@ -71,7 +71,7 @@ def timeline(viewer: User, gpus: Sequence[Card], length: timedelta) -> Timeline 
 
 
 def _in_lanes(bars: Sequence[Bar]) -> list[Bar]:
-    """A GPU has two seats, so a bar can overlap only the earlier one that ends last."""
+    """At most two jobs share a GPU, so a bar can overlap only the earlier one that ends last."""
     laid: list[Bar] = []
     latest: dict[int, int] = {}
     for bar in sorted(bars, key=lambda bar: bar.start):
@@ -87,7 +87,7 @@ def _in_lanes(bars: Sequence[Bar]) -> list[Bar]:
 
 
 def _figure(
-    gpus: Sequence[Card], bars: Sequence[Bar], since: datetime, until: datetime
+    gpus: Sequence[GpuFields], bars: Sequence[Bar], since: datetime, until: datetime
 ) -> plots.Figure:
     palette = Palette.load()
     by_type = defaultdict(list)

@@ -1,6 +1,5 @@
 """A finished plan as its page shows it: the options side by side, and the plots against budget."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from gogh_web.ui.parts import plots
@@ -24,8 +23,7 @@ _OTHERS = {
 
 
 def of(answer: Document) -> dict[str, Any]:
-    points = answer["curve"]
-    palette = _palette(answer, points)
+    palette = _palette(answer)
     options = [
         ("This plan", answer),
         *((f"Runner-up {rank}", option) for rank, option in enumerate(answer["runners_up"], 1)),
@@ -36,14 +34,14 @@ def of(answer: Document) -> dict[str, Any]:
         "palette": palette,
         "options": options,
         "has_shares": any(hint["cpus_per_gpu"] for hint in answer["hints"]),
-        "figures": _figures(answer, points, palette) if len(points) > 1 else None,
+        "figures": _figures(answer, palette) if len(answer["curve"]) > 1 else None,
     }
 
 
-def _palette(answer: Document, points: Sequence[Document]) -> Palette:
+def _palette(answer: Document) -> Palette:
     """The site's types keep their colours, and the others take the next ones."""
     options = [answer, *answer["runners_up"], *(answer[key] for key in _OTHERS if answer[key])]
-    options += [point["option"] for point in points]
+    options += [point["option"] for point in answer["curve"]]
     positions = dict(Palette.load().positions)
     bought = [name for option in options for name in option["gpus"]]
     for name in [*answer["owned"], *bought, *answer["leaning"]["gpu_types"]]:
@@ -51,39 +49,33 @@ def _palette(answer: Document, points: Sequence[Document]) -> Palette:
     return Palette(positions)
 
 
-def _figures(
-    answer: Document, points: Sequence[Document], palette: Palette
-) -> dict[str, plots.Figure]:
-    def line(name: str, key: str, scale: float = 1, dash: str = "solid") -> plots.Trace:
-        return _line(answer, points, name, lambda option: option["expected"][key] / scale, dash)
-
-    def figure(traces: list[plots.Trace], title: str, **layout: Any) -> plots.Figure:
-        return _figure(answer, traces, title, layout)
-
-    times_s = [point["option"]["expected"]["mean_jct_s"] for point in points]
+def _figures(answer: Document, palette: Palette) -> dict[str, plots.Figure]:
+    times_s = [point["option"]["expected"]["mean_jct_s"] for point in answer["curve"]]
     fitting = (unit for unit in _TIME_UNITS_S if min(times_s) >= unit[1] / 2)
     unit, unit_s = next(fitting, _TIME_UNITS_S[-1])
-    jct = figure([line("Mean (simulated)", "mean_jct_s", unit_s)], f"Completion time ({unit})")
+    jct = _figure(
+        answer,
+        [_line(answer, "Mean (simulated)", "mean_jct_s", unit_s)],
+        f"Completion time ({unit})",
+    )
     if max(times_s) > _WIDEST_LINEAR_RANGE * min(times_s):
         title = f"Completion time ({unit}, log scale)"
         jct["layout"]["yaxis"] = plots.axis(
             title, type="log", dtick="D2", fixedrange=True, minorloglabels="complete"
         )
     speeds = [
-        line("Replayed (simulated)", "jobs_per_day"),
-        line("Capacity (modelled)", "capacity_jobs_per_day", dash="dot"),
+        _line(answer, "Replayed (simulated)", "jobs_per_day"),
+        _line(answer, "Capacity (modelled)", "capacity_jobs_per_day", dash="dot"),
     ]
     return {
         "jct": jct,
-        "throughput": figure(speeds, "Jobs a day"),
-        "energy": figure([line("The replay’s (simulated)", "energy_kwh")], "Energy (kWh)"),
-        "gpus": figure(_bars(answer, points, palette), "New GPUs", barmode="stack"),
+        "throughput": _figure(answer, speeds, "Jobs a day"),
+        "energy": _figure(answer, [_line(answer, "Simulated", "energy_kwh")], "Energy (kWh)"),
+        "gpus": _figure(answer, _bars(answer, palette), "New GPUs", barmode="stack"),
     }
 
 
-def _figure(
-    answer: Document, traces: list[plots.Trace], title: str, layout: dict[str, Any]
-) -> plots.Figure:
+def _figure(answer: Document, traces: list[plots.Trace], title: str, **layout: Any) -> plots.Figure:
     terms = [plots.label(answer["currency"]), "an hour" * answer["is_hourly"]]
     unit = f" ({' '.join(filter(None, terms))})" if any(terms) else ""
     this_budget = {
@@ -109,14 +101,11 @@ def _figure(
 
 
 def _line(
-    answer: Document,
-    points: Sequence[Document],
-    name: str,
-    value_of: Callable[[Document], float],
-    dash: str,
+    answer: Document, name: str, key: str, scale: float = 1, dash: str = "solid"
 ) -> plots.Trace:
+    points = answer["curve"]
     colour = "var(--accent)" if dash == "solid" else "var(--neutral)"
-    values = [value_of(point["option"]) for point in points]
+    values = [point["option"]["expected"][key] / scale for point in points]
     return {
         "type": "scatter",
         "mode": "lines+markers",
@@ -134,7 +123,8 @@ def _line(
     }
 
 
-def _bars(answer: Document, points: Sequence[Document], palette: Palette) -> list[plots.Trace]:
+def _bars(answer: Document, palette: Palette) -> list[plots.Trace]:
+    points = answer["curve"]
     gpu_types = dict.fromkeys(name for point in points for name in point["option"]["gpus"])
     return [
         {

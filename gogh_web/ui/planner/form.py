@@ -1,6 +1,6 @@
 """Turns the planner's form into a request for a plan. The request's checks stay in `planning`."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
 from django import forms
@@ -68,33 +68,33 @@ class PlanForm(forms.Form):
         label="GPUs already owned",
         required=False,
         widget=forms.TextInput(CODE),
-        help_text="“site” for this site’s nodes, counts as in v100=8,k80=4, or empty for none.",
+        help_text="Write “site” for this site’s GPUs, or counts such as v100=8,k80=4.",
     )
     trace = _upload(
-        "Workload",
+        "Jobs to plan for",
         f"Trace CSV, a Gavel trace or the output of sacct -P, up to {_FILE_LIMIT}. "
-        "With none, this site’s own history.",
+        "The default is this site’s own history.",
     )
     truth = _upload(
         "Measured speeds",
         f"Catalog CSV, Gavel JSON or Zeus CSV files, up to {_FILE_LIMIT} each. "
-        "With none, this site’s Catalog.",
+        "The default is this site’s Catalog.",
         SeveralFiles(),
     )
     kept = forms.Field(required=False, widget=forms.MultipleHiddenInput)
-    name = forms.CharField(required=False, help_text="To find the plan by.")
-    power_limit_w = _number("The room’s power limit (W)", "On the rated power of old and new.")
+    name = forms.CharField(required=False, help_text="It is shown in the list of saved plans.")
+    power_limit_w = _number("The room’s power limit (W)", "For old and new GPUs, at rated power.")
     electricity_price = _number("Price of a kWh", "Needed for running costs and what to replace.")
     horizon_years = _number("Horizon (years)", "For the total cost.", _DEFAULTS.horizon_years)
     demand = _number("Demand", "At 2, jobs arrive twice as often as they did.", _DEFAULTS.demand)
-    days = _number("Days of history", "If no workload is uploaded.", _DEFAULTS.days)
-    replay_jobs = _number("Most jobs to replay", "More take longer.", _DEFAULTS.replay_jobs)
-    speed_price_w = _number("Price of speed (W)", "The allocator’s dial. By default, the site’s.")
-    seed = _number("Seed", "Of every random choice.", _DEFAULTS.seed)
+    days = _number("Days of history", "Used if you upload no jobs.", _DEFAULTS.days)
+    replay_jobs = _number("Most jobs to replay", "More jobs take longer.", _DEFAULTS.replay_jobs)
+    speed_price_w = _number("Price of speed (W)", "The policy’s dial. The default is the site’s.")
+    seed = _number("Seed", "It fixes every random choice.", _DEFAULTS.seed)
     estimate_gaps = forms.BooleanField(
         label="Estimate the gaps in uploaded speeds",
         required=False,
-        help_text="Otherwise a workload does not run on a measured type that has no row of it.",
+        help_text="Otherwise a workload with no speed on an uploaded GPU type never runs there.",
     )
 
     @classmethod
@@ -134,13 +134,13 @@ class PlanForm(forms.Form):
         data.setlist("kept", [str(file.pk) for file in kept])
         form = cls(data)
         if len(set(posted.getlist("kept"))) > _stored(posted.getlist("kept")).count():
-            problems.append(("kept", "A file that was kept is gone. Upload it again."))
+            problems.append(("kept", "An earlier upload is gone. Upload it again."))
         for field, problem in problems:
             form.add_error(field, problem)
         return form
 
     def as_request(self) -> dict[str, Any]:
-        typed = {name: self.cleaned_data[name] for name in ("name", *_option_names())}
+        typed = {name: self.cleaned_data[name] for name in ("name", *asdict(_DEFAULTS))}
         body = {name: value for name, value in typed.items() if value != ""}
         if self.cleaned_data["prices"].strip():
             body["prices"] = asdict(TextFile(PRICES_NAME, self.cleaned_data["prices"]))
@@ -170,10 +170,6 @@ class PlanForm(forms.Form):
     def is_unfolded(self) -> bool:
         """Nothing that was typed, and no error, is hidden behind the fold."""
         return any(field.errors or field.value() for field in self.folded)
-
-
-def _option_names() -> list[str]:
-    return [field.name for field in fields(Options)]
 
 
 def _stored(ids: list[Any]) -> QuerySet[InputFile]:

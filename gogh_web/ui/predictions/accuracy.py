@@ -1,4 +1,4 @@
-"""True forecast error: what was written down before an attempt ran, against what it then did."""
+"""True forecast errors: the forecast stored before an attempt ran, against its measurement."""
 
 import math
 import statistics
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from django.db.models import BigIntegerField, F, QuerySet
 from django.db.models.functions import Cast
@@ -26,40 +26,43 @@ KINDS = {
     "Never measured": (Source.P1, Source.PRIOR),
 }
 
-# Multiples of the golden ratio spread evenly, and fall in with no rhythm that the ids may have.
-_WHEEL = 2**20
+# Multiples of the golden ratio spread evenly, whatever regular pattern the ids may have.
+_MODULUS = 2**20
 _GOLDEN_STEP = 648_055
 _Key = TypeVar("_Key")
 
 
 class Outcome(NamedTuple):
+    """The fields of a `Forecast` that has been measured."""
+
     job_id: int
     workload_id: int
     gpu_type: str
     model_version_id: int | None
-    at: datetime
+    measured_at: datetime
     source: str
     unit: str
-    initial: float | None
-    expected: float
+    initial_throughput: float | None
+    throughput: float
     low: float
     high: float
-    measured: float
-    expected_power_w: float
+    measured_throughput: float
+    power_w: float
     measured_power_w: float | None
 
     @property
     def error(self) -> float:
-        return abs(self.expected - self.measured) / self.measured
+        return abs(self.throughput - self.measured_throughput) / self.measured_throughput
 
     @property
     def initial_error(self) -> float | None:
-        return None if self.initial is None else abs(self.initial - self.measured) / self.measured
+        initial, measured = self.initial_throughput, self.measured_throughput
+        return None if initial is None else abs(initial - measured) / measured
 
     @property
     def power_error(self) -> float | None:
         measured_w = self.measured_power_w
-        return abs(self.expected_power_w - measured_w) / measured_w if measured_w else None
+        return abs(self.power_w - measured_w) / measured_w if measured_w else None
 
 
 @dataclass(frozen=True)
@@ -109,29 +112,14 @@ def measured(viewer: User, since: datetime) -> QuerySet[Forecast]:
 
 
 def sample(forecasts: QuerySet[Forecast]) -> Sample:
-    """Medians cannot be summed up in advance, so a page of many forecasts rests on some."""
+    """Medians cannot be computed in advance, so of many forecasts the page takes a sample."""
     total = forecasts.count()
     if total > MOST_FORECASTS:
-        turn = Cast(F("pk"), BigIntegerField()) * _GOLDEN_STEP % _WHEEL
-        share = math.ceil(_WHEEL * MOST_FORECASTS / total)
+        turn = Cast(F("pk"), BigIntegerField()) * _GOLDEN_STEP % _MODULUS
+        share = math.ceil(_MODULUS * MOST_FORECASTS / total)
         forecasts = forecasts.alias(turn=turn).filter(turn__lt=share)
-    rows: Iterable[tuple[Any, ...]] = forecasts.order_by().values_list(
-        "job_id",
-        "workload_id",
-        "gpu_type",
-        "model_version_id",
-        "measured_at",
-        "source",
-        "unit",
-        "initial_throughput",
-        "throughput",
-        "low",
-        "high",
-        "measured_throughput",
-        "power_w",
-        "measured_power_w",
-    )
-    return Sample(total, sorted(map(Outcome._make, rows), key=lambda row: (row.at, row.job_id)))
+    rows = map(Outcome._make, forecasts.order_by().values_list(*Outcome._fields))
+    return Sample(total, sorted(rows, key=lambda row: (row.measured_at, row.job_id)))
 
 
 def grouped(rows: Iterable[Outcome], key: Callable[[Outcome], _Key]) -> dict[_Key, list[Outcome]]:
@@ -154,5 +142,5 @@ def accuracy(rows: Sequence[Outcome]) -> Accuracy:
         initial=Errors.of([row.initial_error for row in rows]),
         refined=Errors.of([row.error for row in rows if row.source == refined]),
         power=Errors.of([row.power_error for row in rows]),
-        coverage=sum(row.low <= row.measured <= row.high for row in rows) / len(rows),
+        coverage=sum(row.low <= row.measured_throughput <= row.high for row in rows) / len(rows),
     )

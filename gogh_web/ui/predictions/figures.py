@@ -22,13 +22,13 @@ Steps = Sequence[tuple[datetime, Accuracy]]
 
 
 def steps_of(rows: Sequence[Outcome]) -> Steps:
-    """The accuracy in equal stretches of time, each dated by its middle forecast."""
+    """The accuracy in equal intervals of time, each dated by its middle forecast."""
     count = min(MOST_STEPS, 1 + len(rows) // FORECASTS_PER_STEP)
-    first, span = rows[0].at, rows[-1].at - rows[0].at
+    first, span = rows[0].measured_at, rows[-1].measured_at - rows[0].measured_at
     steps = grouped(
-        rows, lambda row: min(count - 1, (row.at - first) * count // span) if span else 0
+        rows, lambda row: min(count - 1, (row.measured_at - first) * count // span) if span else 0
     )
-    return [(group[len(group) // 2].at, accuracy(group)) for group in steps.values()]
+    return [(group[len(group) // 2].measured_at, accuracy(group)) for group in steps.values()]
 
 
 def history(steps: Steps) -> plots.Figure:
@@ -49,7 +49,7 @@ def coverage(steps: Steps) -> plots.Figure:
     layout = {
         "xaxis": plots.time_axis(),
         "yaxis": plots.axis("Inside the interval (%)", range=[-3, 103], ticksuffix="%"),
-        "shapes": [{**line, "line": _DOTTED, "name": f"The aim, {aim:g}%", "showlegend": True}],
+        "shapes": [{**line, "line": _DOTTED, "name": f"Target: {aim:g}%", "showlegend": True}],
     }
     return {"data": [_line(steps, "Inside", shares, _P2, "circle", "solid")], "layout": layout}
 
@@ -80,7 +80,8 @@ def by_gpu_type(accuracies: Mapping[str, Accuracy], palette: Palette) -> plots.F
 def agreement(every_row: Sequence[Outcome], palette: Palette) -> plots.Figure:
     rows = every_row[-MOST_POINTS:]
     names = dict(Job.objects.filter(pk__in={row.job_id for row in rows}).values_list("pk", "name"))
-    speeds = [value for row in rows for value in (row.measured, row.expected) if value > 0]
+    speeds = [row.measured_throughput for row in rows]
+    speeds += [row.throughput for row in rows if row.throughput > 0]
     ends = [min(speeds) / 1.3, max(speeds) * 1.3]
     traces = [{"x": ends, "y": ends, "mode": "lines", "line": _DOTTED, "name": "exact"}]
     for gpu_type, group in sorted(grouped(rows, lambda row: row.gpu_type).items()):
@@ -89,8 +90,8 @@ def agreement(every_row: Sequence[Outcome], palette: Palette) -> plots.Figure:
                 "name": plots.label(gpu_type),
                 "mode": "markers",
                 "marker": {"color": palette.colour(gpu_type), "size": 7, "opacity": 0.75},
-                "x": [row.measured for row in group],
-                "y": [row.expected for row in group],
+                "x": [row.measured_throughput for row in group],
+                "y": [row.throughput for row in group],
                 "hovertext": [_description(row, names[row.job_id]) for row in group],
                 "hoverinfo": "text",
                 "customdata": [reverse("job", args=[row.job_id]) for row in group],
@@ -119,7 +120,7 @@ def _line(
         "line": {"color": colour, "width": 2, "dash": dash},
         "marker": {"color": colour, "symbol": symbol, "size": 6},
         "hovertext": [f"{step.count:,}" for _, step in steps],
-        "hovertemplate": "%{y:.1f}%; forecasts in this stretch: %{hovertext}",
+        "hovertemplate": "%{y:.1f}%; forecasts in this interval: %{hovertext}",
     }
 
 
@@ -131,7 +132,7 @@ def _description(row: Outcome, job_name: str) -> str:
     unit = plots.label(row.unit)
     return (
         f"{plots.label(job_name)} on {plots.label(row.gpu_type)}<br>"
-        f"measured {speed(row.measured, unit)}<br>"
-        f"predicted {speed(row.expected, unit)}, off by {percent(row.error)}<br>"
+        f"measured {speed(row.measured_throughput, unit)}<br>"
+        f"predicted {speed(row.throughput, unit)}, off by {percent(row.error)}<br>"
         f"P1's error: {percent(row.initial_error)}"
     )

@@ -182,7 +182,7 @@ def test_quantities_carry_their_units_and_no_reading_is_unknown():
         "2 kWh",
     ]
     assert [quantities.duration(seconds) for seconds in (0.2, 61, 3605, 90_000)] == [
-        "0 s",
+        "0.2 s",
         "1 min 1 s",
         "1 h",
         "1 d 1 h",

@@ -1,4 +1,4 @@
-"""Nodes and GPUs as they are just now, and as one viewer may know them."""
+"""The present status of nodes and GPUs, with only what one viewer may see."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,8 +20,8 @@ _HEALTH = ("present", "problem", "drained", "resting_until", "rest_reason", "for
 
 
 @dataclass(slots=True)
-class Card:
-    """The fields of a `Gpu` that are shown. Thousands of models take too long to make."""
+class GpuFields:
+    """The fields of a `Gpu` that the page shows. Making thousands of model objects is too slow."""
 
     node: Node
     pk: int
@@ -47,91 +47,91 @@ class Use(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class GpuGlance:
-    """The readings are None while the node is not reporting: its last ones are not the present.
+class GpuStatus:
+    """The readings are None while the node is silent, because its last ones are out of date.
 
-    `trouble` keeps new jobs off it. One that `is_observed` has none, but its node runs no jobs.
+    `unavailable` says why no job can start on it, and is empty if its node only observes.
     """
 
-    gpu: Card
-    holders: list[Occupant]
+    gpu: GpuFields
+    jobs: list[Occupant]
     power_w: float | None
     memory_used_gb: float | None
-    trouble: str
+    unavailable: str
     is_observed: bool
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.holders or (self.is_observed and self.gpu.foreign_processes))
+        return bool(self.jobs or (self.is_observed and self.gpu.foreign_processes))
 
     @property
     def use(self) -> Use:
-        if self.trouble:
+        if self.unavailable:
             return Use.UNAVAILABLE
-        if len(self.holders) > 1:
+        if len(self.jobs) > 1:
             return Use.SHARED
         return Use.BUSY if self.is_busy else Use.FREE
 
 
 @dataclass(frozen=True)
-class NodeGlance:
-    """`tenants` are the jobs that have a share of it, and `given` is those shares together."""
+class NodeStatus:
+    """`shares` has each job's share of the node, and `allocated` is their sum."""
 
     node: Node
-    gpus: list[GpuGlance]
-    tenants: list[tuple[Occupant, Share]] = field(default_factory=list)
+    gpus: list[GpuStatus]
+    shares: list[tuple[Occupant, Share]] = field(default_factory=list)
 
     @property
-    def given(self) -> Share:
-        return total(share for _, share in self.tenants)
+    def allocated(self) -> Share:
+        return total(share for _, share in self.shares)
 
 
-def survey(viewer: User, nodes: Sequence[Node]) -> list[NodeGlance]:
-    """These nodes with all their GPUs, but as yet no tenants."""
-    glances = {node.pk: NodeGlance(node, []) for node in nodes}
+def node_statuses(viewer: User, nodes: Sequence[Node]) -> list[NodeStatus]:
+    """These nodes with all their GPUs, but no shares yet: `add_shares` fills those in."""
+    statuses = {node.pk: NodeStatus(node, []) for node in nodes}
     online = {node.pk for node in nodes if node.status == "online"}
-    holders = _holders(viewer, list(glances))
+    jobs = _jobs_by_gpu(viewer, list(statuses))
 
     @cache
     def unavailable(node_id: int, *health: object) -> str:
         facts = dict(zip(_HEALTH, health, strict=True))
-        return Gpu(node=glances[node_id].node, **facts).unavailable
+        return Gpu(node=statuses[node_id].node, **facts).unavailable
 
-    shown = [each.name for each in fields(Card)][1:]
-    rows = Gpu.objects.filter(node__in=glances).order_by("index", "pk")
+    shown = [each.name for each in fields(GpuFields)][1:]
+    rows = Gpu.objects.filter(node__in=statuses).order_by("index", "pk")
     columns = ("node", "present", "power_w", "memory_used_gb", *shown, *_HEALTH)
     for node_id, present, power_w, used_gb, *rest in rows.values_list(*columns):
-        entry = glances[node_id]
-        card = Card(entry.node, *rest[: len(shown)])
+        entry = statuses[node_id]
+        gpu = GpuFields(entry.node, *rest[: len(shown)])
         why_not = unavailable(node_id, *rest[len(shown) :])
         is_read, is_observed = present and node_id in online, why_not == ONLY_OBSERVING
-        glance = GpuGlance(
-            card,
-            holders.get(card.pk, []),
+        status = GpuStatus(
+            gpu,
+            jobs.get(gpu.pk, []),
             power_w=power_w if is_read else None,
             memory_used_gb=used_gb if is_read else None,
-            trouble="" if is_observed else why_not,
+            unavailable="" if is_observed else why_not,
             is_observed=is_observed,
         )
-        entry.gpus.append(glance)
-    return list(glances.values())
+        entry.gpus.append(status)
+    return list(statuses.values())
 
 
-def add_tenants(viewer: User, glances: Sequence[NodeGlance]) -> None:
-    by_node = {glance.node.pk: glance for glance in glances}
+def add_shares(viewer: User, statuses: Sequence[NodeStatus]) -> None:
+    by_node = {status.node.pk: status for status in statuses}
     parts = list(Part.objects.filter(node__in=by_node, ended_at=None).select_related("attempt"))
     known = occupants(viewer, (part.attempt.job_id for part in parts))
     for part in parts:
-        by_node[part.node_id].tenants.append((known[part.attempt.job_id], part.share))
+        by_node[part.node_id].shares.append((known[part.attempt.job_id], part.share))
 
 
-def _holders(viewer: User, node_ids: Sequence[int]) -> dict[int, list[Occupant]]:
+def _jobs_by_gpu(viewer: User, node_ids: Sequence[int]) -> dict[int, list[Occupant]]:
     claims = GpuClaim.objects.filter(HELD_SEAT, gpu__node__in=node_ids)
     # For a join, Postgres reads through every part that there ever was.
     its_job = Part.objects.filter(pk=OuterRef("part")).order_by().values("attempt__job_id")
     seats = list(claims.values_list("gpu_id", Subquery(its_job)))
     known = occupants(viewer, (job_id for _, job_id in seats))
-    holders = defaultdict(list)
+    jobs = defaultdict(list)
     for gpu_id, job_id in seats:
-        holders[gpu_id].append(known[job_id])
-    return holders
+        jobs[gpu_id].append(known[job_id])
+    return jobs

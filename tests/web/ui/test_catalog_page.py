@@ -54,7 +54,7 @@ def test_rows_show_at_once_and_a_worker_fills_in_the_rest(client):
     store.add([seen(NET, "k80", 0), seen(NET, "p100", 5), seen(NET, "v100", 10, Source.MEASURED)])
     known = [("fails", ""), ("imported", "5"), ("unknown", ""), ("measured", "10")]
     assert cells(client) == {"net": known}
-    assert "Estimates are on their way" in client.get("/catalog/").text
+    assert "Estimates are being computed" in client.get("/catalog/").text
     assert Duty.objects.get(name=registry.FILL_MAPS.name).wanted
 
     fill()
@@ -64,7 +64,7 @@ def test_rows_show_at_once_and_a_worker_fills_in_the_rest(client):
     for view in ("map", "table"):
         text = client.get("/catalog/", {"view": view}).text
         assert "does not run (imported)" in text and "estimated by P2" in text
-        assert "on their way" not in text
+        assert "being computed" not in text
 
 
 def test_a_cell_is_the_latest_row_that_nothing_held_back(client):

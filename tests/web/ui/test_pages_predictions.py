@@ -84,4 +84,4 @@ def test_a_sample_is_said_to_be_one_and_follows_no_rhythm(client, forecasts, mon
     overall = page.context["overall"]
     assert overall.count == pytest.approx(100, abs=5)
     assert overall.coverage == pytest.approx(0.5, abs=0.05)
-    assert f"An even sample of {overall.count} of the" in page.text and "1,000" in page.text
+    assert f"an even sample of {overall.count} of the" in page.text and "1,000" in page.text

@@ -90,4 +90,4 @@ def test_the_first_admin_is_told_that_their_jobs_need_no_unix_account(client, pe
     Node.objects.update(first_admin=people.admin)
     for person, is_told in [(people.admin, True), (people.owner, False)]:
         client.force_login(person)
-        assert ("they run as whoever started" in client.get("/account/").text) == is_told
+        assert ("under the Unix account that started" in client.get("/account/").text) == is_told

@@ -96,7 +96,7 @@ def test_slurms_accounting_gives_a_plan_to_rent(browser):
 
 def test_the_example_price_list_reads_and_says_that_it_is_made_up(browser):
     link = re.search(r'href="(/static/[^"]+\.csv)"', browser.get("/planner/").text)[1]
-    example = Path(__file__).parents[2] / "examples/prices.csv"
+    example = Path(__file__).parents[3] / "examples/prices.csv"
     assert b"".join(browser.get(link).streaming_content) == example.read_bytes()
     assert "prices are made up" in example.read_text().splitlines()[0]
     assert len(parse_prices(example, example.read_text()).offers) == 8

@@ -60,7 +60,7 @@ def test_stalled_work_and_a_broken_cap_need_attention(client, node):
     long_ago = timezone.now() - timedelta(hours=1)
     Duty.objects.update_or_create(name="allocate", defaults={"done_at": long_ago})
     assert findings(client) == [
-        (True, "Background work has stalled"),
+        (True, "Background tasks have stalled"),
         (True, "The GPUs are over the power cap"),
     ]
 
