@@ -1,8 +1,9 @@
-"""Reads a user's file as UTF-8 text."""
+"""Reads a user's file as text."""
 
-import io
 import re
 from pathlib import Path
+
+from bs4.dammit import UnicodeDammit
 
 from scheduler.errors import InputError
 
@@ -19,19 +20,18 @@ def read_text(path: Path) -> str:
 
 def text_of(path: Path, content: bytes) -> str:
     """The same for a file's content, such as an upload. `path` only names it in messages."""
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
+    # A byte order mark comes first. Excel's plain "CSV" is Windows-1252.
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
+    text = decoded.unicode_markup or ""
+    if "\0" in text or decoded.contains_replacement_characters:
         raise InputError(
-            f"{path}: is not UTF-8 text: save it as UTF-8 (from a workbook, save the sheet as "
-            "CSV UTF-8), or unpack it if it is compressed"
+            f"{path}: is not readable text: save it as UTF-8 (from a workbook, save the sheet as "
+            "CSV), or unpack it if it is compressed"
         )
     if not text.strip():
         raise InputError(f"{path}: is empty")
     # Files that were joined end to end have a byte order mark each.
-    return _MARKDOWN_FENCE.sub("", text.replace("\ufeff", ""))
+    return _MARKDOWN_FENCE.sub("", re.sub(r"\r\r?\n|\r", "\n", text.replace("\ufeff", "")))
 
 
 def quoted(value: object) -> str:

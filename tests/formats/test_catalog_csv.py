@@ -27,7 +27,9 @@ SAVED_AS = {
     "plain": CLEAN.encode(),
     "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac line ends": CLEAN.replace("\n", "\r").encode(),
-    "tabs": CLEAN.replace(",", "\t").encode(),
+    "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "windows code page": CLEAN.encode("cp1252"),
     "two exports joined": CLEAN.replace("LM", f"\ufeff{HEADER},power_w\nLM").encode("utf-8-sig"),
     "semicolons and decimal commas": SEMICOLONS.encode(),
     "points between thousands": SEMICOLONS.replace("1024", "1.024").replace("123", "1.23").encode(),
@@ -113,9 +115,9 @@ def test_a_file_may_state_its_decimal_mark(read, first_line, speed):
     assert [row.throughput for row in read(f"{first_line}\n{table}")] == [speed]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
-def test_another_encoding_is_refused_with_the_remedy(read, encoding):
-    with pytest.raises(InputError, match=r"is not UTF-8 text: save it as UTF-8 .*CSV UTF-8"):
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_with_no_mark_is_refused_with_the_remedy(read, encoding):
+    with pytest.raises(InputError, match="is not readable text: save it as UTF-8"):
         read(CLEAN.encode(encoding))
 
 
@@ -124,7 +126,7 @@ def test_another_encoding_is_refused_with_the_remedy(read, encoding):
     [
         (b"", "is empty"),
         (b"PK\x03\x04\x14\x00", "save the sheet as CSV"),
-        (b"\x7fELF\x02\x01\x00\x00", "is not UTF-8 text"),
+        (b"\x7fELF\x02\x01\x00\x00", "not readable text"),
         (b"just some words\n", "is not Gavel JSON, Zeus CSV or Catalog CSV"),
         (b"model,batch_size,gpu_type\n", "no column named throughput"),
         (f"{HEADER},Model\n", "model is there twice"),

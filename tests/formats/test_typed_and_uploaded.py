@@ -40,9 +40,9 @@ def test_a_doubtful_budget_is_refused(text, cause):
 
 
 def test_an_upload_is_read_as_a_file_is():
-    content = "model;batch_size;gpu_type;throughput\r\nLM;20;V100;1,599E+03\r\n".encode("utf-8-sig")
+    content = "model;batch_size;gpu_type;throughput\r\nLM;20;V100;1,599E+03\r\n".encode("utf-16")
     assert [row.throughput for row in parse_catalog(UPLOAD, text_of(UPLOAD, content))] == [1599]
-    with pytest.raises(InputError, match=r"upload\.csv: is not UTF-8 text.* workbook"):
+    with pytest.raises(InputError, match=r"upload\.csv: is not readable text.* workbook"):
         text_of(UPLOAD, b"PK\x03\x04\x14\x00")
 
 

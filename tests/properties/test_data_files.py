@@ -60,7 +60,7 @@ def spreadsheets(draw):
     """A function that saves rows as some spreadsheet program in some country would."""
     delimiter, marks = draw(st.sampled_from([(",", ",."), (";", ".,"), (";", " ,"), ("\t", "'.")]))
     grouping = draw(st.sampled_from(["", ","]))
-    encoding = draw(st.sampled_from(["utf-8", "utf-8-sig"]))
+    encoding = draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
     line_end = draw(st.sampled_from(["\n", "\r\n", "\r"]))
     quoting = draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
     above = draw(st.sampled_from([[], [["Runs of March"], []]]))
