@@ -20,6 +20,8 @@ def read_text(path: Path) -> str:
 
 def text_of(path: Path, content: bytes) -> str:
     """The same for a file's content, such as an upload. `path` only names it in messages."""
+    if not content:
+        raise InputError(f"{path}: is empty")
     # A byte order mark comes first. Excel's plain "CSV" is Windows-1252.
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
     text = decoded.unicode_markup or ""
