@@ -1,16 +1,15 @@
 """The page of shares, quotas and use, where admins also set them."""
 
 from django import forms
-from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.views.decorators.http import require_http_methods, require_safe
 
 from gogh_web.allocation import policy
 from gogh_web.fairness import report
 from gogh_web.operations import allowances
 from gogh_web.ui.context import admin_of, viewer_of
-from gogh_web.ui.parts.forms import as_typed, refusals_into
+from gogh_web.ui.parts.forms import as_typed, done, refusals_into
 from gogh_web.ui.parts.listing import page_of, search_of
 from scheduler.allocation.model.snapshot import AccountKey
 
@@ -62,7 +61,6 @@ def edit(request: HttpRequest, kind: str, name: str) -> HttpResponse:
     if form.is_valid():
         with refusals_into(form):
             allowances.change(admin, account, form.cleaned_data)
-            messages.success(request, f"Saved for {kind} {name}.")
-            return redirect("fair-share")
+            return done(request, f"Saved for {kind} {name}.", "fair-share")
     context = {"account": account, "form": form}
     return render(request, "fairness/edit.html", context, status=400 if is_sent else 200)

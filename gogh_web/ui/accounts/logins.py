@@ -4,7 +4,6 @@ import secrets
 from typing import Any
 
 from django.conf import settings
-from django.contrib import messages
 from django.contrib.auth import login
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.forms import AuthenticationForm
@@ -22,6 +21,7 @@ from gogh_web.accounts.addresses import site_url_of
 from gogh_web.accounts.models import LoginLink
 from gogh_web.ui.accounts.own import allow_password_reset
 from gogh_web.ui.context import viewer_of
+from gogh_web.ui.parts.forms import done
 from scheduler.errors import InputError
 
 _SSO_PENDING = "sso_pending"
@@ -122,8 +122,7 @@ def sso_return(request: HttpRequest) -> HttpResponse:
         person = oidc.person_returning(request)
         if "connect" in pending:
             identities.connect(viewer_of(request), person)
-            messages.success(request, "You can now log in by single sign-on.")
-            return redirect("account")
+            return done(request, "You can now log in by single sign-on.", "account")
         login(request, identities.user_for(person))
     except oidc.ProviderError as error:
         return _failed(request, str(error), 502)

@@ -5,11 +5,10 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
-from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
@@ -18,6 +17,7 @@ from gogh_web.accounts.models import ApiToken, User
 from gogh_web.cluster.models import Node
 from gogh_web.operations import user_admin
 from gogh_web.ui.context import viewer_of
+from gogh_web.ui.parts.forms import done
 
 PASSWORD_RESET_S = 15 * 60
 _MAY_RESET_UNTIL = "may_reset_password_until"
@@ -48,16 +48,16 @@ def account(request: HttpRequest) -> HttpResponse:
     if password_form.is_valid():
         update_session_auth_hash(request, password_form.save())
         request.session.pop(_MAY_RESET_UNTIL, None)
-        return _done(request, "Your password is set.")
+        return done(request, "Your password is set.", "account")
 
     email_form = EmailForm(sent.get("email"), initial={"email": user.email})
     if email_form.is_valid():
         User.objects.filter(pk=user.pk).update(email=email_form.cleaned_data["email"])
-        return _done(request, "Your e-mail address is saved.")
+        return done(request, "Your e-mail address is saved.", "account")
 
     if "disconnect" in sent:
         user_admin.disconnect_sso(user, user)
-        return _done(request, "Single sign-on is disconnected.")
+        return done(request, "Single sign-on is disconnected.", "account")
 
     context: dict[str, Any] = {}
     token_form = TokenForm(sent.get("token"))
@@ -96,9 +96,4 @@ def _password_form(request: HttpRequest, data: Any) -> SetPasswordForm:
 def revoke_token(request: HttpRequest, token_id: int) -> HttpResponse:
     token = get_object_or_404(viewer_of(request).tokens, pk=token_id)
     token.revoke()
-    return _done(request, f"The token “{token.name}” is revoked.")
-
-
-def _done(request: HttpRequest, message: str) -> HttpResponse:
-    messages.success(request, message)
-    return redirect("account")
+    return done(request, f"The token “{token.name}” is revoked.", "account")

@@ -5,14 +5,13 @@ from dataclasses import asdict
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
 from gogh_web.allocation import policy
 from gogh_web.ui.context import admin_of
-from gogh_web.ui.parts.forms import as_typed, refusals_into
+from gogh_web.ui.parts.forms import as_typed, done, refusals_into
 from gogh_web.ui.templatetags.quantities import duration
 from scheduler.allocation.model.plan import HostPolicy, PolicyName, QueueOrder
 
@@ -111,8 +110,7 @@ def page(request: HttpRequest) -> HttpResponse:
         with refusals_into(form):
             policy.change(form.changes(), admin)
             saved = "Saved. The change applies from the next round."
-            messages.success(request, saved if form.changed_data else "Nothing was changed.")
-            return redirect("policy")
+            return done(request, saved if form.changed_data else "Nothing was changed.", "policy")
     context = {
         "form": form,
         "policy": present,

@@ -1,10 +1,9 @@
 """The admins' page of projects and their members."""
 
 from django import forms
-from django.contrib import messages
 from django.db.models import Count, Prefetch, Q
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST
 
@@ -12,7 +11,7 @@ from gogh_web.accounts.enrolment import user_named
 from gogh_web.accounts.models import Project, User
 from gogh_web.operations import user_admin
 from gogh_web.ui.context import admin_of
-from gogh_web.ui.parts.forms import Names, refusals_into
+from gogh_web.ui.parts.forms import Names, done, refusals_into
 from gogh_web.ui.parts.listing import page_of, search_of
 
 PROJECTS_PER_PAGE = 20
@@ -32,8 +31,7 @@ def page(request: HttpRequest) -> HttpResponse:
         with refusals_into(form):
             users = [user_named(name) for name in form.cleaned_data["users"]]
             project = user_admin.add_members(admin, form.cleaned_data["project"], users)
-            messages.success(request, f"{project} is saved.")
-            return redirect("projects")
+            return done(request, f"{project} is saved.", "projects")
     search, name = search_of(request), search_of(request, "project")
     joined = Project.objects.filter(members__username__iexact=search)
     matches = Q(name=name) if name else Q(name__icontains=search) | Q(pk__in=joined)
@@ -50,5 +48,4 @@ def remove_member(request: HttpRequest, project_id: int, user_id: int) -> HttpRe
     admin = admin_of(request)
     project, user = get_object_or_404(Project, pk=project_id), get_object_or_404(User, pk=user_id)
     user_admin.remove_members(admin, project, [user])
-    messages.success(request, f"{user} has left {project}.")
-    return redirect(reverse("projects", query=request.GET))
+    return done(request, f"{user} has left {project}.", reverse("projects", query=request.GET))

@@ -34,7 +34,7 @@ def page(request: HttpRequest) -> HttpResponse:
     shown = page_of(request, rounds, ROUNDS_PER_PAGE)
     context: dict[str, Any] = {
         "page": shown,
-        "rows": [(each, _look(each.solver_status)[0]) for each in shown],
+        "rows": [(each, _STATUSES[each.solver_status][0]) for each in shown],
         "tasks": tasks,
         "stalls": lag.stalled(),
         "allocator": next((each for each in tasks if each.kind == registry.ALLOCATE), None),
@@ -52,15 +52,11 @@ def page(request: HttpRequest) -> HttpResponse:
     return render(request, "admin/rounds.html", context)
 
 
-def _look(status: str) -> tuple[str, str, str]:
-    return _STATUSES.get(status, (status, "var(--neutral)", "square"))
-
-
 def _durations(rounds: Sequence[Round], moments: Sequence[str]) -> plots.Figure:
     traces = []
     # The rarest are drawn last, and so on top.
     for status, _ in Counter(each.solver_status for each in rounds).most_common():
-        name, colour, symbol = _look(status)
+        name, colour, symbol = _STATUSES[status]
         own = [number for number, each in enumerate(rounds) if each.solver_status == status]
         traces.append(
             {

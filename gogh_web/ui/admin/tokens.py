@@ -1,8 +1,7 @@
 """The admins' page of every user's API tokens and every node's. No secret is stored to show."""
 
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
@@ -10,6 +9,7 @@ from gogh_web.accounts.models import ApiToken
 from gogh_web.cluster.models import Node
 from gogh_web.operations import node_admin, user_admin
 from gogh_web.ui.context import admin_of
+from gogh_web.ui.parts.forms import done
 from gogh_web.ui.parts.listing import page_of, search_of
 
 TOKENS_PER_PAGE = 50
@@ -46,5 +46,4 @@ def revoke_nodes(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _back(request: HttpRequest, message: str) -> HttpResponse:
-    messages.success(request, message)
-    return redirect(reverse("tokens", query=request.GET))
+    return done(request, message, reverse("tokens", query=request.GET))

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from django.contrib import messages
 from django.db.models import Case, Count, F, OuterRef, Q, QuerySet, Subquery, When, Window
 from django.db.models.functions import RowNumber
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
 from gogh_web.accounts.models import User
@@ -18,6 +17,7 @@ from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import Workload
 from gogh_web.ui.catalog import heat_maps
 from gogh_web.ui.context import admin_of, viewer_of
+from gogh_web.ui.parts.forms import done
 from gogh_web.ui.parts.listing import page_of, search_of
 from scheduler.errors import InputError
 
@@ -38,8 +38,7 @@ def page(request: HttpRequest) -> HttpResponse:
         except InputError as refusal:
             context.update(refusal=str(refusal), typed_gpu_type=gpu_type)
         else:
-            messages.success(request, transfer.outcome(result))
-            return redirect("catalog")
+            return done(request, transfer.outcome(result), "catalog")
     is_paired = request.GET.get("map") == "pairs"
     context.update(
         (_pairings if is_paired else _by_gpu_type)(request),

@@ -38,6 +38,7 @@ def page(request: HttpRequest) -> HttpResponse:
     context = {
         **_choices(viewer, month),
         **figures,
+        "columns": Columns.fitting(figures["totals"].total),
         "is_over": period.is_over,
         "tariffs": tariffs.during(period.since, period.so_far().until),
         "most_jobs": MOST_JOBS,
@@ -65,7 +66,6 @@ def _of_site(viewer: User, period: Period) -> dict[str, Any]:
         "report": report,
         "totals": report.totals,
         "period": Period(report.since, report.until).so_far(),
-        "columns": Columns.fitting(report.totals.total),
         "tables": [Table.of(by, getattr(report, BREAKDOWNS[by]), period) for by in shown],
     }
 
@@ -76,7 +76,6 @@ def _of_project(project: Project, period: Period) -> dict[str, Any]:
         "project": project.name,
         "totals": bill,
         "period": Period(bill.counted_since, bill.counted_until).so_far(),
-        "columns": Columns.fitting(bill.total),
         "tables": [
             Table.of(by, getattr(bill, BREAKDOWNS[by]), period, project.name)
             for by in PROJECT_BREAKDOWNS

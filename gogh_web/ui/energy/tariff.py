@@ -12,7 +12,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 from gogh_web.energy import tariffs
 from gogh_web.energy.bills import bands, new_tariffs
 from gogh_web.ui.context import admin_of
-from gogh_web.ui.parts.forms import refusals_into
+from gogh_web.ui.parts.forms import done, refusals_into
 from gogh_web.ui.templatetags.bills import minute
 
 
@@ -65,8 +65,7 @@ def page(request: HttpRequest) -> HttpResponse:
             given["bands"] = new_tariffs.typed_bands(given.get("bands", "").splitlines())
             added = new_tariffs.add(admin, given)
             start = minute(added.starts_at) if added.starts_at else "the beginning"
-            messages.success(request, f"The new tariff applies from {start}.")
-            return redirect("tariff")
+            return done(request, f"The new tariff applies from {start}.", "tariff")
     context = {
         "current": current,
         "tariffs": history[::-1],
@@ -82,9 +81,8 @@ def withdraw(request: HttpRequest, tariff_id: int) -> HttpResponse:
         tariffs.withdraw(admin_of(request), tariff_id)
     except tariffs.TariffError as refusal:
         messages.error(request, str(refusal))
-    else:
-        messages.success(request, "The tariff is withdrawn.")
-    return redirect("tariff")
+        return redirect("tariff")
+    return done(request, "The tariff is withdrawn.", "tariff")
 
 
 def _typed(terms: tariffs.Terms) -> dict[str, Any]:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.db.models import Prefetch, Q
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
@@ -21,6 +20,7 @@ from gogh_web.jobs.models import HELD_SEAT, GpuClaim
 from gogh_web.operations import invitations, node_admin
 from gogh_web.ui.context import admin_of, viewer_of
 from gogh_web.ui.nodes import node_list
+from gogh_web.ui.parts.forms import done
 from gogh_web.ui.parts.listing import page_of, search_of
 from gogh_web.ui.parts.occupants import Occupant, occupants
 from scheduler.errors import InputError
@@ -69,8 +69,7 @@ def page(request: HttpRequest) -> HttpResponse:
         try:
             asked = _asked(request)
             if asked["action"] != "invite":
-                messages.success(request, _act(admin, asked))
-                return redirect(request.get_full_path())
+                return done(request, _act(admin, asked), request.get_full_path())
             # No redirect follows, since the token would have to be stored to survive one.
             context["invitation"] = invitations.issue(
                 admin, asked["node"], site_url(), observe=asked["observe"], replace=asked["replace"]

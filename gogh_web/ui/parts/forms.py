@@ -1,12 +1,15 @@
-"""What forms share: fields, and showing a refusal beside what was typed."""
+"""What forms share: fields, and telling the user that a change was made or refused."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from rest_framework import exceptions
 
 from gogh_web.api.errors import by_field
@@ -23,6 +26,12 @@ class Names(forms.CharField):
 def as_typed(value: object) -> object:
     """A stored value for a field to start with: 200, not 200.0."""
     return f"{value:.12g}" if isinstance(value, float) else value
+
+
+def done(request: HttpRequest, message: str, to: str) -> HttpResponse:
+    """Redirects to a page, which shows the message once."""
+    messages.success(request, message)
+    return redirect(to)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from gogh_web.planning import hints, saving
 from gogh_web.planning.inputs import THE_SITE
 from gogh_web.planning.models import Plan, Role
 from gogh_web.ui.context import admin_of
+from gogh_web.ui.parts.forms import done
 from gogh_web.ui.parts.listing import page_of
 from gogh_web.ui.planner import figures
 from gogh_web.ui.planner.form import PlanForm
@@ -71,8 +72,7 @@ def cancel(request: HttpRequest, plan_id: int) -> HttpResponse:
 @require_POST
 def delete(request: HttpRequest, plan_id: int) -> HttpResponse:
     saving.delete(admin_of(request), _plan(request, plan_id))
-    messages.success(request, f"Plan {plan_id} is deleted.")
-    return redirect("planner")
+    return done(request, f"Plan {plan_id} is deleted.", "planner")
 
 
 @require_POST
@@ -88,8 +88,7 @@ def adopt(request: HttpRequest, plan_id: int) -> HttpResponse:
 @require_POST
 def drop_hints(request: HttpRequest) -> HttpResponse:
     hints.drop(admin_of(request))
-    messages.success(request, "The allocator now follows no hints.")
-    return redirect("planner")
+    return done(request, "The allocator now follows no hints.", "planner")
 
 
 def _plan(request: HttpRequest, plan_id: int) -> Plan:
