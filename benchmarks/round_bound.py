@@ -43,14 +43,14 @@ def least_price(
         for each, (alone, _) in enumerate(prices):
             if np.isfinite(alone[job]):
                 add(alone[job], job, size + each)
-    jobs, dice = np.arange(size), np.random.default_rng(0)
+    jobs, rng = np.arange(size), np.random.default_rng(0)
     while True:
         program.run()
         duals, added = np.array(program.getSolution().row_dual), 0
         for each, (_, pairs) in enumerate(prices):
             reduced = pairs - duals[:size, None] - duals[None, :size] - duals[size + each]
             # Chance spreads the columns over the partners, so far fewer passes are needed.
-            best = (reduced * dice.uniform(0.2, 1, reduced.shape)).argmin(axis=1)
+            best = (reduced * rng.uniform(0.2, 1, reduced.shape)).argmin(axis=1)
             for job in jobs[reduced[jobs, best] < -1e-3]:
                 add(pairs[job, best[job]], job, best[job], size + each)
                 added += 1

@@ -29,31 +29,31 @@ class Workloads:
     It answers as `Estimates` and keeps its answers, so a second round finds them cached.
     """
 
-    def __init__(self, variants: int | None, dice: np.random.Generator) -> None:
+    def __init__(self, variants: int | None, rng: np.random.Generator) -> None:
         speeds, self._shares = _gavel()
         count = variants or len(speeds)
-        self._parent = dice.integers(len(speeds), size=count) if variants else np.arange(count)
+        self._parent = rng.integers(len(speeds), size=count) if variants else np.arange(count)
         variety = _VARIETY if variants else 0.0
         by_type = (count, len(GPU_TYPES))
-        self.speed = speeds[self._parent] * dice.lognormal(0, variety, by_type)
-        self._sensitivity = dice.lognormal(0, variety, count)
+        self.speed = speeds[self._parent] * rng.lognormal(0, variety, by_type)
+        self._sensitivity = rng.lognormal(0, variety, count)
         # A job that is slowed much by its like keeps the GPU busy, and so draws much.
         alike = np.einsum("iit->it", self._shares)[self._parent]
         busy = np.clip(1.4 - np.where(alike > 0, alike, 0.5), 0.3, 1.0)
-        self._active_w = np.minimum(busy * dice.lognormal(0, variety, by_type), 1.0) * (
+        self._active_w = np.minimum(busy * rng.lognormal(0, variety, by_type), 1.0) * (
             DEFAULT_LIMIT_W - IDLE_W
         )
         self.all = [Workload("net", number + 1) for number in range(count)]
         self._cache: dict[Setting, Estimate] = {}
 
-    def profiles(self, dice: np.random.Generator) -> list[Profile | None]:
+    def profiles(self, rng: np.random.Generator) -> list[Profile | None]:
         """Three in ten need 4 to 12 cores for their best speed, and read a large data set."""
         rows = []
         for workload, best in zip(self.all, self.speed.max(axis=1).tolist(), strict=True):
-            is_hungry = dice.random() < _HUNGRY
-            knee = dice.uniform(4, 12) if is_hungry else 1.0
-            dataset_gb = dice.uniform(50, 200) if is_hungry else dice.uniform(0, 10)
-            held_gb, read_mb = dice.uniform(2, 16), dice.uniform(100, 400) / best
+            is_hungry = rng.random() < _HUNGRY
+            knee = rng.uniform(4, 12) if is_hungry else 1.0
+            dataset_gb = rng.uniform(50, 200) if is_hungry else rng.uniform(0, 10)
+            held_gb, read_mb = rng.uniform(2, 16), rng.uniform(100, 400) / best
             for cpus in (1, 2, 4, 8, 16):
                 speed = best * min(1.0, cpus / knee)
                 setting = Setting(workload, GPU_TYPES[0], cpus=cpus)

@@ -30,11 +30,11 @@ from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.costs.pricing import Pricing
 from scheduler.allocation.decide import decide
 from scheduler.allocation.emit import share_reasons
-from scheduler.allocation.emit.node_shares import divide
 from scheduler.allocation.model.plan import Plan, Policy
 from scheduler.allocation.model.snapshot import AccountKey, FairShareState, Gpu, Job, Node, Snapshot
 from scheduler.allocation.model.validate import validate
-from scheduler.hosts.demand import appetite_of
+from scheduler.allocation.placement.node_shares import divide
+from scheduler.hosts.demand import demand_curve
 from scheduler.text_tables import table
 
 MOST_OVER_BOUND = 0.02
@@ -70,7 +70,7 @@ class Result(NamedTuple):
     status: str
 
 
-def make_snapshot(case: Case, workloads: Workloads, dice: np.random.Generator) -> Snapshot:
+def make_snapshot(case: Case, workloads: Workloads, rng: np.random.Generator) -> Snapshot:
     host = (24, 500.0, 1000.0) if case.is_profiled else (64, 512.0, 0.0)
     nodes = tuple(Node(f"n{number}", *host) for number in range(case.gpus // GPUS_PER_NODE))
     limits = round_jobs.DEFAULT_LIMIT_W, round_jobs.LOWEST_LIMIT_W
@@ -80,8 +80,8 @@ def make_snapshot(case: Case, workloads: Workloads, dice: np.random.Generator) -
         for index in range(GPUS_PER_NODE)
     )
     count = len(workloads.all)
-    drawn = range(count) if case.all_different else dice.integers(count, size=case.jobs)
-    profiles = workloads.profiles(dice) if case.is_profiled else [None] * count
+    drawn = range(count) if case.all_different else rng.integers(count, size=case.jobs)
+    profiles = workloads.profiles(rng) if case.is_profiled else [None] * count
     jobs = tuple(
         Job(
             number,
@@ -94,25 +94,23 @@ def make_snapshot(case: Case, workloads: Workloads, dice: np.random.Generator) -
         for number, index in enumerate(drawn)
     )
     snapshot = Snapshot(0.0, nodes, gpus, jobs)
-    return with_users(snapshot, case.users, dice) if case.users else snapshot
+    return with_users(snapshot, case.users, rng) if case.users else snapshot
 
 
-def with_users(snapshot: Snapshot, count: int, dice: np.random.Generator) -> Snapshot:
+def with_users(snapshot: Snapshot, count: int, rng: np.random.Generator) -> Snapshot:
     """Five to a project. Every fifth has a quota of half of their part of the GPUs."""
     people = [AccountKey.of(f"u{number}", f"p{number // 5}") for number in range(count)]
     quota = len(snapshot.gpus) // (2 * count)
     fair_shares = {
-        user: FairShareState(
-            max_gpus=None if number % 5 else quota, used_gpu_s=dice.uniform(0, 1e6)
-        )
+        user: FairShareState(max_gpus=None if number % 5 else quota, used_gpu_s=rng.uniform(0, 1e6))
         for number, (user, _) in enumerate(people)
     }
     jobs = tuple(
         replace(
             job,
             accounts=people[job.id % count],
-            priority=int(dice.random() < 0.1),
-            time_limit_s=dice.uniform(3600, 86_400),
+            priority=int(rng.random() < 0.1),
+            time_limit_s=rng.uniform(3600, 86_400),
         )
         for job in snapshot.waiting
     )
@@ -162,14 +160,14 @@ def over_bound(plan: Plan, snapshot: Snapshot, workloads: Workloads) -> float:
 
 
 def measure(case: Case, seed: int) -> Result:
-    dice = np.random.default_rng(seed)
-    workloads = Workloads(case.jobs if case.all_different else None, dice)
-    snapshot = make_snapshot(case, workloads, dice)
+    rng = np.random.default_rng(seed)
+    workloads = Workloads(case.jobs if case.all_different else None, rng)
+    snapshot = make_snapshot(case, workloads, rng)
     warming = EstimateCache(workloads)
     later = a_little_later(snapshot, timed_round(snapshot, warming)[0])
     timed_round(later, warming)
     del warming
-    for cache in (appetite_of, divide, share_reasons.of):
+    for cache in (demand_curve, divide, share_reasons.of):
         cache.cache_clear()
 
     estimate_cache = EstimateCache(workloads)

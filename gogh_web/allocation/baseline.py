@@ -12,31 +12,34 @@ from typing import NamedTuple
 
 from django.db import connection
 
-from gogh_web.allocation.seats import Runner, Seat, by_gpu
+from gogh_web.allocation.seats import AttemptKey, Location, by_gpu
 from gogh_web.catalog.profiles import feed_of
 from gogh_web.catalog.serving import Serving
 from gogh_web.jobs.models import Attempt
-from scheduler.allocation.common.hardware import Card, Hardware, Slot
+from scheduler.allocation.common.hardware import GpuClass, Hardware, Shape
 from scheduler.allocation.costs.power_curves import has_speed
 from scheduler.allocation.model.snapshot import Job, Snapshot
 from scheduler.catalog import Setting, Workload
+from scheduler.eligibility import Exclusion
 from scheduler.estimates import Estimate
 from scheduler.hosts.profile import starved
 
 # A smaller change is the estimates' noise, and not worth a write.
 TOLERANCE = 0.01
 _LIKELY_TO_RUN = 0.5
-_PAGE_KEY = "baseline"
+_CACHE_KEY = "baseline"
+
+_Counts = Mapping[GpuClass, int]
 
 
 class _Case(NamedTuple):
     job: Job
-    seat: Seat
+    location: Location
     partner: Workload | None
 
     @property
     def key(self) -> tuple[object, ...]:
-        """With its workload and the cluster's cards, all that decides its `_Draw`."""
+        """With its workload and the cluster's GPU classes, all that decides its `_Draw`."""
         job, (gpu, alone, shares), partner = self
         memory = job.gpu_memory_gb, job.outgrew_gpu_memory_gb
         allowed = job.gpu_types, job.pools, job.min_nodes, job.max_nodes, memory
@@ -51,48 +54,48 @@ class _Draw(NamedTuple):
 
 
 def changed(
-    seats: Mapping[Runner, Seat], snapshot: Snapshot, serving: Serving
-) -> dict[Runner, float | None]:
+    locations: Mapping[AttemptKey, Location], snapshot: Snapshot, serving: Serving
+) -> dict[AttemptKey, float | None]:
     """The factors that differ from those stored."""
-    if not seats:
+    if not locations:
         return {}
     live = Attempt.objects.filter(ended_at=None).order_by()
     rows = live.values_list("job_id", "replica", "default_energy_factor")
     stored = {(job_id, replica): factor for job_id, replica, factor in rows}
     return {
-        runner: factor
-        for runner, factor in factors(seats, snapshot, serving).items()
-        if not math.isclose(factor or 0.0, stored.get(runner) or 0.0, rel_tol=TOLERANCE)
+        attempt: factor
+        for attempt, factor in factors(locations, snapshot, serving).items()
+        if not math.isclose(factor or 0.0, stored.get(attempt) or 0.0, rel_tol=TOLERANCE)
     }
 
 
-def store(new_factors: Mapping[Runner, float | None]) -> None:
+def store(new_factors: Mapping[AttemptKey, float | None]) -> None:
     """The jobs must be locked. `bulk_update` would take longer than the rest of a large round."""
     if new_factors:
         with connection.cursor() as cursor:
             cursor.executemany(
                 f"UPDATE {Attempt._meta.db_table} SET default_energy_factor = %s"
                 " WHERE job_id = %s AND replica = %s AND ended_at IS NULL",
-                [(factor, *runner) for runner, factor in new_factors.items()],
+                [(factor, *attempt) for attempt, factor in new_factors.items()],
             )
 
 
 def factors(
-    seats: Mapping[Runner, Seat], snapshot: Snapshot, serving: Serving
-) -> dict[Runner, float | None]:
+    locations: Mapping[AttemptKey, Location], snapshot: Snapshot, serving: Serving
+) -> dict[AttemptKey, float | None]:
     """Partners get one factor, so that their sum holds however the ledger splits their card."""
     jobs = {job.id: job for job in (*snapshot.waiting, *snapshot.running)}
-    groups = by_gpu(seats).values()
+    groups = by_gpu(locations).values()
     cases = {}
     for group in groups:
-        for runner, other in zip(group, reversed(group), strict=True):
-            partner = seats[other].alone.workload if other != runner else None
-            cases[runner] = _Case(jobs[runner.job_id], seats[runner], partner)
+        for attempt, other in zip(group, reversed(group), strict=True):
+            partner = locations[other].alone.workload if other != attempt else None
+            cases[attempt] = _Case(jobs[attempt.job_id], locations[attempt], partner)
     draws = dict(zip(cases, _remembered(list(cases.values()), snapshot, serving), strict=True))
 
-    found: dict[Runner, float | None] = dict.fromkeys(seats)
+    found: dict[AttemptKey, float | None] = dict.fromkeys(locations)
     for group in groups:
-        if known := {runner: draw for runner in group if (draw := draws[runner])}:
+        if known := {attempt: draw for attempt in group if (draw := draws[attempt])}:
             their_w = max(draw.power_w for draw in known.values()) * len(known) / len(group)
             default_w = sum(draw.default_w for draw in known.values())
             found.update(dict.fromkeys(known, default_w / their_w))
@@ -104,16 +107,16 @@ def _remembered(cases: Sequence[_Case], snapshot: Snapshot, serving: Serving) ->
     estimate_cache = serving.estimate_cache
     hardware = estimate_cache.begin_round(snapshot)
     counts = {
-        card: sum(map(len, nodes.values())) - hardware.unavailability[card].total()
-        for card, nodes in hardware.gpus_by_card.items()
+        gpu_class: sum(map(len, nodes.values())) - hardware.unavailability[gpu_class].total()
+        for gpu_class, nodes in hardware.gpus_by_class.items()
     }
-    edition = estimate_cache.edition((hardware.shape, tuple(counts.values())))
+    token = estimate_cache.token((hardware.signature, tuple(counts.values())))
     places, missing = [], {}
     for case in cases:
-        page, key = estimate_cache.page(case.job.workload), case.key
-        if page.get(_PAGE_KEY, (None,))[0] is not edition:
-            page[_PAGE_KEY] = edition, {}
-        kept = page[_PAGE_KEY][1]
+        entries, key = estimate_cache.entries(case.job.workload), case.key
+        if entries.get(_CACHE_KEY, (None,))[0] is not token:
+            entries[_CACHE_KEY] = token, {}
+        kept = entries[_CACHE_KEY][1]
         places.append((kept, key))
         if key not in kept:
             missing[case.job.workload, key] = kept, case
@@ -124,57 +127,48 @@ def _remembered(cases: Sequence[_Case], snapshot: Snapshot, serving: Serving) ->
 
 
 def _draws(
-    cases: Sequence[_Case], hardware: Hardware, counts: Mapping[Card, int], serving: Serving
+    cases: Sequence[_Case], hardware: Hardware, counts: _Counts, serving: Serving
 ) -> Iterator[_Draw | None]:
-    slots = [list(_default_slots(case, hardware, counts)) for case in cases]
+    shapes = [list(_default_shapes(case, hardware, counts)) for case in cases]
     settings = []
-    for case, own in zip(cases, slots, strict=True):
-        settings.append(replace(case.seat.alone, partner=case.partner))
+    for case, own in zip(cases, shapes, strict=True):
+        settings.append(replace(case.location.alone, partner=case.partner))
         workload = case.job.workload
-        settings += [Setting(workload, card.gpu_type, gpus, nodes > 1) for card, gpus, nodes in own]
+        settings += [Setting(workload, each.gpu_type, each.gpus, each.nodes > 1) for each in own]
     estimates = iter(serving.estimate_cache.estimate(settings))
-    for case, own in zip(cases, slots, strict=True):
+    for case, own in zip(cases, shapes, strict=True):
         present = next(estimates)
-        defaults = {slot.card: next(estimates) for slot in own}
+        defaults = {shape.gpu_class: next(estimates) for shape in own}
         profile = serving.screen.profiles.of(case.job.workload)
-        feed = feed_of(profile, present.unit, case.seat.shares, case.seat.alone.gpus)
-        yield _draw(present, case.seat.gpu.idle_power_w, defaults, counts, feed)
+        input_rate = feed_of(profile, present.unit, case.location.shares, case.location.alone.gpus)
+        yield _draw(present, case.location.gpu.idle_power_w, defaults, counts, input_rate)
 
 
-def _default_slots(case: _Case, hardware: Hardware, counts: Mapping[Card, int]) -> Iterator[Slot]:
-    """The tightest on each card that the job may use."""
-    job = case.job
-    for card, count in counts.items():
-        memory_gb = card.memory_gb or math.inf
-        is_allowed = (
-            (not job.gpu_types or card.gpu_type in job.gpu_types)
-            and (job.pools is None or card.pool in job.pools)
-            and memory_gb >= (job.gpu_memory_gb or 0)
-            and memory_gb > (job.outgrew_gpu_memory_gb or 0)
-        )
-        if count and is_allowed:
-            slots = hardware.slots(card, case.seat.alone.gpus, job.max_nodes)
-            yield from [slot for slot in slots if slot.nodes >= job.min_nodes][:1]
+def _default_shapes(case: _Case, hardware: Hardware, counts: _Counts) -> Iterator[Shape]:
+    """The shape with the fewest nodes, in each GPU class that the job may use."""
+    for gpu_class, count in counts.items():
+        if count and hardware.exclusion(case.job, gpu_class) in (None, Exclusion.HOST):
+            yield from hardware.shapes(gpu_class, case.location.alone.gpus, case.job)[:1]
 
 
 def _draw(
     present: Estimate,
     idle_power_w: float,
-    defaults: Mapping[Card, Estimate],
-    counts: Mapping[Card, int],
-    feed: float,
+    defaults: Mapping[GpuClass, Estimate],
+    counts: _Counts,
+    input_rate: float,
 ) -> _Draw | None:
-    """None for a guess. Both placements are held to the `feed` of its present share of its host."""
+    """None for a guess. Both placements are limited to the input rate of its present share."""
     running = {
-        card: starved(estimate, feed, card.idle_power_w)
-        for card, estimate in defaults.items()
+        gpu_class: starved(estimate, input_rate, gpu_class.idle_power_w)
+        for gpu_class, estimate in defaults.items()
         if estimate.throughput > 0 and estimate.fit_probability >= _LIKELY_TO_RUN
     }
-    if not (running and has_speed(present) and present.power_w > 0 and feed > 0):
+    if not (running and has_speed(present) and present.power_w > 0 and input_rate > 0):
         return None
-    present = starved(present, feed, idle_power_w)
+    present = starved(present, input_rate, idle_power_w)
     default_w = sum(
-        counts[card] * estimate.power_w * (present.throughput / estimate.throughput)
-        for card, estimate in running.items()
-    ) / sum(counts[card] for card in running)
+        counts[gpu_class] * estimate.power_w * (present.throughput / estimate.throughput)
+        for gpu_class, estimate in running.items()
+    ) / sum(counts[gpu_class] for gpu_class in running)
     return _Draw(present.power_w, default_w) if 0 < default_w < math.inf else None

@@ -11,14 +11,14 @@ from scheduler.catalog import Setting
 from scheduler.hosts.shares import Share
 
 
-class Runner(NamedTuple):
+class AttemptKey(NamedTuple):
     """A live attempt, as a plan names it."""
 
     job_id: int
     replica: int
 
 
-class Seat(NamedTuple):
+class Location(NamedTuple):
     """`gpu` is an attempt's first, and `alone` leaves out its partner."""
 
     gpu: Gpu
@@ -26,33 +26,34 @@ class Seat(NamedTuple):
     shares: tuple[Share, ...]
 
 
-def seats_after(plan: Plan, snapshot: Snapshot) -> dict[Runner, Seat]:
+def seats_after(plan: Plan, snapshot: Snapshot) -> dict[AttemptKey, Location]:
     gpus = {gpu.id: gpu for gpu in snapshot.gpus}
-    seats = {}
+    locations = {}
     for job in snapshot.running:
         gpu, spread = gpus[job.gpu_ids[0]], len(job.shares) > 1
         alone = Setting(
             job.workload, gpu.gpu_type, len(job.gpu_ids), spread, None, job.power_limit_w
         )
-        seats[Runner(job.id, job.replica)] = Seat(gpu, alone, job.shares)
+        locations[AttemptKey(job.id, job.replica)] = Location(gpu, alone, job.shares)
     for start in plan.starts:
-        seats[Runner(start.job_id, start.replica)] = Seat(
+        locations[AttemptKey(start.job_id, start.replica)] = Location(
             gpus[start.placements[0].gpu_ids[0]],
             replace(start.setting, partner=None),
             tuple(place.share for place in start.placements),
         )
     for limit in plan.limits:
-        runner = Runner(limit.job_id, limit.replica)
-        seats[runner] = seats[runner]._replace(alone=replace(limit.setting, partner=None))
+        attempt = AttemptKey(limit.job_id, limit.replica)
+        locations[attempt] = locations[attempt]._replace(alone=replace(limit.setting, partner=None))
     for change in plan.shares:
-        runner = Runner(change.job_id, change.replica)
-        seats[runner] = seats[runner]._replace(shares=tuple(p.share for p in change.placements))
-    return seats
+        attempt = AttemptKey(change.job_id, change.replica)
+        shares = tuple(place.share for place in change.placements)
+        locations[attempt] = locations[attempt]._replace(shares=shares)
+    return locations
 
 
-def by_gpu(seats: Mapping[Runner, Seat]) -> dict[str, list[Runner]]:
+def by_gpu(locations: Mapping[AttemptKey, Location]) -> dict[str, list[AttemptKey]]:
     """Each attempt alone, or with its partner."""
     occupants = defaultdict(list)
-    for runner, seat in seats.items():
-        occupants[seat.gpu.id].append(runner)
+    for attempt, location in locations.items():
+        occupants[location.gpu.id].append(attempt)
     return occupants

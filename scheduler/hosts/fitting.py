@@ -13,16 +13,16 @@ from typing import NamedTuple
 
 from scheduler.hosts.profile import Curve, Profile
 
-# A job is held back where it runs at less than this share of its speed elsewhere.
+# A job is starved where it runs at less than this share of its speed elsewhere.
 HELD_BACK = 0.9
 # A job that reads this share of its bandwidth is waiting for storage.
 _SATURATED = 0.8
-# Room for what a job holds to grow.
+# A margin for the memory that a job holds to grow.
 HELD_MARGIN = 1.2
 
 
 class Series(NamedTuple):
-    """A job that `is_cold` may be filling its cache, and so be held back by the disk."""
+    """A job that `is_cold` may be filling its cache, and so be slowed by the disk."""
 
     gpu_type: str
     gpus: int

@@ -1,4 +1,4 @@
-"""How fast a workload's input pipeline can feed its GPUs, by the share of the host that it has.
+"""A workload's input rate, by the share of the host that it has.
 
 A job runs at the lesser of this and of what its GPUs can do, so one profile serves every GPU type.
 """
@@ -26,13 +26,13 @@ class Profile:
     """Cores, memory and speeds are per GPU. What is empty or None was not measured.
 
     `by_cores` ends at the fewest cores that reached the best speed seen. The profile `is_sensitive`
-    if fewer cost more than 10%, and `is_open` if the best speed seen may itself have been held back
+    if fewer cost more than 10%, and `is_open` if the best speed seen may itself have been limited
     by the host.
 
-    `by_memory` has the speeds to which memory was measured to hold it, and ends at the least memory
-    that did not. `held_gb` is the memory that is not cache. A unit of work reads `read_mb` of a
-    data set of `dataset_gb`, and `misses` is the part of that which comes from storage, by GB of
-    cache on the node: a straight line, bent to pass through what was measured.
+    `by_memory` has the speeds to which memory was measured to limit it, and ends at the least
+    memory that did not. `held_gb` is the memory that is not cache. A unit of work reads `read_mb`
+    of a data set of `dataset_gb`, and `misses` is the part of that which comes from storage, by GB
+    of cache on the node: a straight line, bent to pass through what was measured.
     """
 
     unit: str = DEFAULT_UNIT
@@ -47,7 +47,7 @@ class Profile:
     misses: Curve = ()
 
     def feed(self, share: Share, gpus: int = 1) -> float:
-        """The most units of work per second that one node's share can feed to its `gpus`."""
+        """The input rate, in units of work per second, that one node's share gives its `gpus`."""
         per_gpu = min(self._by_cores(share.cpus / gpus), self._by_memory(share.memory_gb / gpus))
         if not (self.misses and share.storage_mb_s):
             return per_gpu * gpus
@@ -56,12 +56,12 @@ class Profile:
         return min(per_gpu * gpus, 1 / reading_s)
 
     def feed_in_step(self, shares: Sequence[Share], gpus: int) -> float:
-        """Of a job with a share of each of its nodes. The worst fed part sets the pace."""
+        """The input rate of a job with a share of each of its nodes. The slowest part sets it."""
         nodes = len(shares)
         return nodes * min(self.feed(share, gpus // nodes) for share in shares)
 
     def cores_for(self, speed: float, gpus: int = 1) -> int | None:
-        """The fewest cores that are known, or beyond the best speed seen expected, to feed it."""
+        """The fewest cores that allow this speed. Above the best speed seen, it is estimated."""
         if not self.by_cores:
             return None
         knee, peak = self.by_cores[-1]
@@ -74,7 +74,7 @@ class Profile:
         return gpus * _x_reaching(self.by_memory, speed / gpus) if self.by_memory else None
 
     def memory_for(self, speed: float, storage_mb_s: float, gpus: int = 1) -> float | None:
-        """The least memory that feeds it. With no known bandwidth, that caches the whole set."""
+        """The least memory that allows this speed. With no known bandwidth, all data is cached."""
         measured = self.measured_memory_for(speed, gpus)
         if self.held_gb is None or self.dataset_gb is None:
             return measured
@@ -86,7 +86,7 @@ class Profile:
         return max(measured or 0.0, gpus * self.held_gb + cache_gb)
 
     def storage_for(self, speed: float, memory_gb: float, gpus: int = 1) -> float | None:
-        """The least bandwidth that feeds it, in MB/s. Infinite if none would."""
+        """The least bandwidth that allows this speed, in MB/s. Infinite if none would."""
         if not self.misses:
             return 0.0 if self.dataset_gb == 0 else None
         missed = self._missed(memory_gb, gpus)
@@ -113,19 +113,19 @@ class Profile:
 
 
 def starved_power_w(power_w: float, idle_power_w: float, duty: float) -> float:
-    """Modelled: a GPU that is fed `duty` of what it could do draws idle power while it waits."""
+    """Modelled: a GPU that works for `duty` of the time draws idle power while it waits."""
     return min(power_w, idle_power_w + (power_w - idle_power_w) * duty)
 
 
-def starved(estimate: Estimate, feed: float, idle_power_w: float) -> Estimate:
-    """What to expect of a GPU that is fed no more than this. The most that it may draw stays."""
-    if estimate.high <= feed:
+def starved(estimate: Estimate, input_rate: float, idle_power_w: float) -> Estimate:
+    """What to expect of a GPU at this input rate. The most that it may draw stays the same."""
+    if estimate.high <= input_rate:
         return estimate
-    duty = min(1.0, feed / estimate.throughput)
+    duty = min(1.0, input_rate / estimate.throughput)
     return Estimate(
-        min(estimate.throughput, feed),
-        min(estimate.low, feed),
-        feed,
+        min(estimate.throughput, input_rate),
+        min(estimate.low, input_rate),
+        input_rate,
         starved_power_w(estimate.power_w, idle_power_w, duty),
         starved_power_w(estimate.power_low_w, idle_power_w, duty),
         estimate.power_high_w,

@@ -33,9 +33,11 @@ class Share(NamedTuple):
     def at_least(self, other: "Share") -> "Share":
         return Share(max(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2]))
 
-    def fits(self, room: "Share") -> bool:
+    def fits(self, other: "Share") -> bool:
         return (
-            self[0] <= room[0] and self[1] <= room[1] + _ROUNDING and self[2] <= room[2] + _ROUNDING
+            self[0] <= other[0]
+            and self[1] <= other[1] + _ROUNDING
+            and self[2] <= other[2] + _ROUNDING
         )
 
     def halved(self) -> "Share":

@@ -12,7 +12,7 @@ from scheduler.allocation.costs.pairs import MIN_COMBINED_SPEED
 from scheduler.catalog import Setting, Workload
 from scheduler.formats.traces import TraceJob
 from scheduler.hardware import usual_idle_power_w
-from scheduler.hosts.demand import Ask, appetite_of
+from scheduler.hosts.demand import HostRequest, demand_curve
 from scheduler.hosts.profile import starved_power_w
 from scheduler.hosts.shares import Share, proportional
 from scheduler.planning.market import Lot
@@ -26,7 +26,7 @@ _FINEST_STEP = 0.05
 class Level(IntEnum):
     LEAN = 0  # the least that is as fast as the proportional share
     MIDDLE = 1
-    FED = 2  # the least that reaches the job's peak
+    FULL = 2  # the least that reaches the job's peak
     SHARED = 3  # on half of a GPU and of its share
 
 
@@ -94,19 +94,19 @@ def merged(groups: Sequence[Group], most: int) -> list[Group]:
     """At most so many, unless there are more GPU counts and sets of lots to run on than that."""
     if len(groups) <= most:
         return list(groups)
-    manners = [_manner(group) for group in groups]
-    step, widest = _FINEST_STEP, max(np.nanmax(np.abs(manner)) for manner in manners)
+    signatures = [_signature(group) for group in groups]
+    step, widest = _FINEST_STEP, max(np.nanmax(np.abs(signature)) for signature in signatures)
     while True:
         alike: dict[tuple[int, bytes], list[Group]] = defaultdict(list)
-        for group, manner in zip(groups, manners, strict=True):
-            rounded = np.nan_to_num(np.rint(manner / step), nan=-1e6).astype(int)
+        for group, signature in zip(groups, signatures, strict=True):
+            rounded = np.nan_to_num(np.rint(signature / step), nan=-1e6).astype(int)
             alike[group.gpus, rounded.tobytes()].append(group)
         if len(alike) <= most or step > 2 * widest:
             return [_together(own) for own in alike.values()]
         step *= 1.25
 
 
-def _manner(group: Group) -> np.ndarray:
+def _signature(group: Group) -> np.ndarray:
     """Its times on each lot and level, against its usual one."""
     times = np.log(group.uses[:, :, Use.GPU_S])
     return times - np.nanmean(times[:, Level.LEAN])
@@ -128,18 +128,18 @@ def _uses(job_class: JobClass, lot: Lot, gain: float | None, truth: Truth) -> np
     idle_w = usual_idle_power_w(lot.gpu_type)
 
     def use(share: Share, speed: float, held: float) -> list[float]:
-        fed = min(speed, truth.pipelines.feed(setting, nodes * [share]))
-        active_w = max(1.0, starved_power_w(power_w, idle_w, fed / speed) - idle_w)
+        limited = min(speed, truth.pipelines.input_rate(setting, nodes * [share]))
+        active_w = max(1.0, starved_power_w(power_w, idle_w, limited / speed) - idle_w)
         rates = held, nodes * share.cpus, nodes * share.memory_gb, 1.0, held * active_w
-        return [rate / fed for rate in rates]
+        return [rate / limited for rate in rates]
 
     fair = proportional(lot.node, gpus // nodes, lot.server.gpus)
     shares = [fair] * 3
     if profile := truth.pipelines.profiles.get(workload):
-        appetite = appetite_of(Ask(lot.node, fair, gpus // nodes, profile, peak / nodes))
-        levels = appetite.levels
-        middle = levels[(len(levels) - 1) // 2].share if levels else appetite.demand
-        shares = [appetite.least, middle, appetite.demand]
+        demand = demand_curve(HostRequest(lot.node, fair, gpus // nodes, profile, peak / nodes))
+        levels = demand.levels
+        middle = levels[(len(levels) - 1) // 2].share if levels else demand.full
+        shares = [demand.least, middle, demand.full]
     alone = [use(share, peak, gpus) for share in shares]
     return np.array([*alone, use(fair.halved(), peak * gain / 2, 0.5) if gain else alone[0]])
 

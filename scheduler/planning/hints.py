@@ -39,7 +39,7 @@ def _hint(job_class: JobClass, own: Group, by_lot: dict[int, float], problem: Pr
     best, *others = sorted(by_type, key=lambda name: -by_type[name])
     cpus = memory_gb = None
     if job_class.workload in problem.speeds.truth.pipelines.profiles:
-        uses = own.uses[max(by_lot, key=by_lot.__getitem__), Level.FED]
+        uses = own.uses[max(by_lot, key=by_lot.__getitem__), Level.FULL]
         cpus, memory_gb = (
             round(float(uses[use] / uses[Use.GPU_S]), 2) for use in (Use.CORE_S, Use.MEMORY_GB_S)
         )

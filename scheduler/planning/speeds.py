@@ -10,7 +10,7 @@ from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimates import Estimate
 from scheduler.estimation.screening import unstarved
 from scheduler.hardware import find_spec
-from scheduler.simulation.truth import Truth
+from scheduler.simulation.truth import Truth, renamed
 
 if TYPE_CHECKING:
     from scheduler.estimation.model import Model
@@ -48,7 +48,7 @@ class Speeds:
     @cached_property
     def _guessed(self) -> set[Setting]:
         unseen = (one for one, own in self.estimates.items() if not own.source.is_observed)
-        return set(map(self._renamed, unseen))
+        return {renamed(setting, self.rename) for setting in unseen}
 
     @cached_property
     def _measured(self) -> set[tuple[Workload, str]]:
@@ -64,14 +64,7 @@ class Speeds:
             for setting, own in self.estimates.items()
         ]
         rows = (*self.rows, *guesses)
-        return Truth(replace(row, setting=self._renamed(row.setting)) for row in rows)
-
-    def _renamed(self, setting: Setting) -> Setting:
-        workload, partner = setting.workload, setting.partner
-        if not (workload.scope or (partner and partner.scope)):
-            return setting
-        partner = partner and self.rename(partner)
-        return replace(setting, workload=self.rename(workload), partner=partner)
+        return Truth(replace(row, setting=renamed(row.setting, self.rename)) for row in rows)
 
 
 def estimate_missing(

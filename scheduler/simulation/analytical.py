@@ -51,10 +51,6 @@ _FAMILIES = (
     _Family("demo-recommender", (512, 1024, 2048), 0.0004, 0.0006, 0.011, 0.0, 0.006, 1.0, 0.2),
 )
 
-DEMO_WORKLOADS = tuple(
-    Workload(family.model, batch_size) for family in _FAMILIES for batch_size in family.batch_sizes
-)
-
 
 @dataclass(frozen=True, slots=True)
 class _Run:
@@ -138,7 +134,7 @@ def _shared(run: _Run, partner: _Run, gpu_type: str, spec: GpuSpec) -> list[Obse
 def _at_limits(
     setting: Setting, run: _Run, throughput: float, busy_share: float, spec: GpuSpec
 ) -> list[Observation]:
-    """A limit below the free draw lowers the clock, which segments the GPU's part of a step."""
+    """A limit below the free draw lowers the clock, which lengthens the GPU's part of a step."""
     power_share = _AWAKE_POWER_SHARE + (0.95 - _AWAKE_POWER_SHARE) * busy_share
     free_w = spec.idle_power_w + (spec.tdp_w - spec.idle_power_w) * power_share
     rows = []

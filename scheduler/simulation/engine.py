@@ -26,6 +26,7 @@ from scheduler.simulation.profiling import WINDOW_S, Profiler
 from scheduler.simulation.readings import COUNTER_BIAS, Counters, Meter
 from scheduler.simulation.submissions import Submissions
 from scheduler.simulation.timekeeping import Timekeeper
+from scheduler.simulation.yardsticks import as_simulated
 
 BASELINES = (PolicyName.TYPE_BLIND, PolicyName.FASTEST_FIRST)
 NOISE = 0.03
@@ -72,7 +73,8 @@ def simulate(
     scenario: Scenario, policy: Policy, learner: Learner | None = None, watch: Watcher | None = None
 ) -> Outcome:
     """With no learner, the policy reads the truth. `watch` is shown every round."""
-    return _Simulation(scenario, replace(policy, solver_time_limit_s=None), learner, watch).run()
+    policy = replace(as_simulated(policy), solver_time_limit_s=None)
+    return _Simulation(scenario, policy, learner, watch).run()
 
 
 class _Simulation:
@@ -135,7 +137,7 @@ class _Simulation:
             while arrivals and trace[arrivals[-1]].arrival_s <= self._now_s:
                 self._arrive(arrivals.pop())
             self._follow_changes()
-            self._hold_rounds()
+            self._run_rounds()
             if self._accounts:
                 self._accounts.note_holdings(self._running.values(), self._now_s)
         if not self._awaited:
@@ -282,7 +284,7 @@ class _Simulation:
 
     # Rounds
 
-    def _hold_rounds(self) -> None:
+    def _run_rounds(self) -> None:
         is_quiet = self._quiet_round_s <= self._now_s
         if is_quiet:
             self._quiet_round_s = math.inf

@@ -90,7 +90,7 @@ class Fleet:
                 host, size = self._hosts[gpu_type][0], self._node_sizes[gpu_type][0]
                 shares = nodes * [proportional(host, gpus // nodes, size)]
                 if speed := self.truth.of(setting).throughput:
-                    speeds[gpu_type] = min(speed, self.truth.pipelines.feed(setting, shares))
+                    speeds[gpu_type] = min(speed, self.truth.pipelines.input_rate(setting, shares))
         return speeds
 
     def why_nowhere(self, workload: Workload, gpus: int) -> str:

@@ -26,7 +26,7 @@ _MOST_PARTNERS_AHEAD = 32
 
 
 class Learner:
-    """Feeds an estimator with readings, and keeps an estimate cache of its estimates in step.
+    """Gives readings to an estimator, and keeps an estimate cache of its estimates in step.
 
     The estimator was built on what `screen` passed. `has_pair` says which pairings can be
     simulated; the others are ruled out. A learner that `is_frozen` ignores readings, which shows
@@ -37,13 +37,13 @@ class Learner:
         self, estimator: "Estimator", screen: Screen, has_pair: Callable[[Setting], bool]
     ) -> None:
         self._estimator = estimator
-        self._shelf = _Shelf(screen.estimates(estimator), has_pair)
+        self._prefetcher = _Prefetcher(screen.estimates(estimator), has_pair)
         self._readings: Counter[Setting] = Counter()
         self._screen = screen
         self._seen: set[Setting] = set()
         self._rows = self._rows_at_renewal = len(screen.passed)
         self.profiles = screen.profiles
-        self.estimate_cache = EstimateCache(self._shelf)
+        self.estimate_cache = EstimateCache(self._prefetcher)
         self.is_frozen = False
 
     def note(self, readings: Sequence[Observation]) -> bool:
@@ -65,7 +65,7 @@ class Learner:
         if is_first:
             self._seen.add(setting)
         for workload in revised - {setting.workload}:
-            self._shelf.outdate(workload, keep_pairs=False)
+            self._prefetcher.outdate(workload, keep_pairs=False)
             self.estimate_cache.forget([workload])
         return self._renew(setting, is_first, bool(revised)) or (
             has_new_share and self.profiles.of(setting.workload) is not None
@@ -76,13 +76,13 @@ class Learner:
         growth = max(GROWTH_THAT_RENEWS_ALL * self._rows_at_renewal, _FEWEST_ROWS_THAT_RENEW_ALL)
         if self._rows >= self._rows_at_renewal + growth:
             self._rows_at_renewal = self._rows
-            self._shelf.clear()
+            self._prefetcher.clear()
             self.estimate_cache.forget()
             return True
         is_news = is_revised or (is_first and setting.partner is None)
         if is_news:
-            self._shelf.outdate(setting.workload, keep_pairs=setting.gpus > 1)
-        self._shelf.renew(setting)
+            self._prefetcher.outdate(setting.workload, keep_pairs=setting.gpus > 1)
+        self._prefetcher.renew(setting)
         self.estimate_cache.forget([setting.workload])
         return is_news
 
@@ -94,7 +94,7 @@ def _roughly(setting: Setting) -> Setting:
     return replace(setting, memory_gb=memory_gb, storage_mb_s=storage_mb_s)
 
 
-class _Shelf:
+class _Prefetcher:
     """Estimates by workload. It asks the estimator ahead for what is likely to be wanted next."""
 
     def __init__(self, source: Estimates, has_pair: Callable[[Setting], bool]) -> None:

@@ -30,12 +30,12 @@ def generate(fleet: Fleet, load: float, jobs: int, seed: int) -> list[TraceJob]:
         count / fmean(MEAN_DURATION_S * best[job] / speeds[job][gpu_type] for job in speeds)
         for gpu_type, count in fleet.counts.items()
     )
-    chance = random.Random(f"load {seed}")
+    rng = random.Random(f"load {seed}")
     workloads = list(speeds)
     trace, arrival_s = [], 0.0
     for _ in range(jobs):
-        workload = chance.choice(workloads)
-        work = best[workload] * chance.expovariate(1 / MEAN_DURATION_S)
+        workload = rng.choice(workloads)
+        work = best[workload] * rng.expovariate(1 / MEAN_DURATION_S)
         trace.append(TraceJob(arrival_s, workload, 1, work))
-        arrival_s += chance.expovariate(jobs_per_s)
+        arrival_s += rng.expovariate(jobs_per_s)
     return trace

@@ -22,8 +22,8 @@ def peak_memories_gb(fleet: Fleet) -> dict[Workload, float]:
     """
     smallest_card_gb: dict[Workload, float] = {}
     recorded_gb: dict[Workload, float] = {}
-    sociable: dict[Workload, None] = {}
-    misfits: list[tuple[float, Workload, Workload]] = []
+    sharing: dict[Workload, None] = {}
+    failed_pairs: list[tuple[float, Workload, Workload]] = []
     for row in fleet.truth.rows:
         setting, workload = row.setting, row.setting.workload
         if setting.gpu_type not in fleet.counts:
@@ -35,16 +35,18 @@ def peak_memories_gb(fleet: Fleet) -> dict[Workload, float]:
             recorded_gb[workload] = max(recorded_gb.get(workload, 0.0), row.gpu_memory_gb)
         if setting.partner and setting.gpus == 1:
             if fleet.truth.of(setting).throughput:
-                sociable[workload] = None
+                sharing[workload] = None
             elif fleet.truth.has_pair(setting):
-                misfits.append((card_gb, workload, setting.partner))
+                failed_pairs.append((card_gb, workload, setting.partner))
 
     peaks_gb = {
         workload: recorded_gb.get(workload, _USUAL_SHARE_OF_CARD * smallest_card_gb[workload])
-        for workload in sociable
+        for workload in sharing
     }
-    failures = Counter(workload for _, workload, _ in misfits)
-    for card_gb, *pair in sorted(misfits, key=lambda misfit: (misfit[1] != misfit[2], -misfit[0])):
+    failures = Counter(workload for _, workload, _ in failed_pairs)
+    for card_gb, *pair in sorted(
+        failed_pairs, key=lambda failed: (failed[1] != failed[2], -failed[0])
+    ):
         if all(workload in peaks_gb for workload in pair):
             for workload in sorted(pair, key=failures.__getitem__, reverse=True):
                 lack_gb = card_gb * _JUST_OVER - sum(peaks_gb[each] for each in pair)

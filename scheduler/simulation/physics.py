@@ -152,13 +152,17 @@ class Physics:
             self._run(attempt)
 
     def _run(self, attempt: Attempt) -> None:
-        """At the lesser of what its GPUs can do and what its host can feed them."""
+        """At the lesser of its GPUs' speed and its input rate."""
         speed, draw_w, is_modelled = self._truth.of(attempt.setting)
         idle_w = self._idle_power_w[attempt.gpu_ids[0]]
-        feed = self._truth.pipelines.feed(attempt.setting, attempt.shares_in_use)
-        attempt.is_starved = feed < speed * (1 - _ROUNDING)
+        rate = self._truth.pipelines.input_rate(attempt.setting, attempt.shares_in_use)
+        attempt.is_starved = rate < speed * (1 - _ROUNDING)
         if attempt.is_starved:
-            speed, draw_w, is_modelled = feed, starved_power_w(draw_w, idle_w, feed / speed), True
+            speed, draw_w, is_modelled = (
+                rate,
+                starved_power_w(draw_w, idle_w, rate / speed),
+                True,
+            )
         attempt.throughput, attempt.draw_w, attempt.power_is_modelled = speed, draw_w, is_modelled
         attempt.power_w = (draw_w or idle_w) * len(attempt.gpu_ids) / (2 if attempt.partner else 1)
         self.changed[attempt.job.id] = attempt

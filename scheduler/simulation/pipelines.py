@@ -1,4 +1,4 @@
-"""What simulated hosts really do: how fast a share of a node feeds each workload's GPUs."""
+"""What simulated hosts really do: each workload's input rate, by its share of a node."""
 
 import math
 from collections import defaultdict
@@ -36,12 +36,12 @@ class Pipelines:
             held_gb = (row.held_memory_gb or 0.0) / setting.gpus
             self._held_gb[setting.workload] = max(self._held_gb[setting.workload], held_gb)
         for layout, own in by_layout.items():
-            fed = (self.feed(row.setting, [share_of(row.setting)]) for row in own)
-            speeds = map(min, fed, (gpu_speed(on_any_host(row.setting)) for row in own))
+            limited = (self.input_rate(row.setting, [share_of(row.setting)]) for row in own)
+            speeds = map(min, limited, (gpu_speed(on_any_host(row.setting)) for row in own))
             if not all(map(math.isclose, speeds, (row.throughput for row in own))):
                 self._exceptions[layout] = Profiles(own, tolerance=0).of(layout[0])
 
-    def feed(self, setting: Setting, shares: Sequence[Share]) -> float:
+    def input_rate(self, setting: Setting, shares: Sequence[Share]) -> float:
         profile = self._profile(setting)
         return profile.feed_in_step(shares, setting.gpus) if profile and shares else math.inf
 
@@ -71,8 +71,8 @@ class Pipelines:
         return self._exceptions.get(_layout(setting), self.profiles.get(setting.workload))
 
 
-def best_fed(rows: Sequence[Observation]) -> list[Observation]:
-    """Of each setting, the row at the share that fed it best. One with watts wins a tie."""
+def fastest_rows(rows: Sequence[Observation]) -> list[Observation]:
+    """Of each setting, the row at the share where it ran fastest. One with watts wins a tie."""
     best: dict[Setting, Observation] = {}
     for row in rows:
         setting = on_any_host(row.setting)

@@ -1,14 +1,10 @@
-"""Profiles simulated jobs in place, as a node does: a few short windows at other core counts."""
+"""Profiles simulated jobs in place, by the agent's search: short windows at other core counts."""
 
-from collections.abc import Mapping
-from itertools import pairwise
-
+from gogh_common import core_search
 from scheduler.catalog import Observation
-from scheduler.hosts.fitting import HELD_BACK
 from scheduler.simulation.physics import Attempt, Physics
 
 WINDOW_S = 20.0
-MOST_COUNTS = 6
 
 
 class Profiler:
@@ -28,8 +24,10 @@ class Profiler:
         """Begin the next window. Once there is none, return the readings of them all."""
         readings = [*attempt.sweep, reading]
         speeds = {round(each.setting.cpus or 0): each.throughput for each in readings}
-        cpus = next_count(speeds, self._physics.cores_in_reach(attempt))
-        if len(readings) >= MOST_COUNTS:
+        base, most = next(iter(speeds)), self._physics.cores_in_reach(attempt)
+        cpus = core_search.next_count(speeds, base, most)
+        # A round may have given the cores away, and then the count cannot be tried.
+        if len(readings) > core_search.MOST_PROBES or (cpus or 0) > most:
             cpus = None
         if cpus or attempt.trial_cpus:
             self._physics.try_cores(attempt, cpus, now_s)
@@ -43,16 +41,3 @@ class Profiler:
                 most = self._physics.cores_in_reach(attempt)
                 if attempt.trial_cpus > most:
                     self._physics.try_cores(attempt, most, now_s)
-
-
-def next_count(speeds: Mapping[int, float], most: int) -> int | None:
-    """Double while that pays, halve while that is free, and then split the gaps that rise."""
-    counts = sorted(speeds)
-    rises = [gap for gap in pairwise(counts) if speeds[gap[0]] < HELD_BACK * speeds[gap[1]]]
-    if counts[-1] < most and (len(counts) == 1 or tuple(counts[-2:]) in rises):
-        return min(2 * counts[-1], most)
-    if counts[0] > 1 and speeds[counts[0]] >= HELD_BACK * max(speeds.values()):
-        return counts[0] // 2
-    # The knee is in the last gap that rises, and the knee is what a job's demand rests on.
-    gaps = [middle for fewer, more in rises if fewer < (middle := (fewer + more) // 2) <= most]
-    return max(gaps, default=None)

@@ -24,24 +24,24 @@ class Counters:
     def __init__(
         self, truth: Truth, trace: Sequence[TraceJob], bias: float | None, seed: int
     ) -> None:
-        self._chance = chance = random.Random(f"counters {seed}")
+        self._rng = rng = random.Random(f"counters {seed}")
         self._gb_per_unit: dict[tuple[Workload, str], float] = {}
         if bias is None:
             return
         workloads = sorted({job.workload for job in trace})
         usable = len(workloads) - round(UNUSABLE_SHARE * len(workloads))
-        for workload in chance.sample(workloads, usable):
+        for workload in rng.sample(workloads, usable):
             fastest = max(truth.of(Setting(workload, name)).throughput for name in truth.gpu_types)
-            constant = chance.uniform(*_TRAFFIC_GB_S) / (fastest or 1.0)
+            constant = rng.uniform(*_TRAFFIC_GB_S) / (fastest or 1.0)
             for name in truth.gpu_types:
-                self._gb_per_unit[workload, name] = constant * chance.lognormvariate(0, bias)
+                self._gb_per_unit[workload, name] = constant * rng.lognormvariate(0, bias)
 
     def traffic_gb_s(self, attempt: Attempt) -> float | None:
         """A shared card has one counter for two jobs, which is no reading of either."""
         gb_per_unit = self._gb_per_unit.get((attempt.setting.workload, attempt.setting.gpu_type))
         if gb_per_unit is None or attempt.partner or not attempt.throughput:
             return None
-        return attempt.throughput * gb_per_unit * self._chance.lognormvariate(0, COUNTER_NOISE)
+        return attempt.throughput * gb_per_unit * self._rng.lognormvariate(0, COUNTER_NOISE)
 
 
 class Meter:
@@ -59,13 +59,13 @@ class Meter:
         self._peaks_gb = peaks_gb
         self._counters = counters
         self._noise = noise
-        self._chance = random.Random(f"readings {seed}")
+        self._rng = random.Random(f"readings {seed}")
 
     def read(self, attempt: Attempt, reports: bool) -> Observation | None:
         """None for a job that runs, but neither `reports` its progress nor moves a counter."""
         workload = attempt.setting.workload
-        throughput = attempt.throughput * self._chance.lognormvariate(0, self._noise)
-        power_w = attempt.draw_w * self._chance.lognormvariate(0, self._noise)
+        throughput = attempt.throughput * self._rng.lognormvariate(0, self._noise)
+        power_w = attempt.draw_w * self._rng.lognormvariate(0, self._noise)
         traffic_gb_s = self._counters.traffic_gb_s(attempt)
         reading = Observation(
             attempt.setting,

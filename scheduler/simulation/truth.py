@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean, median
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from scheduler.estimates import Estimate
 from scheduler.estimation.data.priors import Place, Priors
 from scheduler.estimation.screening import on_any_host
 from scheduler.hardware import find_spec
-from scheduler.simulation.pipelines import Pipelines, best_fed
+from scheduler.simulation.pipelines import Pipelines, fastest_rows
 
 
 class Behaviour(NamedTuple):
@@ -37,14 +37,15 @@ DOES_NOT_RUN = Behaviour(0.0, 0.0)
 class Truth:
     """Linear between measured power limits and flat outside them. Later rows replace earlier.
 
-    `of` is what the GPUs do when they never wait, and `pipelines` what the host can feed them.
+    `of` is what the GPUs do when they never wait, and `pipelines` the input rate that the host
+    allows.
     """
 
     def __init__(self, rows: Iterable[Observation]) -> None:
         self.rows = latest = [unscoped(row) for row in rows]
         if any(row.setting != on_any_host(row.setting) for row in latest):
             latest = _latest(latest)
-            self.rows = best_fed(latest)
+            self.rows = fastest_rows(latest)
         self._priors = Priors(self.rows)
         self._limits_w = _limit_ranges_w(self.rows)
         self._units: dict[Workload, str] = {}
@@ -166,12 +167,16 @@ class Truth:
 
 def unscoped(row: Observation) -> Observation:
     """A simulation does not tell projects apart."""
-    setting = row.setting
-    partner = setting.partner
-    if not (setting.workload.scope or (partner and partner.scope)):
-        return row
-    workload, partner = replace(setting.workload, scope=""), partner and replace(partner, scope="")
-    return replace(row, setting=replace(setting, workload=workload, partner=partner))
+    setting = renamed(row.setting, lambda workload: replace(workload, scope=""))
+    return row if setting is row.setting else replace(row, setting=setting)
+
+
+def renamed(setting: Setting, rename: Callable[[Workload], Workload]) -> Setting:
+    """With its workloads renamed, if one of them belongs to a project."""
+    workload, partner = setting.workload, setting.partner
+    if not (workload.scope or (partner and partner.scope)):
+        return setting
+    return replace(setting, workload=rename(workload), partner=partner and rename(partner))
 
 
 def _latest(rows: Sequence[Observation]) -> list[Observation]:

@@ -22,13 +22,13 @@ class RandomEstimates:
         return [self.of(setting) for setting in asked]
 
     def of(self, setting):
-        dice = random.Random(f"{self.seed} {replace(setting, power_limit_w=None)}")
-        if dice.random() < 0.08:
+        rng = random.Random(f"{self.seed} {replace(setting, power_limit_w=None)}")
+        if rng.random() < 0.08:
             return estimate_of(0)
-        speed = dice.uniform(5, 20) * (0.8 if setting.partner else 1) * setting.gpus**0.8
-        power_w, source = dice.uniform(20, 225), dice.choice(SOURCES)
+        speed = rng.uniform(5, 20) * (0.8 if setting.partner else 1) * setting.gpus**0.8
+        power_w, source = rng.uniform(20, 225), rng.choice(SOURCES)
         if setting.power_limit_w:
-            speed *= (setting.power_limit_w / 225) ** dice.uniform(0, 1)
+            speed *= (setting.power_limit_w / 225) ** rng.uniform(0, 1)
             power_w = min(power_w, setting.power_limit_w)
         return estimate_of(speed, power_w, source, 0 if source.is_observed else 0.2)
 
@@ -44,87 +44,87 @@ class PartlyCounted(RandomEstimates):
         return replace(estimate, source=source, unit=TRAFFIC_UNIT)
 
 
-def random_job(dice, job_id, sizes):
+def random_job(rng, job_id, sizes):
     return job(
         job_id,
-        dice.choice(WORKLOADS),
-        gpus=dice.choice(sizes),
-        gpu_types=frozenset(dice.choice([[], [], [], [], ["fast"], ["slow", "big"]])),
-        min_throughput=dice.choice([None] * 5 + [9.0]),
-        min_speed_share=dice.choice([None] * 5 + [0.6]),
-        gpu_memory_gb=dice.choice([None, 2.0, 2.0, 2.0, 7.0, 14.0]),
-        outgrew_gpu_memory_gb=dice.choice([None] * 9 + [12.0]),
-        sharing_group=dice.choice(["lab"] * 6 + ["other", None]),
-        workload_named=dice.random() < 0.7,
-        not_before_s=dice.choice([0.0] * 9 + [2 * LATER_S]),
+        rng.choice(WORKLOADS),
+        gpus=rng.choice(sizes),
+        gpu_types=frozenset(rng.choice([[], [], [], [], ["fast"], ["slow", "big"]])),
+        min_throughput=rng.choice([None] * 5 + [9.0]),
+        min_speed_share=rng.choice([None] * 5 + [0.6]),
+        gpu_memory_gb=rng.choice([None, 2.0, 2.0, 2.0, 7.0, 14.0]),
+        outgrew_gpu_memory_gb=rng.choice([None] * 9 + [12.0]),
+        sharing_group=rng.choice(["lab"] * 6 + ["other", None]),
+        workload_named=rng.random() < 0.7,
+        not_before_s=rng.choice([0.0] * 9 + [2 * LATER_S]),
     )
 
 
 def random_scene(seed, node_sizes, job_sizes, most_jobs):
-    dice = random.Random(seed)
-    settable = {name: dice.choice([{}, SETTABLE]) for name in MEMORY_GB}
+    rng = random.Random(seed)
+    settable = {name: rng.choice([{}, SETTABLE]) for name in MEMORY_GB}
     gpus = [
-        replace(gpu, unavailable=dice.choice([""] * 9 + ["drained"]))
-        for name, gpu_type in zip("xyz", dice.choices(list(MEMORY_GB), k=3), strict=True)
-        for gpu in node(name, gpu_type, dice.choice(node_sizes), **settable[gpu_type])
+        replace(gpu, unavailable=rng.choice([""] * 9 + ["drained"]))
+        for name, gpu_type in zip("xyz", rng.choices(list(MEMORY_GB), k=3), strict=True)
+        for gpu in node(name, gpu_type, rng.choice(node_sizes), **settable[gpu_type])
     ]
-    occupied = [gpu.id for gpu in gpus for _ in range(dice.choice([0, 0, 0, 0, 1, 1, 2]))]
+    occupied = [gpu.id for gpu in gpus for _ in range(rng.choice([0, 0, 0, 0, 1, 1, 2]))]
     running = [
-        replace(random_job(dice, 100 + index, [1]), gpu_ids=(gpu_id,))
+        replace(random_job(rng, 100 + index, [1]), gpu_ids=(gpu_id,))
         for index, gpu_id in enumerate(occupied)
     ]
-    templates = [random_job(dice, 0, job_sizes) for _ in range(most_jobs)]
-    waiting = [replace(dice.choice(templates), id=n) for n in range(dice.randint(1, most_jobs))]
+    templates = [random_job(rng, 0, job_sizes) for _ in range(most_jobs)]
+    waiting = [replace(rng.choice(templates), id=n) for n in range(rng.randint(1, most_jobs))]
     return scene(gpus, *running, *waiting, now_s=LATER_S)
 
 
 def with_everything(snapshot, seed):
     """Ranges, gangs, deadlines, services, jobs that may move, and at times a power cap."""
-    dice = random.Random(seed)
+    rng = random.Random(seed)
 
     def waiting(each):
         extras = [
             {},
             {"max_gpus": 4},
             {"max_nodes": 2, "gpus": 4},
-            {"deadline_s": LATER_S + 1000, "remaining_work": dice.choice([None, 5e3, 1e4, 1e5])},
-            {"service": Service(dice.choice([None, 5.0, 30.0]), dice.choice([1, 3]))},
+            {"deadline_s": LATER_S + 1000, "remaining_work": rng.choice([None, 5e3, 1e4, 1e5])},
+            {"service": Service(rng.choice([None, 5.0, 30.0]), rng.choice([1, 3]))},
         ]
-        return replace(each, checkpointable=dice.random() < 0.5, **dice.choice(extras))
+        return replace(each, checkpointable=rng.random() < 0.5, **rng.choice(extras))
 
     def running(each):
         return replace(
             each,
-            checkpointable=dice.random() < 0.7,
-            started_s=dice.choice([None, 0.0, 0.0]),
-            throughput=dice.choice([None, 6.0, 12.0]),
+            checkpointable=rng.random() < 0.7,
+            started_s=rng.choice([None, 0.0, 0.0]),
+            throughput=rng.choice([None, 6.0, 12.0]),
         )
 
     return replace(
         snapshot,
         waiting=tuple(map(waiting, snapshot.waiting)),
         running=tuple(map(running, snapshot.running)),
-        power_cap_w=dice.choice([None, None, len(snapshot.gpus) * dice.uniform(50, 200)]),
+        power_cap_w=rng.choice([None, None, len(snapshot.gpus) * rng.uniform(50, 200)]),
     )
 
 
 def with_many_users(snapshot, seed):
     """Quotas, shares, priorities, time limits and closed nodes."""
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     people = [AccountKey.of(user, project) for user, project in ("ap", "bp", "cq")]
 
     def owned(each):
         return replace(
             each,
-            accounts=dice.choice(people),
-            priority=dice.choice([0, 0, 0, 1, -1]),
-            time_limit_s=dice.choice([None, 60.0, 600.0, 2 * LATER_S]),
-            pools=dice.choice([None, None, None, frozenset({""}), frozenset({"z"})]),
+            accounts=rng.choice(people),
+            priority=rng.choice([0, 0, 0, 1, -1]),
+            time_limit_s=rng.choice([None, 60.0, 600.0, 2 * LATER_S]),
+            pools=rng.choice([None, None, None, frozenset({""}), frozenset({"z"})]),
         )
 
     def standing():
-        max_gpus = dice.choice([None, None, 0, 1, 1.5, 2, 4, 6])
-        return FairShareState(dice.choice([1, 3]), max_gpus, dice.uniform(0, LATER_S))
+        max_gpus = rng.choice([None, None, 0, 1, 1.5, 2, 4, 6])
+        return FairShareState(rng.choice([1, 3]), max_gpus, rng.uniform(0, LATER_S))
 
     return replace(
         snapshot,

@@ -103,7 +103,7 @@ def test_a_service_keeps_a_replica_whose_successor_could_not_start(others, servi
     assert not any(plan.stops for plan in plans)
 
 
-def test_a_service_takes_a_dearer_gpu_when_the_cheapest_is_held():
+def test_a_service_takes_a_costlier_gpu_when_the_cheapest_is_taken():
     service = job(5, LIGHT, service=Service(50, 2))
     (plan,), _ = run_rounds(scene(MIXED[1:], job(1, on="s0"), job(2, gpus=2), service), 1)
     assert places(plan) == {5: "f1"}

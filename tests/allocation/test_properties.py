@@ -10,13 +10,14 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from scheduler.allocation.common.estimate_cache import EstimateCache
-from scheduler.allocation.common.solver import Solver, SolverError
+from scheduler.allocation.common.solver import SolverError
 from scheduler.allocation.decide import decide
 from scheduler.allocation.model.plan import Policy, PolicyName, SolverStatus
 from scheduler.allocation.model.validate import validate
 from scheduler.allocation.placement import ilp, partners
-from scheduler.allocation.placement.starts import pose_problem, solved
-from scheduler.allocation.round.context import Situation
+from scheduler.allocation.placement.problem import find_due_jobs
+from scheduler.allocation.placement.starts import choose_starts, price_options
+from scheduler.allocation.round.context import RoundContext
 from tests.allocation.random_scenes import (
     WORKLOADS,
     PartlyCounted,
@@ -53,14 +54,14 @@ def test_no_plan_breaks_capacity_memory_a_pin_or_a_floor(seed, speed_price_w):
     assert_is_sound(plan, snapshot)
 
     jobs, gpus = {each.id: each for each in snapshot.waiting}, {g.id: g for g in snapshot.gpus}
-    tenants = Counter(gpu_id for each in snapshot.running for gpu_id in each.gpu_ids)
+    jobs_on = Counter(gpu_id for each in snapshot.running for gpu_id in each.gpu_ids)
     for start in plan.starts:
         job = jobs[start.job_id]
         assert start.estimate == estimates.of(start.setting)
         assert start.best_effort or start.estimate.low >= (job.min_throughput or 0)
         for gpu in map(gpus.get, gpus_of(start)):
-            tenants[gpu.id] += 1
-            assert tenants[gpu.id] <= 2
+            jobs_on[gpu.id] += 1
+            assert jobs_on[gpu.id] <= 2
             assert gpu.memory_gb >= (job.gpu_memory_gb or 0)
             assert gpu.gpu_type in (job.gpu_types or {gpu.gpu_type})
 
@@ -173,14 +174,14 @@ def test_validation_catches_a_start_moved_onto_a_gpu_that_is_not_free(seed, data
     assert validate(broken, snapshot)
 
 
-def price_of(ladder, host_menu=None):
-    """At the best of all its power limits, less what the host costs alone."""
-    price = min(rung.bid for rung in ladder.usable if rung.limit_w is None or is_tunable(ladder))
-    return price - (price_of(host_menu.ladders[ladder.slot]) if host_menu else 0)
+def price_of(curve, partner_candidates=None):
+    """At the best of all its power limits, less what the running job costs alone."""
+    price = min(point.score for point in curve.usable if point.limit_w is None or is_tunable(curve))
+    return price - (price_of(partner_candidates.curves[curve.shape]) if partner_candidates else 0)
 
 
-def is_tunable(ladder):
-    return ladder.top.estimates[0].source != "p1" or not ladder.top.holds
+def is_tunable(curve):
+    return curve.top.estimates[0].source != "p1" or not curve.top.meets_floor
 
 
 def every_outcome(problem, queue, taken=frozenset()):
@@ -195,22 +196,24 @@ def every_outcome(problem, queue, taken=frozenset()):
         remaining = [each for each in rest if each not in jobs]
         for option in problem.options:
             if option.classes in (classes, classes[::-1]):
-                own_price = price_of(option.ladder, option.host and option.host.menu)
+                own_price = price_of(option.curve, option.joins and option.joins.candidates)
                 for gpu_ids in devices_for(option, problem, taken):
                     for started, used, price in every_outcome(problem, remaining, taken | gpu_ids):
                         yield started | set(jobs), used, price + own_price
 
 
 def devices_for(option, problem, taken):
-    if option.host:
-        choices = [set(host.gpu_ids) for host in option.host.jobs]
-        return [gpu_ids for gpu_ids in choices if gpu_ids.isdisjoint(taken | problem.held_gpu_ids)]
-    slot, room = option.ladder.slot, problem.room
+    if option.joins:
+        choices = [set(each.gpu_ids) for each in option.joins.jobs]
+        return [
+            gpu_ids for gpu_ids in choices if gpu_ids.isdisjoint(taken | problem.reserved_gpu_ids)
+        ]
+    shape, capacity = option.curve.shape, problem.capacity
     return [
         {gpu.id for gpu in chosen}
-        for gpus in room.hardware.gpus_by_card[slot.card].values()
-        for chosen in combinations(gpus, slot.gpus)
-        if not any(gpu.unavailable or room.jobs_on[gpu.id] or gpu.id in taken for gpu in chosen)
+        for gpus in capacity.hardware.gpus_by_class[shape.gpu_class].values()
+        for chosen in combinations(gpus, shape.gpus)
+        if not any(gpu.unavailable or capacity.jobs_on[gpu.id] or gpu.id in taken for gpu in chosen)
     ]
 
 
@@ -218,24 +221,33 @@ def devices_for(option, problem, taken):
 @given(seeds)
 def test_on_small_cases_the_ilp_equals_brute_force(seed):
     snapshot = random_scene(seed, [1, 2], [1, 1, 1, 2], most_jobs=5)
-    situation = Situation(snapshot, EstimateCache(RandomEstimates(seed)), Policy())
-    problem = pose_problem(situation)
-    assume(problem.walk.tenancies)
-    hold, due = problem.walk.hold, problem.walk.due
+    context = RoundContext(
+        snapshot, EstimateCache(RandomEstimates(seed)), Policy(solver_time_limit_s=None)
+    )
+    problem = find_due_jobs(price_options(context))
+    assume(problem.walk.assignments)
+    reservation, due = problem.walk.reservation, problem.walk.due
     cheapest = {}
     for started, used, price in every_outcome(problem, list(problem.class_of)):
-        keeps_the_hold = not hold or hold.job in started or used.isdisjoint(hold.gpu_ids)
-        if due <= started and keeps_the_hold:
+        keeps_reserved = (
+            not reservation or reservation.job in started or used.isdisjoint(reservation.gpu_ids)
+        )
+        if due <= started and keeps_reserved:
             cheapest[started] = min(price, cheapest.get(started, price))
 
     def urgency_of(jobs):
         return sum(problem.urgency.get(each, 0) for each in jobs)
 
-    tenancies = solved(problem, Solver(None)).tenancies
-    chosen = frozenset(each for tenancy in tenancies for each in tenancy.jobs if not each.gpu_ids)
+    assignments = next(choose_starts(problem)).starts
+    chosen = frozenset(
+        each for assignment in assignments for each in assignment.jobs if not each.gpu_ids
+    )
     price = sum(
-        price_of(tenancy.ladder, tenancy.jobs[0].gpu_ids and situation.menu_of[tenancy.jobs[0]])
-        for tenancy in tenancies
+        price_of(
+            assignment.curve,
+            assignment.jobs[0].gpu_ids and context.candidates_of[assignment.jobs[0]],
+        )
+        for assignment in assignments
     )
     assert urgency_of(chosen) == max(map(urgency_of, cheapest))
     assert price == pytest.approx(cheapest[chosen], rel=2 * ilp.RELATIVE_GAP)

@@ -2,10 +2,11 @@ import json
 
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.hardware import find_spec
-from scheduler.simulation.analytical import DEMO_WORKLOADS, demo_truth, simulated_spec
+from scheduler.simulation.analytical import demo_truth, simulated_spec
 from scheduler.simulation.node_file import describe_node
 
 TYPES = ("k80", "p100", "v100")
+DEMO_WORKLOADS = {row.setting.workload for row in demo_truth(["a100"])}
 TRUTH = {row.setting: row for row in demo_truth(TYPES)}
 LIGHT, HEAVY = Workload("demo-recommender", 512), Workload("demo-vision", 32)
 LARGE = Workload("demo-language", 32)

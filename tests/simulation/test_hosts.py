@@ -1,4 +1,4 @@
-"""Simulated hosts: what a share feeds, what the scheduler comes to know of it, and the options."""
+"""Simulated hosts: input rates, what the scheduler learns of them, and the options."""
 
 import csv
 import io
@@ -39,7 +39,7 @@ ROWS = [
 
 def true_speed(truth, setting):
     gpu_speed = truth.of(on_any_host(setting)).throughput
-    return min(gpu_speed, truth.pipelines.feed(setting, [share_of(setting)]))
+    return min(gpu_speed, truth.pipelines.input_rate(setting, [share_of(setting)]))
 
 
 def two_gpus(trace, **options):
@@ -73,7 +73,7 @@ def test_a_truth_on_several_types_is_reproduced_at_its_own_rows(on_k80):
     assert speeds == pytest.approx([row.throughput for row in rows])
 
 
-def test_a_pipeline_that_was_measured_on_one_type_holds_back_another():
+def test_a_pipeline_that_was_measured_on_one_type_limits_another():
     truth = Truth([*ROWS, Observation(Setting(HUNGRY, "a40"), 90)])
     assert [true_speed(truth, Setting(HUNGRY, "a40", cpus=cpus)) for cpus in (3, 24)] == [30, 90]
     assert Fleet({"a40": 8}, truth).true_speeds(HUNGRY, 1) == {"a40": 40}
@@ -114,9 +114,8 @@ def test_a_workload_is_profiled_once_in_place_and_known_by_nothing_else():
     warm_up, *windows, rest, second = outcome.segments
     assert snapshots[0].waiting[0].profile is None
     assert (warm_up.share.cpus, warm_up.end_s) == (4, WARM_UP_S)
-    assert [(each.share.cpus, each.working_s) for each in windows[:2]] == [
-        (8, WINDOW_S),
-        (6, WINDOW_S),
+    assert [(each.share.cpus, each.working_s) for each in windows] == [
+        (cpus, WINDOW_S) for cpus in (2, 8, 6, 5)
     ]
     assert all(one.end_s == other.start_s for one, other in pairwise([warm_up, *windows, rest]))
     done = sum(each.working_s * min(10 * each.share.cpus, 60) for each in outcome.segments)

@@ -1,4 +1,4 @@
-"""The factor by which default placement would have been dearer, and the saving that it claims."""
+"""The factor by which default placement would have cost more, and the saving that it claims."""
 
 from statistics import fmean
 

@@ -68,7 +68,7 @@ class Stack:
         self.plans = []
         decide = rounds.decide
         monkeypatch.setattr(timezone, "now", lambda: self.now)
-        monkeypatch.setattr(serving, "Memo", lambda _: EstimateCache(SiteWideTruth()))
+        monkeypatch.setattr(serving, "EstimateCache", lambda _: EstimateCache(SiteWideTruth()))
         monkeypatch.setattr(
             rounds, "decide", lambda *given: self.plans.append(decide(*given)) or self.plans[-1]
         )

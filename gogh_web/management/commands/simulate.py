@@ -114,7 +114,7 @@ class Command(BaseCommand):
 
         add = parser.add_argument_group("output").add_argument
         add("--json", action="store_true", help="print JSON in place of the table")
-        add("--runs", type=Path, metavar="FILE", help="write each stretch of one setting, as CSV")
+        add("--runs", type=Path, metavar="FILE", help="write each run in one setting, as CSV")
         add("--report", type=Path, metavar="FILE", help="write the table and plots, as HTML")
 
     def handle(self, *args: Any, **options: Any) -> None:

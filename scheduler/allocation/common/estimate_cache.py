@@ -32,9 +32,9 @@ class EstimateCache:
 
     def __init__(self, source: Estimates) -> None:
         self._source = source
-        self._pages: dict[Workload, dict[Hashable, Any]] = defaultdict(dict)
+        self._entries: dict[Workload, dict[Hashable, Any]] = defaultdict(dict)
         self._hardware: tuple[Snapshot, Hardware] | None = None
-        self._editions: dict[Hashable, object] = {}
+        self._tokens: dict[Hashable, object] = {}
         self._recent: dict[object, dict[Job, Any]] = {}
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
@@ -46,40 +46,40 @@ class EstimateCache:
 
     def forget(self, workloads: Iterable[Workload] | None = None) -> None:
         """Drop what is known of these workloads' own speeds and watts, or of all."""
-        for workload in list(self._pages) if workloads is None else workloads:
-            self._pages.pop(workload, None)
+        for workload in list(self._entries) if workloads is None else workloads:
+            self._entries.pop(workload, None)
         self._recent.clear()
 
     def sweep(self, sweeps: Sequence[Sweep]) -> list[Sequence[Estimate]]:
         """The estimates of each sweep. The source is asked once at most."""
-        places = [(self._pages[sweep.workload], sweep[1:]) for sweep in sweeps]
-        found = [page.get(key) for page, key in places]
+        places = [(self._entries[sweep.workload], sweep[1:]) for sweep in sweeps]
+        found = [entries.get(key) for entries, key in places]
         missing = [number for number, estimates in enumerate(found) if estimates is None]
         if missing:
             settings = [setting for number in missing for setting in sweeps[number].settings()]
             estimates, end = self._source.estimate(settings) if settings else [], 0
             for number in missing:
-                (page, key), start = places[number], end
+                (entries, key), start = places[number], end
                 end += len(sweeps[number].limits_w)
-                found[number] = page[key] = estimates[start:end]
+                found[number] = entries[key] = estimates[start:end]
         return cast(list[Sequence[Estimate]], found)
 
-    def page(self, workload: Workload) -> dict[Hashable, Any]:
+    def entries(self, workload: Workload) -> dict[Hashable, Any]:
         """A place for results that rest on this workload's estimates."""
-        return self._pages[workload]
+        return self._entries[workload]
 
-    def recent(self, edition: object) -> dict[Job, Any]:
+    def recent(self, token: object) -> dict[Job, Any]:
         """A place for results by job, for callers whose snapshots reuse their `Job` objects."""
-        return self._recent.setdefault(edition, {})
+        return self._recent.setdefault(token, {})
 
-    def edition(self, circumstances: Hashable) -> object:
+    def token(self, circumstances: Hashable) -> object:
         """A token that is the same for equal circumstances, and quick to hash."""
-        return self._editions.setdefault(circumstances, object())
+        return self._tokens.setdefault(circumstances, object())
 
     def begin_round(self, snapshot: Snapshot) -> Hardware:
-        if sum(map(len, self._pages.values())) + len(self._editions) > _MOST_ENTRIES:
-            self._pages.clear()
-            self._editions.clear()
+        if sum(map(len, self._entries.values())) + len(self._tokens) > _MOST_ENTRIES:
+            self._entries.clear()
+            self._tokens.clear()
             self._recent.clear()
         if sum(map(len, self._recent.values())) > 12 * len(snapshot.waiting + snapshot.running):
             self._recent.clear()

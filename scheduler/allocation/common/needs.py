@@ -12,20 +12,27 @@ from scheduler.hosts.profile import Profile
 _SPEED_STEP = 1.02
 # The share of a time limit that is kept for what a speed leaves out, such as the last save.
 _TIME_RESERVE = 0.1
+# A job that needs at most this many times its best speed may yet end within its time limit.
+_OPTIMISM = 1.1
 
 
-class Race(NamedTuple):
+class TimeLimitSpeeds(NamedTuple):
     """The speeds at which a job ends within its time limit: only just, and with time in reserve."""
 
     least: float
     safe: float
     in_traffic: bool
 
+    def floor(self, best_speed: float) -> float:
+        """The speed to guarantee. It is 0 if the job would reach its limit on any GPU."""
+        most = best_speed * _OPTIMISM
+        return min(self.safe, most) if self.least <= most else 0.0
+
 
 class Needs(NamedTuple):
     """`deadline_throughput` is infinite if the deadline has passed, or the work is unknown.
 
-    `holds_a_rate` marks a replica that owes its service the speed in `min_throughput`.
+    `has_rate` marks a replica that owes its service the speed in `min_throughput`.
     """
 
     workload: Workload
@@ -48,8 +55,8 @@ class Needs(NamedTuple):
     hint: Hint | None = None
     is_unreadable: bool = False
     deadline_throughput: float = 0.0
-    holds_a_rate: bool = False
-    race: Race | None = None
+    has_rate: bool = False
+    limit_speeds: TimeLimitSpeeds | None = None
 
     def gpu_counts(self) -> list[int]:
         """The ends of its range and the powers of two between them, which divide a batch."""
@@ -63,19 +70,19 @@ _stated = attrgetter(*Needs._fields[:-3])
 
 def needs_key(job: Job, now_s: float, start_cost_s: float) -> tuple[object, ...]:
     """The fields of the job's `Needs`, which are quicker to make and compare as a plain tuple."""
-    race = None if job.time_limit_s is None else _race(job, job.time_limit_s, now_s)
-    if job.deadline_s is None and job.service is None and race is None:
+    limit_speeds = None if job.time_limit_s is None else _limit_speeds(job, job.time_limit_s, now_s)
+    if job.deadline_s is None and job.service is None and limit_speeds is None:
         return _stated(job)
     needs = Needs(*_stated(job))
     if job.service:
-        return needs._replace(sharing_group=None, holds_a_rate=bool(job.service.required_rate))
+        return needs._replace(sharing_group=None, has_rate=bool(job.service.required_rate))
     if job.deadline_s is None:
-        return needs._replace(race=race)
+        return needs._replace(limit_speeds=limit_speeds)
     speed = _speed(job.remaining_work, job.deadline_s - now_s - start_cost_s)
-    return needs._replace(deadline_throughput=speed, race=race)
+    return needs._replace(deadline_throughput=speed, limit_speeds=limit_speeds)
 
 
-def _race(job: Job, limit_s: float, now_s: float) -> Race | None:
+def _limit_speeds(job: Job, limit_s: float, now_s: float) -> TimeLimitSpeeds | None:
     """None if its work is unknown."""
     past, work, in_traffic = job.past_run, job.remaining_work, False
     left_s = limit_s - (past.overhead_s if past else 0.0)
@@ -85,7 +92,9 @@ def _race(job: Job, limit_s: float, now_s: float) -> Race | None:
         work, in_traffic = past.work, past.in_traffic
     if not work:
         return None
-    return Race(_speed(work, left_s), _speed(work, left_s - _TIME_RESERVE * limit_s), in_traffic)
+    return TimeLimitSpeeds(
+        _speed(work, left_s), _speed(work, left_s - _TIME_RESERVE * limit_s), in_traffic
+    )
 
 
 def _speed(work: float | None, time_s: float) -> float:

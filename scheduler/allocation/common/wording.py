@@ -1,6 +1,6 @@
 """Figures and places, as a plan's reasons write them."""
 
-from scheduler.allocation.common.hardware import Slot
+from scheduler.allocation.common.hardware import Shape
 from scheduler.hosts.shares import Share
 
 
@@ -8,9 +8,9 @@ def speed(throughput: float, unit: str) -> str:
     return f"{throughput:,.0f} {unit}/s" if throughput >= 100 else f"{throughput:.3g} {unit}/s"
 
 
-def place(slot: Slot) -> str:
-    name = slot.card.gpu_type if slot.gpus == 1 else f"{slot.gpus} × {slot.card.gpu_type}"
-    return name if slot.nodes == 1 else f"{name} over {slot.nodes} nodes"
+def place(shape: Shape) -> str:
+    name = shape.gpu_type if shape.gpus == 1 else f"{shape.gpus} × {shape.gpu_type}"
+    return name if shape.nodes == 1 else f"{name} over {shape.nodes} nodes"
 
 
 def limit(limit_w: float | None) -> str:

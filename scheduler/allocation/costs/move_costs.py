@@ -2,8 +2,9 @@
 
 import math
 
-from scheduler.allocation.costs.candidates import Menu
-from scheduler.allocation.costs.power_curves import Ladder
+from scheduler.allocation.costs.candidates import Candidates
+from scheduler.allocation.costs.power_curves import PowerCurve
+from scheduler.allocation.costs.pricing import Pricing
 from scheduler.allocation.costs.quotas import Quotas
 from scheduler.allocation.model.snapshot import Job
 
@@ -20,44 +21,44 @@ _FEWEST_MOST_MOVING = 6
 
 
 class MoveCosts:
-    def __init__(self, now_s: float, cost_s: float, speed_price_w: float, quotas: Quotas) -> None:
+    def __init__(self, now_s: float, pricing: Pricing, quotas: Quotas) -> None:
         self._quotas = quotas
+        self._cost_s = cost_s = pricing.move_cost_s
         self.unit_s = max(cost_s, _SHORTEST_MOVE_S)
         self._now_s = now_s
-        self._cost_s = cost_s
         # Of having a job that is about to start wait for its GPUs to be vacated.
-        self.of_putting_off = _MARGIN * cost_s * speed_price_w / 2
+        self.of_putting_off = _MARGIN * cost_s * pricing.speed_price_w / 2
 
     def may_move(self, job: Job, dwell: float = DWELL) -> bool:
         if not job.checkpointable or job.moves_lose_work or job.service or job.started_s is None:
             return False
         return not job.is_unreachable and self.running_s(job) >= dwell * self.unit_s
 
-    def fits_quotas(self, job: Job, had_gpus: float, there: Ladder) -> bool:
+    def fits_quotas(self, job: Job, had_gpus: float, there: PowerCurve) -> bool:
         quotas = self._quotas
-        return not quotas.left or quotas.allows(quotas.charges(job, there.slot.gpus - had_gpus))
+        return not quotas.left or quotas.allows(quotas.charges(job, there.shape.gpus - had_gpus))
 
     def running_s(self, job: Job) -> float:
         """A job that is about to start counts as one that has only just become free to move."""
         return DWELL * self.unit_s if job.started_s is None else self._now_s - job.started_s
 
-    def of_moving(self, menu: Menu, there: Ladder) -> float:
+    def of_moving(self, candidates: Candidates, there: PowerCurve) -> float:
         """It pays the price of a second there, whether or not any work gets done in it."""
         speed = there.best.estimates[0].throughput
-        rate = there.best.price * speed / (menu.customer.best_throughput or 1.0)
+        rate = there.best.price * speed / (candidates.priced.best_throughput or 1.0)
         return _MARGIN * self._cost_s * rate
 
-    def worth(self, job: Job, menu: Menu, saved: float) -> float:
+    def worth(self, job: Job, candidates: Candidates, saved: float) -> float:
         """A saving in price, over the job's remaining work.
 
         If that is unknown, a gain lasts as long again as the job has run, and a loss lasts for the
         whole horizon. Otherwise an old job would for ever swap with a young twin.
         """
         work_s = self.running_s(job) if saved > 0 else math.inf
-        if job.remaining_work is not None and not menu.customer.in_traffic:
-            work_s = job.remaining_work / (menu.customer.best_throughput or 1.0)
+        if job.remaining_work is not None and not candidates.priced.in_traffic:
+            work_s = job.remaining_work / (candidates.priced.best_throughput or 1.0)
         return saved * min(work_s, HORIZON * self.unit_s)
 
 
-def most_moving(tenancies: int) -> int:
-    return max(_FEWEST_MOST_MOVING, int(_MOST_MOVING * tenancies))
+def most_moving(assignments: int) -> int:
+    return max(_FEWEST_MOST_MOVING, int(_MOST_MOVING * assignments))

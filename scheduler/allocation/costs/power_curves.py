@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
-from scheduler.allocation.common.hardware import Card, Slot
+from scheduler.allocation.common.hardware import GpuClass, Shape
 from scheduler.allocation.common.needs import Needs
 from scheduler.allocation.costs.pricing import Pricing
 from scheduler.catalog import TRAFFIC_UNIT, Source
@@ -18,84 +18,82 @@ _MIN_FIT_PROBABILITY = 0.05
 _SURCHARGE_PER_NODE = 0.005
 # About the error of an estimate for a type that a workload has never run on.
 _HINT_DISCOUNT = 0.25
-_bid = attrgetter("bid")
+_score = attrgetter("score")
 
 
-class Customer(NamedTuple):
+class PricedJob(NamedTuple):
     """What pricing needs to know of a job.
 
-    `best_throughput` is its speed on the fastest card that its pin and memory allow, at its
-    smallest GPU count. A `hurried` job may miss its deadline wherever it runs. `hinted` are the
-    types that a plan prefers for it, and on which it has not been measured.
+    `best_throughput` is its speed on the fastest GPU that it may use, at its smallest GPU count. A
+    job `at_risk` may miss its deadline wherever it runs. `hinted` are the types that the adopted
+    plan prefers for it, and on which it has not been measured.
 
-    `floor` is in the unit of its estimates. If those are `in_traffic`, that leaves out a floor in
-    the job's own unit, which nothing is then known to hold. It `is_timed` if its floor is the speed
-    that ends it within its time limit.
+    `floor` is in the unit of its estimates. If those are `in_traffic`, a floor in the job's own
+    unit cannot be checked, and is left out. It `is_timed` if its floor comes from its time limit.
     """
 
     needs: Needs
     best_throughput: float
     floor: float
-    hurried: bool
+    at_risk: bool
     hinted: frozenset[str] = frozenset()
     in_traffic: bool = False
     is_timed: bool = False
 
     @property
     def has_unknown_floor(self) -> bool:
-        return self.in_traffic and bool(self.needs.min_throughput or self.needs.holds_a_rate)
+        return self.in_traffic and bool(self.needs.min_throughput or self.needs.has_rate)
 
 
-class Rung(NamedTuple):
+class PowerPoint(NamedTuple):
     """One power limit, with an estimate for each job.
 
-    `bid` is the price less the worth of trying it, or of a hint. `watts` is the most that its GPUs
-    together are expected to draw above idle. It `holds` if the low end of each speed holds that
-    job's floor.
+    `score` is the price less the discount for an untried setting or a hint. `watts` is the most
+    that its GPUs should draw above idle. It `meets_floor` if the low end of each job's speed does.
     """
 
     limit_w: float | None
     estimates: tuple[Estimate, ...]
     price: float
-    bid: float
+    score: float
     watts: float
-    holds: bool
+    meets_floor: bool
     is_starved: bool
 
 
 @dataclass(slots=True, eq=False)
-class Ladder:
-    """`rungs` rise to the default limit. `usable` are those that hold, or else the default.
+class PowerCurve:
+    """`points` rise to the default limit. `usable` are those that meet the floors, or the default.
 
-    `sweeps` has what each customer's GPUs could do at each limit. If it `is_starved`, the rungs
-    have less, since its input allows only `feeds`. A ladder for larger shares than its customers
-    are sure of has that one as its `origin`.
+    `sweeps` has what each job's GPUs could do at each limit. If the curve `is_starved`, its points
+    are slower, since the input allows only `input_rates`. A curve for larger shares than the
+    guaranteed ones has the guaranteed curve as its `origin`.
     """
 
-    slot: Slot
-    customers: tuple[Customer, ...]
-    rungs: tuple[Rung, ...]
-    usable: tuple[Rung, ...]
-    best: Rung
+    shape: Shape
+    jobs: tuple[PricedJob, ...]
+    points: tuple[PowerPoint, ...]
+    usable: tuple[PowerPoint, ...]
+    best: PowerPoint
     least_watts: float
     sweeps: Sequence[Sequence[Estimate]]
-    feeds: tuple[float, ...] = ()
+    input_rates: tuple[float, ...] = ()
     is_starved: bool = False
-    origin: "Ladder | None" = None
-    variants: "dict[tuple[float, ...], Ladder] | None" = None
+    origin: "PowerCurve | None" = None
+    variants: "dict[tuple[float, ...], PowerCurve] | None" = None
 
     @property
-    def sure(self) -> "Ladder":
+    def base(self) -> "PowerCurve":
         return self.origin or self
 
     @property
-    def top(self) -> Rung:
-        return self.rungs[-1]
+    def top(self) -> PowerPoint:
+        return self.points[-1]
 
-    def at(self, limit_w: float | None) -> Rung | None:
+    def at(self, limit_w: float | None) -> PowerPoint | None:
         if limit_w == self.best.limit_w:
             return self.best
-        return next((rung for rung in self.rungs if rung.limit_w == limit_w), None)
+        return next((point for point in self.points if point.limit_w == limit_w), None)
 
 
 def has_speed(estimate: Estimate) -> bool:
@@ -108,104 +106,101 @@ def has_work_speed(estimate: Estimate) -> bool:
     return has_speed(estimate) and estimate.unit != TRAFFIC_UNIT
 
 
-def make_ladder(
-    slot: Slot,
-    customers: tuple[Customer, ...],
+def make_curve(
+    shape: Shape,
+    jobs: tuple[PricedJob, ...],
     limits_w: Sequence[float | None],
     sweeps: Sequence[Sequence[Estimate]],
     pricing: Pricing,
-    feeds: tuple[float, ...] = (),
-) -> Ladder:
-    """`sweeps` has each customer's estimates, in the order of `limits_w`."""
-    weight = 1 + _SURCHARGE_PER_NODE * (slot.nodes - 1)
+    input_rates: tuple[float, ...] = (),
+) -> PowerCurve:
+    """`sweeps` has each job's estimates, in the order of `limits_w`."""
+    weight = 1 + _SURCHARGE_PER_NODE * (shape.nodes - 1)
     expected = sweeps
-    if is_starved := min(feeds, default=math.inf) < math.inf:
-        expected, duty = _starve(slot.card, sweeps, feeds)
+    if is_starved := min(input_rates, default=math.inf) < math.inf:
+        expected, duty = _starve(shape.gpu_class, sweeps, input_rates)
         weight *= pricing.waste(duty)
-    if len(customers) == 1 and customers[0].needs.gpu_memory_gb is None and not pricing.is_baseline:
+    if len(jobs) == 1 and jobs[0].needs.gpu_memory_gb is None and not pricing.is_baseline:
         weight /= max(sweeps[0][-1].fit_probability, _MIN_FIT_PROBABILITY)
-    rungs = _rungs(slot, customers, limits_w, expected, pricing, weight, is_starved)
-    top = rungs[-1]
-    usable = tuple([rung for rung in rungs if rung.holds]) or (top,)
+    points = _points(shape, jobs, limits_w, expected, pricing, weight, is_starved)
+    top = points[-1]
+    usable = tuple([point for point in points if point.meets_floor]) or (top,)
     # Without a speed, nothing would show what a lower limit costs the job.
-    if usable[-1] is top and (customers[0].hurried or not has_speed(top.estimates[0])):
-        is_unreadable = all(customer.needs.is_unreadable for customer in customers)
-        mild = [rung for rung in usable if is_unreadable and slot.card.is_mild(rung.limit_w)]
-        best = min(reversed(mild), key=_bid, default=top)
+    if usable[-1] is top and (jobs[0].at_risk or not has_speed(top.estimates[0])):
+        is_unreadable = all(priced.needs.is_unreadable for priced in jobs)
+        mild = [p for p in usable if is_unreadable and shape.gpu_class.is_mild(p.limit_w)]
+        best = min(reversed(mild), key=_score, default=top)
     else:
-        best = min(reversed(usable), key=_bid)
-    least_watts = min([rung.watts for rung in usable])
-    return Ladder(slot, customers, rungs, usable, best, least_watts, sweeps, feeds, is_starved)
+        best = min(reversed(usable), key=_score)
+    least_w = min([point.watts for point in usable])
+    return PowerCurve(shape, jobs, points, usable, best, least_w, sweeps, input_rates, is_starved)
 
 
-def fed(sure: Ladder, feeds: Sequence[float], pricing: Pricing) -> Ladder:
-    """A starved ladder with these feeds, where they are more than those that it is sure of."""
-    feeds = tuple(map(max, sure.feeds, feeds))
-    if not sure.is_starved or feeds == sure.feeds:
-        return sure
-    variants = sure.variants = sure.variants or {}
-    if feeds not in variants:
-        limits_w = [rung.limit_w for rung in sure.rungs]
-        variants[feeds] = make_ladder(
-            sure.slot, sure.customers, limits_w, sure.sweeps, pricing, feeds
-        )
-        variants[feeds].origin = sure
-    return variants[feeds]
+def with_input_rates(base: PowerCurve, rates: Sequence[float], pricing: Pricing) -> PowerCurve:
+    """A starved curve at these input rates, where they are higher than its guaranteed ones."""
+    rates = tuple(map(max, base.input_rates, rates))
+    if not base.is_starved or rates == base.input_rates:
+        return base
+    variants = base.variants = base.variants or {}
+    if rates not in variants:
+        limits_w = [point.limit_w for point in base.points]
+        variants[rates] = make_curve(base.shape, base.jobs, limits_w, base.sweeps, pricing, rates)
+        variants[rates].origin = base
+    return variants[rates]
 
 
 def _starve(
-    card: Card, sweeps: Sequence[Sequence[Estimate]], feeds: tuple[float, ...]
+    gpu_class: GpuClass, sweeps: Sequence[Sequence[Estimate]], input_rates: tuple[float, ...]
 ) -> tuple[Sequence[Sequence[Estimate]], float]:
-    """The estimates as their feeds allow, and the busiest customer's duty at the default limit."""
-    pairs = list(zip(sweeps, feeds, strict=True))
+    """The estimates at these input rates, and the busiest job's duty at the default limit."""
+    pairs = list(zip(sweeps, input_rates, strict=True))
     duty = max(
-        [feed / max(feed, sweep[-1].throughput) if feed < math.inf else 1 for sweep, feed in pairs]
+        rate / max(rate, own[-1].throughput) if rate < math.inf else 1 for own, rate in pairs
     )
-    return [[starved(e, feed, card.idle_power_w) for e in sweep] for sweep, feed in pairs], duty
+    return [[starved(e, rate, gpu_class.idle_power_w) for e in own] for own, rate in pairs], duty
 
 
-def _rungs(
-    slot: Slot,
-    customers: tuple[Customer, ...],
+def _points(
+    shape: Shape,
+    jobs: tuple[PricedJob, ...],
     limits_w: Sequence[float | None],
     sweeps: Sequence[Sequence[Estimate]],
     pricing: Pricing,
     weight: float,
     is_starved: bool,
-) -> tuple[Rung, ...]:
-    card, gpus_each = slot.card, slot.gpus / len(customers)
-    rungs = []
+) -> tuple[PowerPoint, ...]:
+    gpu_class, gpus_each = shape.gpu_class, shape.gpus / len(jobs)
+    points = []
     for limit_w, estimates in zip(limits_w, zip(*sweeps, strict=True), strict=True):
         price = discount = watts = 0.0
-        holds = True
+        meets_floor = True
         for index, estimate in enumerate(estimates):
-            needs, best_throughput, floor, hurried, hinted, in_traffic, _ = customers[index]
-            if needs.holds_a_rate:
-                price += pricing.watts(estimate, card, gpus_each)
+            needs, best_throughput, floor, at_risk, hinted, in_traffic, _ = jobs[index]
+            if needs.has_rate:
+                price += pricing.watts(estimate, gpu_class, gpus_each)
             else:
-                price += (own := pricing.work(estimate, card, gpus_each, best_throughput, hurried))
-                if card.gpu_type in hinted:
+                own = pricing.work(estimate, gpu_class, gpus_each, best_throughput, at_risk)
+                price += own
+                if gpu_class.gpu_type in hinted:
                     discount += own * _HINT_DISCOUNT
                 elif estimate.high > estimate.throughput:
                     discount += own * pricing.discount(estimate)
             if estimate.low < floor or estimate.throughput <= 0:
-                holds = False
+                meets_floor = False
             elif in_traffic:
-                # Only the clock of a running job can show that a lower limit holds its floor.
-                holds &= not (customers[index].has_unknown_floor or (floor and limit_w))
+                # Only the clock of a running job can show that a lower limit meets its floor.
+                meets_floor &= not (jobs[index].has_unknown_floor or (floor and limit_w))
         if pricing.is_capped:
-            most_w = max(_most_power_w(estimate, card, limit_w) for estimate in estimates)
-            watts = max(most_w - card.idle_power_w, 0.0) * slot.gpus
-        bid = price - discount
-        rungs.append(
-            Rung(limit_w, estimates, price * weight, bid * weight, watts, holds, is_starved)
-        )
-    return tuple(rungs)
+            most_w = max(_most_power_w(estimate, gpu_class, limit_w) for estimate in estimates)
+            watts = max(most_w - gpu_class.idle_power_w, 0.0) * shape.gpus
+        price, score = price * weight, (price - discount) * weight
+        points.append(PowerPoint(limit_w, estimates, price, score, watts, meets_floor, is_starved))
+    return tuple(points)
 
 
-def _most_power_w(estimate: Estimate, card: Card, limit_w: float | None) -> float:
-    """A setting that was never seen may draw all that the card lets it."""
-    ceiling_w = limit_w or card.default_limit_w
+def _most_power_w(estimate: Estimate, gpu_class: GpuClass, limit_w: float | None) -> float:
+    """A setting that was never seen may draw all that the GPU lets it."""
+    ceiling_w = limit_w or gpu_class.default_limit_w
     if ceiling_w is None:
         return estimate.power_high_w
     if estimate.source.is_observed and estimate.throughput > 0:

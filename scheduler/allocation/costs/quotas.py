@@ -35,10 +35,8 @@ class Quotas:
             for account in job.accounts:
                 if account in most:
                     most[account] += max(job.gpus, job.max_gpus or 0)
-        binding = [account for account, ceiling in ceilings.items() if most[account] > ceiling]
-        left = {
-            account: max(0.0, ceilings[account] - held.get(account, 0.0)) for account in binding
-        }
+        binding = (each for each, ceiling in ceilings.items() if most[each] > ceiling)
+        left = {each: max(0.0, ceilings[each] - held.get(each, 0.0)) for each in binding}
         return cls(ceilings, left, gpus_in_use(job for job in snapshot.running if job.service))
 
     def copy(self) -> "Quotas":
@@ -46,19 +44,13 @@ class Quotas:
 
     def over(self, job: Job) -> tuple[AccountKey, ...]:
         """The quotas that could bind it, its user's first."""
-        return (
-            tuple([account for account in job.accounts if account in self.left])
-            if self.left
-            else ()
-        )
+        return tuple([each for each in job.accounts if each in self.left]) if self.left else ()
 
     def charges(self, job: Job, gpus: float) -> Charges:
         return dict.fromkeys(self.over(job), gpus)
 
     def first_short(self, charges: Charges) -> AccountKey | None:
-        return next(
-            (account for account, gpus in charges.items() if gpus > self.left[account]), None
-        )
+        return next((each for each, gpus in charges.items() if gpus > self.left[each]), None)
 
     def allows(self, charges: Charges) -> bool:
         return not charges or self.first_short(charges) is None
@@ -67,12 +59,13 @@ class Quotas:
         for account, gpus in charges.items():
             self.left[account] = max(0.0, self.left[account] - max(0.0, gpus))
 
-    def will_have_room(self, job: Job, gpus: int) -> bool:
+    def charge(self, job: Job, gpus: float) -> None:
+        self.take(self.charges(job, gpus))
+
+    def will_allow(self, job: Job, gpus: int) -> bool:
         """Once the running jobs have ended."""
         return all(gpus <= self.ceilings[p] - self.lasting.get(p, 0.0) for p in self.over(job))
 
     def outgrown_by(self, job: Job) -> AccountKey | None:
         """A quota that it could never fit, having been lowered since the job came."""
-        return next(
-            (account for account in self.over(job) if job.gpus > self.ceilings[account]), None
-        )
+        return next((each for each in self.over(job) if job.gpus > self.ceilings[each]), None)

@@ -1,1 +1,1 @@
-"""Divides each node, and writes the round's choices down with their reasons."""
+"""Writes the round's choices down as a plan, with their reasons."""

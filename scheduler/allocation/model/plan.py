@@ -9,6 +9,7 @@ from scheduler.allocation.model.snapshot import AccountKey
 from scheduler.catalog import Setting
 from scheduler.estimates import Estimate
 from scheduler.hosts.shares import Share
+from scheduler.hosts.tune import Divider, tune
 from scheduler.time_limits import Slowdown
 
 
@@ -24,8 +25,9 @@ class HostPolicy(StrEnum):
 
     TUNE = "tune"  # by need, and never slower than in proportion
     PROPORTIONAL = "proportional"  # in proportion to GPUs
-    OPT = "opt"  # as tune, with each node's best division found by ILP
-    GREEDY = "greedy"  # a job's whole demand or no start: first fit, passing over the others
+    # The simulator's two yardsticks: see `scheduler.simulation.yardsticks`.
+    OPT = "opt"
+    GREEDY = "greedy"
 
 
 class QueueOrder(StrEnum):
@@ -51,7 +53,8 @@ class Policy:
 
     Past use counts half after `half_life_s`. Under the order `fair`, a user's oldest job goes first
     once it has been that for `patience_s`. The first `foresight` waiting jobs get expected starts.
-    A job that cannot move may wait for a better card until `longest_wait_s` after its submission.
+    A job that cannot move may wait for a better GPU until `longest_wait_s` after its submission.
+    `divide_node` divides one node among its jobs, unless `hosts` is proportional.
     """
 
     name: PolicyName = PolicyName.GOGH
@@ -68,6 +71,7 @@ class Policy:
     preemption: bool = True
     foresight: int = 0
     longest_wait_s: float = 900.0
+    divide_node: Divider = tune
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,10 +94,10 @@ class Start:
     """Start a job or a replica. Its partner is a running job, or another start of the same plan.
 
     `floor` is the speed that it must hold, in units of work per second, and 0 if there is none.
-    `best_effort` says that no setting is sure to hold that floor, or to run at all, or that the
+    `best_effort` says that no setting guarantees that floor or is known to run, or that the
     policy does not look at floors. `pair_was_seen` says that the Catalog has a speed for the two
     workloads together on this type, at some power limit. One that `is_backfill` borrows GPUs that
-    are held for another job.
+    are reserved for another job.
     """
 
     job_id: int
@@ -169,7 +173,7 @@ class Plan:
     """Every waiting job of the snapshot is in exactly one of `starts` and `waits`.
 
     A service is in `starts` once for each new replica, and in `waits` while its replicas, old and
-    new, are not sure to hold its rate. Under a power cap, `budgets_w` has the most that each GPU
+    new, are not sure to meet its rate. Under a power cap, `budgets_w` has the most that each GPU
     with a job is expected to draw. `reserved_for` has the jobs that GPUs are gathered for, and
     `expected_starts_s` has the waiting jobs whose start can be foreseen. `turns` are the users
     whose oldest waiting job starts. `slowdowns` has each job with a time limit that then runs.

@@ -9,13 +9,13 @@ from scheduler.hosts.profile import Profile
 from scheduler.hosts.shares import Share
 
 MAX_JOBS_PER_GPU = 2
-# Two peak memories are known to fit a card if their sum, times this, does.
+# Two peak memories are known to fit a GPU if their sum, times this, does.
 SHARING_MEMORY_MARGIN = 1.1
 
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
-    """One card. `unavailable` says why nothing new may start on it, and is empty if it may.
+    """One GPU. `unavailable` says why nothing new may start on it, and is empty if it may.
 
     Its power limit may be set from `min_limit_w` to `default_limit_w`, and not at all if either is
     None. `foreign_power_w` is what it draws above idle for work that is not GOGH's. The GPUs of
@@ -109,7 +109,7 @@ class Job:
     `deadline_s`, and the speed that does that work, or its `past_run`'s, within its time limit.
 
     `gpu_memory_gb` is its peak on one GPU, declared or seen with the same arguments.
-    `outgrew_gpu_memory_gb` is the largest card on which it ran out of memory alone. Two jobs may
+    `outgrew_gpu_memory_gb` is the largest GPU on which it ran out of memory alone. Two jobs may
     share a GPU only if both have the same `sharing_group`, and None shares with nobody.
     `workload_named` says that the user named the workload, so the Catalog's pair cells apply.
 
@@ -183,7 +183,7 @@ class Job:
     is_unreachable: bool = False
 
     @property
-    def is_racing(self) -> bool:
+    def floor_varies(self) -> bool:
         """Whether the speed that it needs changes as time passes."""
         if self.deadline_s is not None:
             return True

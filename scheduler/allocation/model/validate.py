@@ -43,7 +43,7 @@ def validate(plan: Plan, snapshot: Snapshot) -> list[str]:
                 *_shape(start, job, own_gpus),
                 *(problem for gpu in own_gpus for problem in _suitability(start, job, gpu)),
                 *_speed(start, job, snapshot.now_s),
-                *(problem for gpu in own_gpus for problem in _company(start, job, gpu, occupants)),
+                *(problem for gpu in own_gpus for problem in _overlap(start, job, gpu, occupants)),
             ]
         violations += [f"job {start.job_id}: {problem}" for problem in problems]
     violations += [*share_violations(plan, snapshot), *_power_cap(plan, snapshot)]
@@ -218,21 +218,21 @@ def _speed(start: Start, job: Job, now_s: float) -> Iterator[str]:
 def _may_be_late(job: Job, estimate: Estimate, now_s: float) -> bool:
     if job.deadline_s is None or job.remaining_work is None or job.service:
         return False
-    return _sure_work_speed(estimate) * max(0.0, job.deadline_s - now_s) < job.remaining_work * (
+    return _low_work_speed(estimate) * max(0.0, job.deadline_s - now_s) < job.remaining_work * (
         1 - 1e-9
     )
 
 
 def _is_under_floor(job: Job, estimate: Estimate, planned_floor: float) -> bool:
-    return estimate.low < planned_floor or _sure_work_speed(estimate) < (job.min_throughput or 0)
+    return estimate.low < planned_floor or _low_work_speed(estimate) < (job.min_throughput or 0)
 
 
-def _sure_work_speed(estimate: Estimate) -> float:
+def _low_work_speed(estimate: Estimate) -> float:
     """Memory traffic says nothing of the speed in the job's own unit."""
     return 0.0 if estimate.unit == TRAFFIC_UNIT else estimate.low
 
 
-def _company(start: Start, job: Job, gpu: Gpu, occupants: Mapping[str, list[Job]]) -> Iterator[str]:
+def _overlap(start: Start, job: Job, gpu: Gpu, occupants: Mapping[str, list[Job]]) -> Iterator[str]:
     others = [other for other in occupants[gpu.id] if other is not job]
     partner = others[0] if others else None
     if len(occupants[gpu.id]) - len(others) > 1:

@@ -1,1 +1,1 @@
-"""Chooses the waiting jobs that start, and their GPUs."""
+"""Chooses the waiting jobs that start, their GPUs, and every job's share of its nodes."""

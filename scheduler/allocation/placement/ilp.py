@@ -4,12 +4,12 @@ x[o]  how many times option o is used        s[c, u]  how many jobs of class c a
 
 minimise    Σ price[o] · x[o] − M · Σ u · s[c, u]                  (waiting outweighs any price)
 
-subject to  Σ seats[o, c] · x[o] = Σ s[c, u]                       for each waiting class c
-            Σ nodes[o] · ⌊part[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋  for each card and part size g
-            Σ x[o] over the options that join h ≤ hosts[h]         for each running class h
-            Σ watts[o] · x[o] ≤ headroom                           under a power cap
-            Σ takes[o] · x[o] ≤ spare                              for each card, of its hosts
-            Σ charges[o, q] · x[o] ≤ left[q]                       for each quota q
+subject to  Σ jobs[o, c]  · x[o] = Σ s[c, u]                       for each waiting class c
+            Σ nodes[o] · ⌊part[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋  for each GPU class and part size
+            g Σ x[o] over the options that join h ≤ jobs[h]          for each running class h Σ
+            watts[o] · x[o] ≤ headroom                           under a power cap Σ takes[o] · x[o]
+            ≤ spare                              for each GPU class Σ charges[o, q] · x[o] ≤ left[q]
+            for each quota q
 
 The relaxation is solved first, and is mostly whole already. Where it is not, a small program is
 solved exactly. Of a large one the whole parts are kept, and only the rest is solved exactly.
@@ -22,7 +22,7 @@ from dataclasses import dataclass
 
 import pulp
 
-from scheduler.allocation.common.hardware import Card
+from scheduler.allocation.common.hardware import GpuClass
 from scheduler.allocation.common.solver import Solver
 from scheduler.allocation.model.snapshot import AccountKey
 from scheduler.allocation.placement.options import JobClass, Option
@@ -32,20 +32,20 @@ from scheduler.hosts.shares import total
 # Estimates are far less exact than this, so a closer optimum is not worth the solver's time.
 RELATIVE_GAP = 0.002
 _MOST_OPTIONS_SOLVED_EXACTLY = 150
-# One more start may push a chain of jobs onto dearer places. Longer chains are not worth it.
+# One more start may push a chain of jobs onto costlier places. Longer chains are not worth it.
 _LONGEST_CHAIN = 8
 _WHOLE = 1e-5
 
 
 @dataclass(frozen=True, slots=True)
 class Solution:
-    """`lifts_hold` says that the job for which GPUs are held is among those that start.
+    """`is_lifted` says that the first reservation is lifted, because its job starts.
 
     A solution that is not `is_exact` was rounded from the relaxation, and may leave out a due job.
     """
 
     uses: Mapping[Option, int]
-    lifts_hold: bool
+    is_lifted: bool
     is_optimal: bool
     is_exact: bool = True
 
@@ -59,8 +59,8 @@ def solve(problem: Problem, solver: Solver) -> Solution:
         return program.solution(True)
     if len(options) <= _MOST_OPTIONS_SOLVED_EXACTLY:
         return program.solution(solver.solve(program.model, program.gap))
-    if not _is_whole(program.lifts_hold.value()):
-        program.lifts_hold.upBound = 0
+    if not _is_whole(program.is_lifted.value()):
+        program.is_lifted.upBound = 0
         solver.relax(program.model)
     rest = program.rest()
     return rest.solution(solver.solve(rest.model, program.gap))
@@ -83,13 +83,13 @@ class _Program:
             option: self.model.add_variable(f"x{index}", 0, None, pulp.LpInteger)
             for index, option in enumerate(options)
         }
-        self.lifts_hold = self.model.add_variable("lifts_hold", 0, 1, pulp.LpInteger)
+        self.is_lifted = self.model.add_variable("lifts_hold", 0, 1, pulp.LpInteger)
         self._urgency: dict[pulp.LpVariable, float] = {}
-        self._every_started_job_has_a_seat(due_must_start=kept is None)
+        self._every_started_job_has_an_option(due_must_start=kept is None)
         self._jobs_fit_the_free_gpus()
         self._a_running_job_is_joined_once()
         self._the_draw_is_under_the_cap()
-        self._jobs_are_fed_from_what_is_spare()
+        self._larger_shares_fit_what_is_spare()
         self._accounts_keep_to_their_quotas()
         self._least_price_with_the_most_urgent_jobs()
 
@@ -99,12 +99,12 @@ class _Program:
         return RELATIVE_GAP * sum(prices)
 
     def is_whole(self) -> bool:
-        return all(_is_whole(x.value()) for x in (self.lifts_hold, *self.uses.values()))
+        return all(_is_whole(x.value()) for x in (self.is_lifted, *self.uses.values()))
 
     def solution(self, is_optimal: bool) -> Solution:
         uses = Counter(self._kept)
         uses.update({option: round(x.value()) for option, x in self.uses.items()})
-        return Solution(+uses, round(self.lifts_hold.value()) == 1, is_optimal, not self._kept)
+        return Solution(+uses, round(self.is_lifted.value()) == 1, is_optimal, not self._kept)
 
     def rest(self) -> "_Program":
         """The program for the jobs that the relaxation has split, all else being as it says."""
@@ -115,14 +115,14 @@ class _Program:
         }
         options = [option for option in self.uses if split.issuperset(option.classes)]
         rest = _Program(self._problem, options, kept)
-        rest.lifts_hold.lowBound = rest.lifts_hold.upBound = round(self.lifts_hold.value())
+        rest.is_lifted.lowBound = rest.is_lifted.upBound = round(self.is_lifted.value())
         return rest
 
     def _at_most(self, amounts: Mapping[Option, float], bound: float, if_lifted: float = 0) -> None:
         terms = {self.uses[o]: amount for o, amount in amounts.items() if o in self.uses}
         used = sum(amounts.get(option, 0) * count for option, count in self._kept.items())
         if if_lifted:
-            terms[self.lifts_hold] = -if_lifted
+            terms[self.is_lifted] = -if_lifted
         if terms:
             self._require(terms, pulp.LpConstraintLE, bound - used)
 
@@ -133,32 +133,32 @@ class _Program:
     def _all_options(self) -> list[Option]:
         return list({**self.uses, **self._kept})
 
-    def _every_started_job_has_a_seat(self, due_must_start: bool) -> None:
-        problem, hold = self._problem, self._problem.walk.hold
-        seats: dict[JobClass, dict[pulp.LpVariable, float]] = defaultdict(dict)
+    def _every_started_job_has_an_option(self, due_must_start: bool) -> None:
+        problem, reservation = self._problem, self._problem.walk.reservation
+        uses_of: dict[JobClass, dict[pulp.LpVariable, float]] = defaultdict(dict)
         for option, x in self.uses.items():
             for job_class in option.classes:
-                seats[job_class][x] = seats[job_class].get(x, 0) + 1
-        seated: Counter[JobClass] = Counter()
+                uses_of[job_class][x] = uses_of[job_class].get(x, 0) + 1
+        started: Counter[JobClass] = Counter()
         for option, count in self._kept.items():
             for job_class in option.classes:
-                seated[job_class] += count
+                started[job_class] += count
         due_urgency = 2 * max(problem.urgency.values(), default=1)
-        self.lifts_hold.upBound = 0
-        for number, (job_class, terms) in enumerate(seats.items()):
+        self.is_lifted.upBound = 0
+        for number, (job_class, terms) in enumerate(uses_of.items()):
             due = 0
             tiers: Counter[int] = Counter()
-            for job in job_class.jobs[seated[job_class] :]:
+            for job in job_class.jobs[started[job_class] :]:
                 if job in problem.walk.due and due_must_start:
                     due += 1
                 elif job in problem.walk.due:
                     tiers[due_urgency * job.gpus] += 1
                 elif job not in problem.urgency:
                     break
-                elif hold and job is hold.job and due_must_start:
-                    self.lifts_hold.upBound = 1
-                    self._urgency[self.lifts_hold] = problem.urgency[job]
-                    terms[self.lifts_hold] = -1
+                elif reservation and job is reservation.job and due_must_start:
+                    self.is_lifted.upBound = 1
+                    self._urgency[self.is_lifted] = problem.urgency[job]
+                    terms[self.is_lifted] = -1
                 else:
                     tiers[problem.urgency[job]] += 1
             # A class's count is whole and goes to its most urgent jobs, so these come out whole.
@@ -170,60 +170,61 @@ class _Program:
 
     def _jobs_fit_the_free_gpus(self) -> None:
         """Exact for jobs on one node whose sizes divide one another; otherwise optimistic."""
-        all_free, not_held = map(self._problem.free_gpus, (True, False))
-        by_card: dict[Card, list[Option]] = defaultdict(list)
+        all_free, unreserved = map(self._problem.free_gpus, (True, False))
+        by_class: dict[GpuClass, list[Option]] = defaultdict(list)
         for option in self._all_options():
-            if not option.host:
-                by_card[option.ladder.slot.card].append(option)
-        for card, options in by_card.items():
-            slots = {option: option.ladder.slot for option in options}
-            for g in sorted({1, *(slot.gpus_per_node for slot in set(slots.values()))}):
-                parts = {
-                    o: slot.nodes * (slot.gpus // slot.nodes // g) for o, slot in slots.items()
-                }
-                free = not_held.parts(card, g)
-                self._at_most(parts, free, if_lifted=all_free.parts(card, g) - free)
+            if not option.joins:
+                by_class[option.curve.shape.gpu_class].append(option)
+        for gpu_class, options in by_class.items():
+            shapes = {option: option.curve.shape for option in options}
+            for g in sorted({1, *(shape.gpus_per_node for shape in set(shapes.values()))}):
+                parts = {o: s.nodes * (s.gpus // s.nodes // g) for o, s in shapes.items()}
+                free = unreserved.parts(gpu_class, g)
+                self._at_most(parts, free, if_lifted=all_free.parts(gpu_class, g) - free)
 
     def _a_running_job_is_joined_once(self) -> None:
-        joins: dict[JobClass, dict[pulp.LpVariable, float]] = defaultdict(dict)
+        uses_of: dict[JobClass, dict[pulp.LpVariable, float]] = defaultdict(dict)
         for option, x in self.uses.items():
-            if option.host:
-                joins[option.host][x] = 1
+            if option.joins:
+                uses_of[option.joins][x] = 1
         joined: Counter[JobClass | None] = Counter()
         for option, count in self._kept.items():
-            joined[option.host] += count
-        held = self._problem.held_gpu_ids
-        for host, terms in joins.items():
-            hosts = sum(held.isdisjoint(job.gpu_ids) for job in host.jobs)
-            self._require(terms, pulp.LpConstraintLE, hosts - joined[host])
+            joined[option.joins] += count
+        reserved = self._problem.reserved_gpu_ids
+        for joins, terms in uses_of.items():
+            joinable = sum(reserved.isdisjoint(job.gpu_ids) for job in joins.jobs)
+            self._require(terms, pulp.LpConstraintLE, joinable - joined[joins])
 
     def _the_draw_is_under_the_cap(self) -> None:
-        headroom_w = self._problem.room.headroom_w
+        headroom_w = self._problem.capacity.headroom_w
         if math.isfinite(headroom_w):
             self._at_most({option: option.watts for option in self._all_options()}, headroom_w)
 
-    def _jobs_are_fed_from_what_is_spare(self) -> None:
-        """Only the scarcest resource of a card is counted: each such row slows the solver."""
-        options = [option for option in self._problem.options if option.is_fed]
-        for card, spare in self._problem.room.spare.items():
-            wanted = total(option.takes for option in options if option.ladder.slot.card == card)
-            pressures = [own / left if left else 0 for own, left in zip(wanted, spare, strict=True)]
+    def _larger_shares_fit_what_is_spare(self) -> None:
+        """Only a GPU class's scarcest resource is counted, since each such row slows the solver."""
+        options = [option for option in self._problem.options if option.has_larger_share]
+        for gpu_class, spare in self._problem.capacity.spare.items():
+            own = [o for o in self._all_options() if o.curve.shape.gpu_class == gpu_class]
+            wanted = total(o.takes for o in options if o.curve.shape.gpu_class == gpu_class)
+            pressures = [
+                want / left if left else 0 for want, left in zip(wanted, spare, strict=True)
+            ]
             scarcest = pressures.index(max(pressures))
-            own = (option for option in self._all_options() if option.ladder.slot.card == card)
+
             self._at_most({o: o.takes[scarcest] for o in own}, spare[scarcest] + _WHOLE)
 
     def _accounts_keep_to_their_quotas(self) -> None:
         charged: dict[AccountKey, dict[Option, float]] = defaultdict(dict)
-        for option in self._all_options() if self._problem.room.quotas.left else ():
+        for option in self._all_options() if self._problem.capacity.quotas.left else ():
             for account, gpus in option.charges.items():
                 charged[account][option] = gpus
-        held, lifted = (self._problem.quotas(lifts_hold).left for lifts_hold in (False, True))
+        reserved, lifted = (self._problem.quotas(is_lifted).left for is_lifted in (False, True))
         for account, charges in charged.items():
-            self._at_most(charges, held[account], if_lifted=lifted[account] - held[account])
+            self._at_most(charges, reserved[account], if_lifted=lifted[account] - reserved[account])
 
     def _least_price_with_the_most_urgent_jobs(self) -> None:
         terms = {x: option.price for option, x in self.uses.items()}
         waiting_price = _LONGEST_CHAIN * max(map(abs, terms.values()), default=1.0)
         terms.update({starts: -waiting_price * u for starts, u in self._urgency.items()})
-        terms.setdefault(self.lifts_hold, 0.0)
+        terms.setdefault(self.is_lifted, 0.0)
         self.model.setObjective(pulp.LpAffineExpression(terms))

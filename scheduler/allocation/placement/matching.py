@@ -1,8 +1,8 @@
 """Draws likely pairs from a soft version of the round, at the prices that the kinds suggest.
 
 Each job takes a place with a chance of exp((its value − the price − the GPU's rent) / temperature).
-Values and rents are adjusted in turn until every job has one place and no card is overfull, while
-the temperature falls. This is Sinkhorn's method; a step costs jobs × kinds × slots.
+Values and rents are adjusted in turn until every job has one place and no GPU class is overfull,
+while the temperature falls. This is Sinkhorn's method; a step costs jobs × kinds × shapes.
 """
 
 from collections.abc import Iterator
@@ -27,10 +27,10 @@ Floats = NDArray[np.float32]
 def likely_pairs(
     kinds: Kinds, counts: Array, running_in: Indices, gpus: Array, wanted: int
 ) -> Iterator[tuple[int, int, int]]:
-    """Two rows and a slot, about `wanted` times.
+    """Two rows and a shape, about `wanted` times.
 
-    `counts` has each row's jobs, and `running_in` their slot, or -1 if they wait. `gpus` has each
-    slot's free GPUs. A running job is taken to rent its GPU and sublet it.
+    `counts` has each row's jobs, and `running_in` their shape, or -1 if they wait. `gpus` has each
+    shape's free GPUs. A running job is taken to rent its GPU and sublet it.
     """
     matching = _Matching(kinds, counts, running_in, gpus)
     for temperature in np.geomspace(_HOTTEST, _COLDEST, _STEPS):
@@ -39,7 +39,7 @@ def likely_pairs(
 
 
 class _Matching:
-    """Arrays go by slot, partner's kind and row, with the rows sorted by kind.
+    """Arrays go by shape, partner's kind and row, with the rows sorted by kind.
 
     Running and waiting jobs of one kind count as two kinds.
     """
@@ -77,7 +77,7 @@ class _Matching:
         return np.repeat(by_kind, self._sizes, axis=2)
 
     def _places(self, temperature: float) -> tuple[Floats, Floats]:
-        """The log chance of one of a row's jobs being alone in a slot, and beside a kind there."""
+        """The log chance of one of a row's jobs being alone in a shape, and beside a kind there."""
         offers = self._offers(temperature)
         peak = np.maximum.reduceat(offers, self._starts, axis=2)
         # By shares, so that a job does not prefer to pair merely because there are many partners.
@@ -112,18 +112,18 @@ class _Matching:
         keenness = keenness * np.sqrt(self._counts, dtype=np.float64)
         if not keenness.any():
             return
-        dice = np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         turns = np.linspace(0, keenness.sum(), wanted, endpoint=False)
         rows = np.searchsorted(keenness.cumsum(), turns, side="right").clip(max=len(peak) - 1)
-        places = (weights[:, rows] < dice.random(wanted) * weights[-1, rows]).sum(axis=0)
-        slots, kinds = np.divmod(places, len(self._starts))
+        places = (weights[:, rows] < rng.random(wanted) * weights[-1, rows]).sum(axis=0)
+        shapes, kinds = np.divmod(places, len(self._starts))
         offers = self._offers(temperature) + np.log(self._counts)
         kind_of = np.repeat(np.arange(len(self._starts)), self._sizes)
-        for row, kind, slot in zip(rows.tolist(), kinds.tolist(), slots.tolist(), strict=True):
+        for row, kind, shape in zip(rows.tolist(), kinds.tolist(), shapes.tolist(), strict=True):
             start, size = self._starts[kind], self._sizes[kind]
-            members = offers[slot, kind_of[row], start : start + size]
-            partner = start + (members + dice.gumbel(size=size)).argmax()
-            yield int(self._rows[row]), int(self._rows[partner]), slot
+            members = offers[shape, kind_of[row], start : start + size]
+            partner = start + (members + rng.gumbel(size=size)).argmax()
+            yield int(self._rows[row]), int(self._rows[partner]), shape
 
 
 def _utility(prices: Array, is_possible: NDArray[np.bool_]) -> Floats:

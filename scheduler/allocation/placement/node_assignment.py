@@ -1,120 +1,122 @@
-"""Chooses each new job's node among those of its card, as Synergy's TUNE does.
+"""Chooses each new job's node within its GPU class by bin packing, as Synergy's TUNE does.
 
-The largest demands go first, each to the tightest node that has room for all of it. So frugal jobs
-end up beside hungry ones, and whole nodes stay free where they can.
+The largest demands go first, each to the tightest node that fits all of it. So jobs with small
+demands end up beside jobs with large ones, and whole nodes stay free where they can.
 """
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from scheduler.allocation.common.hardware import Card
+from scheduler.allocation.common.hardware import GpuClass
+from scheduler.allocation.costs.candidates import Candidates
 from scheduler.allocation.model.plan import HostPolicy
-from scheduler.allocation.state.free_capacity import Room
-from scheduler.allocation.state.gpu_assignments import Tenancy
+from scheduler.allocation.placement.draft import Draft
+from scheduler.allocation.queue.reservations import reserved_gpu_ids
+from scheduler.allocation.state.gpu_assignments import GpuAssignment
 from scheduler.allocation.state.host_claims import Claims
-from scheduler.allocation.state.node_jobs import Tenants
+from scheduler.allocation.state.node_jobs import NodeJobs
 from scheduler.hosts.shares import Share, total
 
 # Demands for memory and bandwidth are told apart in steps of this much of a GPU's share.
 _STEP = 0.5
 
 
-class _Guest(NamedTuple):
-    tenancy: Tenancy
+class _Item(NamedTuple):
+    assignment: GpuAssignment
+    members: list[Candidates]
     demand: Share
 
 
-def reseat(
-    tenancies: Sequence[Tenancy], room: Room, tenants: Tenants, held: Collection[str]
-) -> list[Tenancy]:
-    """Joins and jobs on several nodes stay where they are, as do all of a card that do not pack."""
-    running = (tenant.job for own in tenants.on.values() for tenant in own)
-    jobs = chain((job for tenancy in tenancies for job in tenancy.jobs), running)
-    if tenants.policy is HostPolicy.PROPORTIONAL or not any(job.profile for job in jobs):
-        return list(tenancies)
-    by_card: dict[Card, list[Tenancy]] = defaultdict(list)
-    for tenancy in tenancies:
-        slot = tenancy.ladder.slot
-        if slot.nodes == 1 and not tenancy.jobs[0].gpu_ids:
-            by_card[slot.card].append(tenancy)
-    seats = {tenancy: tenancy.gpu_ids for tenancy in tenancies}
-    for card, own in by_card.items():
+def assign_nodes(draft: Draft) -> Draft:
+    """Joins, jobs on several nodes and the jobs of a class that does not pack keep their GPUs."""
+    assignments, node_jobs, capacity = draft.starts, draft.node_jobs, draft.context.capacity
+    running = (node_job.job for own in node_jobs.on.values() for node_job in own)
+    jobs = chain((job for assignment in assignments for job in assignment.jobs), running)
+    if node_jobs.policy is HostPolicy.PROPORTIONAL or not any(job.profile for job in jobs):
+        return draft
+    by_class: dict[GpuClass, list[GpuAssignment]] = defaultdict(list)
+    for assignment in assignments:
+        shape = assignment.shape
+        if shape.nodes == 1 and not assignment.jobs[0].gpu_ids:
+            by_class[shape.gpu_class].append(assignment)
+    reserved, gpus = reserved_gpu_ids(draft.reservations), node_jobs.hardware.gpus
+    packed = {assignment: assignment.gpu_ids for assignment in assignments}
+    for gpu_class, own in by_class.items():
         moving = set(own)
-        others = [_seated(each, seats[each]) for each in tenancies if each not in moving]
-        taken = {*held, *(gpu_id for each in others for gpu_id in each.gpu_ids)}
-        free = room.free_by_node(card, without=taken)
+        others = [_on_gpus(each, packed[each]) for each in assignments if each not in moving]
+        taken = {*reserved, *(gpu_id for each in others for gpu_id in each.gpu_ids)}
+        free = capacity.free_by_node(gpu_class, without=taken)
         if len(free) > 1:
-            nearby = (t for t in others if _touches(t, free, tenants))
-            seats |= _Usher(card, free, tenants.with_new(nearby), room.claims).seat(own) or {}
-    return [_seated(tenancy, gpu_ids) for tenancy, gpu_ids in seats.items()]
+            nearby = (t for t in others if any(gpus[gpu_id].node in free for gpu_id in t.gpu_ids))
+            packer = _BinPacker(gpu_class, free, node_jobs.with_new(nearby), bool(capacity.claims))
+            packed |= packer.pack(own)
+    return replace(draft, starts=[_on_gpus(*each) for each in packed.items()])
 
 
-def _seated(tenancy: Tenancy, gpu_ids: tuple[str, ...]) -> Tenancy:
-    return tenancy if gpu_ids is tenancy.gpu_ids else Tenancy(tenancy.jobs, gpu_ids, tenancy.ladder)
+def _on_gpus(assignment: GpuAssignment, gpu_ids: tuple[str, ...]) -> GpuAssignment:
+    is_same = gpu_ids is assignment.gpu_ids
+    return assignment if is_same else GpuAssignment(assignment.jobs, gpu_ids, assignment.curve)
 
 
-def _touches(tenancy: Tenancy, nodes: Collection[str], tenants: Tenants) -> bool:
-    gpus = tenants.hardware.gpus
-    return any(gpus[gpu_id].node in nodes for gpu_id in tenancy.gpu_ids)
-
-
-class _Usher:
-    """Seats one card's tenancies on its `free` GPUs, which it uses up."""
+class _BinPacker:
+    """Packs one GPU class's assignments onto its `free` GPUs."""
 
     def __init__(
-        self, card: Card, free: Mapping[str, list[str]], tenants: Tenants, claims: Claims | None
+        self, gpu_class: GpuClass, free: dict[str, list[str]], node_jobs: NodeJobs, claims: bool
     ) -> None:
         self._free = dict(free)
-        self._tenants = tenants
-        self._claims = claims and Claims(tenants)
-        self._spare = {node: tenants.spare(node) for node in free}
+        self._node_jobs = node_jobs
+        self._claims = Claims(node_jobs) if claims else None
+        self._spare = {node: node_jobs.spare(node) for node in free}
         self._order = {node: number for number, node in enumerate(free)}
-        self._host = max(tenants.hardware.hosts[node] for node in free)
-        self._reserve = self._fair = tenants.hardware.leanest_share(card, 1)
+        self._node_class = max(node_jobs.hardware.node_classes[node] for node in free)
+        self._reserve = self._fair = node_jobs.hardware.leanest_share(gpu_class, 1)
 
-    def seat(self, tenancies: Sequence[Tenancy]) -> dict[Tenancy, tuple[str, ...]] | None:
-        alike: dict[tuple[float, ...], list[_Guest]] = defaultdict(list)
-        for number, tenancy in enumerate(tenancies):
-            guest = _Guest(tenancy, self._demand(tenancy))
-            alike[*self._size(guest), -number if self._claims else 0].append(guest)
-        # Room is kept for the jobs to come on the other GPUs, which are like the smallest of these.
+    def pack(self, assignments: Sequence[GpuAssignment]) -> dict[GpuAssignment, tuple[str, ...]]:
+        """Empty if they do not all fit."""
+        alike: dict[tuple[float, ...], list[_Item]] = defaultdict(list)
+        for number, assignment in enumerate(assignments):
+            item = self._item(assignment)
+            alike[*self._size(item), -number if self._claims else 0].append(item)
+        # Each other free GPU keeps enough for a later job, taken to be like the smallest of these.
         self._reserve = alike[min(alike)][0].demand.at_most(self._fair)
-        seats = {}
+        packed = {}
         for size in sorted(alike, reverse=True):
             ranks = [rank for node in self._free if (rank := self._rank(alike[size][0], node))]
             heapq.heapify(ranks)
-            for guest in alike[size]:
+            for item in alike[size]:
                 if not ranks:
-                    return None
+                    return {}
                 node = heapq.heappop(ranks)[-1]
-                seats[guest.tenancy] = self._take(guest, node)
-                if node in self._free and (rank := self._rank(guest, node)):
+                packed[item.assignment] = self._take(item, node)
+                if node in self._free and (rank := self._rank(item, node)):
                     heapq.heappush(ranks, rank)
-        return seats
+        return packed
 
-    def _demand(self, tenancy: Tenancy) -> Share:
-        tenants, slot, is_pair = self._tenants, tenancy.ladder.slot, len(tenancy.jobs) > 1
-        menus = [tenants.menu_of[job] for job in tenancy.jobs]
-        return total([tenants.appetite(menu, slot, self._host, is_pair).demand for menu in menus])
+    def _item(self, assignment: GpuAssignment) -> _Item:
+        members = [self._node_jobs.candidates_of[job] for job in assignment.jobs]
+        place = assignment.shape, self._node_class, len(members) > 1
+        demand = total([self._node_jobs.demand(each, *place).full for each in members])
+        return _Item(assignment, members, demand)
 
-    def _size(self, guest: _Guest) -> tuple[float, ...]:
-        (cpus, memory_gb, storage_mb_s), fair = guest.demand, self._fair
+    def _size(self, item: _Item) -> tuple[float, ...]:
+        (cpus, memory_gb, storage_mb_s), fair = item.demand, self._fair
         memory = memory_gb // (_STEP * fair.memory_gb or 1.0)
         storage = storage_mb_s // (_STEP * fair.storage_mb_s or 1.0)
-        return len(guest.tenancy.gpu_ids), cpus, memory, storage
+        return len(item.assignment.gpu_ids), cpus, memory, storage
 
-    def _rank(self, guest: _Guest, node: str) -> tuple[int, float, float, int, str] | None:
+    def _rank(self, item: _Item, node: str) -> tuple[int, float, float, int, str] | None:
         """Lower is better. None if it cannot start there."""
-        (tenancy, demand), spare, order = guest, self._spare[node], self._order[node]
-        others = len(self._free[node]) - len(tenancy.gpu_ids)
+        (assignment, members, demand), spare, order = item, self._spare[node], self._order[node]
+        others = len(self._free[node]) - len(assignment.gpu_ids)
         if others < 0:
             return None
         if self._claims:
-            menus = [self._tenants.menu_of[job] for job in tenancy.jobs]
-            if not self._claims.admits(menus, tenancy.ladder.slot)(self._free[node][0]):
+            if not self._claims.admits(members, assignment.shape)(self._free[node][0]):
                 return None
             if self._claims.is_greedy:
                 return 0, 0, 0, order, node
@@ -125,22 +127,19 @@ class _Usher:
             return 0, others, cpus, order, node
         # It would borrow from the free GPUs, or be cut: where the scarcest resource lasts best.
         fair = self._fair
-        room = min(
+        slack = min(
             cpus / fair[0], memory_gb / (fair[1] or 1.0), storage_mb_s / (fair[2] or 1.0) or others
         )
-        return (
-            (1, -room / (others or 1), others, order, node)
-            if room >= 0
-            else (2, -room, others, order, node)
-        )
+        if slack >= 0:
+            return 1, -slack / (others or 1), others, order, node
+        return 2, -slack, others, order, node
 
-    def _take(self, guest: _Guest, node: str) -> tuple[str, ...]:
-        tenancy, count = guest.tenancy, len(guest.tenancy.gpu_ids)
+    def _take(self, item: _Item, node: str) -> tuple[str, ...]:
+        assignment, count = item.assignment, len(item.assignment.gpu_ids)
         gpu_ids, self._free[node] = tuple(self._free[node][:count]), self._free[node][count:]
         if not self._free[node]:
             del self._free[node]
-        self._spare[node] = self._spare[node].minus(guest.demand)
+        self._spare[node] = self._spare[node].minus(item.demand)
         if self._claims:
-            menus = [self._tenants.menu_of[job] for job in tenancy.jobs]
-            self._claims.book(menus, tenancy.ladder.slot, gpu_ids)
+            self._claims.book(item.members, assignment.shape, gpu_ids)
         return gpu_ids

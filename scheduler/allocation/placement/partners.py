@@ -6,27 +6,30 @@ pairs that are likely at those prices are weighed.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.allocation.common.hardware import Slot
-from scheduler.allocation.costs.candidates import Menu, Menus
-from scheduler.allocation.costs.pairs import Pair, allowed_ladders, sharing_slots
-from scheduler.allocation.costs.quotas import Quotas
+from scheduler.allocation.common.hardware import Shape
+from scheduler.allocation.costs.candidates import Candidates, Pricer
+from scheduler.allocation.costs.pairs import Pair, allowed_curves, sharing_shapes
 from scheduler.allocation.model.snapshot import MAX_JOBS_PER_GPU, AccountKey, Job
 from scheduler.allocation.placement.job_kinds import sort_into_kinds
 from scheduler.allocation.placement.matching import likely_pairs
-from scheduler.allocation.placement.options import JobClass, Option
-from scheduler.allocation.state.free_capacity import FreeGpus, Room
+from scheduler.allocation.placement.options import JobClass, Option, Options
+from scheduler.allocation.round.context import RoundContext
+from scheduler.allocation.state.gpu_assignments import GpuAssignment
+from scheduler.allocation.state.power_limits import least_watts, measured, pace
 
 MAX_PAIRS = 5000
 _MIN_PAIRS_PER_CLASS = 2
 _MAX_KINDS = 56
 # So many more jobs of a sharing group are looked at than could start.
 _LOOK_AHEAD = 32
+# A job with a floor that runs slower than this share of its estimate is given no partner.
+_MIN_PACE_TO_BE_JOINED = 0.9
 
 
 class _Match(NamedTuple):
@@ -34,117 +37,123 @@ class _Match(NamedTuple):
 
     partner: JobClass
     newcomer: JobClass
-    slot: Slot
+    shape: Shape
 
 
 @dataclass(slots=True)
 class _Group:
-    """The classes of one sharing group, each waiting one with the slots where it could share."""
+    """The classes of one sharing group, each waiting one with the shapes where it could share."""
 
-    hosts: list[JobClass] = field(default_factory=list)
-    newcomers: dict[JobClass, list[Slot]] = field(default_factory=dict)
+    joinable: list[JobClass] = field(default_factory=list)
+    newcomers: dict[JobClass, list[Shape]] = field(default_factory=dict)
 
-    def most_matches(self, free_slots: int) -> int:
+    def most_matches(self, free_shapes: int) -> int:
         newcomers = len(self.newcomers)
-        return newcomers * len(self.hosts) + newcomers * (newcomers + 1) // 2 * free_slots
+        return newcomers * len(self.joinable) + newcomers * (newcomers + 1) // 2 * free_shapes
 
-    def matches(self, free_slots: set[Slot]) -> Iterator[_Match]:
-        earlier: dict[Slot, list[JobClass]] = defaultdict(list)
-        for host in self.hosts:
-            if host.slot:
-                earlier[host.slot].append(host)
-        for newcomer, slots in self.newcomers.items():
-            for slot in slots:
-                yield from (_Match(partner, newcomer, slot) for partner in earlier[slot])
-                if slot in free_slots:
-                    earlier[slot].append(newcomer)
+    def matches(self, free_shapes: set[Shape]) -> Iterator[_Match]:
+        earlier: dict[Shape, list[JobClass]] = defaultdict(list)
+        for running in self.joinable:
+            if running.shape:
+                earlier[running.shape].append(running)
+        for newcomer, shapes in self.newcomers.items():
+            for shape in shapes:
+                yield from (_Match(partner, newcomer, shape) for partner in earlier[shape])
+                if shape in free_shapes:
+                    earlier[shape].append(newcomer)
                     if len(newcomer.jobs) > 1:
-                        yield _Match(newcomer, newcomer, slot)
+                        yield _Match(newcomer, newcomer, shape)
 
 
-def sharing_options(
-    class_of: Mapping[Job, JobClass],
-    hosts: Iterable[tuple[Job, Menu, Slot]],
-    room: Room,
-    menus: Menus,
-) -> list[Option]:
-    """Two waiting jobs on a free GPU, or one that joins one of the `hosts`."""
-    free = room.free_gpus()
-    groups = _groups(class_of, hosts, free, room.quotas)
-    free_slots = set(filter(free.fits, map(Slot, room.hardware.gpus_by_card)))
-    sizes = [group.most_matches(len(free_slots)) for group in groups]
+def sharing_options(priced: Options) -> list[Option]:
+    """Two waiting jobs on a free GPU, or a waiting job that joins a running one."""
+    context, capacity, class_of, _ = priced
+    free, pricer = capacity.free_gpus(), context.pricer
+    groups = _groups(class_of, context, len(free))
+    shapes = list(map(Shape, context.hardware.gpus_by_class))
+    free_shapes = set(filter(free.fits, shapes))
+    sizes = [group.most_matches(len(free_shapes)) for group in groups]
     are_few, gpus_asked = sum(sizes) <= MAX_PAIRS, sum(job.gpus for job in class_of)
     pairs_per_class = MAX_PAIRS / max(1, sum(len(group.newcomers) for group in groups))
     matches: list[_Match] = []
     for group, size in zip(groups, sizes, strict=True):
         wanted = math.ceil(max(pairs_per_class, _MIN_PAIRS_PER_CLASS) * len(group.newcomers))
         if are_few or size <= wanted:
-            matches += group.matches(free_slots)
+            matches += group.matches(free_shapes)
             continue
         share = sum(len(each.jobs) for each in group.newcomers) / gpus_asked
-        gpus = {Slot(card): free.parts(card) * share for card in room.hardware.gpus_by_card}
-        matches += _likely_matches(group, gpus, wanted, menus)
-    return _options(matches, menus)
+        gpus = {shape: free.parts(shape.gpu_class) * share for shape in shapes}
+        matches += _likely_matches(group, gpus, wanted, pricer)
+    return _options(matches, pricer)
 
 
-def _groups(
-    class_of: Mapping[Job, JobClass],
-    hosts: Iterable[tuple[Job, Menu, Slot]],
-    free: FreeGpus,
-    quotas: Quotas,
-) -> list[_Group]:
-    slots = {job_class: sharing_slots(job_class.menu) for job_class in set(class_of.values())}
-    groups = {each.menu.needs.sharing_group: _Group() for each in slots if slots[each]}
+def _groups(class_of: Mapping[Job, JobClass], context: RoundContext, free: int) -> list[_Group]:
+    shapes = {each: sharing_shapes(each.candidates) for each in set(class_of.values())}
+    groups = {each.candidates.needs.sharing_group: _Group() for each in shapes if shapes[each]}
     if not groups:
         return []
-    alike: dict[tuple[Menu, Slot, tuple[AccountKey, ...]], list[Job]] = defaultdict(list)
-    for job, menu, slot in hosts:
-        if menu.needs.sharing_group in groups:
-            alike[menu, slot, quotas.over(job)].append(job)
-    places = Counter(dict.fromkeys(groups, MAX_JOBS_PER_GPU * len(free) + _LOOK_AHEAD))
-    for (menu, slot, accounts), jobs in alike.items():
-        if slot in sharing_slots(menu):
-            groups[menu.needs.sharing_group].hosts.append(JobClass(menu, jobs, slot, accounts))
-            places[menu.needs.sharing_group] += len(jobs)
+    alike: dict[tuple[Candidates, Shape, tuple[AccountKey, ...]], list[Job]] = defaultdict(list)
+    for assignment in context.running:
+        job = assignment.jobs[0]
+        if job.sharing_group in groups and _may_be_joined(assignment, context):
+            key = context.candidates_of[job], assignment.shape, context.capacity.quotas.over(job)
+            alike[key].append(job)
+    places = Counter(dict.fromkeys(groups, MAX_JOBS_PER_GPU * free + _LOOK_AHEAD))
+    for (candidates, shape, accounts), jobs in alike.items():
+        if shape in sharing_shapes(candidates):
+            name = candidates.needs.sharing_group
+            groups[name].joinable.append(JobClass(candidates, jobs, shape, accounts))
+            places[name] += len(jobs)
     in_queue_order: dict[str | None, _Group] = {}
     for job, job_class in class_of.items():
         name = job.sharing_group
-        if slots[job_class] and places[name] > 0:
+        if shapes[job_class] and places[name] > 0:
             places[name] -= 1
-            in_queue_order.setdefault(name, groups[name]).newcomers[job_class] = slots[job_class]
+            in_queue_order.setdefault(name, groups[name]).newcomers[job_class] = shapes[job_class]
     return list(in_queue_order.values())
 
 
-def _options(matches: Sequence[_Match], menus: Menus) -> list[Option]:
-    pairs = [Pair(partner.menu, newcomer.menu, slot) for partner, newcomer, slot in matches]
+def _may_be_joined(assignment: GpuAssignment, context: RoundContext) -> bool:
+    """Whether this running job has one GPU to itself, on which another job may start."""
+    job, gpu_id, curve = assignment.jobs[0], assignment.gpu_ids[0], assignment.curve
+    if job.stopping or job.profiling or len(assignment.gpu_ids) > 1:
+        return False
+    if context.capacity.jobs_on[gpu_id] > 1 or gpu_id in context.hardware.unavailable_ids:
+        return False
+    # A join is charged for the watts that it adds to those of the running job's curve.
+    if curve.least_watts and least_watts(assignment) < curve.least_watts:
+        return False
+    if not context.candidates_of[job].priced.floor or job.started_s is None:
+        return True
+    return measured(job) is not None and pace(assignment, 0) >= _MIN_PACE_TO_BE_JOINED
+
+
+def _options(matches: Sequence[_Match], pricer: Pricer) -> list[Option]:
+    pairs = [Pair(first.candidates, second.candidates, shape) for first, second, shape in matches]
+    curves = allowed_curves(pairs, pricer)
     return [
-        Option.joining(ladder, partner, newcomer)
-        if partner.slot
-        else Option.on_free_gpus(ladder, partner, newcomer)
-        for (partner, newcomer, _), ladder in zip(
-            matches, allowed_ladders(pairs, menus), strict=True
-        )
-        if ladder
+        (Option.joining if partner.shape else Option.on_free_gpus)(curve, partner, newcomer)
+        for (partner, newcomer, _), curve in zip(matches, curves, strict=True)
+        if curve
     ]
 
 
 def _likely_matches(
-    group: _Group, gpus: Mapping[Slot, float], wanted: int, menus: Menus
+    group: _Group, gpus: Mapping[Shape, float], wanted: int, pricer: Pricer
 ) -> list[_Match]:
     """`gpus` are the free ones that the group can hope for."""
-    classes, slots = [*group.newcomers, *group.hosts], list(gpus)
-    most_kinds = min(_MAX_KINDS, math.ceil(2 * math.sqrt(wanted / len(slots))))
-    kinds = sort_into_kinds([each.menu for each in classes], slots, most_kinds, menus)
+    classes, shapes = [*group.newcomers, *group.joinable], list(gpus)
+    most_kinds = min(_MAX_KINDS, math.ceil(2 * math.sqrt(wanted / len(shapes))))
+    kinds = sort_into_kinds([each.candidates for each in classes], shapes, most_kinds, pricer)
     counts = np.array([len(each.jobs) for each in classes], dtype=float)
-    running_in = np.array([slots.index(each.slot) if each.slot else -1 for each in classes])
-    slots_of = group.newcomers | {host: [host.slot] for host in group.hosts if host.slot}
+    running_in = np.array([shapes.index(each.shape) if each.shape else -1 for each in classes])
+    shapes_of = group.newcomers | {each: [each.shape] for each in group.joinable if each.shape}
     matches: dict[_Match, None] = {}
-    for *rows, column in likely_pairs(
-        kinds, counts, running_in, np.array([*gpus.values()]), wanted
-    ):
-        newcomer, partner, slot = classes[min(rows)], classes[max(rows)], slots[column]
+    free = np.array([*gpus.values()])
+    for *rows, column in likely_pairs(kinds, counts, running_in, free, wanted):
+        newcomer, partner, shape = classes[min(rows)], classes[max(rows)], shapes[column]
         are_two = partner is not newcomer or len(partner.jobs) > 1
-        has_gpu = newcomer.slot is None and (partner.slot or gpus[slot])
-        if are_two and has_gpu and slot in slots_of[newcomer] and slot in slots_of[partner]:
-            matches[_Match(partner, newcomer, slot)] = None
+        has_gpu = newcomer.shape is None and (partner.shape or gpus[shape])
+        if are_two and has_gpu and shape in shapes_of[newcomer] and shape in shapes_of[partner]:
+            matches[_Match(partner, newcomer, shape)] = None
     return list(matches)

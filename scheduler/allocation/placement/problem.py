@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from scheduler.allocation.costs.quotas import Quotas
 from scheduler.allocation.model.snapshot import MAX_JOBS_PER_GPU, Job
-from scheduler.allocation.placement.greedy import Walk
-from scheduler.allocation.placement.options import JobClass, Option
-from scheduler.allocation.queue.reservations import held_gpu_ids
-from scheduler.allocation.state.free_capacity import FreeGpus, Room
+from scheduler.allocation.placement.greedy import Walk, walk_queue
+from scheduler.allocation.placement.options import JobClass, Option, Options
+from scheduler.allocation.queue.reservations import reserved_gpu_ids
+from scheduler.allocation.round.context import RoundContext
+from scheduler.allocation.state.free_capacity import FreeCapacity, FreeGpus
 
 MAX_URGENCY_TIERS = 32
 
@@ -19,44 +20,45 @@ MAX_URGENCY_TIERS = 32
 class Problem:
     """`class_of` is in queue order. `urgency` has the jobs that are not due but could start."""
 
+    context: RoundContext
     class_of: Mapping[Job, JobClass]
     options: Sequence[Option]
-    room: Room
+    capacity: FreeCapacity
     walk: Walk
     urgency: Mapping[Job, int]
 
     @property
-    def held_gpu_ids(self) -> frozenset[str]:
-        return held_gpu_ids(self.walk.holds)
+    def reserved_gpu_ids(self) -> frozenset[str]:
+        return reserved_gpu_ids(self.walk.reservations)
 
-    def free_gpus(self, lifts_hold: bool) -> FreeGpus:
-        return self.room.free_gpus(held_gpu_ids(self.walk.holds[lifts_hold:]))
+    def free_gpus(self, is_lifted: bool) -> FreeGpus:
+        return self.capacity.free_gpus(reserved_gpu_ids(self.walk.reservations[is_lifted:]))
 
-    def quotas(self, lifts_hold: bool) -> Quotas:
-        """A job that has a hold keeps its room under its quotas too."""
-        quotas = self.room.quotas.copy()
-        for hold in self.walk.holds[lifts_hold:]:
-            quotas.take(quotas.charges(hold.job, hold.job.gpus))
+    def quotas(self, is_lifted: bool) -> Quotas:
+        """A reservation also counts against its job's quotas."""
+        quotas = self.capacity.quotas.copy()
+        for reservation in self.walk.reservations[is_lifted:]:
+            quotas.charge(reservation.job, reservation.job.gpus)
         return quotas
 
     @property
     def is_settled(self) -> bool:
         """Whether the walk has found the optimum already."""
-        if not self.walk.tenancies:
-            return True
+
         if not self.walk.is_cheapest:
             return False
-        started = {job for tenancy in self.walk.tenancies for job in tenancy.jobs}
+        started = {job for assignment in self.walk.assignments for job in assignment.jobs}
         return started.issuperset(self.urgency)
 
 
-def pose(
-    class_of: Mapping[Job, JobClass], options: Sequence[Option], room: Room, walk: Walk
-) -> Problem:
+def find_due_jobs(priced: Options, is_backfill: bool = False) -> Problem:
+    """Walks the queue up to the first job that has no place, and reserves GPUs for that job."""
+    context, capacity, class_of, options = priced
+    walk = walk_queue(priced, is_backfill)
     if walk.over_quota:
         class_of = {job: each for job, each in class_of.items() if job not in walk.over_quota}
-    contenders = _contenders(class_of, options, room, walk) if walk.tenancies else []
-    return Problem(class_of, options, room, walk, _urgencies(contenders, walk))
+    contenders = _contenders(class_of, options, capacity, walk) if walk.assignments else []
+    return Problem(context, class_of, options, capacity, walk, _urgencies(contenders, walk))
 
 
 def _urgencies(contenders: Sequence[Job], walk: Walk) -> dict[Job, int]:
@@ -66,30 +68,30 @@ def _urgencies(contenders: Sequence[Job], walk: Walk) -> dict[Job, int]:
         job: ((len(contenders) - 1 - rank) // tier_size + 1) * job.gpus
         for rank, job in enumerate(contenders)
     }
-    if walk.hold and walk.hold.job in urgency:
+    if walk.reservation and walk.reservation.job in urgency:
         # More than all the later jobs that could share the GPUs that it takes.
-        urgency[walk.hold.job] = (MAX_JOBS_PER_GPU + 1) * max(urgency.values())
+        urgency[walk.reservation.job] = (MAX_JOBS_PER_GPU + 1) * max(urgency.values())
     return urgency
 
 
 def _contenders(
-    class_of: Mapping[Job, JobClass], options: Sequence[Option], room: Room, walk: Walk
+    class_of: Mapping[Job, JobClass], options: Sequence[Option], capacity: FreeCapacity, walk: Walk
 ) -> list[Job]:
     """The jobs that are not due but have an option, less those too far back to have a chance."""
-    if walk.hold and walk.hold.for_watts:
-        return [walk.hold.job]
+    if walk.reservation and walk.reservation.for_watts:
+        return [walk.reservation.job]
     if len(walk.due) == len(class_of):
         return []
-    hosts = {option.host for option in options if option.host}
+    joinable = {option.joins for option in options if option.joins}
     jobs_per_gpu = max(len(option.classes) for option in options)
-    most_starts = jobs_per_gpu * len(room.free_gpus()) + sum(len(host.jobs) for host in hosts)
+    most_starts = jobs_per_gpu * len(capacity.free_gpus()) + sum(len(own.jobs) for own in joinable)
 
     # Jobs that want the same thing form a line, and only its first `most_starts` can be served.
     lines_of: dict[JobClass, set[Hashable]] = defaultdict(set)
     for option in options:
         for job_class in option.classes:
             is_alone = not (option.is_shared or option.watts or job_class.quotas)
-            lines_of[job_class].add(option.ladder.slot if is_alone else job_class)
+            lines_of[job_class].add(option.curve.shape if is_alone else job_class)
     lengths: Counter[Hashable] = Counter()
     contenders = []
     for job, job_class in class_of.items():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
-from scheduler.allocation.costs.candidates import Menu
+from scheduler.allocation.costs.candidates import Candidates
 from scheduler.allocation.costs.power_curves import has_work_speed
 from scheduler.allocation.model.plan import QueueOrder
 from scheduler.allocation.model.snapshot import Job
@@ -14,11 +14,13 @@ _USUAL_REMAINING_S = 3600.0
 
 
 class Ranks:
-    def __init__(self, order: QueueOrder, menu_of: Mapping[Job, Menu], now_s: float) -> None:
+    def __init__(
+        self, order: QueueOrder, candidates_of: Mapping[Job, Candidates], now_s: float
+    ) -> None:
         self._order = order
-        self._menu_of = menu_of
+        self._candidates_of = candidates_of
         self._now_s = now_s
-        self._speeds: dict[Menu, float] = {}
+        self._speeds: dict[Candidates, float] = {}
 
     def sorted(self, jobs: Sequence[Job]) -> list[Job]:
         ranked = sorted(jobs, key=self.of) if self._order.takes_turns else jobs
@@ -39,12 +41,12 @@ class Ranks:
         return (ran_s + remaining_s) / (max(self._now_s - job.submitted_s, ran_s) + remaining_s)
 
     def remaining_s(self, job: Job) -> float:
-        """On its fastest card at its proportional share. Infinite if that is not known."""
-        menu = self._menu_of[job]
-        if menu not in self._speeds:
-            tops = (ladder.top.estimates[0] for ladder in menu.choices)
+        """On its fastest GPU at its proportional share. Infinite if that is not known."""
+        candidates = self._candidates_of[job]
+        if candidates not in self._speeds:
+            tops = (curve.top.estimates[0] for curve in candidates.choices)
             speeds = (top.throughput for top in tops if has_work_speed(top))
-            self._speeds[menu] = max(speeds, default=0)
-        if job.remaining_work is None or not self._speeds[menu]:
+            self._speeds[candidates] = max(speeds, default=0)
+        if job.remaining_work is None or not self._speeds[candidates]:
             return math.inf
-        return job.remaining_work / self._speeds[menu]
+        return job.remaining_work / self._speeds[candidates]

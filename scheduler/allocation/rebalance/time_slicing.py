@@ -2,17 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from scheduler.allocation.common.hardware import Card, Slot
-from scheduler.allocation.costs.candidates import Menu
-from scheduler.allocation.costs.move_costs import MoveCosts
+from scheduler.allocation.common.hardware import GpuClass, Shape
+from scheduler.allocation.costs.move_costs import MoveCosts, most_moving
 from scheduler.allocation.model.plan import QueueOrder, Stop
 from scheduler.allocation.model.snapshot import Job
-from scheduler.allocation.queue.ranks import Ranks
-from scheduler.allocation.state.free_capacity import Room
-from scheduler.allocation.state.gpu_assignments import Tenancy
+from scheduler.allocation.placement.draft import Draft
+from scheduler.allocation.round.context import RoundContext
+from scheduler.allocation.state.gpu_assignments import GpuAssignment
 
 # In multiples of a move's cost: how long an attempt runs before it may be made to yield.
 TURN = 15
@@ -25,68 +24,73 @@ _WHY = {
 }
 
 
-class _Seat(NamedTuple):
-    """A GPU that could be had. It is free, or about to be, if it has no `holder`."""
+class _Gpu(NamedTuple):
+    """A GPU that could be had. It is free, or about to be, if it has no `occupant`."""
 
     rank: float
-    holder: Tenancy | None
+    occupant: GpuAssignment | None
 
 
-class Turns:
-    def __init__(
-        self, order: QueueOrder, ranks: Ranks, costs: MoveCosts, menu_of: Mapping[Job, Menu]
-    ) -> None:
-        self._order = order
-        self._ranks = ranks
+def take_turns(draft: Draft, crowded: Collection[str], costs: MoveCosts) -> list[Stop]:
+    if not (waiting := [job for job in draft.left_waiting() if not job.service]):
+        return []
+    # A job of a lower priority would not get the GPUs, and one of a higher does not yield them.
+    context, priority = draft.context, waiting[0].priority
+    running = [each for each in draft.running if all(job.priority <= priority for job in each.jobs)]
+    closed = context.hardware.unavailable_ids.union(draft.taken, crowded, context.incoming.gpu_ids)
+    most = most_moving(len(running)) - sum(each.is_stopping for each in running)
+    slicer = _TimeSlicer(context, costs)
+    slicer.list_gpus(running, closed)
+    return slicer.choose([job for job in waiting if job.priority == priority], most)
+
+
+class _TimeSlicer:
+    def __init__(self, context: RoundContext, costs: MoveCosts) -> None:
+        self._context = context
+        self._ranks = context.ranks
         self._costs = costs
-        self._menu_of = menu_of
-        self._seats: dict[Card, dict[str, list[_Seat]]] = defaultdict(lambda: defaultdict(list))
+        self._gpus: dict[GpuClass, dict[str, list[_Gpu]]] = defaultdict(lambda: defaultdict(list))
 
-    def choose(
-        self,
-        waiting: Sequence[Job],
-        running: Sequence[Tenancy],
-        room: Room,
-        closed: Collection[str],
-        most: int,
-    ) -> list[Stop]:
+    def choose(self, waiting: Sequence[Job], most: int) -> list[Stop]:
         """`waiting` is in queue order. Nobody yields for GPUs that an earlier job would take."""
-        self._list_seats(running, room, closed)
-        stops: dict[Tenancy, list[Stop]] = {}
+        most_w, why = self._context.capacity.most_w, _WHY[self._context.policy.order]
+        stops: dict[GpuAssignment, str] = {}
         for job in waiting:
-            if len(stops) >= most or not self._seats:
+            if len(stops) >= most or not self._gpus:
                 break
-            menu, bar = self._menu_of[job], _LEAD * self._ranks.of(job)
-            slots = [ladder.slot for ladder in menu.choices if ladder.least_watts <= room.most_w]
-            ways = [way for slot in slots if (way := self._way(slot, bar))]
-            if not ways or menu.may_be_oversize:
-                for slot in slots:
-                    self._seats.pop(slot.card, None)
+            candidates, bar = self._context.candidates_of[job], _LEAD * self._ranks.of(job)
+            shapes = [curve.shape for curve in candidates.choices if curve.least_watts <= most_w]
+            ways = [way for shape in shapes if (way := self._way(shape, bar))]
+            if not ways or candidates.may_be_oversize:
+                for shape in shapes:
+                    self._gpus.pop(shape.gpu_class, None)
                 continue
-            for seats, count in min(ways, key=_stops_needed):
-                for holder in filter(None, [seat.holder for seat in seats[:count]]):
-                    stops.setdefault(holder, list(self._stops(holder, job)))
-                del seats[:count]
-        return [stop for own in stops.values() for stop in own]
+            for gpus, count in min(ways, key=_stops_needed):
+                for occupant in filter(None, [gpu.occupant for gpu in gpus[:count]]):
+                    stops.setdefault(
+                        occupant, f"It returns to the queue, since job {job.id} {why}."
+                    )
+                del gpus[:count]
+        return [Stop(job.id, reason) for each, reason in stops.items() for job in each.jobs]
 
-    def _list_seats(self, running: Sequence[Tenancy], room: Room, closed: Collection[str]) -> None:
-        hardware = room.hardware
-        for card in hardware.gpus_by_card:
-            for node, gpu_ids in room.free_by_node(card, without=closed).items():
-                self._seats[card][node] += [_Seat(math.inf, None)] * len(gpu_ids)
-        for tenancy in running:
-            if all(job.stopping for job in tenancy.jobs):
-                seat = _Seat(math.inf, None)
-            elif all(map(self._may_yield, tenancy.jobs)):
-                seat = _Seat(min(map(self._ranks.of, tenancy.jobs)), tenancy)
+    def list_gpus(self, running: Sequence[GpuAssignment], closed: Collection[str]) -> None:
+        capacity, hardware = self._context.capacity, self._context.hardware
+        for gpu_class in hardware.gpus_by_class:
+            for node, gpu_ids in capacity.free_by_node(gpu_class, without=closed).items():
+                self._gpus[gpu_class][node] += [_Gpu(math.inf, None)] * len(gpu_ids)
+        for assignment in running:
+            if all(job.stopping for job in assignment.jobs):
+                gpu = _Gpu(math.inf, None)
+            elif all(map(self._may_yield, assignment.jobs)):
+                gpu = _Gpu(min(map(self._ranks.of, assignment.jobs)), assignment)
             else:
                 continue
-            for gpu_id in tenancy.gpu_ids:
+            for gpu_id in assignment.gpu_ids:
                 if gpu_id not in closed:
-                    self._seats[tenancy.ladder.slot.card][hardware.gpus[gpu_id].node].append(seat)
-        for by_node in self._seats.values():
-            for seats in by_node.values():
-                seats.sort(key=lambda seat: -seat.rank)
+                    self._gpus[assignment.shape.gpu_class][hardware.gpus[gpu_id].node].append(gpu)
+        for by_node in self._gpus.values():
+            for gpus in by_node.values():
+                gpus.sort(key=lambda gpu: -gpu.rank)
 
     def _may_yield(self, job: Job) -> bool:
         if job.stopping or job.deadline_s is not None or not self._costs.may_move(job, TURN):
@@ -94,22 +98,18 @@ class Turns:
         is_nearly_done = self._ranks.remaining_s(job) < TURN * self._costs.unit_s
         return not is_nearly_done and self._ranks.of(job) < math.inf
 
-    def _way(self, slot: Slot, bar: float) -> list[tuple[list[_Seat], int]]:
-        """The nodes whose last-ranked holders would make room, if enough have such."""
-        count = slot.gpus_per_node
+    def _way(self, shape: Shape, bar: float) -> list[tuple[list[_Gpu], int]]:
+        """The nodes whose last-ranked jobs would free the GPUs, if there are enough of them."""
+        count = shape.gpus_per_node
         nodes = [
-            seats
-            for seats in self._seats.get(slot.card, {}).values()
-            if len(seats) >= count and (seats[count - 1].rank > bar or not seats[count - 1].holder)
+            gpus
+            for gpus in self._gpus.get(shape.gpu_class, {}).values()
+            if len(gpus) >= count and (gpus[count - 1].rank > bar or not gpus[count - 1].occupant)
         ]
-        nodes.sort(key=lambda seats: -seats[count - 1].rank)
-        return [(seats, count) for seats in nodes[: slot.nodes]] if len(nodes) >= slot.nodes else []
-
-    def _stops(self, holder: Tenancy, newcomer: Job) -> Iterator[Stop]:
-        why = f"It returns to the queue, since job {newcomer.id} {_WHY[self._order]}."
-        return (Stop(job.id, why) for job in holder.jobs)
+        nodes.sort(key=lambda gpus: -gpus[count - 1].rank)
+        return [(gpus, count) for gpus in nodes[: shape.nodes]] if len(nodes) >= shape.nodes else []
 
 
-def _stops_needed(way: Sequence[tuple[list[_Seat], int]]) -> tuple[int, float]:
-    taken = [seat for seats, count in way for seat in seats[:count]]
-    return len({seat.holder for seat in taken} - {None}), -min(seat.rank for seat in taken)
+def _stops_needed(way: Sequence[tuple[list[_Gpu], int]]) -> tuple[int, float]:
+    taken = [gpu for gpus, count in way for gpu in gpus[:count]]
+    return len({gpu.occupant for gpu in taken} - {None}), -min(gpu.rank for gpu in taken)

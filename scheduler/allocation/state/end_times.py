@@ -4,11 +4,11 @@ import math
 
 from scheduler.allocation.costs.power_curves import has_work_speed
 from scheduler.allocation.model.snapshot import Job
-from scheduler.allocation.state.gpu_assignments import Tenancy
+from scheduler.allocation.state.gpu_assignments import GpuAssignment
 from scheduler.estimates import Estimate
 
 
-def sure_end_s(job: Job, now_s: float) -> float:
+def latest_end_s(job: Job, now_s: float) -> float:
     """Infinite with no limit. A job that has not started is taken to start now."""
     if job.time_limit_s is None:
         return math.inf
@@ -22,11 +22,11 @@ def expected_end_s(job: Job, estimate: Estimate, now_s: float) -> float:
     speed = None if job.from_counters else job.throughput
     speed = speed or (estimate.throughput if has_work_speed(estimate) else 0.0)
     if job.remaining_work is None or not speed:
-        return sure_end_s(job, now_s)
-    return min(sure_end_s(job, now_s), now_s + job.remaining_work / speed)
+        return latest_end_s(job, now_s)
+    return min(latest_end_s(job, now_s), now_s + job.remaining_work / speed)
 
 
-def vacated_s(tenancy: Tenancy, now_s: float) -> float:
-    estimates = (tenancy.rung or tenancy.ladder.best).estimates
-    pairs = zip(tenancy.jobs, estimates, strict=True)
+def vacated_s(assignment: GpuAssignment, now_s: float) -> float:
+    estimates = (assignment.point or assignment.curve.best).estimates
+    pairs = zip(assignment.jobs, estimates, strict=True)
     return max(expected_end_s(job, estimate, now_s) for job, estimate in pairs)

@@ -4,43 +4,44 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from scheduler.allocation.common.hardware import Host, Slot
-from scheduler.allocation.costs.candidates import Menu, Menus
-from scheduler.allocation.costs.input_throughput import ask_of
+from scheduler.allocation.common.hardware import NodeClass, Shape
+from scheduler.allocation.costs.candidates import Candidates, Pricer
+from scheduler.allocation.costs.input_throughput import host_request
 from scheduler.allocation.model.plan import HostPolicy
 from scheduler.allocation.model.snapshot import Job
-from scheduler.allocation.state.gpu_assignments import Tenancy
-from scheduler.hosts.demand import Appetite, appetite_of, held_gb
+from scheduler.allocation.state.gpu_assignments import GpuAssignment
+from scheduler.hosts.demand import DemandCurve, demand_curve, held_gb
 from scheduler.hosts.shares import Share, total
 
 
-class Tenant(NamedTuple):
+class NodeJob(NamedTuple):
     """A job's part on one node."""
 
     job: Job
     node: str
     gpu_ids: tuple[str, ...]
-    appetite: Appetite
+    demand: DemandCurve
     has_partner: bool
 
 
-class Tenants:
+class NodeJobs:
     """The jobs `on` each node, and the `incoming` ones that are moving to it."""
 
-    def __init__(self, menus: Menus, menu_of: Mapping[Job, Menu]) -> None:
-        self.on: dict[str, list[Tenant]] = defaultdict(list)
-        self.incoming: dict[str, list[Tenant]] = defaultdict(list)
-        self.hardware = menus.hardware
-        self.policy = menus.pricing.hosts
-        self.menu_of = menu_of
-        self._menus = menus
+    def __init__(self, pricer: Pricer, candidates_of: Mapping[Job, Candidates]) -> None:
+        self.on: dict[str, list[NodeJob]] = defaultdict(list)
+        self.incoming: dict[str, list[NodeJob]] = defaultdict(list)
+        self.hardware = pricer.hardware
+        self.pricing = pricer.pricing
+        self.policy = pricer.pricing.hosts
+        self.candidates_of = candidates_of
+        self._pricer = pricer
 
     def add_running(self, running: Sequence[Job]) -> None:
         jobs_on = Counter([job.gpu_ids[0] for job in running])
-        known = self._menus.recent("tenants")
+        known = self._pricer.recent("node jobs")
         for job in running:
             has_partner, parts = jobs_on[job.gpu_ids[0]] > 1, known.get(job)
-            if not parts or parts[0].has_partner != has_partner or job.is_racing:
+            if not parts or parts[0].has_partner != has_partner or job.floor_varies:
                 parts = known[job] = self._parts(job, job.gpu_ids, has_partner)
             for part in parts:
                 self.on[part.node].append(part)
@@ -50,64 +51,64 @@ class Tenants:
             for part in self._parts(job, job.destination, False):
                 self.incoming[part.node].append(part)
 
-    def with_new(self, tenancies: Iterable[Tenancy]) -> "Tenants":
-        """The same once these have started. A running job that is joined is in its tenancy."""
-        after, started = Tenants(self._menus, self.menu_of), set()
-        after.on.update((node, list(tenants)) for node, tenants in self.on.items())
-        for tenancy in tenancies:
-            for job in tenancy.jobs:
+    def with_new(self, assignments: Iterable[GpuAssignment]) -> "NodeJobs":
+        """The same once these have started. A running job that is joined is in its assignment."""
+        after, started = NodeJobs(self._pricer, self.candidates_of), set()
+        after.on.update((node, list(node_jobs)) for node, node_jobs in self.on.items())
+        for assignment in assignments:
+            for job in assignment.jobs:
                 started.add(job)
-                for part in self._parts(job, tenancy.gpu_ids, len(tenancy.jobs) > 1):
-                    tenants = after.on[part.node]
+                for part in self._parts(job, assignment.gpu_ids, len(assignment.jobs) > 1):
+                    node_jobs = after.on[part.node]
                     if job.gpu_ids:
-                        tenants[:] = [part if each.job is job else each for each in tenants]
+                        node_jobs[:] = [part if each.job is job else each for each in node_jobs]
                     else:
-                        tenants.append(part)
-        for node, tenants in self.incoming.items():
-            after.incoming[node] = [each for each in tenants if each.job not in started]
+                        node_jobs.append(part)
+        for node, node_jobs in self.incoming.items():
+            after.incoming[node] = [each for each in node_jobs if each.job not in started]
         return after
 
-    def appetite(self, menu: Menu, slot: Slot, host: Host, has_partner: bool = False) -> Appetite:
-        key = slot, host, has_partner
-        if (appetite := menu.appetites.get(key)) is None:
-            fair, ladder = host.fair(slot.gpus_per_node), menu.ladders.get(slot)
-            top = ladder.sweeps[0][-1] if ladder else None
-            ask = ask_of(menu.needs, slot, host.share, fair.halved() if has_partner else fair, top)
+    def demand(
+        self, candidates: Candidates, shape: Shape, node_class: NodeClass, has_partner: bool = False
+    ) -> DemandCurve:
+        key = shape, node_class, has_partner
+        if (demand := candidates.demands.get(key)) is None:
+            fair, curve = node_class.fair(shape.gpus_per_node), candidates.curves.get(shape)
+            top = curve.sweeps[0][-1] if curve else None
+            fair = fair.halved() if has_partner else fair
+            request = host_request(candidates.needs, shape, node_class.share, fair, top)
             if self.policy is HostPolicy.PROPORTIONAL:
-                ask = ask._replace(profile=None, gpu_speed=None, held_gb=held_gb(ask))
-            elif ask.gpu_speed and menu.customer.floor:
-                ask = ask._replace(floor=menu.customer.floor / slot.nodes)
-            appetite = menu.appetites[key] = appetite_of(ask)
-        return appetite
+                request = request._replace(profile=None, gpu_speed=None, held_gb=held_gb(request))
+            elif request.gpu_speed and candidates.priced.floor:
+                request = request._replace(floor=candidates.priced.floor / shape.nodes)
+            demand = candidates.demands[key] = demand_curve(request)
+        return demand
+
+    def everyone_on(self, node: str) -> tuple[NodeJob, ...]:
+        return *self.on.get(node, ()), *self.incoming.get(node, ())
 
     def spare(self, node: str) -> Share:
-        """What is left once every job has its demand. It can be negative."""
-        tenants = (*self.on.get(node, ()), *self.incoming.get(node, ()))
-        demands = total([tenant.appetite.demand for tenant in tenants])
-        return self.hardware.hosts[node].share.minus(demands)
+        """What is left once every job has its full demand. It can be negative."""
+        needed = total([each.demand.full for each in self.everyone_on(node)])
+        return self.hardware.node_classes[node].share.minus(needed)
 
     def overdrawn_nodes(self) -> set[str]:
         """Those on which a job must have more than its GPUs' share."""
         everyone = (each for own in (*self.on.values(), *self.incoming.values()) for each in own)
-        return {tenant.node for tenant in everyone if tenant.appetite.is_oversize}
+        return {node_job.node for node_job in everyone if node_job.demand.is_oversize}
 
-    def _parts(self, job: Job, gpu_ids: tuple[str, ...], has_partner: bool) -> list[Tenant]:
-        hardware, menu = self.hardware, self.menu_of[job]
-        if (slot := hardware.slot_of(gpu_ids)) is None:
+    def _parts(self, job: Job, gpu_ids: tuple[str, ...], has_partner: bool) -> list[NodeJob]:
+        hardware, candidates = self.hardware, self.candidates_of[job]
+        if (shape := hardware.shape_of(gpu_ids)) is None:
             return []
-        return [
-            Tenant(
-                job,
-                node,
-                own,
-                self.appetite(menu, slot, hardware.hosts[node], has_partner),
-                has_partner,
-            )
-            for node, own in hardware.by_node(gpu_ids)
-        ]
+        parts = []
+        for node, own in hardware.by_node(gpu_ids):
+            demand = self.demand(candidates, shape, hardware.node_classes[node], has_partner)
+            parts.append(NodeJob(job, node, own, demand, has_partner))
+        return parts
 
 
-def roomiest(spare: Mapping[str, Share]) -> list[str]:
+def most_spare(spare: Mapping[str, Share]) -> list[str]:
     """Of these nodes, the one with the most to spare of each resource."""
     if not spare:
         return []

@@ -5,19 +5,19 @@ from collections.abc import Mapping, Sequence
 
 from scheduler.allocation.common.hardware import Hardware
 from scheduler.allocation.model.snapshot import Job
-from scheduler.allocation.state.gpu_assignments import Tenancy
+from scheduler.allocation.state.gpu_assignments import GpuAssignment
 from scheduler.allocation.state.power_limits import Choice, least_watts
 
-# What a job is taken to draw if neither its estimate nor its card's limit is known.
+# What a job is taken to draw if neither its estimate nor its GPU's limit is known.
 _UNKNOWN_POWER_W = 300.0
 # Idle and foreign readings change between a plan and its check.
 _SLACK = 0.005
 
 
-class Budget:
-    """`most_w` is what tenancies may draw above idle. It is infinite with no cap.
+class PowerBudget:
+    """`most_w` is what assignments may draw above idle. It is infinite with no cap.
 
-    `others` are running jobs in no tenancy, which may draw all that their cards allow.
+    `others` are running jobs in no assignment, which may draw all that their GPUs allow.
     """
 
     def __init__(self, cap_w: float | None, hardware: Hardware, others: Sequence[Job]) -> None:
@@ -35,20 +35,20 @@ class Budget:
             for gpu in gpus.values()
         )
 
-    def headroom_w(self, tenancies: Sequence[Tenancy]) -> float:
+    def headroom_w(self, assignments: Sequence[GpuAssignment]) -> float:
         """What is left with every limit as low as the floors allow. It can be negative."""
         if math.isinf(self.most_w):
             return math.inf
-        return self.most_w - sum(map(least_watts, tenancies))
+        return self.most_w - sum(map(least_watts, assignments))
 
-    def per_gpu_w(self, choices: Mapping[Tenancy, Choice]) -> dict[str, float]:
+    def per_gpu_w(self, choices: Mapping[GpuAssignment, Choice]) -> dict[str, float]:
         if math.isinf(self.most_w):
             return {}
         return self._others_w | {
-            gpu_id: self._idle_w(gpu_id) + choice.rung.watts / len(tenancy.gpu_ids)
-            for tenancy, choice in choices.items()
-            for gpu_id in tenancy.gpu_ids
+            gpu_id: self._idle_w(gpu_id) + choice.point.watts / len(assignment.gpu_ids)
+            for assignment, choice in choices.items()
+            for gpu_id in assignment.gpu_ids
         }
 
     def _idle_w(self, gpu_id: str) -> float:
-        return self._hardware.card_of[gpu_id].idle_power_w
+        return self._hardware.class_of[gpu_id].idle_power_w

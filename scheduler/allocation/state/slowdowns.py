@@ -6,11 +6,11 @@ longer. So each doubt counts for the job.
 
 from collections.abc import Mapping
 
-from scheduler.allocation.common.hardware import Slot
-from scheduler.allocation.costs.candidates import Menu
-from scheduler.allocation.costs.power_curves import Rung, has_speed
+from scheduler.allocation.common.hardware import Shape
+from scheduler.allocation.costs.candidates import Candidates
+from scheduler.allocation.costs.power_curves import PowerPoint, has_speed
 from scheduler.allocation.model.snapshot import Job
-from scheduler.allocation.state.gpu_assignments import Tenancy
+from scheduler.allocation.state.gpu_assignments import GpuAssignment
 from scheduler.allocation.state.power_limits import Choice
 from scheduler.estimates import Estimate
 from scheduler.time_limits import Slowdown
@@ -21,54 +21,57 @@ _WIDENING = 2.0
 # The ratio of two types is then taken to be off by up to twice.
 _DOUBT_WITH_NO_SPEED = 2.0**0.5
 _MOST_DOUBT = 2.5
-# Likewise, doubt about a card's speed cancels between two settings of that card.
+# Likewise, doubt about a GPU's speed cancels between two settings of that GPU.
 _MOST_DOUBT_ON_ONE_CARD = 1.25
 _MOST_SLOWDOWN = 50.0
 
 
 def slowdowns(
-    choices: Mapping[Tenancy, Choice], menu_of: Mapping[Job, Menu]
+    choices: Mapping[GpuAssignment, Choice], candidates_of: Mapping[Job, Candidates]
 ) -> dict[int, Slowdown]:
     """By job."""
     return {
-        job.id: _slowdown(menu_of[job], tenancy, rung, index)
-        for tenancy, (rung, _) in choices.items()
-        for index, job in enumerate(tenancy.jobs)
+        job.id: _slowdown(candidates_of[job], assignment, point, index)
+        for assignment, (point, _) in choices.items()
+        for index, job in enumerate(assignment.jobs)
         if job.time_limit_s is not None and not job.stopping
     }
 
 
-def on_card(menu: Menu, slot: Slot) -> float:
+def gpu_slowdown(candidates: Candidates, shape: Shape) -> float:
     """Alone there, at the default power limit."""
-    return _ratio(_best_elsewhere(menu, slot), _least(menu.ladders[slot].top.estimates[0]))
+    return _ratio(_best_elsewhere(candidates, shape), _least(candidates.alone(shape)))
 
 
-def _slowdown(menu: Menu, tenancy: Tenancy, rung: Rung, index: int) -> Slowdown:
-    job, slot = tenancy.jobs[index], tenancy.ladder.slot
-    if rung.limit_w is None and len(tenancy.jobs) == 1:
-        return Slowdown(on_card(menu, slot))
-    alone, expected = menu.ladders[slot].top.estimates[0], rung.estimates[index]
-    is_comparable = has_speed(alone) and job.from_counters == menu.customer.in_traffic
-    if job.throughput and is_comparable and rung is tenancy.rung:
-        elsewhere = _best_elsewhere(menu, slot)
-        card = _ratio(elsewhere, alone.throughput)
-        return Slowdown(card, _ratio(max(elsewhere, _most(alone)) / card, job.throughput))
+def _slowdown(
+    candidates: Candidates, assignment: GpuAssignment, point: PowerPoint, index: int
+) -> Slowdown:
+    job, shape = assignment.jobs[index], assignment.shape
+    if point.limit_w is None and len(assignment.jobs) == 1:
+        return Slowdown(gpu_slowdown(candidates, shape))
+    alone, expected = candidates.alone(shape), point.estimates[index]
+    is_comparable = has_speed(alone) and job.from_counters == candidates.priced.in_traffic
+    if job.throughput and is_comparable and point is assignment.point:
+        elsewhere = _best_elsewhere(candidates, shape)
+        on_gpu = _ratio(elsewhere, alone.throughput)
+        return Slowdown(on_gpu, _ratio(max(elsewhere, _most(alone)) / on_gpu, job.throughput))
     doubt = min(_doubt(expected), _MOST_DOUBT_ON_ONE_CARD)
-    return Slowdown(on_card(menu, slot), _ratio(alone.throughput * doubt, expected.throughput))
+    in_setting = _ratio(alone.throughput * doubt, expected.throughput)
+    return Slowdown(gpu_slowdown(candidates, shape), in_setting)
 
 
-def _best_elsewhere(menu: Menu, slot: Slot) -> float:
+def _best_elsewhere(candidates: Candidates, shape: Shape) -> float:
     """The most that it may do with any other type, GPU count or spread that is open to it."""
-    if slot not in menu.best_elsewhere:
-        others = (each for each in menu.ladders.values() if _is_another_kind(each.slot, slot))
-        speeds = (_most(ladder.top.estimates[0]) for ladder in others)
-        menu.best_elsewhere[slot] = max(speeds, default=0.0)
-    return menu.best_elsewhere[slot]
+    if shape not in candidates.best_elsewhere:
+        others = (each for each in candidates.curves if _is_another_kind(each, shape))
+        speeds = (_most(candidates.alone(each)) for each in others)
+        candidates.best_elsewhere[shape] = max(speeds, default=0.0)
+    return candidates.best_elsewhere[shape]
 
 
-def _is_another_kind(one: Slot, other: Slot) -> bool:
-    """Cards of one type have one estimate, whatever their memory or pool."""
-    if one.card.gpu_type != other.card.gpu_type:
+def _is_another_kind(one: Shape, other: Shape) -> bool:
+    """GPUs of one type have one estimate, whatever their memory or pool."""
+    if one.gpu_type != other.gpu_type:
         return True
     return one.gpus > other.gpus or (one.gpus == other.gpus and one.nodes == 1 < other.nodes)
 

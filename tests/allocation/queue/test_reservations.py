@@ -21,7 +21,7 @@ def test_only_a_job_whose_limit_ends_it_in_time_backfills():
     plan = plan_for(scene(node("a", "fast", 4), ending_at(1000), LARGE, *later))
     assert places(plan).keys() == {4}
     assert "before job 1 can use" in reason(plan, 4)
-    assert (plan.reserved_for, "held for a larger job" in reason(plan, 3)) == ({1}, True)
+    assert (plan.reserved_for, "reserved for a larger job" in reason(plan, 3)) == ({1}, True)
 
 
 @pytest.mark.parametrize(("work", "backfills"), [(None, False), (30 * 50, False), (30 * 500, True)])
@@ -40,11 +40,11 @@ def test_backfill_keeps_to_the_cap_and_to_quotas():
     assert len(plan_for(replace(snapshot, power_cap_w=790)).starts) == 2
 
 
-def test_the_node_that_is_sure_to_be_free_soonest_is_held():
+def test_the_node_that_is_sure_to_be_free_soonest_is_reserved():
     gpus = node("a", "fast", 4) + node("b", "fast", 4)
     running = ending_at(9000), ending_at(500, 8, "b0"), ending_at(600, 7, "b1")
     plan = plan_for(scene(gpus, *running, LARGE, job(2)))
-    assert "GPUs on b are held" in reason(plan, 1)
+    assert "GPUs on b are reserved" in reason(plan, 1)
     assert places(plan)[2].startswith("a")
 
 
@@ -54,7 +54,7 @@ def test_a_backlog_for_one_type_does_not_keep_a_large_job_from_reserving_another
     pinned = job(0, gpu_types=frozenset({"slow"}))
     plan = plan_for(scene(gpus, *running, pinned, LARGE, job(2), job(3, gpus=2)))
     assert (plan.starts, plan.reserved_for) == ((), {1})
-    assert "held for a larger job, job 1" in reason(plan, 2)
+    assert "reserved for a larger job, job 1" in reason(plan, 2)
 
 
 def test_a_reservation_stays_when_its_user_falls_behind_in_fair_share():
@@ -88,7 +88,7 @@ def test_an_8_gpu_job_starts_within_a_bound_under_endless_small_arrivals(limited
             begun = {"gpu_ids": tuple(gpus_of(start)), "started_s": now_s}
             running[start.job_id] = replace(waiting.pop(start.job_id), **begun)
             ends_s[start.job_id] += now_s
-            backfilled += "GPUs held here" in start.reason
+            backfilled += "these reserved GPUs" in start.reason
     assert 1 in places(plan)
     assert now_s - 300 <= longest_s
     assert backfilled > 0 if limited_share == 1 else limited_share or not backfilled

@@ -135,7 +135,7 @@ def test_a_rate_that_cannot_be_held_gets_the_most_that_can_and_says_so():
     plan = serve(MIXED, 100, most=2)
     assert new_types(plan) == ["fast", "fast"]
     assert plan.waits[0].reason == (
-        "Its replicas are sure of 60 steps/s of the 100 steps/s required, "
+        "Its replicas can guarantee 60 steps/s of the 100 steps/s required, "
         "and it has its maximum of 2."
     )
     assert "no more GPUs are free" in serve(node("f", "fast"), 100).waits[0].reason
@@ -173,4 +173,4 @@ def test_a_large_job_does_not_wait_for_gpus_that_a_service_holds():
     others = [job(8, on="s0"), job(2, gpus=2), job(3)]
     plan = serve(gpus, 25, on=["f0"], others=others)
     assert [gpus_of(start) for start in plan.starts] == [["f1"]]
-    assert "GPUs on s are held" in reason(plan, 2)
+    assert "GPUs on s are reserved" in reason(plan, 2)

@@ -71,13 +71,15 @@ def test_a_job_makes_way_at_a_small_loss_for_one_that_gains_more():
     }
     plan = later(gpus, MISPLACED, job(2, LIGHT, on="f0", **MOVABLE), changes=changes)
     assert moves(plan) == {1: "f0", 2: "b0"}
-    assert "job 1 gains more by its place" in reason(plan, 2)
+    assert "job 1 gains more on its GPUs" in reason(plan, 2)
 
 
 def test_a_new_job_waits_for_a_running_one_to_make_way():
     plan = later(MIXED, job(2, LIGHT, on="f0", **MOVABLE), job(1, HEAVY))
     assert (moves(plan), places(plan)) == ({2: "s0"}, {})
-    assert reason(plan, 1) == "Job 2 is moving to leave it GPUs that suit it better."
+    assert (
+        reason(plan, 1) == "It waits for the GPUs of job 2, which is moving. They suit it better."
+    )
 
 
 def test_a_destination_is_kept_for_the_job_until_it_arrives():
@@ -120,7 +122,7 @@ def test_a_pair_that_breaks_a_floor_is_parted_even_with_no_gpu_free():
     partner = job(2, LIGHT, on="f0", **SHARES, **MOVABLE)
     plan = later(node("f", "fast"), slowed, partner)
     assert moves(plan) == {2: ""}
-    assert "job 1 ran under its floor" in reason(plan, 2)
+    assert "job 1 ran below its speed floor" in reason(plan, 2)
     assert moves(later(node("f", "fast"), replace(slowed, throughput=23.5), partner)) == {}
 
 
@@ -134,12 +136,12 @@ def test_a_job_that_runs_slower_than_expected_is_not_given_a_partner_again():
     assert (joined(30.0), joined(24.0), joined(None)) == (True, False, False)
 
 
-def test_a_job_under_its_floor_moves_to_a_dearer_type_that_holds_it():
+def test_a_job_under_its_floor_moves_to_a_costlier_type_that_meets_it():
     slowed = job(1, LIGHT, on="s0", min_throughput=90.0, throughput=88.0, **MOVABLE)
     faster = {Setting(LIGHT, "fast"): estimate_of(110, 200)}
     plan = later(MIXED, slowed, changes=faster)
     assert moves(plan) == {1: "f0"}
-    assert "floor was not held" in reason(plan, 1)
+    assert "ran below its speed floor" in reason(plan, 1)
     assert moves(later(MIXED, replace(slowed, throughput=92.0), changes=faster)) == {}
 
 

@@ -22,7 +22,7 @@ def test_a_job_larger_than_a_node_starts_in_equal_parts_or_not_at_all():
 
     plan = plan_for(scene(TWO_NODES, job(9, on="b3"), gang, job(2)), SCALING)
     assert places(plan) == {}
-    assert "GPUs on a and b are held for it" in reason(plan, 1)
+    assert "GPUs on a and b are reserved for it" in reason(plan, 1)
 
 
 def test_a_job_is_spread_only_when_no_one_node_has_room():

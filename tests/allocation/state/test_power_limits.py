@@ -32,7 +32,7 @@ def test_a_job_starts_at_the_limit_where_its_work_costs_least():
     plan = plan_for(scene(GPU, job(1)))
     assert limits(plan) == {1: 175}
     assert "under a power limit of 175 W" in reason(plan, 1)
-    assert "beat the default power limit (30 steps/s, measured, at 230 W), 13% dearer" in reason(
+    assert "the default power limit (30 steps/s, measured, at 230 W) costs 13% more" in reason(
         plan, 1
     )
 
@@ -99,7 +99,7 @@ def test_an_uncertain_type_is_tried_if_it_costs_little():
     untried = {Setting(LIGHT, "fast"): estimate_of(98, 90, Source.P2, spread=0.3)}
     plan = plan_for(scene(node("f", "fast") + node("s", "slow"), job(1, LIGHT)), untried)
     assert places(plan) == {1: "f0"}
-    assert "finding out costs little" in reason(plan, 1)
+    assert "trying it costs little" in reason(plan, 1)
 
 
 def test_a_job_that_joins_another_brings_the_pairs_limit_for_both():

@@ -1,6 +1,9 @@
-"""Synergy's OPT: the best division of one host, or of a pool of them, by ILP.
+"""The two host policies that only the simulator offers, to compare `tune` with.
 
-n[a, l]  how many jobs of appetite a get level l, in place of their least
+`greedy` starts a job with its full demand on the first node that has it, passes over the jobs that
+do not fit, and moves nothing. `opt` is Synergy's OPT: the best division of a node, by ILP.
+
+n[a, l]  how many jobs of demand curve a get level l, in place of their least
 
 maximise    Σ gain[a, l] · n[a, l]
 subject to  Σ n[a, l] over l ≤ jobs[a]
@@ -9,28 +12,37 @@ subject to  Σ n[a, l] over l ≤ jobs[a]
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pulp
 
 from scheduler.allocation.common.solver import Solver, SolverError
-from scheduler.hosts.demand import Appetite
+from scheduler.allocation.model.plan import HostPolicy, Policy
+from scheduler.hosts.demand import DemandCurve
 from scheduler.hosts.shares import Share, total
 from scheduler.hosts.tune import left_over, tune, worth
 
 
-def optimum(node: Share, appetites: Sequence[Appetite]) -> list[Share]:
+def as_simulated(policy: Policy) -> Policy:
+    """The policy with the settings that a yardstick stands for."""
+    if policy.hosts is HostPolicy.OPT:
+        return replace(policy, hosts=HostPolicy.TUNE, divide_node=optimum)
+    return replace(policy, moves=False) if policy.hosts is HostPolicy.GREEDY else policy
+
+
+def optimum(node: Share, demands: Sequence[DemandCurve]) -> list[Share]:
     """Where the solver gives no answer, the division is TUNE's."""
-    demands = [each.demand for each in appetites]
-    if total(demands).fits(node):
-        return demands
+    full = [each.full for each in demands]
+    if total(full).fits(node):
+        return full
     try:
-        chosen = _solve(Counter(appetites), left_over(node, (each.least for each in appetites)))
+        chosen = _solve(Counter(demands), left_over(node, (each.least for each in demands)))
     except SolverError:
-        return tune(node, appetites)
-    return [chosen[each].pop() if chosen[each] else each.least for each in appetites]
+        return tune(node, demands)
+    return [chosen[each].pop() if chosen[each] else each.least for each in demands]
 
 
-def _solve(jobs: Counter[Appetite], spare: Share) -> dict[Appetite, list[Share]]:
+def _solve(jobs: Counter[DemandCurve], spare: Share) -> dict[DemandCurve, list[Share]]:
     model = pulp.LpProblem("shares", pulp.LpMaximize)
     counts, gains = {}, {}
     for number, (each, count) in enumerate(jobs.items()):
@@ -41,7 +53,7 @@ def _solve(jobs: Counter[Appetite], spare: Share) -> dict[Appetite, list[Share]]
             own.append(n)
         if own:
             model.addConstraint(pulp.lpSum(own) <= count)
-    chosen: dict[Appetite, list[Share]] = defaultdict(list)
+    chosen: dict[DemandCurve, list[Share]] = defaultdict(list)
     if not counts:
         return chosen
     for resource, bound in enumerate(spare):

@@ -27,12 +27,12 @@ def test_an_earlier_job_leaves_a_whole_node_to_a_large_one():
     assert places(plan_for(scene(gpus, job(1), job(2, gpus=2)))) == {1: "s0", 2: "f0 f1"}
 
 
-def test_a_node_is_held_for_a_large_job_while_other_nodes_serve_small_ones():
+def test_a_node_is_reserved_for_a_large_job_while_other_nodes_serve_small_ones():
     gpus = node("a", "fast", 4) + node("b", "fast")
     plan = plan_for(scene(gpus, job(9, on="a0"), job(1, gpus=4), job(2), job(3)))
     assert places(plan) == {2: "b0"}
-    assert "GPUs on a are held for it" in reason(plan, 1)
-    assert "held for a larger job, job 1" in reason(plan, 3)
+    assert "GPUs on a are reserved for it" in reason(plan, 1)
+    assert "reserved for a larger job, job 1" in reason(plan, 3)
 
 
 def test_nothing_is_held_on_a_node_that_could_not_take_the_job():

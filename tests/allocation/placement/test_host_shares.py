@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.allocation.emit.optimal_shares import optimum
 from scheduler.allocation.model.plan import HostPolicy, ShareChange
 from scheduler.allocation.model.validate import validate
 from scheduler.catalog import Observation, Setting
-from scheduler.hosts.demand import Appetite, Ask
+from scheduler.hosts.demand import DemandCurve, HostRequest
 from scheduler.hosts.profile import Profile
 from scheduler.hosts.profiles import Profiles
 from scheduler.hosts.shares import Share
 from scheduler.hosts.tune import tune
+from scheduler.simulation.yardsticks import optimum
 from tests.allocation.closed_loop import run_rounds
 from tests.allocation.scenes import (
     HEAVY,
@@ -40,7 +40,7 @@ def profiled(workload, speeds, **host):
     return {"workload": workload, "profile": Profiles(rows).of(workload)}
 
 
-# HEAVY does 30 steps/s on a fast card and 10 on a slow one, and here a core feeds it 3.
+# HEAVY does 30 steps/s on a fast card and 10 on a slow one, and here each core allows 3.
 HUNGRY = profiled(HEAVY, {1: 3, 2: 6, 4: 12, 10: 30, 16: 30})
 FRUGAL = profiled(LIGHT, {1: 100, 4: 100}, held_memory_gb=2 / 1.2, dataset_gb=0.0)
 # A step reads 10 MB of 40 GB.
@@ -77,10 +77,10 @@ def test_a_job_with_no_profile_keeps_its_whole_share():
 
 
 def test_borrowed_cores_go_back_when_newcomers_need_their_share():
-    fed = job(1, on="a0", shares=(Share(10, 16),), **HUNGRY)
-    assert cores(plan_for(scene(FOUR, fed, job(2)))) == {2: 4}
-    assert cores(plan_for(scene(FOUR, fed, job(2), job(3)))) == {1: 8, 2: 4, 3: 4}
-    assert cores(plan_for(scene(FOUR, fed, job(2), job(3), job(4))))[1] == 4
+    limited = job(1, on="a0", shares=(Share(10, 16),), **HUNGRY)
+    assert cores(plan_for(scene(FOUR, limited, job(2)))) == {2: 4}
+    assert cores(plan_for(scene(FOUR, limited, job(2), job(3)))) == {1: 8, 2: 4, 3: 4}
+    assert cores(plan_for(scene(FOUR, limited, job(2), job(3), job(4))))[1] == 4
 
 
 def test_the_proportional_policy_ignores_profiles_but_not_their_effect_on_speed():
@@ -97,7 +97,7 @@ def test_hungry_jobs_are_placed_beside_frugal_ones():
     assert (cores(plan)[0], cores(plan)[1]) == (10, 10)
 
 
-def test_a_hungry_job_takes_the_node_that_can_feed_it_over_a_tighter_one():
+def test_a_hungry_job_takes_the_node_with_enough_cores_over_a_tighter_one():
     others = [*running({}, "a1", "a2", "a3"), *running(FRUGAL, "b1", "b2", first_id=20)]
     plan = plan_for(scene([*FOUR, *node("b", "fast", 4)], job(1, **HUNGRY), *others))
     assert (places(plan)[1][0], cores(plan)[1]) == ("b", 10)
@@ -107,11 +107,11 @@ def test_a_job_that_its_pipeline_limits_is_not_given_the_fastest_gpu():
     gpus = [*node("a", "fast"), *node("b", "slow")]
     plan = plan_for(scene(gpus, job(1, **HUNGRY), cpus=3))
     assert places(plan) == {1: "b0"}
-    assert "fast (9 steps/s, modelled for its input" in reason(plan, 1)
+    assert "fast (9 steps/s, limited by its input" in reason(plan, 1)
     assert places(plan_for(scene(gpus, job(1), cpus=3))) == {1: "a0"}
 
 
-def test_it_is_given_the_fastest_gpu_where_spare_cores_can_feed_it():
+def test_it_is_given_the_fastest_gpu_where_spare_cores_can_input_rate_it():
     gpus = [*FOUR, *node("b", "slow", 4)]
     frugal, unknown = running(FRUGAL, "a1", "a2", "a3"), running({}, "a1", "a2", "a3")
     assert places(plan_for(scene(gpus, job(1, **HUNGRY), *frugal, cpus=12))) == {1: "a0"}
@@ -267,12 +267,14 @@ def test_opt_finds_a_division_that_tune_misses():
     jumps = Profile(by_cores=((3, 10), (5, 10), (6, 19)), best_seen=19)
     leaps = Profile(by_cores=((3, 10), (7, 10), (8, 24)), best_seen=24)
     node = Share(11, 64)
-    appetites = [Appetite(Ask(node, Share(3, 16), profile=each)) for each in (jumps, leaps)]
-    assert [share.cpus for share in tune(node, appetites)] == [6, 3]
-    assert [share.cpus for share in optimum(node, appetites)] == [3, 8]
+    demands = [
+        DemandCurve(HostRequest(node, Share(3, 16), profile=each)) for each in (jumps, leaps)
+    ]
+    assert [share.cpus for share in tune(node, demands)] == [6, 3]
+    assert [share.cpus for share in optimum(node, demands)] == [3, 8]
 
 
-def test_a_starved_job_moves_to_a_node_that_can_feed_it_and_stays_there():
+def test_a_starved_job_moves_to_a_node_that_can_input_rate_it_and_stays_there():
     jobs = job(1, on="a0", **HUNGRY, **MOVABLE), *running({}, "a1", "a2", "a3")
     plans, last = run_rounds(scene([*FOUR, *node("b", "fast", 4)], *jobs, now_s=LATER_S), 30)
     assert [moves(plan) for plan in plans if plan.stops] == [{1: "b0"}]

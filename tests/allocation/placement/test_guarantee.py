@@ -31,16 +31,16 @@ examples = settings(
 )
 
 
-def random_profile(dice, workload):
-    """Fitted to noisy speeds of a pipeline that cores, memory or storage may hold back."""
-    per_core, best = dice.choice([1.5, 3.0, 6.0, 50.0]), dice.uniform(8, 25)
-    needs_gb, dataset_gb = dice.choice([0, 0, 24]), dice.choice([None, 0.0, 20.0, 500.0])
-    held_gb, read_mb = dice.choice([None, 0.5, 1.5]), dice.choice([1.0, 20.0])
+def random_profile(rng, workload):
+    """Fitted to noisy speeds of a pipeline that cores, memory or storage may limit."""
+    per_core, best = rng.choice([1.5, 3.0, 6.0, 50.0]), rng.uniform(8, 25)
+    needs_gb, dataset_gb = rng.choice([0, 0, 24]), rng.choice([None, 0.0, 20.0, 500.0])
+    held_gb, read_mb = rng.choice([None, 0.5, 1.5]), rng.choice([1.0, 20.0])
     rows = []
-    for cpus in dice.sample([1, 2, 3, 4, 6, 8, 16], dice.randint(1, 5)):
-        for memory_gb in dice.sample([4.0, 16.0, 32.0], dice.randint(1, 3)):
+    for cpus in rng.sample([1, 2, 3, 4, 6, 8, 16], rng.randint(1, 5)):
+        for memory_gb in rng.sample([4.0, 16.0, 32.0], rng.randint(1, 3)):
             speed = min(best, per_core * cpus, 5 if memory_gb < needs_gb else best)
-            speed *= dice.lognormvariate(0, 0.02)
+            speed *= rng.lognormvariate(0, 0.02)
             setting = Setting(workload, "fast", cpus=cpus, memory_gb=memory_gb)
             host = {"held_memory_gb": held_gb, "dataset_gb": dataset_gb}
             rows.append(Observation(setting, speed, read_mb_s=speed * read_mb, **host))
@@ -49,15 +49,15 @@ def random_profile(dice, workload):
 
 def with_hosts(snapshot, seed, is_demanding):
     """If it `is_demanding`, some jobs fix or hold more than their GPUs' share."""
-    dice = random.Random(seed)
-    profiles = {workload: random_profile(dice, workload) for workload in WORKLOADS}
+    rng = random.Random(seed)
+    profiles = {workload: random_profile(rng, workload) for workload in WORKLOADS}
     gpus_on = Counter(gpu.node for gpu in snapshot.gpus)
     nodes = tuple(
         Node(
             name,
-            max(1, int(count * dice.choice([0.5, 2, 3, 3, 6]))),
-            count * dice.choice([8.0, 16.0]),
-            count * dice.choice([0.0, 40.0, 200.0]),
+            max(1, int(count * rng.choice([0.5, 2, 3, 3, 6]))),
+            count * rng.choice([8.0, 16.0]),
+            count * rng.choice([0.0, 40.0, 200.0]),
         )
         for name, count in gpus_on.items()
     )
@@ -66,30 +66,30 @@ def with_hosts(snapshot, seed, is_demanding):
         extras = [{}] * 4 + [{"held_memory_gb": 3.0}, {"memory_gb": 2.0}, {"cpus": 1}]
         if is_demanding and not job.gpu_ids:
             extras += [{"cpus": 5}, {"memory_gb": 24.0}, {"held_memory_gb": 20.0}]
-        profile = None if job.service or dice.random() < 0.2 else profiles[job.workload]
-        return replace(job, profile=profile, **dice.choice(extras))
+        profile = None if job.service or rng.random() < 0.2 else profiles[job.workload]
+        return replace(job, profile=profile, **rng.choice(extras))
 
     waiting, running = map(hosted, snapshot.waiting), map(hosted, snapshot.running)
     return replace(snapshot, nodes=nodes, waiting=tuple(waiting), running=tuple(running))
 
 
-def grown(job, dice):
-    grows = job.shares and dice.random() < 0.1
+def grown(job, rng):
+    grows = job.shares and rng.random() < 0.1
     return replace(job, held_memory_gb=job.held_memory_gb + 6) if grows else job
 
 
 def life_of(seed, policy, is_demanding=False):
     """Each round's snapshot and plan, and the jobs that run after it."""
-    dice, estimate_cache = random.Random(seed), EstimateCache(RandomEstimates(seed))
+    rng, estimate_cache = random.Random(seed), EstimateCache(RandomEstimates(seed))
     snapshot = random_scene(seed, [2, 4, 8], [1, 1, 1, 1, 2, 4], most_jobs=20)
     snapshot = with_hosts(with_everything(snapshot, seed), seed, is_demanding)
     later = list(snapshot.waiting)
     snapshot = replace(snapshot, waiting=())
     for _ in range(ROUNDS):
-        arrivals = [later.pop(0) for _ in range(dice.randint(0, min(6, len(later))))]
-        running = tuple(job for job in snapshot.running if dice.random() < 0.85)
+        arrivals = [later.pop(0) for _ in range(rng.randint(0, min(6, len(later))))]
+        running = tuple(job for job in snapshot.running if rng.random() < 0.85)
         if is_demanding:
-            running = tuple(grown(job, dice) for job in running)
+            running = tuple(grown(job, rng) for job in running)
         before = replace(snapshot, waiting=(*snapshot.waiting, *arrivals), running=running)
         (plan,), snapshot = run_rounds(
             before, 1, planner=lambda now: decide(now, estimate_cache, policy)

@@ -76,7 +76,7 @@ def test_a_workload_that_ran_nowhere_is_tried_on_the_largest_card():
     zeros = {Setting(HEAVY, name): estimate_of(0) for name in ("fast", "slow", "big")}
     plan = plan_for(scene(MIXED + node("b", "big"), job(1)), zeros)
     assert places(plan) == {1: "b0"}
-    assert "largest card" in reason(plan, 1)
+    assert "GPU with the most memory" in reason(plan, 1)
 
 
 @pytest.mark.parametrize("floor", [{"min_throughput": 90}, {"min_speed_share": 0.9}])
@@ -86,13 +86,13 @@ def test_a_floor_is_held_against_the_low_end_of_the_estimate(floor):
     assert len(plan_for(snapshot).starts) == 2
     plan = plan_for(snapshot, unsure)
     assert places(plan) == {1: "f0"}
-    assert "A free slow is not sure to hold its speed floor" in reason(plan, 2)
+    assert "A free slow is not sure to meet its speed floor" in reason(plan, 2)
 
 
 @pytest.mark.parametrize(
     ("floor", "words"),
     [
-        ({"min_throughput": 1.6}, "No GPU here is sure to hold its floor of 1.6 steps/s"),
+        ({"min_throughput": 1.6}, "No GPU here is sure to meet its floor of 1.6 steps/s"),
         ({"min_speed_share": 0.8}, "no other is sure to reach 80% of its speed"),
     ],
 )
@@ -153,7 +153,7 @@ def test_cores_and_memory_are_the_share_of_the_nodes_gpus(node_cpus, job_cpus):
 def test_a_start_says_what_to_expect_and_what_it_beat():
     assert reason(plan_for(scene(MIXED, job(1))), 1) == (
         "Runs alone on fast. Expected speed: 30 steps/s (measured). Expected draw: 230 W. "
-        "In energy and time it beat slow (10 steps/s, measured, at 130 W), 114% dearer."
+        "Compared in energy and time: slow (10 steps/s, measured, at 130 W) costs 114% more."
     )
 
 
@@ -184,5 +184,5 @@ def test_a_job_that_may_miss_its_deadline_gets_the_fastest_gpu_that_is_free(dead
     late = job(1, LIGHT, deadline_s=deadline_s, remaining_work=work)
     plan = plan_for(scene(MIXED, late))
     assert places(plan) == {1: "f0"}
-    assert "Nothing is sure to meet its deadline" in reason(plan, 1)
+    assert "No GPU is sure to meet its deadline" in reason(plan, 1)
     assert places(plan_for(scene(MIXED, job(9, on="f0"), late))) == {1: "s0"}

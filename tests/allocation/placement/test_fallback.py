@@ -25,7 +25,7 @@ def find_nothing(monkeypatch):
     monkeypatch.setattr(pulp.HiGHS, "callSolver", lambda solver, model: None)
 
 
-def seat_more_jobs_than_wait(monkeypatch):
+def start_more_jobs_than_wait(monkeypatch):
     def solve(problem, solver):
         return ilp.Solution({problem.options[0]: 2}, lifts_hold=False, is_optimal=True)
 
@@ -42,7 +42,7 @@ def put_everything_on_one_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "fault", [crash, find_nothing, seat_more_jobs_than_wait, put_everything_on_one_gpu]
+    "fault", [crash, find_nothing, start_more_jobs_than_wait, put_everything_on_one_gpu]
 )
 def test_the_queue_moves_by_a_greedy_plan_when_the_solver_lets_us_down(monkeypatch, caplog, fault):
     fault(monkeypatch)

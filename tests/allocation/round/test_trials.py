@@ -20,7 +20,7 @@ def plan(running=8, changes=None, exploration=True, **fields):
 
 def test_a_type_that_no_running_workload_has_seen_gets_a_job():
     assert places(plan())[1].startswith("b")
-    assert "finds out" in reason(plan(), 1)
+    assert "measures it" in reason(plan(), 1)
 
 
 @pytest.mark.parametrize(
