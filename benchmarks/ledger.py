@@ -3,8 +3,8 @@
     DATABASE_URL=postgres://... python -m benchmarks.ledger [--repeats N]
 
 The database must be one that `benchmarks.pages` has filled. Reports are timed as functions, with
-the 7 seconds of intervals waiting that the duty leaves at most. Exits with 1 if a target is
-missed, or if a breakdown does not add up.
+the 7 seconds of intervals waiting that the background task leaves at most. Exits with 1 if a target
+is missed, or if a breakdown does not add up.
 """
 
 import argparse
@@ -96,7 +96,7 @@ def readings() -> Iterator[tuple[str, Callable[[], object], float]]:
 
 
 def roll_up_s() -> tuple[float, float]:
-    """The work for one period of the duty: rolling up its intervals, and expiring as many."""
+    """One period's work of the task: rolling up its intervals, and expiring as many."""
     from django.db import transaction
     from django.utils import timezone
 

@@ -79,7 +79,7 @@ _CAUSES_FIRST = (
 )
 
 
-class Room(StrEnum):
+class Remedy(StrEnum):
     """What the next attempt needs, after one that died of GOGH's own choice."""
 
     ALONE = "alone"
@@ -112,12 +112,12 @@ class AttemptEnd:
 class Verdict:
     state: JobState
     delay_s: float = 0.0
-    room: Room | None = None
+    remedy: Remedy | None = None
     costs_a_retry: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Headway:
+class RunProgress:
     """How far one run of a job is. `done` and `total` are in `unit`, where its output tells."""
 
     ran_s: float
@@ -125,7 +125,7 @@ class Headway:
     total: float | None = None
     unit: str = ""
 
-    def is_ahead_of(self, other: "Headway") -> bool:
+    def is_ahead_of(self, other: "RunProgress") -> bool:
         """By progress where both show it, and otherwise by time."""
         if self.done is None or other.done is None or self.unit != other.unit:
             return self.ran_s > other.ran_s
@@ -153,8 +153,8 @@ def judge(end: AttemptEnd) -> Verdict:
         return verdict
     if end.reason == EndReason.COULD_NOT_START and not end.job_has_run:
         return verdict
-    if verdict.room or end.reason in (EndReason.RETIRED, EndReason.NODE_LOST):
-        return Verdict(JobState.QUEUED, room=verdict.room)
+    if verdict.remedy or end.reason in (EndReason.RETIRED, EndReason.NODE_LOST):
+        return Verdict(JobState.QUEUED, remedy=verdict.remedy)
     return Verdict(JobState.QUEUED, delay_s=_backoff_s(end.earlier_alike))
 
 
@@ -174,13 +174,13 @@ def _judge_run(end: AttemptEnd) -> Verdict:
         case _ if end.runs_once and end.reason != EndReason.LAUNCH_FAILED:
             pass
         case EndReason.EVICTED:
-            return Verdict(JobState.QUEUED, room=Room.ALONE)
+            return Verdict(JobState.QUEUED, remedy=Remedy.ALONE)
         case EndReason.GPU_OUT_OF_MEMORY if end.had_partner:
-            return Verdict(JobState.QUEUED, room=Room.ALONE)
+            return Verdict(JobState.QUEUED, remedy=Remedy.ALONE)
         case EndReason.GPU_OUT_OF_MEMORY if end.larger_gpu_exists:
-            return Verdict(JobState.QUEUED, room=Room.LARGER_GPU)
+            return Verdict(JobState.QUEUED, remedy=Remedy.LARGER_GPU)
         case EndReason.OUT_OF_MEMORY if end.crowded_out and end.earlier_alike < MEMORY_RETRIES:
-            return Verdict(JobState.QUEUED, room=Room.MORE_MEMORY)
+            return Verdict(JobState.QUEUED, remedy=Remedy.MORE_MEMORY)
         case EndReason.NODE_LOST if end.earlier_alike < NODE_LOSS_RETRIES:
             return Verdict(JobState.QUEUED)
         case EndReason.LAUNCH_FAILED if end.earlier_alike < LAUNCH_RETRIES:

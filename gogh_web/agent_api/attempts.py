@@ -7,7 +7,7 @@ from gogh_common.protocol import AttemptReport, Ending, Outcome
 from gogh_common.wire import WireError
 from gogh_web.catalog import measurements, recognition, series
 from gogh_web.cluster.models import Gpu
-from gogh_web.energy.waste.unused_gpus import Disuse, note_use
+from gogh_web.energy.waste.unused_gpus import UnusedTime, note_use
 from gogh_web.infra.report_bounds import plausible, storable
 from gogh_web.jobs import logs, progress, time_limits, transitions
 from gogh_web.jobs.models import HELD_SEAT, Attempt, Part
@@ -35,7 +35,7 @@ def output_in(report: AttemptReport) -> logs.Output:
         raise WireError(f"the log of attempt {report.key} is not base64") from None
 
 
-def take_figures(part: Part, report: AttemptReport, disuse: Disuse, now: datetime) -> None:
+def take_figures(part: Part, report: AttemptReport, unused: UnusedTime, now: datetime) -> None:
     """The caller saves the part and its attempt."""
     attempt = part.attempt
     if report.started_ago_s is not None:
@@ -62,7 +62,7 @@ def take_figures(part: Part, report: AttemptReport, disuse: Disuse, now: datetim
         dispatch.request(registry.ALLOCATE)
     if part.ended_at is None:
         _take_progress(part, report, now)
-        disuse.add_to(attempt, now)
+        unused.add_to(attempt, now)
 
 
 def take_news(part: Part, report: AttemptReport | None, now: datetime) -> bool:
@@ -141,10 +141,10 @@ def _take_ending(part: Part, ending: Ending, at: datetime) -> None:
         seen = _REASONS[ending.outcome]
     detail = storable(ending.detail, 1000)
     progress.note_save(part.attempt, ending, at)
-    if room := transitions.end_part(part, seen, at, exit_code=ending.exit_code, detail=detail):
+    if remedy := transitions.end_part(part, seen, at, exit_code=ending.exit_code, detail=detail):
         recognition.turn_to(part.attempt, part.programs - 1)
         if not recognition.may_be_another(part.attempt):
-            measurements.record_misfit(part.attempt, room, at)
+            measurements.record_does_not_fit(part.attempt, remedy, at)
     else:
         recognition.settle(part)
 

@@ -58,7 +58,7 @@ def desired_state_for(
 
 
 def _should_run(part: Part) -> bool:
-    """A job that moves stays in the orders, to save its state, as does a replica to be drained."""
+    """A job that moves stays, to save its checkpoint, as does a replica that is being drained."""
     attempt = part.attempt
     is_live = part.ended_at is None and attempt.ended_at is None
     return is_live and (attempt.stop_reason in ("", EndReason.MOVED) or _is_draining(attempt))

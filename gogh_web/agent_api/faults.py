@@ -26,7 +26,7 @@ _PATH_HUNG = " gave no answer in "
 
 
 def take_fault(gpu: Gpu, reading: GpuReport) -> None:
-    """Drain the card, once for each error, so that a resume holds. The caller saves it."""
+    """Drain the GPU, once for each error, so that a resume holds. The caller saves it."""
     if not reading.fault_id or reading.fault_id == gpu.fault_id:
         return
     gpu.fault_id = reading.fault_id

@@ -1,4 +1,4 @@
-"""Takes in one report, in one transaction, and answers it with the node's orders."""
+"""Takes in one report, in one transaction, and answers it with the node's desired state."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -158,7 +158,7 @@ def _book_gpus(
 def _book_host(node: Node, report: Report, now: datetime, interval_s: float) -> None:
     """Each unmetered minute begins a new series, so that it is a gap and not a low draw."""
     host = report.host_energy
-    if not host.problem and not report.simulated:
+    if host and not host.problem and not report.simulated:
         series = f"{report.state_id[:40]}/{int(host.unmetered_s // 60)}"
         ledger.book_host(node, host.energy_mj, series, now, interval_s)
 

@@ -31,14 +31,14 @@ _COPIED_READINGS = (
 
 def update_node(node: Node, report: Report, now: datetime) -> None:
     copied = ["state_id", "sequence", "agent_version", "hostname", "address", "cpus", "memory_gb"]
-    enforcement = report.enforcement
+    enforcement, host = report.enforcement, report.host_energy
     fields = {name: getattr(report, name) for name in copied} | {
         "storage_mb_s": plausible(report.storage_mb_s) or None,
         "cpu_control": enforcement.cpus.value,
         "memory_control": enforcement.memory.value,
         "storage_control": enforcement.storage.value,
         "enforcement_problem": storable(enforcement.problem, 500),
-        "host_energy_problem": storable(report.host_energy.problem, 500),
+        "host_energy_problem": storable(host.problem, 500) if host else "its agent has not said",
         "agent_account": storable(report.identity.account, 64),
         "switches_users": report.identity.switches,
         "observes": report.observing,

@@ -36,7 +36,7 @@ class Shares:
     projects: list[PartyShare]
 
 
-# A party with less than this part of everybody's use has stopped using the cluster.
+# An account with less than this part of everybody's use has stopped using the cluster.
 _LEAST_FRACTION = 1e-4
 
 
@@ -45,7 +45,7 @@ def shares_seen_by(viewer: User | None) -> Shares:
     if viewer and not viewer.is_superuser:
         projects = viewer.projects.all()
         users = users.filter(projects__in=projects) | users.filter(pk=viewer.pk)
-    half_life_s, accounts = policy.current().half_life_s, Account.by_party()
+    half_life_s, accounts = policy.current().half_life_s, Account.by_key()
     return Shares(
         half_life_s,
         _rows("user", set(users.values_list("username", flat=True)), accounts, half_life_s),
@@ -57,7 +57,7 @@ def _rows(
     kind: str, names: Collection[str], accounts: Mapping[AccountKey, Account], half_life_s: float
 ) -> list[PartyShare]:
     now_s = timezone.now().timestamp()
-    own = {party.name: account for party, account in accounts.items() if party.kind == kind}
+    own = {key.name: account for key, account in accounts.items() if key.kind == kind}
     used_s = {name: account.usage.at(now_s, half_life_s) for name, account in own.items()}
     all_s = sum(used_s.values())
     active = {name for name in own if used_s[name] > _LEAST_FRACTION * all_s}

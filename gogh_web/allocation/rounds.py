@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from gogh_web.allocation import baseline, forecasts, policy, prospects, slowdowns, snapshots
+from gogh_web.allocation import baseline, expected_starts, forecasts, policy, slowdowns, snapshots
 from gogh_web.allocation.models import Round
 from gogh_web.allocation.seats import seats_after
 from gogh_web.catalog import serving
@@ -73,7 +73,10 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
     actions: list[Start | LimitChange | Stop | ShareChange]
     actions = [*plan.starts, *plan.limits, *plan.stops, *plan.shares]
     acted_on = {action.job_id for action in actions}
-    reasons, outlook = _new_reasons(plan, snapshot, kept_back), prospects.changed(plan, now)
+    reasons, new_starts = (
+        _new_reasons(plan, snapshot, kept_back),
+        expected_starts.changed(plan, now),
+    )
     # Only the jobs acted on are locked while the plan is validated, since a lock on a running job
     # holds up its node's reports.
     own_factors = {
@@ -95,11 +98,13 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
         logger.info("planning again: %s", error)
         dispatch.request(registry.ALLOCATE)
         return []
-    if reasons or outlook or factors or slowed:
+    if reasons or new_starts or factors or slowed:
         with transaction.atomic():
-            transitions.lock_jobs([*reasons, *outlook, *slowed, *(each.job_id for each in factors)])
+            transitions.lock_jobs(
+                [*reasons, *new_starts, *slowed, *(each.job_id for each in factors)]
+            )
             transitions.explain(reasons)
-            prospects.store(outlook)
+            expected_starts.store(new_starts)
             baseline.store(factors)
             slowdowns.store(slowed)
             lease.renew()

@@ -69,13 +69,13 @@ def take(
         if row.state == JobState.RUNNING or row.id not in kept_back
     }
     held = holdings.read()
-    cards = _cards()
-    pools = Pools({gpu.node for gpu in cards.values()}, {row.user_id for row in rows.values()})
+    all_gpus = _all_gpus()
+    pools = Pools({gpu.node for gpu in all_gpus.values()}, {row.user_id for row in rows.values()})
     adoption = in_force() if any(row.has_hints for row in rows.values()) else None
-    hints = Hints(adoption, (gpu.gpu_type for gpu in cards.values()))
+    hints = Hints(adoption, (gpu.gpu_type for gpu in all_gpus.values()))
     jobs = _jobs(rows, profiles(), pools, hints)
 
-    silent = {key for key, gpu in cards.items() if not gpu.node.is_reporting(now)}
+    silent = {key for key, gpu in all_gpus.items() if not gpu.node.is_reporting(now)}
     running = []
     in_use: set[str] = set()
     emptying: set[str] = set()
@@ -86,13 +86,13 @@ def take(
             emptying.update(holding.gpu_ids)
             continue
         in_use.update(holding.gpu_ids)
-        running.append(_attempt(jobs[row.id], row, holding, cards[holding.gpu_ids[0]], silent))
+        running.append(_attempt(jobs[row.id], row, holding, all_gpus[holding.gpu_ids[0]], silent))
         if holding.attempt.stop_reason == EndReason.CANCELLED:
             cancelled.add(row.id)
 
     shown = {
         gpu_id: gpu
-        for gpu_id, gpu in cards.items()
+        for gpu_id, gpu in all_gpus.items()
         if gpu_id in in_use or (gpu.present and gpu.node.token_digest and not gpu.node.observes)
     }
     nodes = {gpu.node.name: gpu.node for gpu in shown.values()}
@@ -112,8 +112,8 @@ def take(
         running=tuple(sorted(running, key=lambda job: (job.id, job.replica))),
         power_cap_w=chosen.power_cap_w,
         fair_shares={
-            party: account.standing(now.timestamp(), chosen.half_life_s)
-            for party, account in Account.by_party().items()
+            key: account.fair_share(now.timestamp(), chosen.half_life_s)
+            for key, account in Account.by_key().items()
         },
     )
 
@@ -136,7 +136,7 @@ def _ran_for() -> Subquery:
     return Subquery(total.values("total"))
 
 
-def _cards() -> dict[str, Gpu]:
+def _all_gpus() -> dict[str, Gpu]:
     nodes = Node.objects.in_bulk()
     gpus = sorted(select(Gpu, nodes, "node_id"), key=attrgetter("node_id", "index"))
     for gpu in gpus:
@@ -196,10 +196,10 @@ def _jobs(
     }
 
 
-def _attempt(job: core.Job, row: Any, holding: Holding, card: Gpu, silent: set[str]) -> core.Job:
+def _attempt(job: core.Job, row: Any, holding: Holding, gpu: Gpu, silent: set[str]) -> core.Job:
     attempt = holding.attempt
-    # An agent that has lost the right to set limits leaves the card at its default.
-    power_limit_w = attempt.power_limit_w if card.takes_limits else None
+    # An agent that has lost the right to set limits leaves the GPU at its default.
+    power_limit_w = attempt.power_limit_w if gpu.takes_limits else None
     may_share = holding.has_a_free_seat and not holding.is_stopping
     return replace(
         job,

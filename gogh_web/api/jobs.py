@@ -1,5 +1,7 @@
 """The routes under /api/v1/jobs/."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import django_filters
@@ -100,9 +102,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         if shown:
             jobs = shown[0] if options.get("many") else shown
             attach_details(jobs)
-            in_arrays = any(job.array_id for job in jobs)
-            serializer.context["array_states"] = selection.array_states(jobs) if in_arrays else {}
-            serializer.context["held_tasks"] = selection.held_tasks(jobs) if in_arrays else {}
+            serializer.context.update(_array_counts(jobs))
         return serializer
 
     @extend_schema(request=JobRequest, responses=_NEW_OR_REPEATED, parameters=[_KEY_PARAMETER])
@@ -240,6 +240,16 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
 
     def _present(self, job: Job, code: int = status.HTTP_200_OK) -> Response:
         return Response(self.get_serializer(Job.objects.get(pk=job.pk)).data, code)
+
+
+def _array_counts(jobs: Sequence[Job]) -> dict[str, Any]:
+    """By array. In the API a held task counts as queued too."""
+    states, held = {}, {}
+    for array_id, counts in selection.array_standings(jobs).items():
+        held[array_id] = counts.get(selection.HELD, 0)
+        counted = Counter(counts) + Counter({JobState.QUEUED.value: held[array_id]})
+        states[array_id] = {state.value: counted[state] for state in JobState if counted[state]}
+    return {"array_states": states, "held_tasks": held}
 
 
 def _idempotency_key(request: Request) -> str:

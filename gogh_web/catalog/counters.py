@@ -40,16 +40,16 @@ def note_clock(attempt: Attempt, speed_sample: SpeedSample) -> None:
 
 
 def _expected_clock_mhz(attempt: Attempt) -> float | None:
-    """At the default limit: its workload's on this type, or else its cards' highest."""
+    """At the default limit: its workload's on this type, or else its GPUs' highest."""
     rows = CatalogEntry.objects.filter(
         workload__in=attempt.job.workload.with_the_sites(),
         gpu_type=attempt.gpu_type,
         power_limit_w=None,
         sm_clock_mhz__gt=0,
     )
-    cards = Gpu.objects.filter(claims__part__attempt=attempt)
+    gpus = Gpu.objects.filter(claims__part__attempt=attempt)
     seen_mhz = rows.aggregate(mhz=Avg("sm_clock_mhz"))["mhz"]
-    return seen_mhz or cards.aggregate(mhz=Avg("max_sm_clock_mhz"))["mhz"]
+    return seen_mhz or gpus.aggregate(mhz=Avg("max_sm_clock_mhz"))["mhz"]
 
 
 @dataclass

@@ -14,7 +14,7 @@ from gogh_web.jobs.models import Attempt, GpuClaim, Part, ProgramRun
 from gogh_web.jobs.transitions import partners_of
 from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import TRAFFIC_UNIT, Source
-from scheduler.lifecycle import Room
+from scheduler.lifecycle import Remedy
 
 # Outside these, a figure is a misread log and not a speed.
 SLOWEST = 1e-9
@@ -69,18 +69,18 @@ def record(part: Part, speed_sample: SpeedSample, unit: str, report: AttemptRepo
         _add_to_forecast(forecast, attempt, speed_sample)
 
 
-def record_misfit(attempt: Attempt, room: Room, at: datetime) -> None:
+def record_does_not_fit(attempt: Attempt, remedy: Remedy, at: datetime) -> None:
     """If the attempt died for lack of GPU memory, its setting is one that does not run."""
-    if room == Room.LARGER_GPU and bars.is_sound(attempt, at):
+    if remedy == Remedy.LARGER_GPU and bars.is_sound(attempt, at):
         _enter(attempt, None, throughput=0, unit=attempt.unit)
         bars.announce(attempt)
-    elif room == Room.ALONE:
+    elif remedy == Remedy.ALONE:
         for partner in partners_of(attempt, since=at):
             _enter(attempt, partner, throughput=0, unit=attempt.unit)
 
 
 def _left_gpu_idle(speed_sample: SpeedSample, report: AttemptReport) -> bool:
-    """Its speed then says nothing of the card. A simulated card is busy with any command."""
+    """Its speed then says nothing of the GPU. A simulated GPU is busy with any command."""
     percent = speed_sample.utilization_percent
     return report.used_gpu is False or (percent is not None and percent < IDLE_PERCENT)
 

@@ -33,7 +33,7 @@ class Due(NamedTuple):
 
 
 def retrain_if_due(lease: Lease) -> None:
-    """Trains one model, so that the worker's other duties get their turn."""
+    """Trains one model, so that the worker's other background tasks get their turn."""
     if (due := next_due()) is None:
         return
     # The training worker is idle for most of its life, and need not hold torch before this.

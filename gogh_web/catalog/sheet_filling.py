@@ -16,7 +16,7 @@ from gogh_web.catalog.models import EstimateSheet
 from gogh_web.catalog.sheets import Place
 from gogh_web.tasks import registry
 from gogh_web.tasks.leases import Lease
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from scheduler import catalog
 from scheduler.catalog import Setting
 
@@ -32,7 +32,7 @@ def fill_wanted(lease: Lease) -> None:
         _take_a_turn(sheet)
         if wanted.exists():
             # The flag alone: `perform` sends the one message, and a second would pile up.
-            Duty.objects.filter(name=lease.name).update(wanted=True)
+            TaskState.objects.filter(name=lease.name).update(wanted=True)
 
 
 def _take_a_turn(sheet: EstimateSheet) -> None:
@@ -40,7 +40,7 @@ def _take_a_turn(sheet: EstimateSheet) -> None:
     named = {place.workload_id for place in places} | {place.partner_id for place in places}
     workloads = store.core_workloads(named)
     warm = serving.current()
-    is_round_waiting = Duty.objects.filter(name=registry.ALLOCATE.name, wanted=True).exists()
+    is_round_waiting = TaskState.objects.filter(name=registry.ALLOCATE.name, wanted=True).exists()
     deadline = time.monotonic() + (0 if is_round_waiting else TURN_S)
     while sheet.wanted:
         batch = places[sheet.done : sheet.done + CELLS_AT_ONCE]

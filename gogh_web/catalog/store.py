@@ -12,7 +12,7 @@ from gogh_web.catalog.models import CatalogEntry
 from gogh_web.jobs.models import Family, Workload
 from gogh_web.jobs.transitions.steps import BATCH, batches
 from gogh_web.tasks import dispatch, registry
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from scheduler import catalog
 from scheduler.catalog import Observation, Setting, Source
 
@@ -63,7 +63,7 @@ def core_workloads(ids: set[int | None]) -> dict[int, catalog.Workload]:
 def add(observations: Sequence[Observation]) -> Imported:
     """Importing a file again adds nothing, and a corrected row replaces the imported one."""
     # Two imports of one file at once, as after a double click, would each find its rows missing.
-    Duty.objects.select_for_update().get_or_create(name=_IMPORT_LOCK)
+    TaskState.objects.select_for_update().get_or_create(name=_IMPORT_LOCK)
     named = {row.setting.workload for row in observations}
     workloads = _stored(
         named | {row.setting.partner for row in observations if row.setting.partner}

@@ -51,15 +51,15 @@ class Site(models.Model):
 
 
 class Node(models.Model):
-    """`revision` rises when its orders change. `state_id` and `sequence` are its last report's.
+    """`revision` rises with its desired state. `state_id` and `sequence` are its last report's.
 
     The `_control` fields are its agent's `Enforcement`. `drained` is why an admin keeps new jobs
     off it, and one that `observes` has an agent that only meters.
     `host_energy_problem` says why its host's energy is not metered, and is empty if it is.
 
     `lost_at` is when its silence was found to be too long, until it reports again. No part after
-    `last_sent_part_id` has been in its orders. It `has_new_token` until a report comes with that.
-    Meanwhile a machine that had jobs goes on reporting with the `former_token_digest`.
+    `last_sent_part_id` has been in its desired state. It `has_new_token` until a report comes with
+    that. Meanwhile a machine that had jobs goes on reporting with the `former_token_digest`.
     """
 
     name = models.CharField(max_length=100, unique=True, validators=[plain_name])
@@ -160,7 +160,7 @@ class GpuQuerySet(models.QuerySet["Gpu"]):
         return self.filter(present=True).exclude(node__token_digest="")
 
     def in_service(self) -> "GpuQuerySet":
-        """The cards that the cluster has for jobs, whether or not they can take one just now."""
+        """The GPUs that the cluster has for jobs, whether or not they can take one just now."""
         return self.metered().filter(node__observes=False)
 
     def types(self) -> list[str]:
@@ -171,7 +171,7 @@ class Gpu(models.Model):
     """A null reading is unknown. The `booked_` fields are the agent's counters in the ledger.
 
     A `problem` lasts while its agent reports it, a rest until its time, and `drained` until an
-    admin resumes the card. `fault_id` names the last hardware error that was acted on.
+    admin resumes the GPU. `fault_id` names the last hardware error that was acted on.
 
     It has been seen unused for `unused_s`, held by the attempt with the id `unused_by` or by none.
     That took `unused_mj`, up to the counter's `watched_mj`.
@@ -266,7 +266,7 @@ class Gpu(models.Model):
 
     @property
     def own_trouble(self) -> str:
-        """What keeps jobs off this card in particular, or empty."""
+        """What keeps jobs off this GPU in particular, or empty."""
         causes = [
             self.drained and f"drained: {self.drained}",
             self.problem,

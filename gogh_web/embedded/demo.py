@@ -108,8 +108,7 @@ def examples() -> JobQuerySet:
 
 
 def cancel_examples(admin: User) -> None:
-    for job_id in examples().values_list("pk", flat=True):
-        transitions.cancel(job_id, admin)
+    transitions.cancel_all(list(examples().values_list("pk", flat=True)), admin)
 
 
 def _copy_real_catalog(directory: Path) -> None:

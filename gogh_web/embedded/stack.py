@@ -24,7 +24,7 @@ from gogh_web.embedded.processes import Child
 from gogh_web.infra import client_file, home
 from gogh_web.infra.console import tell
 from gogh_web.infra.database import open_database
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from gogh_web.tasks.registry import SCHEDULING_QUEUE, TRAINING_QUEUE
 from scheduler.errors import InputError
 
@@ -104,7 +104,7 @@ def _open_site() -> Path:
         raise InputError(f"this database belongs to a site of {kind} GPUs, and the two never mix")
     home.remember_demo(home.is_demo())
     if not os.environ.get("DATABASE_URL"):
-        Duty.objects.update(lease_token="")  # their holders ended with the last `up`
+        TaskState.objects.update(lease_token="")  # their holders ended with the last `up`
     return home.site_directory(home.is_demo())
 
 
@@ -148,12 +148,14 @@ def _wait_for(sign_of_life: QuerySet, children: list[Child], stopping: threading
 
 def _describe(node: Node, demo: Demo | None) -> None:
     gpus = node.gpus.filter(present=True)
-    cards = ", ".join(f"{gpus.filter(gpu_type=name).count()} x {name}" for name in gpus.types())
+    summary = ", ".join(f"{gpus.filter(gpu_type=name).count()} x {name}" for name in gpus.types())
     if demo:
         source = "a made-up model" if demo.is_modelled else "the imported measurements"
-        tell(f"Simulated GPUs: {cards}. Commands really run; the demo's figures are from {source}.")
+        tell(
+            f"Simulated GPUs: {summary}. Commands really run; the demo's figures are from {source}."
+        )
     else:
-        tell(f"GPUs: {cards}.")
+        tell(f"GPUs: {summary}.")
     tell(f"Data is in {home.site_directory(home.is_demo())}. Ctrl-C stops GOGH.")
 
 

@@ -1,4 +1,4 @@
-"""Quarter-hours and local days. A stretch of time takes in its end and not its start."""
+"""Quarter-hours and local days. A period takes in its end and not its start."""
 
 from bisect import bisect_left, insort
 from datetime import UTC, date, datetime, time, timedelta

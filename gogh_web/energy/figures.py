@@ -55,7 +55,7 @@ class Row:
     may not see or that a limit cut off. "jobs", "idle" and "foreign" are the uses that the
     breakdown does not divide. These four come last, and only if they have energy.
 
-    `modelled_j` comes from splitting a shared card's draw, and `saved_j` is an estimate; rows of
+    `modelled_j` comes from splitting a shared GPU's draw, and `saved_j` is an estimate; rows of
     nodes have neither. Rows of nodes, GPU types and days have the GPU time, and rows of nodes and
     days `host_j` where it was read. A job's row has its `user` and `project`.
     """
@@ -142,7 +142,7 @@ class ProjectEnergy:
 class UnixUserEnergy:
     """Foreign use on nodes that observe. The name "(unknown)" stands for no known account.
 
-    `modelled_energy_j` is the part of `energy_j` that comes from splitting a shared card's draw.
+    `modelled_energy_j` is the part of `energy_j` that comes from splitting a shared GPU's draw.
     """
 
     name: str

@@ -27,7 +27,7 @@ LONGEST_BOOKING_INTERVAL_S = 30.0  # on a large site
 LONGEST_INTERVAL_S = 300.0
 MOST_PIECES = 300
 LATEST_REPORT_S = 60.0
-# Decades of a card's draw. A counter that grows by more is broken, and would overflow the sums.
+# Decades of a GPU's draw. A counter that grows by more is broken, and would overflow the sums.
 MOST_GROWTH_MJ = 10**15
 
 
@@ -228,7 +228,7 @@ def _charge_claims(growth: _Growth, report: GpuReport) -> None:
 
 
 def _learn_idle_power(gpu: Gpu, growth: _Growth, power_w: float | None) -> None:
-    """A card's draw while nothing holds it is what the allocator prices jobs above."""
+    """A GPU's draw while nothing holds it is what the allocator prices jobs above."""
     only_idle = not (growth.claims_mj or growth.foreign_mj or growth.unmetered_s)
     if only_idle and power_w:
         gpu.idle_power_w = 0.9 * (gpu.idle_power_w or power_w) + 0.1 * power_w

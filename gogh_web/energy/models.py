@@ -55,7 +55,7 @@ class EnergyCharge(models.Model):
 class AccountCharge(models.Model):
     """A Unix account's part of `foreign_mj` on a node that observes. Together they are all of it.
 
-    An empty `account` is unknown. `modelled_mj` of its energy comes from splitting a shared card's.
+    An empty `account` is unknown. `modelled_mj` of its energy comes from splitting a shared GPU's.
     """
 
     interval = models.ForeignKey(EnergyInterval, models.CASCADE, related_name="account_charges")

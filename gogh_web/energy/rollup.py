@@ -40,14 +40,15 @@ from gogh_web.tasks.leases import Lease
 RAW_KEPT = timedelta(hours=1)
 BATCH_ROWS = 3000
 BATCH_SPANS = 2
-# The duty shares a worker with the rounds, so a backlog is worked off a little at a time.
+# The background task shares a worker with the rounds, so a backlog is worked off a little at a
+# time.
 BUDGET_S = 0.5
 # A report up to "now" is quickest if nothing later has been rolled up by the time that it reads.
 LAG = timedelta(seconds=2)
 
 
 def keep_up(lease: Lease) -> None:
-    """The duty. It needs no lease to be right, since the horizon's lock orders all writers."""
+    """This task needs no lease to be right, since the horizon's lock orders all writers."""
     now, deadline = timezone.now(), time.monotonic() + BUDGET_S
     expire_batch(now)  # else, after a long stop, detail would be made only to be deleted
     while roll_batch(now - LAG) + expire_batch(now) and time.monotonic() < deadline:
@@ -144,7 +145,7 @@ def _add_samples(which: Q, horizon: Horizon) -> None:
 def expire_batch(now: datetime) -> int:
     """Move the horizon, and delete some of what lies behind it. Returns how many rows that was.
 
-    Reports go by the horizon, so they never read a stretch that is partly deleted.
+    Reports go by the horizon, so they never read a period that is partly deleted.
     """
     horizon = Horizon.lock()
     raw_since = max(horizon.raw_since or EPOCH, quarter_floor(now - RAW_KEPT))

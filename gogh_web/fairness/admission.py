@@ -13,7 +13,7 @@ def check_quotas(job: Job, fewest_gpus: int) -> None:
     """Raises ValidationError, by field."""
     too_small = _accounts_of(job).filter(max_gpus__lt=fewest_gpus).order_by("max_gpus").first()
     if too_small:
-        cause = beyond_quota(fewest_gpus, too_small.party, too_small.max_gpus or 0)
+        cause = beyond_quota(fewest_gpus, too_small.key, too_small.max_gpus or 0)
         raise ValidationError({"gpus": [cause]})
 
 

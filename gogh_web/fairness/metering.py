@@ -13,13 +13,13 @@ from scheduler.allocation.model.usage import gpus_by_account
 
 def note_holdings(now_s: float, half_life_s: float) -> None:
     """An account is written only when its number of GPUs has changed."""
-    held, accounts = _held_gpus(), Account.by_party()
-    had = {party: account.gpus for party, account in accounts.items() if account.gpus}
-    if changed := sorted({party for party, _ in held.items() ^ had.items()}):
+    held, accounts = _held_gpus(), Account.by_key()
+    had = {key: account.gpus for key, account in accounts.items() if account.gpus}
+    if changed := sorted({key for key, _ in held.items() ^ had.items()}):
         with transaction.atomic():
-            for party in changed:
-                account = accounts.get(party) or Account.of(party)
-                usage = account.usage.holding(held.get(party, 0.0), now_s, half_life_s)
+            for key in changed:
+                account = accounts.get(key) or Account.of(key)
+                usage = account.usage.holding(held.get(key, 0.0), now_s, half_life_s)
                 Account.objects.filter(pk=account.pk).update(
                     used_gpu_s=usage.gpu_s, gpus=usage.gpus, since_s=usage.since_s
                 )

@@ -33,25 +33,25 @@ class Account(models.Model):
         ]
 
     @classmethod
-    def by_party(cls) -> dict[AccountKey, "Account"]:
-        return {each.party: each for each in cls.objects.select_related("user", "project")}
+    def by_key(cls) -> dict[AccountKey, "Account"]:
+        return {each.key: each for each in cls.objects.select_related("user", "project")}
 
     @classmethod
-    def of(cls, party: AccountKey) -> "Account":
-        """Its row, which is made if need be. Raises DoesNotExist if there is no such party."""
-        if party.kind == "user":
-            return cls.objects.get_or_create(user=User.objects.get(username=party.name))[0]
-        return cls.objects.get_or_create(project=Project.objects.get(name=party.name))[0]
+    def of(cls, key: AccountKey) -> "Account":
+        """Its row, which is made if need be. Raises DoesNotExist for an unknown name."""
+        if key.kind == "user":
+            return cls.objects.get_or_create(user=User.objects.get(username=key.name))[0]
+        return cls.objects.get_or_create(project=Project.objects.get(name=key.name))[0]
 
     @property
-    def party(self) -> AccountKey:
+    def key(self) -> AccountKey:
         return AccountKey("user" if self.user_id else "project", str(self.user or self.project))
 
     @property
     def usage(self) -> Usage:
         return Usage(self.used_gpu_s, self.gpus, self.since_s)
 
-    def standing(self, now_s: float, half_life_s: float) -> FairShareState:
+    def fair_share(self, now_s: float, half_life_s: float) -> FairShareState:
         return FairShareState(
             self.shares, self.max_gpus, self.usage.at(now_s, half_life_s), self.turn_s
         )

@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from gogh_web.cluster import gpu_groups
 from gogh_web.jobs.models import Attempt, Job, Part
-from scheduler.lifecycle import EndReason, Room
+from scheduler.lifecycle import EndReason, Remedy
 
 GROWTH = 2
 # The kernel may kill several jobs in one shortage.
@@ -27,11 +27,11 @@ def was_crowded_out(job: Job, attempt: Attempt, at: datetime) -> bool:
     return others.filter(Q(ended_at=None) | Q(ended_at__gt=since)).exclude(attempt=attempt).exists()
 
 
-def needed_gb(job: Job, attempt: Attempt, room: Room | None) -> float:
+def needed_gb(job: Job, attempt: Attempt, remedy: Remedy | None) -> float:
     """What to keep for its next attempt on each node. A last surge may not have been seen."""
     parts = list(attempt.parts.all())
     held_gb = max(job.held_memory_gb, *(part.peak_memory_gb or 0.0 for part in parts))
-    if room != Room.MORE_MEMORY:
+    if remedy != Remedy.MORE_MEMORY:
         return held_gb
     share_gb = max(part.memory_gb for part in parts)
     usable = gpu_groups.usable_by(job, job.user)

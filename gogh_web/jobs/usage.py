@@ -39,7 +39,7 @@ class _Point(NamedTuple):
 class UsagePoint:
     """Means over a time, but for memory, which is the most that the job had on one GPU.
 
-    Utilisation and clock are its whole cards', so they include a partner's work.
+    Utilisation and clock are its whole GPUs', so they include a partner's work.
     `throttle_reasons` held the clock down at some moment of it.
     """
 

@@ -5,7 +5,7 @@ import signal
 from gogh_common.protocol import Save
 from gogh_web.accounts.models import User
 from gogh_web.jobs.models import Attempt, Job, Part
-from scheduler.lifecycle import EndReason, Holder, Room, Verdict
+from scheduler.lifecycle import EndReason, Holder, Remedy, Verdict
 
 AWAITS_A_ROUND = "Waiting for the next round of the allocator."
 NO_MORE_MOVES = "GOGH will not move it again to save energy."
@@ -47,7 +47,7 @@ _SIGNAL_EXIT_BASE = 128
 
 
 def about(attempt: Attempt, sentence: str) -> str:
-    """A service's story says which replica each line is about."""
+    """A service's events say which replica each line is about."""
     return f"Replica {attempt.replica}: {sentence}" if attempt.job.service else sentence
 
 
@@ -120,11 +120,11 @@ def retry_sentence(attempt: Attempt, reason: EndReason, verdict: Verdict) -> str
     job = attempt.job
     if reason == EndReason.RETIRED:
         return ""
-    if verdict.room == Room.ALONE:
+    if verdict.remedy == Remedy.ALONE:
         return "It will run again, alone on its GPU."
-    if verdict.room == Room.LARGER_GPU:
+    if verdict.remedy == Remedy.LARGER_GPU:
         return "It will run again, on a GPU with more memory."
-    if verdict.room == Room.MORE_MEMORY:
+    if verdict.remedy == Remedy.MORE_MEMORY:
         return "Other jobs were on its node, so it will run again with more memory kept for it."
     if verdict.costs_a_retry:
         return f"Retry {job.retries_used + 1} of {job.retries} follows in {verdict.delay_s:g} s."

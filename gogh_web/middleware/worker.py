@@ -21,7 +21,7 @@ from gunicorn import http
 from gunicorn.workers.gthread import ThreadWorker
 
 from gogh_web.infra.outages import may_have_missed_reports
-from gogh_web.middleware.arrivals import PIECE_BYTES, Arrival
+from gogh_web.middleware.incoming import PIECE_BYTES, IncomingRequest
 
 # Beyond either, the connection that has waited longest is dropped.
 MOST_WAITING = 10_000
@@ -44,9 +44,9 @@ class Worker(ThreadWorker):
         files = max(files, min(most_files, 2 * MOST_WAITING))
         resource.setrlimit(resource.RLIMIT_NOFILE, (files, most_files))
         self._most_waiting = min(MOST_WAITING, files // 2)
-        self._arriving: dict[Connection, Arrival] = {}
+        self._arriving: dict[Connection, IncomingRequest] = {}
         self._closing_until_s: dict[Connection, float] = {}
-        self._served: dict[Connection, Arrival] = {}
+        self._served: dict[Connection, IncomingRequest] = {}
         self._waiting_bytes = 0
         self._swept_s: float | None = None
         super().init_process()
@@ -55,14 +55,14 @@ class Worker(ThreadWorker):
         """For a new connection, and for one that was kept alive and has more to say."""
         self.nr_conns -= 1
         conn.sock.setblocking(False)
-        arrival = self._arriving[conn] = Arrival(conn)
+        incoming = self._arriving[conn] = IncomingRequest(conn)
         if conn.parser:
-            arrival.add(conn.parser.unreader.take_buffered())
-        self._waiting_bytes += arrival.size
+            incoming.add(conn.parser.unreader.take_buffered())
+        self._waiting_bytes += incoming.size
         # By number, since TLS puts another socket object in this one's place.
         conn.descriptor = conn.sock.fileno()
         self.poller.register(conn.descriptor, selectors.EVENT_READ, partial(self._receive, conn))
-        if arrival.is_ready:
+        if incoming.is_ready:
             self._serve(conn)
         self._make_room()
 
@@ -100,30 +100,30 @@ class Worker(ThreadWorker):
         if is_full or now_s > (self._swept_s or now_s) + STANDSTILL_S:
             may_have_missed_reports.set()
         self._swept_s = now_s
-        for arrival in [one for one in self._arriving.values() if one.deadline_s < now_s]:
-            arrival.time_out()
-            self._drop(arrival.connection)
+        for incoming in [one for one in self._arriving.values() if one.deadline_s < now_s]:
+            incoming.time_out()
+            self._drop(incoming.connection)
         for conn in [one for one, until_s in self._closing_until_s.items() if until_s < now_s]:
             self._drop(conn)
         for conn in self._served if is_full else ():
             _cut_if_unread(conn.sock)
 
     def _receive(self, conn: Connection, _descriptor: int) -> None:
-        if (arrival := self._arriving.get(conn)) is None:
+        if (incoming := self._arriving.get(conn)) is None:
             return  # dropped since the selector answered
-        had = arrival.size
-        is_open = arrival.receive()
-        self._waiting_bytes += arrival.size - had
-        if arrival.is_ready:
+        had = incoming.size
+        is_open = incoming.receive()
+        self._waiting_bytes += incoming.size - had
+        if incoming.is_ready:
             self._serve(conn)
         elif not is_open:
             self._drop(conn)
         self._make_room()
 
     def _serve(self, conn: Connection) -> None:
-        arrival = self._served[conn] = self._arriving[conn]
+        incoming = self._served[conn] = self._arriving[conn]
         self._forget(conn)
-        conn.parser = http.get_parser(self.cfg, arrival.pieces(), conn.client)
+        conn.parser = http.get_parser(self.cfg, incoming.pieces(), conn.client)
         if not conn.initialized:
             conn.initialized = True
             with contextlib.suppress(OSError):  # not on a Unix socket
@@ -143,7 +143,7 @@ class Worker(ThreadWorker):
             self._drop(next(iter(self._closing_until_s or self._arriving)))
             may_have_missed_reports.set()
         while self._waiting_bytes > MOST_WAITING_BYTES:
-            self._drop(next(conn for conn, arrival in self._arriving.items() if arrival.size))
+            self._drop(next(conn for conn, incoming in self._arriving.items() if incoming.size))
             may_have_missed_reports.set()
 
     def _drop(self, conn: Connection) -> None:
@@ -153,8 +153,8 @@ class Worker(ThreadWorker):
     def _forget(self, conn: Connection) -> None:
         self.poller.unregister(conn.descriptor)
         self._closing_until_s.pop(conn, None)
-        if arrival := self._arriving.pop(conn, None):
-            self._waiting_bytes -= arrival.size
+        if incoming := self._arriving.pop(conn, None):
+            self._waiting_bytes -= incoming.size
 
 
 def _cut_if_unread(link: socket.socket) -> None:

@@ -47,7 +47,7 @@ class SiteCollector(Collector):
         yield from _energy()
         yield from _nodes()
         yield _jobs()
-        yield from _duties()
+        yield from _tasks()
 
 
 def _gpus() -> Iterator[Metric]:
@@ -111,16 +111,18 @@ def _jobs() -> Metric:
     return family
 
 
-def _duties() -> Iterator[Metric]:
+def _tasks() -> Iterator[Metric]:
     labels = ["duty", "queue"]
-    lags = GaugeMetricFamily("gogh_duty_lag_seconds", "How overdue a duty is.", labels=labels)
+    lags = GaugeMetricFamily(
+        "gogh_duty_lag_seconds", "How overdue a background task is.", labels=labels
+    )
     runs = SummaryMetricFamily("gogh_duty_duration_seconds", "Its finished runs.", labels=labels)
-    for duty in lag.lags():
-        lags.add_metric([duty.kind.name, duty.kind.queue], duty.lag_s)
-        runs.add_metric([duty.kind.name, duty.kind.queue], duty.runs, duty.total_s)
-        if duty.kind == registry.ALLOCATE and duty.last_s is not None:
+    for task in lag.lags():
+        lags.add_metric([task.kind.name, task.kind.queue], task.lag_s)
+        runs.add_metric([task.kind.name, task.kind.queue], task.runs, task.total_s)
+        if task.kind == registry.ALLOCATE and task.last_s is not None:
             took, since = "How long the last round took.", "The time since the last round ended."
-            yield GaugeMetricFamily("gogh_round_duration_seconds", took, duty.last_s)
-            yield GaugeMetricFamily("gogh_round_age_seconds", since, duty.age_s)
+            yield GaugeMetricFamily("gogh_round_duration_seconds", took, task.last_s)
+            yield GaugeMetricFamily("gogh_round_age_seconds", since, task.age_s)
     yield lags
     yield runs

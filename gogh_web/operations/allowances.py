@@ -31,20 +31,20 @@ class AllowanceChange(Strict):
 
 
 @transaction.atomic
-def change(actor: User | None, party: AccountKey, data: Any) -> None:
+def change(actor: User | None, key: AccountKey, data: Any) -> None:
     """Raises NotFound, or ValidationError by field, and then changes nothing."""
     wanted = AllowanceChange.read(data, partial=True)
     if not wanted:
         raise ValidationError({"detail": ["Give shares, max_gpus or max_priority."]})
     try:
-        account = Account.of(party)
+        account = Account.of(key)
     except (ObjectDoesNotExist, ValueError):
-        raise NotFound(f"There is no {party.kind} named {party.name!r}.") from None
+        raise NotFound(f"There is no {key.kind} named {key.name!r}.") from None
     defaults = Account()
     fields = {
         name: getattr(defaults, name) if value is None else value for name, value in wanted.items()
     }
     if detail := differences({name: getattr(account, name) for name in fields}, fields):
         Account.objects.filter(pk=account.pk).update(**fields)
-        record(actor, "quota.change", f"{party.kind} {party.name}", detail)
+        record(actor, "quota.change", f"{key.kind} {key.name}", detail)
         dispatch.request(registry.ALLOCATE)

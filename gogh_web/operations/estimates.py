@@ -87,9 +87,11 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
 
     groups = gpu_groups.usable_by(job, user)
     usable = {gpu_type for gpu_type, _ in job.shape.fits(groups)}
-    cards = Gpu.objects.in_service().filter(node__in={group.node_id for group in groups})
-    unfed = {name: value for name, value in _cached(workload, gpus).items() if name in usable}
-    estimates = _on_hosts(job, unfed, cards)
+    usable_gpus = Gpu.objects.in_service().filter(node__in={group.node_id for group in groups})
+    unconstrained = {
+        name: value for name, value in _cached(workload, gpus).items() if name in usable
+    }
+    estimates = _on_hosts(job, unconstrained, usable_gpus)
     total_work = _total_work(workload, fields, {each.unit for each in estimates.values()})
     ranked = sorted(estimates, key=lambda name: _energy_per_unit_j(estimates[name]))
     return JobEstimate(
@@ -100,7 +102,8 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
         total_work=total_work,
         simulated=Site.is_simulated(),
         gpu_types=[
-            _outlook(name, estimates[name], unfed[name], gpus, total_work) for name in ranked
+            _outlook(name, estimates[name], unconstrained[name], gpus, total_work)
+            for name in ranked
         ],
     )
 
@@ -135,19 +138,20 @@ def _cached(workload: Workload, gpus: int) -> dict[str, Estimate]:
     }
 
 
-def _on_hosts(job: Job, estimates: dict[str, Estimate], cards: GpuQuerySet) -> dict[str, Estimate]:
+def _on_hosts(
+    job: Job, estimates: dict[str, Estimate], usable_gpus: GpuQuerySet
+) -> dict[str, Estimate]:
     """Each estimate on the poorest node that the job could get, so that it is what is promised."""
     profile = profiles.load(job.workload).of(job.workload.as_core())
     if profile is None:
         return estimates
     on_node: dict[Node, list[Gpu]] = defaultdict(list)
-    for card in cards.select_related("node"):
-        on_node[card.node].append(card)
+    for gpu in usable_gpus.select_related("node"):
+        on_node[gpu.node].append(gpu)
     fed = dict(estimates)
     for gpu_type, estimate in estimates.items():
         of_type = {
-            node: [card for card in own if card.gpu_type == gpu_type]
-            for node, own in on_node.items()
+            node: [gpu for gpu in own if gpu.gpu_type == gpu_type] for node, own in on_node.items()
         }
         widest = max(of_type.values(), key=len)
         gpus = min(job.gpus, len(widest))
@@ -171,7 +175,7 @@ def _energy_per_unit_j(estimate: Estimate) -> float:
 
 
 def _outlook(
-    gpu_type: str, estimate: Estimate, unfed: Estimate, gpus: int, total_work: float | None
+    gpu_type: str, estimate: Estimate, unconstrained: Estimate, gpus: int, total_work: float | None
 ) -> Outlook:
     duration_s = energy_kwh = None
     if total_work and estimate.low:
@@ -189,5 +193,5 @@ def _outlook(
         power_w=Range(estimate.power_w, estimate.power_low_w, estimate.power_high_w),
         duration_s=duration_s,
         energy_kwh=energy_kwh,
-        held_back=estimate.throughput < unfed.throughput,
+        held_back=estimate.throughput < unconstrained.throughput,
     )

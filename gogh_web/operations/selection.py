@@ -79,16 +79,6 @@ def folded(jobs: QuerySet[Job]) -> QuerySet[Job]:
     return jobs.filter(Q(array=None) | Q(pk__in=firsts))
 
 
-def array_states(jobs: Iterable[Job]) -> dict[int, dict[str, int]]:
-    """How many tasks are in each state, for the arrays of these jobs."""
-    tasks = Job.objects.filter(array__in={job.array_id for job in jobs if job.array_id})
-    rows = tasks.values_list("array", "state").annotate(Count("pk"))
-    counts: dict[Any, dict[str, int]] = defaultdict(dict)
-    for array_id, state, count in sorted(rows, key=lambda row: list(JobState).index(row[1])):
-        counts[array_id][state] = count
-    return counts
-
-
 def standing(state: str, held_by: str) -> str:
     return HELD if held_by and state == JobState.QUEUED else state
 
@@ -101,7 +91,7 @@ def count_standings(jobs: QuerySet[Job]) -> dict[str, int]:
 
 
 def array_standings(jobs: Iterable[Job]) -> dict[int, dict[str, int]]:
-    """Like `array_states`, with held tasks apart from the queued."""
+    """How many tasks are in each state, with the held apart, for the arrays of these jobs."""
     tasks = Job.objects.filter(array__in={job.array_id for job in jobs if job.array_id})
     counts: dict[Any, Counter[str]] = defaultdict(Counter)
     rows = tasks.values_list("array", "state", "held_by").annotate(Count("pk"))
@@ -111,10 +101,3 @@ def array_standings(jobs: Iterable[Job]) -> dict[int, dict[str, int]]:
         array_id: {name: counted[name] for name in STANDINGS if name in counted}
         for array_id, counted in counts.items()
     }
-
-
-def held_tasks(jobs: Iterable[Job]) -> dict[int, int]:
-    """How many of the queued tasks are held, for the arrays of these jobs."""
-    tasks = Job.objects.filter(array__in={job.array_id for job in jobs if job.array_id})
-    held = tasks.filter(state=JobState.QUEUED).exclude(held_by="")
-    return dict(held.values_list("array").annotate(Count("pk")))

@@ -8,7 +8,8 @@ from typing import Any
 
 from django.db.models import Count, F, QuerySet
 
-from gogh_web.jobs import models
+from gogh_web.catalog.store import core_workloads
+from gogh_web.jobs.models import Attempt
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimates import Estimate
 from scheduler.formats.traces import TraceJob
@@ -22,9 +23,9 @@ class History:
     timed: int
 
 
-def attempts(days: float, until: datetime) -> QuerySet[models.Attempt]:
+def attempts(days: float, until: datetime) -> QuerySet[Attempt]:
     """The runs of the jobs that were submitted in those days and had ended by then."""
-    return models.Attempt.objects.filter(
+    return Attempt.objects.filter(
         job__service=False,
         job__submitted_at__gte=until - timedelta(days=days),
         job__ended_at__lte=until,
@@ -44,10 +45,7 @@ def read(
 ) -> History:
     """Each job's work is in the unit that `rows` count its workload in."""
     runs_of = _runs_by_job(days, until)
-    stored = models.Workload.objects.select_related("project").in_bulk(
-        {runs[0].workload_id for runs in runs_of}
-    )
-    workloads = {pk: workload.as_core() for pk, workload in stored.items()}
+    workloads = core_workloads({runs[0].workload_id for runs in runs_of})
     units = latest_units(rows)
 
     def setting_of(run: Any) -> Setting:

@@ -1,4 +1,4 @@
-"""The duty that works out saved plans, the oldest first."""
+"""The background task that works out saved plans, the oldest first."""
 
 import logging
 import math

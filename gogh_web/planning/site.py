@@ -28,7 +28,7 @@ def lacks(inputs: Inputs, until: datetime) -> dict[str, str]:
             f"no job of the last {days:g} days has run and ended on this site: "
             "give a trace or the output of `sacct -P`, or look back over more days"
         )
-    if inputs.options.owned == THE_SITE and not _cards(inputs).exists():
+    if inputs.options.owned == THE_SITE and not _gpus(inputs).exists():
         missing["owned"] = (
             "this site has no GPUs yet: give counts as in v100=8,k80=4, or plan with none owned"
         )
@@ -47,8 +47,8 @@ def rows() -> list[Observation]:
 def servers(inputs: Inputs) -> list[Server]:
     """A node of several types is split, with its cores and memory in proportion."""
     counts: dict[Node, Counter[str]] = defaultdict(Counter)
-    for card in _cards(inputs).select_related("node"):
-        counts[card.node][card.gpu_type] += 1
+    for gpu in _gpus(inputs).select_related("node"):
+        counts[gpu.node][gpu.gpu_type] += 1
     return [
         Server(gpu_type, gpus, _part_of(node, gpus / by_type.total()))
         for node, by_type in counts.items()
@@ -61,7 +61,7 @@ def policy() -> Policy:
     return replace(site_policy.current().as_core(), foresight=0)
 
 
-def _cards(inputs: Inputs) -> GpuQuerySet:
+def _gpus(inputs: Inputs) -> GpuQuerySet:
     """Nodes that only observe run another scheduler's jobs: a trace has those, history does not."""
     return Gpu.objects.metered() if inputs.trace else Gpu.objects.in_service()
 

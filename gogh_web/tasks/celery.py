@@ -1,4 +1,4 @@
-"""The Celery application: one task per duty, and beat's timetable."""
+"""The Celery application: one Celery task per background task, and beat's timetable."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ from celery import Celery, signals
 from django import db
 from kombu.exceptions import OperationalError
 
-from gogh_web.tasks.registry import ROSTER, Kind
+from gogh_web.tasks.registry import TASKS, Task
 
 # A tick must outlast the rounds before it in the queue, and a clock that runs ahead of beat's.
 SHORTEST_EXPIRY_S = 120
@@ -19,14 +19,14 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gogh_web.settings")
 app = Celery("gogh", broker=os.environ.get("REDIS_URL"))
 app.conf.update(
     task_ignore_result=True,
-    task_routes={kind.task_name: {"queue": kind.queue} for kind in ROSTER},
+    task_routes={task.task_name: {"queue": task.queue} for task in TASKS},
     beat_schedule={
-        kind.name: {
-            "task": kind.task_name,
-            "schedule": kind.period_s,
-            "options": {"expires": max(kind.period_s, SHORTEST_EXPIRY_S)},
+        task.name: {
+            "task": task.task_name,
+            "schedule": task.period_s,
+            "options": {"expires": max(task.period_s, SHORTEST_EXPIRY_S)},
         }
-        for kind in ROSTER
+        for task in TASKS
     },
     beat_scheduler="celery.beat:Scheduler",  # the timetable is all here, so it needs no file
     broker_connection_retry_on_startup=True,
@@ -44,38 +44,38 @@ app.conf.update(
 )
 
 
-def send(kind: Kind) -> None:
+def send(task: Task) -> None:
     """Tell a worker to look. While Redis is away this gives up at once, and the request stands."""
     try:
         with app.connection_for_write(transport_options={"max_retries": 0}) as connection:
-            app.send_task(kind.task_name, connection=connection, retry=False, ignore_result=True)
+            app.send_task(task.task_name, connection=connection, retry=False, ignore_result=True)
     except OperationalError as error:
-        logger.warning("could not reach Redis to ask for %s: %s", kind.name, error)
+        logger.warning("could not reach Redis to ask for %s: %s", task.name, error)
 
 
-# A new process does each duty once even if it need not, and so loads what that takes.
-_done_here: set[Kind] = set()
+# A new process does each task once even if it need not, and so loads what that takes.
+_done_here: set[Task] = set()
 
 
-def _register(kind: Kind) -> None:
-    @app.task(name=kind.task_name)
-    def task() -> None:
+def _register(task: Task) -> None:
+    @app.task(name=task.task_name)
+    def run() -> None:
         from gogh_web.tasks import dispatch
 
         try:
-            if kind not in _done_here or dispatch.is_due(kind):
-                dispatch.perform_rested(kind)
-                _done_here.add(kind)
+            if task not in _done_here or dispatch.is_due(task):
+                dispatch.perform_rested(task)
+                _done_here.add(task)
         except db.OperationalError as error:
-            logger.warning("%s waits for the database: %s", kind.name, error)
+            logger.warning("%s waits for the database: %s", task.name, error)
 
 
-for _kind in ROSTER:
-    _register(_kind)
+for _task in TASKS:
+    _register(_task)
 
 
 @signals.worker_ready.connect
 def _catch_up(**_: Any) -> None:
     """Do at once what was asked for while no worker ran; that also loads the networks."""
-    for kind in ROSTER:
-        send(kind)
+    for task in TASKS:
+        send(task)

@@ -1,11 +1,11 @@
-"""How far behind its timetable each duty is, and whether background work has stalled."""
+"""How far behind its timetable each task is, and whether background work has stalled."""
 
 from dataclasses import dataclass
 
 from django.db.models.functions import Now
 
-from gogh_web.tasks.models import Duty
-from gogh_web.tasks.registry import ROSTER, SCHEDULING_QUEUE, Kind
+from gogh_web.tasks.models import TaskState
+from gogh_web.tasks.registry import SCHEDULING_QUEUE, TASKS, Task
 
 SCHEDULING_PATIENCE_S = 120.0
 TRAINING_PATIENCE_S = 600.0
@@ -15,7 +15,7 @@ TRAINING_PATIENCE_S = 600.0
 class Lag:
     """`age_s` is the time since its last run. Runs that failed count for nothing here."""
 
-    kind: Kind
+    kind: Task
     age_s: float
     is_running: bool
     runs: int
@@ -36,14 +36,16 @@ class Stall:
 
 
 def lags() -> list[Lag]:
-    """Of the duties that have ever run or been asked for, by the database's clock."""
-    rows = {duty.name: duty for duty in Duty.objects.annotate(now=Now())}
+    """Of the tasks that have ever run or been asked for, by the database's clock."""
+    rows = {state.name: state for state in TaskState.objects.annotate(now=Now())}
     found = []
-    for kind in ROSTER:
-        if duty := rows.get(kind.name):
-            age_s = max(0.0, (duty.now - duty.done_at).total_seconds())
-            is_running = bool(duty.lease_token) and (duty.lease_expires_at or duty.now) > duty.now
-            found.append(Lag(kind, age_s, is_running, duty.runs, duty.total_s, duty.last_s))
+    for kind in TASKS:
+        if state := rows.get(kind.name):
+            age_s = max(0.0, (state.now - state.done_at).total_seconds())
+            is_running = (
+                bool(state.lease_token) and (state.lease_expires_at or state.now) > state.now
+            )
+            found.append(Lag(kind, age_s, is_running, state.runs, state.total_s, state.last_s))
     return found
 
 

@@ -1,4 +1,4 @@
-"""Lets one process at a time do a duty, and another take over if it dies."""
+"""Lets one process at a time do a task, and another take over if it dies."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ from django.db import DatabaseError, connection
 from django.db.models import F, Q
 from django.db.models.functions import Now
 
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 
 LEASE_S = 15.0
 
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 class LeaseLostError(Exception):
-    """Another process has taken the duty over, so this one's result is void."""
+    """Another process has taken the task over, so this one's result is void."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,18 @@ class Lease:
     def renew(self) -> None:
         """Inside a transaction, this also keeps the lease from changing hands until the commit.
 
-        Call it last there: until the commit it also holds up everyone who asks for the duty.
+        Call it last there: until the commit it also holds up everyone who asks for the task.
         """
-        held = Duty.objects.filter(name=self.name, lease_token=self.token)
+        held = TaskState.objects.filter(name=self.name, lease_token=self.token)
         if not held.update(lease_expires_at=Now() + timedelta(seconds=LEASE_S)):
             raise LeaseLostError(self.name)
 
 
 @contextmanager
 def lease_on(name: str) -> Iterator[Lease | None]:
-    """Hold the duty for the block, or get None if someone else does. Taking it clears `wanted`."""
+    """Hold the task for the block, or get None if someone else does. Taking it clears `wanted`."""
     lease = Lease(name, uuid.uuid4().hex)
-    if not _take(lease) and not (Duty.objects.get_or_create(name=name)[1] and _take(lease)):
+    if not _take(lease) and not (TaskState.objects.get_or_create(name=name)[1] and _take(lease)):
         yield None
         return
     done = threading.Event()
@@ -55,11 +55,15 @@ def lease_on(name: str) -> Iterator[Lease | None]:
         outcome = _finished_after(time.monotonic() - began)
     finally:
         done.set()
-        Duty.objects.filter(name=name, lease_token=lease.token).update(lease_token="", **outcome)
+        TaskState.objects.filter(name=name, lease_token=lease.token).update(
+            lease_token="", **outcome
+        )
 
 
 def _take(lease: Lease) -> bool:
-    free = Duty.objects.filter(Q(lease_token="") | Q(lease_expires_at__lt=Now()), name=lease.name)
+    free = TaskState.objects.filter(
+        Q(lease_token="") | Q(lease_expires_at__lt=Now()), name=lease.name
+    )
     expires_at = Now() + timedelta(seconds=LEASE_S)
     return bool(free.update(wanted=False, lease_token=lease.token, lease_expires_at=expires_at))
 

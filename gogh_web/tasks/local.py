@@ -7,7 +7,7 @@ from typing import NoReturn
 from django.db import OperationalError, connection
 
 from gogh_web.tasks import dispatch
-from gogh_web.tasks.registry import ROSTER, SCHEDULING_QUEUE
+from gogh_web.tasks.registry import SCHEDULING_QUEUE, TASKS
 
 PAUSE_AFTER_ERROR_S = 2.0
 
@@ -15,16 +15,16 @@ logger = logging.getLogger(__name__)
 
 
 def work(queue: str) -> NoReturn:
-    kinds = [kind for kind in ROSTER if kind.queue == queue]
+    tasks = [task for task in TASKS if task.queue == queue]
     poll_s = 0.02 if queue == SCHEDULING_QUEUE else 1.0
-    due_at = dict.fromkeys(kinds, 0.0)
+    due_at = dict.fromkeys(tasks, 0.0)
     while True:
         try:
             wanted = dispatch.wanted()
-            for kind in kinds:
-                if kind.name in wanted or time.monotonic() >= due_at[kind]:
-                    due_at[kind] = time.monotonic() + kind.period_s
-                    dispatch.perform_rested(kind)
+            for task in tasks:
+                if task.name in wanted or time.monotonic() >= due_at[task]:
+                    due_at[task] = time.monotonic() + task.period_s
+                    dispatch.perform_rested(task)
         except OperationalError as error:
             logger.warning("background work waits for the database: %s", error)
             connection.close()

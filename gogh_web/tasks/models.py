@@ -4,7 +4,7 @@ from django.db import models
 from django.db.models.functions import Now
 
 
-class Duty(models.Model):
+class TaskState(models.Model):
     """`done_at` is when it last ran to its end, and until then when it was first asked for.
 
     `runs` counts such runs, which took `total_s` in all. The last took `last_s`.
@@ -18,3 +18,9 @@ class Duty(models.Model):
     runs = models.PositiveBigIntegerField(db_default=0)
     total_s = models.FloatField(db_default=0)
     last_s = models.FloatField(null=True)
+
+    class Meta:
+        db_table = "duties_duty"  # as stored databases and backups have it
+
+
+Duty = TaskState

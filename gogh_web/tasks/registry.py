@@ -11,7 +11,7 @@ TRAINING_QUEUE = "training"
 
 
 @dataclass(frozen=True)
-class Kind:
+class Task:
     """One with a `shortest_period_s` rests between runs, and so takes many requests in one."""
 
     name: str
@@ -25,32 +25,32 @@ class Kind:
         return f"gogh.{self.name}"
 
 
-STRAND = Kind(
+STRAND = Task(
     "strand", "gogh_web.jobs.dependencies.stranding.cancel_stranded", SCHEDULING_QUEUE, 10
 )
-ALLOCATE = Kind("allocate", "gogh_web.allocation.rounds.run_round", SCHEDULING_QUEUE, 5, 0.1)
-ESTIMATE = Kind("estimate", "gogh_web.catalog.inference.estimate_wanted", SCHEDULING_QUEUE, 10)
-REFINE = Kind("refine", "gogh_web.catalog.inference.refine", SCHEDULING_QUEUE, 60)
-FILL_MAPS = Kind("fill_maps", "gogh_web.catalog.sheet_filling.fill_wanted", SCHEDULING_QUEUE, 30)
-WATCH_NODES = Kind("watch_nodes", "gogh_web.agent_api.silence.end_lost_work", SCHEDULING_QUEUE, 5)
+ALLOCATE = Task("allocate", "gogh_web.allocation.rounds.run_round", SCHEDULING_QUEUE, 5, 0.1)
+ESTIMATE = Task("estimate", "gogh_web.catalog.inference.estimate_wanted", SCHEDULING_QUEUE, 10)
+REFINE = Task("refine", "gogh_web.catalog.inference.refine", SCHEDULING_QUEUE, 60)
+FILL_MAPS = Task("fill_maps", "gogh_web.catalog.sheet_filling.fill_wanted", SCHEDULING_QUEUE, 30)
+WATCH_NODES = Task("watch_nodes", "gogh_web.agent_api.silence.end_lost_work", SCHEDULING_QUEUE, 5)
 # Beside the rounds, since training or a plan can keep the other queue busy for many minutes.
-ROLL_UP = Kind("roll_up", "gogh_web.energy.rollup.keep_up", SCHEDULING_QUEUE, 5)
-RETRAIN = Kind("retrain", "gogh_web.catalog.retraining.retrain_if_due", TRAINING_QUEUE, 60)
+ROLL_UP = Task("roll_up", "gogh_web.energy.rollup.keep_up", SCHEDULING_QUEUE, 5)
+RETRAIN = Task("retrain", "gogh_web.catalog.retraining.retrain_if_due", TRAINING_QUEUE, 60)
 # Off the scheduling queue, where a slow mail server would hold up the rounds.
-MAIL = Kind("mail", "gogh_web.jobs.mail.outbox.send_due", TRAINING_QUEUE, 15)
-PLAN = Kind("plan", "gogh_web.planning.runs.run_next", TRAINING_QUEUE, 10)
-EXPIRE_LOGS = Kind(
+MAIL = Task("mail", "gogh_web.jobs.mail.outbox.send_due", TRAINING_QUEUE, 15)
+PLAN = Task("plan", "gogh_web.planning.runs.run_next", TRAINING_QUEUE, 10)
+EXPIRE_LOGS = Task(
     "expire_logs", "gogh_web.jobs.log_retention.expire_old_logs", TRAINING_QUEUE, 600
 )
-ERASE_ENVIRONMENTS = Kind(
+ERASE_ENVIRONMENTS = Task(
     "erase_environments",
     "gogh_web.operations.environments.erasing.erase_expired",
     TRAINING_QUEUE,
     30,
 )
-SETTLE_JOBS = Kind("settle_jobs", "gogh_web.jobs.totals.settle_ended_jobs", TRAINING_QUEUE, 60)
+SETTLE_JOBS = Task("settle_jobs", "gogh_web.jobs.totals.settle_ended_jobs", TRAINING_QUEUE, 60)
 
-ROSTER = (
+TASKS = (
     STRAND,
     ALLOCATE,
     ESTIMATE,

@@ -36,7 +36,7 @@ def test_the_compose_file_is_valid_and_has_no_default_secret():
         command, *arguments = services[name]["command"]
         parser = load_command_class("gogh_web", command).create_parser("gogh-server", command)
         queues.add(getattr(parser.parse_args(arguments), "queue", None))
-    assert queues - {None} == {kind.queue for kind in registry.ROSTER}
+    assert queues - {None} == {kind.queue for kind in registry.TASKS}
 
 
 def test_jobs_survive_a_dead_web_server_and_lost_or_repeated_tasks(tmp_path):
@@ -60,7 +60,7 @@ def test_jobs_survive_a_dead_web_server_and_lost_or_repeated_tasks(tmp_path):
         stack.start_service("scheduling")
         stack.wait_until_serving()
         with app.connection_for_write(broker) as connection:
-            for kind in registry.ROSTER * 6:
+            for kind in registry.TASKS * 6:
                 app.send_task(kind.task_name, connection=connection)
         jobs = [stack.wait_for_state(job_id) for job_id in (first, second)]
         assert [(job["state"], len(job["attempts"])) for job in jobs] == [("succeeded", 1)] * 2

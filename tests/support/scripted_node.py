@@ -98,20 +98,20 @@ class ScriptedNode:
     def report(self, message=None):
         response = self.post(message or self.message())
         assert response.status_code == 200, response.content
-        orders = wire.decode(DesiredState, response.content)
-        complete = {receipt.key for receipt in orders.receipts if receipt.complete}
+        desired = wire.decode(DesiredState, response.content)
+        complete = {receipt.key for receipt in desired.receipts if receipt.complete}
         self.attempts = {
             job_id: seen for job_id, seen in self.attempts.items() if seen.key not in complete
         }
-        return orders
+        return desired
 
     def start_jobs(self):
-        """Run a round, fetch the orders and start what is new. Returns the assigned jobs' ids."""
+        """Run a round, and start what is new. Returns the assigned jobs' ids."""
         allocate()
         return self.obey()
 
     def obey(self, serves=True):
-        """Fetch the orders and start what is new; a gang's part only gets ready, until its go.
+        """Report, and start what is new; a gang's part only gets ready, until its go.
 
         Replicas are ready for requests at once, if it `serves`.
         """

@@ -1,4 +1,4 @@
-"""A site in the test process: four people, nodes that the test speaks for, and duties on demand."""
+"""A site in the test process: four people, scripted nodes, and background tasks on demand."""
 
 from types import SimpleNamespace
 
@@ -34,7 +34,7 @@ def emptied_by_deleting():
 
 @pytest.fixture(autouse=True)
 def site(transactional_db):
-    """Real commits, since duties are requested and nodes woken only after one."""
+    """Real commits, since background tasks are requested and nodes woken only after one."""
     serving.forget()
 
 

@@ -61,7 +61,7 @@ def fill(apps):
 
 def contents(apps):
     models = [model for app in APPS for model in apps.get_app_config(app).get_models()]
-    return {model._meta.label: list(model.objects.order_by("pk").values()) for model in models}
+    return {model._meta.db_table: list(model.objects.order_by("pk").values()) for model in models}
 
 
 def test_every_row_is_kept_and_a_running_attempt_goes_on(first_models):

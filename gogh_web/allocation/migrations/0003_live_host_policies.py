@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations
 
 
-def use_tune(apps, schema_editor):
+def use_tune(apps: Any, schema_editor: Any) -> None:
     """Only the simulator runs `opt` and `greedy`."""
     choices = apps.get_model("allocation", "PolicyChoice").objects.filter(name="hosts")
     choices = choices.using(schema_editor.connection.alias)

@@ -1,4 +1,4 @@
-"""Names the waste: jobs that hold GPUs without using them, and cards that only idle."""
+"""Names the waste: jobs that hold GPUs without using them, and GPUs that only idle."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Kind(StrEnum):
 class Advice:
     """`sentence` is plain text. It leaves out `wasted_j`: GPU board energy, or None if unmetered.
 
-    It is about the job `job_id`, or about the cards with the indices `gpus` on `node`. The waste
+    It is about the job `job_id`, or about the GPUs with the indices `gpus` on `node`. The waste
     is `ongoing` if it goes on now.
     """
 
@@ -40,9 +40,9 @@ class Advice:
 
 
 def advice(viewer: User) -> list[Advice]:
-    """The dearest first. Idle energy is nobody's, so only admins are told of idle cards."""
+    """The costliest first. Idle energy is nobody's, so only admins are told of idle GPUs."""
     now = timezone.now()
-    found = _unused_gpus(viewer, now) + (_idle_cards(now) if viewer.is_superuser else [])
+    found = _unused_gpus(viewer, now) + (_idle_gpus(now) if viewer.is_superuser else [])
     return sorted(found, key=lambda each: -(each.wasted_j or 0.0))
 
 
@@ -57,21 +57,21 @@ def _unused_gpus(viewer: User, now: datetime) -> list[Advice]:
     totals = attempts.values("job").annotate(
         gpu_s=Sum("unused_gpu_s"), mj=Sum("unused_mj"), last=Max("unused_at", filter=is_live)
     )
-    dearest = list(totals.order_by("-mj", "-gpu_s", "job")[:MOST_OF_A_KIND])
-    jobs = Job.objects.filter(pk__in=[row["job"] for row in dearest])
+    costliest = list(totals.order_by("-mj", "-gpu_s", "job")[:MOST_OF_A_KIND])
+    jobs = Job.objects.filter(pk__in=[row["job"] for row in costliest])
     names = {
         pk: f"Job {pk} ({name}) of {owner}"
         for pk, name, owner in jobs.values_list("pk", "name", "user__username")
     }
     found = []
-    for row in dearest:
+    for row in costliest:
         ongoing = row["last"] is not None and now - row["last"] < silent_after()
         sentence = _job_sentence(names[row["job"]], row["gpu_s"], ongoing)
         found.append(Advice(Kind.UNUSED_GPUS, sentence, _joules(row["mj"]), ongoing, row["job"]))
     return found
 
 
-def _idle_cards(now: datetime) -> list[Advice]:
+def _idle_gpus(now: datetime) -> list[Advice]:
     cards = Gpu.objects.metered().filter(node__last_seen_at__gt=now - silent_after())
     is_idle = Q(unused_by=None, unused_s__gte=LONG_IDLE.total_seconds())
     totals = cards.values("node", "node__name").annotate(
@@ -79,13 +79,13 @@ def _idle_cards(now: datetime) -> list[Advice]:
         idle_s=Min("unused_s", filter=is_idle),
         mj=Sum("unused_mj", filter=is_idle),
     )
-    dearest = list(totals.filter(idle_s__isnull=False).order_by("-mj", "node")[:MOST_OF_A_KIND])
+    costliest = list(totals.filter(idle_s__isnull=False).order_by("-mj", "node")[:MOST_OF_A_KIND])
     indices = defaultdict(list)
-    idle = cards.filter(is_idle, node__in=[row["node"] for row in dearest])
+    idle = cards.filter(is_idle, node__in=[row["node"] for row in costliest])
     for node_id, index in idle.values_list("node", "index"):
         indices[node_id].append(index)
     found = []
-    for row in dearest:
+    for row in costliest:
         if gpus := tuple(indices[row["node"]]):
             node, wasted_j = row["node__name"], _joules(row["mj"])
             sentence = _node_sentence(node, gpus, row["cards"], row["idle_s"])
@@ -94,7 +94,7 @@ def _idle_cards(now: datetime) -> list[Advice]:
 
 
 def _joules(energy_mj: int) -> float | None:
-    """No card idles on nothing."""
+    """No GPU idles on nothing."""
     return energy_mj / 1000 or None
 
 

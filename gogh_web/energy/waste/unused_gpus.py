@@ -1,4 +1,4 @@
-"""Notes, report by report, for how long each card has gone unused and what that took.
+"""Notes, report by report, for how long each GPU has gone unused and what that took.
 
 It sets fields of rows that a report saves anyway, and tells of a job that never uses its GPUs.
 """
@@ -14,14 +14,14 @@ from gogh_web.jobs.models import Attempt, GpuClaim, Job
 from gogh_web.jobs.wording import about
 
 # Loading data, compiling and saving a checkpoint leave a GPU unused for a while.
-SHORTEST_SPELL_S = 15 * 60
+SHORTEST_PERIOD_S = 15 * 60
 # A job that has not used its GPUs at all is told sooner.
 LONGEST_SET_UP_S = 5 * 60
 _NEAR_IDLE_W = 10.0
 _NEAR_IDLE_SHARE = 0.25
 
 
-class Disuse(NamedTuple):
+class UnusedTime(NamedTuple):
     """What one report adds to an attempt's unused GPU time."""
 
     gpu_s: float = 0.0
@@ -36,23 +36,23 @@ class Disuse(NamedTuple):
 
 def note(
     gpus: Sequence[tuple[Gpu, GpuReport]], live: Collection[GpuClaim], watched_s: float
-) -> defaultdict[int, Disuse]:
+) -> defaultdict[int, UnusedTime]:
     """By attempt id. `watched_s` is the time since the node's last report, or 0 after a silence."""
     holders = defaultdict(list)
     for claim in live:
         holders[claim.gpu_id].append(claim.part.attempt_id)
-    found: defaultdict[int, Disuse] = defaultdict(Disuse)
+    found: defaultdict[int, UnusedTime] = defaultdict(UnusedTime)
     for gpu, reading in gpus:
         attempt_ids = holders[gpu.pk]
-        counted = _long_spell(gpu)
-        if not _extend_spell(gpu, reading, max(attempt_ids, default=None), watched_s):
+        counted = _long_period(gpu)
+        if not _extend_period(gpu, reading, max(attempt_ids, default=None), watched_s):
             continue
-        spell = _long_spell(gpu)
+        period = _long_period(gpu)
         for attempt_id in attempt_ids:
             gpu_s, energy_mj = found[attempt_id]
-            found[attempt_id] = Disuse(
-                gpu_s + spell.gpu_s - counted.gpu_s,
-                energy_mj + (spell.energy_mj - counted.energy_mj) // len(attempt_ids),
+            found[attempt_id] = UnusedTime(
+                gpu_s + period.gpu_s - counted.gpu_s,
+                energy_mj + (period.energy_mj - counted.energy_mj) // len(attempt_ids),
             )
     return found
 
@@ -83,8 +83,8 @@ def _unused(has_ended: bool) -> str:
     )
 
 
-def _extend_spell(gpu: Gpu, reading: GpuReport, holder_id: int | None, watched_s: float) -> bool:
-    """Whether it went on. Use ends a spell, and so does a new holder. No reading only pauses it."""
+def _extend_period(gpu: Gpu, reading: GpuReport, holder_id: int | None, watched_s: float) -> bool:
+    """Whether it went on. Use or a new holder ends a period. A missing reading only pauses it."""
     before_mj, gpu.watched_mj = gpu.watched_mj, reading.energy_mj
     is_used = True if holder_id is None and gpu.foreign_processes else _is_used(gpu)
     if is_used or holder_id != gpu.unused_by:
@@ -106,5 +106,9 @@ def _is_used(gpu: Gpu) -> bool | None:
     return gpu.power_w > idle_w + max(_NEAR_IDLE_W, _NEAR_IDLE_SHARE * idle_w)
 
 
-def _long_spell(gpu: Gpu) -> Disuse:
-    return Disuse(gpu.unused_s, gpu.unused_mj) if gpu.unused_s >= SHORTEST_SPELL_S else Disuse()
+def _long_period(gpu: Gpu) -> UnusedTime:
+    return (
+        UnusedTime(gpu.unused_s, gpu.unused_mj)
+        if gpu.unused_s >= SHORTEST_PERIOD_S
+        else UnusedTime()
+    )

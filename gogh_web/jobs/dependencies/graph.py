@@ -28,7 +28,9 @@ _BADLY_ENDED = (JobState.FAILED, JobState.CANCELLED)
 Key = tuple[int, int | None]
 
 
-class Standing(IntEnum):
+class State(IntEnum):
+    """Of a condition, or of a whole dependency."""
+
     NEVER = auto()
     PENDING = auto()
     MET = auto()
@@ -127,9 +129,9 @@ class Graph:
             if state == JobState.RUNNING:
                 self._running_names.add((user_id, name))
 
-    def standing(self, job: Dependant) -> Standing:
-        standings = [self._standing(job, condition) for condition in job.expression.conditions]
-        return max(standings) if job.expression.any_suffices else min(standings)
+    def state_of(self, job: Dependant) -> State:
+        states = [self._state(job, condition) for condition in job.expression.conditions]
+        return max(states) if job.expression.any_suffices else min(states)
 
     def wait_reason(self, job: Dependant) -> str:
         """Empty if its dependency is met."""
@@ -152,9 +154,7 @@ class Graph:
         suspects = set(self.dependants)
         while suspects:
             jobs = (self.dependants[job_id] for job_id in suspects)
-            lost = {
-                job.id: self._cause(job) for job in jobs if self.standing(job) == Standing.NEVER
-            }
+            lost = {job.id: self._cause(job) for job in jobs if self.state_of(job) == State.NEVER}
             causes |= lost
             changed = {key for job_id in lost for key in self._count_as_cancelled(job_id)}
             suspects = {each for key in changed for each in followers[key] if each not in causes}
@@ -191,26 +191,26 @@ class Graph:
 
     def _unmet(self, job: Dependant) -> list[Condition]:
         conditions = job.expression.conditions
-        unmet = [each for each in conditions if self._standing(job, each) != Standing.MET]
+        unmet = [each for each in conditions if self._state(job, each) != State.MET]
         return [] if job.expression.any_suffices and len(unmet) < len(conditions) else unmet
 
-    def _standing(self, job: Dependant, condition: Condition) -> Standing:
+    def _state(self, job: Dependant, condition: Condition) -> State:
         if condition.kind == Kind.SINGLETON:
             namesakes = self._namesakes[job.user_id, job.name]
             is_first = not namesakes or namesakes[0] >= job.id
             is_alone = (job.user_id, job.name) not in self._running_names
-            return Standing.MET if is_first and is_alone else Standing.PENDING
+            return State.MET if is_first and is_alone else State.PENDING
         summary = self._summary(self._key(job, condition))
         if condition.kind == Kind.AFTER:
             begun_at, delay = summary.all_begun_at, timedelta(minutes=condition.delay_min)
-            return Standing.MET if begun_at and begun_at + delay <= self._now else Standing.PENDING
+            return State.MET if begun_at and begun_at + delay <= self._now else State.PENDING
         if summary.badly_ended and condition.kind in (Kind.AFTEROK, Kind.AFTERCORR):
-            return Standing.NEVER
+            return State.NEVER
         if summary.is_live:
-            return Standing.PENDING
+            return State.PENDING
         if condition.kind == Kind.AFTERNOTOK and not summary.badly_ended:
-            return Standing.NEVER
-        return Standing.MET
+            return State.NEVER
+        return State.MET
 
     def _key(self, job: Dependant, condition: Condition) -> Key:
         """With no task that corresponds, aftercorr is afterok."""
@@ -241,7 +241,7 @@ class Graph:
     def _cause(self, job: Dependant) -> str:
         """The job's teammates read this, so it says nothing more of another project's job."""
         conditions = job.expression.conditions
-        condition = next(each for each in conditions if self._standing(job, each) == Standing.NEVER)
+        condition = next(each for each in conditions if self._state(job, each) == State.NEVER)
         key = self._key(job, condition)
         culprit = self._summary(key).badly_ended
         cause = f"its dependency {condition} can never be met"

@@ -1,4 +1,4 @@
-"""The duty that cancels the jobs whose dependencies can never be met."""
+"""The background task that cancels the jobs whose dependencies can never be met."""
 
 from django.db import transaction
 

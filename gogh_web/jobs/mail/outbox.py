@@ -20,7 +20,7 @@ from django.utils import timezone
 
 from gogh_web.accounts.models import User
 from gogh_web.infra import mail_server
-from gogh_web.jobs.mail import letters
+from gogh_web.jobs.mail import messages
 from gogh_web.jobs.models import Job, Mail
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.leases import Lease
@@ -65,10 +65,10 @@ def send_due(lease: Lease) -> None:
         lease.renew()
         reader = mail.job.user if mail.job else mail.recipient
         can_be_sent = reader and reader.is_active and reader.email and settings.SMTP_URL
-        letter = letters.compose(mail) if can_be_sent else None
-        if letter is None:
+        email = messages.compose(mail) if can_be_sent else None
+        if email is None:
             mail.delete()
-        elif not _send(mail, letter):
+        elif not _send(mail, email):
             return
     if len(due) == MOST_PER_RUN:
         dispatch.request(registry.MAIL)
@@ -83,12 +83,12 @@ def _due() -> QuerySet[Mail]:
     return due.order_by("failed_tries", "job", "-about_start")
 
 
-def _send(mail: Mail, letter: EmailMessage) -> bool:
+def _send(mail: Mail, email: EmailMessage) -> bool:
     """Whether the next mail is worth trying now."""
     server = EmailBackend(**mail_server.options(settings.SMTP_URL), timeout=PATIENCE_S)
     try:
         server.open()
-        server.send_messages([letter])
+        server.send_messages([email])
     except (OSError, ValueError) as error:  # smtplib's errors are OSErrors
         logger.warning("could not send the mail about %s: %r", mail.job or "an outage", error)
         is_hopeless = _is_hopeless(error)

@@ -62,7 +62,7 @@ class Job(models.Model):
     Its earlier attempts have used `spent_s` of its time limit. If its `moves_lose_work`, it is not
     moved to save energy; for a service, that is since a replacement never got ready.
 
-    `cpus` and `memory_gb` are fixed for each of its nodes. `held_memory_gb` is the room that its
+    `cpus` and `memory_gb` are fixed for each of its nodes. `held_memory_gb` is the memory that its
     earlier attempts showed it to need on one.
 
     `label` is the workload that its request stands for. `workload` is what it is taken to be, and
@@ -305,7 +305,7 @@ class Job(models.Model):
 
 
 class JobEvent(models.Model):
-    """One line of a job's story. `state` is the job's state after it."""
+    """One line of a job's history. `state` is the job's state after it."""
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="events")
     at = models.DateTimeField(default=timezone.now)

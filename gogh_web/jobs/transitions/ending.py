@@ -15,9 +15,9 @@ from gogh_web.jobs.transitions.steering import ask_to_stop
 from gogh_web.jobs.transitions.steps import change, follow_up, lock, wake_nodes_of
 from gogh_web.jobs.wording import about, ending_sentence, part_sentence, retry_sentence
 from gogh_web.tasks import dispatch, registry
-from scheduler.lifecycle import AttemptEnd, EndReason, JobState, Room, Verdict, judge, root_cause
+from scheduler.lifecycle import AttemptEnd, EndReason, JobState, Remedy, Verdict, judge, root_cause
 
-# A card counts as larger only by more than what drivers and ECC take off the same model.
+# A GPU counts as larger only by more than what drivers and ECC take off the same model.
 LARGER_GPU_FACTOR = 1.1
 # A replica's deaths lengthen its back-off for this long.
 DEATHS_REMEMBERED = timedelta(hours=1)
@@ -31,11 +31,11 @@ def end_part(
     *,
     exit_code: int | None = None,
     detail: str = "",
-) -> Room | None:
+) -> Remedy | None:
     """Free a part's GPUs, now that its processes are confirmed gone. If it failed, stop the others.
 
-    `seen` is how it ended, or None if it was stopped on request. Returns the room that the next
-    attempt will get, if this one has ended for lack of that.
+    `seen` is how it ended, or None if it was stopped on request. Returns the remedy that the next
+    attempt will get, if this one has ended for lack of memory.
     """
     job = lock(part.attempt.job_id)
     live = Part.objects.filter(pk=part.pk, ended_at=None)
@@ -75,7 +75,7 @@ def _end(
     detail: str,
     exit_code: int | None = None,
     blamed: Part | None = None,
-) -> Room | None:
+) -> Remedy | None:
     """End an attempt, and finish or requeue its job. An attempt that has ended changes nothing."""
     job, reason = attempt.job, _true_reason(attempt, seen)
     live = Attempt.objects.filter(pk=attempt.pk, ended_at=None)
@@ -95,7 +95,7 @@ def _end(
         fields = _for_next_attempt(verdict, memory_gb) | progress.kept(attempt, reason, exit_code)
         fields["spent_s"] = time_limits.spent_s(attempt, reason, at)
         fields["retries_used"] = job.retries_used + verdict.costs_a_retry
-        fields["held_memory_gb"] = host_memory.needed_gb(job, attempt, verdict.room)
+        fields["held_memory_gb"] = host_memory.needed_gb(job, attempt, verdict.remedy)
     else:
         fields = {"end_reason": reason, "exit_code": exit_code, "ended_at": at, "held_by": ""}
         if job.requeue is False and reason in (EndReason.NODE_LOST, EndReason.EVICTED):
@@ -107,7 +107,7 @@ def _end(
     if state.is_final:
         follow_up(job)
     dispatch.request(registry.ALLOCATE)
-    return verdict.room
+    return verdict.remedy
 
 
 def partners_of(attempt: Attempt, *, since: datetime) -> list[Attempt]:
@@ -118,7 +118,7 @@ def partners_of(attempt: Attempt, *, since: datetime) -> list[Attempt]:
     return [claim.part.attempt for claim in claims.select_related("part__attempt")]
 
 
-def _end_with_parts(attempt: Attempt, parts: list[Part]) -> Room | None:
+def _end_with_parts(attempt: Attempt, parts: list[Part]) -> Remedy | None:
     """The part that gives the attempt its reason and exit code is the first to fail that way."""
     reasons = {part: _true_reason(attempt, _seen_of(part)) for part in parts}
     reason = root_cause(reasons.values())
@@ -144,7 +144,7 @@ def _true_reason(attempt: Attempt, seen: EndReason | None) -> EndReason:
         return EndReason.CANCELLED
     if attempt.stop_reason == EndReason.NODE_LOST and seen == EndReason.EXIT_CODE:
         return EndReason.NODE_LOST
-    # A stop that this server never asked for: the node was taking orders from elsewhere.
+    # A stop that this server never asked for: the node was reporting to another server.
     return seen or EndReason(attempt.stop_reason or EndReason.NODE_LOST)
 
 
@@ -156,14 +156,14 @@ def _circumstances(
     alike = job.attempts.filter(end_reason=reason, replica=attempt.replica).exclude(pk=attempt.pk)
     if job.service:
         alike = alike.filter(ended_at__gt=at - DEATHS_REMEMBERED)
-    lacked_room = reason == EndReason.GPU_OUT_OF_MEMORY
+    lacked_gpu_memory = reason == EndReason.GPU_OUT_OF_MEMORY
     lacked_memory = reason == EndReason.OUT_OF_MEMORY
-    could_share = lacked_room and len(attempt.claims) == 1
+    could_share = lacked_gpu_memory and len(attempt.claims) == 1
     return AttemptEnd(
         reason,
         earlier_alike=alike.count(),
         had_partner=could_share and bool(partners_of(attempt, since=at)),
-        larger_gpu_exists=lacked_room and _larger_exists(job, memory_gb),
+        larger_gpu_exists=lacked_gpu_memory and _larger_exists(job, memory_gb),
         service=job.service,
         job_has_run=job.started_at is not None,
         crowded_out=lacked_memory and host_memory.was_crowded_out(job, attempt, at),
@@ -183,8 +183,8 @@ def _for_next_attempt(verdict: Verdict, memory_gb: float) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     if verdict.delay_s:
         fields["not_before"] = timezone.now() + timedelta(seconds=verdict.delay_s)
-    if verdict.room == Room.ALONE:
+    if verdict.remedy == Remedy.ALONE:
         fields["must_run_alone"] = True
-    if verdict.room == Room.LARGER_GPU:
+    if verdict.remedy == Remedy.LARGER_GPU:
         fields["outgrew_gpu_memory_gb"] = memory_gb
     return fields

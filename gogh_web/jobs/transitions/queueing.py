@@ -28,7 +28,7 @@ def enqueue(
         job.array, job.array_index = array, indices[0]
         job.save(update_fields=["array", "array_index"])
         _copy(job, indices[1:])
-    _begin_stories(job, " ".join([f"Submitted by {job.user}.", *notes]))
+    _add_first_events(job, " ".join([f"Submitted by {job.user}.", *notes]))
     if job.dependency_id:
         dispatch.request(registry.STRAND)
     dispatch.request(registry.ALLOCATE)
@@ -102,7 +102,7 @@ def _copy(first: Job, indices: Sequence[int]) -> None:
         )
 
 
-def _begin_stories(job: Job, message: str) -> None:
+def _add_first_events(job: Job, message: str) -> None:
     now = connection.ops.adapt_datetimefield_value(timezone.now())
     with connection.cursor() as cursor:
         cursor.execute(

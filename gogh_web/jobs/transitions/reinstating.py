@@ -14,7 +14,7 @@ from gogh_web.jobs.models import Attempt, Job, JobEvent, Mail, Part
 from gogh_web.jobs.transitions.steps import NO_PLACE, lock, wake_nodes_of
 from gogh_web.jobs.wording import about
 from gogh_web.tasks import dispatch, registry
-from scheduler.lifecycle import EndReason, Headway, JobState
+from scheduler.lifecycle import EndReason, JobState, RunProgress
 
 _GIVEN_UP = (EndReason.NODE_LOST, EndReason.SUPERSEDED)
 # A run that ended in one of these ways has no result of its own.
@@ -25,7 +25,7 @@ _NO_RESULT = (Outcome.LOST, Outcome.STOPPED, Outcome.LAUNCH_FAILED)
 def reinstate(part: Part, report: AttemptReport) -> bool:
     """For a live part of an ended attempt, before its report is stored. True if it is back.
 
-    One that is not back is missing from its node's orders, and so is stopped.
+    One that is not back is missing from its node's desired state, and so is stopped.
     """
     attempt, ending = part.attempt, report.ending
     attempt.job = job = lock(attempt.job_id)
@@ -90,15 +90,15 @@ def _why_it_loses(
     if done is not None and done < (attempt.progress or 0.0):
         done = None  # a restarted agent is still reading the job's earlier progress
     total = attempt.work_total if attempt.work_offset else report.work_total
-    own = Headway(report.started_ago_s or 0.0, done, total, report.unit)
-    ahead = [one for one in going if not own.is_ahead_of(_headway(one))]
+    own = RunProgress(report.started_ago_s or 0.0, done, total, report.unit)
+    ahead = [one for one in going if not own.is_ahead_of(_progress(one))]
     return f"attempt {ahead[-1].number} is further" if ahead else ""
 
 
-def _headway(attempt: Attempt) -> Headway:
+def _progress(attempt: Attempt) -> RunProgress:
     until = attempt.ended_at or timezone.now()
     ran_s = (until - (attempt.started_at or until)).total_seconds()
-    return Headway(ran_s, attempt.progress, attempt.work_total, attempt.unit)
+    return RunProgress(ran_s, attempt.progress, attempt.work_total, attempt.unit)
 
 
 def _charged_s(attempt: Attempt) -> float:

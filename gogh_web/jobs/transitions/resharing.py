@@ -12,7 +12,7 @@ from gogh_web.jobs.wording import about
 from scheduler.allocation.model.plan import Placement, ShareChange
 from scheduler.lifecycle import JobState
 
-# Memory that changes by less than this factor is not worth a line in the job's story.
+# Memory that changes by less than this factor is not worth a line in the job's events.
 NOTABLE_FACTOR = 1.5
 
 

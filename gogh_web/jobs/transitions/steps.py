@@ -48,7 +48,7 @@ def change(job_id: int, old: JobState, new: JobState, reason: str, **fields: Any
 
 
 def follow_up(job: Job) -> None:
-    """Hurry what may wait for this job's start or end. The duties' timers would find it later."""
+    """Hurry what may wait for this job's start or end. A timer would find it later."""
     targets = Dependency.targets.through._meta.db_table
     awaited = f"SELECT 1 FROM {targets} WHERE job_id IN (%s, %s) LIMIT 1"
     if rows.fetch(awaited, [job.pk, job.array_id or job.pk]):

@@ -32,16 +32,16 @@ class Command(SiteCommand):
         add_options(parser, _OPTIONS)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        parties = [AccountKey(kind, options[kind]) for kind in ("user", "project") if options[kind]]
+        keys = [AccountKey(kind, options[kind]) for kind in ("user", "project") if options[kind]]
         changes = given(options, _OPTIONS, may_be_none="max_gpus")
-        if bool(parties) != bool(changes):
+        if bool(keys) != bool(changes):
             raise InputError("give --user or --project with --max-gpus, --shares or --max-priority")
-        for party in parties:
+        for key in keys:
             try:
                 with refusals_by_flag():
-                    allowances.change(None, party, changes)
+                    allowances.change(None, key, changes)
             except NotFound:
-                raise InputError(f"there is no {party.kind} named {party.name!r}") from None
+                raise InputError(f"there is no {key.kind} named {key.name!r}") from None
         shares = fair_shares.shares_seen_by(None)
         self.stdout.write(json.dumps(asdict(shares)) if options["json"] else _table(shares))
 

@@ -30,7 +30,8 @@ class Command(SiteCommand):
             os.environ.setdefault(variable, "1")
         _give_way(NICENESS[queue])
         if queue == TRAINING_QUEUE:
-            # Celery would wait for a training or a plan to end, and every duty is safe to kill.
+            # Celery would wait for a training or a plan to end, and every background task is safe
+            # to kill.
             os.environ["REMAP_SIGTERM"] = "SIGQUIT"
         if not settings.REDIS_URL:
             local.work(queue)

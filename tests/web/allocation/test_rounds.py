@@ -1,4 +1,4 @@
-"""A round commits only what still holds, and duties survive repeats and dead workers."""
+"""A round commits only what still holds, and background tasks survive repeats and dead workers."""
 
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Attempt
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.leases import lease_on
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import ScriptedNode, allocate
 from tests.web.planning import snapshot
@@ -35,7 +35,7 @@ def while_solving(monkeypatch):
 
 
 def is_wanted(kind):
-    return Duty.objects.filter(name=kind.name, wanted=True).exists()
+    return TaskState.objects.filter(name=kind.name, wanted=True).exists()
 
 
 def test_a_job_cancelled_during_the_solve_does_not_start(node, submit, people, while_solving):
@@ -57,10 +57,10 @@ def test_a_gpu_taken_by_foreign_use_during_the_solve_is_not_given_out(node, subm
 
 def test_a_round_that_lost_its_lease_commits_nothing(node, submit, while_solving):
     submit()
-    while_solving(lambda: Duty.objects.update(lease_token="successor"))
+    while_solving(lambda: TaskState.objects.update(lease_token="successor"))
     allocate()
     assert not Attempt.objects.exists()
-    assert Duty.objects.get(name="allocate").lease_token == "successor"
+    assert TaskState.objects.get(name="allocate").lease_token == "successor"
 
 
 def test_one_process_holds_a_duty_until_its_lease_runs_out(node, submit):
@@ -68,7 +68,7 @@ def test_one_process_holds_a_duty_until_its_lease_runs_out(node, submit):
     with lease_on("allocate"):
         allocate()
         assert not Attempt.objects.exists()
-        Duty.objects.update(lease_expires_at=timezone.now() - timedelta(seconds=1))
+        TaskState.objects.update(lease_expires_at=timezone.now() - timedelta(seconds=1))
         allocate()
         assert Attempt.objects.exists()
 

@@ -15,7 +15,7 @@ from gogh_web.energy import ledger, rollup
 from gogh_web.energy.models import EnergyInterval
 from gogh_web.tasks import dispatch, lag, registry
 from gogh_web.tasks.leases import lease_on
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_metrics_give_readings_in_base_units_and_none_that_is_unknown(scrape, no
 
     hour_ago = timezone.now() - timedelta(hours=1)
     Node.objects.update(last_seen_at=hour_ago)
-    Duty.objects.update(done_at=hour_ago)
+    TaskState.objects.update(done_at=hour_ago)
     found = scrape()
     assert ("gogh_gpu_power_watts", *card) not in found
     assert (found["gogh_nodes", "online"], found["gogh_nodes", "silent"]) == (0, 1)
@@ -111,7 +111,7 @@ def test_work_has_stalled_until_a_run_ends_well():
     assert lag.stalled() == []
     dispatch.request(registry.ALLOCATE, registry.MAIL)
     assert lag.stalled() == []
-    Duty.objects.update(done_at=timezone.now() - timedelta(hours=1))
+    TaskState.objects.update(done_at=timezone.now() - timedelta(hours=1))
     assert [stall.queue for stall in lag.stalled()] == ["scheduling", "training"]
     with lease_on(registry.RETRAIN.name):
         assert [stall.queue for stall in lag.stalled()] == ["scheduling"]

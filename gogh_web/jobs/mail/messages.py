@@ -40,17 +40,17 @@ def compose(mail: Mail) -> EmailMessage | None:
     jobs = Job.objects.filter(Q(pk=job.pk) | Q(array=job.pk)).order_by("pk")
     if mail.about_start:
         has_started = jobs.filter(started_at__isnull=False).exists()
-        return _letter(job, "started") if has_started else None
+        return _about_job(job, "started") if has_started else None
     failures = list(jobs.filter(_FAILURE).values_list("array_index", "reason"))
     if "end" not in job.mail_on and not failures:
         return None
     if job.array_id is None:
         ending = "was cancelled" if job.state == JobState.CANCELLED else job.state
-        return _letter(job, ending, job.reason)
+        return _about_job(job, ending, job.reason)
     counts = Counter(jobs.values_list("state", flat=True))
-    tally = ", ".join(f"{counts[state]} {state}" for state in JobState if counts[state])
+    counted = ", ".join(f"{counts[state]} {state}" for state in JobState if counts[state])
     lines = [f"Task {index}: {reason}" for index, reason in failures]
-    return _letter(job, f"ended: {tally}", _listed(lines))
+    return _about_job(job, f"ended: {counted}", _listed(lines))
 
 
 def _about_outage(reader: User, since: datetime) -> EmailMessage | None:
@@ -88,7 +88,7 @@ def _listed(lines: list[str]) -> str:
     return "\n".join(lines[:MOST_LISTED] + [f"And {more} more."] * (more > 0))
 
 
-def _letter(job: Job, news: str, details: str = "") -> EmailMessage:
+def _about_job(job: Job, news: str, details: str = "") -> EmailMessage:
     what = "Array" if job.array_id else "Job"
     path = f"{reverse('jobs')}?array={job.pk}" if job.array_id else reverse("job", args=[job.pk])
     paragraphs = [f"{what} {job.pk} ({job.name}) {news}.", details, site_url() + path]

@@ -17,12 +17,12 @@ _FURTHEST_S = 366 * 86_400
 
 
 @dataclass(frozen=True)
-class Prospect:
+class ExpectedStart:
     has_reservation: bool = False
     expected_start: datetime | None = None
 
 
-def changed(plan: Plan, now: datetime) -> dict[int, Prospect]:
+def changed(plan: Plan, now: datetime) -> dict[int, ExpectedStart]:
     starts = {
         job_id: datetime.fromtimestamp(start_s, UTC)
         for job_id, start_s in plan.expected_starts_s.items()
@@ -30,29 +30,29 @@ def changed(plan: Plan, now: datetime) -> dict[int, Prospect]:
     }
     marked = Job.objects.live().filter(Q(has_reservation=True) | Q(expected_start__isnull=False))
     found = marked.values_list("pk", "has_reservation", "expected_start")
-    stored = {job_id: Prospect(is_reserved, start) for job_id, is_reserved, start in found}
+    stored = {job_id: ExpectedStart(is_reserved, start) for job_id, is_reserved, start in found}
     reserved = plan.reserved_for
     planned = {
-        job_id: Prospect(job_id in reserved, starts.get(job_id))
+        job_id: ExpectedStart(job_id in reserved, starts.get(job_id))
         for job_id in (*stored, *starts, *reserved)
     }
     return {
         job_id: new
         for job_id, new in planned.items()
-        if _differ(stored.get(job_id, Prospect()), new, now)
+        if _differ(stored.get(job_id, ExpectedStart()), new, now)
     }
 
 
-def store(prospects: dict[int, Prospect]) -> None:
+def store(expected: dict[int, ExpectedStart]) -> None:
     """The jobs must be locked."""
-    if not prospects:
+    if not expected:
         return
-    live = Job.objects.live().filter(pk__in=list(prospects)).values_list("pk", flat=True)
-    jobs = [Job(pk=job_id, **vars(prospects[job_id])) for job_id in live]
+    live = Job.objects.live().filter(pk__in=list(expected)).values_list("pk", flat=True)
+    jobs = [Job(pk=job_id, **vars(expected[job_id])) for job_id in live]
     rows.update(Job, jobs, ["has_reservation", "expected_start"])
 
 
-def _differ(old: Prospect, new: Prospect, now: datetime) -> bool:
+def _differ(old: ExpectedStart, new: ExpectedStart, now: datetime) -> bool:
     if old.has_reservation != new.has_reservation or not (
         old.expected_start and new.expected_start
     ):

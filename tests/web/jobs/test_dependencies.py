@@ -11,7 +11,7 @@ from gogh_web.jobs.models import Dependency, Job
 from gogh_web.jobs.readiness import kept_back
 from gogh_web.operations import job_control
 from gogh_web.tasks import dispatch, registry
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from tests.support.scripted_node import ScriptedNode
 
 JOBS = "/api/v1/jobs/"
@@ -102,12 +102,12 @@ def test_a_start_and_an_ending_ask_at_once_for_the_round_that_starts_a_dependant
     first = submit()
     beside, after = submit(dependency=f"after:{first}"), submit(dependency=f"afterok:{first}")
     assert node.start_jobs() == [first]
-    assert Duty.objects.get(name="allocate").wanted
+    assert TaskState.objects.get(name="allocate").wanted
     assert node.start_jobs() == [first, beside]
     assert show(after)["reason"] == f"Waiting on its dependency: afterok:{first}."
     strand()
     node.end(first)
-    assert Duty.objects.filter(name__in=["allocate", "strand"], wanted=True).count() == 2
+    assert TaskState.objects.filter(name__in=["allocate", "strand"], wanted=True).count() == 2
     assert node.start_jobs() == [beside, after]
 
 

@@ -6,7 +6,7 @@ import pytest
 from django.core.management import call_command
 
 from gogh_web.allocation import policy, rounds
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from scheduler.allocation.model.plan import Policy, PolicyName
 from scheduler.errors import InputError
 from tests.support.scripted_node import allocate
@@ -49,4 +49,4 @@ def test_only_an_admin_sees_or_changes_it(api, api_as, people):
     assert admin.patch(POLICY, {"cap": 5}).status_code == 400
     assert admin.patch(POLICY, {"power_cap_w": 500}).json()["power_cap_w"] == 500
     assert admin.get(POLICY).json()["moves"] is True
-    assert Duty.objects.get(name="allocate").wanted
+    assert TaskState.objects.get(name="allocate").wanted

@@ -8,8 +8,8 @@ from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Job
 from gogh_web.operations import invitations, node_admin
 from scheduler.errors import InputError
-from tests.web.test_operating import browser_of, join, trail
-from tests.web.test_silent_nodes import standing
+from tests.web.agent_api.test_silent_nodes import standing
+from tests.web.operations.test_operating import browser_of, join, trail
 
 
 @pytest.fixture

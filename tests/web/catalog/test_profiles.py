@@ -11,7 +11,7 @@ from scheduler.catalog import Setting, Workload
 from scheduler.estimation.training import fitting
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import carry_out, snapshot, start
-from tests.web.test_pages import figures_in
+from tests.web.ui.test_pages import figures_in
 
 HUNGRY = {4: 20, 2: 10, 6: 30, 8: 30}
 ON_A_V100 = Setting(Workload("train.py", 0, "vision"), "v100")

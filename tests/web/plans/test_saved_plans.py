@@ -12,7 +12,7 @@ from gogh_web.planning import answering, requests, runs, saving
 from gogh_web.planning.inputs import TextFile
 from gogh_web.planning.models import InputFile, Plan, Role
 from gogh_web.tasks import dispatch, registry
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from scheduler.allocation.model.snapshot import Hint
 from tests.support import small_plan
 from tests.support.scripted_node import ScriptedNode
@@ -52,7 +52,7 @@ def test_plans_are_made_one_a_turn_in_their_order(admin, ask):
     assert (done["state"], done["progress"], done["name"]) == ("done", 1, "Spring")
     assert (done["result"]["gpus"], done["result"]["cost"]) == ({"v100": 2}, 2000)
     assert admin.get(second).json()["state"] == "queued"
-    assert Duty.objects.get(name="plan").wanted
+    assert TaskState.objects.get(name="plan").wanted
     work()
     failed, listed = admin.get("/api/v1/plans/").json()["results"]
     assert failed["state"] == "failed" and "900" in failed["error"]
@@ -165,10 +165,10 @@ def test_a_job_gets_its_projects_hint_for_the_nearest_count(admin, ask, submit, 
         submit(**{"model": "net", "batch_size": 32} | fields)
     theirs = {"command": ["x"], "model": "net", "batch_size": 32}
     api_as(people.outsider).post("/api/v1/jobs/", theirs)
-    Duty.objects.update(wanted=False)
+    TaskState.objects.update(wanted=False)
 
     assert admin.post(f"{plan}adopt/").json()["hints"] == hints
-    assert Duty.objects.get(name="allocate").wanted
+    assert TaskState.objects.get(name="allocate").wanted
     admin.delete(plan)
     ours, wide, anyones = (Hint(frozenset([name]), 3) for name in ("rtx4090", "v100", "k80"))
     assert [job.hint for job in snapshot().waiting] == [ours, wide, None, anyones]

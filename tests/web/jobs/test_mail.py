@@ -14,7 +14,7 @@ from gogh_web.infra import mail_server
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Mail
 from gogh_web.tasks import dispatch, registry
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from tests.support.scripted_node import ScriptedNode
 
 
@@ -55,7 +55,7 @@ def test_mail_follows_the_start_and_the_last_failure_and_a_name_stays_text(inbox
     job = submit(name=name, mail_on=["start", "failure"], environment={"KEY": "hush"})
     assert inbox.new_subjects() == []
     node.start_jobs()
-    assert Duty.objects.get(name="mail").wanted
+    assert TaskState.objects.get(name="mail").wanted
     shown = "naïve  Bcc: x@lab.example = ?utf-8?q?=0A?="
     assert inbox.new_subjects() == [f"[GOGH] Job {job} ({shown}) started"]
     node.end(job, exit_code=3)

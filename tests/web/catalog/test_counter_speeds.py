@@ -16,8 +16,8 @@ from scheduler.allocation.model.plan import Stop
 from scheduler.catalog import TRAFFIC_UNIT, Observation, Setting, Source, Workload
 from tests.estimation import made_up
 from tests.support.scripted_node import ScriptedNode, allocate
+from tests.web.catalog.test_learning import estimate, run_once  # noqa: F401
 from tests.web.planning import carry_out, limit, snapshot, start
-from tests.web.test_learning import estimate, run_once  # noqa: F401
 
 
 @pytest.fixture

@@ -300,7 +300,7 @@ def test_the_page_says_as_whom_the_viewers_jobs_run(people):
     ScriptedNode("node-a", ["v100"], identity=Identity("root", switches=True))
     assert "until an admin maps you" in browser_of(people.owner).get("/nodes/").text
     call_command("user", "map", "owner", "u1001")
-    assert "Yours run as u1001." in browser_of(people.owner).get("/nodes/").text
+    assert "Your jobs run as u1001." in browser_of(people.owner).get("/nodes/").text
 
 
 @pytest.mark.parametrize("path", ["/nodes/", "/api/v1/nodes/"])

@@ -18,10 +18,10 @@ from gogh_web.infra import outages
 from gogh_web.jobs.models import Attempt, Job, Mail
 from gogh_web.operations import node_admin
 from gogh_web.tasks import dispatch, registry
-from scheduler.lifecycle import NODE_LOSS_RETRIES, Headway
+from scheduler.lifecycle import NODE_LOSS_RETRIES, RunProgress
 from tests.support.scripted_node import ScriptedNode, allocate
-from tests.web.test_mail import inbox  # noqa: F401
-from tests.web.test_operating import browser_of, trail
+from tests.web.jobs.test_mail import inbox  # noqa: F401
+from tests.web.operations.test_operating import browser_of, trail
 
 
 @pytest.fixture
@@ -294,8 +294,8 @@ def test_a_node_that_was_wrongly_declared_down_brings_its_job_back(node, lose):
 
 
 def test_progress_is_compared_as_a_share_and_only_in_one_unit():
-    assert Headway(1, 6, 10).is_ahead_of(Headway(9, 50, 100))
-    assert Headway(9, 1, unit="epochs").is_ahead_of(Headway(1, 50, unit="steps"))
+    assert RunProgress(1, 6, 10).is_ahead_of(RunProgress(9, 50, 100))
+    assert RunProgress(9, 1, unit="epochs").is_ahead_of(RunProgress(1, 50, unit="steps"))
 
 
 def test_each_person_gets_one_mail_for_an_outage(inbox, node, submit, people):  # noqa: F811

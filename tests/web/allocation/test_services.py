@@ -9,7 +9,7 @@ from gogh_web.catalog import store
 from gogh_web.catalog.models import Forecast
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Attempt, Job
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from scheduler.allocation.model.plan import Stop, Wait
 from scheduler.allocation.model.snapshot import Service
 from scheduler.readiness import NEVER_READY
@@ -78,9 +78,9 @@ def test_a_replica_that_never_got_ready_goes_at_once_and_is_not_tried_again(node
 
 
 def test_a_changed_rate_wakes_a_round_that_sees_the_service_and_its_replicas(service, api, show):
-    Duty.objects.update(wanted=False)
+    TaskState.objects.update(wanted=False)
     api.patch(f"/api/v1/jobs/{service}/", {"required_rate": 99})
-    assert Duty.objects.get(name="allocate").wanted
+    assert TaskState.objects.get(name="allocate").wanted
     seen = snapshot()
     assert [job.service for job in seen.waiting] == [Service(99, 3)]
     assert [(job.id, job.replica) for job in seen.running] == [(service, 0), (service, 1)]

@@ -13,7 +13,7 @@ from gogh_web.cluster.models import Node
 from gogh_web.energy import ledger
 from gogh_web.jobs.models import Job
 from gogh_web.tasks import dispatch, registry
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from tests.support.scripted_node import ScriptedNode, allocate
 
 
@@ -85,5 +85,5 @@ def test_a_tick_that_nobody_needs_is_passed_over_and_a_request_never_is():
     assert not dispatch.is_due(registry.REFINE)
     dispatch.request(registry.REFINE)
     assert dispatch.is_due(registry.REFINE)
-    Duty.objects.all().delete()
+    TaskState.objects.all().delete()
     assert dispatch.is_due(registry.REFINE)

@@ -23,7 +23,7 @@ _TIMED_OUT = b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Leng
 logger = logging.getLogger(__name__)
 
 
-class Arrival:
+class IncomingRequest:
     """`connection` is gunicorn's, and its socket does not block.
 
     A request `is_ready` for a thread when it is whole, malformed, or larger than any but an admin's
@@ -35,7 +35,7 @@ class Arrival:
         self.deadline_s = time.monotonic() + PATIENCE_S
         self.size = self._body_size = 0
         self._pieces: deque[bytes] = deque()
-        self._is_malformed = self._was_invited = False
+        self._is_malformed = self._was_told_to_continue = False
         self._parser = PythonProtocol(on_body=self._count)
 
     @property
@@ -78,8 +78,8 @@ class Arrival:
             self._parser.feed(piece)
         except (ParseError, ValueError):
             self._is_malformed = True  # the thread's parser says why
-        if not self._was_invited and not self.is_ready and self._awaits_invitation():
-            self._was_invited = True
+        if not self._was_told_to_continue and not self.is_ready and self._expects_continue():
+            self._was_told_to_continue = True
             self._say(_CONTINUE)
 
     def pieces(self) -> Iterator[bytes]:
@@ -98,7 +98,7 @@ class Arrival:
     def _count(self, body: bytes) -> None:
         self._body_size += len(body)
 
-    def _awaits_invitation(self) -> bool:
+    def _expects_continue(self) -> bool:
         headers = ((name.lower(), value.lower()) for name, value in self._parser.headers)
         return self._parser.http_version == (1, 1) and (b"expect", b"100-continue") in headers
 

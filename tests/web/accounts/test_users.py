@@ -7,7 +7,7 @@ from django.test import Client
 
 from gogh_web.accounts.models import LoginLink, Project, User
 from gogh_web.cluster.models import Node
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 
 
 @pytest.fixture
@@ -31,9 +31,9 @@ def test_only_an_admin_maps_a_user_and_that_asks_for_a_round(api, admin_api):
         assert api.patch("/api/v1/me/", {field: "1"}).json()["errors"] == {
             field: ["No such field."]
         }
-    assert not Duty.objects.filter(name="allocate", wanted=True).exists()
+    assert not TaskState.objects.filter(name="allocate", wanted=True).exists()
     assert admin_api.patch("/api/v1/users/owner/", {"unix_name": "u1042"}).status_code == 200
-    assert Duty.objects.get(name="allocate").wanted
+    assert TaskState.objects.get(name="allocate").wanted
     assert api.get("/api/v1/me/").json()["unix_name"] == "u1042"
     assert admin_api.patch("/api/v1/users/owner/", {"unix_name": ""}).json()["unix_name"] == ""
 

@@ -27,7 +27,7 @@ def test_every_task_and_every_report_delivered_twice_gives_one_run_and_one_bill(
         message = node.message()
         node.report(message)
         node.report(message)
-        for kind in registry.ROSTER * 2:
+        for kind in registry.TASKS * 2:
             dispatch.perform(kind)
 
     job = submit()
