@@ -16,7 +16,11 @@ def number(value: float | None) -> str:
     """Three significant digits, or all the whole ones."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+    if not 1e-6 <= abs(value) < 1e12:
+        return f"{value:.3g}"
+    decimals = max(0, 2 - math.floor(math.log10(abs(value))))
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
 
 
 def quantity(value: float | None, unit: str) -> str:

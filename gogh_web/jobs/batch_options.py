@@ -52,7 +52,7 @@ class BatchOptions(QueuePosition):
     held = serializers.BooleanField(required=False)
     retries = Count(0, MAX_RETRIES)
     requeue = serializers.BooleanField(required=False, allow_null=True)
-    warning_signal = Text()
+    warning_signal = serializers.CharField(required=False, allow_blank=True)
     warning_s = Amount(allow_null=False, max_value=MAX_DURATION_S)
     warning_to = serializers.ChoiceField([each.value for each in Audience], required=False)
     output = Verbatim(required=False, max_length=4096)

@@ -25,8 +25,8 @@ class Verbatim(serializers.CharField):
 class Text(serializers.CharField):
     """Optional text, without the spaces around it."""
 
-    def __init__(self, max_length: int | None = None, **options: Any) -> None:
-        super().__init__(required=False, allow_blank=True, max_length=max_length, **options)
+    def __init__(self, max_length: int) -> None:
+        super().__init__(required=False, allow_blank=True, max_length=max_length)
 
 
 class Count(serializers.IntegerField):

@@ -284,21 +284,7 @@ def _plain(value: object) -> object:
 
 
 def _job(document: Document) -> Job:
-    def moment(name: str) -> Any:
-        return document[name] and jobs.moment(document[name])
-
-    return Job(
-        id=document["id"],
-        name=document["name"],
-        state=document["state"],
-        reason=document["reason"],
-        exit_code=document["exit_code"],
-        user=document["user"],
-        project=document["project"],
-        array_id=document["array_id"],
-        array_index=document["array_index"],
-        submitted_at=moment("submitted_at"),
-        started_at=moment("started_at"),
-        ended_at=moment("ended_at"),
-        raw=document,
-    )
+    fields = {name: document[name] for name in Job.__annotations__ if name != "raw"}
+    for name in ("submitted_at", "started_at", "ended_at"):
+        fields[name] = fields[name] and jobs.moment(fields[name])
+    return Job(**fields, raw=document)

@@ -14,7 +14,7 @@ from gogh_client.api.errors import LoginError
 FORMAT = 1
 
 
-# A dataclass would load `inspect`, which is slow for a command that should answer at once.
+# A dataclass would load `inspect`, which would slow the start of every command.
 class Login(NamedTuple):
     url: str
     token: str

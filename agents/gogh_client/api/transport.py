@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -27,19 +26,19 @@ Document = dict[str, Any]
 TIMEOUT_S = 30.0  # longer than the server waits for an estimate
 LARGEST_PAGE = 500
 # A restarted server answers a moment before it has written its new token to the login file.
-NEW_TOKEN_PATIENCE_S = 15.0
+NEW_TOKEN_WAIT_S = 15.0
 
 _CSV = "text/csv"
 
 
 class Transport:
-    """A request outlasts an outage of `patience_s`, so with that set, send only safe repeats."""
+    """A request is retried for `retry_s`. If that is set, send only what is safe to repeat."""
 
     timeout_s = TIMEOUT_S
 
-    def __init__(self, login: logins.Login | None = None, patience_s: float = 0.0) -> None:
+    def __init__(self, login: logins.Login | None = None, retry_s: float = 0.0) -> None:
         self.login = login or logins.find()
-        self.patience_s = patience_s
+        self.retry_s = retry_s
 
     def page_url(self, job_id: int) -> str:
         return f"{self.login.url}/jobs/{job_id}/"
@@ -81,14 +80,6 @@ class Transport:
                 break  # the list has shrunk meanwhile
         return list(items.values())[: limit or None], page["count"]
 
-    @contextlib.contextmanager
-    def patient(self, patience_s: float) -> Iterator[None]:
-        before_s, self.patience_s = self.patience_s, patience_s
-        try:
-            yield
-        finally:
-            self.patience_s = before_s
-
     def on_outage(self, error: UnreachableError) -> None:
         """Called once for a request, before it is first repeated."""
 
@@ -108,7 +99,7 @@ class Transport:
                 return self._exchange(method, route, body, headers)
             except UnreachableError as error:
                 maybe_delivered = error.maybe_delivered = maybe_delivered or error.maybe_delivered
-                is_spent = time.monotonic() - began_s >= self.patience_s
+                is_spent = time.monotonic() - began_s >= self.retry_s
                 if is_spent or isinstance(error, UntrustedError):
                     raise
                 if last_outage_s is None:
@@ -126,7 +117,7 @@ class Transport:
             return True
         if self.login.file is None or last_outage_s is None:
             return False
-        return time.monotonic() - last_outage_s < NEW_TOKEN_PATIENCE_S
+        return time.monotonic() - last_outage_s < NEW_TOKEN_WAIT_S
 
     def _exchange(
         self, method: str, route: str, body: bytes | None, headers: Mapping[str, str]
@@ -150,7 +141,7 @@ class Transport:
         login = self.login
         url, ca_file = f"{login.url}/api/v1/{route}", logins.ca_file_of(login)
         usual = {"Authorization": f"Bearer {login.token}", "Accept": "application/json"}
-        deadline_s = time.monotonic() + max(self.patience_s, self.timeout_s)
+        deadline_s = time.monotonic() + max(self.retry_s, self.timeout_s)
         while True:
             try:
                 reply = connection.exchange(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 from collections.abc import Callable, Sequence
 
@@ -14,6 +15,7 @@ from gogh_common.job_options.table import OPTIONS
 
 STATES = ("queued", "running", "succeeded", "failed", "cancelled")
 SCALE_OPTIONS = ("required_rate", "max_replicas")
+UPDATE_OPTIONS = ("time_limit_s", "priority", "dependency")
 SHELLS = ("bash", "zsh", "fish")
 BREAKDOWNS = ("user", "project", "job", "node", "gpu-type", "unix-account", "day")
 
@@ -51,7 +53,7 @@ def _build(names: Sequence[str]) -> Parser:
         command.add_argument(
             "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON document"
         )
-        command.set_defaults(handler=handler, parser=command)
+        command.set_defaults(handler=handler, parser=command, command=name)
         if add_options is not None:
             add_options(command)
     return parser
@@ -92,32 +94,15 @@ def _show(show: Parser) -> None:
 def _logs(logs: Parser) -> None:
     logs.add_argument("job", type=_reference, metavar="ID")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
-    logs.add_argument(
-        "--attempt",
-        type=values.whole_number,
-        default=1,
-        metavar="N",
-        help="begin at this attempt, such as another replica's (default: 1)",
-    )
-    logs.add_argument(
-        "--rank",
-        type=values.whole_number,
-        metavar="N",
-        help="which node's output, of a job on several (default: 0)",
-    )
+    number = functools.partial(logs.add_argument, type=values.whole_number, metavar="N")
+    number("--attempt", default=1, help="begin at this attempt, such as a replica's (default: 1)")
+    number("--rank", help="which node's output, if the job has several (default: 0)")
 
 
 def _update(update: Parser) -> None:
     _ids(update, "+")
-    update.add_argument(
-        "--time-limit",
-        type=values.time_limit_s,
-        dest="time_limit_s",
-        metavar="TIME",
-        help="the total limit, including time used, such as 4h; or none",
-    )
-    update.add_argument("--priority", type=values.integer, metavar="N", help="-100 to 100")
-    update.add_argument("--dependency", metavar="JOBS", help="such as afterok:12, or '' for none")
+    update.epilog = "A limit includes time used. To remove: --time-limit none, --dependency ''."
+    job_arguments.add(update, "What to change", (OPTIONS[name] for name in UPDATE_OPTIONS))
 
 
 def _resubmit(resubmit: Parser) -> None:
@@ -226,9 +211,9 @@ _COMMANDS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
     "ls": ("listing:ls", _ls, "List jobs, newest first."),
     "show": ("jobs:show", _show, "Show a job's state, placement, speed and energy."),
     "logs": ("following:logs", _logs, "Print a job's output."),
-    "cancel": ("changing:cancel", _selection, "Cancel jobs."),
-    "hold": ("changing:hold", _selection, "Keep queued jobs from starting."),
-    "release": ("changing:release", _selection, "Let held jobs start."),
+    "cancel": ("changing:change_state", _selection, "Cancel jobs."),
+    "hold": ("changing:change_state", _selection, "Keep queued jobs from starting."),
+    "release": ("changing:change_state", _selection, "Let held jobs start."),
     "update": ("changing:update", _update, "Change jobs' time limit, priority or dependency."),
     "resubmit": ("changing:resubmit", _resubmit, "Queue jobs again; print the new ids."),
     "erase-env": (

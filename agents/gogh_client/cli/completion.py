@@ -16,10 +16,10 @@ from gogh_common.job_options import kinds
 from gogh_common.job_options.table import OPTIONS
 
 # A shell stands still while it waits, so a server that is slow or away gives no suggestions.
-PATIENCE_S = 1.0
+TIMEOUT_S = 1.0
 MOST_JOBS = 30
 
-_FOR_LIVE_JOBS = ("changing:cancel", "changing:hold", "changing:release", "changing:update")
+_FOR_LIVE_JOBS = ("cancel", "hold", "release", "update")
 _PATHS = ("words", "template", *(name for name in OPTIONS if OPTIONS[name].kind is kinds.PATH))
 
 
@@ -47,13 +47,13 @@ def _listed(route: str, **query: object) -> list[Any]:
 
     with contextlib.suppress(GoghError, KeyError):
         server = Transport()
-        server.timeout_s = PATIENCE_S
+        server.timeout_s = TIMEOUT_S
         return server.get(route, **query)["results"]
     return []
 
 
 def _jobs(parser: Parser, **_: object) -> dict[str, str]:
-    states = ["queued", "running"] if parser.get_default("handler") in _FOR_LIVE_JOBS else None
+    states = ["queued", "running"] if parser.get_default("command") in _FOR_LIVE_JOBS else None
     return {
         str(job["array_id"] or job["id"]): terminal.plain(f"{job['name']} ({job['state']})")
         for job in _listed("jobs/", state=states, fold="true", page_size=MOST_JOBS)

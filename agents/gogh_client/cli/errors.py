@@ -8,15 +8,15 @@ EXIT_INTERRUPTED = 130
 
 
 class CommandError(GoghError):
-    pass
+    """The command cannot do what was asked."""
 
 
 class UsageError(CommandError):
-    pass
+    """The command line is wrong."""
 
 
 class ClosedPipeError(CommandError):
-    pass
+    """What read the output has gone."""
 
 
 def exit_code(error: GoghError) -> int:

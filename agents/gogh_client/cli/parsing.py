@@ -9,21 +9,10 @@ from typing import Any, NoReturn
 from gogh_client.cli.errors import UsageError
 
 
-class _Formatter(argparse.HelpFormatter):
-    """argparse makes one to check each option, and would load shutil for the terminal's width."""
-
-    def __init__(self, prog: str) -> None:
-        super().__init__(prog, width=80)
-
-
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later release adds an option.
-        super().__init__(allow_abbrev=False, formatter_class=_Formatter, **options)
-
-    def format_help(self) -> str:
-        self.formatter_class = argparse.HelpFormatter
-        return super().format_help()
+        super().__init__(allow_abbrev=False, **options)
 
     @property
     def actions(self) -> list[argparse.Action]:

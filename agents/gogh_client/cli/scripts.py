@@ -6,6 +6,7 @@ import codecs
 import contextlib
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -51,8 +52,8 @@ def find(word: str, directory: Path) -> Script | None:
 
 def _from_standard_input(directory: Path) -> Script:
     data = _as_utf8(sys.stdin.buffer.read(MAX_STORED_BYTES + 1) if sys.stdin else b"")
-    if not data.strip() or _obstacle(data):
-        raise CommandError(f"The script on standard input is {_obstacle(data) or 'empty'}.")
+    if not data.strip() or _why_unstorable(data):
+        raise CommandError(f"The script on standard input is {_why_unstorable(data) or 'empty'}.")
     return _script(directory / "stdin", data)
 
 
@@ -73,22 +74,22 @@ def _script(path: Path, data: bytes) -> Script:
     head = script_text.as_unix(saved)
     interpreter = script_text.shebang(head) or _usual_interpreter(path)
     is_converted = script_text.is_shell(interpreter) and head.count("\r") < saved.count("\r")
-    if obstacle := _obstacle(data):
+    if cause := _why_unstorable(data):
         if is_converted and b"\0" not in data and re.match(r".*\r", saved):
             raise CommandError(
-                f"{path.name} has Windows line ends, and is {obstacle}, so GOGH cannot store a "
+                f"{path.name} has Windows line ends, and is {cause}, so GOGH cannot store a "
                 "copy without them. Save it as UTF-8 with Unix line ends."
             )
-        terminal.note(f"Warning: {path.name} is {obstacle}, so it is read when the job starts.")
+        terminal.note(f"Warning: {path.name} is {cause}, so it is read when the job starts.")
     elif is_converted:
         terminal.note(f"{path.name} has Windows line ends, so the job runs a copy without them.")
     elif not data:
         terminal.note(f"Warning: {path.name} is empty.")
     text = head if is_converted else saved
-    return Script(path, interpreter, text if data and not obstacle else None, head)
+    return Script(path, interpreter, text if data and not cause else None, head)
 
 
-def _obstacle(data: bytes) -> str:
+def _why_unstorable(data: bytes) -> str:
     """Why the server cannot store it, if it cannot."""
     if len(data) > MAX_STORED_BYTES:
         return "larger than 1 MiB"
@@ -101,6 +102,4 @@ def _obstacle(data: bytes) -> str:
 def _usual_interpreter(script: Path) -> list[str]:
     if script.suffix != ".py":
         return ["sh"]
-    import shutil  # only here, since it takes 3 ms to load
-
     return ["python3" if shutil.which("python3") and not shutil.which("python") else "python"]

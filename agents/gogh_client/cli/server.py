@@ -28,11 +28,11 @@ class Server(Transport):
     def __init__(
         self,
         login: logins.Login | None = None,
-        patience_s: float = 0.0,
+        retry_s: float = 0.0,
         sources: Mapping[str, str] | None = None,
     ) -> None:
         """`sources` says, by field, what a script, a template or sbatch's spelling called it."""
-        super().__init__(login, patience_s)
+        super().__init__(login, retry_s)
         self._sources = sources or {}
         # `gogh login` has warned of a saved one, and scripts should not be told at every call.
         if self.login.origin == "GOGH_TOKEN" and os.isatty(terminal.STDERR):

@@ -67,6 +67,13 @@ def print_json(document: object) -> None:
     write(json.dumps(document, indent=2) + "\n")
 
 
+def print_result(as_json: bool, document: object, lines: Iterable[str]) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        print_lines(lines)
+
+
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Lines with the rows' cells in columns."""
     cells = [[plain(cell) for cell in row] for row in rows]

@@ -4,41 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from gogh_common import quantities
 from gogh_common.job_options import values
 
 
-class Kind:
+class Kind(NamedTuple):
     """`read` turns typed text into the API's value, and `write` turns that back exactly.
 
-    `show` words the value for a reader. A switch has no `metavar`, since it takes no value.
-    The values of an option that `repeats` are lists, which add up. Pages set a value that
-    `is_code` in a fixed-width font.
+    `show` words the value for a reader, and pages set one that `is_code` in a fixed-width font.
+    The values of an option that `repeats` are lists, which add up. A switch takes no value: its
+    flag `sets` the first of these, and a --no- flag any second.
     """
 
-    def __init__(
-        self,
-        metavar: str = "",
-        read: Callable[[str], Any] = str,
-        write: Callable[[Any], str] = str,
-        show: Callable[[Any], str] = str,
-        *,
-        hint: str = "",
-        choices: Sequence[str] = (),
-        repeats: bool = False,
-        is_code: bool = False,
-    ) -> None:
-        self.metavar, self.read, self.write, self.show = metavar, read, write, show
-        self.hint, self.choices, self.repeats, self.is_code = hint, choices, repeats, is_code
+    metavar: str = ""
+    read: Callable[[str], Any] = str
+    write: Callable[[Any], str] = str
+    show: Callable[[Any], str] = str
+    hint: str = ""
+    choices: tuple[str, ...] = ()
+    repeats: bool = False
+    is_code: bool = False
+    sets: tuple[bool, ...] = ()
 
 
 class Option:
     """One option of a job.
 
-    name: the API's field, unless `fields` lists others. The flag and the form's field are named
-        after it, unless `flag` or `form_name` is given.
+    name: the API's field, unless `fields` lists others. The form's field has this name too, and
+        the flag has it without its unit, unless `form_name` or `flag` is given.
     label, summary: what the form and the detail rows call it, and its help everywhere.
     row: the text of its detail row, with {} for the value. Empty if it has no row of its own.
     needs: the option without which it is refused.
@@ -64,7 +59,8 @@ class Option:
         not_in_form: str = "",
     ) -> None:
         self.name, self.kind, self.label, self.summary = name, kind, label, summary
-        self.flag = "--" + name.replace("_", "-") if flag is None else flag
+        without_unit = name.removesuffix("_s").removesuffix("_gb")
+        self.flag = "--" + without_unit.replace("_", "-") if flag is None else flag
         self.fields = (name,) if fields is None else fields
         self.form_name, self.not_in_form = form_name or name, not_in_form
         self.row, self.needs, self.affects_speed = row, needs, affects_speed
@@ -73,9 +69,7 @@ class Option:
     @property
     def switches(self) -> dict[str, bool]:
         """Its flags that take no value, each with the value that it sets."""
-        if self.kind in (YES_OR_NO, REVERSIBLE_SWITCH):
-            return {self.flag: True, f"--no-{self.flag[2:]}": False}
-        return {} if self.kind.metavar else {self.flag: self.kind is not OFF_SWITCH}
+        return dict(zip((self.flag, f"--no-{self.flag[2:]}"), self.kind.sets))
 
     def as_fields(self, value: Any) -> dict[str, Any]:
         """The part of a request that a value, as its kind reads it, stands for."""
@@ -120,10 +114,10 @@ GRACE = _duration(values.grace_s, "Such as 45s or 2m.")
 GRACE_OR_ZERO = _duration(values.drain_s, "Such as 0, 45s or 2m.")
 DEADLINE = Kind("WHEN", values.deadline, hint="Such as 36h from now, or 2026-03-01T14:00.")
 FLOOR = Kind("SPEED", values.speed_floor, hint="Such as 12.5 or 80%.")
-SWITCH = Kind(show=lambda _: "yes")
-# It has a --no- flag too, to overrule a template or a script.
-REVERSIBLE_SWITCH = Kind(show=SWITCH.show)
+SWITCH = Kind(show=lambda _: "yes", sets=(True,))
+# Its --no- flag is there to overrule a template or a script.
+REVERSIBLE_SWITCH = Kind(show=SWITCH.show, sets=(True, False))
 # For what is on unless it is turned off.
-OFF_SWITCH = Kind(show=lambda _: "off")
+OFF_SWITCH = Kind(show=lambda _: "off", sets=(False,))
 # Not giving it is a third choice.
-YES_OR_NO = Kind(show=lambda answer: "yes" if answer else "no")
+YES_OR_NO = Kind(show=lambda answer: "yes" if answer else "no", sets=(True, False))

@@ -58,7 +58,6 @@ _COMMON = [
         kinds.TIME_LIMIT,
         "Time limit",
         "How long it may run. By default, there is no limit.",
-        flag="--time-limit",
         form_name="time_limit",
         sbatch="--time -t",
     ),
@@ -191,7 +190,6 @@ _SIGNALS = [
         kinds.GRACE,
         "Time to stop",
         "From TERM to KILL. By default 10 s, but `gogh` and the form give a batch script 30 s.",
-        flag="--stop-grace",
         row="{} from TERM to KILL",
     ),
     Option(
@@ -205,13 +203,7 @@ _RESOURCES = [
     Option(
         "max_gpus", kinds.COUNT, "Most GPUs", "If it can use more than it needs.", flag="", row=""
     ),
-    Option(
-        "gpu_memory_gb",
-        kinds.SIZE,
-        "GPU memory",
-        "Its peak memory on one GPU.",
-        flag="--gpu-memory",
-    ),
+    Option("gpu_memory_gb", kinds.SIZE, "GPU memory", "Its peak memory on one GPU."),
     Option(
         "min_nodes",
         kinds.RANGE,
@@ -246,7 +238,6 @@ _RESOURCES = [
         kinds.SIZE,
         "Memory",
         "Exactly this much host memory on each node. Using more ends the job.",
-        flag="--memory",
         row="{} on each node, fixed",
         sbatch="--mem --mem-per-cpu --mem-per-gpu",
         affects_speed=True,
@@ -340,7 +331,6 @@ _CHECKPOINTS = [
         kinds.GRACE,
         "Time to save",
         "From the checkpoint signal until it is stopped. By default, 120 s.",
-        flag="--checkpoint-grace",
         needs="checkpointable",
     ),
 ]
@@ -380,7 +370,6 @@ _SERVICE = [
         kinds.GRACE_OR_ZERO,
         "Time to drain",
         "How long a retired replica may finish its connections before TERM. By default, 30 s.",
-        flag="--drain",
         needs="service",
     ),
 ]

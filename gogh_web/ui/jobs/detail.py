@@ -20,7 +20,7 @@ from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, Job, new_key
 from gogh_web.operations import selection
 from gogh_web.ui.context import viewer_of
-from gogh_web.ui.jobs import outlook, power, profile_plots, usage_plots
+from gogh_web.ui.jobs import outlook, profile_plots, usage_plots
 from gogh_web.ui.parts.occupants import Occupant, occupants
 from gogh_web.ui.parts.palette import Palette
 from gogh_web.ui.templatetags.quantities import clock
@@ -141,7 +141,7 @@ def _energy(job: Job) -> dict[str, object]:
     colour = Palette.load().colour(job.last_attempt.gpu_type)
     return {
         "bill": reports.job_bill(job),
-        "power_figure": power.figure(reports.job_power(job), colour),
+        "power_figure": usage_plots.power_figure(reports.job_power(job), colour),
     }
 
 
@@ -156,7 +156,7 @@ def _usage(job: Job) -> dict[str, object]:
 
 
 def _comparisons(viewer: User, job: Job) -> list[Comparison]:
-    """Those for a limit or cores that were left before they were measured have nothing to tell."""
+    """It leaves out a forecast whose power limit or cores changed before it could be measured."""
     forecasts = [
         (run, forecast)
         for run in job.attempts.all()

@@ -26,15 +26,15 @@ class Column:
     settled: str = ""
 
 
-def _standing() -> Combinable:
+def _state_order() -> Combinable:
     places = enumerate(selection.STANDINGS.values())
-    return Case(*(When(standing, then=place) for place, standing in places))
+    return Case(*(When(state, then=place) for place, state in places))
 
 
 COLUMNS = {
     "id": Column("Job", lambda: F("pk"), starts_descending=True),
     "name": Column("Name", lambda: Lower("name")),
-    "state": Column("State", _standing, folds=False),
+    "state": Column("State", _state_order, folds=False),
     "user": Column("User", lambda: F("user__username")),
     "project": Column("Project", lambda: F("project__name")),
     "energy": Column("Energy", totals.energy_mj, True, False, "settled_energy_mj"),

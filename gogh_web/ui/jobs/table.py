@@ -21,7 +21,7 @@ JOBS_PER_PAGE = 50
 
 @dataclass(frozen=True)
 class Row:
-    """With `tasks`, a count by standing, it stands for the job's whole array."""
+    """With `tasks`, a count by state, it stands for the job's whole array."""
 
     job: Job
     tasks: dict[str, int] | None
@@ -42,7 +42,7 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Menu:
+class Dropdown:
     name: str
     title: str
     chosen: str
@@ -62,14 +62,14 @@ def page(request: HttpRequest) -> HttpResponse:
         row_count -= _folded_away(jobs)
         jobs = selection.folded(jobs)
     shown = _page_of(jobs, row_count, order, request.GET.get("page"))
-    array_standings = selection.array_standings(shown) if folds else {}
-    rows = [_row(viewer, job, array_standings.get(job.array_id or 0)) for job in shown]
+    task_counts = selection.array_standings(shown) if folds else {}
+    rows = [_row(viewer, job, task_counts.get(job.array_id or 0)) for job in shown]
     context = {
         "page": shown,
         "rows": rows,
         "has_choices": any(row.may_be_chosen for row in rows),
         "filters": filters,
-        "menus": [] if "X-Refresh" in request.headers else _menus(viewer, filters),
+        "dropdowns": [] if "X-Refresh" in request.headers else _dropdowns(viewer, filters),
         "order": order,
         "headings": {name: _heading(name, order) for name in COLUMNS},
         "states": [(name, counts.get(name, 0)) for name in selection.STANDINGS],
@@ -99,7 +99,7 @@ def _page_of(jobs: QuerySet[Job], count: int, order: Order, number: str | None) 
 
 
 def _row(viewer: User, job: Job, tasks: dict[str, int] | None) -> Row:
-    is_live = any(standing in selection.LIVE_STANDINGS for standing in tasks or [job.state])
+    is_live = any(state in selection.LIVE_STANDINGS for state in tasks or [job.state])
     return Row(job, tasks, is_live and job.may_be_changed_by(viewer))
 
 
@@ -109,7 +109,7 @@ def _heading(name: str, order: Order) -> Heading:
     return Heading(COLUMNS[name].title, sort, direction if name == order.name else "")
 
 
-def _menus(viewer: User, filters: Filters) -> list[Menu]:
+def _dropdowns(viewer: User, filters: Filters) -> list[Dropdown]:
     """They name nobody whose jobs the viewer could not see."""
     projects = viewer.usable_projects()
     users = User.objects.all()
@@ -121,6 +121,6 @@ def _menus(viewer: User, filters: Filters) -> list[Menu]:
         ("gpu_type", "Ran on", filters.gpu_type, Gpu.objects.types()),
     )
     return [
-        Menu(name, title, chosen, sorted({*choices, chosen} - {""}, key=str.lower))
+        Dropdown(name, title, chosen, sorted({*choices, chosen} - {""}, key=str.lower))
         for name, title, chosen, choices in offered
     ]

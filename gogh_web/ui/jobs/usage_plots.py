@@ -1,18 +1,23 @@
-"""A job's utilisation, GPU memory, speed and clock over time, as figures."""
+"""A job's power, utilisation, GPU memory, speed and clock over time, as figures."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from gogh_web.energy.figures import JobPowerStep
 from gogh_web.jobs.usage import AttemptUsage, JobUsage, UsagePoint
 from gogh_web.ui.parts import plots
 from gogh_web.ui.parts.palette import Palette
 
 HEIGHT = 170
+POWER_HEIGHT = 200
 HEADROOM = 1.1
-# A longer time between two points is one in which the node did not report.
+# Nodes report at their own moments, so readings that follow one another need not quite touch.
 SMALLEST_GAP_S = 1.0
+
+# A start, an end, and the value between them.
+Reading = tuple[datetime, datetime, float | None]
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,15 @@ def figures(usage: JobUsage) -> list[Plot]:
     ]
 
 
+def power_figure(steps: Sequence[JobPowerStep], colour: str) -> plots.Figure | None:
+    if not steps:
+        return None
+    readings = [(step.start, step.end, step.power_w) for step in steps]
+    line = _line(readings, colour, "%{y:,.0f} W at %{x}<extra></extra>")
+    top_w = HEADROOM * max(1.0, *(step.power_w for step in steps))
+    return _plot([line], POWER_HEIGHT, plots.axis("Power (W)", range=[0, top_w]))
+
+
 def throttled_shares(usage: JobUsage) -> list[tuple[str, float]]:
     """Each reason for a lowered clock, and the share of the time in whose points it was seen."""
     seconds: Counter[str] = Counter()
@@ -65,30 +79,35 @@ def _figure(
     span: tuple[datetime, datetime],
     palette: Palette,
 ) -> plots.Figure | None:
-    lines = [_line(one, name, symbol, palette.colour(one.gpu_type)) for one in attempts]
+    lines = []
+    for attempt in attempts:
+        readings = [(one.started_at, one.ended_at, getattr(one, name)) for one in attempt.points]
+        hover = f"%{{y:,}} {symbol} at %{{x}}<extra>attempt {attempt.number}</extra>"
+        lines.append(_line(readings, palette.colour(attempt.gpu_type), hover))
     values = [value for line in lines for value in line["y"] if value is not None]
     if not values:
         return None
     top = HEADROOM * (100 if symbol == "%" else max(values) or 1.0)
-    layout = {
-        "height": HEIGHT,
-        "showlegend": False,
-        "margin": {"t": 8},
-        "xaxis": plots.time_axis(span),
-        "yaxis": plots.axis(symbol, range=[-0.02 * top, top]),
-    }
+    return _plot(lines, HEIGHT, plots.axis(symbol, range=[-0.02 * top, top]), span)
+
+
+def _plot(
+    lines: list[plots.Trace], height: int, axis: dict, span: tuple[datetime, datetime] | None = None
+) -> plots.Figure:
+    axes = {"xaxis": plots.time_axis(span), "yaxis": axis}
+    layout = {"height": height, "showlegend": False, "margin": {"t": 8}, **axes}
     return {"data": lines, "layout": layout}
 
 
-def _line(attempt: AttemptUsage, name: str, symbol: str, colour: str) -> plots.Trace:
+def _line(readings: Sequence[Reading], colour: str, hover: str) -> plots.Trace:
+    """It breaks where nothing was read, as between attempts."""
     moments: list[str] = []
     values: list[float | None] = []
-    for before, point in zip([None, *attempt.points], attempt.points, strict=False):
-        if before and (point.started_at - before.ended_at).total_seconds() > SMALLEST_GAP_S:
-            moments.append(plots.moment(before.ended_at))
+    for before, (start, end, value) in zip([None, *readings], readings, strict=False):
+        if before and (start - before[1]).total_seconds() > SMALLEST_GAP_S:
+            moments.append(plots.moment(before[1]))
             values.append(None)
-        value = getattr(point, name)
-        moments += [plots.moment(point.started_at), plots.moment(point.ended_at)]
+        moments += [plots.moment(start), plots.moment(end)]
         values += [None if value is None else float(f"{value:.4g}")] * 2
     return {
         "type": "scatter",
@@ -96,5 +115,5 @@ def _line(attempt: AttemptUsage, name: str, symbol: str, colour: str) -> plots.T
         "x": moments,
         "y": values,
         "line": {"color": colour, "width": 2},
-        "hovertemplate": f"%{{y:,}} {symbol} at %{{x}}<extra>attempt {attempt.number}</extra>",
+        "hovertemplate": hover,
     }

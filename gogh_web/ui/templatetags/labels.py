@@ -27,10 +27,10 @@ _SPEED_SOURCES: dict[str, str] = {
     SpeedSource.COUNTERS: "It prints no progress, so this is the traffic in its GPUs’ memory.",
 }
 _CONTROLS: dict[str, str] = {
-    Control.CGROUP: "held by cgroup",
-    Control.AFFINITY: "held by CPU affinity",
+    Control.CGROUP: "limited by cgroup",
+    Control.AFFINITY: "limited by CPU affinity",
     Control.WATCHED: "watched",
-    Control.NONE: "not held",
+    Control.NONE: "not limited",
 }
 
 

@@ -13,7 +13,7 @@ from gogh_web.energy.figures import JobPowerStep
 from gogh_web.jobs.models import Job
 from gogh_web.operations import estimates
 from gogh_web.tasks import dispatch, registry
-from gogh_web.ui.jobs import power
+from gogh_web.ui.jobs import usage_plots
 from gogh_web.ui.new_job import costs
 
 
@@ -104,7 +104,7 @@ def test_the_line_of_a_jobs_power_breaks_at_a_gap():
         start = datetime(2026, 3, 1, 12, minute, tzinfo=UTC)
         return JobPowerStep(start, start + timedelta(minutes=1), power_w, False)
 
-    (line,) = power.figure([step(0, 100), step(1, 200), step(9, 50)], "red")["data"]
+    (line,) = usage_plots.power_figure([step(0, 100), step(1, 200), step(9, 50)], "red")["data"]
     assert line["y"] == [100, 100, 200, 200, None, 50, 50]
 
 

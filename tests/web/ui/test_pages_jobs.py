@@ -161,7 +161,7 @@ def test_pages_show_limits_moves_ranks_deadlines_and_the_cap(client, submit):
     policy.change({"power_cap_w": 900})
 
     page = client.get(f"/jobs/{job}/", {"rank": 1}).text
-    for words in ("limited to 150 W", "A faster GPU is free.", "Set to miss its deadline"):
+    for words in ("limited to 150 W", "A faster GPU is free.", "Expected to miss its deadline"):
         assert words in page
     assert 'data-rank="1"' in page
     front = client.get("/").text

@@ -24,21 +24,15 @@ def login(options: Namespace) -> None:
     user = Server(offered).get("me/")
     summary = f"Logged in to {url} as {user['username']}."
     logins.save(offered)
-    if options.json:
-        terminal.print_json({"url": url, **user})
-    else:
-        terminal.print_lines([summary])
+    terminal.print_result(options.json, {"url": url, **user}, [summary])
     _warn_if_overridden()
 
 
 def logout(options: Namespace) -> None:
     removed = logins.forget()
-    if options.json:
-        terminal.print_json({"removed": removed})
-    elif removed:
-        terminal.print_lines(["Logged out. The token stays valid until it is revoked."])
-    else:
-        terminal.print_lines(["There was no saved login."])
+    done = "Logged out. The token stays valid until it is revoked."
+    summary = done if removed else "There was no saved login."
+    terminal.print_result(options.json, {"removed": removed}, [summary])
     try:
         terminal.note(f"Commands still use the token from {logins.find().origin}.")
     except LoginError:
@@ -62,10 +56,7 @@ def version(options: Namespace) -> None:
         number = metadata.version("gogh-node")
     except metadata.PackageNotFoundError:
         raise CommandError("The version is unknown: gogh-node is not installed.") from None
-    if options.json:
-        terminal.print_json({"version": number})
-    else:
-        terminal.print_lines([f"gogh {number}"])
+    terminal.print_result(options.json, {"version": number}, [f"gogh {number}"])
 
 
 def _read_token(url: str) -> str:

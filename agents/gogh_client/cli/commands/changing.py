@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Callable
+from typing import Any
 
 from gogh_client.api import environment, jobs
 from gogh_client.api.errors import RefusedError
 from gogh_client.api.references import label
 from gogh_client.api.transport import Document
-from gogh_client.cli import figures, job_request, terminal
+from gogh_client.cli import arguments, figures, job_request, terminal
 from gogh_client.cli.commands import submitting
 from gogh_client.cli.errors import UsageError
 from gogh_client.cli.server import Server
@@ -31,15 +32,17 @@ class _Targets:
         self._options = options
         self._verb = verb
 
-    def each(self, act: Callable[[Document, bool], None]) -> None:
-        """Call `act` with each job, and with whether it stands for its array."""
+    def each(self, act: Callable[[Document, bool], Document | None]) -> list[Document]:
+        """Call `act` with each job, and with whether it stands for its array. Gives its answers."""
+        answers = []
         for reference in dict.fromkeys(self._options.jobs):
             try:
                 job = jobs.find(self.server, reference)
-                act(job, reference.task is None and job["array_id"] == job["id"])
+                answers.append(act(job, reference.task is None and job["array_id"] == job["id"]))
             except RefusedError as error:
                 terminal.note(f"Cannot {self._verb} {reference}: {error}")
                 self.exit_code = 1
+        return list(filter(None, answers))
 
     def say(self, line: str) -> None:
         if not self._options.json:
@@ -53,76 +56,57 @@ class _Targets:
         return self.exit_code
 
 
-def cancel(options: Namespace) -> int:
-    return _change(options, "cancel")
-
-
-def hold(options: Namespace) -> int:
-    return _change(options, "hold")
-
-
-def release(options: Namespace) -> int:
-    return _change(options, "release")
-
-
 def update(options: Namespace) -> int:
-    change = job_request.given(options, ("priority", "dependency"))
-    terms = [f"{field} {'none' if value == '' else value}" for field, value in change.items()]
-    if options.time_limit_s:
-        change |= job_request.given(options, ["time_limit_s"])
-        limit_s = change["time_limit_s"]
-        terms.append(
-            f"a time limit of {quantities.duration(limit_s)}" if limit_s else "no time limit"
-        )
+    change = job_request.given(options, arguments.UPDATE_OPTIONS)
+    terms = " and ".join(_term(field, value) for field, value in change.items())
     if not change:
         raise UsageError("Give --time-limit, --priority or --dependency.")
     targets = _Targets(options, "change")
-    server, results = targets.server, []
 
-    def act(job: Document, is_array: bool) -> None:
+    def act(job: Document, is_array: bool) -> Document:
         scope = {"whole_array": True} if is_array else {}
-        results.append(server.patch(f"jobs/{job['id']}/", {**change, **scope}))
+        changed = targets.server.patch(f"jobs/{job['id']}/", {**change, **scope})
         subject = f"Array {job['id']}" if is_array else f"Job {label(job)}"
-        targets.say(f"{subject} now has {' and '.join(terms)}.")
+        targets.say(f"{subject} now has {terms}.")
+        return changed
 
-    targets.each(act)
-    return targets.finish(results)
+    return targets.finish(targets.each(act))
 
 
 def resubmit(options: Namespace) -> int:
     changes = {**dict.fromkeys(options.unset or ()), **dict(options.env or ())}
     targets = _Targets(options, "resubmit", {"environment": "--env or --unset"})
-    server, results = targets.server, []
+    server = targets.server
 
-    def act(job: Document, is_array: bool) -> None:
+    def act(job: Document, is_array: bool) -> Document | None:
         request = {"array": _indices(server, job, options.state)} if is_array else {}
         is_in_state = not options.state or job["state"] in options.state
-        if request["array"] if is_array else is_in_state:
-            route = f"jobs/{job['id']}/resubmit/"
-            request.update(environment.for_copy(job, changes))
-            results.append(submitting.create(server, route, request, jobs.key_header(None)))
-            submitting.announce(server, results[-1])
-            targets.say(str(results[-1]["id"]))
+        if not (request["array"] if is_array else is_in_state):
+            return None
+        request.update(environment.for_copy(job, changes))
+        route = f"jobs/{job['id']}/resubmit/"
+        copy = submitting.create(server, route, request, jobs.key_header(None))
+        targets.say(str(copy["id"]))
+        return copy
 
-    targets.each(act)
-    if not results and not targets.exit_code:
+    copies = targets.each(act)
+    if not copies and not targets.exit_code:
         terminal.note("No job matches.")
-    return targets.finish(results)
+    return targets.finish(copies)
 
 
 def erase_environments(options: Namespace) -> int:
     filters = _filters(options)
     targets = _Targets(options, "erase the environment of")
-    server, results = targets.server, []
 
-    def act(job: Document, is_array: bool) -> None:
-        results.append(server.post(f"jobs/{job['id']}/erase-environment/", {}))
+    def act(job: Document, is_array: bool) -> Document:
+        erased = targets.server.post(f"jobs/{job['id']}/erase-environment/", {})
         subject = f"job {job['id']}" if job["array_id"] is None else f"array {job['array_id']}"
         targets.say(f"The environment of {subject} is erased.")
+        return erased
 
     if not filters:
-        targets.each(act)
-        return targets.finish(results)
+        return targets.finish(targets.each(act))
     answers = _send_matching(options, targets, "erase-environment", filters)
     erased, needed = (_ids_in(answers, field) for field in ("jobs", "still_needed"))
     if options.json:
@@ -154,26 +138,27 @@ def _filters(options: Namespace) -> Document:
     return filters
 
 
-def _change(options: Namespace, action: str) -> int:
+def change_state(options: Namespace) -> int:
+    """Cancels, holds or releases, as the subcommand's name says."""
+    action = options.command
     if filters := _filters(options):
         return _change_matching(options, action, filters)
     targets = _Targets(options, action)
-    server, results = targets.server, []
+    server = targets.server
 
-    def act(job: Document, is_array: bool) -> None:
+    def act(job: Document, is_array: bool) -> Document:
         if not is_array:
-            results.append(server.post(f"jobs/{job['id']}/{action}/", {}))
-            targets.say(f"Job {label(job)} {_outcome(action, results[-1])}.")
-            return
+            after = server.post(f"jobs/{job['id']}/{action}/", {})
+            targets.say(f"Job {label(job)} {_outcome(action, after)}.")
+            return after
         changed = server.post(f"jobs/{action}/", {"array": job["id"]})["jobs"]
         if not changed:
             # The bulk route passes over what it may not change. This one says why.
             server.post(f"jobs/{job['id']}/{action}/", {})
-        results.append(server.get(f"jobs/{job['id']}/"))
         targets.say(f"Array {job['id']}: {_DONE[action]} {figures.counted(len(changed), 'task')}.")
+        return server.get(f"jobs/{job['id']}/")
 
-    targets.each(act)
-    return targets.finish(results)
+    return targets.finish(targets.each(act))
 
 
 def _change_matching(options: Namespace, action: str, filters: Document) -> int:
@@ -191,19 +176,13 @@ def _change_matching(options: Namespace, action: str, filters: Document) -> int:
 def _send_matching(
     options: Namespace, targets: _Targets, action: str, filters: Document
 ) -> list[Document]:
-    answers = []
+    def send(selector: Document) -> Document:
+        return targets.server.post(f"jobs/{action}/", {**filters, **selector})
 
-    def send(selector: Document) -> None:
-        answers.append(targets.server.post(f"jobs/{action}/", {**filters, **selector}))
+    def act(job: Document, is_array: bool) -> Document:
+        return send({"array": job["id"]} if is_array else {"ids": [job["id"]]})
 
-    def act(job: Document, is_array: bool) -> None:
-        send({"array": job["id"]} if is_array else {"ids": [job["id"]]})
-
-    if options.jobs:
-        targets.each(act)
-    else:
-        send({})
-    return answers
+    return targets.each(act) if options.jobs else [send({})]
 
 
 def _ids_in(answers: list[Document], field: str) -> list[int]:
@@ -220,3 +199,9 @@ def _outcome(action: str, job: Document) -> str:
         return f"is {_DONE[action] if job['state'] == 'queued' else job['state']}"
     outcomes = {"cancelled": "is cancelled", "running": "is stopping"}
     return outcomes.get(job["state"], f"had already {job['state']}")
+
+
+def _term(field: str, value: Any) -> str:
+    if field == "time_limit_s":
+        return f"a time limit of {quantities.duration(value)}" if value else "no time limit"
+    return f"{field} {'none' if value == '' else value}"

@@ -72,11 +72,8 @@ def _change_node(options: Namespace, action: str, fields: Document, outcome: str
     given = {name: value for name, value in fields.items() if value is not None}
     route = f"nodes/{quote(options.node, safe='', errors='replace')}/{action}/"
     node = Server().post(route, given)
-    if options.json:
-        terminal.print_json(node)
-    else:
-        subject = "Node" if options.gpu is None else f"GPU {options.gpu} of"
-        terminal.print_lines([f"{subject} {node['name']} {outcome}."])
+    subject = "Node" if options.gpu is None else f"GPU {options.gpu} of"
+    terminal.print_result(options.json, node, [f"{subject} {node['name']} {outcome}."])
 
 
 def _node_rows(node: Document) -> Iterator[list[str]]:

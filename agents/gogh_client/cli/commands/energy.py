@@ -14,7 +14,7 @@ from gogh_client.cli.server import Server
 from gogh_common import quantities
 
 JOULES_PER_KWH = 3.6e6
-CSV_PATIENCE_S = 300.0
+CSV_TIMEOUT_S = 300.0
 
 _PARTS = ("jobs_energy_j", "idle_energy_j", "foreign_energy_j")
 
@@ -28,15 +28,13 @@ def energy(options: Namespace) -> None:
     period = {name: getattr(options, name) for name in ("since", "until", "month")}
     by = options.by or ("user" if options.project else "project")
     if options.csv:
-        server.timeout_s = CSV_PATIENCE_S
+        server.timeout_s = CSV_TIMEOUT_S
         terminal.print_text(_csv(server, by, options.project, period))
         return
     project = options.project and quote(options.project, safe="", errors="replace")
     report = server.get(f"energy/projects/{project}/" if project else "energy/", **period)
-    if options.json:
-        terminal.print_json(report)
-    else:
-        terminal.print_lines(_lines(report, by if options.by or project else None))
+    lines = _lines(report, by if options.by or project else None)
+    terminal.print_result(options.json, report, lines)
 
 
 def _csv(server: Server, by: str, project: str | None, period: Document) -> str:

@@ -20,10 +20,7 @@ def estimate(options: Namespace) -> None:
     if not request.get("command") and not request.get("model"):
         raise UsageError("Give a command or --model, as in `gogh estimate -- python train.py`.")
     answer = Server(sources=options.sources).post("estimate/", request)
-    if options.json:
-        terminal.print_json(answer)
-    else:
-        terminal.print_lines(_lines(answer))
+    terminal.print_result(options.json, answer, _lines(answer))
 
 
 def _lines(answer: Document) -> Iterator[str]:

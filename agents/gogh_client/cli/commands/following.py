@@ -11,7 +11,7 @@ from gogh_client.api.transport import Document
 from gogh_client.cli import figures, terminal
 from gogh_client.cli.server import Server
 
-OUTAGE_PATIENCE_S = 3600.0
+OUTAGE_RETRY_S = 3600.0
 # Most jobs start within this time, and there is no wait to explain.
 EXPLAIN_AFTER_S = 1.0
 
@@ -24,7 +24,7 @@ def logs(options: Namespace) -> None:
     reader = LogReader(server, job_id, emit, options.attempt, options.rank)
     reader.catch_up()
     if options.follow:
-        server.patience_s = OUTAGE_PATIENCE_S
+        server.retry_s = OUTAGE_RETRY_S
         reader.follow()
     if options.json:
         log = {"id": job_id, "text": "".join(texts), "skipped_bytes": reader.skipped_bytes}

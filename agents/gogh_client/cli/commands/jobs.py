@@ -35,12 +35,10 @@ def scale(options: Namespace) -> None:
         raise UsageError("Give --rate, --max-replicas or both.")
     server = Server()
     job = server.patch(f"jobs/{jobs.id_of(server, options.job)}/", change)
-    if options.json:
-        terminal.print_json(job)
-    else:
-        rate, most = job["required_rate"], figures.counted(job["max_replicas"], "replica")
-        demand = f"{quantities.number(rate)} a second" if rate else "no set rate"
-        terminal.print_lines([f"Job {job['id']} now serves {demand}, from at most {most}."])
+    rate, most = job["required_rate"], figures.counted(job["max_replicas"], "replica")
+    demand = f"{quantities.number(rate)} a second" if rate else "no set rate"
+    summary = f"Job {job['id']} now serves {demand}, from at most {most}."
+    terminal.print_result(options.json, job, [summary])
 
 
 def _print_environment(job: Document) -> None:

@@ -16,7 +16,7 @@ from gogh_client.api.references import label
 from gogh_client.api.transport import Document
 from gogh_client.cli import figures, job_request, terminal
 from gogh_client.cli.commands import submitting
-from gogh_client.cli.commands.following import OUTAGE_PATIENCE_S, LogReader
+from gogh_client.cli.commands.following import OUTAGE_RETRY_S, LogReader
 from gogh_client.cli.commands.interruption import Interruption, Leaving
 from gogh_client.cli.errors import exit_code
 from gogh_client.cli.server import Server
@@ -31,7 +31,7 @@ def run(options: Namespace) -> int:
         job = interruption.job = submitting.send(server, request, options.idempotency_key)
         if _has_input():
             terminal.note("Warning: the job does not get this standard input. Give it a file.")
-        server.patience_s = OUTAGE_PATIENCE_S
+        server.retry_s = OUTAGE_RETRY_S
         outcome = _follow_all(server, job, interruption, options.json)
     except Leaving:
         terminal.note(interruption.aftermath())
@@ -40,7 +40,7 @@ def run(options: Namespace) -> int:
         if interruption.job is None:
             raise
         # Ctrl-C ends the rest of a pipeline too, and must still cancel the job.
-        server.patience_s = 0
+        server.retry_s = 0
         with contextlib.suppress(GoghError, Leaving):
             interruption.act()
         terminal.note(f"{error} {interruption.aftermath()}")

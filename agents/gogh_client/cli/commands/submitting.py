@@ -11,7 +11,7 @@ from gogh_client.cli import job_request, terminal
 from gogh_client.cli.errors import CommandError, UsageError
 from gogh_client.cli.server import Server
 
-SUBMIT_PATIENCE_S = 10.0
+SUBMIT_RETRY_S = 10.0
 
 _CONFLICT = 409
 
@@ -19,10 +19,7 @@ _CONFLICT = 409
 def submit(options: Namespace) -> None:
     request = job_request.for_job(options)
     job = send(Server(sources=options.sources), request, options.idempotency_key)
-    if options.json:
-        terminal.print_json(job)
-    else:
-        terminal.print_lines([str(job["id"])])
+    terminal.print_result(options.json, job, [str(job["id"])])
 
 
 def send(server: Server, request: Document, key: str | None) -> Document:
@@ -33,13 +30,13 @@ def send(server: Server, request: Document, key: str | None) -> Document:
             "--idempotency-key: Must be 1 to 200 printable ASCII characters."
         ) from None
     try:
-        job = create(server, "jobs/", request, header)
+        return create(server, "jobs/", request, header)
     except RefusedError as error:
         if error.status != _CONFLICT:
             raise
         hint = "The directory, the environment and a script's text are part of a request."
         if "deadline" in request:
-            hint += " So is the moment of its deadline, so give that as a time."
+            hint += " So is its deadline, so give that as a date and time, not a duration."
         raise CommandError(f"--idempotency-key: {error} {hint}") from None
     except UnreachableError as error:
         if not error.maybe_delivered:
@@ -48,25 +45,27 @@ def send(server: Server, request: Document, key: str | None) -> Document:
             f"{error} The job may have been queued. To be sure of getting just one, repeat the "
             f"command with --idempotency-key {header['Idempotency-Key']}"
         ) from None
-    announce(server, job)
-    return job
 
 
 def create(server: Server, route: str, request: Document, header: dict[str, str]) -> Document:
-    """A server that is plainly away fails at once. A lost answer is asked for again."""
+    """It fails at once if the server cannot be reached, and asks again if the answer was lost."""
     try:
-        return server.post(route, request, header)
+        job = server.post(route, request, header)
     except UnreachableError as error:
         if not error.maybe_delivered:
             raise
-    try:
-        with server.patient(SUBMIT_PATIENCE_S):
-            return server.post(route, request, header)
-    except UnreachableError as error:
-        raise UnreachableError(str(error), maybe_delivered=True) from None
-
-
-def announce(server: Server, job: Document) -> None:
+        job = _ask_again(server, route, request, header)
     terminal.note(f"Job {job['id']}: {server.page_url(job['id'])}")
     for warning in job["warnings"]:
         terminal.note(f"Warning: {warning}")
+    return job
+
+
+def _ask_again(server: Server, route: str, request: Document, header: dict[str, str]) -> Document:
+    server.retry_s = SUBMIT_RETRY_S
+    try:
+        return server.post(route, request, header)
+    except UnreachableError as error:
+        raise UnreachableError(str(error), maybe_delivered=True) from None
+    finally:
+        server.retry_s = 0
