@@ -5,8 +5,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_http_methods, require_safe
 
-from gogh_web.allocation import policy
-from gogh_web.fairness import report
+from gogh_web.allocation import fair_shares, policy
 from gogh_web.operations import allowances
 from gogh_web.ui.context import admin_of, viewer_of
 from gogh_web.ui.parts.forms import as_typed, done, refusals_into
@@ -39,7 +38,7 @@ class AllowanceForm(forms.Form):
 
 @require_safe
 def page(request: HttpRequest) -> HttpResponse:
-    shares = report.shares_seen_by(viewer_of(request))
+    shares = fair_shares.shares_seen_by(viewer_of(request))
     search, tables = search_of(request), []
     for kind, rows in (("project", shares.projects), ("user", shares.users)):
         found = [row for row in rows if search.lower() in row.name.lower()]
@@ -51,7 +50,7 @@ def page(request: HttpRequest) -> HttpResponse:
 @require_http_methods(["GET", "HEAD", "POST"])
 def edit(request: HttpRequest, kind: str, name: str) -> HttpResponse:
     admin, account = admin_of(request), AccountKey(kind, name)
-    shares = report.shares_seen_by(admin)
+    shares = fair_shares.shares_seen_by(admin)
     rows = shares.users if kind == "user" else shares.projects
     if not (row := next((row for row in rows if row.name == name), None)):
         raise Http404

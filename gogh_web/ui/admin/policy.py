@@ -48,7 +48,7 @@ class PolicyForm(forms.Form):
     """`policy.change` checks the values."""
 
     speed_price_w = forms.FloatField(
-        label="The price of time (W)",
+        label="Price of time (W)",
         help_text=f"At 0, only energy counts. The default is {_DEFAULT.speed_price_w:g} W.",
     )
     name = _choice("How GPUs are chosen", _PLACEMENTS, "Only the policy gogh uses the dial.")
@@ -75,7 +75,7 @@ class PolicyForm(forms.Form):
     order = _choice("Order", _ORDERS, "The order of jobs that have the same priority.")
     half_life_s = forms.FloatField(
         label="Half-life of past use (s)",
-        help_text=f"Use this old counts half. The default is {duration(_DEFAULT.half_life_s)}.",
+        help_text=f"Past use counts half after this (default: {duration(_DEFAULT.half_life_s)}).",
     )
     patience_s = forms.FloatField(
         label="Patience (s)",

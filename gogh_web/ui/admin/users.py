@@ -40,7 +40,7 @@ class NewUserForm(DetailsForm):
     username = forms.CharField(label="Name", max_length=150)
     projects = Names(
         required=False,
-        help_text="The first is the default. With none, the user gets a new project.",
+        help_text="The first is the default. If empty, the user gets a project of their own.",
     )
     field_order = ["username", "projects"]
 

@@ -14,7 +14,8 @@ from gogh_web.energy.bills import periods, projects
 from gogh_web.energy.bills.periods import Period
 from gogh_web.energy.bills.sheets import BREAKDOWNS, PROJECT_BREAKDOWNS
 from gogh_web.ui.context import viewer_of
-from gogh_web.ui.energy.tables import Columns, Table
+from gogh_web.ui.energy.tables import Table
+from gogh_web.ui.parts.columns import Columns
 
 MOST_JOBS = 20
 MONTHS_OFFERED = 24

@@ -1,6 +1,5 @@
 """A report's breakdowns as tables, for the Energy page and the monthly report."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import urlencode
@@ -9,8 +8,8 @@ from django.core.paginator import Page
 from django.urls import reverse
 
 from gogh_web.energy.bills.periods import Period
-from gogh_web.energy.bills.sheets import J_PER_KWH
-from gogh_web.energy.figures import NAMED, Amount, Row
+from gogh_web.energy.figures import NAMED, Row
+from gogh_web.ui.parts.columns import Columns as Columns
 
 HEADINGS = {
     "gpu-type": "GPU type",
@@ -22,23 +21,6 @@ HEADINGS = {
     "day": "Day",
 }
 _OTHERS = {"project": "Other projects", "user": "In other projects", "job": "Other jobs"}
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The decimal places of each figure, so that a column's points line up."""
-
-    total: Amount
-    kwh_places: int
-    cost_places: int
-    co2_places: int
-
-    @classmethod
-    def fitting(cls, total: Amount) -> "Columns":
-        cost = min((money.amount for money in total.costs), default=0)
-        cost_places = 2 if cost >= 1 else _places(cost, 3)
-        kwh_places = _places(total.energy_j / J_PER_KWH, 4)
-        return cls(total, kwh_places, cost_places, _places(total.co2_kg or 0, 3))
 
 
 @dataclass(frozen=True)
@@ -78,10 +60,3 @@ class Table:
     @property
     def page_parameter(self) -> str:
         return f"{self.by}-page"
-
-
-def _places(figure: float, digits: int) -> int:
-    """Enough for so many significant digits of a total."""
-    if figure <= 0:
-        return 2
-    return min(7, max(1, digits - 1 - math.floor(math.log10(figure))))

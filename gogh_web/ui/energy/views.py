@@ -15,7 +15,8 @@ from gogh_web.energy.waste.advice import advice
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.energy import choice
 from gogh_web.ui.energy.power import power_figure
-from gogh_web.ui.energy.tables import HEADINGS, Columns, Table
+from gogh_web.ui.energy.tables import HEADINGS, Table
+from gogh_web.ui.parts.columns import Columns
 from gogh_web.ui.parts.listing import page_of
 
 ROWS_PER_PAGE = 10

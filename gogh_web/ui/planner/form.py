@@ -89,7 +89,7 @@ class PlanForm(forms.Form):
     demand = _number("Demand", "At 2, jobs arrive twice as often as they did.", _DEFAULTS.demand)
     days = _number("Days of history", "Used if you upload no jobs.", _DEFAULTS.days)
     replay_jobs = _number("Most jobs to replay", "More jobs take longer.", _DEFAULTS.replay_jobs)
-    speed_price_w = _number("Price of speed (W)", "The policy’s dial. The default is the site’s.")
+    speed_price_w = _number("Price of time (W)", "The policy’s dial. The default is the site’s.")
     seed = _number("Seed", "It fixes every random choice.", _DEFAULTS.seed)
     estimate_gaps = forms.BooleanField(
         label="Estimate the gaps in uploaded speeds",

@@ -14,7 +14,7 @@ from gogh_web.catalog import sheet_filling, sheets, store, transfer
 from gogh_web.catalog.models import CatalogEntry, EstimateSheet
 from gogh_web.jobs.models import Workload as StoredWorkload
 from gogh_web.tasks import dispatch, registry
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from scheduler.catalog import Observation, Setting, Source, Workload
 from tests.support.scripted_node import ScriptedNode
 
@@ -55,7 +55,7 @@ def test_rows_show_at_once_and_a_worker_fills_in_the_rest(client):
     known = [("fails", ""), ("imported", "5"), ("unknown", ""), ("measured", "10")]
     assert cells(client) == {"net": known}
     assert "Estimates are being computed" in client.get("/catalog/").text
-    assert Duty.objects.get(name=registry.FILL_MAPS.name).wanted
+    assert TaskState.objects.get(name=registry.FILL_MAPS.name).wanted
 
     fill()
     failed, imported, (kind, figure), measured = cells(client)["net"]
@@ -98,12 +98,12 @@ def test_filling_takes_short_turns_and_gives_way_to_a_round(client, monkeypatch)
     dispatch.request(registry.ALLOCATE)
     dispatch.perform(registry.FILL_MAPS)
     assert EstimateSheet.objects.get().done == sheet_filling.CELLS_AT_ONCE
-    assert Duty.objects.get(name=registry.FILL_MAPS.name).wanted
+    assert TaskState.objects.get(name=registry.FILL_MAPS.name).wanted
 
     dispatch.perform(registry.ALLOCATE)
     dispatch.perform(registry.FILL_MAPS)
     assert EstimateSheet.objects.get().done == 6 * 7
-    assert not Duty.objects.get(name=registry.FILL_MAPS.name).wanted
+    assert not TaskState.objects.get(name=registry.FILL_MAPS.name).wanted
 
 
 def test_old_estimates_stand_until_new_rows_have_replaced_them(client, node, monkeypatch):

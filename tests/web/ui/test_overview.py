@@ -12,7 +12,7 @@ from gogh_web.energy import ledger, rollup
 from gogh_web.energy.models import PowerSample
 from gogh_web.energy.reports import quarter_floor
 from gogh_web.jobs.models import Attempt, Job
-from gogh_web.tasks.models import Duty
+from gogh_web.tasks.models import TaskState
 from gogh_web.ui.overview import last_day, waiting
 from tests.support.scripted_node import ScriptedNode
 
@@ -58,7 +58,7 @@ def test_stalled_work_and_a_broken_cap_need_attention(client, node):
     node.report()
     policy.change({"power_cap_w": 200})
     long_ago = timezone.now() - timedelta(hours=1)
-    Duty.objects.update_or_create(name="allocate", defaults={"done_at": long_ago})
+    TaskState.objects.update_or_create(name="allocate", defaults={"done_at": long_ago})
     assert findings(client) == [
         (True, "Background tasks have stalled"),
         (True, "The GPUs are over the power cap"),
