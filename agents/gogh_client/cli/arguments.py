@@ -101,7 +101,10 @@ def _logs(logs: Parser) -> None:
 
 def _update(update: Parser) -> None:
     _ids(update, "+")
-    update.epilog = "A limit includes time used. To remove: --time-limit none, --dependency ''."
+    update.epilog = (
+        "What you do not give stays as it is. A time limit includes the time already used. "
+        "--time-limit none removes the limit, and --dependency '' the dependency."
+    )
     job_arguments.add(update, "What to change", (OPTIONS[name] for name in UPDATE_OPTIONS))
 
 

@@ -107,11 +107,15 @@ INTEGER = Kind("N", values.integer)
 RANGE = Kind("N", values.gpu_counts, hint="A count, or a range such as 2-8.")
 AMOUNT = Kind("NUMBER", values.amount, values.typed_number, quantities.number)
 SIZE = Kind(
-    "SIZE", values.memory_gb, values.typed_number, quantities.size, hint="Such as 12G or 500M."
+    "SIZE",
+    values.memory_gb,
+    values.typed_number,
+    quantities.size,
+    hint="In GB, or with a unit: 500M.",
 )
 TIME_LIMIT = _duration(values.time_limit_s, "Such as 90s, 30m, 1h30m or 7d.")
-GRACE = _duration(values.grace_s, "Such as 45s or 2m.")
-GRACE_OR_ZERO = _duration(values.drain_s, "Such as 0, 45s or 2m.")
+GRACE = _duration(values.grace_s, "In seconds, or with a unit: 2m.")
+GRACE_OR_ZERO = _duration(values.drain_s, GRACE.hint)
 DEADLINE = Kind("WHEN", values.deadline, hint="Such as 36h from now, or 2026-03-01T14:00.")
 FLOOR = Kind("SPEED", values.speed_floor, hint="Such as 12.5 or 80%.")
 SWITCH = Kind(show=lambda _: "yes", sets=(True,))

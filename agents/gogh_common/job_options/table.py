@@ -13,7 +13,7 @@ _COMMON = [
         "directory",
         kinds.PATH,
         "Directory",
-        "Where it runs. By default, where you are, or from a browser a new directory on the node.",
+        "Where it runs. By default, a new directory on the node. The CLI uses the current one.",
         row="",
         sbatch="--chdir -D",
         affects_speed=True,
@@ -22,7 +22,7 @@ _COMMON = [
         "gpus",
         kinds.RANGE,
         "GPUs",
-        "By default, 1.",
+        "How many GPUs it needs. By default, 1.",
         fields=("gpus", "max_gpus"),
         row="",
         sbatch="--gres -G --gpus-per-node --gpus-per-task",
@@ -74,7 +74,7 @@ _COMMON = [
         "env",
         kinds.VARIABLES,
         "Environment",
-        "Variables to set. Only you can read their values.",
+        "Variables to set. GOGH shows their values only to you.",
         fields=("environment", "explicit_variables"),
         form_name="environment",
         row="",
@@ -189,7 +189,7 @@ _SIGNALS = [
         "stop_grace_s",
         kinds.GRACE,
         "Time to stop",
-        "From TERM to KILL. By default 10 s, but `gogh` and the form give a batch script 30 s.",
+        "From TERM to KILL. By default, 10 s. The CLI and the form give a batch script 30 s.",
         row="{} from TERM to KILL",
     ),
     Option(
@@ -201,7 +201,12 @@ _SIGNALS = [
 ]
 _RESOURCES = [
     Option(
-        "max_gpus", kinds.COUNT, "Most GPUs", "If it can use more than it needs.", flag="", row=""
+        "max_gpus",
+        kinds.COUNT,
+        "Most GPUs",
+        "The most that it can use, if that is more.",
+        flag="",
+        row="",
     ),
     Option("gpu_memory_gb", kinds.SIZE, "GPU memory", "Its peak memory on one GPU."),
     Option(
@@ -278,7 +283,7 @@ _SPEED = [
         "batch_size",
         kinds.COUNT,
         "Batch size",
-        "By default, read from the command.",
+        "By default, the command's batch-size flag.",
         row="",
         affects_speed=True,
     ),

@@ -51,6 +51,7 @@ class JobForm(forms.Form):
         initial = {"gpus": 1, "project": str(user.default_project or "")}
         super().__init__(data, initial=initial, label_suffix="")
         self.fields.update({name: field_for(option) for name, option in _OPTIONS.items()})
+        self.fields["gpus"].help_text = ""  # its box is narrow, and shows the default
         self.fields["project"] = forms.ChoiceField(required=False)
         self._offer("project", list(user.usable_projects().values_list("name", flat=True)))
         self._offer("gpu_types", Gpu.objects.in_service().types())
