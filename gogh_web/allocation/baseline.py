@@ -1,6 +1,6 @@
 """Keeps each live attempt's `default_energy_factor`, from which the ledger works out the saving.
 
-Default placement runs a job alone, at the default power limit, on as many GPUs of a card drawn at
+Default placement runs a job alone, at the default power limit, on as many GPUs of a class drawn at
 random from those that it may use. Every round looks at every attempt, since a partner leaves and a
 speed is first measured without any plan. The estimate cache makes that a look-up.
 """
@@ -47,7 +47,7 @@ class _Case(NamedTuple):
 
 
 class _Draw(NamedTuple):
-    """One of an attempt's cards, and what default placement would draw for work at that pace."""
+    """One of an attempt's GPUs, and what default placement would draw for work at that pace."""
 
     power_w: float
     default_w: float
@@ -83,7 +83,7 @@ def store(new_factors: Mapping[AttemptKey, float | None]) -> None:
 def factors(
     locations: Mapping[AttemptKey, Location], snapshot: Snapshot, serving: Serving
 ) -> dict[AttemptKey, float | None]:
-    """Partners get one factor, so that their sum holds however the ledger splits their card."""
+    """Partners get one factor, so that their sum holds however the ledger splits their GPU."""
     jobs = {job.id: job for job in (*snapshot.waiting, *snapshot.running)}
     groups = by_gpu(locations).values()
     cases = {}
@@ -103,7 +103,7 @@ def factors(
 
 
 def _remembered(cases: Sequence[_Case], snapshot: Snapshot, serving: Serving) -> list[_Draw | None]:
-    """Kept on each workload's page of the estimate cache, which goes when its estimates change."""
+    """Cached with each workload's estimates, and dropped when those change."""
     estimate_cache = serving.estimate_cache
     hardware = estimate_cache.begin_round(snapshot)
     counts = {

@@ -16,7 +16,7 @@ from scheduler.hosts.shares import share_of, size_step
 TOLERANCE = 0.03
 _ROWS_OF_A_POINT = 5
 _MOST_POINTS = 400
-# A row that is this close to the best speed seen tells of its GPU, whatever held it back.
+# A row that is this close to the best speed seen tells of its GPU, whatever limited it.
 _NEAR_THE_BEST = 0.95
 _TRICKLE_MB_S = 1.0
 _ROWS_OF_HELD_MEMORY = 20
@@ -141,10 +141,9 @@ class Profiles:
         profile = self.of(setting.workload) if setting.cpus and not setting.spread else None
         if profile is None or row.unit != profile.unit:
             return False
-        feed, best = profile.feed(share_of(setting), setting.gpus), profile.best_seen * setting.gpus
-        return max(feed, row.throughput) < _NEAR_THE_BEST * best and (
-            row.throughput >= HELD_BACK * feed
-        )
+        rate, best = profile.feed(share_of(setting), setting.gpus), profile.best_seen * setting.gpus
+        is_slow = max(rate, row.throughput) < _NEAR_THE_BEST * best
+        return is_slow and row.throughput >= HELD_BACK * rate
 
     def _source(self, workload: Workload) -> Workload:
         own = self._own(workload)

@@ -14,6 +14,7 @@ from scheduler.estimation.screening import on_any_host
 from scheduler.formats.catalog_files import write_catalog
 from scheduler.formats.traces import TraceJob
 from scheduler.hosts.shares import share_of
+from scheduler.simulation import yardsticks
 from scheduler.simulation.comparison import StartingCatalog
 from scheduler.simulation.engine import WARM_UP_S, Scenario, simulate
 from scheduler.simulation.fleet import Fleet
@@ -97,6 +98,14 @@ def test_a_starved_gpu_is_slower_and_its_lower_draw_is_called_modelled():
 def test_a_running_job_takes_the_cores_of_one_that_has_ended(name):
     trace = [TraceJob(0, HUNGRY, 1, 4000), TraceJob(0, HUNGRY, 1, 10_000)]
     assert simulate(two_gpus(trace), Policy(name)).finished_s == pytest.approx({0: 100, 1: 200})
+
+
+@pytest.mark.parametrize("hosts", HostPolicy)
+def test_only_opt_divides_a_node_by_the_ilp(monkeypatch, hosts):
+    solved, optimum = [], yardsticks.optimum
+    monkeypatch.setattr(yardsticks, "optimum", lambda *given: solved.append(1) or optimum(*given))
+    simulate(two_gpus([TraceJob(0, HUNGRY, 1, 4000)]), Policy(hosts=hosts))
+    assert bool(solved) == (hosts is HostPolicy.OPT)
 
 
 def test_a_simulation_can_end_with_the_jobs_that_are_measured():

@@ -95,92 +95,72 @@ class FairShareState:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Job:
-    """A job that waits, or an attempt that holds the GPUs in `gpu_ids`.
-
-    It needs from `gpus` to `max_gpus` GPUs, in equal parts on `min_nodes` to `max_nodes` nodes.
-    `gpu_types` pins it, unless empty, and `pools` are those open to it, or None for all. It
-    `has_reservation` if the last plan said so.
-
-    `time_limit_s` is what its earlier attempts have left of its own limit. An attempt may run for
-    `given_back_s` longer, and is gone from its GPUs `stop_s` after that.
-
-    Its floor is the highest of `min_throughput`, in units of work per second, `min_speed_share` of
-    its speed alone on the best type it may use, the speed that does `remaining_work` by
-    `deadline_s`, and the speed that does that work, or its `past_run`'s, within its time limit.
-
-    `gpu_memory_gb` is its peak on one GPU, declared or seen with the same arguments.
-    `outgrew_gpu_memory_gb` is the largest GPU on which it ran out of memory alone. Two jobs may
-    share a GPU only if both have the same `sharing_group`, and None shares with nobody.
-    `workload_named` says that the user named the workload, so the Catalog's pair cells apply.
-
-    `cpus` and `memory_gb` are what the user fixed for each of its nodes. What is not fixed follows
-    `profile`, and with none it is the GPU-proportional share. `held_memory_gb` is the most that it
-    is known to hold on a node, cache aside. `ran_s` is how long its earlier attempts ran. If its
-    `moves_lose_work`, only a higher priority stops it.
-
-    Of an attempt, `started_s` is when its command started, and None before that. `throughput` is
-    its last steady speed with its present partner and power limit, and None until there is one.
-    If it was read `from_counters`, it is in TRAFFIC_UNIT, and `clock_share` is its SM clock then,
-    as a share of its clock at the default limit, where both are known.
-    `too_low_limit_w` is that of the last `LimitChange` to give one.
-    It is `stopping` once it has been asked to. `destination` is that of the `Stop` which moves it,
-    from then until it starts again. `shares` are what it has of each node, in the order in which
-    `gpu_ids` come to them. While it is `profiling`, its node varies its cores. A round
-    marks it `is_unreadable` once it has run for long with no speed, by its output or its counters.
-    A replica `is_serving` once it is ready for requests. An attempt that `is_unreachable` is on a
-    silent node, which would hear no order.
-    """
+    """A job that waits, or an attempt that runs on `gpu_ids`."""
 
     id: int
     workload: Workload
     submitted_s: float
+
+    # It needs `gpus` to `max_gpus` GPUs, in equal parts on `min_nodes` to `max_nodes` nodes. Empty
+    # `gpu_types` allow any type, and `pools` of None any pool.
     gpus: int = 1
     max_gpus: int | None = None
+    min_nodes: int = 1
     max_nodes: int = 1
     gpu_types: frozenset[str] = frozenset()
-    remaining_work: float | None = None
+    pools: frozenset[str] | None = None
+    hint: Hint | None = None
+    service: Service | None = None
+
+    # Its floor is the highest of four speeds: `min_throughput`, in units of work per second;
+    # `min_speed_share` of its speed alone on its best type; the speed that does `remaining_work`
+    # by `deadline_s`; and the speed that does that work, or its `past_run`'s, in its time limit.
     min_throughput: float | None = None
     min_speed_share: float | None = None
+    remaining_work: float | None = None
     deadline_s: float | None = None
-    gpu_memory_gb: float | None = None
-    outgrew_gpu_memory_gb: float | None = None
-    sharing_group: str | None = None
-    workload_named: bool = False
-    checkpointable: bool = False
-    service: Service | None = None
-    not_before_s: float = 0.0
-    destination: tuple[str, ...] = ()
+    past_run: PastRun | None = None
+
+    ran_s: float = 0.0  # how long its earlier attempts ran
+    time_limit_s: float | None = None  # what they have left of its limit
+    given_back_s: float = 0.0  # how much longer than that this attempt may run
+    stop_s: float = 0.0  # how long it then takes to leave its GPUs
+
+    gpu_memory_gb: float | None = None  # its peak per GPU, declared or seen with these arguments
+    outgrew_gpu_memory_gb: float | None = None  # the largest GPU on which it ran out, alone
+    sharing_group: str | None = None  # only jobs of one group share a GPU, and None never does
+    workload_named: bool = False  # its user named the workload, so the Catalog's pair cells apply
+
+    # What its user fixed for each node. The rest follows `profile`, or else its share of the GPUs.
     cpus: int | None = None
     memory_gb: float | None = None
     profile: Profile | None = None
-    held_memory_gb: float = 0.0
-    ran_s: float = 0.0
-    min_nodes: int = 1
-    pools: frozenset[str] | None = None
+    held_memory_gb: float = 0.0  # the most that it is known to hold on a node, cache aside
+
     accounts: tuple[AccountKey, AccountKey] = AccountKey.of("", "")
     priority: int = 0
-    time_limit_s: float | None = None
-    stop_s: float = 0.0
-    past_run: PastRun | None = None
-    has_reservation: bool = False
-    hint: Hint | None = None
-    is_unreadable: bool = False
-    moves_lose_work: bool = False
+    not_before_s: float = 0.0
+    has_reservation: bool = False  # by the last plan
 
+    checkpointable: bool = False
+    moves_lose_work: bool = False  # then only a higher priority stops it
+    destination: tuple[str, ...] = ()  # that of the `Stop` which moves it, until it starts again
+
+    # The rest describe an attempt.
     gpu_ids: tuple[str, ...] = ()
     replica: int = 0
+    shares: tuple[Share, ...] = ()  # of each node, in the order of `gpu_ids`
     power_limit_w: float | None = None
-    started_s: float | None = None
-    throughput: float | None = None
-    from_counters: bool = False
-    clock_share: float | None = None
-    stopping: bool = False
-    too_low_limit_w: float = 0.0
-    shares: tuple[Share, ...] = ()
-    profiling: bool = False
-    is_serving: bool = True
-    given_back_s: float = 0.0
-    is_unreachable: bool = False
+    too_low_limit_w: float = 0.0  # from the last `LimitChange` that gave one
+    started_s: float | None = None  # None until its command has started
+    throughput: float | None = None  # its last steady speed with its present partner and limit
+    from_counters: bool = False  # that speed is in TRAFFIC_UNIT
+    clock_share: float | None = None  # its SM clock then, as a share of that at the default limit
+    is_unreadable: bool = False  # set by a round, once it has run for long with no speed
+    profiling: bool = False  # its node is varying its cores
+    stopping: bool = False  # it has been asked to stop
+    is_serving: bool = True  # a replica is ready for requests
+    is_unreachable: bool = False  # its node is silent, and would not hear of a change
 
     @property
     def floor_varies(self) -> bool:

@@ -198,7 +198,7 @@ def _suitability(start: Start, job: Job, gpu: Gpu) -> Iterator[str]:
         if job.gpu_memory_gb is not None and job.gpu_memory_gb > gpu.memory_gb:
             yield f"needs more memory than GPU {gpu.id} has"
         if job.outgrew_gpu_memory_gb is not None and job.outgrew_gpu_memory_gb >= gpu.memory_gb:
-            yield f"has run out of memory on a card as large as GPU {gpu.id}"
+            yield f"has run out of memory on a GPU as large as GPU {gpu.id}"
 
 
 def _speed(start: Start, job: Job, now_s: float) -> Iterator[str]:

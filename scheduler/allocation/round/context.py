@@ -27,9 +27,11 @@ UNREADABLE_AFTER_S = 600.0
 
 
 class RoundContext:
-    """`wanted` are the jobs and new replicas that could start now, in queue order. Those that are
-    not on their way to a destination are the `queue`. Those that have `outgrown` a quota are in
-    neither. `oldest` has each user's oldest of them that could run at all.
+    """The snapshot, with its services sized and every job priced alone.
+
+    `wanted` are the jobs and new replicas that could start now, in queue order. `queue` is the
+    same without the moved jobs that have a destination. A job that is too large for its quota is
+    in `outgrown` instead. `oldest` has each user's oldest job that could run at all.
     """
 
     def __init__(self, snapshot: Snapshot, estimate_cache: EstimateCache, policy: Policy) -> None:

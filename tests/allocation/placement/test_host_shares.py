@@ -111,7 +111,7 @@ def test_a_job_that_its_pipeline_limits_is_not_given_the_fastest_gpu():
     assert places(plan_for(scene(gpus, job(1), cpus=3))) == {1: "a0"}
 
 
-def test_it_is_given_the_fastest_gpu_where_spare_cores_can_input_rate_it():
+def test_it_is_given_the_fastest_gpu_where_spare_cores_keep_it_busy():
     gpus = [*FOUR, *node("b", "slow", 4)]
     frugal, unknown = running(FRUGAL, "a1", "a2", "a3"), running({}, "a1", "a2", "a3")
     assert places(plan_for(scene(gpus, job(1, **HUNGRY), *frugal, cpus=12))) == {1: "a0"}
@@ -274,7 +274,7 @@ def test_opt_finds_a_division_that_tune_misses():
     assert [share.cpus for share in optimum(node, demands)] == [3, 8]
 
 
-def test_a_starved_job_moves_to_a_node_that_can_input_rate_it_and_stays_there():
+def test_a_starved_job_moves_to_a_node_with_spare_cores_and_stays_there():
     jobs = job(1, on="a0", **HUNGRY, **MOVABLE), *running({}, "a1", "a2", "a3")
     plans, last = run_rounds(scene([*FOUR, *node("b", "fast", 4)], *jobs, now_s=LATER_S), 30)
     assert [moves(plan) for plan in plans if plan.stops] == [{1: "b0"}]
