@@ -1,6 +1,6 @@
 """Sorts nodes into pools, by which of the live jobs' users they are open to."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from gogh_web.accounts.models import User
 from gogh_web.cluster import access
@@ -14,9 +14,9 @@ class Pools:
     round. `open_to` has the pools by user id, and None for a user who may use them all.
     """
 
-    def __init__(self, nodes: Iterable[Node], user_ids: Collection[int]) -> None:
+    def __init__(self, nodes: Collection[Node], user_ids: Collection[int]) -> None:
         users = User.objects.filter(pk__in=user_ids).values_list("pk", "unix_name")
-        rules = access.by_node()
+        rules = access.by_node(nodes)
         admitted = {
             rule: frozenset(pk for pk, unix_name in users if rule.admits(pk, unix_name))
             for rule in set(rules.values())

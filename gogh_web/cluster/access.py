@@ -1,6 +1,8 @@
 """Reads whose jobs each node may run. The rule is `scheduler.eligibility.NodeAccess`."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
 
 from django.db.models import QuerySet
 
@@ -8,20 +10,29 @@ from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Node
 from scheduler.eligibility import NodeAccess
 
+_COLUMNS = ("pk", "observes", "switches_users", "allows_everyone", "first_admin_id")
 
-def by_node() -> dict[int, NodeAccess]:
+
+def by_node(nodes: Iterable[Any]) -> dict[int, NodeAccess]:
+    """Of nodes, or of rows that have their `_COLUMNS`."""
     allowed: dict[int, set[int]] = defaultdict(set)
     for node_id, user_id in Node.allowed_users.through.objects.values_list("node", "user"):
         allowed[node_id].add(user_id)
-    columns = ("pk", "observes", "switches_users", "allows_everyone", "first_admin")
     return {
-        pk: NodeAccess(observes, switches, everyone, admin_id, frozenset(allowed[pk]))
-        for pk, observes, switches, everyone, admin_id in Node.objects.values_list(*columns)
+        node.pk: NodeAccess(
+            node.observes,
+            node.switches_users,
+            node.allows_everyone,
+            node.first_admin_id,
+            frozenset(allowed[node.pk]),
+        )
+        for node in nodes
     }
 
 
 def node_ids_open_to(user: User) -> set[int]:
-    return {pk for pk, rule in by_node().items() if rule.admits(user.pk, user.unix_name)}
+    rules = by_node(Node.objects.values_list(*_COLUMNS, named=True))
+    return {pk for pk, rule in rules.items() if rule.admits(user.pk, user.unix_name)}
 
 
 def nodes_open_to(user: User) -> QuerySet[Node]:

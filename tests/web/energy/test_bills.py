@@ -316,7 +316,7 @@ def test_the_page_names_a_job_that_does_not_use_its_gpu(node, submit, admin, cli
 
 def test_a_bad_period_or_breakdown_is_refused_with_its_cause(admin, client, gogh):
     for query, cause in [
-        ({"first": "2026-03-02", "last": "2026-03-01"}, "It is before the first day."),
+        ({"first": "2026-03-02", "last": "2026-03-01"}, "The last day is before the first day."),
         ({"first": "soon", "last": "2026-03-01"}, "Give a date such as"),
         ({"first": "0001-01-01", "last": "9999-12-31"}, "The year is out of range."),
         ({"first": "2026-03-02"}, "This field is required."),

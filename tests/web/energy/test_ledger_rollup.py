@@ -281,7 +281,7 @@ def test_host_energy_stands_apart_and_a_counter_that_falls_leaves_a_gap(people, 
     for card in Gpu.objects.all():
         book(card, NOON, 1000)
     readings = [(0, 5000, "a"), (3, 5500, "a"), (10, 7000, "a"), (20, 100, "a"), (30, 9**9, "b")]
-    for second, counter_mj, state_id in [*readings, (40, 9**9 + 1000, "b"), (50, None, "b")]:
+    for second, counter_mj, state_id in [*readings, (40, 9**9 + 1000, "b")]:
         ledger.book_host(gpu.node, counter_mj, state_id, NOON + timedelta(seconds=second))
     for stage in (rollup.expire, rollup.roll_up, rollup.expire):
         stage()

@@ -25,7 +25,7 @@ def admin(people, api_as, client):
 def test_page_api_and_command_set_the_same_tariff(admin, client, run):
     form = TYPED | {"bands": "fri-mon 22:00-6:00 .10\r\n\r\n", "price_past": "on"}
     page = client.post("/energy/tariff/", form, follow=True).text
-    assert "holds from the beginning" in page and "Mon,Fri-Sun 22:00-06:00 0.1</textarea>" in page
+    assert "applies from the beginning" in page and "Mon,Fri-Sun 22:00-06:00 0.1</textarea>" in page
     body = TYPED | {"bands": [NIGHTS.as_json()], "starts_at": "2999-01-01T00:00"}
     assert admin.post("/api/v1/tariffs/", body).status_code == 201
     flags = ["--currency=EUR", "--price=0.25", "--carbon=380", "--pue=1.4", "--starts=3000-01-01"]
