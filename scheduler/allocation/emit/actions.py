@@ -12,7 +12,7 @@ from scheduler.allocation.emit.start_reasons import (
     justification,
     limit_reason,
 )
-from scheduler.allocation.emit.wait_reasons import waits
+from scheduler.allocation.emit.waits import waits
 from scheduler.allocation.model.plan import LimitChange, Placement, Plan, ShareChange, Start
 from scheduler.allocation.model.snapshot import Job
 from scheduler.allocation.placement.draft import Draft
