@@ -27,7 +27,8 @@ def test_a_script_runs_by_its_shebang_with_its_files_and_its_warning(node, api, 
     assignment = node.assignments[job]
     assert assignment.command == ["/usr/bin/env", "-S bash -e", "script"]
     assert (assignment.script, assignment.slurm) == (Script("script", text), True)
-    assert (assignment.output, assignment.error) == (f"logs/%j-{job}_007-olga@host.%j.%q", ">>%j")
+    assert (assignment.output, assignment.error) == (f"logs/%j-{job}_007-olga@host.%j.%q", "%j")
+    assert assignment.shared_files == ["%j"]
     assert assignment.time_warning == TimeWarning("USR1", 60, Audience.COMMAND)
     assert api.get(f"{JOBS}{job}/script/").json() == {"path": "script", "text": text}
     assert "echo hi" not in api.get(JOBS).text
