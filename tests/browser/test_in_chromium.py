@@ -26,7 +26,8 @@ def test_a_job_is_estimated_submitted_watched_and_cancelled(page, stack):
     page.get_by_role("button", name="Copy").click()
     expect(page.locator("#copied")).to_have_text("Copied.")
     copied = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-    assert (copied[:4], copied[-1]) == (["gogh", "submit", "--name", NAME], TRAINING)
+    assert copied[:6] == ["gogh", "submit", "--total-work", "100000", "--name", NAME]
+    assert copied[-1] == TRAINING
     page.get_by_role("button", name="Submit").dblclick()
 
     expect(page.locator("h1")).to_contain_text(NAME)
