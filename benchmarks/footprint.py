@@ -19,7 +19,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.simulations import result
+from benchmarks.simulations import verdict
 from gogh_agent.supervisor.fork_server import FORK_SERVER_NAME, SUPERVISOR_NAME
 from gogh_agent.system import processes
 from gogh_agent.system.procfs import figures
@@ -52,7 +52,7 @@ class Figure(NamedTuple):
         return self.most is None or self.value <= self.most
 
     def row(self) -> list[str]:
-        target = ["", ""] if self.most is None else [f"{self.most:g}", result(self.is_met)]
+        target = ["", ""] if self.most is None else [f"{self.most:g}", verdict(self.is_met)]
         return [self.name, f"{self.value:.3g}", *target]
 
 

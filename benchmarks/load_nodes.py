@@ -185,7 +185,7 @@ class PretendNode:
                 continue
             traffic.report_s.append(now_s - began_s)
             heard_s = now_s
-            due_s = self._obey(json.loads(body), report)
+            due_s = self._apply(json.loads(body), report)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), max(0.0, due_s - time.monotonic()))
 
@@ -223,14 +223,14 @@ class PretendNode:
         attempts = [run.report(now_s) for run in self._runs.values()]
         return self._facts | {"gpus": self._gpus, "attempts": attempts}
 
-    def _obey(self, orders: Json, report: Json) -> float:
+    def _apply(self, desired: Json, report: Json) -> float:
         """Returns when the next report is due."""
         now_s = time.monotonic()
-        self._revision = orders["revision"]
+        self._revision = desired["revision"]
         self._answered.set()
-        wanted = {assignment["key"]: assignment for assignment in orders["assignments"]}
+        wanted = {assignment["key"]: assignment for assignment in desired["assignments"]}
         ended = {attempt["key"] for attempt in report["attempts"] if attempt["ending"]}
-        for receipt in orders["receipts"]:
+        for receipt in desired["receipts"]:
             self._runs[receipt["key"]].receipt = receipt
             if receipt["complete"] and receipt["key"] in ended:
                 del self._runs[receipt["key"]]
@@ -244,7 +244,7 @@ class PretendNode:
         self._traffic.started += len(new)
         if new:
             return now_s
-        pause_s = orders["report_interval_s"]
+        pause_s = desired["report_interval_s"]
         if self._runs:
-            pause_s = min(pause_s, max(TICK_S, orders.get("output_interval_s", 0.0)))
+            pause_s = min(pause_s, max(TICK_S, desired["output_interval_s"]))
         return min([now_s + pause_s, *(run.next_event_s for run in self._runs.values())])

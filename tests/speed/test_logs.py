@@ -13,7 +13,7 @@ from benchmarks.logs import first_formats, second_formats
 )
 def test_a_format_gives_its_speed_and_unit_in_every_rhythm_or_none_if_it_has_none(log):
     outcome = log_formats.worst_rhythm(log)
-    assert outcome.result == "right", outcome
+    assert outcome.verdict == "right", outcome
 
 
 @pytest.mark.parametrize(

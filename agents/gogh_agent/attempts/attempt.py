@@ -236,11 +236,7 @@ class Attempt:
         return not has_stopped or event.end_s <= latest.end_s
 
     def outlive(self, partner: Attempt) -> None:
-        """Call before a partner's folder is removed.
-
-        A restarted agent could no longer tell when the partner ran, so it must not sample that time
-        again.
-        """
+        """Call as a partner's folder goes: a restarted agent must not sample their time again."""
         self._note_sampled_until(partner.folder.ended_s or 0.0)
         if self._latest is None and partner in self.partners:
             self.partners.remove(partner)

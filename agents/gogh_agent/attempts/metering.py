@@ -97,10 +97,7 @@ class Metering:
 def _is_used(
     sample: GpuSample, owned: Sequence[GpuProcess], may_be_its: bool, age_s: float
 ) -> bool | None:
-    """Whether an attempt works on the GPU.
-
-    `may_be_its` says that the GPU's load may be the attempt's, though no process maps to it.
-    """
+    """Whether an attempt works on the GPU, whose load `may_be_its` though it has no process."""
     percent = sample.gpu.utilization_percent
     if owned:
         own_percent = ownership.utilization_percent(owned)

@@ -112,10 +112,7 @@ class ReportSchedule:
         return bool(self._new_keys)
 
     def _is_catching_up_on_logs(self, report: Report) -> bool:
-        """Whether to send more log at once.
-
-        Past its log's head, a running job gets no extra reports.
-        """
+        """Only a log's head, or the log of an ended job, is worth an extra report."""
         for sent in report.attempts:
             attempt = self._node.attempts.get(sent.key)
             offset = attempt.receipt.log_offset if attempt else 0

@@ -184,10 +184,7 @@ class Meter:
         self._history.append((since_s, now_s, load))
 
     def _counter_lags(self, elapsed_s: float) -> bool:
-        """A real energy counter rises in steps.
-
-        Waiting for one gives even a short job its energy.
-        """
+        """A real counter rises in steps. Waiting for one gives even a short job its energy."""
         counter_mj = self._sample.counter_mj
         unmoved = counter_mj is not None and counter_mj == self.ledger.counter_mj
         return unmoved and elapsed_s < _COUNTER_LAG_S

@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from typing import Any
 
 Message = dict[str, Any]
+# For each connection that has yet to authenticate: its challenge, and its answer so far.
+_Challenges = dict[socket.socket, tuple[bytes, bytearray]]
 
 PATIENCE_S = 30.0
 
@@ -97,7 +99,7 @@ def callers(listener: socket.socket, secret: str, pause_s: float) -> Iterator[Li
 
     A caller that sends nothing does not block the others.
     """
-    unauthenticated: dict[socket.socket, tuple[bytes, bytearray]] = {}
+    unauthenticated: _Challenges = {}
     try:
         while True:
             for ready in select.select([listener, *unauthenticated], [], [], pause_s)[0]:
@@ -115,9 +117,7 @@ def callers(listener: socket.socket, secret: str, pause_s: float) -> Iterator[Li
             connection.close()
 
 
-def _challenge(
-    listener: socket.socket, unauthenticated: dict[socket.socket, tuple[bytes, bytearray]]
-) -> None:
+def _challenge(listener: socket.socket, unauthenticated: _Challenges) -> None:
     with contextlib.suppress(OSError):
         connection, _ = listener.accept()
         challenge = os.urandom(_TOKEN_BYTES)
@@ -125,11 +125,7 @@ def _challenge(
         connection.sendall(challenge)
 
 
-def _hear(
-    connection: socket.socket,
-    unauthenticated: dict[socket.socket, tuple[bytes, bytearray]],
-    secret: str,
-) -> Link | None:
+def _hear(connection: socket.socket, unauthenticated: _Challenges, secret: str) -> Link | None:
     challenge, heard = unauthenticated[connection]
     with contextlib.suppress(OSError):
         more = connection.recv(2 * _TOKEN_BYTES - len(heard))

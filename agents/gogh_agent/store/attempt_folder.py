@@ -9,7 +9,6 @@ these records must stay readable by the last release, and theirs by this one.
 from __future__ import annotations
 
 import os
-import shutil
 import signal
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -115,7 +114,7 @@ class AttemptFolder:
             atomic_files.save(self.launch_path, launch)
             atomic_files.sync_directory(self.path.parent)
         except OSError:
-            shutil.rmtree(self.path, ignore_errors=True)
+            atomic_files.remove_tree(self.path)
             raise
 
     def read_launch(self) -> Launch | None:

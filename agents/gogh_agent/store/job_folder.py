@@ -7,10 +7,10 @@ that, and get a folder in the spool. Root keeps that folder, so the job cannot p
 from __future__ import annotations
 
 import os
-import shutil
 from pathlib import Path
 
 from gogh_agent.store.attempt_folder import FOLDER_VARIABLE, Launch, open_pipe
+from gogh_agent.system import atomic_files
 from gogh_agent.system.unix_accounts import Account
 
 _SPOOL = Path("/var/spool/gogh")
@@ -59,7 +59,7 @@ class JobFolder:
 
     def leave_spool(self) -> None:
         if self.path.parent == _SPOOL:
-            shutil.rmtree(self.path, ignore_errors=True)
+            atomic_files.remove_tree(self.path)
 
 
 def _make_passable(path: Path) -> None:

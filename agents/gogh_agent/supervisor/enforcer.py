@@ -175,13 +175,11 @@ class Enforcer:
             self.memory_overrun = self.memory_overrun or _describe(held_gb, limit_bytes)
 
     def _count(self, tree: Tree) -> Sequence[int | None]:
-        """I/O totals that never fall.
-
-        A process's counts vanish for one sample as it exits, or for good if nothing waits for it.
-        """
+        """I/O totals that never fall, though an exiting process's counts vanish from /proc."""
         counts = tree.traffic_bytes()
         if counts is None:
             return None, None, None
+        # A process is missed for one sample as it ends, or for good if nothing waits for it.
         has_fallen = counts[0] + self._lost[0] < self._counts[0]
         if has_fallen and self._has_fallen:
             self._lost = [max(0, known - count) for known, count in zip(self._counts, counts)]

@@ -100,6 +100,12 @@ def save_if_first(path: Path, record: Any, uses_reserve: bool = False) -> bool:
     return True
 
 
+def remove_tree(path: Path) -> None:
+    import shutil  # It loads three compression libraries, which every supervisor would carry.
+
+    shutil.rmtree(path, ignore_errors=True)
+
+
 def _encode(record: Any) -> bytes:
     return wire.encode({"format": FORMAT, **wire.fields_of(record)})
 

@@ -85,7 +85,9 @@ def test_it_will_not_abandon_an_earlier_agents_jobs(tmp_path):
         Card(tmp_path)
 
 
-def test_a_real_observer_refuses_orders_touches_nothing_and_keeps_its_counters(tmp_path, new_node):
+def test_a_real_observer_refuses_assignments_touches_nothing_and_keeps_its_counters(
+    tmp_path, new_node
+):
     nvml = FakeNvml(tmp_path)
     fake = nvml.add_card(limit_mw=250_000)
     limit_file = (fake.folder / "limit_mw").stat()

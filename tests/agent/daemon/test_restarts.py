@@ -53,12 +53,12 @@ def test_a_command_runs_once_however_many_supervisors_are_started(new_node, tmp_
     launcher = Launcher()
     rivals = [launcher.start(folder, folder.read_launch()) for _ in range(3)]
     launcher.close()
-    wait_for(lambda: sum(rival.is_cut() for rival in rivals) >= 2, "the losers to exit")
+    wait_for(lambda: sum(rival.is_closed() for rival in rivals) >= 2, "the losers to exit")
     assert folder.errors_path.read_text() == ""
     node.start_agent()
     (tmp_path / "go").touch()
     assert node.finished(key).ending.exit_code == 0
-    wait_for(lambda: all(rival.is_cut() for rival in rivals), "the winner to exit")
+    wait_for(lambda: all(rival.is_closed() for rival in rivals), "the winner to exit")
     assert (tmp_path / "runs").read_text() == "ran\n"
 
 
@@ -107,7 +107,7 @@ def test_no_bad_reply_changes_anything_and_each_cause_is_logged_once(new_node, t
     assert (tmp_path / "runs").read_text() == "ran\n"
 
 
-def test_orders_starts_output_and_ends_do_not_wait_for_the_report_interval(new_node, tmp_path):
+def test_assignments_starts_output_and_ends_do_not_wait_for_the_report_interval(new_node, tmp_path):
     node = new_node().start_agent()
     node.server.interval_s = 3600.0
     seen = len(node.server.reports)

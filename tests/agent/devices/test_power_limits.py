@@ -46,7 +46,7 @@ def limits(node, index):
     return gpu.min_power_limit_w, gpu.power_limit_w, gpu.default_power_limit_w
 
 
-def test_a_limit_holds_from_the_start_follows_the_orders_and_ends_with_the_jobs(node, nvml):
+def test_a_limit_holds_from_the_start_follows_the_assignment_and_ends_with_the_jobs(node, nvml):
     card = nvml.cards[0]
     brief = node.run(["cat", card.folder / "limit_mw"], power_limit_w=150)
     assert (node.log(brief.key), card.limit_w) == ("150000", 300)

@@ -125,7 +125,7 @@ def test_a_new_share_starts_the_search_again():
     assert job.run().speeds.keys() == {1, 2}
 
 
-def test_cores_that_orders_took_are_not_waited_for():
+def test_cores_that_a_new_assignment_took_are_not_waited_for():
     job = Job(CoreBudget(1, 4), per_core=5).run()
     assert job.speeds.keys() == {1, 2, 3, 4}
     job = Job(CoreBudget(1, 4), per_core=5)

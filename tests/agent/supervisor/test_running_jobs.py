@@ -163,9 +163,9 @@ def test_a_shutdown_that_terminates_everything_is_not_the_jobs_failure(
     assert node.finished(key).ending.outcome == outcome
 
 
-def test_orders_of_many_megabytes_are_carried_out(new_node):
+def test_assignments_of_many_megabytes_are_carried_out(new_node):
     node = new_node().start_agent()
-    # As long as the orders of a node full of the largest jobs that the server takes.
+    # As long as the assignments of a node full of the largest jobs that the server takes.
     padding = b" " * 128 * 1024 * 1024
     assignment = Assignment("large", 1, ["true"], [node.server.reports[-1].gpus[0].uuid], 1)
     node.server.fault = (200, padding + wire.encode(DesiredState(1, [assignment], [], 0.1)))

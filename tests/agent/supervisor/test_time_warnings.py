@@ -45,7 +45,7 @@ def test_the_warning_reaches_its_audience_and_the_job_may_then_end_by_itself(nod
         assert node.log(key).count("[gogh] Sending USR1") == 1
 
 
-def test_the_limit_and_its_warning_follow_the_orders(node):
+def test_the_limit_and_its_warning_follow_the_assignment(node):
     warning = TimeWarning("USR1", 1.0, Audience.COMMAND)
     listener = f"{TRAP}echo up; while :; do sleep 0.05; done"
     key = node.submit(listener, time_limit_s=1000, time_warning=warning)

@@ -73,10 +73,7 @@ class Window:
         return self._events[0].start_s + _SETTLING_S
 
     def _has_drained(self, reading: Reading, workers: int) -> bool:
-        """Whether prefetched batches are used up.
-
-        N of them hide a 10% slower loader for 10 N steps.
-        """
+        """N prefetched batches hide a loader that is 10% too slow for 10 N steps."""
         if self._full_speed is None:
             return True
         if reading.throughput < (1 - CHANGE) * self._full_speed:

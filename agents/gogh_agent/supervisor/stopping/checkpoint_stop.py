@@ -27,10 +27,7 @@ _FAILED_WRITE = rb"No space left on device|Disk quota exceeded|PytorchStreamWrit
 
 
 class CheckpointStop:
-    """The constructor warns the job.
-
-    With `may_overrun`, a save in progress can double its grace.
-    """
+    """Warns the job when created. With `may_overrun`, a save in progress can double its grace."""
 
     def __init__(
         self,
