@@ -58,9 +58,9 @@ def job_counts() -> dict[str, int]:
 
 
 def round_totals() -> tuple[int, float]:
-    from gogh_web.tasks.models import Duty
+    from gogh_web.tasks.models import TaskState
 
-    return Duty.objects.values_list("runs", "total_s").get(name="allocate")
+    return TaskState.objects.values_list("runs", "total_s").get(name="allocate")
 
 
 class Users:

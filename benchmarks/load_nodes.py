@@ -144,7 +144,9 @@ class PretendNode:
         self._chance = random.Random(number)
         self._gpu_type = GPU_TYPES[number % len(GPU_TYPES)]
         self._gpus = [self._gpu(number, index) for index in range(GPUS_PER_NODE)]
-        held = protocol.Enforcement(protocol.Control.AFFINITY, protocol.Control.WATCHED)
+        held = protocol.Enforcement(
+            protocol.EnforcementMethod.AFFINITY, protocol.EnforcementMethod.WATCHED
+        )
         facts = protocol.Report(uuid.uuid4().hex, 0, "0", f"host{number}", True, 64, 500)
         self._facts: Json = asdict(facts) | {
             "enforcement": asdict(held),

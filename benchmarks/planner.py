@@ -31,7 +31,7 @@ from scheduler.planning.speeds import trained
 from scheduler.simulation import comparison
 from scheduler.simulation.engine import Scenario
 from scheduler.simulation.fleet import Fleet
-from scheduler.simulation.servers import Host, Server, filled
+from scheduler.simulation.servers import HostResources, Server, filled
 from scheduler.simulation.truth import Truth
 from scheduler.text_tables import table
 
@@ -73,7 +73,7 @@ def fleet_of(purchase: Purchase, truth: Truth) -> Fleet:
     servers: list[Server] = []
     for offer, count in purchase.items():
         if offer.gpus_per_server:
-            host = Host(offer.cpus, offer.memory_gb)
+            host = HostResources(offer.cpus, offer.memory_gb)
             servers += count * [Server(offer.gpu_type, offer.gpus_per_server, host)]
         else:
             servers += filled({offer.gpu_type: count})

@@ -164,7 +164,7 @@ def check(name: str, cores: list[int], sweep_s: float, speeds: list[Speeds]) -> 
     began_s, lines, errors = time.monotonic(), [], []
     for count in range(1, len(cores) + 1):
         swept = pinned_speed(command, cores[:count], len(cores), sweep_s)
-        profiled = min(profile.best_seen, profile.feed(Share(count, np.inf, 0.0)))
+        profiled = min(profile.best_seen, profile.input_rate(Share(count, np.inf, 0.0)))
         speeds.append(Speeds(count, profiled, swept))
         errors.append(abs(profiled / swept - 1))
         lines.append([str(count), f"{profiled:.1f}", f"{swept:.1f}", f"{errors[-1]:.1%}"])

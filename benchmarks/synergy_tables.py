@@ -4,11 +4,11 @@ import csv
 from collections import defaultdict
 
 from benchmarks.simulations import datasets
-from scheduler.simulation.servers import Host
+from scheduler.simulation.servers import HostResources
 
 GPU_TYPE = "v100"
 # With 8 GPUs, so the tables' speed of 1 is at 3 cores and 62.5 GB.
-HOST = Host(cpus=24, memory_gb=500.0)
+HOST = HostResources(cpus=24, memory_gb=500.0)
 
 # Relative speeds, by cores and GB.
 Grid = dict[tuple[float, float], float]

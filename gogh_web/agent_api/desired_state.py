@@ -7,14 +7,14 @@ from django.db.models import Q
 from django.utils.crypto import salted_hmac
 
 from gogh_common.protocol import (
+    Acknowledgement,
     ArrayTask,
     Assignment,
-    Audience,
     Checkpointing,
     DesiredState,
     Gang,
-    Receipt,
     Script,
+    SignalTarget,
     TimeWarning,
 )
 from gogh_web.cluster.models import Gpu, Node
@@ -130,7 +130,7 @@ def _environment(job: Job) -> dict[str, str]:
 
 
 def _time_warning(job: Job) -> TimeWarning:
-    return TimeWarning(job.warning_signal, job.warning_s, Audience(job.warning_to))
+    return TimeWarning(job.warning_signal, job.warning_s, SignalTarget(job.warning_to))
 
 
 def _array_task(job: Job) -> ArrayTask | None:
@@ -174,9 +174,9 @@ def _checkpointing(job: Job) -> Checkpointing:
     return Checkpointing(job.checkpoint_path, job.checkpoint_signal, job.checkpoint_grace_s)
 
 
-def _receipt(key: str, part: Part | None) -> Receipt:
+def _receipt(key: str, part: Part | None) -> Acknowledgement:
     if part is None:
         # Not this node's, as after a restored backup: it is to be stopped and forgotten.
-        return Receipt(key, log_offset=0, speed_samples=0, complete=True)
+        return Acknowledgement(key, log_offset=0, speed_samples=0, complete=True)
     complete = part.ended_at is not None and part.log_end >= part.log_size
-    return Receipt(key, part.log_end, part.speed_samples, complete, part.programs)
+    return Acknowledgement(key, part.log_end, part.speed_samples, complete, part.programs)

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from gogh_common.protocol import ONLY_OBSERVING, GpuReport, Report
+from gogh_common.protocol import GpuReport, Report
 from gogh_web.agent_api import faults
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.infra.report_bounds import plausible, storable
@@ -71,7 +71,7 @@ def update_gpus(
         gpu.present = True
         gpu.throttled_by = " ".join(sorted({reason.value for reason in reading.throttle_reasons}))
         gpu.gpu_type = (reading.gpu_type.lower() or gpu_type_of(reading.name))[:64]
-        gpu.problem = "" if reading.problem == ONLY_OBSERVING else storable(reading.problem, 500)
+        gpu.problem = storable(reading.problem, 500)
         faults.take_fault(gpu, reading)
         gpu.power_limit_problem = storable(reading.power_limit_problem, 500)
         gpu.memory_total_gb = reading.memory_total_gb or gpu.memory_total_gb

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from django.db import connection
 
-from gogh_web.allocation.seats import AttemptKey, Location, by_gpu
-from gogh_web.catalog.profiles import feed_of
+from gogh_web.allocation.locations import AttemptKey, Location, by_gpu
+from gogh_web.catalog.profiles import input_rate_of
 from gogh_web.catalog.serving import Serving
 from gogh_web.jobs.models import Attempt
 from scheduler.allocation.common.hardware import GpuClass, Hardware, Shape
@@ -139,8 +139,10 @@ def _draws(
     for case, own in zip(cases, shapes, strict=True):
         present = next(estimates)
         defaults = {shape.gpu_class: next(estimates) for shape in own}
-        profile = serving.screen.profiles.of(case.job.workload)
-        input_rate = feed_of(profile, present.unit, case.location.shares, case.location.alone.gpus)
+        profile = serving.row_filter.profiles.of(case.job.workload)
+        input_rate = input_rate_of(
+            profile, present.unit, case.location.shares, case.location.alone.gpus
+        )
         yield _draw(present, case.location.gpu.idle_power_w, defaults, counts, input_rate)
 
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gogh_web.allocation.seats import AttemptKey, Location, by_gpu
+from gogh_web.allocation.locations import AttemptKey, Location, by_gpu
 from gogh_web.catalog.models import Forecast
-from gogh_web.catalog.profiles import as_fed, feed_of
+from gogh_web.catalog.profiles import at_input_rate, input_rate_of
 from gogh_web.catalog.serving import Serving
 from gogh_web.jobs.models import Attempt
 from scheduler.allocation.model.plan import LimitChange, Plan, ShareChange, Start
@@ -40,14 +40,14 @@ def expectations(
     wanting_initial = {}
     for ((attempt, partner), setting), estimate in zip(settings.items(), unlimited, strict=True):
         location = locations[attempt]
-        profile = serving.screen.profiles.of(setting.workload)
-        input_rate = feed_of(profile, estimate.unit, location.shares, setting.gpus)
+        profile = serving.row_filter.profiles.of(setting.workload)
+        input_rate = input_rate_of(profile, estimate.unit, location.shares, setting.gpus)
         cpus = location.shares[0].cpus if input_rate < math.inf else None
         is_placed = attempt in placed or partner in placed
         if is_placed and input_rate >= estimate.throughput:
             wanting_initial[len(expected)] = setting
         if is_placed or cpus:
-            limited = as_fed(estimate, input_rate, location.gpu.idle_power_w)
+            limited = at_input_rate(estimate, input_rate, location.gpu.idle_power_w)
             limit_w = setting.power_limit_w
             expected.append(Expectation(attempt, partner, limit_w, cpus, limited, None))
     initial = serving.estimator.estimate_initial(list(wanting_initial.values()))

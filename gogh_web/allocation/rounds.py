@@ -11,8 +11,8 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from gogh_web.allocation import baseline, expected_starts, forecasts, policy, slowdowns, snapshots
+from gogh_web.allocation.locations import locations_after
 from gogh_web.allocation.models import Round
-from gogh_web.allocation.seats import seats_after
 from gogh_web.catalog import serving
 from gogh_web.fairness import metering
 from gogh_web.jobs import readiness, transitions
@@ -64,12 +64,12 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
     # speed that it shows, and agree with its profiles.
     current = functools.cache(serving.current)
     now, kept_back = timezone.now(), readiness.kept_back()
-    snapshot = snapshots.take(now, lambda: current().screen.profiles, kept_back)
+    snapshot = snapshots.take(now, lambda: current().row_filter.profiles, kept_back)
     warm = current()
     plan = _decide(snapshot, warm.estimate_cache, chosen)
-    seats = seats_after(plan, snapshot)
-    expected = forecasts.expectations(plan, seats, warm)
-    factors = baseline.changed(seats, snapshot, warm)
+    locations = locations_after(plan, snapshot)
+    expected = forecasts.expectations(plan, locations, warm)
+    factors = baseline.changed(locations, snapshot, warm)
     actions: list[Start | LimitChange | Stop | ShareChange]
     actions = [*plan.starts, *plan.limits, *plan.stops, *plan.shares]
     acted_on = {action.job_id for action in actions}
@@ -88,7 +88,7 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
         if acted_on:
             with transaction.atomic():
                 transitions.lock_jobs(acted_on)
-                plan = _apply(plan, chosen, warm.screen.profiles)
+                plan = _apply(plan, chosen, warm.row_filter.profiles)
                 forecasts.record(expected, warm.model_id)
                 baseline.store(own_factors)
                 slowdowns.store(own_slowed)

@@ -11,6 +11,7 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
 
+from gogh_common.protocol import VERSION_MISMATCH
 from gogh_web.allocation import holdings, past_runs, policy
 from gogh_web.allocation.hints import Hints, in_force
 from gogh_web.allocation.holdings import Holding
@@ -75,7 +76,7 @@ def take(
     hints = Hints(adoption, (gpu.gpu_type for gpu in all_gpus.values()))
     jobs = _jobs(rows, profiles(), pools, hints)
 
-    silent = {key for key, gpu in all_gpus.items() if not gpu.node.is_reporting(now)}
+    silent = {key for key, gpu in all_gpus.items() if not _is_listening(gpu, now)}
     running = []
     in_use: set[str] = set()
     emptying: set[str] = set()
@@ -221,6 +222,11 @@ def _attempt(job: core.Job, row: Any, holding: Holding, gpu: Gpu, silent: set[st
         given_back_s=(attempt.time_limit_s or 0.0) - (job.time_limit_s or 0.0),
         is_serving=attempt.serving_since is not None,
     )
+
+
+def _is_listening(gpu: Gpu, now: datetime) -> bool:
+    """Whether its node would carry out a change."""
+    return gpu.node.is_reporting(now) and not gpu.problem.startswith(VERSION_MISMATCH)
 
 
 def _ran_s(row: Any) -> float:

@@ -245,7 +245,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
 def _array_counts(jobs: Sequence[Job]) -> dict[str, Any]:
     """By array. In the API a held task counts as queued too."""
     states, held = {}, {}
-    for array_id, counts in selection.array_standings(jobs).items():
+    for array_id, counts in selection.array_statuses(jobs).items():
         held[array_id] = counts.get(selection.HELD, 0)
         counted = Counter(counts) + Counter({JobState.QUEUED.value: held[array_id]})
         states[array_id] = {state.value: counted[state] for state in JobState if counted[state]}

@@ -12,7 +12,7 @@ from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from gogh_common.protocol import Control, Throttle
+from gogh_common.protocol import EnforcementMethod, Throttle
 from gogh_web.accounts.models import User
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.records import serializer_for
@@ -25,7 +25,7 @@ from gogh_web.jobs.request_fields import Strict
 from gogh_web.operations import invitations, node_admin
 from scheduler.errors import InputError
 
-CONTROLS = [control.value for control in Control]
+CONTROLS = [control.value for control in EnforcementMethod]
 _LIVE_PARTS = Part.objects.filter(ended_at=None).annotate(job_id=F("attempt__job")).order_by("pk")
 
 

@@ -7,7 +7,7 @@ from gogh_web.accounts.models import User
 from gogh_web.catalog import profiles
 from gogh_web.cluster.models import Site
 from gogh_web.jobs.models import Job
-from scheduler.hosts.fitting import HELD_BACK, Point
+from scheduler.hosts.fitting import STARVED_BELOW, Point
 from scheduler.hosts.profile import Profile
 from scheduler.hosts.shares import PLENTY_OF_CORES, Share
 
@@ -112,7 +112,7 @@ def _measured(point: Point) -> MeasuredSpeed:
 
 
 def _speed(profile: Profile, share: Share, gpus: int) -> float:
-    return min(profile.best_seen, profile.feed(share, gpus) / gpus)
+    return min(profile.best_seen, profile.input_rate(share, gpus) / gpus)
 
 
 def _by_cores(profile: Profile, gpus: int, most_cpus: float) -> list[SpeedByCores]:
@@ -146,7 +146,7 @@ def _by_memory(
 def _verdict(profile: Profile) -> str:
     (fewest, slowest), (knee, peak) = profile.by_cores[0], profile.by_cores[-1]
     if not profile.is_sensitive:
-        near = f"within {1 - HELD_BACK:.0%} of its best speed"
+        near = f"within {1 - STARVED_BELOW:.0%} of its best speed"
         return f"Not sensitive to cores: with {_cores(fewest)} it was {near}."
     more = " More may help further." if profile.is_open else ""
     return (

@@ -77,7 +77,7 @@ def stored(
 def expected(label: Workload, jobs: QuerySet[Job] | None = None) -> Workload:
     """What a job is taken to be, by the latest of these jobs, or of those with its label."""
     jobs = Job.objects.filter(label=label) if jobs is None else jobs
-    latest = jobs.filter(identified=True).order_by("-pk")[: labels.JOBS_THAT_TELL]
+    latest = jobs.filter(identified=True).order_by("-pk")[: labels.RECENT_JOBS]
     earlier = dict(latest.values_list("pk", "workload"))
     if len(set(earlier.values())) > 1:
         attempts = Attempt.objects.filter(job__in=earlier).order_by("number")

@@ -19,7 +19,7 @@ from scheduler.hosts.shares import Share
 # A profile rests on the latest few rows of each setting, and a long run leaves thousands.
 ROWS_PER_SETTING = 20
 # Profiling stops refining at changes of this size.
-FEED_DOUBT = 0.1
+INPUT_RATE_DOUBT = 0.1
 _SETTING: tuple[F | Round, ...] = (
     *map(F, ("workload", "gpu_type", "gpus", "power_limit_w", "cpus")),
     # Sizes within about a tenth of each other are one setting.
@@ -40,22 +40,22 @@ def load(workload: Workload, only_of: Job | None = None) -> Profiles:
     return Profiles(store.read(latest).values())
 
 
-def feed_of(profile: Profile | None, unit: str, shares: Sequence[Share], gpus: int) -> float:
-    """What these shares, one of each node, can feed to a job."""
+def input_rate_of(profile: Profile | None, unit: str, shares: Sequence[Share], gpus: int) -> float:
+    """What these shares, one of each node, can supply to a job."""
     if profile is None or profile.unit != unit or not shares:
         return math.inf
-    return profile.feed_in_step(shares, gpus)
+    return profile.input_rate_in_step(shares, gpus)
 
 
-def as_fed(estimate: Estimate, feed: float, idle_power_w: float) -> Estimate:
-    """What to tell a person to expect. The feed is not exact, so the interval keeps a width.
+def at_input_rate(estimate: Estimate, input_rate: float, idle_power_w: float) -> Estimate:
+    """What to tell a person to expect. The input rate is not exact, so the interval has a width.
 
-    A speed that the feed holds back is an estimate, although its GPU's was measured.
+    A speed that the input limits is an estimate, although the GPU's own was measured.
     """
-    is_modelled = feed < estimate.throughput and estimate.source.is_observed
+    is_modelled = input_rate < estimate.throughput and estimate.source.is_observed
     return replace(
-        starved(estimate, feed, idle_power_w),
+        starved(estimate, input_rate, idle_power_w),
         source=Source.P2 if is_modelled else estimate.source,
-        low=min(estimate.low, (1 - FEED_DOUBT) * feed),
-        high=min(estimate.high, (1 + FEED_DOUBT) * feed),
+        low=min(estimate.low, (1 - INPUT_RATE_DOUBT) * input_rate),
+        high=min(estimate.high, (1 + INPUT_RATE_DOUBT) * input_rate),
     )

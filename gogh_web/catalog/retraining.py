@@ -38,14 +38,14 @@ def retrain_if_due(lease: Lease) -> None:
         return
     # The training worker is idle for most of its life, and need not hold torch before this.
     from gogh_web.catalog.serving import load_version
-    from scheduler.estimation.screening import unstarved
+    from scheduler.estimation.row_filter import usable_rows
     from scheduler.estimation.training.fitting import retrain
 
     rows = store.read(_rows_for(due.project_id))
     serving = ModelVersion.serving_at(ModelVersion.serving_id())
     began = time.monotonic()
     rival = load_version(serving.get(due.name) or serving.get(""))
-    result = retrain(unstarved(list(rows.values())), rival, seed=len(rows))
+    result = retrain(usable_rows(list(rows.values())), rival, seed=len(rows))
     with transaction.atomic():
         lease.renew()
         if result.promoted:

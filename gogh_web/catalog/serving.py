@@ -12,7 +12,7 @@ from scheduler.errors import InputError
 from scheduler.estimates import Estimate
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.model import Model, starting_model
-from scheduler.estimation.screening import Screen
+from scheduler.estimation.row_filter import RowFilter
 
 GROWTH_THAT_EMPTIES_ESTIMATE_CACHE = 0.1
 
@@ -23,18 +23,18 @@ logger = logging.getLogger(__name__)
 class Serving:
     """Rounds ask `estimate_cache`, and the Catalog had `rows_when_emptied` at its last emptying.
 
-    `screen` has the profiles, and keeps from the estimator the rows that a host held back.
+    `row_filter` has the profiles, and keeps from the estimator the rows of starved jobs.
     """
 
     estimator: Estimator
-    screen: Screen
+    row_filter: RowFilter
     model_id: int | None
     extent: store.Extent
     estimate_cache: EstimateCache
     rows_when_emptied: int
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
-        return self.screen.estimates(self.estimator).estimate(settings)
+        return self.row_filter.estimates(self.estimator).estimate(settings)
 
 
 _serving: Serving | None = None
@@ -46,12 +46,12 @@ def current() -> Serving:
     model_id = ModelVersion.serving_id()
     if _serving is None or not _has_models(_serving, model_id) or not _caught_up(_serving):
         rows = store.load()
-        screen = Screen(list(rows.values()))
-        estimator = Estimator(load_model(model_id), screen.passed)
+        row_filter = RowFilter(list(rows.values()))
+        estimator = Estimator(load_model(model_id), row_filter.passed)
         estimator.warm_up()
         extent = store.Extent(len(rows), max(rows, default=0))
-        estimate_cache = EstimateCache(screen.estimates(estimator))
-        _serving = Serving(estimator, screen, model_id, extent, estimate_cache, extent.rows)
+        estimate_cache = EstimateCache(row_filter.estimates(estimator))
+        _serving = Serving(estimator, row_filter, model_id, extent, estimate_cache, extent.rows)
     return _serving
 
 
@@ -104,7 +104,7 @@ def _caught_up(serving: Serving) -> bool:
     rows = [row for pk, row in newer.items() if pk <= extent.last_id]
     if serving.extent.rows + len(rows) != extent.rows:
         return False
-    revised = serving.screen.feed(serving.estimator, rows)
+    revised = serving.row_filter.add(serving.estimator, rows)
     serving.extent = extent
     _forget_outdated(serving, rows, revised)
     return True

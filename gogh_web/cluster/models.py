@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import models, transaction
 from django.utils import timezone
 
-from gogh_common.protocol import ONLY_OBSERVING, Control
+from gogh_common.protocol import ONLY_OBSERVING, EnforcementMethod
 from gogh_web.accounts.models import User, plain_name
 from gogh_web.accounts.secrets import digest_of, new_secret
 from gogh_web.infra import rows
@@ -77,9 +77,9 @@ class Node(models.Model):
     cpus = models.PositiveIntegerField(default=0)
     memory_gb = models.FloatField(default=0)
     storage_mb_s = models.FloatField(null=True)
-    cpu_control = models.CharField(max_length=16, default=Control.AFFINITY.value)
-    memory_control = models.CharField(max_length=16, default=Control.NONE.value)
-    storage_control = models.CharField(max_length=16, default=Control.NONE.value)
+    cpu_control = models.CharField(max_length=16, default=EnforcementMethod.AFFINITY.value)
+    memory_control = models.CharField(max_length=16, default=EnforcementMethod.NONE.value)
+    storage_control = models.CharField(max_length=16, default=EnforcementMethod.NONE.value)
     enforcement_problem = models.CharField(max_length=500, blank=True)
     host_energy_problem = models.CharField(max_length=500, default="its agent has not said yet")
     agent_account = models.CharField(max_length=64, blank=True)

@@ -10,7 +10,7 @@ from typing import Any
 from rest_framework import serializers
 
 from gogh_common.job_options.table import OPTIONS
-from gogh_common.protocol import Audience, TimeWarning
+from gogh_common.protocol import SignalTarget, TimeWarning
 from gogh_web.jobs import arrays
 from gogh_web.jobs.dependencies import grammar
 from gogh_web.jobs.request_fields import (
@@ -54,7 +54,7 @@ class BatchOptions(QueuePosition):
     requeue = serializers.BooleanField(required=False, allow_null=True)
     warning_signal = serializers.CharField(required=False, allow_blank=True)
     warning_s = Amount(allow_null=False, max_value=MAX_DURATION_S)
-    warning_to = serializers.ChoiceField([each.value for each in Audience], required=False)
+    warning_to = serializers.ChoiceField([each.value for each in SignalTarget], required=False)
     output = Verbatim(required=False, max_length=4096)
     error = Verbatim(required=False, max_length=4096)
     mail_on = serializers.ListField(
@@ -101,7 +101,7 @@ def batch_contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]
                 "warning_s",
                 f"A warning {warning_s:g} s ahead needs a longer time limit than that.",
             )
-    if fields.get("warning_to") == Audience.STEPS and not fields.get("slurm"):
+    if fields.get("warning_to") == SignalTarget.STEPS and not fields.get("slurm"):
         yield "warning_to", "Only a job with slurm set has steps."
     command = fields.get("command")
     if command and fields.get("script") and (fields.get("script_path") or None) not in command:

@@ -2,7 +2,7 @@
 
 import signal
 
-from gogh_common.protocol import Save
+from gogh_common.protocol import SaveOutcome
 from gogh_web.accounts.models import User
 from gogh_web.jobs.models import Attempt, Job, Part
 from scheduler.lifecycle import EndReason, Holder, Remedy, Verdict
@@ -25,20 +25,20 @@ _SENTENCES = {
     EndReason.SUPERSEDED: "Stopped in favour of another run of the job",
 }
 _SAVES: dict[str, str] = {
-    Save.SAVED: "It saved its state and ended.",
-    Save.CUT_SHORT: (
+    SaveOutcome.SAVED: "It saved its state and ended.",
+    SaveOutcome.CUT_SHORT: (
         "Its save was cut short: it was killed or failed before the save was complete, with a "
         "grace of {grace_s:g} s. So the work since its last complete save is lost."
     ),
-    Save.TOO_LATE: (
+    SaveOutcome.TOO_LATE: (
         "It had not saved when its grace of {grace_s:g} s ran out, and was killed, "
         "so the work since its last save is lost."
     ),
-    Save.NO_HANDLER: (
+    SaveOutcome.NO_HANDLER: (
         "It had no handler for {signal} and was killed without saving, "
         "so the work since its last save is lost."
     ),
-    Save.NOT_SEEN: (
+    SaveOutcome.NOT_SEEN: (
         "It ended on {signal} without writing to its checkpoint directory, "
         "so the work since its last save is lost unless it saved elsewhere."
     ),
@@ -62,7 +62,7 @@ def ending_sentence(job: Job, reason: EndReason, exit_code: int | None, detail: 
     if reason == EndReason.TIME_LIMIT and job.time_limit_s:
         return _time_limit_sentence(job)
     is_warnable = reason == EndReason.COMPLETED and job.checkpointable
-    if is_warnable and job.attempts.filter(save_result=Save.FINISHED).exists():
+    if is_warnable and job.attempts.filter(save_result=SaveOutcome.FINISHED).exists():
         return "Exited with code 0. It finished its work after the warning, so it is not run again."
     sentence = _SENTENCES.get(reason, "Stopped")
     if detail and reason not in (EndReason.COMPLETED, EndReason.CANCELLED):
@@ -87,7 +87,7 @@ def _after_a_move(attempt: Attempt) -> str:
     job, result = attempt.job, attempt.save_result
     when = "" if job.destination else " when its turn comes"
     follows = f"It will run again{when}. {NO_MORE_MOVES}"
-    if result in ("", Save.SAVED, Save.FINISHED):
+    if result in ("", SaveOutcome.SAVED, SaveOutcome.FINISHED):
         follows = f"It will resume from its checkpoint{when}."
     return f"{_save_sentence(job, result)} {follows}".lstrip()
 

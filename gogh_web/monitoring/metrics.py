@@ -117,12 +117,12 @@ def _tasks() -> Iterator[Metric]:
         "gogh_duty_lag_seconds", "How overdue a background task is.", labels=labels
     )
     runs = SummaryMetricFamily("gogh_duty_duration_seconds", "Its finished runs.", labels=labels)
-    for task in lag.lags():
-        lags.add_metric([task.kind.name, task.kind.queue], task.lag_s)
-        runs.add_metric([task.kind.name, task.kind.queue], task.runs, task.total_s)
-        if task.kind == registry.ALLOCATE and task.last_s is not None:
+    for each in lag.lags():
+        lags.add_metric([each.task.name, each.task.queue], each.lag_s)
+        runs.add_metric([each.task.name, each.task.queue], each.runs, each.total_s)
+        if each.task == registry.ALLOCATE and each.last_s is not None:
             took, since = "How long the last round took.", "The time since the last round ended."
-            yield GaugeMetricFamily("gogh_round_duration_seconds", took, task.last_s)
-            yield GaugeMetricFamily("gogh_round_age_seconds", since, task.age_s)
+            yield GaugeMetricFamily("gogh_round_duration_seconds", took, each.last_s)
+            yield GaugeMetricFamily("gogh_round_age_seconds", since, each.age_s)
     yield lags
     yield runs

@@ -160,14 +160,16 @@ def _on_hosts(
             for node, own in of_type.items()
             if len(own) >= gpus
         }
-        feed = min(_feed(job, profile, estimate.unit, share, gpus) for share in shares)
-        fed[gpu_type] = profiles.as_fed(estimate, feed, widest[0].expected_idle_power_w)
+        input_rate = min(_input_rate(job, profile, estimate.unit, share, gpus) for share in shares)
+        fed[gpu_type] = profiles.at_input_rate(
+            estimate, input_rate, widest[0].expected_idle_power_w
+        )
     return fed
 
 
-def _feed(job: Job, profile: Profile, unit: str, fair: Share, gpus_per_node: int) -> float:
+def _input_rate(job: Job, profile: Profile, unit: str, fair: Share, gpus_per_node: int) -> float:
     share = Share(job.cpus or fair.cpus, job.memory_gb or fair.memory_gb, fair.storage_mb_s)
-    return profiles.feed_of(profile, unit, [share], gpus_per_node) * job.gpus / gpus_per_node
+    return profiles.input_rate_of(profile, unit, [share], gpus_per_node) * job.gpus / gpus_per_node
 
 
 def _energy_per_unit_j(estimate: Estimate) -> float:

@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
-from gogh_common.protocol import Admission
+from gogh_common.protocol import JoinReply
 from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.models import User
 from gogh_web.accounts.secrets import digest_of, new_secret
@@ -66,7 +66,7 @@ def issue(
 
 
 @transaction.atomic
-def redeem(secret: str) -> Admission | None:
+def redeem(secret: str) -> JoinReply | None:
     """Of any number of callers with one token, one is admitted."""
     usable = Node.objects.filter(
         invitation_digest=digest_of(secret), invitation_expires_at__gt=timezone.now()
@@ -80,4 +80,4 @@ def redeem(secret: str) -> Admission | None:
         )
     detail = "It had an earlier token." if node.token_digest else ""
     record(f"node {node}", "node.join", node.name, detail)
-    return Admission(node.name, node.issue_token())
+    return JoinReply(node.name, node.issue_token())

@@ -113,8 +113,8 @@ def _change_time_limit(user: User, job: Job, live: QuerySet[Job], limit_s: float
     borrowing = Attempt.objects.filter(job__in=raised, ended_at=None, is_backfill=True)
     if not user.is_superuser and borrowing.exists():
         raise PermissionDenied(
-            "It started early on GPUs that are held for another job, because of its time limit. "
-            "Only an admin may raise that now."
+            "It started early on GPUs that are reserved for another job, because of its time "
+            "limit. Only an admin may raise that now."
         )
     job_ids = list(live.exclude(time_limit_s=limit_s).values_list("pk", flat=True))
     told = f"set its time limit to {limit_s:.0f} s" if limit_s else "removed its time limit"

@@ -18,13 +18,13 @@ MAX_ID = 2**63 - 1
 
 HELD = "held"
 # The states as people see them, in which a held job is not among the queued.
-STANDINGS: dict[str, Q] = {
+STATUSES: dict[str, Q] = {
     JobState.RUNNING.value: Q(state=JobState.RUNNING),
     JobState.QUEUED.value: Q(state=JobState.QUEUED, held_by=""),
     HELD: Q(state=JobState.QUEUED) & ~Q(held_by=""),
     **{state.value: Q(state=state) for state in JobState if state.is_final},
 }
-LIVE_STANDINGS = (JobState.RUNNING, JobState.QUEUED, HELD)
+LIVE_STATUSES = (JobState.RUNNING, JobState.QUEUED, HELD)
 
 _LOOKUPS = {
     "ids": "pk__in",
@@ -79,25 +79,25 @@ def folded(jobs: QuerySet[Job]) -> QuerySet[Job]:
     return jobs.filter(Q(array=None) | Q(pk__in=firsts))
 
 
-def standing(state: str, held_by: str) -> str:
+def status(state: str, held_by: str) -> str:
     return HELD if held_by and state == JobState.QUEUED else state
 
 
-def count_standings(jobs: QuerySet[Job]) -> dict[str, int]:
+def count_statuses(jobs: QuerySet[Job]) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for state, held_by, count in jobs.values_list("state", "held_by").annotate(Count("state")):
-        counts[standing(state, held_by)] += count
+        counts[status(state, held_by)] += count
     return counts
 
 
-def array_standings(jobs: Iterable[Job]) -> dict[int, dict[str, int]]:
+def array_statuses(jobs: Iterable[Job]) -> dict[int, dict[str, int]]:
     """How many tasks are in each state, with the held apart, for the arrays of these jobs."""
     tasks = Job.objects.filter(array__in={job.array_id for job in jobs if job.array_id})
     counts: dict[Any, Counter[str]] = defaultdict(Counter)
     rows = tasks.values_list("array", "state", "held_by").annotate(Count("pk"))
     for array_id, state, held_by, count in rows:
-        counts[array_id][standing(state, held_by)] += count
+        counts[array_id][status(state, held_by)] += count
     return {
-        array_id: {name: counted[name] for name in STANDINGS if name in counted}
+        array_id: {name: counted[name] for name in STATUSES if name in counted}
         for array_id, counted in counts.items()
     }

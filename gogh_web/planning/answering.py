@@ -14,7 +14,7 @@ from scheduler.allocation.model.plan import Policy
 from scheduler.catalog import Observation, Setting
 from scheduler.errors import InputError
 from scheduler.estimates import Estimate
-from scheduler.estimation.screening import unstarved
+from scheduler.estimation.row_filter import usable_rows
 from scheduler.formats.traces import TraceJob
 from scheduler.hardware import parse_cluster
 from scheduler.planning.planner import Progress, answer
@@ -87,7 +87,7 @@ def _one_model(rows: Sequence[Observation], is_sites: bool) -> ModelOf:
         from gogh_web.catalog.serving import load_model
 
         serving = load_model(ModelVersion.serving_id()) if is_sites else None
-        return serving or trained(unstarved(rows))
+        return serving or trained(usable_rows(rows))
 
     return lambda _: model()
 
@@ -98,7 +98,7 @@ def _history(
     def estimate(settings: Sequence[Setting]) -> list[Estimate]:
         from scheduler.estimation.estimator import Estimator
 
-        return Estimator(model_of(rows), unstarved(rows)).estimate(settings)
+        return Estimator(model_of(rows), usable_rows(rows)).estimate(settings)
 
     past = history.read(days, until, rows, estimate)
     if not past.jobs:

@@ -12,7 +12,7 @@ from gogh_web.planning import history
 from gogh_web.planning.inputs import THE_SITE, Inputs
 from scheduler.allocation.model.plan import Policy
 from scheduler.catalog import Observation
-from scheduler.simulation.servers import Host, Server
+from scheduler.simulation.servers import HostResources, Server
 
 
 def lacks(inputs: Inputs, until: datetime) -> dict[str, str]:
@@ -66,8 +66,8 @@ def _gpus(inputs: Inputs) -> GpuQuerySet:
     return Gpu.objects.metered() if inputs.trace else Gpu.objects.in_service()
 
 
-def _part_of(node: Node, share: float) -> Host:
-    return Host(
+def _part_of(node: Node, share: float) -> HostResources:
+    return HostResources(
         cpus=max(1, round(node.cpus * share)) if node.cpus else None,
         memory_gb=node.memory_gb * share or None,
         storage_mb_s=(node.storage_mb_s or 0.0) * share,

@@ -15,7 +15,7 @@ TRAINING_PATIENCE_S = 600.0
 class Lag:
     """`age_s` is the time since its last run. Runs that failed count for nothing here."""
 
-    kind: Task
+    task: Task
     age_s: float
     is_running: bool
     runs: int
@@ -25,7 +25,7 @@ class Lag:
     @property
     def lag_s(self) -> float:
         """The time since it should have run again."""
-        return max(0.0, self.age_s - self.kind.period_s)
+        return max(0.0, self.age_s - self.task.period_s)
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ def lags() -> list[Lag]:
     """Of the tasks that have ever run or been asked for, by the database's clock."""
     rows = {state.name: state for state in TaskState.objects.annotate(now=Now())}
     found = []
-    for kind in TASKS:
-        if state := rows.get(kind.name):
+    for task in TASKS:
+        if state := rows.get(task.name):
             age_s = max(0.0, (state.now - state.done_at).total_seconds())
             is_running = (
                 bool(state.lease_token) and (state.lease_expires_at or state.now) > state.now
             )
-            found.append(Lag(kind, age_s, is_running, state.runs, state.total_s, state.last_s))
+            found.append(Lag(task, age_s, is_running, state.runs, state.total_s, state.last_s))
     return found
 
 
@@ -55,10 +55,10 @@ def stalled() -> list[Stall]:
     Training or a plan may rightly keep its queue waiting for long. Nothing may keep the rounds so.
     """
     every = lags()
-    busy = {lag.kind.queue for lag in every if lag.is_running}
+    busy = {lag.task.queue for lag in every if lag.is_running}
     worst: dict[str, Lag] = {}
     for lag in sorted(every, key=lambda lag: lag.lag_s):
-        queue = lag.kind.queue
+        queue = lag.task.queue
         if queue == SCHEDULING_QUEUE:
             is_late = lag.lag_s > SCHEDULING_PATIENCE_S
         else:
@@ -70,9 +70,9 @@ def stalled() -> list[Stall]:
 
 
 def _sentence(lag: Lag) -> str:
-    queue = lag.kind.queue
+    queue = lag.task.queue
     effect = "Jobs may not start" if queue == SCHEDULING_QUEUE else "Background work is waiting"
     return (
         f"{effect}: the {queue} worker is {lag.lag_s / 60:,.0f} minutes late with "
-        f"“{lag.kind.name}”. See that it runs, and read its log."
+        f"“{lag.task.name}”. See that it runs, and read its log."
     )

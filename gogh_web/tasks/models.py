@@ -21,6 +21,3 @@ class TaskState(models.Model):
 
     class Meta:
         db_table = "duties_duty"  # as stored databases and backups have it
-
-
-Duty = TaskState

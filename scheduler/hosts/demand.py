@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from scheduler.hosts.fitting import HELD_BACK, HELD_MARGIN
+from scheduler.hosts.fitting import HELD_MARGIN, STARVED_BELOW
 from scheduler.hosts.profile import Profile
 from scheduler.hosts.shares import NOTHING, Share
 
@@ -65,7 +65,7 @@ class DemandCurve:
 
     def speed(self, share: Share) -> float:
         profile = self.request.profile
-        return min(self._target, profile.feed(share, self.request.gpus)) if profile else 1.0
+        return min(self._target, profile.input_rate(share, self.request.gpus)) if profile else 1.0
 
     def input_rate(self, share: Share) -> float:
         """The speed that this share allows: infinite if it reaches its peak, and 0 if unknown."""
@@ -190,5 +190,5 @@ def base_share(request: HostRequest) -> Share:
 def _target(profile: Profile, request: HostRequest) -> float:
     best_seen = profile.best_seen * request.gpus
     speed = request.gpu_speed or best_seen
-    is_doubtful = profile.is_open and speed >= HELD_BACK * best_seen
+    is_doubtful = profile.is_open and speed >= STARVED_BELOW * best_seen
     return max(speed, _REACH * best_seen) if is_doubtful else speed

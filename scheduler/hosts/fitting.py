@@ -14,7 +14,7 @@ from typing import NamedTuple
 from scheduler.hosts.profile import Curve, Profile
 
 # A job is starved where it runs at less than this share of its speed elsewhere.
-HELD_BACK = 0.9
+STARVED_BELOW = 0.9
 # A job that reads this share of its bandwidth is waiting for storage.
 _SATURATED = 0.8
 # A margin for the memory that a job holds to grow.
@@ -62,7 +62,7 @@ def fit(
         for series, own in by_series.items()
     }
     sweeps = list(sweep_of.values())
-    is_sensitive = any(sweep[0][1] < HELD_BACK * sweep[-1][1] for sweep in sweeps)
+    is_sensitive = any(sweep[0][1] < STARVED_BELOW * sweep[-1][1] for sweep in sweeps)
     warm = [sweep for series, sweep in sweep_of.items() if not series.is_cold]
     by_cores = _rise(sweeps, tolerance) if is_sensitive else _plateau(warm, tolerance)
     by_memory = _by_memory(by_series, has_model=held_gb is not None)
@@ -71,7 +71,7 @@ def fit(
         return None
     best = max(points, key=lambda point: point.throughput / point.series.gpus)
     best_seen = best.throughput / best.series.gpus
-    most_cores = max(sweep[-1][0] for sweep in sweeps if sweep[-1][1] >= HELD_BACK * best_seen)
+    most_cores = max(sweep[-1][0] for sweep in sweeps if sweep[-1][1] >= STARVED_BELOW * best_seen)
     held_gb = held_gb and held_gb * HELD_MARGIN
     read_mb = _read_mb(points) if has_model and dataset_gb else 0.0
     return Profile(
@@ -139,13 +139,13 @@ def _by_memory(by_series: Mapping[Series, Sequence[Point]], has_model: bool) -> 
             richer = [p.throughput for more, p in known if more > gb and p.cpus <= point.cpus]
             is_varied = is_varied or bool(richer)
             if (
-                point.throughput < HELD_BACK * max(richer, default=0)
+                point.throughput < STARVED_BELOW * max(richer, default=0)
                 and not point.waits_for_storage
             ):
                 short_gb = max(short_gb, gb / series.gpus)
     curve = _envelope(speeds)
     enough = next((number for number, (gb, _) in enumerate(curve) if gb > short_gb), 0)
-    if short_gb and curve[enough - 1][1] < HELD_BACK * curve[-1][1]:
+    if short_gb and curve[enough - 1][1] < STARVED_BELOW * curve[-1][1]:
         return curve[: enough + 1]
     return curve[enough : enough + 1] if is_varied and not has_model else ()
 

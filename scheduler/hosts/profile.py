@@ -46,7 +46,7 @@ class Profile:
     read_mb: float = 0.0
     misses: Curve = ()
 
-    def feed(self, share: Share, gpus: int = 1) -> float:
+    def input_rate(self, share: Share, gpus: int = 1) -> float:
         """The input rate, in units of work per second, that one node's share gives its `gpus`."""
         per_gpu = min(self._by_cores(share.cpus / gpus), self._by_memory(share.memory_gb / gpus))
         if not (self.misses and share.storage_mb_s):
@@ -55,10 +55,10 @@ class Profile:
         reading_s = self.read_mb * ((1 - missed) / MEMORY_MB_S + missed / share.storage_mb_s)
         return min(per_gpu * gpus, 1 / reading_s)
 
-    def feed_in_step(self, shares: Sequence[Share], gpus: int) -> float:
+    def input_rate_in_step(self, shares: Sequence[Share], gpus: int) -> float:
         """The input rate of a job with a share of each of its nodes. The slowest part sets it."""
         nodes = len(shares)
-        return nodes * min(self.feed(share, gpus // nodes) for share in shares)
+        return nodes * min(self.input_rate(share, gpus // nodes) for share in shares)
 
     def cores_for(self, speed: float, gpus: int = 1) -> int | None:
         """The fewest cores that allow this speed. Above the best speed seen, it is estimated."""

@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from scheduler.catalog import Observation, Workload
-from scheduler.hosts.fitting import HELD_BACK, Point, Series, fit
+from scheduler.hosts.fitting import STARVED_BELOW, Point, Series, fit
 from scheduler.hosts.profile import Profile
 from scheduler.hosts.shares import share_of, size_step
 
@@ -71,7 +71,7 @@ class _Record:
         for other, rows in list(self.rows.items()):
             is_no_richer = (other.memory_step or 0) <= (place.memory_step or 0)
             is_alike = other[:2] == place[:2] and is_no_richer
-            if is_alike and now.throughput < HELD_BACK * _typical(rows).throughput:
+            if is_alike and now.throughput < STARVED_BELOW * _typical(rows).throughput:
                 del self.rows[other]
 
 
@@ -141,9 +141,12 @@ class Profiles:
         profile = self.of(setting.workload) if setting.cpus and not setting.spread else None
         if profile is None or row.unit != profile.unit:
             return False
-        rate, best = profile.feed(share_of(setting), setting.gpus), profile.best_seen * setting.gpus
+        rate, best = (
+            profile.input_rate(share_of(setting), setting.gpus),
+            profile.best_seen * setting.gpus,
+        )
         is_slow = max(rate, row.throughput) < _NEAR_THE_BEST * best
-        return is_slow and row.throughput >= HELD_BACK * rate
+        return is_slow and row.throughput >= STARVED_BELOW * rate
 
     def _source(self, workload: Workload) -> Workload:
         own = self._own(workload)

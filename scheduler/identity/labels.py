@@ -12,7 +12,7 @@ from scheduler.identity.relevance import Relevance, relevance
 
 # Holds the program's folder among its arguments. No real argument's name has a capital.
 PLACE = "Place"
-JOBS_THAT_TELL = 12
+RECENT_JOBS = 12
 _JOBS_PER_CHANGE = 4
 _LONGEST_NAME = 60
 _NOT_YET_KNOWN = "(not yet known)"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from scheduler.catalog import Observation, Workload
 from scheduler.identity.invocations import Invocation
 from scheduler.identity.labels import (
-    JOBS_THAT_TELL,
+    RECENT_JOBS,
     Family,
     family_of,
     is_predictable,
@@ -47,7 +47,7 @@ class Registry:
         label = label_of(workload)
         before = self._expected(label)
         outcomes = self._outcomes[label] | {job_id: (workload, setting.gpu_type)}
-        self._outcomes[label] = dict(sorted(outcomes.items(), reverse=True)[:JOBS_THAT_TELL])
+        self._outcomes[label] = dict(sorted(outcomes.items(), reverse=True)[:RECENT_JOBS])
         self.revision += updated != family or self._expected(label) != before
         return workload
 

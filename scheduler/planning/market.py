@@ -9,7 +9,7 @@ from scheduler.formats.prices import Offer
 from scheduler.hardware import find_spec
 from scheduler.hosts.shares import Share
 from scheduler.planning.answer import Item
-from scheduler.simulation.servers import GPUS_PER_NODE, Host, Server, filled, gpu_counts
+from scheduler.simulation.servers import GPUS_PER_NODE, HostResources, Server, filled, gpu_counts
 from scheduler.simulation.truth import Truth
 
 # So many units of each of a market's lots.
@@ -127,7 +127,7 @@ def lots_of(
 
 def _offered(offer: Offer, truth: Truth, is_rented: bool) -> Lot:
     gpus = offer.gpus_per_server or 1
-    host = Host(offer.cpus, offer.memory_gb)
+    host = HostResources(offer.cpus, offer.memory_gb)
     server = Server(offer.gpu_type, offer.gpus_per_server or GPUS_PER_NODE, host)
     price = _rounded_sum((offer.server_price, gpus * offer.price))
     power_w = offer.server_power_w + gpus * _rated_power_w(offer.gpu_type, truth)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimates import Estimate
-from scheduler.estimation.screening import unstarved
+from scheduler.estimation.row_filter import usable_rows
 from scheduler.hardware import find_spec
 from scheduler.simulation.truth import Truth, renamed
 
@@ -85,7 +85,7 @@ def estimate_missing(
     # Torch takes seconds to load, and a plan over measured types does without it.
     from scheduler.estimation.estimator import Estimator
 
-    evidence = unstarved(rows)
+    evidence = usable_rows(rows)
     estimator = Estimator(model_of(evidence), evidence)
     return dict(zip(wanted, estimator.estimate(wanted), strict=True))
 

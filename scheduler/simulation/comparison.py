@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from scheduler.allocation.model.plan import HostPolicy, Policy
 from scheduler.catalog import Observation, Setting
-from scheduler.estimation.screening import Screen, unstarved
+from scheduler.estimation.row_filter import RowFilter, usable_rows
 from scheduler.simulation.engine import BASELINES, Scenario, simulate
 from scheduler.simulation.learning import Learner
 from scheduler.simulation.outcome import Outcome
@@ -28,13 +28,13 @@ class StartingCatalog:
     def model(self) -> "Model | None":
         from scheduler.estimation.training.fitting import train
 
-        return train(unstarved(self._rows), self._seed) if self._rows else None
+        return train(usable_rows(self._rows), self._seed) if self._rows else None
 
     def learner(self, scenario: Scenario) -> Learner:
         # Torch takes seconds to load, and the oracle and the baselines do without it.
         from scheduler.estimation.estimator import Estimator
 
-        screen = Screen(self._rows)
+        row_filter = RowFilter(self._rows)
 
         def has_pair(setting: Setting) -> bool:
             """The truth has no key for what is known by its command. Such a pair is tried."""
@@ -42,7 +42,7 @@ class StartingCatalog:
             is_labelled = bool(setting.workload.scope or setting.partner.scope)
             return is_labelled or scenario.fleet.truth.has_pair(setting)
 
-        return Learner(Estimator(self.model, screen.passed), screen, has_pair)
+        return Learner(Estimator(self.model, row_filter.passed), row_filter, has_pair)
 
 
 def reads_truth(policy: Policy, catalog: StartingCatalog | None) -> bool:

@@ -14,7 +14,7 @@ from scheduler.allocation.model.snapshot import Hint, Job, Snapshot
 from scheduler.allocation.model.validate import validate
 from scheduler.allocation.round.context import UNREADABLE_AFTER_S
 from scheduler.catalog import Observation, Source, Workload
-from scheduler.estimation.screening import on_any_host
+from scheduler.estimation.row_filter import on_any_host
 from scheduler.formats.traces import TraceJob
 from scheduler.hosts.shares import Share
 from scheduler.simulation.accounts import Accounts

@@ -10,7 +10,7 @@ from scheduler.catalog import Setting, Workload
 from scheduler.errors import InputError
 from scheduler.hardware import find_spec, usual_idle_power_w
 from scheduler.hosts.shares import Share, proportional, total
-from scheduler.simulation.servers import GPUS_PER_NODE, Host, Server, filled, gpu_counts
+from scheduler.simulation.servers import GPUS_PER_NODE, HostResources, Server, filled, gpu_counts
 from scheduler.simulation.truth import Truth
 
 # For a type that is not in the table of specifications.
@@ -26,7 +26,7 @@ class Fleet:
         truth: Truth,
         gpus_per_node: int = GPUS_PER_NODE,
         idle_power_w: float | None = None,
-        host: Host | None = None,
+        host: HostResources | None = None,
     ) -> None:
         if isinstance(hardware, Mapping):
             hardware = filled(hardware, gpus_per_node, host)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimates import Estimate, Estimates
-from scheduler.estimation.screening import Screen, on_any_host
+from scheduler.estimation.row_filter import RowFilter, on_any_host
 from scheduler.hosts.shares import size_step
 from scheduler.simulation.truth import DOES_NOT_RUN, exact
 
@@ -28,21 +28,21 @@ _MOST_PARTNERS_AHEAD = 32
 class Learner:
     """Gives readings to an estimator, and keeps an estimate cache of its estimates in step.
 
-    The estimator was built on what `screen` passed. `has_pair` says which pairings can be
+    The estimator was built on what `row_filter` passed. `has_pair` says which pairings can be
     simulated; the others are ruled out. A learner that `is_frozen` ignores readings, which shows
     what learning is worth.
     """
 
     def __init__(
-        self, estimator: "Estimator", screen: Screen, has_pair: Callable[[Setting], bool]
+        self, estimator: "Estimator", row_filter: RowFilter, has_pair: Callable[[Setting], bool]
     ) -> None:
         self._estimator = estimator
-        self._prefetcher = _Prefetcher(screen.estimates(estimator), has_pair)
+        self._prefetcher = _Prefetcher(row_filter.estimates(estimator), has_pair)
         self._readings: Counter[Setting] = Counter()
-        self._screen = screen
+        self._row_filter = row_filter
         self._seen: set[Setting] = set()
-        self._rows = self._rows_at_renewal = len(screen.passed)
-        self.profiles = screen.profiles
+        self._rows = self._rows_at_renewal = len(row_filter.passed)
+        self.profiles = row_filter.profiles
         self.estimate_cache = EstimateCache(self._prefetcher)
         self.is_frozen = False
 
@@ -58,7 +58,7 @@ class Learner:
                 fresh.append(reading)
         if self.is_frozen or not fresh:
             return False
-        revised = self._screen.feed(self._estimator, fresh)
+        revised = self._row_filter.add(self._estimator, fresh)
         has_new_share = any(self._readings[_roughly(each.setting)] == 1 for each in fresh)
         setting = on_any_host(fresh[0].setting)
         is_first = setting not in self._seen and not all(map(self.profiles.is_starved, fresh))

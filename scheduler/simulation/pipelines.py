@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from scheduler.catalog import Observation, Setting, Workload
-from scheduler.estimation.screening import on_any_host
+from scheduler.estimation.row_filter import on_any_host
 from scheduler.hosts.profile import Profile
 from scheduler.hosts.profiles import Profiles, tells_of_a_pipeline
 from scheduler.hosts.shares import Share, share_of
@@ -43,7 +43,7 @@ class Pipelines:
 
     def input_rate(self, setting: Setting, shares: Sequence[Share]) -> float:
         profile = self._profile(setting)
-        return profile.feed_in_step(shares, setting.gpus) if profile and shares else math.inf
+        return profile.input_rate_in_step(shares, setting.gpus) if profile and shares else math.inf
 
     def with_counters(self, reading: Observation, share: Share, nodes: int) -> Observation:
         """With the share, and with what a node would count of the job's memory and reads."""

@@ -12,7 +12,7 @@ MEMORY_GB_PER_GPU = 64.0
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class HostResources:
     """What every node has. Cores and memory that are not given follow its number of GPUs."""
 
     cpus: int | None = None
@@ -30,15 +30,15 @@ class Server:
 
     gpu_type: str
     gpus: int
-    host: Host = Host()
+    host: HostResources = HostResources()
 
 
 def filled(
-    counts: Mapping[str, int], gpus_per_node: int = GPUS_PER_NODE, host: Host | None = None
+    counts: Mapping[str, int], gpus_per_node: int = GPUS_PER_NODE, host: HostResources | None = None
 ) -> list[Server]:
     """Each type fills nodes of its own, and its last node takes what is left over."""
     return [
-        Server(gpu_type, min(gpus_per_node, count - first), host or Host())
+        Server(gpu_type, min(gpus_per_node, count - first), host or HostResources())
         for gpu_type, count in counts.items()
         for first in range(0, count, gpus_per_node)
     ]

@@ -12,7 +12,7 @@ from scheduler.catalog import DEFAULT_UNIT, Observation, Setting, Source, Worklo
 from scheduler.errors import InputError
 from scheduler.estimates import Estimate
 from scheduler.estimation.data.priors import Place, Priors
-from scheduler.estimation.screening import on_any_host
+from scheduler.estimation.row_filter import on_any_host
 from scheduler.hardware import find_spec
 from scheduler.simulation.pipelines import Pipelines, fastest_rows
 

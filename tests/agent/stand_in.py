@@ -17,7 +17,7 @@ from gogh_agent.store.attempt_folder import AttemptFolder
 from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.system import processes
 from gogh_common import wire
-from gogh_common.protocol import REPORT_PATH, Assignment, DesiredState, Receipt, Report
+from gogh_common.protocol import REPORT_PATH, Acknowledgement, Assignment, DesiredState, Report
 from tests.support.waiting import wait_for
 
 TOKEN = "node-token-for-tests"
@@ -105,7 +105,7 @@ class Server(ThreadingHTTPServer):
             self.assignments.pop(key, None)
             if self.offsets[key] == attempt.log_size:
                 self.complete.add(key)
-        return Receipt(key, self.offsets[key], len(speed_samples), key in self.complete)
+        return Acknowledgement(key, self.offsets[key], len(speed_samples), key in self.complete)
 
     def order(self, key, assignment):
         with self.changed:

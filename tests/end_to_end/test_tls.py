@@ -19,7 +19,7 @@ MIB = 2**20
 # One process for all that an admin would do, since each would start Django anew.
 SET_UP = """
 from django.core.management import call_command as run
-from gogh_web.cluster import invitations
+from gogh_web.operations import invitations
 from gogh_web.infra.database import open_database
 import contextlib, io, json
 open_database(may_migrate=True)

@@ -6,7 +6,7 @@ import pytest
 
 from scheduler.catalog import TRAFFIC_UNIT, Observation, Setting, Source, Workload
 from scheduler.estimation.estimator import Estimator
-from scheduler.estimation.screening import Screen
+from scheduler.estimation.row_filter import RowFilter
 from tests.estimation.made_up import nonsense
 
 SILENT = Workload("silent", 8, "lab")
@@ -38,11 +38,11 @@ def estimates_after(request):
     """Of SILENT on each type. A site that was fed row by row agrees with one that is rebuilt."""
 
     def estimates(rows):
-        screen = Screen(rows if request.param == "built" else ())
-        estimator = Estimator(None, screen.passed)
+        row_filter = RowFilter(rows if request.param == "built" else ())
+        estimator = Estimator(None, row_filter.passed)
         for row in rows if request.param == "fed" else ():
-            screen.feed(estimator, [row])
-        found = screen.estimates(estimator).estimate([Setting(SILENT, name) for name in SPEEDS])
+            row_filter.add(estimator, [row])
+        found = row_filter.estimates(estimator).estimate([Setting(SILENT, name) for name in SPEEDS])
         return dict(zip(SPEEDS, found, strict=True))
 
     return estimates
@@ -59,7 +59,7 @@ def test_counter_rows_never_displace_rows_in_the_jobs_own_unit(estimates_after, 
 def test_counter_rows_do_not_displace_a_profile():
     sweep = [Observation(Setting(SILENT, "v100", cpus=cpus), 10 * cpus) for cpus in (1, 2, 4)]
     silent = Observation(Setting(SILENT, "v100", cpus=4), 300, TRAFFIC_UNIT, source=Source.COUNTERS)
-    assert Screen([*sweep, silent]).profiles.of(SILENT).unit == "steps"
+    assert RowFilter([*sweep, silent]).profiles.of(SILENT).unit == "steps"
 
 
 def test_the_sites_check_sets_the_interval(estimates_after):

@@ -8,7 +8,7 @@ from django.core.management import call_command
 
 from scheduler.catalog import Setting, Source, Workload
 from scheduler.estimation.estimator import Estimator
-from scheduler.estimation.screening import Screen
+from scheduler.estimation.row_filter import RowFilter
 from tests.estimation.made_up import measured
 
 
@@ -24,14 +24,14 @@ def sweep(workload):
 @pytest.mark.parametrize(("scope", "swept_by"), [("", ""), ("lab", "lab"), ("lab", "")])
 def test_a_later_sweep_withdraws_a_row_that_was_starved(model, site_rows, scope, swept_by):
     hungry = Workload("hungry", 8, scope)
-    screen = Screen(site_rows)
-    estimator = Estimator(model, screen.passed)
+    row_filter = RowFilter(site_rows)
+    estimator = Estimator(model, row_filter.passed)
     asked = [Setting(hungry, "middle"), Setting(hungry, "new")]
 
-    assert screen.feed(estimator, [at_cores(hungry, "middle", 1, 10)]) == set()
+    assert row_filter.add(estimator, [at_cores(hungry, "middle", 1, 10)]) == set()
     assert estimator.estimate(asked)[0].throughput == pytest.approx(10)
 
-    assert screen.feed(estimator, sweep(Workload("hungry", 8, swept_by))) == {hungry}
+    assert row_filter.add(estimator, sweep(Workload("hungry", 8, swept_by))) == {hungry}
     middle, new = estimator.estimate(asked)
     assert (middle.source, new.throughput) == (Source.P2, pytest.approx(60))
     assert middle.throughput > 15
@@ -40,7 +40,7 @@ def test_a_later_sweep_withdraws_a_row_that_was_starved(model, site_rows, scope,
 def test_a_slow_gpu_with_cores_to_spare_is_believed():
     hungry = Workload("hungry")
     slow = at_cores(hungry, "old", 4, 12)
-    passed = Screen([slow, *sweep(hungry)]).passed
+    passed = RowFilter([slow, *sweep(hungry)]).passed
     assert [row.throughput for row in passed] == [12, 60, 60]
 
 

@@ -38,29 +38,29 @@ def test_a_job_whose_speed_rises_with_cores_is_sensitive_and_needs_the_fewest_at
     assert not profile.is_open
     assert profile.cores_for(101) == 4
     assert profile.cores_for(60) == 3
-    assert profile.feed(Share(2, 64)) == 50
+    assert profile.input_rate(Share(2, 64)) == 50
 
 
 def test_noise_is_not_sensitivity_and_holds_no_faster_gpu_back():
     profile = profile_of(sweep({1: 96, 2: 100, 4: 98}))
     assert not profile.is_sensitive
-    assert profile.feed(Share(2, 64)) == math.inf
+    assert profile.input_rate(Share(2, 64)) == math.inf
 
 
 def test_a_slight_dip_on_a_slow_gpu_is_no_ceiling_for_a_faster_one():
     profile = profile_of([*sweep({1: 9.2, 3: 9.3, 6: 10}, gpu_type="k80"), row(3, 30)])
-    assert profile.feed(Share(3, 64)) > 27
+    assert profile.input_rate(Share(3, 64)) > 27
 
 
 def test_a_faster_gpu_than_was_measured_needs_more_cores():
     profile = profile_of(sweep({1: 25, 2: 50, 4: 100, 8: 100}))
     assert profile.cores_for(300) == 11
-    assert profile.feed(Share(4, 64)) < 300 <= profile.feed(Share(11, 64))
+    assert profile.input_rate(Share(4, 64)) < 300 <= profile.input_rate(Share(11, 64))
 
 
 def test_where_a_slow_gpu_levelled_off_is_not_taken_for_the_pipelines_limit():
     slow = sweep({1: 25, 2: 50, 4: 50, 6: 50}, gpu_type="k80")
-    assert profile_of([*slow, row(8, 200)]).feed(Share(6, 64)) == 150
+    assert profile_of([*slow, row(8, 200)]).input_rate(Share(6, 64)) == 150
 
 
 def test_a_sweep_that_ran_out_of_cores_while_rising_is_open_until_it_levels_off():
@@ -72,7 +72,7 @@ def test_a_sweep_that_ran_out_of_cores_while_rising_is_open_until_it_levels_off(
 def test_a_job_on_more_gpus_needs_cores_in_proportion():
     profile = profile_of(sweep({1: 25, 2: 50, 4: 100, 8: 100}))
     assert profile.cores_for(400, gpus=4) == 16
-    assert profile.feed(Share(8, 64), gpus=4) == 200
+    assert profile.input_rate(Share(8, 64), gpus=4) == 200
 
 
 def test_one_stray_reading_does_not_bend_the_profile():
@@ -86,29 +86,29 @@ READS = {"held_memory_gb": 5 / 1.2, "dataset_gb": 100.0, "read_mb_s": 1000.0}
 def test_memory_and_storage_are_modelled_from_the_data_sets_size():
     profile = profile_of([row(3, 100, **READS)])
     # A unit reads 10 MB: with half of it cached, that is 5 MB at 10,000 MB/s and 5 at 200.
-    assert profile.feed(Share(3, 55, 200)) == pytest.approx(1 / (5 / 10_000 + 5 / 200))
-    assert profile.feed(Share(3, 105, 200)) == pytest.approx(1000)
+    assert profile.input_rate(Share(3, 55, 200)) == pytest.approx(1 / (5 / 10_000 + 5 / 200))
+    assert profile.input_rate(Share(3, 105, 200)) == pytest.approx(1000)
     memory_gb = profile.memory_for(100, storage_mb_s=200)
-    assert profile.feed(Share(3, memory_gb, 200)) == pytest.approx(100)
+    assert profile.input_rate(Share(3, memory_gb, 200)) == pytest.approx(100)
     assert profile.storage_for(100, memory_gb) == pytest.approx(200)
 
 
 def test_a_measured_miss_rate_overrides_the_model():
     """A page cache that holds half of a shuffled set hits far less than half of the time."""
     profile = profile_of([row(3, 100, memory_gb=55, disk_mb_s=900.0, **READS)])
-    assert profile.feed(Share(3, 55, 200)) == pytest.approx(1 / (1 / 10_000 + 9 / 200))
+    assert profile.input_rate(Share(3, 55, 200)) == pytest.approx(1 / (1 / 10_000 + 9 / 200))
 
 
 def test_a_measured_speed_with_too_little_memory_overrides_the_model():
     rows = [row(3, 20, memory_gb=16), row(3, 100, memory_gb=32), row(3, 100, memory_gb=64)]
     profile = profile_of(rows)
-    assert profile.feed(Share(3, 16)) == 20
+    assert profile.input_rate(Share(3, 16)) == 20
     assert profile.memory_for(100, storage_mb_s=0) == 32
 
 
 def test_with_no_known_bandwidth_a_job_is_not_expected_to_starve_but_keeps_its_cache():
     profile = profile_of([row(3, 100, **READS)])
-    assert profile.feed(Share(3, 6)) == math.inf
+    assert profile.input_rate(Share(3, 6)) == math.inf
     assert profile.memory_for(100, storage_mb_s=0) == pytest.approx(105)
 
 
@@ -116,7 +116,7 @@ def test_a_flat_sweep_while_the_cache_fills_does_not_make_a_job_frugal():
     cold = sweep({1: 7, 2: 7, 4: 7}, memory_gb=16, read_mb_s=70.0, disk_mb_s=70.0)
     assert profile_of(cold) is None
     warm = sweep({1: 7, 2: 15, 4: 30, 8: 30}, memory_gb=32, read_mb_s=70.0, disk_mb_s=0.0)
-    assert profile_of(cold + warm).feed(Share(4, 16)) >= 30
+    assert profile_of(cold + warm).input_rate(Share(4, 16)) >= 30
 
 
 def test_a_speed_that_later_rows_refute_is_dropped_whatever_their_share_of_storage():
@@ -151,7 +151,7 @@ def test_a_profile_is_the_same_object_until_a_row_bears_on_it():
     profiles.observe([row(1, 5, workload=Workload("other"))])
     assert profiles.of(NET) is before
     profiles.observe([row(2, 50)])
-    assert profiles.of(NET).feed(Share(2, 64)) == 50
+    assert profiles.of(NET).input_rate(Share(2, 64)) == 50
 
 
 def test_rows_in_a_new_unit_replace_those_in_the_old():
@@ -177,4 +177,4 @@ def test_every_cell_of_synergys_tables_is_reproduced():
             profiles.of(each.setting.workload),
             Share(each.setting.cpus, each.setting.memory_gb),
         )
-        assert min(profile.best_seen, profile.feed(share)) == pytest.approx(each.throughput)
+        assert min(profile.best_seen, profile.input_rate(share)) == pytest.approx(each.throughput)

@@ -20,7 +20,7 @@ FOLDERS = {
         "templates": "gogh_web/templates",
         "static": "gogh_web/static",
     },
-    "node": {"agents/gogh_agent": "gogh_agent", "agents/gogh_client": "gogh_client"},
+    "node": {f"agents/{name}": name for name in ("gogh_agent", "gogh_client", "gogh_common")},
 }
 BATCH_SCRIPT = """\
 #!/bin/bash

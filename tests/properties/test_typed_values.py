@@ -11,7 +11,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gogh_client import GoghError
-from gogh_client.cli import arguments, templates, values
+from gogh_client.cli import arguments, templates
+from gogh_common.job_options import values
 from gogh_web.energy.bills import bands
 from gogh_web.energy.tariffs import TariffError
 from scheduler.identity.invocations import invocation_of

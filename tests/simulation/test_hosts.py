@@ -10,7 +10,7 @@ from django.core.management import call_command
 
 from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName
 from scheduler.catalog import Observation, Setting, Workload
-from scheduler.estimation.screening import on_any_host
+from scheduler.estimation.row_filter import on_any_host
 from scheduler.formats.catalog_files import write_catalog
 from scheduler.formats.traces import TraceJob
 from scheduler.hosts.shares import share_of
@@ -19,7 +19,7 @@ from scheduler.simulation.comparison import StartingCatalog
 from scheduler.simulation.engine import WARM_UP_S, Scenario, simulate
 from scheduler.simulation.fleet import Fleet
 from scheduler.simulation.profiling import WINDOW_S
-from scheduler.simulation.servers import Host
+from scheduler.simulation.servers import HostResources
 from scheduler.simulation.truth import Truth
 
 HUNGRY, FRUGAL = Workload("hungry"), Workload("frugal")
@@ -44,7 +44,7 @@ def true_speed(truth, setting):
 
 
 def two_gpus(trace, **options):
-    fleet = Fleet({"v100": 2}, Truth(ROWS), idle_power_w=40, host=Host(cpus=8))
+    fleet = Fleet({"v100": 2}, Truth(ROWS), idle_power_w=40, host=HostResources(cpus=8))
     return Scenario(fleet, trace, **options)
 
 

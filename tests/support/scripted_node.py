@@ -14,11 +14,11 @@ from gogh_common.protocol import (
     TRAFFIC_UNIT,
     AccountEnergy,
     AttemptReport,
-    Control,
     DesiredState,
     Ending,
     EnergyMethod,
     Enforcement,
+    EnforcementMethod,
     GpuReport,
     HostEnergy,
     Identity,
@@ -33,7 +33,9 @@ from scheduler.hardware import find_spec
 
 FIRST_PORT = 20_000
 HOST = {
-    "enforcement": Enforcement(Control.CGROUP, Control.CGROUP, Control.CGROUP),
+    "enforcement": Enforcement(
+        EnforcementMethod.CGROUP, EnforcementMethod.CGROUP, EnforcementMethod.CGROUP
+    ),
     "identity": Identity("gogh", switches=False),
     "host_energy": HostEnergy(problem="it has no RAPL counters"),
 }

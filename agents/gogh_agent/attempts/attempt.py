@@ -28,9 +28,9 @@ from gogh_agent.system.host_usage import Share
 from gogh_common.protocol import (
     LOG_HEAD_BYTES,
     LOG_TAIL_BYTES,
+    Acknowledgement,
     AttemptReport,
     Ending,
-    Receipt,
     SpeedSource,
 )
 
@@ -64,7 +64,7 @@ class Attempt:
         self.folder = folder
         self.ledger = ledger
         self.handle = ProcessHandle(folder, launch)
-        self.receipt = Receipt(self.key, log_offset=0, speed_samples=0, complete=False)
+        self.receipt = Acknowledgement(self.key, log_offset=0, speed_samples=0, complete=False)
         self.partners: list[Attempt] = []
         self._meters = meters
         self._readings = HostReadings(folder, ledger)

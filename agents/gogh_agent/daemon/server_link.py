@@ -19,9 +19,9 @@ from gogh_common.protocol import (
     PROTOCOL_VERSION,
     REPORT_PATH,
     WAIT_PATH,
-    Admission,
     DesiredState,
     Handshake,
+    JoinReply,
     Report,
     version_mismatch,
 )
@@ -66,10 +66,10 @@ class ServerLink:
             handlers.append(urllib.request.HTTPSHandler(context=tls.context(self._ca_file)))
         self._opener = urllib.request.build_opener(*handlers, _NoRedirects)
 
-    def join(self) -> tuple[Admission, str]:
+    def join(self) -> tuple[JoinReply, str]:
         """Redeems an invitation. Also returns any version mismatch that the server overlooked."""
         reply = self._request(JOIN_PATH, Handshake(PROTOCOL_VERSION))
-        return _read(Admission, reply), _mismatch(reply)
+        return _read(JoinReply, reply), _mismatch(reply)
 
     def exchange(self, report: Report) -> DesiredState:
         reply = self._request(REPORT_PATH, report)

@@ -16,7 +16,7 @@ from pathlib import Path
 from gogh_agent.system import atomic_files
 from gogh_agent.system.cgroup import CgroupPlan
 from gogh_agent.system.processes import Boot, Process
-from gogh_common.protocol import Assignment, Outcome, Save
+from gogh_common.protocol import Assignment, Outcome, SaveOutcome
 
 FOLDER_VARIABLE = "GOGH_ATTEMPT_FOLDER"
 HOOKS_VARIABLE = "GOGH_PROGRESS_PIPE"
@@ -82,7 +82,7 @@ class End:
     outcome: Outcome
     exit_code: int | None = None
     detail: str = ""
-    save: Save | None = None
+    save: SaveOutcome | None = None
 
 
 class AttemptFolder:

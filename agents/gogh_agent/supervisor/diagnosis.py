@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gogh_agent.store.attempt_folder import Launch
-from gogh_agent.supervisor.last_words import Lack, lack_in
+from gogh_agent.supervisor.memory_errors import MemoryShortage, lack_in
 from gogh_agent.system.procfs import figures
 from gogh_common.protocol import Outcome
 
@@ -19,11 +19,11 @@ NOT_EXECUTABLE = 126
 OOM_CHECK_INTERVAL_S = 5.0
 
 _OUTCOMES = {
-    Lack.GPU_MEMORY: Outcome.GPU_OUT_OF_MEMORY,
-    Lack.FREE_GPU_MEMORY: Outcome.GPU_OUT_OF_MEMORY,
-    Lack.SHARED_MEMORY: Outcome.EXITED,
-    Lack.HOST_MEMORY: Outcome.OUT_OF_MEMORY,
-    Lack.KILLED_PROCESS: Outcome.OUT_OF_MEMORY,
+    MemoryShortage.GPU_MEMORY: Outcome.GPU_OUT_OF_MEMORY,
+    MemoryShortage.FREE_GPU_MEMORY: Outcome.GPU_OUT_OF_MEMORY,
+    MemoryShortage.SHARED_MEMORY: Outcome.EXITED,
+    MemoryShortage.HOST_MEMORY: Outcome.OUT_OF_MEMORY,
+    MemoryShortage.KILLED_PROCESS: Outcome.OUT_OF_MEMORY,
 }
 NODE_FAULTS = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO)
 
@@ -58,11 +58,11 @@ def explain_exit(
     exit_code: int, last_output: bytes, kernel_killed: bool, quiet_s: float = 0.0
 ) -> Result:
     """`quiet_s` is for how long the job had printed nothing when it ended."""
-    lack: Lack | None
+    lack: MemoryShortage | None
     if exit_code in (0, NOT_EXECUTABLE, NOT_FOUND, 128 + signal.SIGINT):
         lack = None
     elif kernel_killed and exit_code == 128 + signal.SIGKILL:
-        lack = Lack.KILLED_PROCESS
+        lack = MemoryShortage.KILLED_PROCESS
     else:
         lack = lack_in(last_output, kernel_killed, quiet_s)
     if lack is None:

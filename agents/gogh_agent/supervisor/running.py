@@ -30,7 +30,7 @@ from gogh_agent.supervisor.stopping.deadlines import Deadlines
 from gogh_agent.supervisor.streams.relay import Relay
 from gogh_agent.system import atomic_files, prctl, processes
 from gogh_agent.system.bounded_log import LogWriter
-from gogh_common.protocol import Outcome, Save
+from gogh_common.protocol import Outcome, SaveOutcome
 
 _TERMINATED = Result(Outcome.LOST, None, "its supervisor was told to terminate")
 _USAGE_BYTES = 256 * 1024
@@ -59,7 +59,7 @@ class Supervisor:
         self._deadlines = Deadlines()
         self._kill_at_s = math.inf
         self._checkpoint_stop: CheckpointStop | None = None
-        self.save: Save | None = None
+        self.save: SaveOutcome | None = None
 
     def run(self) -> Result:
         starter = None
@@ -149,8 +149,8 @@ class Supervisor:
         if self._checkpoint_stop is not None and self._exit_code is not None:
             self.save = self._checkpoint_stop.conclude(self._exit_code)
         elif is_out_of_time and self._launch.assignment.checkpointing:
-            self.save = Save.NO_HANDLER
-        if self.save is Save.FINISHED:
+            self.save = SaveOutcome.NO_HANDLER
+        if self.save is SaveOutcome.FINISHED:
             self._interruption = None
         self._checkpoints.remove_drafts(was_warned=self._checkpoint_stop is not None)
 

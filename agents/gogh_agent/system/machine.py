@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gogh_agent.system import cgroup, cgroup_delegation, topology
 from gogh_agent.system.cgroup import CPUSET, IO, MEMORY, CgroupPlan
 from gogh_agent.system.core_placement import Topology
-from gogh_common.protocol import Control, Enforcement
+from gogh_common.protocol import Enforcement, EnforcementMethod
 
 
 class HostOptions(NamedTuple):
@@ -30,9 +30,9 @@ class Machine:
         controllers = self._given.controllers
         self._devices, storage_problem = _disks(options) if IO in controllers else ([], "")
         self.enforcement = Enforcement(
-            cpus=Control.CGROUP if CPUSET in controllers else Control.AFFINITY,
-            memory=Control.CGROUP if MEMORY in controllers else Control.WATCHED,
-            storage=Control.CGROUP if self._devices else Control.NONE,
+            cpus=EnforcementMethod.CGROUP if CPUSET in controllers else EnforcementMethod.AFFINITY,
+            memory=EnforcementMethod.CGROUP if MEMORY in controllers else EnforcementMethod.WATCHED,
+            storage=EnforcementMethod.CGROUP if self._devices else EnforcementMethod.NONE,
             problem="; ".join(filter(None, [self._given.problem, storage_problem])),
         )
 

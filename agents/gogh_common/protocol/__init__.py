@@ -3,7 +3,7 @@
 The agent POSTs a `Report` to `REPORT_PATH` and gets back a `DesiredState`, one at a time. It also
 long-polls `WAIT_PATH?revision=N`, which answers `{"revision": M}` once the node's desired state is
 no longer at revision N, or after `LONG_POLL_S`. Both carry `Authorization: Bearer NODE_TOKEN`. A
-new node POSTs a `Handshake` to `JOIN_PATH` with an invitation's token, and gets an `Admission`.
+new node POSTs a `Handshake` to `JOIN_PATH` with an invitation's token, and gets an `JoinReply`.
 
 Messages hold state, not commands, and counters only grow, so repeating or losing one is harmless.
 They hold no wall-clock times, so a node's clock may be wrong.

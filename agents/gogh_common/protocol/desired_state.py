@@ -42,7 +42,7 @@ class Script:
     text: str
 
 
-class Audience(str, Enum):
+class SignalTarget(str, Enum):
     """Which of a job's processes get a signal."""
 
     ALL = "all"
@@ -56,7 +56,7 @@ class TimeWarning:
 
     signal: str
     before_s: float = 60.0
-    to: Audience = Audience.ALL
+    to: SignalTarget = SignalTarget.ALL
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class Acknowledgement:
     """How much of an attempt the server has stored. `complete` lets the node forget it."""
 
     key: str
@@ -155,7 +155,7 @@ class DesiredState:
 
     revision: int
     assignments: list[Assignment]
-    receipts: list[Receipt]
+    receipts: list[Acknowledgement]
     report_interval_s: float = 5.0
     output_interval_s: float = 0.0
     protocol_version: int = PROTOCOL_VERSION

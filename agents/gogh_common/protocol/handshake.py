@@ -24,7 +24,7 @@ def version_mismatch(agent: int, server: int) -> str:
 
 
 @dataclass(frozen=True)
-class Admission:
+class JoinReply:
     """The node that an invitation was for, and its token."""
 
     name: str

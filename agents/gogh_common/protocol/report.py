@@ -28,7 +28,7 @@ class Outcome(str, Enum):
     LOST = "lost"  # a reboot, or the supervisor was killed
 
 
-class Save(str, Enum):
+class SaveOutcome(str, Enum):
     """How a checkpointable job responded to its warning. In a gang, the first listed wins."""
 
     CUT_SHORT = "cut_short"  # it began to save, and was killed or failed before it ended
@@ -59,7 +59,7 @@ class Throttle(str, Enum):
     SYNC_BOOST = "sync_boost"  # a slower GPU of its group
 
 
-class Control(str, Enum):
+class EnforcementMethod(str, Enum):
     """How a node enforces its jobs' shares of one resource."""
 
     CGROUP = "cgroup"  # a cgroup v2 controller
@@ -72,9 +72,9 @@ class Control(str, Enum):
 class Enforcement:
     """`problem` says why any of the three is not enforced by a cgroup."""
 
-    cpus: Control = Control.AFFINITY
-    memory: Control = Control.NONE
-    storage: Control = Control.NONE
+    cpus: EnforcementMethod = EnforcementMethod.AFFINITY
+    memory: EnforcementMethod = EnforcementMethod.NONE
+    storage: EnforcementMethod = EnforcementMethod.NONE
     problem: str = ""
 
 
@@ -220,7 +220,7 @@ class Ending:
     ago_s: float
     exit_code: int | None = None
     detail: str = ""
-    save: Save | None = None
+    save: SaveOutcome | None = None
 
 
 @dataclass(frozen=True)
@@ -229,9 +229,9 @@ class AttemptReport:
 
     `started_ago_s` is None until the command runs. `energy_mj` is cumulative, by GPU UUID, and
     final once there is an `ending`, as are `log_size` and the speed samples. `speed_samples` are
-    those from `Receipt.speed_samples` on. `log_base64` starts at byte `log_offset` of all the
-    output, which is past `Receipt.log_offset` only where the node has dropped the middle of a long
-    log. `work_total` is the whole job's, where its output tells.
+    those from `Acknowledgement.speed_samples` on. `log_base64` starts at byte `log_offset` of all
+    the output, which is past `Acknowledgement.log_offset` only where the node has dropped the
+    middle of a long log. `work_total` is the whole job's, where its output tells.
 
     `ready` says that a part of a gang has passed its checks and waits only for `Gang.go`. `port` is
     the one that the node chose: a service's `GOGH_PORT`, or the master port of a gang's rank 0.
@@ -241,9 +241,9 @@ class AttemptReport:
     trains without reading, and None until they tell. It is `profiling` from when it is accepted
     with `Assignment.profile` until the search has ended or been given up.
 
-    `programs` are those from `Receipt.programs` on. The speed samples of the `withdrawn_series`
-    have turned out not to be the job's speed. `series` is the one that advances just now, if any
-    does.
+    `programs` are those from `Acknowledgement.programs` on. The speed samples of the
+    `withdrawn_series` have turned out not to be the job's speed. `series` is the one that advances
+    just now, if any does.
 
     `moved_gb` is all the traffic in its GPUs' memory, where that is its speed. It is never in
     `work_done`. `gpu_memory_gb` is what it has now on its fullest GPU. `used_gpu` is false if it

@@ -58,8 +58,8 @@ class Attempt(models.Model):
     `work_done` is then its traffic, once it has completed. `used_gpu` is false once its owner
     should hear that it has not.
 
-    `save_result` is what it made of its warning, as a `Save`, or would make of one while it has no
-    handler. A replica has been ready for requests from `serving_since`.
+    `save_result` is what it made of its warning, as a `SaveOutcome`, or would make of one while it
+    has no handler. A replica has been ready for requests from `serving_since`.
 
     One that was `asked_to_profile` is `profiling` until its node says otherwise. `share_reason` is
     why it has its present shares of its nodes.

@@ -4,7 +4,7 @@ import re
 import signal
 from typing import Any
 
-from gogh_common.protocol import AttemptReport, Save, SpeedSource
+from gogh_common.protocol import AttemptReport, SaveOutcome, SpeedSource
 from gogh_web.jobs.models import Attempt, LogChunk
 from gogh_web.jobs.progress import saves
 from scheduler.lifecycle import EndReason
@@ -94,7 +94,10 @@ def show_traffic(attempt: Attempt, moved_gb: float | None) -> None:
 def kept(attempt: Attempt, reason: EndReason, exit_code: int | None) -> dict[str, Any]:
     """The job's fields, now that the attempt is over. It may have saved where no node looks."""
     fields = {"shown_total_work": attempt.work_total}
-    may_have_saved = attempt.save_result in ("", Save.SAVED, Save.NOT_SEEN) and exit_code != _KILLED
+    may_have_saved = (
+        attempt.save_result in ("", SaveOutcome.SAVED, SaveOutcome.NOT_SEEN)
+        and exit_code != _KILLED
+    )
     if reason == EndReason.MOVED and may_have_saved and not attempt.is_counted:
         fields["saved_work"] = attempt.work_done or 0.0
     return fields

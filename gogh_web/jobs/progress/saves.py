@@ -4,14 +4,20 @@ import signal
 from datetime import datetime
 from typing import Any
 
-from gogh_common.protocol import Ending, Outcome, Save
+from gogh_common.protocol import Ending, Outcome, SaveOutcome
 from gogh_web.jobs import wording
 from gogh_web.jobs.models import Attempt, Job, Workload
 from scheduler.lifecycle import EndReason
 
 # An attempt's `save_result`, once the next has shown that it did not go on from there.
 UNUSED = "unused"
-_LOSSES = (Save.CUT_SHORT, Save.TOO_LATE, Save.NO_HANDLER, Save.NOT_SEEN, UNUSED)
+_LOSSES = (
+    SaveOutcome.CUT_SHORT,
+    SaveOutcome.TOO_LATE,
+    SaveOutcome.NO_HANDLER,
+    SaveOutcome.NOT_SEEN,
+    UNUSED,
+)
 # A job that is stopped this early may not have got as far as its handler.
 _STARTING_S = 60.0
 # A counter is first read a few steps in.
@@ -24,15 +30,15 @@ _SLIGHT_S = 60.0
 
 def kept_share(attempt: Attempt, reason: EndReason) -> float:
     """How much of an ended attempt's work the next is known to go on from."""
-    return float(reason == EndReason.MOVED and attempt.save_result in ("", Save.SAVED))
+    return float(reason == EndReason.MOVED and attempt.save_result in ("", SaveOutcome.SAVED))
 
 
 def note_handler(attempt: Attempt, has_handler: bool | None) -> None:
     """The warning would kill a job with no handler, so it is not moved. The caller saves."""
-    job, lacked_one = attempt.job, attempt.save_result == Save.NO_HANDLER
+    job, lacked_one = attempt.job, attempt.save_result == SaveOutcome.NO_HANDLER
     if has_handler is None or has_handler != lacked_one or attempt.stop_reason:
         return
-    attempt.save_result = "" if has_handler else Save.NO_HANDLER
+    attempt.save_result = "" if has_handler else SaveOutcome.NO_HANDLER
     earlier = job.attempts.filter(end_reason=EndReason.MOVED, save_result__in=_LOSSES)
     _change(job, moves_lose_work=not has_handler or earlier.exists())
     job.add_event(wording.handler_sentence(job, has_handler))
@@ -45,23 +51,27 @@ def note_save(attempt: Attempt, ending: Ending, at: datetime) -> None:
         Outcome.STOPPED,
         128 + signal.SIGKILL,
     ):
-        result = Save.TOO_LATE  # a supervisor from before the upgrade does not say
+        result = SaveOutcome.TOO_LATE  # a supervisor from before the upgrade does not say
     live = Attempt.objects.filter(pk=attempt.pk, ended_at=None)
     if result is None or not job.checkpointable or not (stored := live.first()):
         return
     ended_parts = attempt.parts.exclude(ended_at=None)
     if stored.save_result and ended_parts.exists():
-        result = min(result, Save(stored.save_result), key=list(Save).index)
+        result = min(result, SaveOutcome(stored.save_result), key=list(SaveOutcome).index)
     live.update(save_result=result)
     attempt.save_result = result
     if ended_parts.count() + 1 < attempt.parts.count():
         return
-    if result == Save.SAVED and not _has_failed_to_resume(job):
+    if result == SaveOutcome.SAVED and not _has_failed_to_resume(job):
         _mark_workload(job, False)
     elif result in _LOSSES and attempt.stop_reason == EndReason.MOVED:
         _change(job, moves_lose_work=True)
         ran_s = (at - (attempt.started_at or at)).total_seconds()
-        if result != Save.NO_HANDLER or attempt.work_offset is not None or ran_s >= _STARTING_S:
+        if (
+            result != SaveOutcome.NO_HANDLER
+            or attempt.work_offset is not None
+            or ran_s >= _STARTING_S
+        ):
             _mark_workload(job, True)
 
 
@@ -73,9 +83,9 @@ def note_resumption(attempt: Attempt, previous: Attempt, position: float) -> Non
     is_slight = lost <= _FIRST_STEPS or (lost < _SLIGHT_SHARE * reached and lost_s < _SLIGHT_S)
     was_moved = previous.end_reason == EndReason.MOVED
     if is_slight:
-        if was_moved and previous.save_result in ("", Save.SAVED, Save.NOT_SEEN):
-            Attempt.objects.filter(pk=previous.pk).update(save_result=Save.SAVED)
-            _change(job, moves_lose_work=attempt.save_result == Save.NO_HANDLER)
+        if was_moved and previous.save_result in ("", SaveOutcome.SAVED, SaveOutcome.NOT_SEEN):
+            Attempt.objects.filter(pk=previous.pk).update(save_result=SaveOutcome.SAVED)
+            _change(job, moves_lose_work=attempt.save_result == SaveOutcome.NO_HANDLER)
             _mark_workload(job, False)
             job.add_event(wording.resumed_sentence(position, attempt.unit))
         return
@@ -83,7 +93,7 @@ def note_resumption(attempt: Attempt, previous: Attempt, position: float) -> Non
     _change(job, **{"spent_s": 0.0, "saved_work": 0.0} if is_restart else {"saved_work": position})
     sentence = wording.setback_sentence(0.0 if is_restart else position, reached, attempt.unit)
     if was_moved:
-        if previous.save_result in ("", Save.SAVED):
+        if previous.save_result in ("", SaveOutcome.SAVED):
             Attempt.objects.filter(pk=previous.pk).update(save_result=UNUSED)
         _change(job, moves_lose_work=True)
         _mark_workload(job, True)

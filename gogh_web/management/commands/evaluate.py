@@ -7,7 +7,7 @@ from typing import Any
 from django.core.management.base import BaseCommand
 
 from scheduler.errors import InputError
-from scheduler.estimation.screening import unstarved
+from scheduler.estimation.row_filter import usable_rows
 from scheduler.formats.catalog_files import read_catalog
 
 
@@ -45,7 +45,7 @@ class Command(BaseCommand):
             raise InputError("--folds must be at least 2, and --seeds at least 1")
         if plot and (plot.is_dir() or not plot.parent.is_dir()):
             raise InputError(f"{plot}: the plot needs a file name in a folder that exists")
-        rows = unstarved([row for path in paths for row in read_catalog(path)])
+        rows = usable_rows([row for path in paths for row in read_catalog(path)])
         rows = [row for row in rows if row.setting.gpus == 1 or not options["one_gpu"]]
 
         from scheduler.estimation.evaluation import report

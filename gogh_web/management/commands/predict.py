@@ -10,7 +10,7 @@ from typing import Any
 from django.core.management.base import BaseCommand
 
 from scheduler.catalog import Observation, Source
-from scheduler.estimation.screening import Screen, on_its_host
+from scheduler.estimation.row_filter import RowFilter, on_its_host
 from scheduler.formats.catalog_csv import read_queries, write_answers
 from scheduler.formats.catalog_files import read_catalog
 
@@ -51,15 +51,15 @@ class Command(BaseCommand):
         from scheduler.estimation.estimator import Estimator
         from scheduler.estimation.training.fitting import train_apart
 
-        screen = Screen(catalog)
+        row_filter = RowFilter(catalog)
         asked = {"", *(query.setting.workload.scope for query in queries.rows)}
-        relevant = [row for row in screen.passed if row.setting.workload.scope in asked]
-        estimator = Estimator(train_apart(relevant, options["seed"]), screen.passed)
-        screen.feed(estimator, [_as_measured(row) for row in observed])
+        relevant = [row for row in row_filter.passed if row.setting.workload.scope in asked]
+        estimator = Estimator(train_apart(relevant, options["seed"]), row_filter.passed)
+        row_filter.add(estimator, [_as_measured(row) for row in observed])
         settings = [query.setting for query in queries.rows]
-        on_ample_hosts = screen.estimates(estimator).estimate(settings)
+        on_ample_hosts = row_filter.estimates(estimator).estimate(settings)
         estimates = [
-            on_its_host(estimate, setting, screen.profiles)
+            on_its_host(estimate, setting, row_filter.profiles)
             for setting, estimate in zip(settings, on_ample_hosts, strict=True)
         ]
         columns = COLUMNS + DETAILS if options["details"] else COLUMNS

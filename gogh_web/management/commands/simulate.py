@@ -26,7 +26,12 @@ from scheduler.simulation.engine import BASELINES, NOISE, InvalidPlanError, Scen
 from scheduler.simulation.fleet import Fleet
 from scheduler.simulation.outcome import Outcome
 from scheduler.simulation.readings import COUNTER_BIAS
-from scheduler.simulation.servers import CPUS_PER_GPU, GPUS_PER_NODE, MEMORY_GB_PER_GPU, Host
+from scheduler.simulation.servers import (
+    CPUS_PER_GPU,
+    GPUS_PER_NODE,
+    MEMORY_GB_PER_GPU,
+    HostResources,
+)
 from scheduler.simulation.truth import Truth
 
 GENERATED_JOBS = 2000
@@ -205,7 +210,7 @@ def _scenario(options: dict[str, Any], tell: Callable[[str], None]) -> Scenario:
         raise InputError("--jobs goes with --load: a trace is replayed whole")
     counts = parse_cluster(options["cluster"])
     truth = Truth(_rows(options["truth"]))
-    host = Host(
+    host = HostResources(
         options["cpus_per_node"], options["memory_per_node"], options["storage_bandwidth"] or 0.0
     )
     fleet = Fleet(counts, truth, options["gpus_per_node"], options["idle_power"], host)

@@ -37,7 +37,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "rows": [(each, _STATUSES[each.solver_status][0]) for each in shown],
         "tasks": tasks,
         "stalls": lag.stalled(),
-        "allocator": next((each for each in tasks if each.kind == registry.ALLOCATE), None),
+        "allocator": next((each for each in tasks if each.task == registry.ALLOCATE), None),
     }
     if rounds:
         moments = [plots.moment(each.at) for each in rounds]

@@ -9,7 +9,6 @@ from django.urls import reverse
 
 from gogh_web.energy.bills.periods import Period
 from gogh_web.energy.figures import NAMED, Row
-from gogh_web.ui.parts.columns import Columns as Columns
 
 HEADINGS = {
     "gpu-type": "GPU type",

@@ -101,7 +101,7 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
             *unused_gpus.warnings(job),
             *(outbox.warnings(job) if is_owner and not job.is_final else []),
         ],
-        "array_states": selection.array_standings([job]).get(job.array_id or 0),
+        "array_states": selection.array_statuses([job]).get(job.array_id or 0),
         "awaited": _awaited(viewer, job),
         "log": _log_start(job, request.GET.get("attempt", ""), request.GET.get("rank", "")),
     }

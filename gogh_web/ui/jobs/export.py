@@ -82,7 +82,7 @@ def _rows(job_ids: list[int], origin: str) -> Iterator[list[Any]]:
         attempts[attempt["job"]].append(attempt)
     for job_id in job_ids:
         job, runs = jobs[job_id], attempts[job_id]
-        job["state"] = selection.standing(job["state"], job["held_by"])
+        job["state"] = selection.status(job["state"], job["held_by"])
         energy_mj = sum_of_known([run["energy_mj"] for run in runs])
         last = max(runs, key=lambda run: precedence(SimpleNamespace(**run)), default={})
         yield [

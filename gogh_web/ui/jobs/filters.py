@@ -44,8 +44,8 @@ class Filters:
         if text("array"):
             firsts = Job.objects.visible_to(viewer).filter(array=F("pk"))
             array = get_object_or_404(firsts, pk__in=ids_among([text("array")]))
-        if text("state") not in ("", *selection.STANDINGS):
-            problems.append(f"The state must be one of {', '.join(selection.STANDINGS)}.")
+        if text("state") not in ("", *selection.STATUSES):
+            problems.append(f"The state must be one of {', '.join(selection.STATUSES)}.")
         if len(text("q").split()) > MOST_WORDS:
             problems.append(f"Search for at most {MOST_WORDS} words.")
         since, until = _day(text("since")), _day(text("until"))
@@ -65,7 +65,7 @@ class Filters:
 
     @property
     def in_its_state(self) -> Q:
-        return selection.STANDINGS.get(self.state, Q())
+        return selection.STATUSES.get(self.state, Q())
 
     def in_any_state(self, viewer: User) -> JobQuerySet:
         if self.problems:

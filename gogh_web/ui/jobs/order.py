@@ -27,7 +27,7 @@ class Column:
 
 
 def _state_order() -> Combinable:
-    places = enumerate(selection.STANDINGS.values())
+    places = enumerate(selection.STATUSES.values())
     return Case(*(When(state, then=place) for place, state in places))
 
 

@@ -56,13 +56,13 @@ def page(request: HttpRequest) -> HttpResponse:
     order = Order.read(request.GET.get("sort", ""), of_tasks=filters.array is not None)
     folds = order.column.folds and not filters.array
     jobs: QuerySet[Job] = filters.jobs(viewer)
-    counts = selection.count_standings(filters.in_any_state(viewer))
+    counts = selection.count_statuses(filters.in_any_state(viewer))
     row_count = counts.get(filters.state, 0) if filters.state else sum(counts.values())
     if folds:
         row_count -= _folded_away(jobs)
         jobs = selection.folded(jobs)
     shown = _page_of(jobs, row_count, order, request.GET.get("page"))
-    task_counts = selection.array_standings(shown) if folds else {}
+    task_counts = selection.array_statuses(shown) if folds else {}
     rows = [_row(viewer, job, task_counts.get(job.array_id or 0)) for job in shown]
     context = {
         "page": shown,
@@ -72,7 +72,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "dropdowns": [] if "X-Refresh" in request.headers else _dropdowns(viewer, filters),
         "order": order,
         "headings": {name: _heading(name, order) for name in COLUMNS},
-        "states": [(name, counts.get(name, 0)) for name in selection.STANDINGS],
+        "states": [(name, counts.get(name, 0)) for name in selection.STATUSES],
         "total": sum(counts.values()),
         "cancellable": filters.cancellable(viewer).count(),
     }
@@ -99,7 +99,7 @@ def _page_of(jobs: QuerySet[Job], count: int, order: Order, number: str | None) 
 
 
 def _row(viewer: User, job: Job, tasks: dict[str, int] | None) -> Row:
-    is_live = any(state in selection.LIVE_STANDINGS for state in tasks or [job.state])
+    is_live = any(state in selection.LIVE_STATUSES for state in tasks or [job.state])
     return Row(job, tasks, is_live and job.may_be_changed_by(viewer))
 
 

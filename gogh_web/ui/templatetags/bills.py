@@ -10,7 +10,7 @@ from gogh_web.energy import tariffs
 from gogh_web.energy.bills import new_tariffs
 from gogh_web.energy.bills.sheets import J_PER_KWH
 from gogh_web.energy.figures import Amount
-from gogh_web.ui.energy.tables import Columns, Table
+from gogh_web.ui.parts.columns import Columns
 from gogh_web.ui.templatetags.quantities import UNKNOWN, energy, fill, number
 
 register = template.Library()
@@ -71,11 +71,3 @@ def unsigned(figure: float) -> float:
 @register.filter
 def minute(at: datetime) -> str:
     return f"{timezone.localtime(at):%Y-%m-%d %H:%M}"
-
-
-@register.simple_tag(takes_context=True)
-def table_page(context: template.Context, table: Table, page_number: int) -> str:
-    """The address of another page of one table, with the other tables as they are."""
-    query = context["request"].GET.copy()
-    query[table.page_parameter] = page_number
-    return f"?{query.urlencode()}#by-{table.by}"

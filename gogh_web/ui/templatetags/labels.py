@@ -4,7 +4,7 @@ from django import template
 from django.utils.html import format_html, format_html_join
 
 from gogh_common.job_options import details
-from gogh_common.protocol import Control, SpeedSource
+from gogh_common.protocol import EnforcementMethod, SpeedSource
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.jobs.wording import ending_sentence
@@ -27,10 +27,10 @@ _SPEED_SOURCES: dict[str, str] = {
     SpeedSource.COUNTERS: "It prints no progress, so this is the traffic in its GPUs’ memory.",
 }
 _CONTROLS: dict[str, str] = {
-    Control.CGROUP: "limited by cgroup",
-    Control.AFFINITY: "limited by CPU affinity",
-    Control.WATCHED: "watched",
-    Control.NONE: "not limited",
+    EnforcementMethod.CGROUP: "limited by cgroup",
+    EnforcementMethod.AFFINITY: "limited by CPU affinity",
+    EnforcementMethod.WATCHED: "watched",
+    EnforcementMethod.NONE: "not limited",
 }
 
 
@@ -56,7 +56,7 @@ def job_state(state: str) -> str:
 
 
 @register.simple_tag
-def standing(job: Job) -> str:
+def job_status(job: Job) -> str:
     if job.state == JobState.RUNNING and job.unreachable_since:
         return format_html("{} {}", job_state(job.state), job_state("unreachable"))
     return job_state("held" if job.held_by and job.state == JobState.QUEUED else job.state)

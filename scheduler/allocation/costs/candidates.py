@@ -9,7 +9,7 @@ from typing import Any, cast
 from scheduler.allocation.common.estimate_cache import EstimateCache, Sweep
 from scheduler.allocation.common.hardware import GpuClass, Hardware, NodeClass, Shape
 from scheduler.allocation.common.needs import Needs, needs_key
-from scheduler.allocation.costs.input_throughput import base_input_rate, is_oversize
+from scheduler.allocation.costs.input_rates import base_input_rate, is_oversize
 from scheduler.allocation.costs.power_curves import (
     PowerCurve,
     PricedJob,

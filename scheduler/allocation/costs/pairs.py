@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scheduler.allocation.common.estimate_cache import Sweep
 from scheduler.allocation.common.hardware import Hardware, Shape
 from scheduler.allocation.costs.candidates import Candidates, Pricer
-from scheduler.allocation.costs.input_throughput import base_input_rate
+from scheduler.allocation.costs.input_rates import base_input_rate
 from scheduler.allocation.costs.power_curves import PowerCurve, has_work_speed, make_curve
 from scheduler.allocation.costs.pricing import Pricing
 from scheduler.allocation.model.plan import PolicyName

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scheduler.allocation.common.hardware import NodeClass, Shape
 from scheduler.allocation.costs.candidates import Candidates, Pricer
-from scheduler.allocation.costs.input_throughput import host_request
+from scheduler.allocation.costs.input_rates import host_request
 from scheduler.allocation.model.plan import HostPolicy
 from scheduler.allocation.model.snapshot import Job
 from scheduler.allocation.state.gpu_assignments import GpuAssignment

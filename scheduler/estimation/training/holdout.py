@@ -13,7 +13,7 @@ from typing import TypeVar
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.data.catalog_index import Family, family_of
 from scheduler.estimation.data.priors import positive
-from scheduler.estimation.screening import on_any_host
+from scheduler.estimation.row_filter import on_any_host
 
 MOST_FOLDS = 7
 

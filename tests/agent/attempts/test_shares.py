@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gogh_common.protocol import Control, Outcome
+from gogh_common.protocol import EnforcementMethod, Outcome
 from tests.support.fake_nvml import FakeNvml
 from tests.support.needs import missing
 from tests.support.waiting import wait_for
@@ -86,7 +86,11 @@ def held_to(count, *thread_ids):
 def test_every_thread_follows_the_share_across_a_restart_and_cannot_widen_it(two_cores):
     node = two_cores()
     held = node.server.reports[-1].enforcement
-    assert (held.cpus, held.memory, held.storage) == (Control.AFFINITY, Control.WATCHED, "none")
+    assert (held.cpus, held.memory, held.storage) == (
+        EnforcementMethod.AFFINITY,
+        EnforcementMethod.WATCHED,
+        "none",
+    )
     key = node.submit([sys.executable, "-c", FAMILY])
     node.wait(lambda: node.log(key).count("\n") == 3, "the job's threads")
     threads = list(map(int, node.log(key).split()))

@@ -7,7 +7,7 @@ import pytest
 
 from gogh_agent.attempts.resume_tracker import ResumeTracker
 from gogh_agent.measure.speed.progress_events import ProgressEvent
-from gogh_common.protocol import Checkpointing, Gang, Outcome, Save
+from gogh_common.protocol import Checkpointing, Gang, Outcome, SaveOutcome
 
 # Each script prints "ready" for its warning. `wait()` returns once that has been given.
 PRELUDE = """
@@ -49,69 +49,76 @@ def alone(code):
 
 
 CASES = {
-    "saves and exits with 0": (alone(SAVES), Save.SAVED),
-    "saves below a shell": (f"{python(SAVES)}; touch went-on", Save.SAVED),
+    "saves and exits with 0": (alone(SAVES), SaveOutcome.SAVED),
+    "saves below a shell": (f"{python(SAVES)}; touch went-on", SaveOutcome.SAVED),
     "saves and dies of the signal": (
         alone(f"{SAVES}; handle(signal.SIG_DFL); signal.raise_signal(15)"),
-        Save.SAVED,
+        SaveOutcome.SAVED,
     ),
     "saves elsewhere by the client": (
         alone(
             "checkpoint.should_stop(); wait(); checkpoint.should_stop()\n"
             "with checkpoint.saving('other') as draft: draft.write_text('1')"
         ),
-        Save.SAVED,
+        SaveOutcome.SAVED,
     ),
     "saves at the end of its first epoch's bar": (
         alone(f"handle(); steps(1, 10, {BAR}); wait(); steps(11, 20, {BAR}); state.touch()"),
-        Save.SAVED,
+        SaveOutcome.SAVED,
     ),
-    "saves for longer than its grace": (alone(SLOW_SAVE), Save.SAVED, {"grace_s": 4.5}),
+    "saves for longer than its grace": (alone(SLOW_SAVE), SaveOutcome.SAVED, {"grace_s": 4.5}),
     "saves elsewhere, half done": (
         alone("handle(); steps(1, 10); wait(); time.sleep(3); Path('other').touch()"),
-        Save.NOT_SEEN,
+        SaveOutcome.NOT_SEEN,
     ),
     "saves much elsewhere, silently": (
         alone("handle(); wait(); Path('other').write_bytes(bytes(2**21)); time.sleep(3)"),
-        Save.NOT_SEEN,
+        SaveOutcome.NOT_SEEN,
     ),
     "just leaves with 0": (
         alone("handle(lambda *_: os._exit(0)); wait(); time.sleep(100)"),
-        Save.NOT_SEEN,
+        SaveOutcome.NOT_SEEN,
     ),
-    "has no handler": (alone(DEAF), Save.NO_HANDLER),
-    "has none below a launcher": (f"timeout 100 {python(DEAF)}; touch went-on", Save.NO_HANDLER),
-    "is killed in its save": (alone(STUCK.format("state")), Save.CUT_SHORT, SHORT),
-    "is killed in a save elsewhere": (python(STUCK.format("'other'")), Save.CUT_SHORT, SHORT),
+    "has no handler": (alone(DEAF), SaveOutcome.NO_HANDLER),
+    "has none below a launcher": (
+        f"timeout 100 {python(DEAF)}; touch went-on",
+        SaveOutcome.NO_HANDLER,
+    ),
+    "is killed in its save": (alone(STUCK.format("state")), SaveOutcome.CUT_SHORT, SHORT),
+    "is killed in a save elsewhere": (
+        python(STUCK.format("'other'")),
+        SaveOutcome.CUT_SHORT,
+        SHORT,
+    ),
     "is killed in a save of its own": (
         alone("handle(); wait(); Path(f'{state}.new').touch(); time.sleep(100)"),
-        Save.CUT_SHORT,
+        SaveOutcome.CUT_SHORT,
         SHORT,
     ),
     "fails in a save of its own": (
         alone("handle(); wait(); Path(f'{state}.new').touch(); Path('/dev/full').write_text('1')"),
-        Save.CUT_SHORT,
+        SaveOutcome.CUT_SHORT,
     ),
-    "never saves": (alone("handle(); wait(); time.sleep(100)"), Save.TOO_LATE, SHORT),
-    "finishes": (alone(FINISHES), Save.FINISHED),
-    "finishes with a last save": (alone(f"{FINISHES}; state.touch()"), Save.FINISHED),
+    "never saves": (alone("handle(); wait(); time.sleep(100)"), SaveOutcome.TOO_LATE, SHORT),
+    "finishes": (alone(FINISHES), SaveOutcome.FINISHED),
+    "finishes with a last save": (alone(f"{FINISHES}; state.touch()"), SaveOutcome.FINISHED),
     "saves, goes on and finishes": (
         alone(f"handle(); steps(1, 5, {BAR}); wait(); state.touch(); steps(6, 20, {BAR})"),
-        Save.FINISHED,
+        SaveOutcome.FINISHED,
     ),
-    "finishes below a shell": (f"{python(FINISHES)} | cat; touch went-on", Save.FINISHED),
-    "finishes silently": (alone("handle(); wait(); time.sleep(3)"), Save.FINISHED),
+    "finishes below a shell": (f"{python(FINISHES)} | cat; touch went-on", SaveOutcome.FINISHED),
+    "finishes silently": (alone("handle(); wait(); time.sleep(3)"), SaveOutcome.FINISHED),
     "finishes without asking the client": (
         alone("checkpoint.directory('.'); wait(); time.sleep(0.2); state.touch()"),
-        Save.FINISHED,
+        SaveOutcome.FINISHED,
     ),
     "ignores the signal and finishes": (
         python("handle(signal.SIG_IGN); wait()") + "; touch went-on",
-        Save.FINISHED,
+        SaveOutcome.FINISHED,
     ),
     "finishes one program and saves the next": (
         f"{python(FINISHES)}; {python(SAVES_AT_ONCE)}; touch went-on",
-        Save.SAVED,
+        SaveOutcome.SAVED,
     ),
 }
 
@@ -139,11 +146,11 @@ def test_a_warned_job_is_reported_as_what_it_did(node, warned, name):
     (command, save, *_), (key, folder) = CASES[name], warned[name]
     ending = node.finished(key).ending
     assert ending.save == save, node.log(key)
-    has_finished = save == Save.FINISHED
+    has_finished = save == SaveOutcome.FINISHED
     assert ending.outcome == (Outcome.EXITED if has_finished else Outcome.STOPPED)
     assert (folder / "went-on").exists() == (has_finished and "went-on" in command)
     assert list(folder.rglob(".draft-*")) == []
-    if save == Save.CUT_SHORT:
+    if save == SaveOutcome.CUT_SHORT:
         assert (folder / "saved/state").read_text() == "earlier"
 
 
@@ -173,7 +180,7 @@ def test_a_job_with_no_handler_keeps_all_the_time_up_to_its_limit(node, tmp_path
     fits, overruns = node.submit("sleep 5.5", **options), node.submit("sleep 100", **options)
     assert node.finished(fits).ending.exit_code == 0
     ending = node.finished(overruns).ending
-    assert (ending.outcome, ending.save) == (Outcome.TIME_LIMIT, Save.NO_HANDLER)
+    assert (ending.outcome, ending.save) == (Outcome.TIME_LIMIT, SaveOutcome.NO_HANDLER)
 
 
 def test_a_later_part_of_a_gang_leaves_it_to_the_first_to_say_that_the_work_is_done(node, tmp_path):

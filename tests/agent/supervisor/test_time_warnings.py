@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from gogh_agent.supervisor.stopping.deadlines import Deadlines
-from gogh_common.protocol import Assignment, Audience, Checkpointing, Outcome, TimeWarning
+from gogh_common.protocol import Assignment, Checkpointing, Outcome, SignalTarget, TimeWarning
 
 LISTENER = """
 import signal, sys, time
@@ -20,9 +20,9 @@ time.sleep(100)
 LISTEN = shlex.join([sys.executable, "-I", "-S", "-c", LISTENER])
 TRAP = "trap 'echo shell heard' USR1; "
 CASES = {
-    "training code, and not its shell or pipe": (f"{LISTEN} 0 | cat; echo on", Audience.ALL),
-    "a shell's trap, by ending its command": (TRAP + "sleep 100; true", Audience.ALL),
-    "the first process alone": (TRAP + f"{LISTEN} 0 & wait; sleep 0.2", Audience.COMMAND),
+    "training code, and not its shell or pipe": (f"{LISTEN} 0 | cat; echo on", SignalTarget.ALL),
+    "a shell's trap, by ending its command": (TRAP + "sleep 100; true", SignalTarget.ALL),
+    "the first process alone": (TRAP + f"{LISTEN} 0 & wait; sleep 0.2", SignalTarget.COMMAND),
 }
 
 
@@ -46,7 +46,7 @@ def test_the_warning_reaches_its_audience_and_the_job_may_then_end_by_itself(nod
 
 
 def test_the_limit_and_its_warning_follow_the_assignment(node):
-    warning = TimeWarning("USR1", 1.0, Audience.COMMAND)
+    warning = TimeWarning("USR1", 1.0, SignalTarget.COMMAND)
     listener = f"{TRAP}echo up; while :; do sleep 0.05; done"
     key = node.submit(listener, time_limit_s=1000, time_warning=warning)
     node.first_line(key)
@@ -79,7 +79,7 @@ def test_a_checkpointable_job_has_its_grace_to_save_at_its_time_limit(node, tmp_
 
 
 def test_a_warning_to_steps_spares_the_batch_script(node):
-    warning = TimeWarning("USR1", 97.5, Audience.STEPS)
+    warning = TimeWarning("USR1", 97.5, SignalTarget.STEPS)
     key = node.submit(
         f"srun {LISTEN} 0; echo on", slurm=True, time_limit_s=100, time_warning=warning
     )
@@ -88,14 +88,14 @@ def test_a_warning_to_steps_spares_the_batch_script(node):
 
 def test_a_warning_to_steps_spares_a_tasks_children_and_needs_none_of_its_variables(node):
     task = "sleep 100 & trap 'sleep 0.1; kill $!; wait $!; echo $?; exit' USR1; wait"
-    warning = TimeWarning("USR1", 97.5, Audience.STEPS)
+    warning = TimeWarning("USR1", 97.5, SignalTarget.STEPS)
     steps = [shlex.join(["srun", *start, "bash", "-c", task]) for start in ([], ["env", "-i"])]
     keys = [node.submit(step, slurm=True, time_limit_s=100, time_warning=warning) for step in steps]
     assert [said(node, key) for key in keys] == [["143"], ["143"]]
 
 
 def test_a_warning_to_a_script_that_has_become_srun_reaches_its_task(node):
-    warning = TimeWarning("USR1", 97.5, Audience.COMMAND)
+    warning = TimeWarning("USR1", 97.5, SignalTarget.COMMAND)
     key = node.submit(f"exec srun {LISTEN} 0", slurm=True, time_limit_s=100, time_warning=warning)
     assert said(node, key) == ["training heard"]
 

@@ -11,7 +11,7 @@ from gogh_agent.system.cgroup import Memory
 from gogh_agent.system.host_usage import GB
 from gogh_agent.system.memory import CacheBound
 from gogh_agent.system.topology import core_list
-from gogh_common.protocol import Control
+from gogh_common.protocol import EnforcementMethod
 from tests.support.waiting import wait_for
 
 OWN = {os.getpid()}
@@ -93,7 +93,10 @@ def test_a_supervisor_follows_its_jobs_growth_with_the_agent_down(new_node, tmp_
     node.command += ["--cgroup", base, "--storage-mb-s", "800", "--data-dir", "/proc"]
     report = node.start_agent().server.reports[-1]
     assert report.storage_mb_s == 800
-    assert (report.enforcement.memory, report.enforcement.storage) == (Control.CGROUP, Control.NONE)
+    assert (report.enforcement.memory, report.enforcement.storage) == (
+        EnforcementMethod.CGROUP,
+        EnforcementMethod.NONE,
+    )
     assert "/proc, which is not on a local disk" in report.enforcement.problem
     key = node.submit("echo $$; exec sleep 100", memory_gb=2, storage_mb_s=5)
     pid = node.first_line(key)

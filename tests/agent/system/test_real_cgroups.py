@@ -15,7 +15,7 @@ import pytest
 
 from gogh_agent.system import cgroup, processes, procfs
 from gogh_agent.system.host_usage import GB, MB
-from gogh_common.protocol import Control, Enforcement, Outcome
+from gogh_common.protocol import Enforcement, EnforcementMethod, Outcome
 from tests.agent.stand_in import Cluster
 from tests.support.waiting import wait_for
 
@@ -126,7 +126,7 @@ def grow(node, tmp_path, size_mib, **options):
 
 
 def test_a_job_cannot_leave_its_cores_and_gets_new_ones_as_it_runs(node, base):
-    assert node.server.reports[-1].enforcement == Enforcement(*[Control.CGROUP] * 3)
+    assert node.server.reports[-1].enforcement == Enforcement(*[EnforcementMethod.CGROUP] * 3)
     key = node.submit(f"echo $(nproc) $(taskset ffff nproc) $$; {SLEEPER}")
     at_first, widened, pid = map(int, node.first_line(key).split())
     assert (at_first, widened) == (1, 1)
@@ -277,7 +277,7 @@ def test_an_agent_in_its_subgroup_restarts_beside_its_running_job(make_node, bas
 def test_a_containers_own_cgroup_is_taken(make_node, base):
     remount = 'umount /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup && exec "$@"'
     node = make_node(within=base, wrapper=["unshare", "-Cm", "sh", "-c", remount, "sh"])
-    assert node.server.reports[-1].enforcement.memory == Control.CGROUP
+    assert node.server.reports[-1].enforcement.memory == EnforcementMethod.CGROUP
     assert node.log(node.run("cat /proc/self/cgroup").key).startswith("0::/gogh-job-")
 
 

@@ -132,8 +132,8 @@ def assert_nobody_is_slower_than_at_their_share(seed, snapshot, running):
             can_do = estimate.throughput / nodes
             if estimate.source == "p1" or not can_do or not fits_its_gpus(job, snapshot):
                 can_do = job.profile.best_seen * gpus
-            owed = min(can_do, job.profile.feed(fair, gpus))
-            assert job.profile.feed(share, gpus) >= owed * (1 - 1e-6)
+            owed = min(can_do, job.profile.input_rate(fair, gpus))
+            assert job.profile.input_rate(share, gpus) >= owed * (1 - 1e-6)
 
 
 def fits_its_gpus(job, snapshot):

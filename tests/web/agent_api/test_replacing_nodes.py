@@ -8,7 +8,7 @@ from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Job
 from gogh_web.operations import invitations, node_admin
 from scheduler.errors import InputError
-from tests.web.agent_api.test_silent_nodes import standing
+from tests.web.agent_api.test_silent_nodes import status_of
 from tests.web.operations.test_operating import browser_of, join, trail
 
 
@@ -71,7 +71,7 @@ def test_a_replaced_machine_finishes_its_jobs_under_another_name(node, job, subm
     assert node.obey() == [job]
     node.end(job)
     submit()
-    assert (standing(job), node.start_jobs()) == (("succeeded", ["completed"]), [])
+    assert (status_of(job), node.start_jobs()) == (("succeeded", ["completed"]), [])
 
 
 def test_the_same_machine_with_a_new_token_keeps_its_name_and_its_jobs(node, job):

@@ -50,7 +50,7 @@ def two_runs(lose):
     return job, other
 
 
-def standing(job_id):
+def status_of(job_id):
     job = Job.objects.get(pk=job_id)
     return job.state, [attempt.end_reason for attempt in job.attempts.all()]
 
@@ -64,7 +64,7 @@ def test_a_silent_nodes_job_is_unreachable_and_then_goes_on(node, lose, show, st
     job, other = lose(requeue=requeue)
     dispatch.perform(registry.WATCH_NODES)
     assert other.start_jobs() == []
-    assert standing(job) == ("running", [""])
+    assert status_of(job) == ("running", [""])
     assert Job.objects.get().unreachable_since == Node.objects.get(name="node-a").last_seen_at
     assert show(job)["reason"].startswith("Unreachable: node-a has not reported since")
     assert sum(line.startswith("Unreachable") for line in story(job)) == 1
@@ -84,8 +84,8 @@ def test_what_ended_unseen_keeps_its_result_and_its_dependants_wait_for_it(node,
     node.end(job)
     dispatch.perform(registry.STRAND)
     allocate()
-    assert standing(job) == ("succeeded", ["completed"])
-    assert (standing(after)[0], standing(rescue)[0]) == ("running", "cancelled")
+    assert status_of(job) == ("succeeded", ["completed"])
+    assert (status_of(after)[0], status_of(rescue)[0]) == ("running", "cancelled")
 
 
 @pytest.mark.parametrize("requeue", [None, False])
@@ -110,9 +110,9 @@ def test_a_run_that_is_known_to_be_gone_is_repeated_unless_that_is_forbidden(
     allocate()
     assert Job.objects.get().unreachable_since is None
     if requeue is None:
-        assert standing(job) == ("running", ["node_lost", ""])
+        assert status_of(job) == ("running", ["node_lost", ""])
     else:
-        assert standing(job) == ("failed", ["node_lost"])
+        assert status_of(job) == ("failed", ["node_lost"])
         assert "--no-requeue" in show(job)["reason"]
 
 
@@ -124,7 +124,7 @@ def test_only_an_admin_declares_a_node_down_and_only_a_silent_one(node, lose, pe
     node.report()
     refused = admin.post("/api/v1/nodes/node-a/drain/", {"down": True})
     assert (refused.status_code, "is reporting" in refused.text) == (400, True)
-    assert standing(job) == ("running", [""])
+    assert status_of(job) == ("running", [""])
 
 
 def test_a_revoked_nodes_jobs_are_not_taken_to_be_gone(node, lose):
@@ -141,7 +141,7 @@ def test_a_site_may_opt_in_for_the_jobs_that_do_not_say(lose, run, requeue, stat
     job, _ = lose(requeue=requeue)
     run("policy", "--requeue", "on")
     dispatch.perform(registry.WATCH_NODES)
-    assert (policy.current().requeue, standing(job)[0]) == (True, state)
+    assert (policy.current().requeue, status_of(job)[0]) == (True, state)
 
 
 def test_silence_never_uses_up_the_last_retry(node, submit):
@@ -151,21 +151,21 @@ def test_silence_never_uses_up_the_last_retry(node, submit):
         node.end(job, Outcome.LOST, None)
     node.start_jobs()
     node.fall_silent()
-    assert standing(job)[0] == "running"
+    assert status_of(job)[0] == "running"
 
 
 def test_a_job_that_its_silent_node_was_never_sent_starts_elsewhere(node, submit):
     unsent = submit(requeue=False)
     allocate()
     node.fall_silent()
-    assert standing(unsent) == ("queued", ["launch_failed"])
+    assert status_of(unsent) == ("queued", ["launch_failed"])
 
     Job.objects.update(not_before=None)
     other = ScriptedNode("node-b", ["v100"])
     allocate()
     other.report()  # it has its orders, and says no more
     other.fall_silent()
-    assert standing(unsent) == ("running", ["launch_failed", ""])
+    assert status_of(unsent) == ("running", ["launch_failed", ""])
 
 
 def test_no_requeue_also_forbids_a_second_start_on_a_larger_gpu(node, submit):
@@ -173,7 +173,7 @@ def test_no_requeue_also_forbids_a_second_start_on_a_larger_gpu(node, submit):
     node.start_jobs()
     ScriptedNode("node-b", ["a100"])
     node.end(job, Outcome.GPU_OUT_OF_MEMORY, 1)
-    assert standing(job) == ("failed", ["gpu_out_of_memory"])
+    assert status_of(job) == ("failed", ["gpu_out_of_memory"])
 
 
 def test_a_cancelled_unreachable_job_ends_at_once_and_frees_its_quota(node, lose, submit, api, run):
@@ -185,7 +185,7 @@ def test_a_cancelled_unreachable_job_ends_at_once_and_frees_its_quota(node, lose
     assert other.start_jobs() == [following]
     assert node.report().assignments == []
     node.end(job)
-    assert standing(job) == ("cancelled", ["cancelled"])
+    assert status_of(job) == ("cancelled", ["cancelled"])
 
 
 def test_requeued_jobs_outlive_a_break_between_the_server_and_all_nodes(node, submit):
@@ -194,11 +194,11 @@ def test_requeued_jobs_outlive_a_break_between_the_server_and_all_nodes(node, su
     (ends,), (goes_on,) = node.start_jobs(), other.start_jobs()
     node.fall_silent()
     other.fall_silent()
-    assert [standing(job)[0] for job in jobs] == ["queued", "queued"]
+    assert [status_of(job)[0] for job in jobs] == ["queued", "queued"]
     node.end(ends, exit_code=7)
     assert node.start_jobs() == [], "the other node gets time to come back too"
     assert other.start_jobs() == [goes_on]
-    assert (standing(ends), standing(goes_on)) == (("failed", ["exit_code"]), ("running", [""]))
+    assert (status_of(ends), status_of(goes_on)) == (("failed", ["exit_code"]), ("running", [""]))
 
 
 def test_a_first_run_that_finished_unseen_wins_with_its_log(node, two_runs, api, show):
@@ -209,7 +209,7 @@ def test_a_first_run_that_finished_unseen_wins_with_its_log(node, two_runs, api,
     node.end(job)
     assert other.report().assignments == []
     other.end(job, Outcome.STOPPED, 143)
-    assert (standing(job), show(job)["exit_code"]) == (
+    assert (status_of(job), show(job)["exit_code"]) == (
         ("succeeded", ["completed", "superseded"]),
         0,
     )
@@ -230,7 +230,7 @@ def test_of_two_live_runs_the_further_goes_on(node, two_runs, show, api, first, 
     assert [len(each.report().assignments) for each in nodes] == [1 - winner, winner]
     nodes[1 - winner].end(job, Outcome.STOPPED, 0)
     nodes[winner].end(job, exit_code=5)
-    state, reasons = standing(job)
+    state, reasons = status_of(job)
     assert (state, reasons[winner], reasons[1 - winner]) == ("failed", "exit_code", "superseded")
     assert (show(job)["exit_code"], Job.objects.get().last_attempt.number) == (5, winner + 1)
     assert log(api, job)["text"] == ["first\n", "second\n"][winner]
@@ -259,14 +259,14 @@ def test_the_loser_still_wins_if_it_finishes_before_it_is_stopped(node, two_runs
     node.report()
     other.end(job)
     assert node.report().assignments == []
-    assert standing(job) == ("succeeded", ["superseded", "completed"])
+    assert status_of(job) == ("succeeded", ["superseded", "completed"])
 
 
 def test_a_first_run_that_failed_or_is_late_leaves_the_second_alone(node, two_runs):
     job, other = two_runs
     node.end(job, exit_code=1)
     assert other.obey() == [job]
-    assert standing(job) == ("running", ["superseded", ""])
+    assert status_of(job) == ("running", ["superseded", ""])
 
 
 def test_a_finished_second_run_stops_the_first(node, two_runs):
@@ -274,7 +274,7 @@ def test_a_finished_second_run_stops_the_first(node, two_runs):
     other.end(job)
     assert node.report().assignments == []
     node.end(job)
-    assert standing(job) == ("succeeded", ["superseded", "completed"])
+    assert status_of(job) == ("succeeded", ["superseded", "completed"])
 
 
 def test_a_second_run_that_fails_does_not_cost_the_healthy_first(node, two_runs, show):
@@ -283,14 +283,14 @@ def test_a_second_run_that_fails_does_not_cost_the_healthy_first(node, two_runs,
     assert node.obey() == [job]
     assert (show(job)["ended_at"], show(job)["exit_code"]) == (None, None)
     node.end(job)
-    assert standing(job) == ("succeeded", ["completed", "superseded"])
+    assert status_of(job) == ("succeeded", ["completed", "superseded"])
 
 
 def test_a_node_that_was_wrongly_declared_down_brings_its_job_back(node, lose):
     job, _ = lose(requeue=False, checkpointable=True, directory="/data", time_limit_s=100)
     node_admin.declare_down(None, node.row)
     assert node.obey() == [job]
-    assert (standing(job), Job.objects.get().spent_s) == (("running", [""]), 0)
+    assert (status_of(job), Job.objects.get().spent_s) == (("running", [""]), 0)
 
 
 def test_progress_is_compared_as_a_share_and_only_in_one_unit():

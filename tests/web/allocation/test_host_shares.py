@@ -9,7 +9,7 @@ from django.db import connection
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
-from gogh_common.protocol import Control, Enforcement, Outcome
+from gogh_common.protocol import Enforcement, EnforcementMethod, Outcome
 from gogh_web.allocation import policy, rounds
 from gogh_web.catalog import store
 from gogh_web.jobs.models import Attempt, Job
@@ -217,7 +217,12 @@ def test_the_site_chooses_the_host_policy_and_the_order(node, submit, seen, api_
 
 
 def test_a_node_shows_how_it_holds_its_jobs_and_what_each_has(submit, api, client, people):
-    enforcement = Enforcement(Control.AFFINITY, Control.WATCHED, Control.NONE, "<b>no\0 cgroup")
+    enforcement = Enforcement(
+        EnforcementMethod.AFFINITY,
+        EnforcementMethod.WATCHED,
+        EnforcementMethod.NONE,
+        "<b>no\0 cgroup",
+    )
     node = ScriptedNode("node-a", ["v100"] * 2, storage_mb_s=500.0, enforcement=enforcement)
     job = submit(name="secret")
     node.start_jobs()

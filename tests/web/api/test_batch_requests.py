@@ -2,7 +2,7 @@
 
 import pytest
 
-from gogh_common.protocol import Audience, Script, TimeWarning
+from gogh_common.protocol import Script, SignalTarget, TimeWarning
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Job
@@ -29,7 +29,7 @@ def test_a_script_runs_by_its_shebang_with_its_files_and_its_warning(node, api, 
     assert (assignment.script, assignment.slurm) == (Script("script", text), True)
     assert (assignment.output, assignment.error) == (f"logs/%j-{job}_007-olga@host.%j.%q", "%j")
     assert assignment.shared_files == ["%j"]
-    assert assignment.time_warning == TimeWarning("USR1", 60, Audience.COMMAND)
+    assert assignment.time_warning == TimeWarning("USR1", 60, SignalTarget.COMMAND)
     assert api.get(f"{JOBS}{job}/script/").json() == {"path": "script", "text": text}
     assert "echo hi" not in api.get(JOBS).text
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gogh_agent.supervisor.last_words import Lack
+from gogh_agent.supervisor.memory_errors import MemoryShortage
 from gogh_common.protocol import Outcome
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.jobs.models import JobEvent
@@ -89,5 +89,5 @@ def test_memory_that_a_process_outside_gogh_held_bars_nothing(small, outgrow, su
 
 
 def test_nor_does_memory_that_was_taken_at_its_start(outgrow):
-    outgrow(detail=Lack.FREE_GPU_MEMORY.value)
+    outgrow(detail=MemoryShortage.FREE_GPU_MEMORY.value)
     assert barred() == []

@@ -14,7 +14,7 @@ from gogh_web.planning import answering, history, site
 from gogh_web.planning.inputs import Inputs, Options, TextFile
 from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.estimates import Estimate
-from scheduler.simulation.servers import Host, Server
+from scheduler.simulation.servers import HostResources, Server
 from tests.support.scripted_node import ScriptedNode
 from tests.support.small_plan import PRICES, TRACE
 
@@ -77,10 +77,10 @@ def test_a_mixed_node_is_split_and_an_observer_counts_only_with_a_trace():
     ScriptedNode("node-a", ["v100", "v100", "v100", "k80"])
     ScriptedNode("slurm", ["t4"])
     Node.objects.filter(name="slurm").update(observes=True)
-    own = [Server("v100", 3, Host(6, 48)), Server("k80", 1, Host(2, 16))]
+    own = [Server("v100", 3, HostResources(6, 48)), Server("k80", 1, HostResources(2, 16))]
     assert site.servers(from_the_site()) == own
     with_trace = from_the_site(TextFile("trace", TRACE))
-    assert site.servers(with_trace) == [*own, Server("t4", 1, Host(8, 64))]
+    assert site.servers(with_trace) == [*own, Server("t4", 1, HostResources(8, 64))]
 
 
 def test_a_plan_from_a_simulated_site_says_so_and_hints_at_its_projects(ran, monkeypatch):

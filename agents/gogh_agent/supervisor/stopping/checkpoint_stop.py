@@ -14,7 +14,7 @@ from gogh_agent.supervisor.stopping.checkpoints import Checkpoints, DirectorySca
 from gogh_agent.supervisor.streams.relay import Relay
 from gogh_agent.system import bounded_log, processes, procfs
 from gogh_agent.system.processes import Process
-from gogh_common.protocol import Assignment, Save, SpeedSource
+from gogh_common.protocol import Assignment, SaveOutcome, SpeedSource
 
 _KILLED = 128 + signal.SIGKILL
 _TERMINATED = 128 + signal.SIGTERM
@@ -103,23 +103,23 @@ class CheckpointStop:
     def note_kill(self) -> None:
         self._was_killed = self._was_killed or self._save_signal.is_being_handled()
 
-    def conclude(self, exit_code: int) -> Save:
+    def conclude(self, exit_code: int) -> SaveOutcome:
         scan = self._checkpoints.scan()
         # One that was warned with TERM may survive the second, and end its save before KILL.
         ended_by_term = exit_code == _TERMINATED or self._signal != signal.SIGTERM
         is_cut = self._is_cut and (self._was_killed or ended_by_term)
         is_killed = is_cut or _KILLED in (exit_code, self._inner_exit_code)
         if exit_code == 0 and not is_killed and self._ends_the_job(scan):
-            return Save.FINISHED
+            return SaveOutcome.FINISHED
         if not self._save_signal.handlers and not self._checkpoints.was_told and not self._is_cut:
-            return Save.NO_HANDLER
+            return SaveOutcome.NO_HANDLER
         has_saved = self._saved_at(scan) is not None
         has_failed = exit_code != 0 and re.search(_FAILED_WRITE, self._relay.last_output)
         if self._has_left_a_draft(scan) or (has_saved and (is_killed or has_failed)):
-            return Save.CUT_SHORT
+            return SaveOutcome.CUT_SHORT
         if is_killed:
-            return Save.TOO_LATE
-        return Save.SAVED if has_saved else Save.NOT_SEEN
+            return SaveOutcome.TOO_LATE
+        return SaveOutcome.SAVED if has_saved else SaveOutcome.NOT_SEEN
 
     def _has_left_a_draft(self, scan: DirectoryScan | None) -> bool:
         if scan and self._before and scan.drafted_at > self._before.drafted_at:

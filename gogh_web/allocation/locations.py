@@ -26,7 +26,7 @@ class Location(NamedTuple):
     shares: tuple[Share, ...]
 
 
-def seats_after(plan: Plan, snapshot: Snapshot) -> dict[AttemptKey, Location]:
+def locations_after(plan: Plan, snapshot: Snapshot) -> dict[AttemptKey, Location]:
     gpus = {gpu.id: gpu for gpu in snapshot.gpus}
     locations = {}
     for job in snapshot.running:

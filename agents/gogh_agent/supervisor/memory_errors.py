@@ -20,7 +20,7 @@ _MOST_LINES_AFTER = 15
 _QUIET_AFTER_EXCEPTION_S, _QUIET_AFTER_MENTION_S = 60.0, 10.0
 
 
-class Lack(Enum):
+class MemoryShortage(Enum):
     """The values are the details of the ending."""
 
     GPU_MEMORY = "the GPU ran out of memory"
@@ -33,7 +33,7 @@ class Lack(Enum):
     KILLED_PROCESS = "the kernel killed it for lack of memory"
 
 
-def lack_in(output: bytes, kernel_killed: bool, quiet_s: float) -> Lack | None:
+def lack_in(output: bytes, kernel_killed: bool, quiet_s: float) -> MemoryShortage | None:
     """`quiet_s` is for how long the job had printed nothing when it ended."""
     reader = _Reader(kernel_killed)
     for speaker, line in _lines(output):
@@ -61,7 +61,7 @@ def _lines(output: bytes) -> Iterator[tuple[str, str]]:
 class _Shortage:
     """One that `was_raised` came with a traceback. Any other is only a line that names it."""
 
-    def __init__(self, lack: Lack, speaker: str, was_raised: bool) -> None:
+    def __init__(self, lack: MemoryShortage, speaker: str, was_raised: bool) -> None:
         self.lack, self.speaker, self.was_raised = lack, speaker, was_raised
         # A step has followed it, which only a launcher's word can put down to another rank.
         self.is_doubted = False
@@ -104,11 +104,11 @@ class _Reader:
     def __init__(self, kernel_killed: bool) -> None:
         self.shortage: _Shortage | None = None
         self._lacks = {
-            error_patterns.SHARED_MEMORY: Lack.SHARED_MEMORY,
-            error_patterns.GPU_TAKEN: Lack.FREE_GPU_MEMORY,
-            error_patterns.GPU_MEMORY: Lack.GPU_MEMORY,
-            error_patterns.HOST_MEMORY: Lack.HOST_MEMORY,
-            **({error_patterns.KILLED: Lack.KILLED_PROCESS} if kernel_killed else {}),
+            error_patterns.SHARED_MEMORY: MemoryShortage.SHARED_MEMORY,
+            error_patterns.GPU_TAKEN: MemoryShortage.FREE_GPU_MEMORY,
+            error_patterns.GPU_MEMORY: MemoryShortage.GPU_MEMORY,
+            error_patterns.HOST_MEMORY: MemoryShortage.HOST_MEMORY,
+            **({error_patterns.KILLED: MemoryShortage.KILLED_PROCESS} if kernel_killed else {}),
         }
         # How the exception that is being printed hangs together with the one before.
         self._link = ""
@@ -166,16 +166,16 @@ class _Reader:
             if self.shortage and self.shortage.is_outlived_by(line):
                 self.shortage = None
 
-    def _begin(self, lack: Lack | None, speaker: str, was_raised: bool) -> None:
+    def _begin(self, lack: MemoryShortage | None, speaker: str, was_raised: bool) -> None:
         earlier = self.shortage
         # A launcher repeats the error, and kills the ranks that are left.
-        is_echo = lack is Lack.KILLED_PROCESS or (lack and not was_raised)
+        is_echo = lack is MemoryShortage.KILLED_PROCESS or (lack and not was_raised)
         if is_echo and earlier and earlier.was_raised and not earlier.is_doubted:
             return
-        was_raised = was_raised or lack is Lack.KILLED_PROCESS
+        was_raised = was_raised or lack is MemoryShortage.KILLED_PROCESS
         self.shortage = _Shortage(lack, speaker, was_raised) if lack else None
 
-    def _lack(self, line: str) -> Lack | None:
+    def _lack(self, line: str) -> MemoryShortage | None:
         return next((lack for each, lack in self._lacks.items() if re.search(each, line)), None)
 
 

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from scheduler.estimation.estimator import Estimator
 
 
-class Screen:
+class RowFilter:
     """A Catalog's host profiles, and which of its rows pass. A later row may change that.
 
-    Build the estimator on `passed`, give it all later rows through `feed`, and ask it through
+    Build the estimator on `passed`, give it all later rows through `add`, and ask it through
     `estimates`.
     """
 
@@ -39,7 +39,7 @@ class Screen:
     def estimates(self, estimator: Estimates) -> Estimates:
         return WithCounterError(estimator, self._counters)
 
-    def feed(self, estimator: "Estimator", rows: Sequence[Observation]) -> set[Workload]:
+    def add(self, estimator: "Estimator", rows: Sequence[Observation]) -> set[Workload]:
         """Pass newer rows on. Returns the workloads of which earlier rows have changed."""
         revised = self._counters.observe(rows)
         self.profiles.observe(filter(self._counters.counts, rows))
@@ -78,9 +78,9 @@ class Screen:
         return self._is_starved[workload] != before
 
 
-def unstarved(rows: Sequence[Observation]) -> list[Observation]:
+def usable_rows(rows: Sequence[Observation]) -> list[Observation]:
     """The rows as the estimators are to see them."""
-    return Screen(rows).passed
+    return RowFilter(rows).passed
 
 
 def on_any_host(setting: Setting) -> Setting:
@@ -91,10 +91,10 @@ def on_any_host(setting: Setting) -> Setting:
 
 
 def on_its_host(estimate: Estimate, setting: Setting, profiles: Profiles) -> Estimate:
-    """Cap the estimate at the host share's input throughput. Unstated resources are ample."""
+    """Cap the estimate at the host share's input rate. Unstated resources are ample."""
     profile = profiles.of(setting.workload)
     is_stated = setting.cpus or setting.memory_gb or setting.storage_mb_s
     if not (profile and is_stated and profile.unit == estimate.unit) or setting.spread:
         return estimate
-    feed = profile.feed(share_of(setting), setting.gpus)
-    return starved(estimate, feed, usual_idle_power_w(setting.gpu_type))
+    input_rate = profile.input_rate(share_of(setting), setting.gpus)
+    return starved(estimate, input_rate, usual_idle_power_w(setting.gpu_type))

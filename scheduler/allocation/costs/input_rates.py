@@ -35,7 +35,7 @@ def base_input_rate(
     if needs.profile is None or not _is_comparable(needs, top):
         return math.inf
     share = base_share(_leanest_request(needs, shape, hardware, has_partner))
-    input_rate = shape.nodes * needs.profile.feed(share, shape.gpus_per_node)
+    input_rate = shape.nodes * needs.profile.input_rate(share, shape.gpus_per_node)
     return input_rate if input_rate < top.high else math.inf
 
 

@@ -1,3 +1,0 @@
-"""Moved to `gogh_web.allocation.fair_shares`."""
-
-from gogh_web.allocation.fair_shares import *  # noqa: F403
