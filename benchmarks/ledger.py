@@ -128,7 +128,7 @@ def main() -> None:
     rolled_s, expired_s = roll_up_s()
     is_met = rolled_s + expired_s <= rollup.BUDGET_S
     print(f"Measured: 5 s of intervals take {rolled_s:.2f} s to roll up, {expired_s:.2f} s to")
-    print(f"expire. The duty has {rollup.BUDGET_S:g} s in every 5: {verdict(is_met)}\n")
+    print(f"expire. The task has {rollup.BUDGET_S:g} s in every 5: {verdict(is_met)}\n")
     book(7)
     rows = []
     for name, function, target_s in readings():

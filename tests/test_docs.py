@@ -9,6 +9,14 @@ PAGES = sorted((ROOT / "docs").glob("*.md"))
 # The server's processes pass these to each other.
 INTERNAL_SETTINGS = {"GOGH_WEB_PROCESS"}
 
+SOURCE_PATH = re.compile(r"`((?:agents|gogh_web|scheduler|tests)/[\w./]+)`")
+
+
+def test_every_path_that_the_manual_names_exists():
+    named = {path for page in PAGES for path in SOURCE_PATH.findall(page.read_text())}
+    assert len(named) > 30
+    assert [path for path in sorted(named) if not (ROOT / path).exists()] == []
+
 
 def prose(page):
     return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
