@@ -42,7 +42,9 @@ def training_worker_kept_busy(site):
         ).rowcount
 
     with psycopg.connect(site.stack.environment["DATABASE_URL"]) as connection:
-        wait_for(lambda: lock_while_due(connection), "the background task to be free", interval_s=0.3)
+        wait_for(
+            lambda: lock_while_due(connection), "the background task to be free", interval_s=0.3
+        )
         remind(site, registry.PLAN)
         blocked = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
         wait_for(lambda: site.query(blocked), "the worker to begin the task", interval_s=0.3)

@@ -80,8 +80,10 @@ def time_limit(job: Mapping[str, Any]) -> str:
     return details.time_limit(job["time_limit_s"], job["time_given_back_s"])
 
 
-def is_extended(job: Mapping[str, Any]) -> bool:
-    return time_limit(job) != duration(job["time_limit_s"])
+def may_need_extension(job: Mapping[str, Any]) -> bool:
+    """Most limits are extended a little. That is news only once half of the job's own has gone."""
+    is_extended = time_limit(job) != duration(job["time_limit_s"])
+    return is_extended and (elapsed_s(job) or 0.0) >= job["time_limit_s"] / 2
 
 
 def is_unreachable(job: Mapping[str, Any]) -> bool:

@@ -22,7 +22,9 @@ def rows(job: Job) -> Iterator[tuple[kinds.Option, str]]:
 
 def time_limit(asked_s: float | None, added_s: float) -> str:
     asked, extended = map(quantities.duration, (asked_s, asked_s and asked_s + added_s))
-    return asked if extended == asked else f"{asked}, extended to {extended} because GOGH slowed it"
+    if extended == asked:
+        return asked
+    return f"{asked}, extended to {extended} because GOGH may have slowed it"
 
 
 def spread(fewest: int, most: int) -> str:

@@ -10,9 +10,11 @@ from gogh_agent.system import atomic_files
 from gogh_common import wire
 from gogh_common.protocol import JOIN_PATH, PROTOCOL_VERSION, Handshake
 from gogh_web.accounts.enrolment import add_user
+from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.operations import invitations
+from gogh_web.operations import invitations, submission
 from tests.support.scripted_node import ScriptedNode
+from tests.web.planning import snapshot
 
 UPGRADE_THE_NODE = f"version 1 and the server has {PROTOCOL_VERSION}: upgrade gogh-node"
 
@@ -41,6 +43,14 @@ def test_an_outdated_agent_is_refused_and_its_node_says_why_until_it_is_upgraded
     assert UPGRADE_THE_NODE in Gpu.objects.get().unavailable
     scripted.report()
     assert Gpu.objects.get().unavailable == ""
+
+
+def test_a_round_leaves_the_jobs_of_an_outdated_agent_as_they_are(scripted):
+    submission.submit(User.objects.get(), {"command": ["train"]})
+    scripted.start_jobs()
+    assert not snapshot().running[0].is_unreachable
+    scripted.post(report_of_0_2_0(scripted))
+    assert snapshot().running[0].is_unreachable
 
 
 def test_a_newer_agent_is_told_that_the_server_needs_the_upgrade(scripted):

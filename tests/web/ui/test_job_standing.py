@@ -1,5 +1,7 @@
 """What the API, the pages and `gogh` say of silent nodes, longer limits and superseded runs."""
 
+from datetime import timedelta
+
 import pytest
 from django.utils import timezone
 
@@ -40,10 +42,12 @@ def test_a_longer_limit_is_shown_beside_the_one_that_was_asked_for(node, submit,
     Attempt.objects.update(time_limit_s=53, card_slowdown=1, setting_slowdown=1)
     assert not any("extended" in text for text in everywhere(job)), "that is only a notice"
     Attempt.objects.update(setting_slowdown=1.3)
+    assert "extended" not in everywhere(job)[-1], "`gogh ls` tells of it only later"
+    Job.objects.update(started_at=timezone.now() - timedelta(seconds=25))
     shown = show(job)
     assert (shown["time_given_back_s"], shown["attempts"][0]["time_limit_s"]) == (13, 53)
     for text in everywhere(job):
-        assert "40s,extendedto53sbecauseGOGHslowedit" in text.replace(" ", "")
+        assert "40s,extendedto53sbecauseGOGHmayhaveslowedit" in text.replace(" ", "")
 
 
 def test_the_page_changes_or_lifts_a_time_limit(client, people, submit):

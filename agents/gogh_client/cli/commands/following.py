@@ -141,7 +141,8 @@ class LogReader:
         elif was_unreachable and not self._is_unreachable and job["state"] == "running":
             terminal.note("The job can be reached again.")
         # A limit can grow with every report, so only a doubling of the extension is news.
-        if job["time_given_back_s"] >= max(1.0, 2 * self._extension_s):
+        is_news = job["time_given_back_s"] >= max(1.0, 2 * self._extension_s)
+        if is_news and figures.may_need_extension(job):
             self._extension_s = job["time_given_back_s"]
             terminal.note(f"Time limit: {figures.time_limit(job)}.")
 

@@ -107,7 +107,7 @@ def _ownership(job: Document) -> list[str]:
 def _reason(job: Document) -> str:
     if figures.is_unreachable(job):
         return figures.silence(job)
-    if job["state"] == "running" and figures.is_extended(job):
+    if job["state"] == "running" and figures.may_need_extension(job):
         return f"Time limit: {figures.time_limit(job)}."
     if job["state"] not in ("queued", "failed") and job["end_reason"] != "dependency":
         return ""

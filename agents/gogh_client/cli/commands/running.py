@@ -111,5 +111,5 @@ def _closing_line(job: Document) -> str:
     where = f"a simulated {gpu_type}" if job["simulated"] else gpu_type
     speed = figures.job_speed(job)
     energy = figures.energy(job["energy_j"], job["simulated"])
-    limit = f" Time limit: {figures.time_limit(job)}." if figures.is_extended(job) else ""
+    limit = f" Time limit: {figures.time_limit(job)}." if figures.may_need_extension(job) else ""
     return f"{outcome} after {took} on {where}.{reason}{limit} Speed {speed}, energy {energy}."
