@@ -98,7 +98,10 @@ def make_snapshot(case: Case, workloads: Workloads, rng: np.random.Generator) ->
 
 
 def with_users(snapshot: Snapshot, count: int, rng: np.random.Generator) -> Snapshot:
-    """Five to a project. Every fifth has a quota of half of their part of the GPUs."""
+    """Five to a project. Every fifth has a quota of half of their part of the GPUs.
+
+    Each job has a time limit, and work that needs from 0.03 to 30 steps a second to make it.
+    """
     people = [AccountKey.of(f"u{number}", f"p{number // 5}") for number in range(count)]
     quota = len(snapshot.gpus) // (2 * count)
     fair_shares = {
@@ -110,7 +113,8 @@ def with_users(snapshot: Snapshot, count: int, rng: np.random.Generator) -> Snap
             job,
             accounts=people[job.id % count],
             priority=int(rng.random() < 0.1),
-            time_limit_s=rng.uniform(3600, 86_400),
+            time_limit_s=(limit_s := rng.uniform(3600, 86_400)),
+            remaining_work=limit_s * 10 ** rng.uniform(-1.5, 1.5),
         )
         for job in snapshot.waiting
     )

@@ -8,31 +8,15 @@ from scheduler.allocation.model.snapshot import Hint, Job
 from scheduler.catalog import Workload
 from scheduler.hosts.profile import Profile
 
-# A speed that depends on the time is rounded up to a power of this, to be the same in most rounds.
+# A deadline's speed is rounded up to a power of this, to be the same in most rounds.
 _SPEED_STEP = 1.02
-# The share of a time limit that is kept for what a speed leaves out, such as the last save.
-_TIME_RESERVE = 0.1
-# A job that needs at most this many times its best speed may yet end within its time limit.
-_OPTIMISM = 1.1
-
-
-class TimeLimitSpeeds(NamedTuple):
-    """The speeds at which a job ends within its time limit: only just, and with time in reserve."""
-
-    least: float
-    safe: float
-    in_traffic: bool
-
-    def floor(self, best_speed: float) -> float:
-        """The speed to guarantee. It is 0 if the job would reach its limit on any GPU."""
-        most = best_speed * _OPTIMISM
-        return min(self.safe, most) if self.least <= most else 0.0
 
 
 class Needs(NamedTuple):
     """`deadline_throughput` is infinite if the deadline has passed, or the work is unknown.
 
     `has_rate` marks a replica that owes its service the speed in `min_throughput`.
+    `time_floor` is the speed that ends the job within its time limit.
     """
 
     workload: Workload
@@ -56,7 +40,7 @@ class Needs(NamedTuple):
     is_unreadable: bool = False
     deadline_throughput: float = 0.0
     has_rate: bool = False
-    limit_speeds: TimeLimitSpeeds | None = None
+    time_floor: float = 0.0
 
     def gpu_counts(self) -> list[int]:
         """The ends of its range and the powers of two between them, which divide a batch."""
@@ -70,31 +54,13 @@ _stated = attrgetter(*Needs._fields[:-3])
 
 def needs_key(job: Job, now_s: float, start_cost_s: float) -> tuple[object, ...]:
     """The fields of the job's `Needs`, which are quicker to make and compare as a plain tuple."""
-    limit_speeds = None if job.time_limit_s is None else _limit_speeds(job, job.time_limit_s, now_s)
-    if job.deadline_s is None and job.service is None and limit_speeds is None:
+    if job.deadline_s is None and job.service is None:
         return _stated(job)
     needs = Needs(*_stated(job))
     if job.service:
         return needs._replace(sharing_group=None, has_rate=bool(job.service.required_rate))
-    if job.deadline_s is None:
-        return needs._replace(limit_speeds=limit_speeds)
-    speed = _speed(job.remaining_work, job.deadline_s - now_s - start_cost_s)
-    return needs._replace(deadline_throughput=speed, limit_speeds=limit_speeds)
-
-
-def _limit_speeds(job: Job, limit_s: float, now_s: float) -> TimeLimitSpeeds | None:
-    """None if its work is unknown."""
-    past, work, in_traffic = job.past_run, job.remaining_work, False
-    left_s = limit_s - (past.overhead_s if past else 0.0)
-    if work is not None and job.started_s is not None:
-        left_s = limit_s - (now_s - job.started_s)
-    elif work is None and past:
-        work, in_traffic = past.work, past.in_traffic
-    if not work:
-        return None
-    return TimeLimitSpeeds(
-        _speed(work, left_s), _speed(work, left_s - _TIME_RESERVE * limit_s), in_traffic
-    )
+    time_s = (job.deadline_s or 0.0) - now_s - start_cost_s
+    return needs._replace(deadline_throughput=_speed(job.remaining_work, time_s))
 
 
 def _speed(work: float | None, time_s: float) -> float:

@@ -18,6 +18,7 @@ from scheduler.allocation.costs.power_curves import (
     make_curve,
 )
 from scheduler.allocation.costs.pricing import Pricing
+from scheduler.allocation.costs.time_floors import SpeedRange, time_floor
 from scheduler.allocation.model.plan import PolicyName
 from scheduler.allocation.model.snapshot import Job
 from scheduler.catalog import TRAFFIC_UNIT
@@ -58,6 +59,7 @@ class Candidates:
     may_be_oversize: bool
     unshareable: frozenset[Shape]
     least_node_gb: float
+    speeds: SpeedRange
     shared_input_rates: dict[Shape, float] = field(default_factory=dict)
     best_elsewhere: dict[Shape, float] = field(default_factory=dict)
     demands: dict[tuple[Shape, NodeClass, bool], DemandCurve] = field(default_factory=dict)
@@ -108,9 +110,23 @@ class Pricer:
         return self.estimate_cache.recent((self._token, subject))
 
     def _look_up(self, jobs: Iterable[Job]) -> dict[Job, Candidates]:
+        """A job with a time limit may need a second look, once its speeds are known."""
+        now_s, start_cost_s = self.now_s, self.pricing.move_cost_s
+        by_job = self._by_keys((job, needs_key(job, now_s, start_cost_s)) for job in jobs)
+        timed = [
+            (job, untimed.needs._replace(time_floor=floor))
+            for job, untimed in by_job.items()
+            if job.time_limit_s is not None
+            and (floor := time_floor(job, untimed.speeds, untimed.priced.in_traffic, now_s))
+        ]
+        if timed and not self.pricing.is_baseline:
+            by_job.update(self._by_keys(timed))
+        return by_job
+
+    def _by_keys(self, keys: Iterable[tuple[Job, tuple[Any, ...]]]) -> dict[Job, Candidates]:
         alike: dict[tuple[Any, ...], list[Job]] = {}
-        for job in jobs:
-            alike.setdefault(needs_key(job, self.now_s, self.pricing.move_cost_s), []).append(job)
+        for job, key in keys:
+            alike.setdefault(key, []).append(job)
         entries, token = self.estimate_cache.entries, self._token
         found = [entries(key[0]).get((token, key[1:])) for key in alike]
         missing = [Needs(*key) for key, known in zip(alike, found, strict=True) if known is None]
@@ -208,7 +224,10 @@ class Pricer:
         unshareable = frozenset(s for s in shapes if is_oversize(needs, s, hardware, True))
         may_be_oversize = any(is_oversize(needs, shape, hardware) for shape in unshareable)
         host_needs = may_be_oversize, unshareable, least_node_gb
-        return Candidates(priced, curves, choices, obstacles, waived, signature, *host_needs)
+        speeds = SpeedRange.of(curves.values())
+        return Candidates(
+            priced, curves, choices, obstacles, waived, signature, *host_needs, speeds
+        )
 
     def _priced(
         self, needs: Needs, tops: Mapping[Shape, Estimate], rates: Mapping[Shape, float]
@@ -231,12 +250,8 @@ class Pricer:
         if needs.deadline_throughput > guaranteed or math.isinf(needs.deadline_throughput):
             return PricedJob(needs, best, floor, True, in_traffic=in_traffic)
         floor = max(floor, needs.deadline_throughput)
-        in_time = 0.0
-        if needs.limit_speeds and needs.limit_speeds.in_traffic == in_traffic:
-            highs = (min(top.high, rates[shape]) for shape, top in tops.items() if has_speed(top))
-            in_time = needs.limit_speeds.floor(max(highs, default=0.0))
-        is_timed = in_time > floor
-        return PricedJob(needs, best, max(floor, in_time), False, frozenset(), in_traffic, is_timed)
+        is_timed, floor = needs.time_floor > floor, max(floor, needs.time_floor)
+        return PricedJob(needs, best, floor, False, frozenset(), in_traffic, is_timed)
 
 
 def _sweep(needs: Needs, shape: Shape, limits_w: tuple[float | None, ...]) -> Sweep:

@@ -32,9 +32,16 @@ WORK = 30 * 37
 
 
 @pytest.mark.parametrize("known", [{"remaining_work": WORK}, {"past_run": PastRun(WORK)}])
-@pytest.mark.parametrize(("limit_s", "limit_w"), [(40, None), (43, 200), (400, 175)])
+@pytest.mark.parametrize(("limit_s", "limit_w"), [(40, None), (44, 200), (400, 175)])
 def test_a_power_limit_leaves_the_job_time_to_finish(known, limit_s, limit_w):
     assert limits(plan_for(scene(FAST, job(1, time_limit_s=limit_s, **known)))) == {1: limit_w}
+
+
+def test_jobs_with_many_different_limits_get_few_floors_and_each_is_enough():
+    jobs = [job(n, time_limit_s=42 + n, remaining_work=WORK) for n in range(400)]
+    starts = plan_for(scene(node("a", "fast", 400, **SETTABLE), *jobs, cpus=400)).starts
+    assert len({start.floor for start in starts}) < 15
+    assert all(start.estimate.low * 0.9 * (42 + start.job_id) >= WORK for start in starts)
 
 
 def test_the_start_up_of_the_last_run_counts():
