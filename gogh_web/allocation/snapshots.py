@@ -97,12 +97,13 @@ def take(
         if gpu_id in in_use or (gpu.present and gpu.node.token_digest and not gpu.node.observes)
     }
     nodes = {gpu.node.name: gpu.node for gpu in shown.values()}
+    id_at = {(gpu.node_id, gpu.index): key for key, gpu in shown.items() if gpu.present}
     chosen = policy.current()
     return core.Snapshot(
         now_s=now.timestamp(),
         nodes=tuple(core.Node(name, *node.whole) for name, node in nodes.items()),
         gpus=tuple(
-            _gpu(gpu, key in in_use, key in emptying, pools.of_node[gpu.node_id])
+            _gpu(gpu, key in in_use, key in emptying, pools.of_node[gpu.node_id], id_at)
             for key, gpu in shown.items()
         ),
         waiting=tuple(
@@ -260,7 +261,11 @@ def _sharing_group(row: Any, sharing: str) -> str | None:
     return None
 
 
-def _gpu(gpu: Gpu, in_use: bool, emptying: bool, pool: str) -> core.Gpu:
+def _gpu(
+    gpu: Gpu, in_use: bool, emptying: bool, pool: str, id_at: dict[tuple[int, int], str]
+) -> core.Gpu:
+    """`id_at` has each GPU's id by its node and index."""
+    peers = (id_at.get((gpu.node_id, index)) for index in gpu.nvlink_peers)
     idle_power_w = gpu.expected_idle_power_w
     # What an ended attempt still draws counts against the cap like a stranger's work.
     works_for_others = not in_use and (emptying or gpu.foreign_processes > 0)
@@ -275,4 +280,7 @@ def _gpu(gpu: Gpu, in_use: bool, emptying: bool, pool: str) -> core.Gpu:
         min_limit_w=gpu.min_power_limit_w if gpu.takes_limits else None,
         foreign_power_w=max(0.0, (gpu.power_w or 0.0) - idle_power_w) if works_for_others else 0.0,
         pool=pool,
+        is_exclusive=gpu.is_exclusive,
+        nvlink_peers=frozenset(filter(None, peers)),
+        socket=gpu.socket,
     )

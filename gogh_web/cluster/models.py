@@ -81,6 +81,8 @@ class Node(models.Model):
     memory_control = models.CharField(max_length=16, default=EnforcementMethod.NONE.value)
     storage_control = models.CharField(max_length=16, default=EnforcementMethod.NONE.value)
     enforcement_problem = models.CharField(max_length=500, blank=True)
+    device_control = models.CharField(max_length=16, default=EnforcementMethod.NONE.value)
+    device_problem = models.CharField(max_length=500, blank=True)
     host_energy_problem = models.CharField(max_length=500, default="its agent has not said yet")
     agent_account = models.CharField(max_length=64, blank=True)
     switches_users = models.BooleanField(default=False)
@@ -189,6 +191,12 @@ class Gpu(models.Model):
     resting_until = models.DateTimeField(null=True)
     rest_reason = models.CharField(max_length=LONGEST_REASON, blank=True)
     foreign_processes = models.PositiveIntegerField(default=0)
+    foreign_names = models.CharField(max_length=500, blank=True)
+    foreign_memory_gb = models.FloatField(default=0)
+    ignores_foreign_use = models.BooleanField(default=False)
+    is_exclusive = models.BooleanField(default=False)
+    nvlink_peers = models.JSONField(default=list)
+    socket = models.PositiveIntegerField(null=True)
     memory_total_gb = models.FloatField(null=True)
     memory_used_gb = models.FloatField(null=True)
     utilization_percent = models.FloatField(null=True)
@@ -232,6 +240,17 @@ class Gpu(models.Model):
     def takes_limits(self) -> bool:
         """Whether its agent may set its power limit."""
         return bool(self.min_power_limit_w and self.default_power_limit_w)
+
+    @property
+    def usable_memory_gb(self) -> float | None:
+        """Its memory, less what a desktop holds. Real foreign use blocks it, and will end."""
+        if self.memory_total_gb is None or self.is_blocked_by_foreign_use:
+            return self.memory_total_gb
+        return max(0.0, self.memory_total_gb - self.foreign_memory_gb)
+
+    @property
+    def is_blocked_by_foreign_use(self) -> bool:
+        return self.foreign_processes > 0 and not self.ignores_foreign_use
 
     @property
     def expected_idle_power_w(self) -> float:

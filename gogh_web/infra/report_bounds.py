@@ -21,6 +21,7 @@ _LARGEST_NUMBER = {
     "cpus": 1e6,
     "storage_mb_s": 1e9,
     "index": 1e9,
+    "socket": 1e9,
     "port": 65_535,
     "series": 1e9,
     "withdrawn_series": 1e9,
@@ -41,6 +42,7 @@ _MAY_BE_NEGATIVE = {
 _CHECKED_WHEN_STORED = {
     "problem",
     "power_limit_problem",
+    "devices_problem",
     "fault",
     "detail",
     "start_note",

@@ -102,6 +102,8 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **card) {
 
 TEXT(nvmlDeviceGetUUID, "uuid")
 TEXT(nvmlDeviceGetName, "name")
+NUMBER(nvmlDeviceGetMinorNumber, "minor")
+NUMBER(nvmlDeviceGetComputeMode, "compute_mode")
 NUMBER(nvmlDeviceGetPowerUsage, "power_mw")
 NUMBER(nvmlDeviceGetEnforcedPowerLimit, "limit_mw")
 NUMBER(nvmlDeviceGetPowerManagementLimit, "limit_mw")

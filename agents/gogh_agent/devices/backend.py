@@ -47,6 +47,9 @@ class Backend(Protocol):
     def near_cores(self) -> dict[str, frozenset[int]]:
         """Each GPU, in the same order, with the cores on its socket, if these are known."""
 
+    def device_numbers(self) -> dict[str, tuple[int, int]]:
+        """The major and minor number of each GPU's device file. Empty unless all are known."""
+
     def power_limit_w(self, uuid: str) -> float:
         """The limit that the GPU was last given. It may enforce a lower one."""
 

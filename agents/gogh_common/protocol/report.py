@@ -70,12 +70,17 @@ class EnforcementMethod(str, Enum):
 
 @dataclass(frozen=True)
 class Enforcement:
-    """`problem` says why any of the three is not enforced by a cgroup."""
+    """`problem` says why any of the first three is not enforced by a cgroup.
+
+    With `devices` a job can open only its own GPUs. Otherwise `devices_problem` says why not.
+    """
 
     cpus: EnforcementMethod = EnforcementMethod.AFFINITY
     memory: EnforcementMethod = EnforcementMethod.NONE
     storage: EnforcementMethod = EnforcementMethod.NONE
     problem: str = ""
+    devices: EnforcementMethod = EnforcementMethod.NONE
+    devices_problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,15 @@ class AccountEnergy:
 
 
 @dataclass(frozen=True)
+class ForeignProcess:
+    """A process on a GPU that none of its jobs started. `name` is empty if it cannot be seen."""
+
+    pid: int
+    name: str = ""
+    memory_gb: float | None = None
+
+
+@dataclass(frozen=True)
 class GpuReport:
     """One GPU. None is "no reading". `problem` says why jobs cannot use it, if they cannot.
 
@@ -115,6 +129,12 @@ class GpuReport:
     `accounts`.
 
     `traffic_gb_s` is `memory_activity_percent` of the memory's bandwidth at its present clock.
+
+    `foreign` lists the largest foreign processes, and all of them hold `foreign_memory_gb`.
+    `foreign_processes` counts them only while they really use the GPU, as a desktop does not.
+
+    One that `is_exclusive` admits one process at a time. `nvlink_peers` are the indices of the GPUs
+    that NVLink joins it to, and the GPUs of one `socket` are near the same cores.
     """
 
     uuid: str
@@ -146,6 +166,11 @@ class GpuReport:
     memory_activity_percent: float | None = None
     traffic_gb_s: float | None = None
     throttle_reasons: list[Throttle] = field(default_factory=list)
+    foreign: list[ForeignProcess] = field(default_factory=list)
+    foreign_memory_gb: float = 0.0
+    is_exclusive: bool = False
+    nvlink_peers: list[int] = field(default_factory=list)
+    socket: int | None = None
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,10 @@ class Gpu:
 
     Its power limit may be set from `min_limit_w` to `default_limit_w`, and not at all if either is
     None. `foreign_power_w` is what it draws above idle for work that is not GOGH's. The GPUs of
-    one `pool` are open to the same jobs.
+    one `pool` are open to the same jobs. One that `is_exclusive` cannot be shared.
+
+    `nvlink_peers` are the ids of the GPUs that NVLink joins it to. A node's GPUs with the same
+    `socket` are near the same cores.
     """
 
     id: str
@@ -32,6 +35,9 @@ class Gpu:
     min_limit_w: float | None = None
     foreign_power_w: float = 0.0
     pool: str = ""
+    is_exclusive: bool = False
+    nvlink_peers: frozenset[str] = frozenset()
+    socket: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

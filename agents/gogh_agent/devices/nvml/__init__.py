@@ -25,6 +25,8 @@ _GIB = 1024**3
 # What a pid reads as where it is really a memory figure of nothing, or of "not available".
 _NO_PIDS = (0, 2**32 - 1)
 _WORD_BITS = 64
+# That of every /dev/nvidiaN. N is the minor number, which need not follow the GPUs' indices.
+_DEVICE_MAJOR = 195
 # A desktop's display server is on the GPU for good, and must not block it for good.
 _DESKTOP_MEMORY_GB = 0.5
 _MPS_SERVER = "nvidia-cuda-mps"
@@ -98,6 +100,13 @@ class NvmlGpus:
 
     def near_cores(self) -> dict[str, frozenset[int]]:
         return {device.uuid: _near_cores(device) for device in self._devices}
+
+    def device_numbers(self) -> dict[str, tuple[int, int]]:
+        opened = (device for device in self._devices if device.handle is not None)
+        minors = {one.uuid: read(pynvml.nvmlDeviceGetMinorNumber, one.handle) for one in opened}
+        if None in minors.values():
+            return {}
+        return {uuid: (_DEVICE_MAJOR, minor) for uuid, minor in minors.items()}
 
     def power_limit_w(self, uuid: str) -> float:
         return self._call(pynvml.nvmlDeviceGetPowerManagementLimit, uuid) / 1000

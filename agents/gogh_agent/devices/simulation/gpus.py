@@ -72,6 +72,9 @@ class SimulatedGpus:
     def near_cores(self) -> dict[str, frozenset[int]]:
         return dict.fromkeys(self._specs, frozenset())
 
+    def device_numbers(self) -> dict[str, tuple[int, int]]:
+        return {}
+
     def power_limit_w(self, uuid: str) -> float:
         if uuid not in self._specs:
             raise LimitError("it is not on this node")
