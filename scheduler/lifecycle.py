@@ -42,6 +42,7 @@ class EndReason(StrEnum):
     EVICTED = "evicted"  # the newcomer on a shared GPU whose memory ran short
     COULD_NOT_START = "could_not_start"
     LAUNCH_FAILED = "launch_failed"
+    NODE_FAULT = "node_fault"  # its command ran, and failed because of its GPU or node
     NODE_LOST = "node_lost"
     MOVED = "moved"  # a checkpointable job that was asked to save its state and go, or preempted
     RETIRED = "retired"  # a replica that the allocator no longer wanted
@@ -67,6 +68,7 @@ _OWN_FAILURES = (
 _CAUSES_FIRST = (
     EndReason.NODE_LOST,
     EndReason.LAUNCH_FAILED,
+    EndReason.NODE_FAULT,
     EndReason.COULD_NOT_START,
     EndReason.GPU_OUT_OF_MEMORY,
     EndReason.OUT_OF_MEMORY,
@@ -183,7 +185,7 @@ def _judge_run(end: AttemptEnd) -> Verdict:
             return Verdict(JobState.QUEUED, remedy=Remedy.MORE_MEMORY)
         case EndReason.NODE_LOST if end.earlier_alike < NODE_LOSS_RETRIES:
             return Verdict(JobState.QUEUED)
-        case EndReason.LAUNCH_FAILED if end.earlier_alike < LAUNCH_RETRIES:
+        case EndReason.LAUNCH_FAILED | EndReason.NODE_FAULT if end.earlier_alike < LAUNCH_RETRIES:
             return Verdict(JobState.QUEUED, delay_s=_backoff_s(end.earlier_alike))
     if end.reason in _OWN_FAILURES and end.retries_used < end.retries:
         return Verdict(JobState.QUEUED, delay_s=_backoff_s(end.retries_used), costs_a_retry=True)

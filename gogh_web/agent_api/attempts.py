@@ -23,6 +23,7 @@ _REASONS = {
     Outcome.GPU_OUT_OF_MEMORY: EndReason.GPU_OUT_OF_MEMORY,
     Outcome.COULD_NOT_START: EndReason.COULD_NOT_START,
     Outcome.LAUNCH_FAILED: EndReason.LAUNCH_FAILED,
+    Outcome.NODE_FAULT: EndReason.NODE_FAULT,
     Outcome.LOST: EndReason.NODE_LOST,
     Outcome.STOPPED: None,
 }
@@ -140,6 +141,8 @@ def _take_ending(part: Part, ending: Ending, at: datetime) -> None:
     else:
         seen = _REASONS[ending.outcome]
     detail = storable(ending.detail, 1000)
+    if seen == EndReason.GPU_OUT_OF_MEMORY:
+        seen, detail = _judge_lack_of_memory(part, detail)
     progress.note_save(part.attempt, ending, at)
     if remedy := transitions.end_part(part, seen, at, exit_code=ending.exit_code, detail=detail):
         recognition.turn_to(part.attempt, part.programs - 1)
@@ -147,6 +150,19 @@ def _take_ending(part: Part, ending: Ending, at: datetime) -> None:
             measurements.record_does_not_fit(part.attempt, remedy, at)
     else:
         recognition.settle(part)
+
+
+def _judge_lack_of_memory(part: Part, detail: str) -> tuple[EndReason, str]:
+    """It says nothing of the GPU's size if the job was on another, or a stranger was on this."""
+    if part.trespass_mj:
+        return (
+            EndReason.EXIT_CODE,
+            "it ran out of GPU memory, after using a GPU that it was not given",
+        )
+    for gpu in Gpu.objects.filter(claims__part=part):
+        if gpu.is_blocked_by_foreign_use:
+            return EndReason.NODE_FAULT, f"{gpu} ran out of memory while {gpu.foreign_use}"
+    return EndReason.GPU_OUT_OF_MEMORY, detail
 
 
 def _moment(attempt: Attempt, ago_s: float, now: datetime) -> datetime:

@@ -1,25 +1,31 @@
-"""Takes GPUs out by itself: after a hardware error, and where launches keep failing."""
+"""Takes GPUs out by itself: after a hardware error, and where jobs keep failing at once."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from itertools import takewhile
+from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from gogh_common.protocol import Ending, GpuReport, Outcome
 from gogh_web.accounts.audit.trail import GOGH_ITSELF, record
 from gogh_web.cluster.models import LONGEST_REASON, Gpu, Node
 from gogh_web.infra.report_bounds import storable
-from gogh_web.jobs.models import Part
+from gogh_web.jobs import transitions
+from gogh_web.jobs.models import Attempt, Part
 from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import EndReason
 
 FAILURES_IN_A_ROW = 3
 SHORTEST_REST = timedelta(minutes=5)
 LONGEST_REST = timedelta(hours=1)
+# A job that exits with an error this soon, and has not used its GPU, has died at once.
+AT_ONCE = timedelta(seconds=60)
+# Its failure is old news after this long: it is no evidence, and the job is not run again.
+RECENT = timedelta(minutes=10)
 
-_FAILED = (EndReason.LAUNCH_FAILED, EndReason.COULD_NOT_START)
-_FAILED_OUTCOMES = (Outcome.LAUNCH_FAILED, Outcome.COULD_NOT_START)
+_BY_THE_NODE = (EndReason.LAUNCH_FAILED, EndReason.NODE_FAULT)
+_UNSTARTED = (Outcome.LAUNCH_FAILED, Outcome.COULD_NOT_START)
 _MOST_LAUNCHES_READ = 100
 # An agent's words for a path of the job's that hangs. It has no outcome of its own.
 _PATH_HUNG = " gave no answer in "
@@ -39,44 +45,83 @@ def take_fault(gpu: Gpu, reading: GpuReport) -> None:
 
 def judge_launches(node: Node, ended: Mapping[Part, Ending], now: datetime) -> None:
     """Rest the node, or the GPUs of these parts, if any has just added to a run of failures."""
-    part_ids = [part.pk for part, ending in ended.items() if ending.outcome in _FAILED_OUTCOMES]
-    if not part_ids:
-        return
-    failed = node.parts.filter(pk__in=part_ids, end_reason__in=_FAILED)
-    suspects = list(node.gpus.filter(claims__part__in=failed).distinct())
-    if not suspects:
-        return
-    run = _damning_run(node.parts.all())
+    failed = [part for part, end in ended.items() if end.outcome in _UNSTARTED or end.exit_code]
+    run = _damning_run(node, node.parts.all(), now) if failed else []
     gpu_ids = [{claim.gpu_id for claim in part.claims.all()} for part in run]
-    if run and not set.intersection(*gpu_ids):
+    if set(failed) & set(run) and not set.intersection(*gpu_ids):
         _rest(node, list(node.gpus.all()), run, now)
         return
-    for gpu in suspects:
-        if run := _damning_run(node.parts.filter(claims__gpu=gpu)):
+    for gpu in node.gpus.filter(claims__part__in=failed).distinct() if failed else ():
+        run = _damning_run(node, node.parts.filter(claims__gpu=gpu), now)
+        if set(failed) & set(run):
             _rest(gpu, [gpu], run, now)
 
 
-def _damning_run(parts: QuerySet[Part]) -> list[Part]:
-    """The latest launches, newest first, if they all failed and no one job explains that.
+def _damning_run(node: Node, parts: QuerySet[Part], now: datetime) -> list[Part]:
+    """The latest launches, newest first, if they all failed and the jobs do not explain that.
 
-    A program or directory that is missing or hangs is the job's fault, until that happens to
-    several users, as when a file system is not mounted.
+    A missing program, or an error right at the start, is the job's own fault. That holds until it
+    happens to several users, as when a file system is not mounted, or to tasks of an array that
+    works on other nodes.
     """
-    settled = parts.filter(Q(end_reason__in=_FAILED) | Q(attempt__started_at__isnull=False))
-    latest = settled.select_related("attempt__job").prefetch_related("claims").order_by("-pk")
-    run = list(takewhile(lambda part: part.end_reason in _FAILED, latest[:_MOST_LAUNCHES_READ]))
+    has_lasted = Q(attempt__used_gpu=True) | Q(attempt__started_at__lt=now - AT_ONCE)
+    has_run = Q(attempt__started_at__isnull=False) & (has_lasted | Q(ended_at__isnull=False))
+    settled = parts.filter(has_run | Q(end_reason__in=[*_BY_THE_NODE, EndReason.COULD_NOT_START]))
+    given_back = Attempt.objects.filter(
+        job=OuterRef("attempt__job"), pk__lt=OuterRef("attempt"), end_reason=EndReason.NODE_FAULT
+    )
+    latest: Any = settled.annotate(fails_again=Exists(given_back)).order_by("-pk")
+    latest = latest.select_related("attempt__job").prefetch_related("claims")
+    run = list(takewhile(lambda part: _failed(part, now), latest[:_MOST_LAUNCHES_READ]))
+    if len(run) < FAILURES_IN_A_ROW:
+        return []
     jobs = [part.attempt.job_id for part in run if _is_the_nodes_fault(part)]
-    users = {part.attempt.job.user_id for part in run}
-    by_the_node = len(jobs) >= FAILURES_IN_A_ROW and len(set(jobs)) > 1
-    return run if by_the_node or len(users) >= FAILURES_IN_A_ROW else []
+    if len(jobs) >= FAILURES_IN_A_ROW and len(set(jobs)) > 1:
+        return run
+    # A job that fails again, with its attempt given back, says nothing against the node.
+    run = [part for part in run if not part.fails_again]
+    witnesses = {part.attempt.job for part in run}
+    if len({job.user_id for job in witnesses}) >= FAILURES_IN_A_ROW:
+        return run
+    working = Q(attempt__used_gpu=True) | Q(end_reason=EndReason.COMPLETED)
+    working &= Q(attempt__job__array__in={job.array_id for job in witnesses})
+    elsewhere, here = (
+        set(
+            among.filter(working)
+            .order_by()
+            .values_list("attempt__job__array", flat=True)
+            .distinct()
+        )
+        for among in (Part.objects.exclude(node=node), parts)
+    )
+    # Where a task has worked here too, the others' own arguments are at fault.
+    arrays = elsewhere - here
+    return run if sum(job.array_id in arrays for job in witnesses) >= FAILURES_IN_A_ROW else []
+
+
+def _failed(part: Part, now: datetime) -> bool:
+    if part.end_reason in (*_BY_THE_NODE, EndReason.COULD_NOT_START):
+        return True
+    attempt, ended_at = part.attempt, part.ended_at
+    has_died = part.end_reason == EndReason.EXIT_CODE and part.exit_code
+    if not has_died or not ended_at or ended_at < now - RECENT:
+        return False
+    return not _has_worked(attempt) and ended_at - (attempt.started_at or ended_at) < AT_ONCE
+
+
+def _has_worked(attempt: Attempt) -> bool:
+    return bool(attempt.used_gpu or attempt.work_done or attempt.stop_asked_at)
 
 
 def _is_the_nodes_fault(part: Part) -> bool:
-    return part.end_reason == EndReason.LAUNCH_FAILED and _PATH_HUNG not in part.end_detail
+    return part.end_reason in _BY_THE_NODE and _PATH_HUNG not in part.end_detail
 
 
 def _rest(subject: Node | Gpu, gpus: list[Gpu], run: list[Part], now: datetime) -> None:
     """For as long as the run has lasted, so that each rest is about twice the one before."""
+    for part in run:
+        if part.ended_at and part.ended_at > now - RECENT:
+            transitions.give_back(part.attempt, f"other jobs failed at once on {subject} too")
     if all(gpu.is_resting for gpu in gpus):
         return
     length = min(max(now - run[-1].attempt.placed_at, SHORTEST_REST), LONGEST_REST)
@@ -86,7 +131,7 @@ def _rest(subject: Node | Gpu, gpus: list[Gpu], run: list[Part], now: datetime) 
     Gpu.objects.filter(pk__in=[gpu.pk for gpu in gpus]).update(
         resting_until=now + length, rest_reason=reason
     )
-    last = f"job {run[0].attempt.job_id}: {run[0].end_detail}"
+    last = f"job {run[0].attempt.job_id}: {run[0].end_detail or f'exit code {run[0].exit_code}'}"
     minutes = round(length / timedelta(minutes=1))
     detail = f"For {minutes} min, after {len(run)} failed launches in a row. The last was {last}"
     record(GOGH_ITSELF, "node.rest", str(subject), detail)

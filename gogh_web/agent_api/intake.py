@@ -8,7 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from gogh_common.protocol import AttemptReport, DesiredState, GpuReport, Report
-from gogh_web.agent_api import attempts, faults, hosted_parts, inventory, pace, silence
+from gogh_web.agent_api import attempts, faults, hosted_parts, inventory, pace, silence, trespass
 from gogh_web.agent_api.desired_state import desired_state_for
 from gogh_web.cluster import replacement
 from gogh_web.cluster.models import Gpu, Node, Site
@@ -16,7 +16,7 @@ from gogh_web.energy import ledger
 from gogh_web.energy.waste import unused_gpus
 from gogh_web.infra import rows
 from gogh_web.jobs import logs, transitions, usage
-from gogh_web.jobs.models import GpuClaim, Part
+from gogh_web.jobs.models import Part, Payer
 from gogh_web.tasks import dispatch, registry
 
 
@@ -103,6 +103,7 @@ def _take(
         if part.attempt.unreachable_since:
             transitions.note_reachable(part.attempt, node)
     readings = inventory.update_gpus(node, gpus, report, edits)
+    trespass.note(live, [gpu for gpu, _ in readings])
     unused = unused_gpus.note(readings, claims, max(0.0, watched_s))
     # An ending is booked at once, so that a finished job's energy is complete.
     ended = {part: said.ending for part, said in live.items() if said and said.ending}
@@ -163,10 +164,12 @@ def _book_host(node: Node, report: Report, now: datetime, interval_s: float) -> 
         ledger.book_host(node, host.energy_mj, series, now, interval_s)
 
 
-def _counters_mj(gpu: Gpu, live: dict[Part, AttemptReport | None]) -> dict[GpuClaim, int]:
-    return {
-        claim: attempt.energy_mj.get(gpu.uuid, 0)
-        for part, attempt in live.items()
-        for claim in part.claims.all()
-        if attempt and claim.gpu_id == gpu.pk
-    }
+def _counters_mj(gpu: Gpu, live: dict[Part, AttemptReport | None]) -> dict[Payer, int]:
+    counters_mj: dict[Payer, int] = {}
+    for part, attempt in live.items():
+        payer: Payer | None = next((one for one in part.claims.all() if one.gpu_id == gpu.pk), None)
+        if gpu.uuid in part.trespass_mj:
+            payer = trespass.Trespass(part, gpu)
+        if attempt and payer:
+            counters_mj[payer] = attempt.energy_mj.get(gpu.uuid, 0)
+    return counters_mj

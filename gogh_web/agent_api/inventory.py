@@ -71,18 +71,19 @@ def update_gpus(
     updated = []
     for reading in report.gpus:
         gpu = known.pop(reading.uuid)
-        was = (gpu.unavailable, gpu.takes_limits)
+        was = (gpu.unavailable, gpu.takes_limits, gpu.foreign_memory_gb)
         for name in _COPIED_READINGS:
             setattr(gpu, name, getattr(reading, name))
         gpu.present = True
         gpu.throttled_by = " ".join(sorted({reason.value for reason in reading.throttle_reasons}))
         gpu.gpu_type = (reading.gpu_type.lower() or gpu_type_of(reading.name))[:64]
+        gpu.foreign_names = storable(reading.foreign_names, 500)
         gpu.problem = storable(reading.problem, 500)
         faults.take_fault(gpu, reading)
         gpu.power_limit_problem = storable(reading.power_limit_problem, 500)
         gpu.memory_total_gb = reading.memory_total_gb or gpu.memory_total_gb
         gpu.energy_method = reading.energy_method.value
-        if (gpu.unavailable, gpu.takes_limits) != was:
+        if (gpu.unavailable, gpu.takes_limits, gpu.foreign_memory_gb) != was:
             dispatch.request(registry.ALLOCATE)
         updated.append((gpu, reading))
     for vanished in known.values():

@@ -11,7 +11,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_GET, require_POST
 
 from gogh_common import wire
-from gogh_common.protocol import LONG_POLL_S, Report
+from gogh_common.protocol import LONG_POLL_S, PROTOCOL_VERSION, Report
 from gogh_web.accounts.secrets import bearer_secret, digest_of
 from gogh_web.agent_api import intake, silence, versions, wakeups
 from gogh_web.cluster.models import Node
@@ -87,9 +87,10 @@ def wait(request: HttpRequest, node: Node) -> HttpResponse:
         known = int(request.GET.get("revision", ""))
     except ValueError:
         return _refusal(400, "revision must be a whole number.")
-    if node.revision != known:
-        return JsonResponse({"revision": node.revision})
-    return JsonResponse({"revision": wakeups.wait_for_change(node.pk, known, LONG_POLL_S)})
+    revision = node.revision
+    if revision == known:
+        revision = wakeups.wait_for_change(node.pk, known, LONG_POLL_S)
+    return JsonResponse({"revision": revision, "protocol_version": PROTOCOL_VERSION})
 
 
 def _secret_in(request: HttpRequest) -> str:

@@ -34,6 +34,9 @@ class GpuSerializer(QuickModelSerializer):
 
     `min_power_limit_w` is given only if GOGH may set its limit; else `power_limit_problem` is why.
     `traffic_gb_s` is `memory_activity_percent` of the memory's bandwidth at its present clock.
+
+    The processes outside GOGH hold about `foreign_memory_gb`, and `foreign_names` has the chief.
+    One that `is_exclusive` admits one process at a time.
     """
 
     unavailable = serializers.CharField()
@@ -54,6 +57,10 @@ class GpuSerializer(QuickModelSerializer):
             "jobs",
             "memory_total_gb",
             "memory_used_gb",
+            "foreign_memory_gb",
+            "foreign_names",
+            "ignores_foreign_use",
+            "is_exclusive",
             "utilization_percent",
             "temperature_c",
             "sm_clock_mhz",
@@ -72,12 +79,17 @@ class GpuSerializer(QuickModelSerializer):
 
 
 class EnforcementSerializer(serializers.Serializer):
-    """How the node holds jobs to their shares. `problem` says why not all by cgroups."""
+    """How the node holds jobs to their shares. `problem` says why not all by cgroups.
+
+    With `devices` a job can open only its own GPUs. Otherwise `devices_problem` says why not.
+    """
 
     cpus = serializers.ChoiceField(CONTROLS, source="cpu_control")
     memory = serializers.ChoiceField(CONTROLS, source="memory_control")
     storage = serializers.ChoiceField(CONTROLS, source="storage_control")
     problem = serializers.CharField(source="enforcement_problem")
+    devices = serializers.ChoiceField(CONTROLS, source="device_control")
+    devices_problem = serializers.CharField(source="device_problem")
 
 
 class GivenShareSerializer(QuickModelSerializer):
@@ -163,6 +175,10 @@ class DrainRequest(ResumeRequest):
     )
 
 
+class ForeignUseRequest(ResumeRequest):
+    ignore = serializers.BooleanField(default=True, help_text="False has jobs wait again.")
+
+
 class AllowRequest(Strict):
     """Either `users` or `everyone`."""
 
@@ -236,6 +252,14 @@ class NodeViewSet(viewsets.ReadOnlyModelViewSet):
     def resume(self, request: Request, name: str) -> Response:
         """Put the node or one GPU back in service. For admins."""
         node_admin.resume(user_of(request), _named(name), ResumeRequest.read(request.data)["gpu"])
+        return self.retrieve(request)
+
+    @extend_schema(request=ForeignUseRequest)
+    @action(["POST"], detail=True, permission_classes=[IsAdmin], url_path="ignore-foreign")
+    def ignore_foreign(self, request: Request, name: str) -> Response:
+        """Start jobs on the node or one GPU even while other programs use it. For admins."""
+        node, body = _named(name), ForeignUseRequest.read(request.data)
+        node_admin.ignore_foreign_use(user_of(request), node, body["gpu"], body["ignore"])
         return self.retrieve(request)
 
     @extend_schema(request=AllowRequest)

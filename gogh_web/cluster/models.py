@@ -175,6 +175,8 @@ class Gpu(models.Model):
     A `problem` lasts while its agent reports it, a rest until its time, and `drained` until an
     admin resumes the GPU. `fault_id` names the last hardware error that was acted on.
 
+    Real foreign use keeps jobs off it, unless an admin has said that it `ignores_foreign_use`.
+
     It has been seen unused for `unused_s`, held by the attempt with the id `unused_by` or by none.
     That took `unused_mj`, up to the counter's `watched_mj`.
     """
@@ -265,8 +267,8 @@ class Gpu(models.Model):
         return self.throttled_by.split()
 
     @property
-    def is_used_outside(self) -> bool:
-        return self.present and self.node.status == "online" and self.foreign_processes > 0
+    def foreign_use(self) -> str:
+        return "in use outside GOGH" + f" by {self.foreign_names}" * bool(self.foreign_names)
 
     @property
     def is_resting(self) -> bool:
@@ -290,6 +292,6 @@ class Gpu(models.Model):
             self.drained and f"drained: {self.drained}",
             self.problem,
             self.rest_reason if self.is_resting else "",
-            "in use outside GOGH" if self.foreign_processes and not self.node.observes else "",
+            self.foreign_use if self.is_blocked_by_foreign_use and not self.node.observes else "",
         ]
         return "; ".join(filter(None, causes))

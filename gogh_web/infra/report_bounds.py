@@ -43,6 +43,7 @@ _CHECKED_WHEN_STORED = {
     "problem",
     "power_limit_problem",
     "devices_problem",
+    "foreign_names",
     "fault",
     "detail",
     "start_note",

@@ -10,6 +10,10 @@ from scheduler.lifecycle import EndReason, Holder, Remedy, Verdict
 AWAITS_A_ROUND = "Waiting for the next round of the allocator."
 NO_MORE_MOVES = "GOGH will not move it again to save energy."
 HOOKS_AT_ZERO = "Its progress restarted from zero. Hooks do not show if it loaded an older save."
+TRESPASS_ADVICE = (
+    "Leave CUDA_VISIBLE_DEVICES as GOGH sets it, and start DeepSpeed without --num_gpus. "
+    "The job is billed for the energy that it uses there."
+)
 
 _SENTENCES = {
     EndReason.COMPLETED: "Exited with code 0",
@@ -19,6 +23,7 @@ _SENTENCES = {
     EndReason.EVICTED: "Stopped because the GPU that it shared ran short of memory",
     EndReason.COULD_NOT_START: "Could not start",
     EndReason.LAUNCH_FAILED: "The node failed to launch it",
+    EndReason.NODE_FAULT: "Failed because of its node",
     EndReason.NODE_LOST: "Its node was lost",
     EndReason.MOVED: "Stopped to be moved",
     EndReason.RETIRED: "Retired",
@@ -137,6 +142,12 @@ def retry_sentence(attempt: Attempt, reason: EndReason, verdict: Verdict) -> str
     if job.checkpointable:
         return "It will resume from its checkpoint, if it has saved one."
     return "It will run again from the start."
+
+
+def trespass_warnings(job: Job) -> list[str]:
+    parts = job.last_attempt.parts.all() if job.last_attempt else ()
+    has_trespassed = any(part.trespass_mj for part in parts)
+    return [f"It has used a GPU that it was not given. {TRESPASS_ADVICE}"] * has_trespassed
 
 
 def hold_sentence(holder: str) -> str:

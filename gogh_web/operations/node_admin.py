@@ -115,6 +115,22 @@ def resume(actor: User | None, node: Node, index: int | None = None) -> None:
 
 
 @transaction.atomic
+def ignore_foreign_use(actor: User | None, node: Node, index: int | None, ignore: bool) -> str:
+    """Let jobs start on the node's GPUs, or on one, whatever else uses them. Returns what holds."""
+    _lock(node)
+    target = node if index is None else gpu_of(node, index)
+    gpus = node.gpus.all() if index is None else node.gpus.filter(pk=target.pk)
+    if not gpus.update(ignores_foreign_use=ignore):
+        raise InputError(f"{node} has reported no GPUs yet")
+    outcome = f"Jobs now wait while other programs really use {target}."
+    if ignore:
+        outcome = f"Jobs now start on {target} whatever else uses it, in the memory that is left."
+    record(actor, "node.foreign", str(target), outcome)
+    dispatch.request(registry.ALLOCATE)
+    return outcome
+
+
+@transaction.atomic
 def allow(actor: User | None, node: Node, usernames: Sequence[str], everyone: bool) -> None:
     """Let these users' jobs run as the node's agent, if it is not root."""
     users = _chosen(usernames, everyone)

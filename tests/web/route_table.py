@@ -109,6 +109,7 @@ TABLE = [
     ("POST /api/v1/nodes/node-a/allow/", api(*admins(200)), {"users": ["outsider"]}),
     ("POST /api/v1/nodes/node-a/disallow/", api(*admins(200)), {"everyone": True}),
     ("POST /api/v1/nodes/node-a/drain/", api(*admins(200)), {"reason": "a fan"}),
+    ("POST /api/v1/nodes/node-a/ignore-foreign/", api(*admins(200))),
     ("POST /api/v1/nodes/node-a/resume/", api(*admins(200))),
     ("POST /api/v1/nodes/new/invite/", api(*admins(201))),
     ("GET /api/v1/shares/", api(*users(200))),

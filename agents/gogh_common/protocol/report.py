@@ -25,6 +25,7 @@ class Outcome(str, Enum):
     GPU_OUT_OF_MEMORY = "gpu_out_of_memory"
     COULD_NOT_START = "could_not_start"  # the job's fault: no such program or directory
     LAUNCH_FAILED = "launch_failed"  # the node's fault, so worth another try
+    NODE_FAULT = "node_fault"  # it ran and failed, since its GPU or CUDA did not work
     LOST = "lost"  # a reboot, or the supervisor was killed
 
 
@@ -104,15 +105,6 @@ class AccountEnergy:
 
 
 @dataclass(frozen=True)
-class ForeignProcess:
-    """A process on a GPU that none of its jobs started. `name` is empty if it cannot be seen."""
-
-    pid: int
-    name: str = ""
-    memory_gb: float | None = None
-
-
-@dataclass(frozen=True)
 class GpuReport:
     """One GPU. None is "no reading". `problem` says why jobs cannot use it, if they cannot.
 
@@ -130,8 +122,8 @@ class GpuReport:
 
     `traffic_gb_s` is `memory_activity_percent` of the memory's bandwidth at its present clock.
 
-    `foreign` lists the largest foreign processes, and all of them hold `foreign_memory_gb`.
-    `foreign_processes` counts them only while they really use the GPU, as a desktop does not.
+    The processes that none of its jobs started hold about `foreign_memory_gb`. `foreign_processes`
+    counts those that really use it, as a desktop does not. `foreign_names` names the chief ones.
 
     One that `is_exclusive` admits one process at a time. `nvlink_peers` are the indices of the GPUs
     that NVLink joins it to, and the GPUs of one `socket` are near the same cores.
@@ -166,7 +158,7 @@ class GpuReport:
     memory_activity_percent: float | None = None
     traffic_gb_s: float | None = None
     throttle_reasons: list[Throttle] = field(default_factory=list)
-    foreign: list[ForeignProcess] = field(default_factory=list)
+    foreign_names: str = ""
     foreign_memory_gb: float = 0.0
     is_exclusive: bool = False
     nvlink_peers: list[int] = field(default_factory=list)
@@ -253,10 +245,11 @@ class AttemptReport:
     """An attempt that the node has accepted. It is in every report until the server lets it go.
 
     `started_ago_s` is None until the command runs. `energy_mj` is cumulative, by GPU UUID, and
-    final once there is an `ending`, as are `log_size` and the speed samples. `speed_samples` are
-    those from `Acknowledgement.speed_samples` on. `log_base64` starts at byte `log_offset` of all
-    the output, which is past `Acknowledgement.log_offset` only where the node has dropped the
-    middle of a long log. `work_total` is the whole job's, where its output tells.
+    final once there is an `ending`, as are `log_size` and the speed samples. It also has every GPU
+    on which the attempt has trespassed. `speed_samples` are those from
+    `Acknowledgement.speed_samples` on. `log_base64` starts at byte `log_offset` of all the output,
+    which is past `Acknowledgement.log_offset` only where the node has dropped the middle of a long
+    log. `work_total` is the whole job's, where its output tells.
 
     `ready` says that a part of a gang has passed its checks and waits only for `Gang.go`. `port` is
     the one that the node chose: a service's `GOGH_PORT`, or the master port of a gang's rank 0.

@@ -2,7 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from django.db import models
 from django.db.models import Q
@@ -204,6 +204,8 @@ class Part(models.Model):
     `log_expired_at`. `end_reason` is empty if it stopped on request.
 
     Its share of the node is the latest. `held_memory_gb` and `peak_memory_gb` leave out its cache.
+
+    `trespass_mj` has its booked counter on each GPU that it used without a claim, by UUID.
     """
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="parts")
@@ -226,6 +228,7 @@ class Part(models.Model):
     log_size = models.BigIntegerField(default=0)
     log_end = models.BigIntegerField(default=0)
     log_expired_at = models.DateTimeField(null=True)
+    trespass_mj = models.JSONField(default=dict)
 
     class Meta:
         ordering = ["attempt_id", "rank"]
@@ -263,6 +266,16 @@ class GpuClaim(models.Model):
                 fields=["gpu"], condition=Q(second_seat=True), name="one_job_in_second_seat"
             ),
         ]
+
+
+class Payer(Protocol):
+    """What the ledger needs of a `GpuClaim`."""
+
+    booked_mj: int
+    energy_mj: int | None
+
+    @property
+    def part(self) -> Part: ...
 
 
 class LogChunk(models.Model):

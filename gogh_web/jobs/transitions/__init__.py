@@ -2,6 +2,7 @@
 
 from gogh_web.jobs.transitions.cancelling import cancel, cancel_all, strand
 from gogh_web.jobs.transitions.ending import end_attempt, end_part, partners_of
+from gogh_web.jobs.transitions.giving_back import give_back
 from gogh_web.jobs.transitions.queueing import amend, enqueue, hold, release
 from gogh_web.jobs.transitions.reinstating import postpone_lost_jobs, reinstate
 from gogh_web.jobs.transitions.resharing import reshare
@@ -25,6 +26,7 @@ __all__ = [
     "end_part",
     "enqueue",
     "explain",
+    "give_back",
     "hold",
     "let_gang_go",
     "lock_jobs",

@@ -21,6 +21,7 @@ from scheduler.lifecycle import AttemptEnd, EndReason, JobState, Remedy, Verdict
 LARGER_GPU_FACTOR = 1.1
 # A replica's deaths lengthen its back-off for this long.
 DEATHS_REMEMBERED = timedelta(hours=1)
+_NOT_ITS_FAULT = (EndReason.NODE_LOST, EndReason.NODE_FAULT, EndReason.EVICTED)
 
 
 @transaction.atomic(savepoint=False)
@@ -98,7 +99,7 @@ def _end(
         fields["held_memory_gb"] = host_memory.needed_gb(job, attempt, verdict.remedy)
     else:
         fields = {"end_reason": reason, "exit_code": exit_code, "ended_at": at, "held_by": ""}
-        if job.requeue is False and reason in (EndReason.NODE_LOST, EndReason.EVICTED):
+        if job.requeue is False and reason in _NOT_ITS_FAULT:
             sentence += " It has --no-requeue, so it is not started a second time."
     state = verdict.state
     if job.service and job.attempts.filter(ended_at=None).exists():  # other replicas

@@ -10,15 +10,14 @@ from django.utils import timezone
 from gogh_common.protocol import AttemptReport, Outcome
 from gogh_web.cluster.models import silent_after
 from gogh_web.jobs import time_limits
-from gogh_web.jobs.models import Attempt, Job, JobEvent, Mail, Part
-from gogh_web.jobs.transitions.steps import NO_PLACE, lock, wake_nodes_of
+from gogh_web.jobs.models import Attempt, Job, Part
+from gogh_web.jobs.transitions.steps import lock, reopen, wake_nodes_of
 from gogh_web.jobs.wording import about
-from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import EndReason, JobState, RunProgress
 
 _GIVEN_UP = (EndReason.NODE_LOST, EndReason.SUPERSEDED)
 # A run that ended in one of these ways has no result of its own.
-_NO_RESULT = (Outcome.LOST, Outcome.STOPPED, Outcome.LAUNCH_FAILED)
+_NO_RESULT = (Outcome.LOST, Outcome.STOPPED, Outcome.LAUNCH_FAILED, Outcome.NODE_FAULT)
 
 
 @transaction.atomic
@@ -130,13 +129,6 @@ def _take_back(part: Part, has_ended: bool, spent_s: float) -> None:
     news = "has ended there" if has_ended else f"goes on. {attempt.placement_reason}"
     reason = about(attempt, f"{part.node} is back, and attempt {attempt.number} {news}")
     reason = reason if reason.endswith(".") else f"{reason}."
-    unended = {"ended_at": None, "end_reason": "", "exit_code": None, "not_before": None}
-    Job.objects.filter(pk=job.pk).update(
-        state=JobState.RUNNING, reason=reason, spent_s=spent_s, **unended, **NO_PLACE
-    )
-    JobEvent.objects.create(job=job, state=JobState.RUNNING, message=reason)
-    if job.is_final and set(job.mail_on) - {"start"}:
-        Mail.objects.get_or_create(job_id=job.array_id or job.pk, about_start=False)
-    dispatch.request(registry.ALLOCATE)
+    reopen(job, JobState.RUNNING, reason, spent_s=spent_s)
     attempt.refresh_from_db()
     attempt.job = lock(job.pk)

@@ -30,6 +30,7 @@ _ACTIONS_ON_A_NODE = {
     "drain": "start nothing new on a node or one GPU, and let its jobs finish",
     "down": "declare that nothing runs on a silent node, so that its jobs run again",
     "resume": "put a node or one GPU back in service",
+    "ignore-foreign": "start jobs on a node or one GPU even while other programs use it",
     "allow": "let users' jobs run as the agent of a node that is not root",
     "disallow": "undo `allow`",
 }
@@ -61,7 +62,10 @@ class Command(SiteCommand):
             actions.choices[action].add_argument(
                 "--replace", action="store_true", help="replace a live node's machine or token"
             )
-        for action in ("drain", "resume"):
+        actions.choices["ignore-foreign"].add_argument(
+            "--undo", action="store_true", help="have jobs wait for such programs again"
+        )
+        for action in ("drain", "resume", "ignore-foreign"):
             actions.choices[action].add_argument("--gpu", type=int, metavar="INDEX")
         for action in ("allow", "disallow"):
             actions.choices[action].add_argument("users", nargs="*", metavar="USER")
@@ -117,6 +121,8 @@ class Command(SiteCommand):
                 node_admin.resume(None, node, options["gpu"])
                 still = "; ".join(_outages(node))
                 tell(f"Still out on {node}: {still}." if still else f"Nothing is out on {node}.")
+            case "ignore-foreign":
+                tell(node_admin.ignore_foreign_use(None, node, options["gpu"], not options["undo"]))
             case "allow" | "disallow":
                 change = node_admin.allow if action == "allow" else node_admin.disallow
                 change(None, node, options["users"], options["everyone"])

@@ -46,7 +46,7 @@ CONDITIONS = {
 
 def out_of_service() -> Q:
     """Selects the GPUs that take no jobs for a reason of their own, and not of their node's."""
-    used_outside = Q(foreign_processes__gt=0, node__observes=False)
+    used_outside = Q(foreign_processes__gt=0, ignores_foreign_use=False, node__observes=False)
     return ~Q(drained="", problem="") | Q(resting_until__gt=timezone.now()) | used_outside
 
 

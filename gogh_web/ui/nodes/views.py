@@ -27,7 +27,7 @@ from scheduler.errors import InputError
 
 NODES_PER_PAGE = 64
 MOST_SHOWN_WHOLE = 8
-ACTIONS = ("drain", "down", "resume", "allow", "disallow", "invite")
+ACTIONS = ("drain", "down", "resume", "ignore", "heed", "allow", "disallow", "invite")
 
 
 class NodeAction(forms.Form):
@@ -122,6 +122,8 @@ def _act(admin: User, asked: dict[str, Any]) -> str:
     if asked["action"] == "resume":
         node_admin.resume(admin, node, index)
         return f"You have resumed {subject}."
+    if asked["action"] in ("ignore", "heed"):
+        return node_admin.ignore_foreign_use(admin, node, index, asked["action"] == "ignore")
     change = node_admin.allow if asked["action"] == "allow" else node_admin.disallow
     change(admin, node, asked["users"].replace(",", " ").split(), asked["everyone"])
     return f"{node}: {wording.access_sentence(node, for_admin=True)}"

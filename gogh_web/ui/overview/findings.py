@@ -84,7 +84,9 @@ def _of_gpus(online: Sequence[Node]) -> Iterator[Finding]:
         elif gpu.problem or gpu.is_resting or not gpu.present:
             names["out of service", True].append(f"{gpu} ({gpu.unavailable})")
         else:
-            names["in use outside GOGH", False].append(str(gpu))
+            names["in use outside GOGH", False].append(
+                f"{gpu} ({gpu.foreign_names})".removesuffix(" ()")
+            )
     link = reverse("placements") + "?state=unavailable"
     for (state, is_problem), gpus in sorted(names.items()):
         yield _about(gpus, "GPU", state, link, is_problem)

@@ -16,7 +16,10 @@ from gogh_web.ui.parts.occupants import Occupant, occupants
 from scheduler.hosts.shares import Share, total
 
 # What `Gpu.unavailable` reads, beside the node.
-_HEALTH = ("present", "problem", "drained", "resting_until", "rest_reason", "foreign_processes")
+_HEALTH = (
+    *("present", "problem", "drained", "resting_until", "rest_reason"),
+    *("foreign_processes", "foreign_names", "ignores_foreign_use"),
+)
 
 
 @dataclass(slots=True)

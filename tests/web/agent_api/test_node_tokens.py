@@ -84,4 +84,4 @@ def test_a_long_poll_tells_only_its_own_nodes_revision(node, other, client):
     Node.objects.filter(pk=node.row.pk).update(revision=777)
     headers = {"Authorization": f"Bearer {other.token}"}
     answer = client.get(WAIT_PATH, {"revision": -1, "node": node.row.name}, headers=headers)
-    assert answer.json() == {"revision": other.report().revision} != {"revision": 777}
+    assert answer.json()["revision"] == other.report().revision != 777

@@ -5,6 +5,7 @@ import pytest
 from gogh_agent.supervisor.memory_errors import MemoryShortage
 from gogh_common.protocol import Outcome
 from gogh_web.catalog.models import CatalogEntry
+from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import JobEvent
 from tests.support.scripted_node import ScriptedNode
 
@@ -82,6 +83,7 @@ def test_where_the_workload_last_succeeded_it_takes_two_failures(small, outgrow,
 def test_memory_that_a_process_outside_gogh_held_bars_nothing(small, outgrow, submit):
     job = submit()
     small.start_jobs()
+    Gpu.objects.update(ignores_foreign_use=True)
     for index in (0, 1):
         small.update_gpu(index, foreign_processes=1)
     outgrow(job)

@@ -81,6 +81,8 @@ def _node_rows(node: Document) -> Iterator[list[str]]:
         yield [node["name"], node["status"], *["-"] * 7, "it has reported no GPUs"]
     for gpu in node["gpus"]:
         notes = ["simulated" if gpu["energy_method"] == "simulated" else "", gpu["unavailable"]]
+        if gpu["foreign_names"] and not gpu["unavailable"]:
+            notes.append(f"also has {gpu['foreign_names']}")
         limits = "fixed"
         if gpu["min_power_limit_w"] is not None:
             ends_w = (gpu["min_power_limit_w"], gpu["default_power_limit_w"])
@@ -107,6 +109,8 @@ def _node_rows(node: Document) -> Iterator[list[str]]:
 def _host_row(node: Document) -> list[str]:
     """Of each resource: how much is given out, how much there is, and how that is enforced."""
     shares, enforcement = node["shares"], node["enforcement"]
+    unconfined = enforcement["devices_problem"]
+    unconfined = unconfined and f"jobs are not confined to their GPUs: {unconfined}"
 
     def cell(field: str, unit: str, control: str) -> str:
         if not node[field]:
@@ -121,7 +125,7 @@ def _host_row(node: Document) -> list[str]:
         cell("memory_gb", " GB", "memory"),
         cell("storage_mb_s", " MB/s", "storage"),
         " ".join(f"{share['job']}:{share['cpus']}" for share in shares) or "-",
-        enforcement["problem"],
+        "; ".join(filter(None, [enforcement["problem"], unconfined])),
     ]
 
 
