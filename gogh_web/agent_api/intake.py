@@ -8,7 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from gogh_common.protocol import AttemptReport, DesiredState, GpuReport, Report
-from gogh_web.agent_api import attempts, faults, hosted_parts, inventory, pace, silence, trespass
+from gogh_web.agent_api import attempts, hosted_parts, inventory, pace, resting, silence, trespass
 from gogh_web.agent_api.desired_state import desired_state_for
 from gogh_web.cluster import replacement
 from gogh_web.cluster.models import Gpu, Node, Site
@@ -117,7 +117,7 @@ def _take(
 
     changes += [attempts.take_news(part, said, now) for part, said in live.items()]
     changes += [attempts.relieve_memory(gpu) for gpu, _ in readings]
-    faults.judge_launches(node, ended, now)
+    resting.judge_launches(node, ended, now)
     return any(changes)
 
 

@@ -3,8 +3,8 @@
 from datetime import datetime
 
 from gogh_common.protocol import GpuReport, Report
-from gogh_web.agent_api import faults
-from gogh_web.cluster.models import Gpu, Node
+from gogh_web.accounts.audit.trail import GOGH_ITSELF, record
+from gogh_web.cluster.models import LONGEST_REASON, Gpu, Node
 from gogh_web.infra.report_bounds import plausible, storable
 from gogh_web.infra.rows import Edits
 from gogh_web.tasks import dispatch, registry
@@ -79,7 +79,7 @@ def update_gpus(
         gpu.gpu_type = (reading.gpu_type.lower() or gpu_type_of(reading.name))[:64]
         gpu.foreign_names = storable(reading.foreign_names, 500)
         gpu.problem = storable(reading.problem, 500)
-        faults.take_fault(gpu, reading)
+        _take_fault(gpu, reading)
         gpu.power_limit_problem = storable(reading.power_limit_problem, 500)
         gpu.memory_total_gb = reading.memory_total_gb or gpu.memory_total_gb
         gpu.energy_method = reading.energy_method.value
@@ -89,3 +89,15 @@ def update_gpus(
     for vanished in known.values():
         vanished.present = False
     return updated
+
+
+def _take_fault(gpu: Gpu, reading: GpuReport) -> None:
+    """Drain the GPU, once for each error, so that a resume holds."""
+    if not reading.fault_id or reading.fault_id == gpu.fault_id:
+        return
+    gpu.fault_id = reading.fault_id
+    fault = storable(reading.fault, LONGEST_REASON) or "a hardware error"
+    drained = "; ".join(filter(None, [gpu.drained, fault]))[:LONGEST_REASON]
+    if fault not in gpu.drained and drained != gpu.drained:
+        gpu.drained = drained
+        record(GOGH_ITSELF, "node.fault", str(gpu), fault)

@@ -107,6 +107,22 @@ def test_jobs_that_fail_after_using_their_gpu_rest_nothing(node, people, api_as)
     assert (states(), resting()) == (["failed"] * 3, [])
 
 
+def test_an_array_whose_task_fails_on_two_nodes_rests_no_more(submit):
+    good, other = ScriptedNode("good", ["v100"]), ScriptedNode("other", ["v100"])
+    submit(array="1-9")
+    (running,) = good.start_jobs()
+    good.update(running, used_gpu=True)
+    for _ in range(3):
+        good.report()
+        fail_all(other)
+    good.end(running)
+    fail_all(good)
+    Gpu.objects.update(resting_until=None)
+    for _ in range(6):
+        fail_all(other)
+    assert (resting(), states().count("failed")) == ([], 7)
+
+
 @pytest.mark.parametrize("has_worked_there", [False, True])
 def test_a_node_rests_if_it_alone_fails_an_arrays_tasks(submit, has_worked_there):
     good, bad = ScriptedNode("good", ["v100"]), ScriptedNode("bad", ["v100"])

@@ -1,16 +1,16 @@
-"""Takes GPUs out by itself: after a hardware error, and where jobs keep failing at once."""
+"""Rests a GPU or a node on which jobs keep failing at once."""
 
+from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
-from gogh_common.protocol import Ending, GpuReport, Outcome
+from gogh_common.protocol import Ending, Outcome
 from gogh_web.accounts.audit.trail import GOGH_ITSELF, record
-from gogh_web.cluster.models import LONGEST_REASON, Gpu, Node
-from gogh_web.infra.report_bounds import storable
+from gogh_web.cluster.models import Gpu, Node
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Attempt, Part
 from gogh_web.tasks import dispatch, registry
@@ -31,27 +31,17 @@ _MOST_LAUNCHES_READ = 100
 _PATH_HUNG = " gave no answer in "
 
 
-def take_fault(gpu: Gpu, reading: GpuReport) -> None:
-    """Drain the GPU, once for each error, so that a resume holds. The caller saves it."""
-    if not reading.fault_id or reading.fault_id == gpu.fault_id:
-        return
-    gpu.fault_id = reading.fault_id
-    fault = storable(reading.fault, LONGEST_REASON) or "a hardware error"
-    drained = "; ".join(filter(None, [gpu.drained, fault]))[:LONGEST_REASON]
-    if fault not in gpu.drained and drained != gpu.drained:
-        gpu.drained = drained
-        record(GOGH_ITSELF, "node.fault", str(gpu), fault)
-
-
 def judge_launches(node: Node, ended: Mapping[Part, Ending], now: datetime) -> None:
     """Rest the node, or the GPUs of these parts, if any has just added to a run of failures."""
     failed = [part for part, end in ended.items() if end.outcome in _UNSTARTED or end.exit_code]
-    run = _damning_run(node, node.parts.all(), now) if failed else []
+    if not failed:
+        return
+    run = _damning_run(node, node.parts.all(), now)
     gpu_ids = [{claim.gpu_id for claim in part.claims.all()} for part in run]
     if set(failed) & set(run) and not set.intersection(*gpu_ids):
         _rest(node, list(node.gpus.all()), run, now)
         return
-    for gpu in node.gpus.filter(claims__part__in=failed).distinct() if failed else ():
+    for gpu in node.gpus.filter(claims__part__in=failed).distinct():
         run = _damning_run(node, node.parts.filter(claims__gpu=gpu), now)
         if set(failed) & set(run):
             _rest(gpu, [gpu], run, now)
@@ -83,20 +73,22 @@ def _damning_run(node: Node, parts: QuerySet[Part], now: datetime) -> list[Part]
     witnesses = {part.attempt.job for part in run}
     if len({job.user_id for job in witnesses}) >= FAILURES_IN_A_ROW:
         return run
-    working = Q(attempt__used_gpu=True) | Q(end_reason=EndReason.COMPLETED)
-    working &= Q(attempt__job__array__in={job.array_id for job in witnesses})
-    elsewhere, here = (
-        set(
-            among.filter(working)
-            .order_by()
-            .values_list("attempt__job__array", flat=True)
-            .distinct()
-        )
-        for among in (Part.objects.exclude(node=node), parts)
+    tasks = Counter(job.array_id for job in witnesses if job.array_id)
+    arrays = (array_id for array_id, count in tasks.items() if count >= FAILURES_IN_A_ROW)
+    return run if any(_fails_only_here(array_id, node, parts) for array_id in arrays) else []
+
+
+def _fails_only_here(array_id: int, node: Node, here: QuerySet[Part]) -> bool:
+    """If a task has worked here, or failed on two nodes, the tasks' own arguments are at fault."""
+    of_array = Q(attempt__job__array=array_id)
+    working = of_array & (Q(attempt__used_gpu=True) | Q(end_reason=EndReason.COMPLETED))
+    failed = Part.objects.filter(of_array, end_reason=EndReason.EXIT_CODE).order_by()
+    by_task = failed.values("attempt__job").annotate(nodes=Count("node", distinct=True))
+    return (
+        Part.objects.filter(working).exclude(node=node).exists()
+        and not here.filter(working).exists()
+        and not by_task.filter(nodes__gt=1).exists()
     )
-    # Where a task has worked here too, the others' own arguments are at fault.
-    arrays = elsewhere - here
-    return run if sum(job.array_id in arrays for job in witnesses) >= FAILURES_IN_A_ROW else []
 
 
 def _failed(part: Part, now: datetime) -> bool:
