@@ -16,6 +16,7 @@ from scheduler.allocation.costs.candidates import Candidates
 from scheduler.allocation.model.plan import HostPolicy
 from scheduler.allocation.placement.draft import Draft
 from scheduler.allocation.queue.reservations import reserved_gpu_ids
+from scheduler.allocation.state.free_capacity import FreeCapacity
 from scheduler.allocation.state.gpu_assignments import GpuAssignment
 from scheduler.allocation.state.host_claims import Claims
 from scheduler.allocation.state.node_jobs import NodeJobs
@@ -52,7 +53,7 @@ def assign_nodes(draft: Draft) -> Draft:
         free = capacity.free_by_node(gpu_class, without=taken)
         if len(free) > 1:
             nearby = (t for t in others if any(gpus[gpu_id].node in free for gpu_id in t.gpu_ids))
-            packer = _BinPacker(gpu_class, free, node_jobs.with_new(nearby), bool(capacity.claims))
+            packer = _BinPacker(gpu_class, free, node_jobs.with_new(nearby), capacity)
             packed |= packer.pack(own)
     return replace(draft, starts=[_on_gpus(*each) for each in packed.items()])
 
@@ -66,11 +67,16 @@ class _BinPacker:
     """Packs one GPU class's assignments onto its `free` GPUs."""
 
     def __init__(
-        self, gpu_class: GpuClass, free: dict[str, list[str]], node_jobs: NodeJobs, claims: bool
+        self,
+        gpu_class: GpuClass,
+        free: dict[str, list[str]],
+        node_jobs: NodeJobs,
+        capacity: FreeCapacity,
     ) -> None:
         self._free = dict(free)
         self._node_jobs = node_jobs
-        self._claims = Claims(node_jobs) if claims else None
+        self._claims = Claims(node_jobs) if capacity.claims else None
+        self._topology = capacity.topology
         self._spare = {node: node_jobs.spare(node) for node in free}
         self._order = {node: number for number, node in enumerate(free)}
         self._node_class = max(node_jobs.hardware.node_classes[node] for node in free)
@@ -109,7 +115,7 @@ class _BinPacker:
         storage = storage_mb_s // (_STEP * fair.storage_mb_s or 1.0)
         return len(item.assignment.gpu_ids), cpus, memory, storage
 
-    def _rank(self, item: _Item, node: str) -> tuple[int, float, float, int, str] | None:
+    def _rank(self, item: _Item, node: str) -> tuple[int, float, float, float, int, str] | None:
         """Lower is better. None if it cannot start there."""
         (assignment, members, demand), spare, order = item, self._spare[node], self._order[node]
         others = len(self._free[node]) - len(assignment.gpu_ids)
@@ -119,24 +125,28 @@ class _BinPacker:
             if not self._claims.admits(members, assignment.shape)(self._free[node][0]):
                 return None
             if self._claims.is_greedy:
-                return 0, 0, 0, order, node
+                return 0, 0, 0, 0, order, node
+        # A job with several GPUs wants them well connected, and one with a single GPU spares those.
+        links = self._topology.connectedness(self._free[node])
+        links = -links if len(assignment.gpu_ids) > 1 else links
         cpus, memory_gb = spare[0] - demand[0], spare[1] - demand[1]
         storage_mb_s = spare[2] - demand[2] if spare[2] else 0.0
         reserve = self._reserve
         if cpus >= others * reserve[0] and memory_gb >= others * reserve[1] and storage_mb_s >= 0:
-            return 0, others, cpus, order, node
+            return 0, others, links, cpus, order, node
         # It would borrow from the free GPUs, or be cut: where the scarcest resource lasts best.
         fair = self._fair
         slack = min(
             cpus / fair[0], memory_gb / (fair[1] or 1.0), storage_mb_s / (fair[2] or 1.0) or others
         )
         if slack >= 0:
-            return 1, -slack / (others or 1), others, order, node
-        return 2, -slack, others, order, node
+            return 1, -slack / (others or 1), others, links, order, node
+        return 2, -slack, others, links, order, node
 
     def _take(self, item: _Item, node: str) -> tuple[str, ...]:
         assignment, count = item.assignment, len(item.assignment.gpu_ids)
-        gpu_ids, self._free[node] = tuple(self._free[node][:count]), self._free[node][count:]
+        taken, self._free[node] = self._topology.split(self._free[node], count)
+        gpu_ids = tuple(taken)
         if not self._free[node]:
             del self._free[node]
         self._spare[node] = self._spare[node].minus(item.demand)

@@ -9,6 +9,7 @@ from scheduler.allocation.common.hardware import GpuClass, Hardware, Shape
 from scheduler.allocation.costs.quotas import Quotas
 from scheduler.allocation.model.snapshot import Job
 from scheduler.allocation.state.host_claims import Admits, Claims
+from scheduler.allocation.state.topology import Topology
 from scheduler.hosts.shares import Share
 
 
@@ -25,6 +26,7 @@ class FreeCapacity:
         self, hardware: Hardware, running: Sequence[Job], reserved: Collection[str] = ()
     ) -> None:
         self.hardware = hardware
+        self.topology = Topology(hardware)
         self.headroom_w = self.most_w = math.inf
         self.claims: Claims | None = None
         self.quotas = Quotas({}, {})
@@ -53,7 +55,7 @@ class FreeCapacity:
         return capacity
 
     def free_gpus(self, without: Collection[str] = ()) -> "FreeGpus":
-        free = FreeGpus()
+        free = FreeGpus(self.topology)
         for gpu_class, nodes in self._free.items():
             for gpu_ids in nodes:
                 free.add_node(gpu_class, [gpu_id for gpu_id in gpu_ids if gpu_id not in without])
@@ -69,9 +71,10 @@ class FreeCapacity:
 class FreeGpus:
     """Free GPUs, handed out by best fit so that whole nodes stay free for large jobs."""
 
-    def __init__(self) -> None:
-        # By GPU class, then by how many are free on a node: each such node's free GPUs.
-        self._free: dict[GpuClass, dict[int, list[list[str]]]] = {}
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        # Each node's free GPUs: by GPU class, then by their number and their connectedness.
+        self._free: dict[GpuClass, dict[tuple[int, int], list[list[str]]]] = {}
 
     def __len__(self) -> int:
         return sum(map(self.parts, self._free))
@@ -79,18 +82,19 @@ class FreeGpus:
     def add_node(self, gpu_class: GpuClass, gpu_ids: list[str]) -> None:
         """Add all the free GPUs of one node."""
         if gpu_ids:
-            self._free.setdefault(gpu_class, {}).setdefault(len(gpu_ids), []).append(gpu_ids)
+            kind = len(gpu_ids), self._topology.connectedness(gpu_ids)
+            self._free.setdefault(gpu_class, {}).setdefault(kind, []).append(gpu_ids)
 
     def parts(self, gpu_class: GpuClass, gpus: int = 1) -> int:
         """How many sets of this many GPUs, each within a node, the class has free."""
         by_count = self._free.get(gpu_class, {})
-        return sum(free // gpus * len(nodes) for free, nodes in by_count.items())
+        return sum(free // gpus * len(nodes) for (free, _), nodes in by_count.items())
 
     def fits(self, shape: Shape, admits: Admits | None = None) -> bool:
         if admits:
             return len(self._admitting(shape, admits)) == shape.nodes
         missing, wanted = shape.nodes, shape.gpus_per_node
-        for free, nodes in self._free.get(shape.gpu_class, {}).items():
+        for (free, _), nodes in self._free.get(shape.gpu_class, {}).items():
             if free >= wanted and (missing := missing - len(nodes)) <= 0:
                 return True
         return False
@@ -100,16 +104,23 @@ class FreeGpus:
         chosen, wanted = self._admitting(shape, admits), shape.gpus_per_node
         if len(chosen) < shape.nodes:
             return None
-        taken = [nodes.pop(index) for nodes, index in chosen]
-        for gpu_ids in taken:
-            self.add_node(shape.gpu_class, gpu_ids[wanted:])
-        return tuple([gpu_id for gpu_ids in taken for gpu_id in gpu_ids[:wanted]])
+        taken: list[str] = []
+        for gpu_ids in [nodes.pop(index) for nodes, index in chosen]:
+            own, rest = self._topology.split(gpu_ids, wanted)
+            taken += own
+            self.add_node(shape.gpu_class, rest)
+        return tuple(taken)
 
     def _admitting(self, shape: Shape, admits: Admits | None) -> list[tuple[list[list[str]], int]]:
         """At most the shape's number of nodes, each as its list in `_free` and its index there."""
         found, wanted = [], shape.gpus_per_node
-        for free, nodes in sorted(self._free.get(shape.gpu_class, {}).items()):
-            for index in range(len(nodes) - 1, -1, -1) if free >= wanted else ():
+        by_kind = self._free.get(shape.gpu_class, {})
+        kinds = [kind for kind, nodes in by_kind.items() if nodes and kind[0] >= wanted]
+        # Of nodes that are equally full, a lone GPU comes from the worst connected.
+        kinds.sort(key=(lambda kind: (kind[0], -kind[1])) if wanted > 1 else None)
+        for kind in kinds:
+            nodes = by_kind[kind]
+            for index in range(len(nodes) - 1, -1, -1):
                 if admits is None or admits(nodes[index][0]):
                     found.append((nodes, index))
                     if len(found) == shape.nodes:
