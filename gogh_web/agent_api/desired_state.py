@@ -154,6 +154,7 @@ def _gang(part: Part) -> Gang | None:
         go=attempt.go,
         addresses=addresses,
         secret=salted_hmac("gang", attempt.key, algorithm="sha256").hexdigest(),
+        hostnames=[each.node.hostname for each in parts],
     )
 
 

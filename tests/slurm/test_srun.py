@@ -27,7 +27,9 @@ ONE_NODE = "--gres=gpu:2"
 
 
 class Job:
-    def __init__(self, folder, header, body, *, interpreter=("bash",), devices=None, **fields):
+    def __init__(
+        self, folder, header, body, *, interpreter=("bash",), devices=None, hostnames=(), **fields
+    ):
         self.folder = folder
         text = script(header, body)
         (folder / "job.sh").write_text(text)
@@ -35,7 +37,7 @@ class Job:
         nodes, self.port = request["min_nodes"], network.free_port([])
         self.parts = []
         for rank in range(nodes):
-            gang = Gang(rank, nodes, ADDRESSES[0], self.port, True, ADDRESSES, SECRET)
+            gang = Gang(rank, nodes, ADDRESSES[0], self.port, True, ADDRESSES, SECRET, [*hostnames])
             assignment = Assignment(
                 *("key", 7, [*interpreter, "job.sh"], ["uuid"] * (request["gpus"] // nodes), 4),
                 environment=request["environment"],
@@ -191,6 +193,20 @@ def test_nothing_of_a_step_outlives_its_srun(start):
     wait_for(lambda: not any(map(processes.is_alive, in_step)), "the tasks to end")
     (job.folder / "end").touch()
     job.finish()
+
+
+def test_a_node_is_listed_by_a_name_that_works_and_is_found_by_its_name_or_address(start):
+    body = """echo $SLURM_JOB_NODELIST $SLURMD_NODENAME $MASTER_ADDR
+        for node in $MASTER_ADDR localhost 127.0.0.2 127.0.0.9; do
+            srun -N1 -n1 -w $node sh -c 'echo $SLURMD_NODENAME $SLURM_NODELIST'
+        done"""
+    # The second stands for a name that leads to another network, and needs no name server.
+    job, nodes = start(HEADER, body, hostnames=["localhost", "127.0.0.9"]), "localhost,127.0.0.2"
+    assert job.finish() == [
+        f"{nodes} localhost 127.0.0.1",
+        *[f"localhost {nodes}"] * 2,
+        *[f"127.0.0.2 {nodes}"] * 2,
+    ]
 
 
 def test_a_step_fails_when_one_of_its_nodes_is_lost(start):

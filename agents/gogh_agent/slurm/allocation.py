@@ -12,7 +12,7 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -27,7 +27,11 @@ _KINDS = ("cores", "gpus")
 
 @dataclass(frozen=True)
 class Allocation:
-    """`cores` and `gpus` are per node. The first node needs no port, since `srun` runs there."""
+    """`cores` and `gpus` are per node. The first node needs no port, since `srun` runs there.
+
+    `nodes` are the names in the node list. They are the addresses too, if there are no `addresses`.
+    `first_only` are the first node's names and addresses that other nodes cannot use.
+    """
 
     nodes: list[str]
     ports: list[int]
@@ -36,6 +40,12 @@ class Allocation:
     gpus: int
     script_pid: int
     supervisor_pid: int
+    addresses: list[str] = field(default_factory=list)
+    hostnames: list[str] = field(default_factory=list)
+    first_only: list[str] = field(default_factory=list)
+
+    def address_of(self, node: int) -> str:
+        return (self.addresses or self.nodes)[node]
 
     def publish(self) -> str:
         """Returns the value for `VARIABLE`."""

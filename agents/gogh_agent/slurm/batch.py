@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 from gogh_agent.devices.vendors import visible_variable
 from gogh_agent.slurm import allocation, environment, gang
 from gogh_agent.slurm.environment import number
+from gogh_agent.slurm.node_names import Nodes
 from gogh_agent.system import unix_accounts
 
 _HERE = Path(__file__).resolve().parent
@@ -22,21 +24,32 @@ _OF_A_PLAIN_GANG = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 def main(command: list[str]) -> int:
     variables = environment.as_started()
     secret = variables.pop(environment.SECRET, "")
-    nodes = variables["SLURM_JOB_NODELIST"].split(",")
+    hostnames = variables.pop(environment.HOSTNAMES, "").split()
+    addresses = variables["SLURM_JOB_NODELIST"].split(",")
     rank = number(variables, "SLURM_NODEID")
     _complete(variables)
-    ports = [0]
-    if len(nodes) > 1:
+    job = _allocation(variables, addresses, secret)
+    if len(addresses) > 1:
         if not secret:
             raise ValueError("The server gave this job's nodes no secret to know each other by.")
         for name in _OF_A_PLAIN_GANG:
             variables.pop(name, None)
+        nodes = Nodes(addresses, hostnames if len(hostnames) == len(addresses) else [])
         rendezvous = gang.Rendezvous(nodes, int(variables["MASTER_PORT"]), secret)
         if rank:
             rendezvous.serve(rank, variables)
             return 0
-        ports = rendezvous.gather(variables)
-    variables[allocation.VARIABLE] = _allocation(variables, nodes, ports, secret).publish()
+        ports, views = rendezvous.gather(variables)
+        job = dataclasses.replace(
+            job,
+            nodes=nodes.names(views),
+            ports=ports,
+            addresses=addresses,
+            hostnames=nodes.hostnames,
+            first_only=nodes.first_only(views),
+        )
+        variables.update(environment.naming(job.nodes, rank))
+    variables[allocation.VARIABLE] = job.publish()
     return _become(command, variables)
 
 
@@ -53,9 +66,7 @@ def _complete(variables: dict[str, str]) -> None:
     variables.setdefault("SLURM_SUBMIT_DIR", str(Path.cwd()))
 
 
-def _allocation(
-    variables: dict[str, str], nodes: list[str], ports: list[int], secret: str
-) -> allocation.Allocation:
+def _allocation(variables: dict[str, str], nodes: list[str], secret: str) -> allocation.Allocation:
     """Steps share out the cores that the script asked for, however many GOGH gives the job."""
     gpus = number(variables, "SLURM_GPUS_ON_NODE")
     tasks = math.ceil(environment.task_count(variables, len(nodes)) / len(nodes))
@@ -63,7 +74,7 @@ def _allocation(
         tasks * (number(variables, "SLURM_CPUS_PER_TASK") or 1),
         gpus * (number(variables, "SLURM_CPUS_PER_GPU") or 1),
     )
-    return allocation.Allocation(nodes, ports, secret, cores, gpus, os.getpid(), os.getppid())
+    return allocation.Allocation(nodes, [0], secret, cores, gpus, os.getpid(), os.getppid())
 
 
 def _become(command: list[str], variables: dict[str, str]) -> int:

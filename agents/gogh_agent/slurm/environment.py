@@ -11,23 +11,24 @@ from gogh_common.protocol import Assignment
 
 # The wrapper takes this out again, since scripts print their environment to logs that others read.
 SECRET = "GOGH_SLURM_SECRET"
+# For the wrapper too, which finds out whether the node list can hold them.
+HOSTNAMES = "GOGH_SLURM_HOSTNAMES"
 
 
 def variables(assignment: Assignment, hostname: str) -> dict[str, str]:
-    """The variables that only the node knows. A gang's nodes are named by their addresses."""
+    """The variables that only the node knows. A gang's nodes go by their addresses so far."""
     gang = assignment.gang
     nodes = (gang.addresses if gang else []) or [hostname]
     rank = gang.rank if gang and gang.addresses else 0
     tasks = spread(task_count(assignment.environment, len(nodes)), len(nodes))
     found = {
         **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), assignment.job_id),
-        **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(nodes)),
+        **naming(nodes, rank),
         **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), len(nodes)),
         **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), 0),
         **dict.fromkeys(("SLURM_CLUSTER_NAME", "SLURM_JOB_PARTITION"), "gogh"),
         "SLURM_JOB_NAME": assignment.name,
         "SLURM_JOB_ACCOUNT": assignment.project,
-        "SLURMD_NODENAME": nodes[rank],
         "SLURM_NODEID": rank,
         "SLURM_TASKS_PER_NODE": compressed(tasks),
         "SLURM_CPUS_ON_NODE": assignment.cpus,
@@ -46,7 +47,13 @@ def variables(assignment: Assignment, hostname: str) -> dict[str, str]:
         )
     if gang:
         found[SECRET] = gang.secret
+        found[HOSTNAMES] = " ".join(gang.hostnames)
     return {name: str(value) for name, value in found.items()}
+
+
+def naming(nodes: Sequence[str], rank: int) -> dict[str, str]:
+    node_lists = dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(nodes))
+    return {**node_lists, "SLURMD_NODENAME": nodes[rank]}
 
 
 def number(environment: Mapping[str, str], name: str) -> int:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gogh_agent.slurm import environment, hostlist
+from gogh_agent.slurm import environment, hostlist, node_names
 from gogh_agent.slurm.allocation import Allocation, Bookings
 from gogh_agent.slurm.environment import number
 from gogh_common.sbatch import values
@@ -138,9 +138,11 @@ class Layout:
 
     def _named(self, name: str) -> list[int]:
         option = self._options.get(name)
-        hosts = hostlist.of_option(option.value or "") if option else []
-        nodes = self._allocation.nodes
-        if option and name == "nodelist" and (unknown := set(hosts) - set(nodes)):
+        if option is None:
+            return []
+        nodes, known_as = self._allocation.nodes, self._other_names()
+        hosts = [known_as.get(host, host) for host in hostlist.of_option(option.value or "")]
+        if name == "nodelist" and (unknown := set(hosts) - set(nodes)):
             raise option.error(f"names {min(unknown)}, which is not among {','.join(nodes)}.")
         # Nodes on one machine have one name, and each mention of it is the next of them.
         return [
@@ -148,6 +150,14 @@ class Layout:
             for node, host in enumerate(nodes)
             if nodes[: node + 1].count(host) <= hosts.count(host)
         ]
+
+    def _other_names(self) -> dict[str, str]:
+        """A node's name in the list, by its address and its host name. The first node wins."""
+        job = self._allocation
+        pairs = [*zip(job.nodes, job.nodes), *zip(job.addresses, job.nodes)]
+        for hostname, node in zip(job.hostnames, job.nodes):
+            pairs += [(form, node) for form in node_names.short_and_full(hostname)]
+        return dict(reversed(pairs))
 
 
 def _index(text: str) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gogh_agent.devices.vendors import VENDORS
-from gogh_agent.slurm import allocation, environment, gang, link, srun_options, tasks
+from gogh_agent.slurm import allocation, environment, gang, link, node_names, srun_options, tasks
 from gogh_agent.slurm.allocation import Allocation, Bookings
 from gogh_agent.slurm.layout import Layout, Part
 from gogh_agent.slurm.step import Rules, Step
@@ -37,15 +37,16 @@ def main(arguments: list[str]) -> int:
         raise option.error("is not supported: srun starts steps in its own job alone.")
     layout = Layout(options, variables, job)
     rules = _rules(options)
-    for warning in warnings:
-        print(f"srun: warning: {warning}", file=sys.stderr)
+    _warn(warnings)
     parts = _wait_for(layout, bookings)
+    # Also on the first node alone, where a server may be told which address to listen on.
+    command, exported = _redirected(command, _exported(options, variables), job)
 
     directory = Path.cwd() / (options["chdir"].value or "" if "chdir" in options else "")
     launch = {
         "command": [_program(command[0], variables, directory), *command[1:]],
         "directory": str(directory),
-        "variables": _exported(options, variables),
+        "variables": exported,
     }
     own = _task_variables(options, parts, job, bookings.next_step_id())
     streams = Streams(options, {task: {**variables, **own[task]} for task in own})
@@ -60,6 +61,21 @@ def main(arguments: list[str]) -> int:
         ]
         host.send({**launch, "tasks": on_node})
     return Step(job, links, streams, rules, has_readers=bool(readers)).follow()
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"srun: warning: {warning}", file=sys.stderr)
+
+
+def _redirected(
+    command: list[str], variables: dict[str, str], job: Allocation
+) -> tuple[list[str], dict[str, str]]:
+    words = [*command, *map("=".join, variables.items())]
+    words, warnings = node_names.redirect(words, job.first_only, job.address_of(0))
+    _warn(warnings)
+    settings = [word.partition("=")[2] for word in words[len(command) :]]
+    return words[: len(command)], dict(zip(variables, settings))
 
 
 def _rules(options: Mapping[str, Option]) -> Rules:
@@ -101,7 +117,7 @@ def _task_variables(
     options: Mapping[str, Option], parts: list[Part], job: Allocation, step_id: int
 ) -> dict[int, dict[str, str]]:
     counts = [len(part.gpus) for part in parts]
-    own_address = job.nodes[0] if len(job.nodes) > 1 else "127.0.0.1"
+    own_address = job.address_of(0) if len(job.nodes) > 1 else "127.0.0.1"
     common: dict[str, object] = {
         **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), step_id),
         **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), sum(counts)),
@@ -147,7 +163,7 @@ def _readers(options: Mapping[str, Option], task_count: int) -> range:
 
 def _reach(node: int, job: Allocation) -> link.Link:
     if node:
-        return gang.call(job.nodes[node], job.ports[node], job.secret)
+        return gang.call(job.address_of(node), job.ports[node], job.secret)
     near, far = link.pair()
     tasks.start_host(far, {})
     return near

@@ -13,7 +13,8 @@ class Gang:
     """This node's place in an attempt on several nodes, each with the same number of GPUs.
 
     No command starts before `go`, which the server gives once every part is ready. `master_port`
-    is known by then. `addresses` are all the nodes', by rank. Only the parts know the `secret`.
+    is known by then. `addresses` and `hostnames` are all the nodes', by rank. Only the parts know
+    the `secret`.
     """
 
     rank: int
@@ -23,6 +24,7 @@ class Gang:
     go: bool = False
     addresses: list[str] = field(default_factory=list)
     secret: str = ""
+    hostnames: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ def test_no_part_goes_until_all_are_ready(nodes, placed, show):
     gangs = [node.report().assignments[0].gang for node in nodes]
     addresses, secret = ["node-a.example", "node-b.example"], gangs[0].secret
     assert gangs == [
-        Gang(rank, 2, "node-a.example", FIRST_PORT, True, addresses, secret) for rank in (0, 1)
+        Gang(rank, 2, "node-a.example", FIRST_PORT, True, addresses, secret, ["host", "host"])
+        for rank in (0, 1)
     ]
     assert len(secret) == 64
     assert secret not in str(show(placed))
