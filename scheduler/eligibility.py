@@ -1,13 +1,17 @@
-"""Whether a job may use a GPU. Submission, estimates, retries and the allocator all ask here.
+"""Which GPUs a job may use, and how many. Submission, retries and the allocator all ask here.
 
-`validate` has its own copy of the rule, so that it checks the allocator independently.
+`validate` has its own copy of the rules, so that it checks the allocator independently.
 """
 
-from collections.abc import Collection, Iterable
+import math
+from collections.abc import Collection, Iterable, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple, Protocol
 
 from scheduler.hosts.shares import Share
+
+# Drivers take a few MB more or less off the same card. ECC and a desktop take more than this.
+SAME_SIZE_GB = 0.2
 
 
 class Exclusion(IntEnum):
@@ -70,13 +74,30 @@ def exclusion(
     if not is_open:
         return Exclusion.ACCESS
     if memory_gb is not None:
-        was_outgrown = (
-            job.outgrew_gpu_memory_gb is not None and memory_gb <= job.outgrew_gpu_memory_gb
-        )
+        outgrown_gb = job.outgrew_gpu_memory_gb
+        was_outgrown = outgrown_gb is not None and memory_gb <= outgrown_gb + SAME_SIZE_GB
         if was_outgrown or memory_gb < (job.gpu_memory_gb or 0):
             return Exclusion.GPU_MEMORY
-    if job.cpus or job.memory_gb:
-        fixed = Share(job.cpus or 0, job.memory_gb or 0.0)
-        if not any(fixed.fits(node) for node in nodes):
-            return Exclusion.HOST
+    if (job.cpus or job.memory_gb) and not any(map(fixed_share(job).fits, nodes)):
+        return Exclusion.HOST
     return None
+
+
+def fixed_share(job: Requirements) -> Share:
+    """What each of its nodes must have."""
+    return Share(job.cpus or 0, job.memory_gb or 0.0)
+
+
+def layouts(
+    sizes: Sequence[int], gpus: int, max_gpus: int | None, min_nodes: int, max_nodes: int
+) -> dict[int, range]:
+    """For each number of nodes that will do, the GPU counts that a job can have in equal parts.
+
+    `sizes` has how many GPUs of one type it may use on each node, largest first.
+    """
+    found = {}
+    for nodes in range(max(1, min_nodes), min(max_nodes, len(sizes)) + 1):
+        most = min(max(gpus, max_gpus or 0), nodes * sizes[nodes - 1])
+        if counts := range(nodes * math.ceil(gpus / nodes), most + 1, nodes):
+            found[nodes] = counts
+    return found

@@ -133,3 +133,20 @@ def with_many_users(snapshot, seed):
         running=tuple(map(owned, snapshot.running)),
         fair_shares={account: standing() for accounts in people for account in accounts},
     )
+
+
+def with_unlike_cards(snapshot, seed):
+    """The cards of a type differ in memory, power limits, idle power and compute mode."""
+    rng = random.Random(seed)
+
+    def card(gpu):
+        return replace(
+            gpu,
+            memory_gb=gpu.memory_gb - rng.choice([0, 0, 0.01, 3]),
+            idle_power_w=rng.choice([20.0, 30.0]),
+            min_limit_w=rng.choice([None, 100.0, 150.0, 150.0, 150.0]),
+            default_limit_w=rng.choice([190.0, 225.0, 225.0, 250.0]),
+            is_exclusive=rng.random() < 0.2,
+        )
+
+    return replace(snapshot, gpus=tuple(map(card, snapshot.gpus)))

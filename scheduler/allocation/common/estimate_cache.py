@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, cast
 
 from scheduler.allocation.common.hardware import Hardware
@@ -85,7 +86,10 @@ class EstimateCache:
             self._recent.clear()
         if self._hardware:
             last, hardware = self._hardware
-            if last.gpus is snapshot.gpus and last.nodes is snapshot.nodes:
+            is_same = last.gpus is snapshot.gpus and last.nodes is snapshot.nodes
+            # The mixed classes depend on the jobs too.
+            if last is snapshot or (is_same and not hardware.has_variants):
                 return hardware
-        self._hardware = snapshot, Hardware(snapshot.gpus, snapshot.nodes)
+        jobs = chain(snapshot.waiting, snapshot.running)
+        self._hardware = snapshot, Hardware(snapshot.gpus, snapshot.nodes, jobs)
         return self._hardware[1]

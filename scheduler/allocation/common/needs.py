@@ -2,7 +2,7 @@
 
 import math
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scheduler.allocation.model.snapshot import Hint, Job
 from scheduler.catalog import Workload
@@ -52,7 +52,7 @@ class Needs(NamedTuple):
 _stated = attrgetter(*Needs._fields[:-3])
 
 
-def needs_key(job: Job, now_s: float, start_cost_s: float) -> tuple[object, ...]:
+def needs_key(job: Job, now_s: float, start_cost_s: float) -> tuple[Any, ...]:
     """The fields of the job's `Needs`, which are quicker to make and compare as a plain tuple."""
     if job.deadline_s is None and job.service is None:
         return _stated(job)

@@ -41,7 +41,7 @@ class Candidates:
     """Where a job may run alone, and at what price.
 
     `curves` has every shape that the hardware allows. `choices` are those that the job may use,
-    lowest score first, and `obstacles` has the GPU classes with no choice. An obstacle that would
+    lowest score first, and `obstacles` has the plain classes with no choice. An obstacle that would
     rule out every class is `waived`, and the job gets the most promising class. Candidates with the
     same `signature` have the same shapes to choose from and the same obstacles.
 
@@ -143,7 +143,7 @@ class Pricer:
         """Two batches of estimates: at the default limit, then at the limits worth weighing."""
         if not wanted:
             return []
-        shapes = {needs: self._shapes(needs) for needs in wanted}
+        shapes = {needs: self.hardware.shapes_for(needs) for needs in wanted}
         places = [(needs, shape) for needs in wanted for shape in shapes[needs]]
         tops = self.estimate_cache.sweep([_sweep(needs, shape, (None,)) for needs, shape in places])
         limits = [
@@ -167,21 +167,6 @@ class Pricer:
             return gpu_class.limits_w
         return tuple(filter(gpu_class.is_mild, gpu_class.limits_w)) if needs.is_unreadable else ()
 
-    def _shapes(self, needs: Needs) -> list[Shape]:
-        return [
-            shape
-            for gpu_class in self.hardware.gpus_by_class
-            if self.hardware.exclusion(needs, gpu_class) is None
-            for shape in self._shapes_on(gpu_class, needs)
-        ]
-
-    def _shapes_on(self, gpu_class: GpuClass, needs: Needs) -> list[Shape]:
-        """Of the usual counts, or else of the lowest in its range that the nodes can give."""
-        usual = [s for n in needs.gpu_counts() for s in self.hardware.shapes(gpu_class, n, needs)]
-        counts = range(needs.gpus + 1, min(needs.max_gpus or 0, len(self.hardware.gpus) + 1))
-        others = (self.hardware.shapes(gpu_class, gpus, needs) for gpus in counts)
-        return usual or next(filter(None, others), [])
-
     def _candidates(
         self, needs: Needs, sweeps: Mapping[Shape, tuple[Sequence[float | None], list[Estimate]]]
     ) -> Candidates:
@@ -200,21 +185,25 @@ class Pricer:
             shape: make_curve(shape, (priced,), limits_w, [sweep], self.pricing, (rates[shape],))
             for shape, (limits_w, sweep) in sweeps.items()
         }
-        most_gpus = needs.gpus if self.pricing.is_baseline else math.inf
+        most_gpus = math.inf
+        if self.pricing.is_baseline:
+            most_gpus = min((shape.gpus for shape in curves), default=0)
         too_slow = Obstacle.TIME_LIMIT if priced.is_timed else Obstacle.FLOOR
         choices, waived = _choices(
             [each for each in curves.values() if each.shape.gpus <= most_gpus], too_slow
         )
         least_node_gb, large_enough = _with_enough_memory(needs, choices, hardware)
         obstacles: dict[GpuClass, Exclusion | Obstacle]
-        obstacles = dict.fromkeys((each.shape.gpu_class for each in choices), Exclusion.HOST)
+        obstacles = dict.fromkeys(_plain_classes(choices, hardware), Exclusion.HOST)
         choices = large_enough
-        chosen_classes = {curve.shape.gpu_class for curve in choices}
-        for gpu_class in self.hardware.gpus_by_class:
+        chosen_classes = _plain_classes(choices, hardware)
+        for gpu_class in hardware.classes:
             if gpu_class in chosen_classes:
                 del obstacles[gpu_class]
             elif gpu_class not in obstacles:
-                own = [curve for shape, curve in curves.items() if shape.gpu_class == gpu_class]
+                own = [
+                    curve for shape, curve in curves.items() if shape.gpu_class.covers(gpu_class)
+                ]
                 excluded = hardware.exclusion(needs, gpu_class)
                 obstacles[gpu_class] = excluded or _why_none(own, too_slow)
         choices.sort(key=lambda curve: curve.best.score)
@@ -258,6 +247,13 @@ def _sweep(needs: Needs, shape: Shape, limits_w: tuple[float | None, ...]) -> Sw
     return Sweep(needs.workload, shape.gpu_type, shape.gpus, shape.nodes > 1, None, limits_w)
 
 
+def _plain_classes(curves: Iterable[PowerCurve], hardware: Hardware) -> list[GpuClass]:
+    classes = dict.fromkeys(curve.shape.gpu_class for curve in curves)
+    if not hardware.overlapping:
+        return list(classes)
+    return [plain for plain in hardware.classes if any(each.covers(plain) for each in classes)]
+
+
 def _speed(curve: PowerCurve) -> float:
     """With all the input that it can take."""
     return curve.sweeps[0][-1].throughput
@@ -272,7 +268,7 @@ def _with_enough_memory(
     """
     if not needs.held_memory_gb or needs.memory_gb or not choices:
         return 0.0, choices
-    most_gb = {curve: hardware.most_memory_gb(curve.shape) for curve in choices}
+    most_gb = {curve: hardware.most_memory_gb(curve.shape, needs) for curve in choices}
     needed_gb = min(needs.held_memory_gb, max(most_gb.values()))
     return needed_gb, [curve for curve in choices if most_gb[curve] >= needed_gb]
 

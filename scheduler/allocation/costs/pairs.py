@@ -40,7 +40,11 @@ def sharing_shapes(candidates: Candidates) -> list[Shape]:
         return []
     if candidates.priced.at_risk or (needs.gpu_memory_gb is None and not needs.workload_named):
         return []
-    alone = (curve for curve in candidates.choices if curve.shape.gpus == 1)
+    alone = (
+        curve
+        for curve in candidates.choices
+        if curve.shape.gpus == 1 and not curve.shape.gpu_class.is_exclusive
+    )
     shapes = [curve.shape for curve in alone if has_work_speed(curve.top.estimates[0])]
     return [shape for shape in shapes if shape not in candidates.unshareable]
 

@@ -14,8 +14,9 @@ from scheduler.estimates import Estimate
 from scheduler.hosts.profile import starved
 
 _MIN_FIT_PROBABILITY = 0.05
-# Of two spreads with one estimate, the one over fewer nodes is chosen.
+# Of two shapes with one estimate, the one over fewer nodes is chosen, then that of like GPUs.
 _SURCHARGE_PER_NODE = 0.005
+_SURCHARGE_IF_MIXED = 0.002
 # About the error of an estimate for a type that a workload has never run on.
 _HINT_DISCOUNT = 0.25
 _score = attrgetter("score")
@@ -116,6 +117,8 @@ def make_curve(
 ) -> PowerCurve:
     """`sweeps` has each job's estimates, in the order of `limits_w`."""
     weight = 1 + _SURCHARGE_PER_NODE * (shape.nodes - 1)
+    if shape.gpu_class.members:
+        weight += _SURCHARGE_IF_MIXED
     expected = sweeps
     if is_starved := min(input_rates, default=math.inf) < math.inf:
         expected, duty = _starve(shape.gpu_class, sweeps, input_rates)

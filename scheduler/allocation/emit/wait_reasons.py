@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from scheduler.allocation.common.hardware import GpuClass
 from scheduler.allocation.costs.candidates import Candidates, Obstacle
 from scheduler.allocation.model.snapshot import AccountKey
-from scheduler.eligibility import Exclusion
+from scheduler.eligibility import Exclusion, exclusion
 
 
 def beyond_quota(gpus: int, account: AccountKey, ceiling: float) -> str:
@@ -32,13 +32,26 @@ def type_names(gpu_classes: Iterable[GpuClass]) -> str:
     return " or ".join(sorted({gpu_class.gpu_type for gpu_class in gpu_classes}))
 
 
+def held_by_a_desktop(candidates: Candidates) -> str:
+    """Empty unless a card would be large enough with no desktop on it."""
+    for card, obstacle in candidates.obstacles.items():
+        if obstacle is Exclusion.GPU_MEMORY and card.desktop_gb:
+            whole_gb = (card.memory_gb or 0.0) + card.desktop_gb
+            if exclusion(candidates.needs, card.gpu_type, whole_gb, True, ()) is not obstacle:
+                return (
+                    f"it needs the whole of a {card.gpu_type}, and a desktop or another program "
+                    f"outside GOGH holds {card.desktop_gb:.3g} of its {whole_gb:.4g} GB"
+                )
+    return ""
+
+
 def what_is_missing(candidates: Candidates) -> str:
     """The need that the most promising GPU class fails to meet."""
     needs, obstacles = candidates.needs, candidates.obstacles.values()
     if Obstacle.GPU_COUNT in obstacles:
         if needs.max_nodes > 1:
-            return f"no {needs.max_nodes} nodes have {needs.gpus} GPUs of one kind, in equal parts"
-        return f"no node has {needs.gpus} GPUs of one kind that it can use"
+            return f"no {needs.max_nodes} nodes have {needs.gpus} GPUs of one type, in equal parts"
+        return f"no node has {needs.gpus} GPUs of one type that it can use"
     if Exclusion.HOST in obstacles:
         wanted = [f"{needs.cpus} cores"] * bool(needs.cpus)
         wanted += [f"{needs.memory_gb or 0:.4g} GB of memory"] * bool(needs.memory_gb)

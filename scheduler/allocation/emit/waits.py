@@ -9,6 +9,7 @@ from scheduler.allocation.costs.candidates import Candidates, Obstacle
 from scheduler.allocation.emit.wait_reasons import (
     beyond_quota,
     gpus_needed,
+    held_by_a_desktop,
     quota,
     type_names,
     what_is_missing,
@@ -111,7 +112,8 @@ class _WaitReasons:
 
     def _explain(self, candidates: Candidates) -> str:
         if not candidates.choices:
-            return f"No such GPU at present: {what_is_missing(candidates)}."
+            missing = held_by_a_desktop(candidates) or what_is_missing(candidates)
+            return f"No such GPU at present: {missing}."
         if all(curve.least_watts > self._capacity.most_w for curve in candidates.choices):
             others = "only the services" if self._capacity.serving else "no other job"
             return f"It would exceed the cluster's power cap even if {others} ran."
@@ -148,7 +150,9 @@ class _WaitReasons:
             return _HOST_IS_FULL
         if any(map(self._unreserved.fits, shapes)) and self._capacity.most_w < math.inf:
             return "The cluster is at its power cap."
-        usable = {shape.gpu_class for shape in shapes if self._free.fits(shape)}
+        usable = {
+            each for shape in filter(self._free.fits, shapes) for each in shape.gpu_class.plain
+        }
         for ahead in self._reservations.values():
             if any(class_of[gpu_id] in usable for gpu_id in ahead.gpu_ids):
                 return (
@@ -162,5 +166,6 @@ class _WaitReasons:
     def _unavailability(self, gpu_classes: Iterable[GpuClass]) -> str:
         if not (hardware := self._capacity.hardware).unavailable_ids:
             return ""
-        causes = sum((hardware.unavailability[each] for each in gpu_classes), Counter[str]())
+        plain = dict.fromkeys(p for own in gpu_classes for p in hardware.classes if own.covers(p))
+        causes = sum((hardware.unavailability[each] for each in plain), Counter[str]())
         return "; ".join(cause for cause, _ in causes.most_common(_MAX_CAUSES_SHOWN))

@@ -19,7 +19,8 @@ class Gpu:
 
     Its power limit may be set from `min_limit_w` to `default_limit_w`, and not at all if either is
     None. `foreign_power_w` is what it draws above idle for work that is not GOGH's. The GPUs of
-    one `pool` are open to the same jobs. One that `is_exclusive` cannot be shared.
+    one `pool` are open to the same jobs. One that `is_exclusive` cannot be shared. `memory_gb` is
+    what a job can have, which leaves out the `desktop_gb` that a desktop holds.
 
     `nvlink_peers` are the ids of the GPUs that NVLink joins it to. A node's GPUs with the same
     `socket` are near the same cores.
@@ -38,6 +39,7 @@ class Gpu:
     is_exclusive: bool = False
     nvlink_peers: frozenset[str] = frozenset()
     socket: int | None = None
+    desktop_gb: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +135,7 @@ class Job:
     stop_s: float = 0.0  # how long it then takes to leave its GPUs
 
     gpu_memory_gb: float | None = None  # its peak per GPU, declared or seen with these arguments
-    outgrew_gpu_memory_gb: float | None = None  # the largest GPU on which it ran out, alone
+    outgrew_gpu_memory_gb: float | None = None  # a GPU of this size is known to be too small
     sharing_group: str | None = None  # only jobs of one group share a GPU, and None never does
     workload_named: bool = False  # its user named the workload, so the Catalog's pair cells apply
 

@@ -19,6 +19,7 @@ from scheduler.allocation.model.snapshot import (
     Snapshot,
 )
 from scheduler.catalog import TRAFFIC_UNIT
+from scheduler.eligibility import SAME_SIZE_GB
 from scheduler.estimates import Estimate
 
 
@@ -197,7 +198,8 @@ def _suitability(start: Start, job: Job, gpu: Gpu) -> Iterator[str]:
     if gpu.memory_gb is not None:
         if job.gpu_memory_gb is not None and job.gpu_memory_gb > gpu.memory_gb:
             yield f"needs more memory than GPU {gpu.id} has"
-        if job.outgrew_gpu_memory_gb is not None and job.outgrew_gpu_memory_gb >= gpu.memory_gb:
+        outgrown_gb = job.outgrew_gpu_memory_gb
+        if outgrown_gb is not None and outgrown_gb + SAME_SIZE_GB >= gpu.memory_gb:
             yield f"has run out of memory on a GPU as large as GPU {gpu.id}"
 
 
@@ -251,6 +253,8 @@ def _overlap(start: Start, job: Job, gpu: Gpu, occupants: Mapping[str, list[Job]
 def _sharing(start: Start, job: Job, partner: Job, gpu: Gpu) -> Iterator[str]:
     if start.setting.gpus > 1 or max(partner.gpus, len(partner.gpu_ids)) > 1:
         yield "only one-GPU jobs may share"
+    if gpu.is_exclusive:
+        yield f"may not share GPU {gpu.id}, whose compute mode admits one process"
     if job.service or partner.service or partner.stopping:
         yield f"may not share with job {partner.id}: one is a service, or is stopping"
     if job.sharing_group is None or job.sharing_group != partner.sharing_group:

@@ -1,7 +1,7 @@
 """Lends reserved GPUs to jobs whose time limits end before the reservation's job can start."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from scheduler.allocation.common.hardware import GpuClass
@@ -48,9 +48,9 @@ def _borrowers(draft: Draft, reservation: Reservation) -> Sequence[GpuAssignment
     return next(choose_starts(problem)).starts
 
 
-def _stay_s(job: Job, candidates: Candidates, gpu_classes: Collection[GpuClass]) -> float:
+def _stay_s(job: Job, candidates: Candidates, gpu_classes: set[GpuClass]) -> float:
     """Its time limit, plus the time given back for these GPUs when alone and at full power."""
-    shapes = [shape for shape in candidates.shapes if shape.gpu_class in gpu_classes]
+    shapes = [shape for shape in candidates.shapes if shape.gpu_class.plain & gpu_classes]
     slowdown = max((gpu_slowdown(candidates, shape) for shape in shapes), default=1.0)
     return (job.time_limit_s or 0.0) * slowdown + job.stop_s
 

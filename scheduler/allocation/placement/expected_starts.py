@@ -38,34 +38,41 @@ def expected_starts_s(draft: Draft) -> dict[int, float]:
 
 
 class _Calendar:
-    """For each GPU class and node, when each of its GPUs is free for good, soonest first."""
+    """When each GPU is free for good. A class has each node's GPUs in that order."""
 
     def __init__(self, context: RoundContext, assignments: Sequence[GpuAssignment]) -> None:
-        capacity, now_s = context.capacity, context.now_s
-        free_s = dict.fromkeys(capacity.jobs_on, math.inf)
+        capacity, now_s, hardware = context.capacity, context.now_s, context.hardware
+        free_s = dict.fromkeys(hardware.gpus, now_s) | dict.fromkeys(capacity.jobs_on, math.inf)
         for assignment in assignments:
             free_s.update(dict.fromkeys(assignment.gpu_ids, vacated_s(assignment, now_s)))
-        free_s.update(dict.fromkeys(capacity.hardware.unavailable_ids, math.inf))
-        self._nodes: dict[GpuClass, list[list[float]]] = {
-            gpu_class: [sorted([free_s.get(g.id, now_s) for g in gpus]) for gpus in nodes.values()]
-            for gpu_class, nodes in capacity.hardware.gpus_by_class.items()
+        free_s.update(dict.fromkeys(hardware.unavailable_ids, math.inf))
+        self._free_s, self._hardware = free_s, hardware
+        self._nodes: dict[GpuClass, dict[str, list[str]]] = {
+            gpu_class: {
+                node: sorted([gpu.id for gpu in gpus], key=free_s.__getitem__)
+                for node, gpus in nodes.items()
+            }
+            for gpu_class, nodes in hardware.gpus_by_class.items()
         }
-        self._soonest: dict[Shape, list[list[float]]] = {}
+        self._soonest: dict[Shape, list[list[str]]] = {}
 
     def soonest_s(self, shape: Shape) -> float:
-        return self._parts(shape)[-1][shape.gpus_per_node - 1]
+        return self._free_s[self._parts(shape)[-1][shape.gpus_per_node - 1]]
 
     def book(self, shape: Shape, until_s: float) -> None:
-        count = shape.gpus_per_node
-        for times_s in self._parts(shape):
-            times_s[:] = sorted([until_s] * count + times_s[count:])
-        self._soonest = {
-            s: own for s, own in self._soonest.items() if s.gpu_class != shape.gpu_class
-        }
+        changed = [shape.gpu_class, *self._hardware.overlapping.get(shape.gpu_class, ())]
+        for gpu_ids in self._parts(shape):
+            node = self._hardware.gpus[gpu_ids[0]].node
+            self._free_s.update(dict.fromkeys(gpu_ids[: shape.gpus_per_node], until_s))
+            for gpu_class in changed:
+                self._nodes[gpu_class].get(node, []).sort(key=self._free_s.__getitem__)
+        self._soonest = {s: own for s, own in self._soonest.items() if s.gpu_class not in changed}
 
-    def _parts(self, shape: Shape) -> list[list[float]]:
+    def _parts(self, shape: Shape) -> list[list[str]]:
         if shape not in self._soonest:
-            last = shape.gpus_per_node - 1
-            large = [times_s for times_s in self._nodes[shape.gpu_class] if len(times_s) > last]
-            self._soonest[shape] = heapq.nsmallest(shape.nodes, large, key=lambda own: own[last])
+            last, free_s = shape.gpus_per_node - 1, self._free_s
+            large = [own for own in self._nodes[shape.gpu_class].values() if len(own) > last]
+            self._soonest[shape] = heapq.nsmallest(
+                shape.nodes, large, key=lambda own: free_s[own[last]]
+            )
         return self._soonest[shape]

@@ -169,14 +169,15 @@ class _Program:
             self._require(terms, pulp.LpConstraintEQ, due)
 
     def _jobs_fit_the_free_gpus(self) -> None:
-        """Exact for jobs on one node whose sizes divide one another; otherwise optimistic."""
+        """Exact for one-node jobs on like GPUs whose sizes divide one another; else optimistic."""
         all_free, unreserved = map(self._problem.free_gpus, (True, False))
         by_class: dict[GpuClass, list[Option]] = defaultdict(list)
         for option in self._all_options():
             if not option.joins:
                 by_class[option.curve.shape.gpu_class].append(option)
-        for gpu_class, options in by_class.items():
-            shapes = {option: option.curve.shape for option in options}
+        for gpu_class in by_class:
+            within = (own for other, own in by_class.items() if gpu_class.covers(other))
+            shapes = {option: option.curve.shape for own in within for option in own}
             for g in sorted({1, *(shape.gpus_per_node for shape in set(shapes.values()))}):
                 parts = {o: s.nodes * (s.gpus // s.nodes // g) for o, s in shapes.items()}
                 free = unreserved.parts(gpu_class, g)

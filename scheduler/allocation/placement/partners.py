@@ -70,7 +70,7 @@ def sharing_options(priced: Options) -> list[Option]:
     context, capacity, class_of, _ = priced
     free, pricer = capacity.free_gpus(), context.pricer
     groups = _groups(class_of, context, len(free))
-    shapes = list(map(Shape, context.hardware.gpus_by_class))
+    shapes = list(map(Shape, context.hardware.classes))
     free_shapes = set(filter(free.fits, shapes))
     sizes = [group.most_matches(len(free_shapes)) for group in groups]
     are_few, gpus_asked = sum(sizes) <= MAX_PAIRS, sum(job.gpus for job in class_of)

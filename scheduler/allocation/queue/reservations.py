@@ -82,7 +82,7 @@ class Reserver:
         shapes = [
             curve.shape
             for curve in candidates.choices
-            if curve.shape.gpu_class not in self._wanted_classes
+            if self._wanted_classes.isdisjoint(curve.shape.gpu_class.plain)
             and curve.least_watts <= self._capacity.most_w
         ]
         if not (shapes := list(filter(self._capacity.hardware.is_available, shapes))):
@@ -91,7 +91,7 @@ class Reserver:
         parts_of = {shape: self._best_parts(candidates, shape, delays) for shape in shapes}
         if not (parts_of := {shape: parts for shape, parts in parts_of.items() if parts}):
             return None
-        self._wanted_classes.update(shape.gpu_class for shape in parts_of)
+        self._wanted_classes.update(*(shape.gpu_class.plain for shape in parts_of))
         chosen = min(parts_of.values(), key=lambda parts: _together(part.delay for part in parts))
         awaited = frozenset(gpu_id for part in chosen for gpu_id in part.gpu_ids)
         nodes = tuple(part.node for part in chosen)

@@ -4,7 +4,7 @@ Only a job with a reservation can gather several GPUs. Any other job preempts fo
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 from scheduler.allocation.common.hardware import GpuClass
 from scheduler.allocation.model.plan import Stop
@@ -20,7 +20,7 @@ def preempt(draft: Draft, crowded: Collection[str]) -> list[Stop]:
     context, reservations = draft.context, {each.job: each for each in draft.reservations}
     victims = {victim: r.job for r in draft.reservations for victim in _in_the_way(draft, r)}
     closed = context.hardware.unavailable_ids.union(draft.taken, crowded, context.incoming.gpu_ids)
-    stoppable = _stoppable(draft.running, closed.union(*(r.awaited for r in draft.reservations)))
+    stoppable = _stoppable(draft, closed.union(*(r.awaited for r in draft.reservations)))
     quotas, headroom_w = draft.quotas_left(), draft.headroom_w()
     for job in reservations:
         quotas.charge(job, job.gpus)
@@ -55,15 +55,14 @@ def _in_the_way(draft: Draft, reservation: Reservation) -> list[GpuAssignment]:
     return sorted(assignments, key=_loss)[:1] if reservation.whole_nodes else assignments
 
 
-def _stoppable(
-    running: Sequence[GpuAssignment], closed: Collection[str]
-) -> dict[GpuClass, list[GpuAssignment]]:
+def _stoppable(draft: Draft, closed: Collection[str]) -> dict[GpuClass, list[GpuAssignment]]:
     """The assignment on each GPU that could be had. The one that loses least comes last."""
     stoppable: dict[GpuClass, list[GpuAssignment]] = defaultdict(list)
-    for assignment in sorted(running, key=_loss, reverse=True):
+    for assignment in sorted(draft.running, key=_loss, reverse=True):
         if all(job.stopping or job.checkpointable for job in assignment.jobs):
-            gpus = sum(gpu_id not in closed for gpu_id in assignment.gpu_ids)
-            stoppable[assignment.shape.gpu_class] += [assignment] * gpus
+            for gpu_id in assignment.gpu_ids:
+                if gpu_id not in closed:
+                    stoppable[draft.context.hardware.class_of[gpu_id]].append(assignment)
     return stoppable
 
 

@@ -27,6 +27,7 @@ _WHY = {
 class _Gpu(NamedTuple):
     """A GPU that could be had. It is free, or about to be, if it has no `occupant`."""
 
+    id: str
     rank: float
     occupant: GpuAssignment | None
 
@@ -63,34 +64,49 @@ class _TimeSlicer:
             ways = [way for shape in shapes if (way := self._way(shape, bar))]
             if not ways or candidates.may_be_oversize:
                 for shape in shapes:
-                    self._gpus.pop(shape.gpu_class, None)
+                    for gpu_class in self._with_overlapping(shape.gpu_class):
+                        self._gpus.pop(gpu_class, None)
                 continue
-            for gpus, count in min(ways, key=_stops_needed):
-                for occupant in filter(None, [gpu.occupant for gpu in gpus[:count]]):
-                    stops.setdefault(
-                        occupant, f"It returns to the queue, since job {job.id} {why}."
-                    )
-                del gpus[:count]
+            for gpu in min(ways, key=_stops_needed):
+                if gpu.occupant:
+                    reason = f"It returns to the queue, since job {job.id} {why}."
+                    stops.setdefault(gpu.occupant, reason)
+                for gpus in self._lists_of(gpu.id):
+                    gpus[:] = [other for other in gpus if other is not gpu]
         return [Stop(job.id, reason) for each, reason in stops.items() for job in each.jobs]
 
     def list_gpus(self, running: Sequence[GpuAssignment], closed: Collection[str]) -> None:
         capacity, hardware = self._context.capacity, self._context.hardware
-        for gpu_class in hardware.gpus_by_class:
-            for node, gpu_ids in capacity.free_by_node(gpu_class, without=closed).items():
-                self._gpus[gpu_class][node] += [_Gpu(math.inf, None)] * len(gpu_ids)
+        found = [
+            _Gpu(gpu_id, math.inf, None)
+            for gpu_class in hardware.classes
+            for gpu_ids in capacity.free_by_node(gpu_class, without=closed).values()
+            for gpu_id in gpu_ids
+        ]
         for assignment in running:
             if all(job.stopping for job in assignment.jobs):
-                gpu = _Gpu(math.inf, None)
+                rank, occupant = math.inf, None
             elif all(map(self._may_yield, assignment.jobs)):
-                gpu = _Gpu(min(map(self._ranks.of, assignment.jobs)), assignment)
+                rank, occupant = min(map(self._ranks.of, assignment.jobs)), assignment
             else:
                 continue
-            for gpu_id in assignment.gpu_ids:
-                if gpu_id not in closed:
-                    self._gpus[assignment.shape.gpu_class][hardware.gpus[gpu_id].node].append(gpu)
+            found += [
+                _Gpu(each, rank, occupant) for each in assignment.gpu_ids if each not in closed
+            ]
+        for gpu in found:
+            for gpu_class in self._with_overlapping(hardware.class_of[gpu.id]):
+                self._gpus[gpu_class][hardware.gpus[gpu.id].node].append(gpu)
         for by_node in self._gpus.values():
             for gpus in by_node.values():
                 gpus.sort(key=lambda gpu: -gpu.rank)
+
+    def _with_overlapping(self, gpu_class: GpuClass) -> list[GpuClass]:
+        return [gpu_class, *self._context.hardware.overlapping.get(gpu_class, ())]
+
+    def _lists_of(self, gpu_id: str) -> list[list[_Gpu]]:
+        hardware = self._context.hardware
+        classes = filter(self._gpus.__contains__, self._with_overlapping(hardware.class_of[gpu_id]))
+        return [self._gpus[gpu_class][hardware.gpus[gpu_id].node] for gpu_class in classes]
 
     def _may_yield(self, job: Job) -> bool:
         if job.stopping or job.deadline_s is not None or not self._costs.may_move(job, TURN):
@@ -98,8 +114,8 @@ class _TimeSlicer:
         is_nearly_done = self._ranks.remaining_s(job) < TURN * self._costs.unit_s
         return not is_nearly_done and self._ranks.of(job) < math.inf
 
-    def _way(self, shape: Shape, bar: float) -> list[tuple[list[_Gpu], int]]:
-        """The nodes whose last-ranked jobs would free the GPUs, if there are enough of them."""
+    def _way(self, shape: Shape, bar: float) -> list[_Gpu]:
+        """The GPUs that the last-ranked jobs would free, if there are enough of them."""
         count = shape.gpus_per_node
         nodes = [
             gpus
@@ -107,9 +123,9 @@ class _TimeSlicer:
             if len(gpus) >= count and (gpus[count - 1].rank > bar or not gpus[count - 1].occupant)
         ]
         nodes.sort(key=lambda gpus: -gpus[count - 1].rank)
-        return [(gpus, count) for gpus in nodes[: shape.nodes]] if len(nodes) >= shape.nodes else []
+        chosen = nodes[: shape.nodes] if len(nodes) >= shape.nodes else []
+        return [gpu for gpus in chosen for gpu in gpus[:count]]
 
 
-def _stops_needed(way: Sequence[tuple[list[_Gpu], int]]) -> tuple[int, float]:
-    taken = [gpu for gpus, count in way for gpu in gpus[:count]]
+def _stops_needed(taken: Sequence[_Gpu]) -> tuple[int, float]:
     return len({gpu.occupant for gpu in taken} - {None}), -min(gpu.rank for gpu in taken)

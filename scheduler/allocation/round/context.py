@@ -107,7 +107,9 @@ class RoundContext:
         stuck = {
             each
             for each in timed
-            if not any(s.gpu_class in classes and hardware.is_available(s) for s in each.shapes)
+            if not any(
+                s.gpu_class.plain & classes and hardware.is_available(s) for s in each.shapes
+            )
         }
         jobs = [job for job in self.wanted if candidates_of[job] in stuck]
         found = self.pricer.of(replace(job, time_limit_s=None) for job in jobs)

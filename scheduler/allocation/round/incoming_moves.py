@@ -39,7 +39,7 @@ def find_incoming_moves(
     staying = {gpu_id for job in running if not job.stopping for gpu_id in job.gpu_ids}
     occupied = {gpu_id for job in running for gpu_id in job.gpu_ids}
     for job in movers:
-        gpu_ids, shape = job.destination, hardware.shape_of(job.destination)
+        gpu_ids, shape = job.destination, hardware.shape_of(job.destination, job)
         curve = next((each for each in candidates_of[job].choices if each.shape == shape), None)
         if curve is None or (job.gpu_ids and not job.stopping):
             continue

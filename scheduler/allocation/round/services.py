@@ -80,7 +80,7 @@ class _Sizer:
         self._sizing = Sizing([replica for replica in replicas if replica.stopping])
         self._is_stopping_one = bool(self._sizing.running)
         self._shape_of = {
-            replica: pricer.hardware.shape_of(replica.gpu_ids)
+            replica: pricer.hardware.shape_of(replica.gpu_ids, replica)
             for replica in sorted(replicas, key=self._order_of_keeping)
             if not replica.stopping
         }
@@ -207,11 +207,11 @@ class _Sizer:
     def _target(self, free: FreeGpus) -> Sequence[tuple[Shape, float]]:
         """The replicas to have, each with its guaranteed speed."""
         own, offers = Counter(self._shape_of.values()), []
+        room = _room(self._candidates.shapes, free)
         for curve in self._candidates.choices:
             shape = curve.shape
-            parts = free.parts(shape.gpu_class, shape.gpus_per_node) if free.fits(shape) else 0
             points = tuple((point.estimates[0].low, point.price) for point in curve.usable)
-            offers.append(Offer(shape, points, own[shape], min(parts // shape.nodes, self._most)))
+            offers.append(Offer(shape, points, own[shape], min(room.get(shape, 0), self._most)))
         # While the rate is met, a replica is never stopped to make way for its successor.
         vacancies = 0 if self._job.moves_lose_work else self._vacancies
         most_new = vacancies if self._sizing.meets_rate else self._most
@@ -294,3 +294,14 @@ def _shares(speeds: Sequence[tuple[_Key, float]], rate: float) -> list[tuple[_Ke
     """The rate, divided in proportion to the speeds, and never more than those."""
     load = min(1.0, rate / (sum(each for _, each in speeds) or rate)) * (1 - 1e-9)
     return [(key, each * load) for key, each in speeds]
+
+
+def _room(shapes: Sequence[Shape], free: FreeGpus) -> dict[Shape, int]:
+    """How many replicas fit in each shape. A mixed class has only what narrower ones do not."""
+    room: dict[Shape, int] = {}
+    for shape in sorted(filter(free.fits, shapes), key=lambda each: len(each.gpu_class.members)):
+        within = (each for each in room if each[1:] == shape[1:])
+        counted = sum(room[each] for each in within if shape.gpu_class.covers(each.gpu_class))
+        parts = free.parts(shape.gpu_class, shape.gpus_per_node)
+        room[shape] = max(0, parts // shape.nodes - counted)
+    return room

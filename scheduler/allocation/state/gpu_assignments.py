@@ -58,7 +58,7 @@ def running_assignments(
         if len(jobs) == 1 and (known := lone.get(jobs[0])):
             assignments.append(known)
             continue
-        shape = pricer.hardware.shape_of(gpu_ids)
+        shape = pricer.hardware.shape_of(gpu_ids, jobs[0])
         if shape and (curve := _curve(jobs, shape, candidates_of, pricer)):
             assignments.append(GpuAssignment(tuple(jobs), gpu_ids, curve))
             if len(jobs) == 1 and not jobs[0].floor_varies:

@@ -99,7 +99,7 @@ class NodeJobs:
 
     def _parts(self, job: Job, gpu_ids: tuple[str, ...], has_partner: bool) -> list[NodeJob]:
         hardware, candidates = self.hardware, self.candidates_of[job]
-        if (shape := hardware.shape_of(gpu_ids)) is None:
+        if (shape := hardware.shape_of(gpu_ids, job)) is None:
             return []
         parts = []
         for node, own in hardware.by_node(gpu_ids):
