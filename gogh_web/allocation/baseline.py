@@ -107,8 +107,8 @@ def _remembered(cases: Sequence[_Case], snapshot: Snapshot, serving: Serving) ->
     estimate_cache = serving.estimate_cache
     hardware = estimate_cache.begin_round(snapshot)
     counts = {
-        gpu_class: sum(map(len, nodes.values())) - hardware.unavailability[gpu_class].total()
-        for gpu_class, nodes in hardware.gpus_by_class.items()
+        gpu_class: sum(map(len, hardware.gpus_by_class[gpu_class].values())) - closed.total()
+        for gpu_class, closed in hardware.unavailability.items()
     }
     token = estimate_cache.token((hardware.signature, tuple(counts.values())))
     places, missing = [], {}

@@ -8,10 +8,13 @@ from typing import Any
 from gogh_web.allocation.models import Adoption
 from scheduler.allocation.model.snapshot import Hint
 from scheduler.catalog import Workload
-from scheduler.hardware import type_named
+from scheduler.hardware import type_named, variants
 from scheduler.planning.wording import hinted_workload
 
-_site_name = functools.lru_cache(maxsize=1024)(type_named)
+
+@functools.lru_cache(maxsize=1024)
+def _site_names(name: str, site_types: frozenset[str]) -> list[str]:
+    return variants(name, site_types) or [type_named(name, site_types)]
 
 
 def in_force() -> Adoption | None:
@@ -35,7 +38,9 @@ class Hints:
             return None
         stored = min(own, key=lambda hint: (abs(hint["gpus"] - gpus), hint["gpus"]))
         return Hint(
-            frozenset(_site_name(name, self._gpu_types) for name in stored["gpu_types"]),
+            frozenset().union(
+                *(_site_names(name, self._gpu_types) for name in stored["gpu_types"])
+            ),
             stored["cpus_per_gpu"],
             stored["memory_gb_per_gpu"],
         )

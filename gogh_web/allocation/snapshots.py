@@ -18,6 +18,7 @@ from gogh_web.allocation.holdings import Holding
 from gogh_web.allocation.models import Adoption
 from gogh_web.allocation.past_runs import command_of
 from gogh_web.allocation.pools import Pools
+from gogh_web.cluster import idle_power
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.fairness.models import Account
 from gogh_web.infra.rows import Fixed, places, select
@@ -25,6 +26,7 @@ from gogh_web.jobs.models import Attempt, Job, Workload
 from gogh_web.jobs.time_limits import allowed_s
 from scheduler.allocation.model import snapshot as core
 from scheduler.catalog import TRAFFIC_UNIT
+from scheduler.hardware import wanted_gpus
 from scheduler.hosts.profiles import Profiles
 from scheduler.lifecycle import EndReason, JobState
 
@@ -73,8 +75,8 @@ def take(
     all_gpus = _all_gpus()
     pools = Pools({gpu.node for gpu in all_gpus.values()}, {row.user_id for row in rows.values()})
     adoption = in_force() if any(row.has_hints for row in rows.values()) else None
-    hints = Hints(adoption, (gpu.gpu_type for gpu in all_gpus.values()))
-    jobs = _jobs(rows, profiles(), pools, hints)
+    site_types = {gpu.gpu_type for gpu in all_gpus.values() if _is_in_service(gpu)}
+    jobs = _jobs(rows, profiles(), pools, Hints(adoption, site_types), site_types)
 
     silent = {key for key, gpu in all_gpus.items() if not _is_listening(gpu, now)}
     running = []
@@ -91,21 +93,13 @@ def take(
         if holding.attempt.stop_reason == EndReason.CANCELLED:
             cancelled.add(row.id)
 
-    shown = {
-        gpu_id: gpu
-        for gpu_id, gpu in all_gpus.items()
-        if gpu_id in in_use or (gpu.present and gpu.node.token_digest and not gpu.node.observes)
-    }
-    nodes = {gpu.node.name: gpu.node for gpu in shown.values()}
-    id_at = {(gpu.node_id, gpu.index): key for key, gpu in shown.items() if gpu.present}
+    shown = {key: gpu for key, gpu in all_gpus.items() if key in in_use or _is_in_service(gpu)}
+    nodes, gpus = _cluster(shown, pools, in_use, emptying)
     chosen = policy.current()
     return core.Snapshot(
         now_s=now.timestamp(),
-        nodes=tuple(core.Node(name, *node.whole) for name, node in nodes.items()),
-        gpus=tuple(
-            _gpu(gpu, key in in_use, key in emptying, pools.of_node[gpu.node_id], id_at)
-            for key, gpu in shown.items()
-        ),
+        nodes=nodes,
+        gpus=gpus,
         waiting=tuple(
             job
             for job in jobs.values()
@@ -118,6 +112,29 @@ def take(
             for key, account in Account.by_key().items()
         },
     )
+
+
+def of_empty_cluster(job: Job, now: datetime) -> core.Snapshot:
+    """As if nothing else ran or waited, and no card held a desktop. The job is not stored yet."""
+    in_service = {key: gpu for key, gpu in _all_gpus().items() if _is_in_service(gpu)}
+    pools = Pools({gpu.node for gpu in in_service.values()}, {job.user_id})
+    for gpu in in_service.values():
+        gpu.foreign_processes, gpu.foreign_memory_gb = 0, 0.0
+    nodes, gpus = _cluster(in_service, pools, (), ())
+    wanted = wanted_gpus(job.gpu_types, {gpu.gpu_type for gpu in gpus}, None)
+    alone = core.Job(
+        id=0,
+        workload=job.workload.as_core(),
+        submitted_s=now.timestamp(),
+        **job.shape._asdict(),
+        gpu_types=wanted.gpu_types,
+        pools=pools.open_to[job.user_id],
+        gpu_memory_gb=job.gpu_memory_gb,
+        outgrew_gpu_memory_gb=wanted.too_small_gb,
+        cpus=job.cpus,
+        memory_gb=job.memory_gb,
+    )
+    return core.Snapshot(now.timestamp(), nodes, gpus, (alone,))
 
 
 @Fixed
@@ -147,7 +164,7 @@ def _all_gpus() -> dict[str, Gpu]:
 
 
 def _jobs(
-    rows: dict[int, Any], profiles: Profiles, pools: Pools, hints: Hints
+    rows: dict[int, Any], profiles: Profiles, pools: Pools, hints: Hints, site_types: set[str]
 ) -> dict[int, core.Job]:
     """Each job as it would wait."""
     wanted = {row.workload_id for row in rows.values()}
@@ -157,6 +174,10 @@ def _jobs(
     peaks_gb = past_runs.peaks_gb()
     last_runs = past_runs.latest() if any(row.time_limit_s for row in rows.values()) else {}
     sharing, accounts = settings.SHARING, functools.cache(core.AccountKey.of)
+    meant = functools.cache(
+        lambda names, too_small_gb: wanted_gpus(names, site_types, too_small_gb)
+    )
+    gpus = {pk: meant(tuple(row.gpu_types), row.outgrew_gpu_memory_gb) for pk, row in rows.items()}
     return {
         row.id: core.Job(
             id=row.id,
@@ -165,13 +186,13 @@ def _jobs(
             gpus=row.gpus,
             max_gpus=row.max_gpus,
             max_nodes=row.max_nodes,
-            gpu_types=frozenset(row.gpu_types),
+            gpu_types=gpus[row.id].gpu_types,
             remaining_work=_remaining(row, row.shown_total_work, row.saved_work),
             min_throughput=row.min_throughput,
             min_speed_share=row.min_speed_share,
             deadline_s=_seconds(row.deadline),
             gpu_memory_gb=row.gpu_memory_gb or peaks_gb.get(command_of(row)),
-            outgrew_gpu_memory_gb=row.outgrew_gpu_memory_gb,
+            outgrew_gpu_memory_gb=gpus[row.id].too_small_gb,
             sharing_group=_sharing_group(row, sharing),
             workload_named=row.workload_named,
             checkpointable=row.checkpointable,
@@ -261,19 +282,43 @@ def _sharing_group(row: Any, sharing: str) -> str | None:
     return None
 
 
+def _is_in_service(gpu: Gpu) -> bool:
+    return bool(gpu.present and gpu.node.token_digest and not gpu.node.observes)
+
+
+def _cluster(
+    gpus: dict[str, Gpu], pools: Pools, in_use: Collection[str], emptying: Collection[str]
+) -> tuple[tuple[core.Node, ...], tuple[core.Gpu, ...]]:
+    nodes = {gpu.node.name: gpu.node for gpu in gpus.values()}
+    id_at = {(gpu.node_id, gpu.index): key for key, gpu in gpus.items() if gpu.present}
+    learned_w = idle_power.by_type(gpus.values())
+    return (
+        tuple(core.Node(name, *node.whole) for name, node in nodes.items()),
+        tuple(
+            _gpu(gpu, key in in_use, key in emptying, pools.of_node[gpu.node_id], id_at, learned_w)
+            for key, gpu in gpus.items()
+        ),
+    )
+
+
 def _gpu(
-    gpu: Gpu, in_use: bool, emptying: bool, pool: str, id_at: dict[tuple[int, int], str]
+    gpu: Gpu,
+    in_use: bool,
+    emptying: bool,
+    pool: str,
+    id_at: dict[tuple[int, int], str],
+    learned_w: dict[str, float],
 ) -> core.Gpu:
-    """`id_at` has each GPU's id by its node and index."""
+    """`id_at` has each GPU's id by its node and index, and `learned_w` each type's idle power."""
     peers = (id_at.get((gpu.node_id, index)) for index in gpu.nvlink_peers)
-    idle_power_w = gpu.expected_idle_power_w
+    idle_power_w = gpu.idle_power_w or learned_w.get(gpu.gpu_type) or gpu.expected_idle_power_w
     # What an ended attempt still draws counts against the cap like a stranger's work.
     works_for_others = not in_use and (emptying or gpu.foreign_processes > 0)
     return core.Gpu(
         id=str(gpu.pk),
         node=gpu.node.name,
         gpu_type=gpu.gpu_type,
-        memory_gb=gpu.memory_total_gb,
+        memory_gb=gpu.usable_memory_gb,
         idle_power_w=idle_power_w,
         unavailable=gpu.unavailable or ("an earlier job is still stopping" if emptying else ""),
         default_limit_w=gpu.default_power_limit_w,
@@ -283,4 +328,5 @@ def _gpu(
         is_exclusive=gpu.is_exclusive,
         nvlink_peers=frozenset(filter(None, peers)),
         socket=gpu.socket,
+        desktop_gb=(gpu.memory_total_gb or 0.0) - (gpu.usable_memory_gb or 0.0),
     )

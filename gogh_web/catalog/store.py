@@ -1,20 +1,23 @@
 """Moves observations between the core's form and the database."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 
 from django.db import transaction
 from django.db.models import Count, Max, QuerySet
 
+from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.enrolment import ensure_project
 from gogh_web.catalog.models import CatalogEntry
+from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import Family, Workload
 from gogh_web.jobs.transitions.steps import BATCH, batches
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.models import TaskState
 from scheduler import catalog
 from scheduler.catalog import Observation, Setting, Source
+from scheduler.hardware import site_types_of
 
 # The fields that a row stores as they are, under the same names.
 _SETTING_COLUMNS = {field.name for field in fields(Setting)} - {"workload", "partner"}
@@ -32,9 +35,12 @@ class Extent:
 
 @dataclass(frozen=True)
 class Imported:
+    """`note` says which of the files' GPU types were filed under another name, or fit several."""
+
     added: int
     replaced: int
     unchanged: int
+    note: str = ""
 
 
 def extent() -> Extent:
@@ -88,6 +94,28 @@ def add(observations: Sequence[Observation]) -> Imported:
     if new:
         dispatch.request(registry.REFINE)
     return Imported(len(new), len(outdated), len(observations) - len(new))
+
+
+def refile() -> None:
+    """Moves imported rows to the type that their name now stands for, as when a card has joined."""
+    imported = CatalogEntry.objects.filter(source=Source.IMPORTED).order_by()
+    names = set(imported.values_list("gpu_type", flat=True).distinct())
+    if not (moved := site_types_of(names, Gpu.objects.types())):
+        return
+    with transaction.atomic():
+        TaskState.objects.select_for_update().get_or_create(name=_IMPORT_LOCK)
+        misfiled = imported.filter(gpu_type__in=moved)
+        entries = list(misfiled.order_by("pk"))
+        # Rows never change, so that what was worked out from them can be kept.
+        misfiled.delete()
+        for entry in entries:
+            entry.pk, entry.gpu_type = None, moved[entry.gpu_type]
+        CatalogEntry.objects.bulk_create(entries, batch_size=1000)
+        record(None, "catalog.refile", "imported rows", filing(moved))
+
+
+def filing(moved: Mapping[str, str]) -> str:
+    return " ".join(f"Rows of {name} are filed under {own}." for name, own in moved.items())
 
 
 def _stored(named: set[catalog.Workload]) -> dict[catalog.Workload, Workload]:

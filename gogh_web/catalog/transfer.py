@@ -1,8 +1,8 @@
 """Imports files into the Catalog and exports it, for the page, the API and the shell."""
 
 import io
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from django.core.exceptions import ValidationError
@@ -12,11 +12,12 @@ from django.db import transaction
 from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.models import Project, User
 from gogh_web.catalog import store, visibility
-from gogh_web.cluster.models import Site
+from gogh_web.cluster.models import Gpu, Site
 from scheduler.catalog import Observation
 from scheduler.errors import InputError
-from scheduler.formats.catalog_files import parse_catalog, write_catalog
+from scheduler.formats.catalog_files import parse_catalog, under_site_types, write_catalog
 from scheduler.formats.text_files import quoted, text_of
+from scheduler.hardware import site_types_of, variants
 
 MOST_UPLOAD_MIB = 4
 
@@ -53,7 +54,12 @@ def import_uploads(
 
 @transaction.atomic
 def add(actor: User | None, paths: Iterable[Path], rows: Sequence[Observation]) -> store.Imported:
-    result = store.add(rows)
+    store.refile()
+    names, site_types = {row.setting.gpu_type for row in rows}, Gpu.objects.types()
+    result = store.add(under_site_types(rows, site_types))
+    moved = site_types_of(names, site_types)
+    notes = [store.filing(moved), *_ambiguities(names - moved.keys(), site_types)]
+    result = replace(result, note=" ".join(filter(None, notes)))
     record(actor, "catalog.import", ", ".join(path.name for path in paths), outcome(result))
     return result
 
@@ -61,8 +67,8 @@ def add(actor: User | None, paths: Iterable[Path], rows: Sequence[Observation]) 
 def outcome(result: store.Imported) -> str:
     return (
         f"Added {result.added} rows, which replace {result.replaced}; "
-        f"{result.unchanged} were there already."
-    )
+        f"{result.unchanged} were there already. {result.note}"
+    ).rstrip()
 
 
 def export(viewer: User | None, file_format: str) -> Export:
@@ -71,6 +77,15 @@ def export(viewer: User | None, file_format: str) -> Export:
     text = io.StringIO()
     left_out = write_catalog(rows.values(), text, file_format, simulated=Site.is_simulated())
     return Export(text.getvalue().encode(), left_out)
+
+
+def _ambiguities(names: set[str], site_types: list[str]) -> Iterator[str]:
+    for name in sorted(names):
+        if len(fitting := variants(name, site_types)) > 1:
+            yield (
+                f"{name} may be {' or '.join(fitting)}, so its rows only inform their estimates. "
+                "Name one of them in the file to have the rows count as its own."
+            )
 
 
 def _check_projects(path: Path, rows: Sequence[Observation]) -> None:

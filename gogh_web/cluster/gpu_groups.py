@@ -1,8 +1,10 @@
-"""The cluster's GPUs in groups of like ones: which a job may use, and how many it could get."""
+"""The cluster's GPUs in groups of like ones: which a job may use, and how many it could get.
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable
+The rules are those of `scheduler.eligibility`, which the allocator asks too.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from django.db.models import Count
@@ -10,7 +12,8 @@ from django.db.models import Count
 from gogh_web.accounts.models import User
 from gogh_web.cluster import access
 from gogh_web.cluster.models import Gpu
-from scheduler.eligibility import Exclusion, Requirements, exclusion
+from scheduler.eligibility import Exclusion, Requirements, exclusion, layouts
+from scheduler.hardware import variants, wanted_gpus
 from scheduler.hosts.shares import Share
 
 
@@ -24,10 +27,20 @@ class GpuGroup(NamedTuple):
     host: Share
 
 
-def read(**conditions: object) -> list[GpuGroup]:
-    """Of the GPUs in service that meet these conditions."""
+class _Wanted(NamedTuple):
+    """A job's requirements, with the site's types for the names that it gave."""
+
+    gpu_types: Collection[str]
+    outgrew_gpu_memory_gb: float | None
+    gpu_memory_gb: float | None
+    cpus: int | None
+    memory_gb: float | None
+
+
+def read() -> list[GpuGroup]:
+    """Of the GPUs in service, with their whole memory, since a desktop may give its part back."""
     host = ("node__cpus", "node__memory_gb", "node__storage_mb_s")
-    gpus = Gpu.objects.in_service().filter(**conditions).order_by()
+    gpus = Gpu.objects.in_service().order_by()
     rows = gpus.values_list("node", "gpu_type", "memory_total_gb", *host).annotate(Count("pk"))
     return [
         GpuGroup(node_id, gpu_type, gpu_gb, count, Share(cpus, memory_gb, storage_mb_s or 0.0))
@@ -35,20 +48,42 @@ def read(**conditions: object) -> list[GpuGroup]:
     ]
 
 
-def exclusions(
-    job: Requirements, user: User, **conditions: object
+def types_named(name: str) -> list[str]:
+    """For a filter, among the types that the site has or has had."""
+    return variants(name, Gpu.objects.types()) or [name]
+
+
+def exclusions(job: Requirements, user: User) -> dict[GpuGroup, Exclusion | None]:
+    return _exclusions(job, user, read(), job.outgrew_gpu_memory_gb)
+
+
+def usable_by(job: Requirements, user: User) -> list[GpuGroup]:
+    return [group for group, why in exclusions(job, user).items() if why is None]
+
+
+def larger_than(outgrown_gb: float, job: Requirements, user: User) -> list[GpuGroup]:
+    """The sound GPUs that the job may use, and on which it could have more memory just now."""
+    gpus = Gpu.objects.in_service().select_related("node").order_by()
+    counts = Counter(
+        GpuGroup(gpu.node_id, gpu.gpu_type, gpu.usable_memory_gb, 0, gpu.node.whole)
+        for gpu in gpus.filter(problem="").exclude(memory_total_gb=None)
+    )
+    groups = [group._replace(gpus=count) for group, count in counts.items()]
+    return [each for each, why in _exclusions(job, user, groups, outgrown_gb).items() if not why]
+
+
+def _exclusions(
+    job: Requirements, user: User, groups: list[GpuGroup], outgrown_gb: float | None
 ) -> dict[GpuGroup, Exclusion | None]:
     open_ids = access.node_ids_open_to(user)
+    gpus = wanted_gpus(job.gpu_types, {group.gpu_type for group in groups}, outgrown_gb)
+    wanted = _Wanted(*gpus, job.gpu_memory_gb, job.cpus, job.memory_gb)
     return {
         group: exclusion(
-            job, group.gpu_type, group.memory_gb, group.node_id in open_ids, [group.host]
+            wanted, group.gpu_type, group.memory_gb, group.node_id in open_ids, [group.host]
         )
-        for group in read(**conditions)
+        for group in groups
     }
-
-
-def usable_by(job: Requirements, user: User, **conditions: object) -> list[GpuGroup]:
-    return [group for group, why in exclusions(job, user, **conditions).items() if why is None]
 
 
 class Shape(NamedTuple):
@@ -61,23 +96,19 @@ class Shape(NamedTuple):
 
     def fits(self, groups: Iterable[GpuGroup]) -> set[tuple[str, int]]:
         """For each type and number of nodes that has one, the lowest count in this range."""
-        most_gpus = self.max_gpus or self.gpus
-        return {
-            (gpu_type, nodes * math.ceil(self.gpus / nodes))
-            for gpu_type, nodes, per_node in self._layouts(groups)
-            if nodes >= self.min_nodes and self.gpus <= nodes * min(per_node, most_gpus // nodes)
-        }
+        return {(gpu_type, counts[0]) for gpu_type, counts in self._counts(groups)}
 
-    def most_gpus(self, groups: Iterable[GpuGroup]) -> int:
-        return max((nodes * per_node for _, nodes, per_node in self._layouts(groups)), default=0)
+    def most_gpus(self, groups: Collection[GpuGroup]) -> int:
+        any_count = Shape(1, sum(group.gpus for group in groups), self.max_nodes)
+        return max((counts[-1] for _, counts in any_count._counts(groups)), default=0)
 
-    def _layouts(self, groups: Iterable[GpuGroup]) -> list[tuple[str, int, int]]:
-        """For each type and number of nodes, how many GPUs of one size all those nodes have."""
-        counts: dict[tuple[str, float | None], list[int]] = defaultdict(list)
+    def _counts(self, groups: Iterable[GpuGroup]) -> list[tuple[str, range]]:
+        by_node: dict[str, Counter[int]] = defaultdict(Counter)
         for group in groups:
-            counts[group.gpu_type, group.memory_gb].append(group.gpus)
+            by_node[group.gpu_type][group.node_id] += group.gpus
+        asked = self.gpus, self.max_gpus, self.min_nodes, self.max_nodes
         return [
-            (gpu_type, nodes, per_node)
-            for (gpu_type, _), gpus in counts.items()
-            for nodes, per_node in enumerate(sorted(gpus, reverse=True)[: self.max_nodes], 1)
+            (gpu_type, counts)
+            for gpu_type, sizes in by_node.items()
+            for counts in layouts(sorted(sizes.values(), reverse=True), *asked).values()
         ]

@@ -11,6 +11,7 @@ from datetime import datetime
 from itertools import pairwise
 
 from gogh_common.protocol import AccountEnergy, EnergyMethod, GpuReport
+from gogh_web.cluster import idle_power
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.energy.models import (
     AccountCharge,
@@ -76,7 +77,7 @@ def book(
         _enter(entries, gpu, report, growth or _Growth(0, 0, {}, elapsed_s), gpu.booked_at, now)
         if growth:
             _charge_claims(growth, report)
-            _learn_idle_power(gpu, growth, report.power_w)
+    idle_power.learn(gpu, report, was_free=not claims_mj)
     for claim, counter_mj in claims_mj.items():
         claim.booked_mj = counter_mj
     gpu.booked_at = now
@@ -225,10 +226,3 @@ def _charge_claims(growth: _Growth, report: GpuReport) -> None:
     for claim, energy_mj in growth.claims_mj.items():
         if energy_mj or report.energy_method != EnergyMethod.UNKNOWN:
             claim.energy_mj = (claim.energy_mj or 0) + energy_mj
-
-
-def _learn_idle_power(gpu: Gpu, growth: _Growth, power_w: float | None) -> None:
-    """A GPU's draw while nothing holds it is what the allocator prices jobs above."""
-    only_idle = not (growth.claims_mj or growth.foreign_mj or growth.unmetered_s)
-    if only_idle and power_w:
-        gpu.idle_power_w = 0.9 * (gpu.idle_power_w or power_w) + 0.1 * power_w

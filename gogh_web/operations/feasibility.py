@@ -7,14 +7,17 @@ from django.db.models import Max
 from django.utils import timezone
 from rest_framework.exceptions import ValidationError
 
+from gogh_web.allocation import policy, snapshots
 from gogh_web.catalog import profiles
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.cluster import gpu_groups
 from gogh_web.cluster.gpu_groups import GpuGroup
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Job
+from scheduler.allocation.state.power_cap import least_caps_w
 from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.eligibility import Exclusion
+from scheduler.hardware import variants
 
 
 def check(job: Job) -> int:
@@ -28,7 +31,7 @@ def check(job: Job) -> int:
     if not exclusions:
         return max(job.gpus, job.min_nodes)
     known_types = sorted({group.gpu_type for group in exclusions})
-    if unknown := [name for name in job.gpu_types if name not in known_types]:
+    if unknown := [name for name in job.gpu_types if not variants(name, known_types)]:
         offer = ", ".join(known_types)
         _refuse("gpu_types", f"This cluster has no {' or '.join(unknown)}. It has: {offer}.")
     usable = [group for group, why in exclusions.items() if why is None]
@@ -39,6 +42,31 @@ def check(job: Job) -> int:
     return min(gpus for _, gpus in fits)
 
 
+def check_power_cap(job: Job) -> int:
+    """Returns the fewest GPUs that it could start with under the cap, or 0 with no cap.
+
+    What a workload draws where it has been seen is left to the allocator, which has the estimates.
+    """
+    chosen = policy.current()
+    if chosen.power_cap_w is None:
+        return 0
+    caps_w = least_caps_w(snapshots.of_empty_cluster(job, timezone.now()), chosen.as_core())
+    rows = CatalogEntry.objects.filter(workload__in=job.workload.with_the_sites())
+    seen = set(rows.values_list("gpu_type", "gpus").distinct())
+    possible = [
+        shape.gpus
+        for shape, cap_w in caps_w.items()
+        if cap_w <= chosen.power_cap_w or (shape.gpu_type, shape.gpus) in seen
+    ]
+    if caps_w and not possible:
+        _refuse(
+            "gpus",
+            f"The cluster's power cap is {chosen.power_cap_w:.0f} W, and it could start only under "
+            f"one of {math.ceil(min(caps_w.values()))} W, even with no other job running.",
+        )
+    return min(possible, default=0)
+
+
 def _explain(job: Job, exclusions: dict[GpuGroup, Exclusion | None]) -> NoReturn:
     """Name the check that ruled out the GPUs which came closest."""
     closest = max(why or Exclusion.HOST for why in exclusions.values())
@@ -47,6 +75,11 @@ def _explain(job: Job, exclusions: dict[GpuGroup, Exclusion | None]) -> NoReturn
         _refuse("gpu_types" if job.gpu_types else "detail", _what_to_ask_for(job, groups))
     if closest == Exclusion.GPU_MEMORY:
         largest_gb = max(group.memory_gb or 0 for group in groups)
+        if (job.gpu_memory_gb or 0) <= largest_gb:
+            names = " or ".join(job.gpu_types)
+            _refuse(
+                "gpu_types", f"This cluster has no {names}: the largest has {largest_gb:.4g} GB."
+            )
         _refuse(
             "gpu_memory_gb",
             f"It needs {job.gpu_memory_gb:g} GB, and the largest GPU that it may use has "

@@ -71,6 +71,7 @@ def document(inputs: Inputs, progress: Progress, until: datetime | None) -> dict
         replayed_jobs=options.replay_jobs,
         policy=policy,
         seed=options.seed,
+        idle_powers_w=site.idle_powers_w() if until else {},
     )
     found = answer(question, progress, model_of)
     return replace(found, notes=[*notes, *found.notes]).document()

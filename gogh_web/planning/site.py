@@ -7,6 +7,7 @@ from datetime import datetime
 from gogh_web.allocation import policy as site_policy
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry
+from gogh_web.cluster import idle_power
 from gogh_web.cluster.models import Gpu, GpuQuerySet, Node
 from gogh_web.planning import history
 from gogh_web.planning.inputs import THE_SITE, Inputs
@@ -54,6 +55,10 @@ def servers(inputs: Inputs) -> list[Server]:
         for node, by_type in counts.items()
         for gpu_type, gpus in by_type.items()
     ]
+
+
+def idle_powers_w() -> dict[str, float]:
+    return idle_power.by_type(Gpu.objects.metered())
 
 
 def policy() -> Policy:

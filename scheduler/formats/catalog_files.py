@@ -1,7 +1,8 @@
 """Reads a Catalog from a file of any known format, and writes one in the format asked for."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
@@ -10,7 +11,7 @@ from scheduler.errors import InputError
 from scheduler.formats import catalog_csv, gavel, zeus
 from scheduler.formats.table import count_known_columns
 from scheduler.formats.text_files import quoted, read_text
-from scheduler.hardware import MAX_GPU_TYPE_LENGTH
+from scheduler.hardware import MAX_GPU_TYPE_LENGTH, site_types_of
 
 FORMATS = ("csv", "gavel", "zeus")
 
@@ -42,6 +43,17 @@ def parse_catalog(path: Path, text: str, gpu_type: str | None = None) -> list[Ob
     if own_columns < len(catalog_csv.COLUMNS.required) and zeus_columns > own_columns:
         return zeus.parse_zeus(path, text, gpu_type)
     return catalog_csv.parse_catalog_csv(path, text)
+
+
+def under_site_types(rows: Sequence[Observation], site_types: Collection[str]) -> list[Observation]:
+    """The same rows, with the site's names for their GPUs: "Tesla V100" is its v100."""
+    filed = site_types_of({row.setting.gpu_type for row in rows}, site_types)
+    return [
+        replace(row, setting=replace(row.setting, gpu_type=filed[row.setting.gpu_type]))
+        if row.setting.gpu_type in filed
+        else row
+        for row in rows
+    ]
 
 
 def write_catalog(

@@ -11,7 +11,6 @@ import numpy as np
 from scheduler.allocation.costs.pairs import MIN_COMBINED_SPEED
 from scheduler.catalog import Setting, Workload
 from scheduler.formats.traces import TraceJob
-from scheduler.hardware import usual_idle_power_w
 from scheduler.hosts.demand import HostRequest, demand_curve
 from scheduler.hosts.profile import starved_power_w
 from scheduler.hosts.shares import Share, proportional
@@ -79,13 +78,25 @@ def work_by_class(jobs: Sequence[TraceJob]) -> dict[JobClass, float]:
 
 
 def efforts(
-    work: Mapping[JobClass, float], lots: Sequence[Lot], truth: Truth
+    work: Mapping[JobClass, float],
+    lots: Sequence[Lot],
+    truth: Truth,
+    idle_powers_w: Mapping[str, float],
 ) -> dict[JobClass, Group]:
     """Each class as a group of its own."""
     gains = {name: _sharing_gains(work, name, truth) for name in {lot.gpu_type for lot in lots}}
     groups = {}
     for job_class, amount in work.items():
-        uses = [_uses(job_class, lot, gains[lot.gpu_type].get(job_class), truth) for lot in lots]
+        uses = [
+            _uses(
+                job_class,
+                lot,
+                gains[lot.gpu_type].get(job_class),
+                truth,
+                idle_powers_w[lot.gpu_type],
+            )
+            for lot in lots
+        ]
         groups[job_class] = Group((job_class,), amount * np.array(uses))
     return groups
 
@@ -117,7 +128,9 @@ def _together(groups: Sequence[Group]) -> Group:
     return Group(members, np.sum([group.uses for group in groups], axis=0))
 
 
-def _uses(job_class: JobClass, lot: Lot, gain: float | None, truth: Truth) -> np.ndarray:
+def _uses(
+    job_class: JobClass, lot: Lot, gain: float | None, truth: Truth, idle_w: float
+) -> np.ndarray:
     """Of one unit of work. A level that the class has no use for is the same as `LEAN`."""
     workload, gpus = job_class
     nodes = lot.nodes_for(gpus)
@@ -125,7 +138,6 @@ def _uses(job_class: JobClass, lot: Lot, gain: float | None, truth: Truth) -> np
     peak, power_w, _ = truth.of(setting)
     if not peak:
         return np.full((len(Level), len(Use)), np.nan)
-    idle_w = usual_idle_power_w(lot.gpu_type)
 
     def use(share: Share, speed: float, held: float) -> list[float]:
         limited = min(speed, truth.pipelines.input_rate(setting, nodes * [share]))

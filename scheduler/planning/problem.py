@@ -12,7 +12,7 @@ from scheduler.errors import InputError
 from scheduler.formats.prices import Offer
 from scheduler.formats.sacct import Accounting
 from scheduler.formats.traces import TraceJob
-from scheduler.hardware import find_spec, type_named
+from scheduler.hardware import find_spec, sole_variant, type_named, usual_idle_power_w, wanted_gpus
 from scheduler.planning import wording
 from scheduler.planning.efforts import Group, JobClass, efforts, merged, work_by_class
 from scheduler.planning.market import Lot, Market, lots_of, plus
@@ -45,6 +45,11 @@ class Problem:
         self.originals: dict[Workload, Workload] = {}
         offers, self.owned = self._hardware()
         gpu_types = [*(offer.gpu_type for offer in offers), *gpu_counts(self.owned)]
+        read_w = question.idle_powers_w
+        self.idle_powers_w = {
+            name: read_w.get(type_named(name, read_w)) or usual_idle_power_w(name)
+            for name in gpu_types
+        }
         self.speeds = self._speeds(gpu_types, model_of)
         jobs = self._jobs()
         lots = lots_of(offers, self.owned, self.speeds.truth, question.is_hourly)
@@ -52,7 +57,7 @@ class Problem:
         self._check_that_something_can_be_had()
 
         work = work_by_class(jobs)
-        self.classes = efforts(work, lots, self.speeds.truth)
+        self.classes = efforts(work, lots, self.speeds.truth, self.idle_powers_w)
         entry_costs = {each: self._entry_cost(group) for each, group in self.classes.items()}
         limit = question.budget
         while True:
@@ -80,8 +85,16 @@ class Problem:
         measured = {row.setting.gpu_type for row in question.rows}
         known = set(measured)
 
+        given = [each.gpu_type for each in (*question.owned, *question.prices.offers)]
+        exact = {type_named(name, measured) for name in given}
+
         def named(name: str) -> str:
-            known.add(name := type_named(name, known))
+            # "H100" is the one measured H100, unless another row has named that more exactly.
+            family, name = sole_variant(name, measured), type_named(name, known)
+            is_bare = not wanted_gpus([name], measured, None).too_small_gb
+            if family and is_bare and name not in measured and family not in exact:
+                name = family
+            known.add(name)
             return name
 
         owned = [replace(server, gpu_type=named(server.gpu_type)) for server in question.owned]

@@ -1,6 +1,6 @@
 """What an admin asks of the planner. Importing it loads neither torch nor the solver."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from scheduler.allocation.model.plan import Policy
@@ -23,7 +23,8 @@ class Question:
 
     The jobs arrive `demand` times as often as they did. The room's `power_limit_w` bounds the rated
     power of what is owned and bought. `electricity_price` is that of a kWh. At most `replayed_jobs`
-    go through the simulator, under `policy`.
+    go through the simulator, under `policy`. `idle_powers_w` are those that the site has read, by
+    GPU type.
     """
 
     budget: float
@@ -40,3 +41,4 @@ class Question:
     replayed_jobs: int = REPLAYED_JOBS
     policy: Policy = field(default_factory=Policy)
     seed: int = 0
+    idle_powers_w: Mapping[str, float] = field(default_factory=dict)

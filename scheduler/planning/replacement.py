@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.hardware import usual_idle_power_w
 from scheduler.planning import wording
 from scheduler.planning.answer import Item, Replacement
 from scheduler.planning.efforts import Level, Use
@@ -26,7 +25,7 @@ def replacements(basket: Basket, replay: Replay, problem: Problem) -> Iterator[R
     question, all_gpus = problem.question, gpu_counts(problem.market.servers(basket))
     for name, gpus in gpu_counts(problem.owned).items():
         active_w = replay.active_power_w[name] * gpus / all_gpus[name]
-        kept = electricity_cost(active_w + gpus * usual_idle_power_w(name), problem)
+        kept = electricity_cost(active_w + gpus * problem.idle_powers_w[name], problem)
         if kept is None:
             return
         money = question.prices.currency
@@ -70,7 +69,7 @@ def _substitutes(
         units = max(units, *(lot.units_for(each.gpus) for each in classes))
         if lot.offer.available is not None and units * lot.gpus > lot.offer.available:
             continue
-        idle_w = units * lot.gpus * usual_idle_power_w(lot.gpu_type)
+        idle_w = units * lot.gpus * problem.idle_powers_w[lot.gpu_type]
         power_w = float(active_w * ratios[Use.ACTIVE_J]) + idle_w
         electricity = 0.0 if problem.question.is_hourly else electricity_cost(power_w, problem)
         yield _Substitute(

@@ -9,7 +9,6 @@ import numpy as np
 
 from scheduler.allocation.model.plan import Plan
 from scheduler.allocation.model.snapshot import Snapshot
-from scheduler.hardware import usual_idle_power_w
 from scheduler.planning.answer import Figures
 from scheduler.planning.efforts import JobClass
 from scheduler.planning.market import Basket
@@ -51,7 +50,8 @@ class Replayer:
 
     def replay(self, basket: Basket, pace: Pace, truth: Truth | None = None) -> Replay:
         problem = self._problem
-        fleet = Fleet(problem.market.servers(basket), truth or problem.speeds.truth)
+        servers, truth = problem.market.servers(basket), truth or problem.speeds.truth
+        fleet = Fleet(servers, truth, idle_power_w=problem.idle_powers_w)
         scenario = Scenario(fleet, self.sample.jobs, problem.question.seed)
         outcome = simulate(scenario, problem.question.policy, watch=self._watch)
         summary = outcome.summary()
@@ -69,7 +69,7 @@ class Replayer:
             setting, duration_s = segment.setting, segment.end_s - segment.start_s
             held = gpus_held(segment)
             gpu_s[setting.gpu_type][JobClass(setting.workload, setting.gpus)] += held * duration_s
-            idle_w = held * usual_idle_power_w(setting.gpu_type)
+            idle_w = held * problem.idle_powers_w[setting.gpu_type]
             active_j[setting.gpu_type] += (segment.power_w - idle_w) * duration_s
             estimated_s += held * duration_s * problem.speeds.is_estimated(setting)
         scale = problem.stream.gpu_s / self.sample.gpu_s / times.makespan_s
@@ -102,7 +102,7 @@ class Replayer:
         power_w = paid_w = 0.0
         for lot, units in self._problem.market.held(basket):
             name = lot.gpu_type
-            gpu_w = usual_idle_power_w(name) + active_w[name] / fleet.counts[name]
+            gpu_w = self._problem.idle_powers_w[name] + active_w[name] / fleet.counts[name]
             power_w += (own_w := units * (lot.gpus * gpu_w + lot.server_power_w))
             if not (lot.offer and self._problem.question.is_hourly):
                 paid_w += own_w

@@ -25,7 +25,7 @@ class Fleet:
         hardware: Mapping[str, int] | Sequence[Server],
         truth: Truth,
         gpus_per_node: int = GPUS_PER_NODE,
-        idle_power_w: float | None = None,
+        idle_power_w: float | Mapping[str, float] | None = None,
         host: HostResources | None = None,
     ) -> None:
         if isinstance(hardware, Mapping):
@@ -46,8 +46,12 @@ class Fleet:
         }
         self.counts = dict(gpu_counts(hardware))
         self.truth = truth
+        if idle_power_w is None:
+            idle_power_w = {gpu_type: usual_idle_power_w(gpu_type) for gpu_type in by_type}
+        elif not isinstance(idle_power_w, Mapping):
+            idle_power_w = dict.fromkeys(by_type, idle_power_w)
         self.gpus = tuple(
-            _gpu(server.gpu_type, name, index, truth, idle_power_w)
+            _gpu(server.gpu_type, name, index, truth, idle_power_w[server.gpu_type])
             for name, server in servers.items()
             for index in range(server.gpus)
         )
@@ -106,9 +110,7 @@ def memory_gb_of(gpu_type: str) -> float:
     return spec.memory_gb if spec else UNKNOWN_MEMORY_GB
 
 
-def _gpu(gpu_type: str, node: str, index: int, truth: Truth, idle_power_w: float | None) -> Gpu:
-    if idle_power_w is None:
-        idle_power_w = usual_idle_power_w(gpu_type)
+def _gpu(gpu_type: str, node: str, index: int, truth: Truth, idle_power_w: float) -> Gpu:
     return Gpu(
         id=f"{node}/{index}",
         node=node,

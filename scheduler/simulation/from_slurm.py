@@ -13,7 +13,7 @@ from scheduler.catalog import Workload
 from scheduler.errors import InputError
 from scheduler.formats.sacct import Accounting, SlurmJob
 from scheduler.formats.traces import TraceJob
-from scheduler.hardware import find_spec
+from scheduler.hardware import find_spec, sole_variant
 from scheduler.simulation.fleet import Fleet
 
 _Speeds = dict[Workload, dict[str, float]]
@@ -73,8 +73,8 @@ def _draw(workloads: list[Workload], job: SlurmJob, seed: int) -> Workload:
 
 
 def _same_type(recorded: str, speeds: dict[str, float]) -> str | None:
-    if recorded in speeds:
-        return recorded
+    if gpu_type := sole_variant(recorded, speeds):
+        return gpu_type
     spec = find_spec(recorded) if recorded else None
     return next((name for name in speeds if spec and find_spec(name) == spec), None)
 

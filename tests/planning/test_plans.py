@@ -184,3 +184,12 @@ def test_progress_only_rises_and_can_cancel():
         answer(Question(9000, PriceList(OFFERS), ROWS, jobs(8)), stop_late)
     assert shares == sorted(shares)
     assert len(set(shares)) > 5
+
+
+def test_a_family_on_offer_is_its_measured_variant_at_the_sites_idle_power():
+    rows = [replace(row, setting=replace(row.setting, gpu_type="h100-pcie")) for row in ROWS[:2]]
+    offers, few = [Offer(2, "h100", 1000)], jobs(count=2, every_s=36_000.0)
+    usual = ask(1000, offers, rows, few).plan
+    read = ask(1000, offers, rows, few, idle_powers_w={"h100-pcie": 100.0}).plan
+    assert usual.gpus == {"h100-pcie": 1}
+    assert read.expected.mean_power_w - usual.expected.mean_power_w == pytest.approx(41, abs=1)

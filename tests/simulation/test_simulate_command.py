@@ -227,3 +227,11 @@ def test_counter_bias_changes_where_silent_jobs_run(tmp_path):
     )
     with pytest.raises(CommandError, match="must be a number from 0"):
         energy_j("--counter-bias", "-1")
+
+
+def test_a_cluster_may_name_a_family_of_which_the_truth_has_one_variant(simulate):
+    truth, trace = "a,,A100-SXM4-80GB,10,200,,\n", "0,a,,1,100,,\n"
+    by_family = simulate("a100=1", truth, trace)
+    assert by_family == simulate("a100-sxm4-80gb=1", truth, trace)
+    with pytest.raises((InputError, CommandError), match="may be a100-pcie-40gb or a100-sxm4-80gb"):
+        simulate("a100=1", truth + "a,,a100-pcie-40gb,9,200,,\n", trace)

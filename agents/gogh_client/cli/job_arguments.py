@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gogh_client.cli.parsing import Parser
-from gogh_common.job_options import kinds, table
+from gogh_common.job_options import kinds, table, values
 
 _TEMPLATE_SUFFIXES = (".yaml", ".yml")
 _USAGE = """%(prog)s [options] -- COMMAND...
@@ -26,6 +26,20 @@ class _ForSbatch(argparse.Action):
         else:
             words = [f"{flag}={value}"] if flag.startswith("--") else [flag, value]
         namespace.sbatch = [*(namespace.sbatch or []), *words]
+
+
+class _TypedGpus(argparse.Action):
+    """As in Slurm, `--gpus h100:2` names a type too."""
+
+    def __call__(self, parser: Any, namespace: Namespace, value: Any, flag: Any = None) -> None:
+        gpu_type, namespace.gpus = value
+        if gpu_type:
+            namespace.gpu_types = [*(namespace.gpu_types or []), gpu_type]
+
+    @staticmethod
+    def read(text: str) -> tuple[str, tuple[int, int | None]]:
+        gpu_type, _, counts = text.rpartition(":")
+        return gpu_type, values.gpu_counts(counts)
 
 
 def add_all(parser: Parser) -> None:
@@ -47,7 +61,9 @@ def add(parser: Parser, title: str, options: Iterable[kinds.Option]) -> None:
         summary = f"{option.summary} {kind.hint}"
         if kind.repeats:
             how["action"], summary = "extend", f"{summary} Repeatable."
-        if kind.metavar:
+        if option.name == "gpus":
+            how.update(metavar="[TYPE:]N", type=_TypedGpus.read, action=_TypedGpus)
+        elif kind.metavar:
             how.update(metavar=kind.metavar, type=kind.read)
         elif len(option.switches) > 1:
             how.update(action=argparse.BooleanOptionalAction)

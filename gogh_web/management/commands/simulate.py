@@ -3,6 +3,7 @@
 import json
 import math
 from argparse import ArgumentParser, ArgumentTypeError
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from enum import StrEnum
@@ -17,10 +18,10 @@ from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, Queu
 from scheduler.catalog import Observation
 from scheduler.errors import InputError
 from scheduler.formats import sacct
-from scheduler.formats.catalog_files import read_catalog
+from scheduler.formats.catalog_files import read_catalog, under_site_types
 from scheduler.formats.text_files import read_text
 from scheduler.formats.traces import TraceJob, parse_jobs
-from scheduler.hardware import parse_cluster
+from scheduler.hardware import parse_cluster, variants
 from scheduler.simulation import comparison, from_slurm, load, report
 from scheduler.simulation.engine import BASELINES, NOISE, InvalidPlanError, Scenario
 from scheduler.simulation.fleet import Fleet
@@ -128,7 +129,7 @@ class Command(BaseCommand):
         scenario = _scenario(options, lambda line: self.stderr.write(line, style_func=str))
         if len(set(options["hosts"] or ())) > 1 and not scenario.fleet.truth.hosts_matter:
             self.stderr.write(_NO_PIPELINES, style_func=str)
-        known = _rows(options["catalog"])
+        known = under_site_types(_rows(options["catalog"]), scenario.fleet.counts)
         catalog = None if options["oracle"] else comparison.StartingCatalog(known, options["seed"])
 
         outcomes: dict[str, Outcome] = {}
@@ -210,6 +211,7 @@ def _scenario(options: dict[str, Any], tell: Callable[[str], None]) -> Scenario:
         raise InputError("--jobs goes with --load: a trace is replayed whole")
     counts = parse_cluster(options["cluster"])
     truth = Truth(_rows(options["truth"]))
+    counts = _under_truths_names(counts, truth)
     host = HostResources(
         options["cpus_per_node"], options["memory_per_node"], options["storage_bandwidth"] or 0.0
     )
@@ -231,6 +233,15 @@ def _scenario(options: dict[str, Any], tell: Callable[[str], None]) -> Scenario:
         power_cap_w=options["power_cap"],
         counter_bias=options["counter_bias"],
     )
+
+
+def _under_truths_names(counts: dict[str, int], truth: Truth) -> dict[str, int]:
+    named: Counter[str] = Counter()
+    for name, count in counts.items():
+        if len(fitting := variants(name, truth.gpu_types) or [name]) > 1:
+            raise InputError(f"--cluster: {name} may be {' or '.join(fitting)}: name one of them")
+        named[fitting[0]] += count
+    return named
 
 
 def _trace(path: Path, fleet: Fleet, seed: int, tell: Callable[[str], None]) -> list[TraceJob]:

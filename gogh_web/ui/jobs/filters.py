@@ -10,6 +10,7 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
 from gogh_web.accounts.models import Project, User
+from gogh_web.cluster import gpu_groups
 from gogh_web.jobs.models import Attempt, Job, JobQuerySet, Workload
 from gogh_web.operations import selection
 from gogh_web.ui.parts.listing import search_in
@@ -78,7 +79,8 @@ class Filters:
         if self.project:
             jobs = jobs.filter(project__name=self.project)
         if self.gpu_type:
-            jobs = jobs.filter(pk__in=Attempt.objects.filter(gpu_type=self.gpu_type).values("job"))
+            ran_there = Attempt.objects.filter(gpu_type__in=gpu_groups.types_named(self.gpu_type))
+            jobs = jobs.filter(pk__in=ran_there.values("job"))
         if self.since:
             jobs = jobs.filter(submitted_at__gte=_start_of(self.since))
         if self.until:

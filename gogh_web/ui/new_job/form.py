@@ -16,6 +16,7 @@ from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import new_key
 from gogh_web.ui.new_job.fields import field_for
 from gogh_web.ui.parts.forms import CODE
+from scheduler.hardware import families_of, variants
 
 _OPTIONS = {each.form_name: each for each in table.OPTIONS.values() if not each.not_in_form}
 WORK_FIELDS = ("command", *(name for name, option in _OPTIONS.items() if option.affects_speed))
@@ -54,7 +55,10 @@ class JobForm(forms.Form):
         self.fields["gpus"].help_text = ""  # its box is narrow, and shows the default
         self.fields["project"] = forms.ChoiceField(required=False)
         self._offer("project", list(user.usable_projects().values_list("name", flat=True)))
-        self._offer("gpu_types", Gpu.objects.in_service().types())
+        types = Gpu.objects.in_service().types()
+        # A job that is copied may have given a name of its own.
+        given = [name for name in self["gpu_types"].data or () if variants(name, types)]
+        self._offer("gpu_types", sorted({*types, *families_of(types), *given}))
 
     def _offer(self, name: str, choices: Sequence[str]) -> None:
         field = self.fields[name]

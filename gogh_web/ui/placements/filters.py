@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from django.http import QueryDict
 
+from gogh_web.cluster.gpu_groups import types_named
 from gogh_web.cluster.models import Node
 from gogh_web.ui.parts.listing import search_in
 from gogh_web.ui.placements.status import GpuStatus, NodeStatus, Use
@@ -43,12 +45,13 @@ class GpuFilters:
     def narrow(self, nodes: Sequence[NodeStatus]) -> list[NodeStatus]:
         if not (self.gpu_type or self.user or self.state):
             return list(nodes)
-        narrowed = (NodeStatus(each.node, list(filter(self._matches, each.gpus))) for each in nodes)
+        matches = partial(self._matches, types_named(self.gpu_type) if self.gpu_type else [])
+        narrowed = (NodeStatus(each.node, list(filter(matches, each.gpus))) for each in nodes)
         return [status for status in narrowed if status.gpus]
 
-    def _matches(self, status: GpuStatus) -> bool:
+    def _matches(self, gpu_types: list[str], status: GpuStatus) -> bool:
         return (
-            self.gpu_type in ("", status.gpu.gpu_type)
+            (not gpu_types or status.gpu.gpu_type in gpu_types)
             and (not self.user or any(self.user == job.username for job in status.jobs))
             and (not self.state or STATES[self.state](status))
         )

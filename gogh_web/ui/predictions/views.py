@@ -16,6 +16,7 @@ from django.views.decorators.http import require_safe
 from gogh_web.accounts.models import User
 from gogh_web.catalog import counters, visibility
 from gogh_web.catalog.models import Forecast, ModelVersion
+from gogh_web.cluster import gpu_groups
 from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import Workload
 from gogh_web.ui.context import viewer_of
@@ -57,8 +58,8 @@ def page(request: HttpRequest) -> HttpResponse:
     since = timezone.now() - timedelta(days=PERIODS_DAYS[period])
     search, gpu_type = search_of(request), search_of(request, "gpu_type")
     forecasts = measured(viewer_of(request), since)
-    if gpu_type:
-        forecasts = forecasts.filter(gpu_type=gpu_type)
+    if chosen := gpu_groups.types_named(gpu_type) if gpu_type else []:
+        forecasts = forecasts.filter(gpu_type__in=chosen)
     counted = _of_models(forecasts.filter(unit=TRAFFIC_UNIT), search)
     forecasts = forecasts.exclude(unit=TRAFFIC_UNIT)
     taken = sample(_of_models(forecasts, search))
@@ -68,7 +69,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "search": search,
         "chosen_type": gpu_type,
         "gpu_types": sorted({*Gpu.objects.types(), gpu_type} - {""}),
-        "counters": _counters(viewer_of(request), counted, gpu_type),
+        "counters": _counters(viewer_of(request), counted, chosen),
         **_versions(request, taken.rows),
     }
     if taken.rows:
@@ -85,14 +86,14 @@ def _of_models(forecasts: QuerySet[Forecast], search: str) -> QuerySet[Forecast]
     return forecasts.filter(workload__in=RawSQL(",".join(map(str, [0, *found])), ()))
 
 
-def _counters(viewer: User, counted: QuerySet[Forecast], chosen_type: str) -> list[CounterRow]:
+def _counters(viewer: User, counted: QuerySet[Forecast], chosen: list[str]) -> list[CounterRow]:
     """Each type's check for the site, and for those of the viewer's projects that have another."""
     outcomes = grouped(sample(counted).rows, lambda row: row.gpu_type)
     checks, own = counters.checks(), {"", *viewer.projects.values_list("name", flat=True)}
     seen = {name: each for name, each in checks.items() if viewer.is_superuser or name in own}
     rows = []
     for gpu_type in sorted({gpu_type for each in seen.values() for gpu_type in each}):
-        if chosen_type in ("", gpu_type):
+        if gpu_type in chosen or not chosen:
             usual = checks[""].get(gpu_type, CounterCheck())
             found = {
                 name: each[gpu_type]

@@ -91,6 +91,10 @@ def test_the_command_line_beats_the_directives_in_either_spelling(ask, flags, fi
     assert holds(ask(*flags, "job.sh", job_sh=BATCH), **fields)
 
 
+def test_gpus_may_name_a_type_as_in_slurm(ask):
+    assert holds(ask("--gpus=h100:2-4", "--", "true"), gpus=2, max_gpus=4, gpu_types=["h100"])
+
+
 def test_sbatchs_spellings_do_not_change_how_a_plain_command_starts(ask):
     request = ask("--clean-env", "-J", "x", "--gres=gpu:2", "-N", "2", "--", "torchrun", "a.py")
     assert holds(request, name="x", gpus=4, slurm=None, output=None, environment={})

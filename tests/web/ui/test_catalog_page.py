@@ -164,7 +164,7 @@ def test_an_admin_uploads_files_once_and_it_is_audited(client, people, api_as):
     entry = AuditEntry.objects.get(action="catalog.import")
     assert (entry.actor, entry.subject) == ("admin", "a.csv, b.json")
     again = api_as(people.admin).post("/api/v1/catalog/import/", {"files": files()}, "multipart")
-    assert again.json() == {"added": 0, "replaced": 0, "unchanged": 2}
+    assert again.json() == {"added": 0, "replaced": 0, "unchanged": 2, "note": ""}
 
 
 @pytest.mark.parametrize(
