@@ -8,7 +8,7 @@ import highspy
 import numpy as np
 
 from benchmarks.round_jobs import DEFAULT_LIMIT_W, GPU_TYPES, LOWEST_LIMIT_W, Workloads
-from scheduler.allocation.common.hardware import LIMIT_STEP_W
+from scheduler.allocation.common.gpu_classes import LIMIT_STEP_W
 from scheduler.allocation.costs.pairs import MIN_COMBINED_SPEED
 from scheduler.allocation.placement.job_kinds import Array, Indices
 

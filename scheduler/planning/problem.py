@@ -85,7 +85,7 @@ class Problem:
         measured = {row.setting.gpu_type for row in question.rows}
         known = set(measured)
 
-        given = [each.gpu_type for each in (*question.owned, *question.prices.offers)]
+        given = [*gpu_counts(question.owned), *(each.gpu_type for each in question.prices.offers)]
         exact = {type_named(name, measured) for name in given}
 
         def named(name: str) -> str:

@@ -136,7 +136,12 @@ def test_a_limit_costs_a_job_by_how_much_it_draws():
 
 @pytest.mark.parametrize(
     ("name", "card"),
-    [("4090", "rtx4090"), ("A100 PCIe", "a100-pcie-40gb"), ("a10g", "a10"), ("h100-node7", "h100")],
+    [
+        ("4090", "rtx4090"),
+        ("A100 PCIe", "a100-pcie-40gb"),
+        ("a10g-node7", "a10g"),
+        ("h100-node7", "h100"),
+    ],
 )
 def test_a_loose_name_gets_the_speed_of_a_similar_card_and_nothing_else(name, card):
     assert (similar_spec(name), find_spec(name)) == (find_spec(card), None)
