@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from django.db.models import QuerySet
 
 from gogh_web.catalog.models import CatalogEntry
+from gogh_web.cluster import gpu_groups
 from gogh_web.jobs.models import Attempt, Job, JobEvent
 from gogh_web.jobs.transitions import partners_of
 from gogh_web.tasks import dispatch, registry
@@ -25,7 +26,9 @@ def is_sound(attempt: Attempt, at: datetime) -> bool:
         or partners_of(attempt, since=max(at - DYING, attempt.placed_at))
         or attempt.parts.filter(end_detail__contains="was free").exists()
     )
-    if had_company:
+    own_gb = min(claim.gpu.usable_memory_gb or 0.0 for claim in attempt.claims)
+    larger = gpu_groups.larger_than(own_gb, attempt.job, attempt.job.user) if own_gb else []
+    if had_company or any(group.gpu_type == attempt.gpu_type for group in larger):
         return False
     alike = Attempt.objects.filter(job__workload=attempt.job.workload_id, gpu_type=attempt.gpu_type)
     endings = alike.exclude(job=attempt.job_id).filter(

@@ -21,6 +21,7 @@ def estimate_wanted(lease: Lease) -> None:
 
 def refine(lease: Lease) -> None:
     """Take in new measurements, and carry them to the estimates of the jobs that are about."""
+    store.refile()
     labelling.update_queue()
     _refresh(EstimateCache.objects.filter(workload__in=Job.objects.live().values("workload")))
     dispatch.request(registry.ALLOCATE, registry.RETRAIN)

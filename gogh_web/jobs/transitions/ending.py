@@ -17,8 +17,6 @@ from gogh_web.jobs.wording import about, ending_sentence, part_sentence, retry_s
 from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import AttemptEnd, EndReason, JobState, Remedy, Verdict, judge, root_cause
 
-# A GPU counts as larger only by more than what drivers and ECC take off the same model.
-LARGER_GPU_FACTOR = 1.1
 # A replica's deaths lengthen its back-off for this long.
 DEATHS_REMEMBERED = timedelta(hours=1)
 _NOT_ITS_FAULT = (EndReason.NODE_LOST, EndReason.NODE_FAULT, EndReason.EVICTED)
@@ -85,7 +83,7 @@ def _end(
         return None
 
     outgrown = attempt.claims if reason == EndReason.GPU_OUT_OF_MEMORY else []
-    memory_gb = max((claim.gpu.memory_total_gb or 0 for claim in outgrown), default=0)
+    memory_gb = min((claim.gpu.usable_memory_gb or 0 for claim in outgrown), default=0)
     verdict = judge(_circumstances(job, attempt, reason, at, memory_gb))
     if verdict.state == JobState.QUEUED and job.environment_erased_at and job.erased_variables:
         verdict = Verdict(JobState.FAILED)  # it was taken back after its variables were erased
@@ -175,8 +173,7 @@ def _circumstances(
 
 
 def _larger_exists(job: Job, memory_gb: float) -> bool:
-    least_gb = memory_gb * LARGER_GPU_FACTOR
-    larger = gpu_groups.usable_by(job, job.user, problem="", memory_total_gb__gt=least_gb)
+    larger = gpu_groups.larger_than(memory_gb, job, job.user)
     return memory_gb > 0 and bool(job.shape.fits(larger))
 
 

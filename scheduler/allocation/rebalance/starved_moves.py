@@ -116,7 +116,8 @@ class StarvedMover:
         free = self._capacity.free_by_node(shape.gpu_class, without={*self._taken, *self._closed})
         for node, gpu_ids in free.items():
             if len(gpu_ids) >= shape.gpus:
-                yield _Target(node, tuple(gpu_ids[: shape.gpus]), self._node_jobs.spare(node))
+                best, _ = self._capacity.topology.split(gpu_ids, shape.gpus)
+                yield _Target(node, tuple(best), self._node_jobs.spare(node))
 
     def _targets_by_swap(self, shape: Shape) -> Iterator[_Target]:
         """On each node, the GPUs of a job whose guaranteed share is enough wherever it goes."""

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from scheduler.allocation.common.hardware import GpuClass, Hardware, Shape
 from scheduler.allocation.costs.quotas import Quotas
@@ -55,7 +55,7 @@ class FreeCapacity:
         return capacity
 
     def free_gpus(self, without: Collection[str] = ()) -> "FreeGpus":
-        free = FreeGpus(self.topology)
+        free = FreeGpus(self.topology, self.hardware.overlapping)
         for gpu_class, nodes in self._free.items():
             for gpu_ids in nodes:
                 free.add_node(gpu_class, [gpu_id for gpu_id in gpu_ids if gpu_id not in without])
@@ -71,13 +71,16 @@ class FreeCapacity:
 class FreeGpus:
     """Free GPUs, handed out by best fit so that whole nodes stay free for large jobs."""
 
-    def __init__(self, topology: Topology) -> None:
+    def __init__(
+        self, topology: Topology, overlapping: Mapping[GpuClass, Sequence[GpuClass]]
+    ) -> None:
         self._topology = topology
+        self._overlapping = overlapping
         # Each node's free GPUs: by GPU class, then by their number and their connectedness.
         self._free: dict[GpuClass, dict[tuple[int, int], list[list[str]]]] = {}
 
     def __len__(self) -> int:
-        return sum(map(self.parts, self._free))
+        return sum(self.parts(gpu_class) for gpu_class in self._free if not gpu_class.members)
 
     def add_node(self, gpu_class: GpuClass, gpu_ids: list[str]) -> None:
         """Add all the free GPUs of one node."""
@@ -109,7 +112,16 @@ class FreeGpus:
             own, rest = self._topology.split(gpu_ids, wanted)
             taken += own
             self.add_node(shape.gpu_class, rest)
+        for gpu_class in self._overlapping.get(shape.gpu_class, ()):
+            self._withdraw(gpu_class, set(taken))
         return tuple(taken)
+
+    def _withdraw(self, gpu_class: GpuClass, given: set[str]) -> None:
+        """Of GPUs that were handed out under another class."""
+        for nodes in list(self._free.get(gpu_class, {}).values()):
+            for gpu_ids in [own for own in nodes if not given.isdisjoint(own)]:
+                nodes.remove(gpu_ids)
+                self.add_node(gpu_class, [gpu_id for gpu_id in gpu_ids if gpu_id not in given])
 
     def _admitting(self, shape: Shape, admits: Admits | None) -> list[tuple[list[list[str]], int]]:
         """At most the shape's number of nodes, each as its list in `_free` and its index there."""
