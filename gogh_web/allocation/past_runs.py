@@ -1,17 +1,39 @@
 """What earlier runs of the live jobs' commands have shown: their peak memory, and their work."""
 
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from django.db.models import Case, Max, QuerySet, When
+from django.db.models import Case, Max, Min, Q, QuerySet, When
 
 from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import Attempt, Job, JobQuerySet
 from scheduler.allocation.model.snapshot import PastRun
 from scheduler.catalog import TRAFFIC_UNIT
+from scheduler.gpu_memory import Peak, need_gb
 from scheduler.lifecycle import EndReason
 
 Command = tuple[int, str, int | None]
 _COMMAND_COLUMNS = ("job__workload", "job__command_digest", "task")
+_CARD_GB = "parts__claims__gpu__memory_total_gb"
+
+
+@dataclass
+class PastMemory:
+    """A command's peak on each size of card, and the largest card on which it first ran out."""
+
+    peaks: list[Peak] = field(default_factory=list)
+    outgrew_gb: float = 0.0
+
+    @cached_property
+    def smallest_card_gb(self) -> float:
+        return min(peak.card_gb for peak in self.peaks)
+
+    @cached_property
+    def need_gb(self) -> float | None:
+        return need_gb(self.peaks, self.smallest_card_gb)
 
 
 def command_of(row: Any) -> Command:
@@ -19,9 +41,25 @@ def command_of(row: Any) -> Command:
     return row.workload_id, row.command_digest, None if row.workload_named else row.array_index
 
 
-def peaks_gb() -> dict[Command, float]:
+def memory() -> dict[Command, PastMemory]:
     """Only a run that finished has shown its whole peak."""
-    return {(workload, digest, task): peak_gb for workload, digest, task, peak_gb in _peaks_gb()}
+    found: dict[Command, PastMemory] = {}
+    for workload, digest, task, card_gb, peak_gb, outgrew_gb in _peaks_gb():
+        past = found.setdefault((workload, digest, task), PastMemory())
+        # On unified memory, a job can take more than its card has.
+        past.peaks.append(Peak(peak_gb, max(card_gb or math.inf, peak_gb)))
+        past.outgrew_gb = max(past.outgrew_gb, outgrew_gb or 0.0)
+    return found
+
+
+def smallest_cards_gb(workload_ids: Collection[int]) -> dict[tuple[int, int], float]:
+    """By workload and GPU count, where any job has finished or has worked at a steady speed."""
+    has_worked = Q(end_reason=EndReason.COMPLETED) | Q(measured_throughput__gt=0)
+    attempts = Attempt.objects.filter(
+        has_worked, job__workload__in=workload_ids, peak_gpu_memory_gb__gt=0
+    ).exclude(end_reason=EndReason.GPU_OUT_OF_MEMORY)
+    found = attempts.order_by().values_list("job__workload", "job__gpus").annotate(Min(_CARD_GB))
+    return {(workload, gpus): card_gb for workload, gpus, card_gb in found if card_gb}
 
 
 def latest() -> dict[Command, PastRun]:
@@ -45,7 +83,9 @@ def _finished(like: JobQuerySet) -> Any:
 @Fixed
 def _peaks_gb() -> QuerySet[Any, Any]:
     finished = _finished(Job.objects.live()).filter(peak_gpu_memory_gb__gt=0)
-    return finished.values_list(*_COMMAND_COLUMNS).annotate(peak_gb=Max("peak_gpu_memory_gb"))
+    return finished.values_list(*_COMMAND_COLUMNS, _CARD_GB).annotate(
+        peak_gb=Max("peak_gpu_memory_gb"), outgrew_gb=Max("job__outgrew_gpu_memory_gb")
+    )
 
 
 @Fixed

@@ -83,6 +83,10 @@ class AttemptSerializer(QuickModelSerializer):
     forecasts = ForecastSerializer(many=True)
     energy_j = serializers.FloatField(allow_null=True)
     speed_source = SpeedSourceField()
+    peak_may_be_preallocated = serializers.BooleanField(
+        help_text="Its peak is a share of the GPU that JAX, TensorFlow or vLLM takes of any GPU, "
+        "so it is not taken for the job's need."
+    )
     time_limit_s = serializers.FloatField(
         allow_null=True, help_text="How long it may run from its start, as that now stands."
     )
@@ -111,6 +115,7 @@ class AttemptSerializer(QuickModelSerializer):
             "speed_source",
             "used_gpu",
             "peak_gpu_memory_gb",
+            "peak_may_be_preallocated",
             "energy_j",
             "forecasts",
         ]

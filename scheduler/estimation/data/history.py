@@ -77,7 +77,7 @@ class History:
         self.cells: dict[Place, Cell] = {}
         self.unit: str | None = None
         self.drift = 0.0
-        self.gpu_memory_gb: float | None = None
+        self.peaks_gb: dict[str, float] = {}  # the latest on each GPU type
         self.inherited = inherited
         self.family = family
         self._priors = priors
@@ -188,9 +188,7 @@ class History:
     def _accept(self, place: Place, row: Observation) -> Change:
         self.unit = row.unit
         self._speed_rows += 1
-        memory_gb = positive(row.gpu_memory_gb) or self.gpu_memory_gb
-        resized = not math.isclose(memory_gb or 0, self.gpu_memory_gb or 0, rel_tol=NEGLIGIBLE)
-        self.gpu_memory_gb = memory_gb
+        resized = self._add_peak(place, positive(row.gpu_memory_gb))
         cell = self.cells.get(place) or self.cells.setdefault(place, Cell(row.source))
         before = cell.speed if cell.runs else None
         had_power = bool(cell.powers_w)
@@ -214,6 +212,13 @@ class History:
             return Change.NEW_PLACE
         moved = abs(cell.speed - before) > NEGLIGIBLE or had_power != bool(cell.powers_w)
         return Change.VALUE if moved or resized else Change.NOTHING
+
+    def _add_peak(self, place: Place, peak_gb: float | None) -> bool:
+        """Whether it changes what was known."""
+        if peak_gb is None:
+            return False
+        before_gb, self.peaks_gb[place.gpu_type] = self.peaks_gb.get(place.gpu_type, 0.0), peak_gb
+        return not math.isclose(peak_gb, before_gb, rel_tol=NEGLIGIBLE)
 
     def _add_power(self, cell: Cell, place: Place, power_w: float | None) -> None:
         if power_w is None:

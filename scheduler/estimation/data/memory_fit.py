@@ -15,23 +15,34 @@ from scheduler.catalog import Workload
 from scheduler.estimation.data.catalog_index import SITE, CatalogIndex, family_of, seen_from
 from scheduler.estimation.data.priors import Key, Place
 from scheduler.estimation.data.workload_features import FeatureStore
+from scheduler.gpu_memory import Peak, highest, need_gb
 
 _ALMOST_CERTAIN, _VERY_UNLIKELY = 0.99, 0.02
+# For a job that took more than this card has, of a larger one, but perhaps only as its share.
+_IN_DOUBT = 0.6
 # Log odds of not running, with no data, on a 16 GB card.
 _ALONE_ODDS, _PAIR_ODDS = -4.5, -2.0
 _MEMORY_SLOPE = -1.2
 _EFFECT_VARIANCE = 4.0
 _PASSES = 40
 _MOST_CELLS = 12_000
+# A row does not have its card's own size. These have ECC on by default, which takes a sixteenth.
+_SMALLER_BY_ECC = frozenset(("p4", "p40", "t4", "a10", "a10g", "a40", "l4", "l40", "l40s"))
 
 _Terms = list[tuple[Hashable, float]]
 
 
 class _Need(NamedTuple):
-    """What one workload asks of one GPU type. `size` is its part of the log odds of failing."""
+    """What one workload asks of one GPU type. `size` is its part of the log odds of failing.
+
+    It cannot do with less than `least_gb`, and a partner must leave it `taken_gb`. It `is_in_doubt`
+    if it took more than the type has wherever it ran.
+    """
 
     is_too_large: bool
-    peak_gb: float | None
+    least_gb: float | None
+    taken_gb: float | None
+    is_in_doubt: bool
     size: float
 
 
@@ -91,7 +102,7 @@ class MemoryFit:
         if any(need.is_too_large for need in needs):
             return _VERY_UNLIKELY
         spec = self._catalog.priors.gpu(place.gpu_type).spec
-        peaks_gb = [need.peak_gb for need in needs if need.peak_gb]
+        peaks_gb = [gb for need in needs if (gb := need.taken_gb if partner else need.least_gb)]
         if spec and (len(peaks_gb) == len(jobs) or sum(peaks_gb) > spec.memory_gb):
             odds = 40 * (sum(peaks_gb) / spec.memory_gb - 0.98)
         else:
@@ -99,7 +110,8 @@ class MemoryFit:
             if kind not in self._place_odds:
                 self._place_odds[kind] = self._prior_odds(place) + self._sum(_place_terms(place))
             odds = self._place_odds[kind] + sum(need.size for need in needs)
-        return min(1 / (1 + math.exp(min(odds, 5.0))), _ALMOST_CERTAIN)
+        most = _IN_DOUBT if any(need.is_in_doubt for need in needs) else _ALMOST_CERTAIN
+        return min(1 / (1 + math.exp(min(odds, 5.0))), most)
 
     def _sum(self, terms: _Terms) -> float:
         return sum(self._effects.get(name, 0.0) * weight for name, weight in terms)
@@ -108,7 +120,8 @@ class MemoryFit:
         need = self._needs.get((workload, place.gpu_type))
         if need is None:
             size = self._sum(self._job_terms(workload))
-            need = _Need(self._is_too_large(workload, place), self._peak_gb(workload), size)
+            by_peaks = self._by_peaks(workload, place.gpu_type)
+            need = _Need(self._is_too_large(workload, place), *by_peaks, size)
             self._needs[workload, place.gpu_type] = need
         return need
 
@@ -148,9 +161,30 @@ class MemoryFit:
         spec = self._catalog.priors.gpu(gpu_type).spec
         return spec.memory_gb if spec else None
 
-    def _peak_gb(self, workload: Workload) -> float | None:
-        peaks_gb = (history.gpu_memory_gb for history in self._catalog.lineage(workload))
-        return next(filter(None, peaks_gb), None)
+    def _by_peaks(self, workload: Workload, name: str) -> tuple[float | None, float | None, bool]:
+        """The middle fields of its `_Need` of this GPU type."""
+        history = next((each for each in self._catalog.lineage(workload) if each.peaks_gb), None)
+        if history is None:
+            return None, None, False
+        peaks = [self._peak(peak_gb, each) for each, peak_gb in history.peaks_gb.items()]
+        outcomes = self._outcomes_of(workload).items()
+        ran_on = (each for (each, _), runs in outcomes if runs)
+        smallest_gb = min(filter(None, map(self._memory_gb, ran_on)), default=math.inf)
+        least_gb, card_gb = need_gb(peaks, smallest_gb), self._memory_gb(name)
+        if card_gb is None:
+            return least_gb, least_gb, False
+        taken_gb = history.peaks_gb.get(name) or least_gb or highest(peaks).taken_of(card_gb)
+        is_in_doubt = card_gb < min(smallest_gb, *(peak.gb for peak in peaks))
+        failed_on = (each for (each, partner), runs in outcomes if not runs and not partner)
+        if is_in_doubt and any((self._memory_gb(each) or 0) >= card_gb for each in failed_on):
+            return highest(peaks).gb, taken_gb, False
+        return least_gb, taken_gb, is_in_doubt
+
+    def _peak(self, peak_gb: float, gpu_type: str) -> Peak:
+        spec = self._catalog.priors.gpu(gpu_type).spec
+        if spec is None:
+            return Peak(peak_gb, math.inf)
+        return Peak(peak_gb, spec.memory_gb * (15 / 16 if spec.name in _SMALLER_BY_ECC else 1))
 
     def _prior_odds(self, place: Place) -> float:
         memory_gb = self._memory_gb(place.gpu_type) or 16

@@ -121,6 +121,26 @@ def test_peak_memories_say_whether_a_pair_fits():
     assert one(estimator, SCRIPT, "a100", partner=SCRIPT).fit_probability > 0.9
 
 
+@pytest.mark.parametrize(
+    ("peaks_gb", "low", "high"),
+    [
+        ({"h100": 40.0}, 0.0, 0.1),
+        ({"h100": 59.74}, 0.5, 0.7),
+        ({"a40": 33.6}, 0.5, 0.7),
+        ({"rtx3090": 18.1, "h100": 59.74}, 0.9, 1.0),
+        ({"rtx3090": 15.0, "h100": 35.0}, 0.9, 1.0),
+    ],
+)
+def test_only_a_true_need_rules_out_a_smaller_card(peaks_gb, low, high):
+    rows = [measured(Setting(SCRIPT, name), 5.0, gpu_memory_gb=gb) for name, gb in peaks_gb.items()]
+    assert low < one(Estimator(None, rows), SCRIPT, "rtx4090").fit_probability < high
+
+
+def test_two_jobs_that_preallocate_fit_no_card_together():
+    estimator = Estimator(None, [measured(Setting(SCRIPT, "rtx3090"), 5.0, gpu_memory_gb=18.1)])
+    assert one(estimator, SCRIPT, "h100", partner=SCRIPT).fit_probability < 0.1
+
+
 def test_pairs_that_failed_teach_which_others_will(model):
     large, small = Workload("vision", 64), Workload("ranking", 16)
     asked = [Setting(job, "old", partner=VISION) for job in (large, small)]

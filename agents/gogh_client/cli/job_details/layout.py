@@ -123,7 +123,10 @@ def _attempt(attempt: Document, job: Document) -> Rows:
     for forecast in attempt["forecasts"]:
         yield from _forecast(forecast, attempt, simulated)
     if attempt["peak_gpu_memory_gb"] is not None:
-        yield "  Peak memory", quantities.quantity(attempt["peak_gpu_memory_gb"], "GB")
+        peak = quantities.quantity(attempt["peak_gpu_memory_gb"], "GB")
+        if attempt["peak_may_be_preallocated"]:
+            peak += ", which may be a preallocated share of the GPU and more than it needs"
+        yield "  Peak memory", peak
     yield "  Energy", figures.energy(attempt["energy_j"], simulated)
 
 
