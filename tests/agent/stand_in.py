@@ -1,6 +1,5 @@
 """A small server on loopback that speaks the agent protocol, and a real agent to go with it."""
 
-import base64
 import contextlib
 import dataclasses
 import itertools
@@ -9,15 +8,13 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from benchmarks.real_gpu_run import server
 from gogh_agent.store.attempt_folder import AttemptFolder
 from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.system import processes
-from gogh_common import wire
-from gogh_common.protocol import REPORT_PATH, Acknowledgement, Assignment, DesiredState, Report
+from gogh_common.protocol import Assignment
 from tests.support.waiting import wait_for
 
 TOKEN = "node-token-for-tests"
@@ -27,93 +24,25 @@ CARD["min_power_limit_w"] = 100.0
 STUBBORN_ORPHAN = """(setsid sh -c 'trap "" TERM; echo $$; exec sleep 100' &); """
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        server = self.server
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        if self.path != REPORT_PATH or self.headers["Authorization"] != f"Bearer {TOKEN}":
-            self.answer(401, b'{"detail": "Unknown token."}')
-        elif server.fault:
-            server.refused.append(wire.decode(Report, body))
-            self.answer(*server.fault)
+class Handler(server.Handler):
+    def answer_report(self, report):
+        if self.server.fault:
+            self.server.refused.append(report)
+            self.answer(*self.server.fault)
         else:
-            self.answer(200, wire.encode(server.take(wire.decode(Report, body))))
+            super().answer_report(report)
 
     def do_GET(self):
-        server = self.server
-        server.fetched.append(self.path)
-        known = self.path.partition("revision=")[2]
-        with server.changed:
-            server.changed.wait_for(lambda: str(server.revision) != known, timeout=5)
-        self.answer(200, json.dumps({"revision": server.revision}).encode())
-
-    def answer(self, status, body, headers=()):
-        self.send_response(status)
-        for name, value in [("Content-Length", len(body)), *headers]:
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *arguments):
-        pass
+        self.server.fetched.append(self.path)
+        super().do_GET()
 
 
-class Server(ThreadingHTTPServer):
+class Server(server.Server):
     """`fault` is a (status, body[, headers]) with which to answer reports, storing nothing."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.changed = threading.Condition()
-        self.revision = 0
-        self.interval_s, self.output_interval_s = 0.1, 0.0
-        self.fault = None
-        self.assignments, self.latest, self.logs, self.offsets, self.speed_samples = (
-            {},
-            {},
-            {},
-            {},
-            {},
-        )
-        self.reports, self.refused, self.fetched, self.complete = [], [], [], set()
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-
-    def handle_error(self, request, client_address):
-        if not isinstance(sys.exc_info()[1], (ConnectionError, wire.WireError)):
-            super().handle_error(request, client_address)
-
-    def take(self, report):
-        with self.changed:
-            receipts = [self.take_attempt(attempt) for attempt in report.attempts]
-            self.reports.append(report)
-            intervals_s = self.interval_s, self.output_interval_s
-            return DesiredState(
-                self.revision, list(self.assignments.values()), receipts, *intervals_s
-            )
-
-    def take_attempt(self, attempt):
-        key = attempt.key
-        data, offset = base64.b64decode(attempt.log_base64), self.offsets.get(key, 0)
-        self.logs.setdefault(key, bytearray()).extend(data[max(0, offset - attempt.log_offset) :])
-        self.offsets[key] = max(offset, attempt.log_offset + len(data))
-        speed_samples = self.speed_samples.setdefault(key, [])
-        speed_samples.extend(
-            [one for one in attempt.speed_samples if one.index >= len(speed_samples)]
-        )
-        self.latest[key] = attempt
-        if attempt.ending:
-            self.assignments.pop(key, None)
-            if self.offsets[key] == attempt.log_size:
-                self.complete.add(key)
-        return Acknowledgement(key, self.offsets[key], len(speed_samples), key in self.complete)
-
-    def order(self, key, assignment):
-        with self.changed:
-            self.assignments.pop(key, None)
-            if assignment:
-                self.assignments[key] = assignment
-            self.revision += 1
-            self.changed.notify_all()
+        self.fault, self.refused, self.fetched = None, [], []
+        super().__init__(TOKEN, 0.1, Handler)
 
 
 class Cluster:

@@ -1,0 +1,1 @@
+"""Scripts that measure GOGH. docs/benchmarks.md has their figures."""
