@@ -38,7 +38,7 @@ def speed(runs: Sequence[Run]) -> list[Row]:
                 "own clock, steps/s": logged.own["steps_per_s"],
                 "from the log": from_log,
                 "log's error, %": _error_percent(from_log, logged.own["steps_per_s"]),
-                "silent job's clock": silent and silent.own["steps_per_s"],
+                "silent job's clock": silent.own["steps_per_s"] if silent else None,
                 "traffic, GB/s": gb_s,
                 "from counters": from_counters,
                 "against the log, %": _error_percent(from_counters, from_log),
