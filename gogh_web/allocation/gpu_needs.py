@@ -1,51 +1,63 @@
-"""The GPU memory that each live job needs: as declared, or as its command's past runs show it."""
+"""The GPU types and memory that each live job needs: as declared, or as past runs show it."""
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from gogh_web.allocation import past_runs
 from gogh_web.allocation.pools import Pools
-from gogh_web.cluster import gpu_groups
 from gogh_web.cluster.gpu_groups import GpuGroup, Shape
 from gogh_web.cluster.models import Gpu
-from scheduler.eligibility import exclusion
+from scheduler.eligibility import SAME_SIZE_GB, exclusion
 from scheduler.gpu_memory import Peak, highest, need_gb
+from scheduler.hardware import wanted_gpus
 
 # Cards that are sold as one size differ by this much: an H100's 80 GB read as 79.6.
 _SAME_SIZE = 0.99
 
 
 class GpuNeed(NamedTuple):
-    """The core's `gpu_memory_gb`, `outgrew_gpu_memory_gb` and `seen_peak` of a job."""
+    """A job's `gpu_types`, `outgrew_gpu_memory_gb`, `gpu_memory_gb` and `seen_peak` in the core."""
 
+    gpu_types: frozenset[str]
+    too_small_gb: float | None
     least_gb: float | None
-    outgrew_gb: float | None
     seen_peak: Peak | None = None
 
 
 def of(rows: Collection[Any], gpus: Collection[Gpu], pools: Pools) -> dict[int, GpuNeed]:
-    """By job id, for the rows of a snapshot."""
+    """By job id, for the rows of a snapshot and the GPUs in service."""
     seen = past_runs.memory()
-    needs = {row.id: GpuNeed(row.gpu_memory_gb, row.outgrew_gpu_memory_gb) for row in rows}
+    site_types = {gpu.gpu_type for gpu in gpus}
+
+    @functools.cache
+    def declared(names: tuple[str, ...], outgrew_gb: float | None, gb: float | None) -> GpuNeed:
+        return GpuNeed(*wanted_gpus(names, site_types, outgrew_gb), gb)
+
+    needs = {
+        row.id: declared(tuple(row.gpu_types), row.outgrew_gpu_memory_gb, row.gpu_memory_gb)
+        for row in rows
+    }
     undeclared = (row for row in rows if not row.gpu_memory_gb) if seen else ()
     repeats = [(row, past) for row in undeclared if (past := seen.get(past_runs.command_of(row)))]
     if not repeats:
         return needs
-    smallest_gb = min((gpu.memory_total_gb or math.inf for gpu in gpus), default=math.inf)
+    smallest_gb = min((gpu.usable_memory_gb or math.inf for gpu in gpus), default=math.inf)
     large = {row.workload_id for row, past in repeats if (past.need_gb or 0) > smallest_gb}
     ran_on_gb = past_runs.smallest_cards_gb(large) if large else {}
-    cards = _Cards(pools)
+    cards = _Cards(gpus, pools)
     for row, past in repeats:
+        asked = needs[row.id]
         least_gb, outgrew_gb = _shown_by(past, row, ran_on_gb)
         # A job is tried on the largest card that it may use, and never waits for ever.
-        if max(least_gb or 0.0, outgrew_gb) >= smallest_gb:
-            largest_gb = cards.largest_gb(row)
-            if outgrew_gb >= largest_gb or (least_gb or 0.0) > largest_gb:
+        if max(least_gb or 0.0, outgrew_gb + SAME_SIZE_GB) >= smallest_gb:
+            largest_gb = cards.largest_gb(row, asked)
+            if outgrew_gb + SAME_SIZE_GB >= largest_gb or (least_gb or 0.0) > largest_gb:
                 least_gb, outgrew_gb = largest_gb, 0.0
-        outgrew_gb = max(outgrew_gb, row.outgrew_gpu_memory_gb or 0.0)
-        needs[row.id] = GpuNeed(least_gb, outgrew_gb or None, highest(past.peaks))
+        too_small_gb = max(outgrew_gb, asked.too_small_gb or 0.0) or None
+        needs[row.id] = GpuNeed(asked.gpu_types, too_small_gb, least_gb, highest(past.peaks))
     return needs
 
 
@@ -65,25 +77,35 @@ def _shown_by(
 
 
 class _Cards:
-    def __init__(self, pools: Pools) -> None:
-        self._pools = pools
+    def __init__(self, gpus: Collection[Gpu], pools: Pools) -> None:
+        self._gpus, self._pools = gpus, pools
         self._largest_gb: dict[object, float] = {}
 
     @functools.cached_property
     def _groups(self) -> list[GpuGroup]:
-        return gpu_groups.read()
+        counts = Counter((gpu.node, gpu.gpu_type, gpu.usable_memory_gb) for gpu in self._gpus)
+        return [
+            GpuGroup(node.pk, gpu_type, memory_gb, count, node.whole)
+            for (node, gpu_type, memory_gb), count in counts.items()
+        ]
 
-    def largest_gb(self, row: Any) -> float:
-        """Of the cards that the job may use, and could get enough of. Infinite if there is none."""
+    def largest_gb(self, row: Any, asked: GpuNeed) -> float:
+        """The most memory that all of the job's cards could have. Infinite if it can have none."""
         pools = self._pools.open_to[row.user_id]
         shape = Shape(row.gpus, row.max_gpus, row.max_nodes, row.min_nodes)
-        key = pools, shape, tuple(row.gpu_types), row.outgrew_gpu_memory_gb, row.cpus, row.memory_gb
+        key = pools, shape, asked, row.cpus, row.memory_gb
         if key not in self._largest_gb:
-            by_size: dict[float, list[GpuGroup]] = {}
-            for group in self._groups:
-                is_open = pools is None or self._pools.of_node.get(group.node_id) in pools
-                if exclusion(row, group.gpu_type, group.memory_gb, is_open, [group.host]) is None:
-                    by_size.setdefault(group.memory_gb or math.inf, []).append(group)
-            sizes_gb = (size_gb for size_gb, groups in by_size.items() if shape.fits(groups))
-            self._largest_gb[key] = max(sizes_gb, default=math.inf)
+            job = row._replace(gpu_types=asked.gpu_types, outgrew_gpu_memory_gb=asked.too_small_gb)
+            usable = [
+                (group.memory_gb or math.inf, group)
+                for group in self._groups
+                if (pools is None or self._pools.of_node[group.node_id] in pools)
+                and not exclusion(job, group.gpu_type, group.memory_gb, True, [group.host])
+            ]
+            sizes_gb = (
+                least_gb
+                for least_gb in sorted({size_gb for size_gb, _ in usable}, reverse=True)
+                if shape.fits(group for size_gb, group in usable if size_gb >= least_gb)
+            )
+            self._largest_gb[key] = next(sizes_gb, math.inf)
         return self._largest_gb[key]

@@ -12,7 +12,8 @@ from django.conf import settings
 from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
 
 from gogh_common.protocol import VERSION_MISMATCH
-from gogh_web.allocation import holdings, past_runs, policy
+from gogh_web.allocation import gpu_needs, holdings, past_runs, policy
+from gogh_web.allocation.gpu_needs import GpuNeed
 from gogh_web.allocation.hints import Hints, in_force
 from gogh_web.allocation.holdings import Holding
 from gogh_web.allocation.models import Adoption
@@ -42,7 +43,7 @@ _JOB_COLUMNS = (
     *("workload_id", "workload_named", "gpus", "max_gpus", "max_nodes", "gpu_types"),
     *("total_work", "shown_total_work", "saved_work", "time_limit_s", "not_before"),
     *("min_throughput", "min_speed_share", "deadline", "checkpointable", "destination"),
-    *("gpu_memory_gb", "outgrew_gpu_memory_gb", "may_share", "must_run_alone"),
+    *("gpu_memory_gb", "outgrew_gpu_memory_gb", "may_share", "must_run_alone", "requeue"),
     *("service", "required_rate", "max_replicas"),
     *("cpus", "memory_gb", "profile", "held_memory_gb", "ran_for"),
     *("user_id", "user_name", "priority", "min_nodes", "has_reservation"),
@@ -75,8 +76,9 @@ def take(
     all_gpus = _all_gpus()
     pools = Pools({gpu.node for gpu in all_gpus.values()}, {row.user_id for row in rows.values()})
     adoption = in_force() if any(row.has_hints for row in rows.values()) else None
-    site_types = {gpu.gpu_type for gpu in all_gpus.values() if _is_in_service(gpu)}
-    jobs = _jobs(rows, profiles(), pools, Hints(adoption, site_types), site_types)
+    in_service = [gpu for gpu in all_gpus.values() if _is_in_service(gpu)]
+    hints = Hints(adoption, {gpu.gpu_type for gpu in in_service})
+    jobs = _jobs(rows, profiles(), pools, hints, gpu_needs.of(rows.values(), in_service, pools))
 
     silent = {key for key, gpu in all_gpus.items() if not _is_listening(gpu, now)}
     running = []
@@ -164,20 +166,15 @@ def _all_gpus() -> dict[str, Gpu]:
 
 
 def _jobs(
-    rows: dict[int, Any], profiles: Profiles, pools: Pools, hints: Hints, site_types: set[str]
+    rows: dict[int, Any], profiles: Profiles, pools: Pools, hints: Hints, gpus: dict[int, GpuNeed]
 ) -> dict[int, core.Job]:
     """Each job as it would wait."""
     wanted = {row.workload_id for row in rows.values()}
     stored = Workload.objects.select_related("project").defer("arguments").in_bulk(wanted)
     workloads = {pk: workload.as_core() for pk, workload in stored.items()}
     profile_of = {pk: profiles.of(workload) for pk, workload in workloads.items()}
-    peaks_gb = past_runs.peaks_gb()
     last_runs = past_runs.latest() if any(row.time_limit_s for row in rows.values()) else {}
     sharing, accounts = settings.SHARING, functools.cache(core.AccountKey.of)
-    meant = functools.cache(
-        lambda names, too_small_gb: wanted_gpus(names, site_types, too_small_gb)
-    )
-    gpus = {pk: meant(tuple(row.gpu_types), row.outgrew_gpu_memory_gb) for pk, row in rows.items()}
     return {
         row.id: core.Job(
             id=row.id,
@@ -191,8 +188,9 @@ def _jobs(
             min_throughput=row.min_throughput,
             min_speed_share=row.min_speed_share,
             deadline_s=_seconds(row.deadline),
-            gpu_memory_gb=row.gpu_memory_gb or peaks_gb.get(command_of(row)),
+            gpu_memory_gb=gpus[row.id].least_gb,
             outgrew_gpu_memory_gb=gpus[row.id].too_small_gb,
+            seen_peak=gpus[row.id].seen_peak,
             sharing_group=_sharing_group(row, sharing),
             workload_named=row.workload_named,
             checkpointable=row.checkpointable,

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from gogh_web.cluster.models import Gpu, Node
 from scheduler import catalog
+from scheduler.gpu_memory import Peak
 from scheduler.hosts.shares import Share
 
 HELD_SEAT = Q(first_seat=True) | Q(second_seat=True)
@@ -174,6 +175,12 @@ class Attempt(models.Model):
     def energy_j(self) -> float | None:
         energy_mj = sum_of_known([claim.energy_mj for claim in self.claims])
         return None if energy_mj is None else energy_mj / 1000
+
+    @property
+    def peak_may_be_preallocated(self) -> bool:
+        peak_gb = self.peak_gpu_memory_gb
+        card_gb = self.claims[0].gpu.memory_total_gb if peak_gb and self.claims else None
+        return bool(peak_gb and card_gb and Peak(peak_gb, card_gb).may_be_preallocated)
 
     @property
     def gpu_names(self) -> str:

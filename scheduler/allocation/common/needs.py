@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from scheduler.allocation.model.snapshot import Hint, Job
 from scheduler.catalog import Workload
+from scheduler.gpu_memory import Peak
 from scheduler.hosts.profile import Profile
 
 # A deadline's speed is rounded up to a power of this, to be the same in most rounds.
@@ -38,6 +39,7 @@ class Needs(NamedTuple):
     pools: frozenset[str] | None = None
     hint: Hint | None = None
     is_unreadable: bool = False
+    seen_peak: Peak | None = None
     deadline_throughput: float = 0.0
     has_rate: bool = False
     time_floor: float = 0.0

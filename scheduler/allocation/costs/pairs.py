@@ -1,12 +1,12 @@
 """The power curve of two jobs on one GPU, and the rules for when they may share it."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from scheduler.allocation.common.estimate_cache import Sweep
 from scheduler.allocation.common.hardware import Hardware, Shape
+from scheduler.allocation.common.needs import Needs
 from scheduler.allocation.costs.candidates import Candidates, Pricer
 from scheduler.allocation.costs.input_rates import base_input_rate
 from scheduler.allocation.costs.power_curves import PowerCurve, has_work_speed, make_curve
@@ -116,16 +116,21 @@ def _may_fit(pair: Pair) -> bool:
     """What can be told without the pair's estimates."""
     first, second, memory_gb = pair.first.needs, pair.second.needs, pair.shape.gpu_class.memory_gb
     # A pair cell may come from a GPU of the same type with more memory.
-    if (first.gpu_memory_gb or 0) + (second.gpu_memory_gb or 0) > (memory_gb or math.inf):
+    if memory_gb and _taken_gb(first, memory_gb) + _taken_gb(second, memory_gb) > memory_gb:
         return False
     return (first.workload_named and second.workload_named) or _fits_by_peaks(pair)
 
 
 def _fits_by_peaks(pair: Pair) -> bool:
-    own_gb, other_gb = pair.first.needs.gpu_memory_gb, pair.second.needs.gpu_memory_gb
-    if own_gb is None or other_gb is None or pair.shape.gpu_class.memory_gb is None:
+    first, second, memory_gb = pair.first.needs, pair.second.needs, pair.shape.gpu_class.memory_gb
+    if first.gpu_memory_gb is None or second.gpu_memory_gb is None or memory_gb is None:
         return False
-    return (own_gb + other_gb) * SHARING_MEMORY_MARGIN <= pair.shape.gpu_class.memory_gb
+    together_gb = _taken_gb(first, memory_gb) + _taken_gb(second, memory_gb)
+    return together_gb * SHARING_MEMORY_MARGIN <= memory_gb
+
+
+def _taken_gb(needs: Needs, card_gb: float) -> float:
+    return needs.seen_peak.taken_of(card_gb) if needs.seen_peak else needs.gpu_memory_gb or 0.0
 
 
 def was_seen_to_run(curve: PowerCurve) -> bool:

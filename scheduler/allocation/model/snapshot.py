@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from scheduler.catalog import Workload
+from scheduler.gpu_memory import Peak
 from scheduler.hosts.profile import Profile
 from scheduler.hosts.shares import Share
 
@@ -134,8 +135,9 @@ class Job:
     given_back_s: float = 0.0  # how much longer than that this attempt may run
     stop_s: float = 0.0  # how long it then takes to leave its GPUs
 
-    gpu_memory_gb: float | None = None  # its peak per GPU, declared or seen with these arguments
+    gpu_memory_gb: float | None = None  # its need per GPU, declared or seen with these arguments
     outgrew_gpu_memory_gb: float | None = None  # a GPU of this size is known to be too small
+    seen_peak: Peak | None = None  # what it took, which counts in place of its need when it shares
     sharing_group: str | None = None  # only jobs of one group share a GPU, and None never does
     workload_named: bool = False  # its user named the workload, so the Catalog's pair cells apply
 

@@ -271,10 +271,14 @@ def _sharing(start: Start, job: Job, partner: Job, gpu: Gpu) -> Iterator[str]:
 
 
 def _known_to_fit(job: Job, partner: Job, gpu: Gpu, was_observed: bool) -> bool:
-    peaks_gb = [each.gpu_memory_gb for each in (job, partner) if each.gpu_memory_gb is not None]
     if gpu.memory_gb is not None:
+        peaks_gb = [
+            each.seen_peak.taken_of(gpu.memory_gb) if each.seen_peak else each.gpu_memory_gb or 0.0
+            for each in (job, partner)
+        ]
+        are_known = job.gpu_memory_gb is not None and partner.gpu_memory_gb is not None
         if sum(peaks_gb) > gpu.memory_gb:
             return False
-        if len(peaks_gb) == 2 and sum(peaks_gb) * SHARING_MEMORY_MARGIN <= gpu.memory_gb:
+        if are_known and sum(peaks_gb) * SHARING_MEMORY_MARGIN <= gpu.memory_gb:
             return True
     return was_observed and job.workload_named and partner.workload_named
