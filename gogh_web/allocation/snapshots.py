@@ -27,7 +27,6 @@ from gogh_web.jobs.models import Attempt, Job, Workload
 from gogh_web.jobs.time_limits import allowed_s
 from scheduler.allocation.model import snapshot as core
 from scheduler.catalog import TRAFFIC_UNIT
-from scheduler.hardware import wanted_gpus
 from scheduler.hosts.profiles import Profiles
 from scheduler.lifecycle import EndReason, JobState
 
@@ -114,29 +113,6 @@ def take(
             for key, account in Account.by_key().items()
         },
     )
-
-
-def of_empty_cluster(job: Job, now: datetime) -> core.Snapshot:
-    """As if nothing else ran or waited, and no card held a desktop. The job is not stored yet."""
-    in_service = {key: gpu for key, gpu in _all_gpus().items() if _is_in_service(gpu)}
-    pools = Pools({gpu.node for gpu in in_service.values()}, {job.user_id})
-    for gpu in in_service.values():
-        gpu.foreign_processes, gpu.foreign_memory_gb = 0, 0.0
-    nodes, gpus = _cluster(in_service, pools, (), ())
-    wanted = wanted_gpus(job.gpu_types, {gpu.gpu_type for gpu in gpus}, None)
-    alone = core.Job(
-        id=0,
-        workload=job.workload.as_core(),
-        submitted_s=now.timestamp(),
-        **job.shape._asdict(),
-        gpu_types=wanted.gpu_types,
-        pools=pools.open_to[job.user_id],
-        gpu_memory_gb=job.gpu_memory_gb,
-        outgrew_gpu_memory_gb=wanted.too_small_gb,
-        cpus=job.cpus,
-        memory_gb=job.memory_gb,
-    )
-    return core.Snapshot(now.timestamp(), nodes, gpus, (alone,))
 
 
 @Fixed

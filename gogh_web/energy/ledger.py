@@ -20,7 +20,7 @@ from gogh_web.energy.models import (
     HostInterval,
     HostMeter,
 )
-from gogh_web.jobs.models import GpuClaim
+from gogh_web.jobs.models import Payer
 
 BOOKING_INTERVAL_S = 10.0
 LONGEST_BOOKING_INTERVAL_S = 30.0  # on a large site
@@ -36,7 +36,7 @@ MOST_GROWTH_MJ = 10**15
 class _Growth:
     idle_mj: int
     foreign_mj: int
-    claims_mj: Mapping[GpuClaim, int]
+    claims_mj: Mapping[Payer, int]
     unmetered_s: float
     accounts: list[AccountEnergy] = field(default_factory=list)
 
@@ -63,7 +63,7 @@ def book(
     entries: Entries,
     gpu: Gpu,
     report: GpuReport,
-    claims_mj: Mapping[GpuClaim, int],
+    claims_mj: Mapping[Payer, int],
     state_id: str,
     now: datetime,
 ) -> None:
@@ -120,7 +120,7 @@ def book_host(
     HostMeter(node=node, booked_at=now, state_id=state_id, counter_mj=counter_mj).save()
 
 
-def _growth(gpu: Gpu, report: GpuReport, counters_mj: Mapping[GpuClaim, int]) -> _Growth | None:
+def _growth(gpu: Gpu, report: GpuReport, counters_mj: Mapping[Payer, int]) -> _Growth | None:
     """None if a counter fell, as it does when an agent's state is restored from a backup."""
     claims_mj = {claim: counter - claim.booked_mj for claim, counter in counters_mj.items()}
     idle_mj = report.idle_mj - gpu.booked_idle_mj

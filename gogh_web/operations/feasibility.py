@@ -7,14 +7,12 @@ from django.db.models import Max
 from django.utils import timezone
 from rest_framework.exceptions import ValidationError
 
-from gogh_web.allocation import policy, snapshots
 from gogh_web.catalog import profiles
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.cluster import gpu_groups
 from gogh_web.cluster.gpu_groups import GpuGroup
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Job
-from scheduler.allocation.state.power_cap import least_caps_w
 from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.eligibility import Exclusion
 from scheduler.hardware import variants
@@ -40,31 +38,6 @@ def check(job: Job) -> int:
     if job.min_throughput and job.max_gpus in (None, job.gpus):
         _check_floor(job, job.min_throughput, {group.gpu_type for group in usable})
     return min(gpus for _, gpus in fits)
-
-
-def check_power_cap(job: Job) -> int:
-    """Returns the fewest GPUs that it could start with under the cap, or 0 with no cap.
-
-    What a workload draws where it has been seen is left to the allocator, which has the estimates.
-    """
-    chosen = policy.current()
-    if chosen.power_cap_w is None:
-        return 0
-    caps_w = least_caps_w(snapshots.of_empty_cluster(job, timezone.now()), chosen.as_core())
-    rows = CatalogEntry.objects.filter(workload__in=job.workload.with_the_sites())
-    seen = set(rows.values_list("gpu_type", "gpus").distinct())
-    possible = [
-        shape.gpus
-        for shape, cap_w in caps_w.items()
-        if cap_w <= chosen.power_cap_w or (shape.gpu_type, shape.gpus) in seen
-    ]
-    if caps_w and not possible:
-        _refuse(
-            "gpus",
-            f"The cluster's power cap is {chosen.power_cap_w:.0f} W, and it could start only under "
-            f"one of {math.ceil(min(caps_w.values()))} W, even with no other job running.",
-        )
-    return min(possible, default=0)
 
 
 def _explain(job: Job, exclusions: dict[GpuGroup, Exclusion | None]) -> NoReturn:

@@ -106,7 +106,7 @@ def _with_command(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _admit(job: Job, fields: dict[str, Any], original: Job | None, told: Sequence[str]) -> None:
-    fewest_gpus = max(feasibility.check(job), feasibility.check_power_cap(job))
+    fewest_gpus = feasibility.check(job)
     admission.check_quotas(job, fewest_gpus)
     admission.check_priority(job, job.priority, job.user)
     array, indices = (

@@ -3,11 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from scheduler.allocation.common.hardware import Hardware, Shape
-from scheduler.allocation.common.needs import Needs, needs_key
-from scheduler.allocation.costs.pricing import Pricing
-from scheduler.allocation.model.plan import Policy
-from scheduler.allocation.model.snapshot import Job, Snapshot
+from scheduler.allocation.common.hardware import Hardware
+from scheduler.allocation.model.snapshot import Job
 from scheduler.allocation.state.gpu_assignments import GpuAssignment
 from scheduler.allocation.state.power_limits import Choice, least_watts
 
@@ -55,21 +52,3 @@ class PowerBudget:
 
     def _idle_w(self, gpu_id: str) -> float:
         return self._hardware.class_of[gpu_id].idle_power_w
-
-
-def least_caps_w(empty: Snapshot, policy: Policy) -> dict[Shape, float]:
-    """For each shape of the one waiting job, the lowest cap that lets a first run of it start.
-
-    That may draw all that its GPUs allow. Where that is unknown, their idle power is counted.
-    """
-    (job,) = empty.waiting
-    hardware = Hardware(empty.gpus, empty.nodes, [job])
-    idle_w = -PowerBudget(0.0, hardware, ()).most_w
-    may_limit = Pricing.of(policy, 0.0, is_capped=True).power_limits
-    caps_w = {}
-    for shape in hardware.shapes_for(Needs(*needs_key(job, empty.now_s, 0.0))):
-        cards = shape.gpu_class
-        most_w = cards.limits_w[0] if may_limit and cards.limits_w else cards.default_limit_w
-        added_w = shape.gpus * max(0.0, (most_w or 0.0) - cards.idle_power_w)
-        caps_w[shape] = (idle_w + added_w) / (1 - _SLACK)
-    return caps_w

@@ -5,6 +5,7 @@ GOGH_TEST_EXAMPLES sets how many random sites are tried.
 
 import os
 import random
+import re
 from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
@@ -139,10 +140,10 @@ def test_a_job_is_accepted_if_and_only_if_the_empty_cluster_would_start_it(seed,
         snapshot = snapshots.take(timezone.now())
         plan, story = planned(snapshot), (request, answer.json())
         if is_accepted and not plan.starts:
-            # A quota or the cap may be what keeps it from the other cards.
-            assert quota or cap_w or "a desktop" in dict(plan.waits)[job.pk], story
-            plan = planned(without_desktops(snapshot))
+            # Both may pass. A quota may be what keeps it from the cards with no desktop.
+            assert quota or re.search("a desktop|power cap", dict(plan.waits)[job.pk]), story
+            plan = planned(replace(without_desktops(snapshot), power_cap_w=None))
         assert bool(plan.starts) == is_accepted, story
-        if not (quota or cap_w):
+        if not quota:
             assert has_the_cards(job) == is_accepted, story
         api.post(f"/api/v1/jobs/{job.pk}/cancel/")
