@@ -16,6 +16,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import torch
 from torch import nn
 
+from torch_setup.device import choose_device
+
 FEATURES = 2048
 REPORT_INTERVAL_S = 1.0
 # When too few requests come to tell its capacity, it makes up the rest.
@@ -25,7 +27,7 @@ FEWEST_REQUESTS = 20
 class Classifier:
     def __init__(self) -> None:
         torch.manual_seed(0)
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = choose_device()
         layers = (nn.Linear(FEATURES, FEATURES), nn.ReLU(), nn.Linear(FEATURES, 10))
         self._model = nn.Sequential(*layers).to(self._device).eval()
         self._requests = 0

@@ -16,6 +16,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from tqdm import tqdm
 
+from torch_setup.device import choose_device
+
 CLASSES = 10
 IMAGE_SHAPE = (3, 32, 32)
 TRAINING_IMAGES = 4096
@@ -79,7 +81,7 @@ def main() -> None:
         parser.error("--batch-size and --epochs must be at least 1")
 
     torch.manual_seed(0)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = choose_device()
     patterns = torch.randn(CLASSES, *IMAGE_SHAPE)
     training = make_images(patterns, TRAINING_IMAGES)
     test = DataLoader(make_images(patterns, TEST_IMAGES), options.batch_size)

@@ -12,6 +12,7 @@ from torch import distributed, nn
 
 import gogh_client
 from gogh_client import checkpoint
+from torch_setup.device import choose_device
 
 FEATURES = 256
 
@@ -30,9 +31,8 @@ def main() -> None:
     options = parser.parse_args()
 
     state_path = checkpoint.directory("checkpoints") / "linear.pt"
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    device = choose_device(int(os.environ.get("LOCAL_RANK", 0)))
+    if device.type == "cuda":
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     rank, ranks = distributed.get_rank(), distributed.get_world_size()

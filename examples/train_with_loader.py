@@ -1,7 +1,7 @@
 """Trains on images that its data loader has to work for, so its speed depends on its cores.
 
 It needs no data set: each image is drawn and then augmented, as decoding a photograph would be.
-Without CUDA the GPU's step is a sleep. With --prepared the images are made once, before training,
+Without a GPU, its step is a sleep. With --prepared the images are made once, before training,
 and one core is enough. With --busy-ms they are too, and the loader then spends that much CPU time
 on each, which is the same work however fast the machine is at the moment.
 """
@@ -15,6 +15,8 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler, TensorDataset
 from tqdm import tqdm
+
+from torch_setup.device import choose_device
 
 CLASSES = 10
 SIDE = 32
@@ -82,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--steps", type=int, default=3000)
-    parser.add_argument("--step-ms", type=int, default=20, help="the sleep, where there is no CUDA")
+    parser.add_argument("--step-ms", type=int, default=20, help="the sleep, where there is no GPU")
     loading = parser.add_mutually_exclusive_group()
     loading.add_argument("--prepared", action="store_true")
     loading.add_argument("--busy-ms", type=float, default=0.0)
@@ -99,7 +101,7 @@ def main() -> None:
         images = Busy(made, options.busy_ms / 1000) if options.busy_ms else made
     order = RandomSampler(images, num_samples=options.steps * options.batch_size)
     batches = DataLoader(images, options.batch_size, sampler=order, num_workers=workers)
-    step = step_on_gpu() if torch.cuda.is_available() else None
+    step = step_on_gpu() if choose_device().type == "cuda" else None
     print(f"Training with {workers} loader workers, on {'CUDA' if step else 'a sleep for a GPU'}")
     for inputs, labels in tqdm(batches, desc="Training"):
         if step is None:
