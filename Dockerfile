@@ -1,11 +1,17 @@
 # The server's processes: web, workers and beat. Agents run on the GPU nodes themselves.
 FROM python:3.11-slim
 
+# For a site with mirrors of PyPI and of PyTorch's index.
+ARG PIP_INDEX_URL
+ARG GOGH_TORCH_INDEX
+ARG PIP_NO_CACHE_DIR=1
+
 # The networks are small and run on the CPU, whose build of torch is gigabytes smaller.
-RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu torch==2.13.0
+COPY examples/torch_setup /source/examples/torch_setup
+RUN PYTHONPATH=/source/examples python -B -m torch_setup.install
 
 COPY . /source
-RUN pip install --no-cache-dir /source/agents /source \
+RUN pip install /source/agents /source \
     && useradd --system --create-home --home-dir /var/lib/gogh gogh
 
 USER gogh

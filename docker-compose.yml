@@ -3,6 +3,7 @@ name: gogh
 
 x-server: &server
   build: .
+  init: true # as PID 1, a process that is still starting would ignore `docker compose stop`
   restart: unless-stopped
   environment:
     DATABASE_URL: postgres://gogh:${POSTGRES_PASSWORD:?put a random password in .env}@postgres/gogh
