@@ -1,5 +1,6 @@
 """The examples use the GPU that they hold, or say which torch would."""
 
+import subprocess
 import sys
 import tomllib
 
@@ -8,6 +9,7 @@ import torch
 from packaging.requirements import Requirement
 
 from tests.installation.environments import CHECKOUT
+from tests.support.fake_nvml import FakeNvml
 from torch_setup import device
 from torch_setup.builds import CPU_BUILD, CUDA_BUILDS, PYPI_BUILD, Driver, builds_for
 
@@ -44,6 +46,16 @@ def test_the_builds_agree_with_torchs_own_table_and_with_our_requirements():
     (accepted,) = [each.specifier for each in map(Requirement, needs) if each.name == "torch"]
     assert all(build.version in accepted for build in [CPU_BUILD, *CUDA_BUILDS])
     assert f"torch=={PYPI_BUILD.version}\n" in (CHECKOUT / "requirements.txt").read_text()
+
+
+@pytest.mark.skipif(bool(torch.version.cuda), reason="it is about torch's CPU build")
+def test_the_readmes_example_does_not_train_on_the_cpu_beside_a_gpu(tmp_path):
+    nvml = FakeNvml(tmp_path)
+    nvml.add_card(capability=70)
+    command = [sys.executable, CHECKOUT / "examples/train.py"]
+    result = subprocess.run(command, env=nvml.environment, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert FOR_CUDA_12 in result.stderr
 
 
 @pytest.fixture
