@@ -79,7 +79,7 @@ def obtain(build: Build, downloads: Path) -> str | None:
     if build.version in versions_offered():
         tell(announcement)
         return build.requirement
-    has_mirror = "PIP_INDEX_URL" in pip_environment()
+    has_mirror = pip_environment().get("PIP_INDEX_URL")
     if build.index_url and (not has_mirror or os.environ.get("GOGH_TORCH_INDEX")):
         index = f"--index-url={build.index_url}"
         if build.version in versions_offered(index, timeout_s=INDEX_PATIENCE_S):
