@@ -10,6 +10,7 @@ from typing import Any
 
 from gogh_common import wire
 from gogh_common.protocol import (
+    PROTOCOL_VERSION,
     REPORT_PATH,
     Acknowledgement,
     Assignment,
@@ -36,7 +37,8 @@ class Handler(BaseHTTPRequestHandler):
         known = self.path.partition("revision=")[2]
         with server.changed:
             server.changed.wait_for(lambda: str(server.revision) != known, timeout=5)
-        self.answer(200, json.dumps({"revision": server.revision}).encode())
+        reply = {"revision": server.revision, "protocol_version": PROTOCOL_VERSION}
+        self.answer(200, json.dumps(reply).encode())
 
     def answer_report(self, report: Report) -> None:
         self.answer(200, wire.encode(self.server.take(report)))

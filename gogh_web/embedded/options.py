@@ -7,7 +7,9 @@ from typing import Any
 
 from django.core.management import CommandParser
 
-from gogh_agent.devices.nvml import count_gpus
+from gogh_agent.devices.backend import NoGpusError
+from gogh_agent.devices.discovery import open_backend
+from gogh_agent.system.atomic_files import AgentError
 from gogh_web.infra import home
 from gogh_web.infra.console import tell
 from scheduler.errors import InputError
@@ -43,12 +45,21 @@ def choose_site(arguments: list[str]) -> None:
     parser = CommandParser(prog="gogh-server up", description=PURPOSE)
     add_arguments(parser)
     chosen, _ = parser.parse_known_args(arguments)
-    demo = bool(chosen.demo or chosen.gpus)
-    if not demo and count_gpus() == 0:
-        tell("No NVIDIA GPU was found, so this is a demo on simulated GPUs.")
-        demo = True
+    demo = bool(chosen.demo or chosen.gpus) or not _has_gpus()
     os.environ[home.DEMO_VARIABLE] = str(int(demo))
     os.environ.setdefault("GOGH_REPORT_INTERVAL_S", "2")
+
+
+def _has_gpus() -> bool:
+    try:
+        open_backend()
+    except NoGpusError as error:
+        cause = str(error)
+        tell(f"{cause[0].upper()}{cause[1:]}, so this is a demo on simulated GPUs.")
+        return False
+    except AgentError as error:
+        raise InputError(f"{error}. For a demo on simulated GPUs, give --demo") from None
+    return True
 
 
 def _port(text: str) -> int:

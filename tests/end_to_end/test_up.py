@@ -76,6 +76,14 @@ def test_real_gpus_are_used_and_a_killed_up_takes_its_running_job_back(tmp_path)
         assert job["energy_j"] > 0
 
 
+def test_a_broken_driver_stops_up_and_starts_no_demo(tmp_path):
+    mismatch = FakeNvml(tmp_path).environment | {"FAKE_NVML_INIT_ERROR": "18"}
+    result = Stack(tmp_path, mismatch).server("up", "--port", "0", check=False)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1
+    assert "differ in version" in line and "--demo" in line
+
+
 def test_imported_measurements_become_the_demos_truth(tmp_path):
     stack = EmbeddedStack(tmp_path, "--demo", "--idle")
     (tmp_path / "lab.csv").write_text("model,batch_size,gpu_type,throughput\nnet,8,l4,20\n")

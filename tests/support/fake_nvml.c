@@ -1,4 +1,4 @@
-/* A fake libnvidia-ml.so.1. Each reading is a file, DIRECTORY/CARD/FIELD, read at
+/* A fake libnvidia-ml.so.1 and libcuda.so.1. Each reading is a file, DIRECTORY/CARD/FIELD, read at
  * every call. A missing file is "not supported", and "error N" fails with NVML's code N.
  * Graphics processes have only the older entry point, and MPS has none, as on an old driver. */
 #include <stdint.h>
@@ -8,9 +8,9 @@
 #include <time.h>
 
 enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6 };
-enum { INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, RECOVERY_FIELD = 230 };
+enum { INSUFFICIENT_SIZE = 7, TIMEOUT = 10, RECOVERY_FIELD = 230 };
 enum { TEXT_SIZE = 4096, MOST_PROCESSES = 32, MOST_CARDS = 32, XID_EVENT = 8 };
-enum { SM_CLOCK = 1, MEMORY_CLOCK = 2, DRAM_METRIC = 10 };
+enum { SM_CLOCK = 1, MEMORY_CLOCK = 2, DRAM_METRIC = 10, NVLINK_CAPABILITY = 2 };
 static const double COUNTER_STEP_S = 0.05;
 
 typedef unsigned long long wide;
@@ -20,6 +20,8 @@ typedef struct { Process process; wide protected_memory; } LongProcess;
 typedef struct { unsigned id, scope; wide stamp, latency; int type, code; wide value; } Field;
 typedef struct { unsigned pid; wide stamp; unsigned sm, memory, encoder, decoder; } Usage;
 typedef struct { void *card; wide type, data; unsigned gpu_instance, compute_instance; } Event;
+typedef struct { char cluster[16]; int status; unsigned clique; char state; } Fabric;
+typedef struct { unsigned version; Fabric fabric; } VersionedFabric;
 typedef struct { unsigned pid; long long memory; int usage; } Row;
 typedef struct { void *card; double time_s; } GpmSample;
 typedef struct { unsigned id; int code; double value; char *names[3]; } GpmMetric;
@@ -77,8 +79,10 @@ static int list_processes(void *card, const char *field, unsigned *count, Proces
 }
 
 int nvmlInitWithFlags(unsigned flags) {
-    return getenv("FAKE_NVML_UNLOADED") ? DRIVER_NOT_LOADED : OK;
+    return getenv("FAKE_NVML_INIT_ERROR") ? atoi(getenv("FAKE_NVML_INIT_ERROR")) : OK;
 }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { return !snprintf(out, size, "570.1"); }
+int nvmlSystemGetCudaDriverVersion(int *out) { return !(*out = 12080); }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "Fake error"; }
 
@@ -93,6 +97,47 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **card) {
     char text[TEXT_SIZE];
     *card = (void *)(intptr_t)(index + 1);
     return read_field(*card, "handle", text);
+}
+
+/* CUDA gives the "cuda" field of the first card that CUDA_VISIBLE_DEVICES names by its UUID. */
+int cuInit(unsigned flags) {
+    char text[TEXT_SIZE], *visible = getenv("CUDA_VISIBLE_DEVICES");
+    for (intptr_t card = 1; card < MOST_CARDS; card++)
+        if (read_field((void *)card, "uuid", text) == OK && visible && strstr(visible, text))
+            return read_field((void *)card, "cuda", text);
+    return 100;
+}
+
+/* The field "fabric" is "state status". Only the older call has it, unless there is "fabric_v2". */
+int nvmlDeviceGetGpuFabricInfo(void *card, Fabric *out) {
+    char text[TEXT_SIZE];
+    int code = read_field(card, "fabric", text);
+    if (code == OK) sscanf(text, "%hhd %d", &out->state, &out->status);
+    return code;
+}
+
+int nvmlDeviceGetGpuFabricInfoV(void *card, VersionedFabric *out) {
+    char text[TEXT_SIZE];
+    int code = read_field(card, "fabric_v2", text);
+    if (code == OK) sscanf(text, "%hhd %d", &out->fabric.state, &out->fabric.status);
+    return out->version == 0x02000024 ? code : INVALID_ARGUMENT;
+}
+
+/* NVLink joins the cards whose field "nvlink" is the same number. */
+int nvmlDeviceGetP2PStatus(void *card, void *peer, unsigned capability, unsigned *status) {
+    unsigned own = 0, other = 0;
+    int is_linked = !read_number(card, "nvlink", &own) && !read_number(peer, "nvlink", &other);
+    *status = capability != NVLINK_CAPABILITY || (is_linked && own == other) ? 0 : 5;
+    return OK;
+}
+
+/* The field "capability" is, for example, 70 for 7.0. */
+int nvmlDeviceGetCudaComputeCapability(void *card, int *major, int *minor) {
+    unsigned capability = 0;
+    int code = read_number(card, "capability", &capability);
+    *major = capability / 10;
+    *minor = capability % 10;
+    return code;
 }
 
 #define TEXT(function, field) \
@@ -198,7 +243,8 @@ int nvmlDeviceGetFieldValues(void *card, int count, Field *fields) {
 }
 
 /* The field "xids" is a growing list. A listener gets those that are added after it registered.
- * An error in it fails every wait on that card's set. */
+ * An error in it fails every wait on that card's set. They are about the card "xid_subject", if
+ * that is given. */
 static void *set_of[MOST_CARDS];
 static size_t xids_read[MOST_CARDS];
 
@@ -231,7 +277,9 @@ int nvmlEventSetWait_v2(void *set, Event *out, unsigned timeout_ms) {
         if ((code = read_field((void *)card, "xids", text)) != OK) return code;
         if (sscanf(text + xids_read[card], "%llu%n", &xid, &used) != 1) continue;
         xids_read[card] += used;
-        *out = (Event){(void *)card, XID_EVENT, xid, -1, -1};
+        unsigned subject = card - 1;
+        read_number((void *)card, "xid_subject", &subject);
+        *out = (Event){(void *)(intptr_t)(subject + 1), XID_EVENT, xid, -1, -1};
         return OK;
     }
     return TIMEOUT;
@@ -277,9 +325,10 @@ int nvmlDeviceGetMigMode(void *card, unsigned *current, unsigned *pending) {
 int nvmlDeviceGetMemoryInfo(void *card, wide *total_free_used) {
     unsigned total_mib = 0;
     int code = read_number(card, "memory_mib", &total_mib);
-    Row rows[MOST_PROCESSES];
+    Row rows[2 * MOST_PROCESSES];
     wide used = 0;
-    for (unsigned index = read_rows(card, "compute", rows); index-- > 0;)
+    unsigned listed = read_rows(card, "compute", rows);
+    for (unsigned index = listed + read_rows(card, "graphics", rows + listed); index-- > 0;)
         used += rows[index].memory > 0 ? rows[index].memory : 0;
     total_free_used[0] = (wide)total_mib << 20;
     total_free_used[1] = total_free_used[0] - used;
@@ -320,8 +369,9 @@ int nvmlDeviceGetGraphicsRunningProcesses_v2(void *card, unsigned *count, Proces
 }
 
 int nvmlDeviceGetProcessUtilization(void *card, Usage *out, unsigned *count, wide since_us) {
-    Row rows[MOST_PROCESSES];
+    Row rows[2 * MOST_PROCESSES];
     unsigned listed = read_rows(card, "compute", rows), busy = 0;
+    listed += read_rows(card, "graphics", rows + listed);
     if (!out) {
         *count = MOST_PROCESSES;
         return INSUFFICIENT_SIZE;

@@ -20,6 +20,7 @@ NO_PERMISSION = "error 4"
 GPU_IS_LOST = "error 15"
 RESET_REQUIRED = "error 16"
 NOT_READY = "error 27"
+CUDA_NOT_READY = "error 802"
 
 
 class FakeCard:
@@ -63,6 +64,8 @@ class FakeNvml:
         library = self.folder / "libnvidia-ml.so.1"
         flags = ["-shared", "-fPIC", f'-DDIRECTORY="{self.folder}"']
         subprocess.run([program("cc"), *flags, "-o", library, source], check=True)
+        self.cuda_library = self.folder / "libcuda.so.1"
+        self.cuda_library.symlink_to(library)
         search_path = filter(None, [str(self.folder), os.environ.get("LD_LIBRARY_PATH")])
         self.environment = {"LD_LIBRARY_PATH": os.pathsep.join(search_path)}
 
@@ -73,7 +76,7 @@ class FakeNvml:
         card.set(uuid=card.uuid, name=name, bus=len(self.cards) + 1, memory_mib=16384)
         card.set(power_mw=int(power_w * 1000), limit_mw=300_000, default_limit_mw=300_000)
         card.set(min_limit_mw=100_000, max_limit_mw=350_000, setter="")
-        card.set(utilization=0, temperature_c=40, handle="", xids="")
+        card.set(utilization=0, temperature_c=40, handle="", xids="", cuda="")
         card.set(sm_mhz=1530, max_sm_mhz=1530, memory_mhz=877, max_memory_mhz=877, bus_bits=4096)
         card.set(**fields)
         self.cards.append(card)

@@ -6,6 +6,7 @@ import base64
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from gogh_agent.attempts.launching import MOST_CPUS_VARIABLE
@@ -31,6 +32,7 @@ from gogh_common.protocol import (
     Acknowledgement,
     AttemptReport,
     Ending,
+    Outcome,
     SpeedSource,
 )
 
@@ -43,7 +45,7 @@ _SHORTEST_DISUSE_S = 2.0
 
 
 class _Conditions(NamedTuple):
-    """`is_known` is false if the power limit or the share may have changed during the time."""
+    """`is_known` is false if the power limit or share may have changed, or others interfered."""
 
     partners: list[Attempt]
     setting: Setting
@@ -100,6 +102,12 @@ class Attempt:
         return self.handle.launch
 
     @property
+    def has_failed(self) -> bool:
+        """Whether its command has ended by itself with an error, other than for lack of memory."""
+        end = self.folder.end
+        return bool(end and end.exit_code and end.outcome in (Outcome.EXITED, Outcome.NODE_FAULT))
+
+    @property
     def is_profiling(self) -> bool:
         return self._profiler is not None
 
@@ -145,6 +153,10 @@ class Attempt:
         self._gpu_memory_gb[uuid] = memory_gb
         if memory_gb is not None:
             self.ledger.peak_gpu_memory_gb = max(self.ledger.peak_gpu_memory_gb or 0.0, memory_gb)
+
+    def note_gpu_fault(self, index: int, fault: str) -> None:
+        if fault and not self.ledger.gpu_fault:
+            self.ledger.gpu_fault = f"GPU {index}: {fault}"
 
     def note_work(self, elapsed_s: float, is_gpu_busy: bool, now_s: float) -> None:
         """Progress counts as work only if the job may be using its GPUs."""
@@ -257,6 +269,8 @@ class Attempt:
         if self.ledger.final and end is not None and ended_s is not None:
             ago_s = max(0.0, now_s - ended_s)
             ending = Ending(end.outcome, ago_s, end.exit_code, end.detail, end.save)
+            if self.has_failed and self.ledger.gpu_fault:
+                ending = replace(ending, outcome=Outcome.NODE_FAULT, detail=self.ledger.gpu_fault)
         log_size = bounded_log.size(self.folder.log_path)
         log_offset, log = self._unsent_log(log_size, log_limit_bytes)
         latest, timed = self._latest, self._latest_timed
@@ -375,7 +389,14 @@ class Attempt:
         cpus, memory_gb, storage_mb_s, is_probe = share or Share()
         program = self._programs.during(start_s, end_s)
         setting = Setting(partner, *(limit or (None, 0.0)), cpus, memory_gb, storage_mb_s, program)
-        return _Conditions(present, setting, limit is not None and share is not None, is_probe)
+        is_known = limit is not None and share is not None and self._kept_to_itself(start_s)
+        return _Conditions(present, setting, is_known, is_probe)
+
+    def _kept_to_itself(self, since_s: float) -> bool:
+        """Whether it has used no other GPU, and no stranger has used its own since then."""
+        has_trespassed = not self.ledger.energy_mj.keys() <= set(self.gpu_uuids)
+        was_disturbed = any(meter.used_by_others_s > since_s for meter in self._own_meters())
+        return not (has_trespassed or was_disturbed)
 
     def _limit_during(self, start_s: float, end_s: float) -> tuple[float | None, float] | None:
         """The power limit of all its GPUs, and since when. None if it varied or they differ."""

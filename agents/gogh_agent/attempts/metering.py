@@ -1,8 +1,10 @@
-"""Samples the node's GPUs, and charges their energy to the attempts that held them."""
+"""Samples the node's GPUs, and charges their energy to the attempts that held or used them."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ from gogh_agent.attempts.attempt import Attempt
 from gogh_agent.devices import ownership
 from gogh_agent.devices.backend import GpuProcess, GpuSample
 from gogh_agent.devices.energy import LONGEST_INTEGRATION_S, Foreign, Holder, Meter
+from gogh_agent.devices.foreign_use import ForeignUse
 from gogh_agent.store.state import GpuLedger
 from gogh_common.protocol import UNUSED_PERCENT
 
@@ -25,21 +28,21 @@ class _Interval(NamedTuple):
 
 
 class Metering:
-    """`meters` and `foreign_pids` are by GPU UUID."""
+    """`meters` are by GPU UUID."""
 
     def __init__(self, ledgers: dict[str, GpuLedger]) -> None:
         self.meters: dict[str, Meter] = {}
-        self.foreign_pids: dict[str, set[int]] = {}
+        self._known_foreign: dict[str, set[int]] = {}
+        self._foreign_use: dict[str, ForeignUse] = defaultdict(ForeignUse)
         self._ledgers = ledgers
 
     def record(
         self, samples: Sequence[GpuSample], now_s: float, attempts: Collection[Attempt]
     ) -> None:
-        unfinished = [attempt for attempt in attempts if not attempt.ledger.final]
+        unfinished = {attempt.key: attempt for attempt in attempts if not attempt.ledger.final}
         intervals: dict[Attempt, _Interval] = {}
         for sample in samples:
-            assigned = {one.key: one for one in unfinished if sample.gpu.uuid in one.gpu_uuids}
-            for attempt, interval in self._record(sample, now_s, assigned).items():
+            for attempt, interval in self._record(sample, now_s, unfinished).items():
                 intervals[attempt] = max(interval, intervals.get(attempt, interval))
         for attempt, interval in intervals.items():
             attempt.note_work(interval.elapsed_s, interval.is_busy, now_s)
@@ -51,34 +54,45 @@ class Metering:
         ledgers = (self.meters[uuid].ledger for uuid in attempt.gpu_uuids if uuid in self.meters)
         return all((ledger.sampled_s or 0.0) >= ended_s for ledger in ledgers)
 
+    def obstacles(self) -> list[tuple[str, bool]]:
+        """For each GPU, its problem and whether others use it."""
+        return [(one.gpu.problem, bool(one.gpu.foreign_processes)) for one in self.meters.values()]
+
     def lowered_limits_w(self) -> dict[str, float]:
         latest = {uuid: meter.ledger.limits[-1:] for uuid, meter in self.meters.items()}
         return {uuid: one.limit_w for uuid in latest for one in latest[uuid] if one.lowered}
 
     def _record(
-        self, sample: GpuSample, now_s: float, assigned: dict[str, Attempt]
+        self, sample: GpuSample, now_s: float, unfinished: dict[str, Attempt]
     ) -> dict[Attempt, _Interval]:
         uuid = sample.gpu.uuid
         if uuid not in self.meters:
             self.meters[uuid] = Meter(self._ledgers.setdefault(uuid, GpuLedger()), sample)
         meter = self.meters[uuid]
         since_s = now_s if meter.ledger.sampled_s is None else meter.ledger.sampled_s
-        supervisors = {key: attempt.handle.supervisor for key, attempt in assigned.items()}
-        known_foreign = self.foreign_pids.get(uuid, set())
-        owners = ownership.find_owners(sample.processes, supervisors, known_foreign)
-        self.foreign_pids[uuid] = {process.pid for process in owners.foreign}
+        assigned = {key: one for key, one in unfinished.items() if uuid in one.gpu_uuids}
+        supervisors = {key: attempt.handle.supervisor for key, attempt in unfinished.items()}
+        known_foreign = self._known_foreign.get(uuid, set())
+        owners = ownership.find_owners(sample.processes, supervisors, bool(assigned), known_foreign)
+        self._known_foreign[uuid] = {process.pid for process in owners.foreign}
+        trespassers = {
+            unfinished[key]: own for key, own in owners.by_attempt.items() if key not in assigned
+        }
+        sample = self._with_foreign_use(sample, owners.foreign, trespassers, bool(assigned), now_s)
         holders, intervals = [], {}
         for key, attempt in assigned.items():
             started_s, ended_s = attempt.folder.started_s, attempt.folder.ended_s
             if started_s is None or not attempt.held(since_s, now_s):
                 continue
-            owned = owners.by_attempt[key]
+            if sample.gpu.fault_id != meter.gpu.fault_id:
+                attempt.note_gpu_fault(sample.gpu.index, sample.gpu.fault)
+            owned = owners.by_attempt.get(key, [])
             if not owned and len(assigned) == 1:
                 owned = owners.unmapped
             until_s = math.inf if ended_s is None else ended_s
             holders.append(Holder(key, started_s, until_s, ownership.utilization_percent(owned)))
             attempt.note_gpu_memory(uuid, ownership.memory_gb(owned))
-            is_alone = len(assigned) == 1 and not owners.foreign
+            is_alone = len(assigned) == 1 and not (owners.foreign or trespassers)
             may_be_its = not owned and (is_alone or bool(owners.unmapped))
             is_used = _is_used(sample, owned, may_be_its, now_s - started_s)
             elapsed_s = max(0.0, min(now_s, until_s) - max(since_s, started_s))
@@ -87,11 +101,36 @@ class Metering:
             intervals[attempt] = _Interval(is_busy, elapsed_s)
             if not attempt.ledger.used_gpu:
                 _note_use(attempt, is_used, elapsed_s)
-        foreign = Foreign(len(owners.foreign), ownership.utilization_percent(owners.foreign))
-        for key, charge_mj in meter.record(sample, now_s, holders, foreign).items():
-            charged_mj = assigned[key].ledger.energy_mj
+        foreign = Foreign()
+        if sample.gpu.foreign_processes:
+            foreign = Foreign(len(owners.foreign), ownership.utilization_percent(owners.foreign))
+            for attempt, own in trespassers.items():
+                holders.append(
+                    Holder(attempt.key, since_s, now_s, ownership.utilization_percent(own))
+                )
+        charges_mj = dict.fromkeys((attempt.key for attempt in trespassers), 0)
+        charges_mj.update(meter.record(sample, now_s, holders, foreign))
+        for key, charge_mj in charges_mj.items():
+            charged_mj = unfinished[key].ledger.energy_mj
             charged_mj[uuid] = charged_mj.get(uuid, 0) + charge_mj
         return intervals
+
+    def _with_foreign_use(
+        self,
+        sample: GpuSample,
+        foreign: list[GpuProcess],
+        trespassers: dict[Attempt, list[GpuProcess]],
+        is_held: bool,
+        now_s: float,
+    ) -> GpuSample:
+        job_ids = {
+            process.pid: attempt.launch.assignment.job_id
+            for attempt, own in trespassers.items()
+            for process in own
+        }
+        others = foreign + [process for own in trespassers.values() for process in own]
+        gpu = self._foreign_use[sample.gpu.uuid].update(sample.gpu, others, job_ids, is_held, now_s)
+        return sample if gpu is sample.gpu else dataclasses.replace(sample, gpu=gpu)
 
 
 def _is_used(

@@ -9,11 +9,10 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from gogh_agent.cli import units
+from gogh_agent.cli import doctor, units
 from gogh_agent.cli.options import to_run
 from gogh_agent.daemon.server_link import LinkError, ServerLink
-from gogh_agent.devices.discovery import open_backend
-from gogh_agent.devices.simulation.truth import read_simulation
+from gogh_agent.devices.findings import Verdict
 from gogh_agent.system import atomic_files
 from gogh_agent.system.atomic_files import AgentError
 
@@ -23,11 +22,12 @@ def join(options: Namespace) -> None:
     link = ServerLink(options.server, options.token, options.ca_file)
     if options.install:
         units.check_installable(options)
-    if options.simulate:
-        read_simulation(options.simulate)
-    else:
-        open_backend()
+    findings, _ = doctor.examine(options, token_file=None)
+    # The agent offers no GPU until the other faults are mended, so they need not stop the join.
+    if (driver := findings[0]).verdict is Verdict.FAILED:
+        raise AgentError(driver.text)
     name, mismatch = _fetch_token(link, options)
+    doctor.show(findings)
     print(f"Joined as {name}. Its token is in {options.token_file}.", flush=True)
     if mismatch:
         print(f"Warning: it runs no jobs yet, since {mismatch}.", file=sys.stderr)

@@ -5,19 +5,18 @@ from __future__ import annotations
 import argparse
 import logging
 import os
-import re
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from gogh_agent.cli import joining, units
-from gogh_agent.cli.options import JOIN, UNIT, home, parse
+from gogh_agent.cli import doctor, joining, units
+from gogh_agent.cli.options import DOCTOR, JOIN, UNIT, home, parse, read_token
 from gogh_agent.daemon import server_link
 from gogh_agent.daemon.loop import Loop
 from gogh_agent.daemon.node import Node
 from gogh_agent.daemon.observing import Observer
-from gogh_agent.devices.discovery import open_backend
+from gogh_agent.devices.backend import NoGpusError
+from gogh_agent.devices.discovery import open_backend, sample_once_checked
 from gogh_agent.measure.rapl import HostMeter
 from gogh_agent.store.state import StateDirectory
 from gogh_agent.system import permissions
@@ -27,26 +26,20 @@ from gogh_common import tls
 
 logger = logging.getLogger(__name__)
 
-
-def _read_token(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise AgentError(f"cannot read the token file {path}: {error.strerror}") from None
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    token = content.decode(encoding, errors="replace").strip()
-    if not re.fullmatch(r"[!-~]+", token):
-        raise AgentError(f"the token file {path} must hold the node's token and nothing else")
-    return token
+_COMMANDS = {JOIN: joining.join, UNIT: units.print_or_install, DOCTOR: doctor.doctor}
+_FIRST_CHECK_S = 5.0
 
 
 def _run(options: argparse.Namespace) -> None:
     state_path = options.state_dir or home() / "agent"
     permissions.guard_token(options.token_file)
     permissions.guard_state(state_path)
-    link = server_link.ServerLink(options.server, _read_token(options.token_file), options.ca_file)
+    link = server_link.ServerLink(options.server, read_token(options.token_file), options.ca_file)
     directory = StateDirectory(state_path)
-    backend = open_backend(directory, options.simulate)
+    try:
+        backend = open_backend(directory, options.simulate)
+    except NoGpusError as error:
+        raise AgentError(f"{error}; for simulated GPUs, give --simulate FILE") from None
     meter, address = HostMeter(directory.state.host, backend.simulated), options.address or ""
     if options.observe:
         Loop(Observer(directory, backend), meter, link, directory.path, address).run()
@@ -60,6 +53,8 @@ def _run(options: argparse.Namespace) -> None:
         host=HostOptions(options.cgroup, options.storage_mb_s, options.data_dir),
         trust_first_admin=options.trust_first_admin,
     )
+    if not backend.simulated:
+        sample_once_checked(backend, _FIRST_CHECK_S)
     Loop(node, meter, link, directory.path, address).run()
     logger.info("Stopped; jobs keep running")
 
@@ -72,10 +67,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if sys.platform != "linux":
             raise AgentError("the agent runs on Linux only")
-        server_link.check(options.server, options.ca_file)
-        if exposure := tls.exposure(options.server):
-            logger.warning("Warning: %s, and could give this node commands to run", exposure)
-        {JOIN: joining.join, UNIT: units.print_or_install}.get(options.command, _run)(options)
+        if options.server is not None:
+            server_link.check(options.server, options.ca_file)
+            if exposure := tls.exposure(options.server):
+                logger.warning("Warning: %s, and could give this node commands to run", exposure)
+        _COMMANDS.get(options.command, _run)(options)
     except (AgentError, OSError) as error:
         print(f"gogh-agent: {error}", file=sys.stderr)
         return 1

@@ -1,4 +1,4 @@
-"""The command line of `gogh-agent`, and of its commands `join` and `unit`."""
+"""The command line of `gogh-agent`, and of its commands `join`, `unit` and `doctor`."""
 
 from __future__ import annotations
 
@@ -14,16 +14,21 @@ from pathlib import Path
 from typing import NoReturn
 
 from gogh_agent.daemon.reports import agent_version
+from gogh_agent.system.atomic_files import AgentError
 from gogh_agent.system.cgroup_delegation import AUTO
 
-JOIN, UNIT = "join", "unit"
+JOIN, UNIT, DOCTOR = "join", "unit", "doctor"
 
 _PURPOSES = {
     "": "Make this machine's GPUs a node of a GOGH cluster.",
     JOIN: "Trade an invitation from `gogh-server node invite` for this node's token.",
     UNIT: "Print a systemd unit that runs the agent with these options.",
+    DOCTOR: "Check that an agent with these options could run GPU jobs here. It changes nothing.",
 }
-_COMMANDS = "`gogh-agent join` gets a node its token, and `gogh-agent unit` prints a systemd unit."
+_COMMANDS = (
+    "`gogh-agent doctor` checks this machine, `gogh-agent join` gets a node its token, and "
+    "`gogh-agent unit` prints a systemd unit."
+)
 _SYSTEM_TOKEN_FILE = Path("/etc/gogh/node-token")
 
 
@@ -36,25 +41,43 @@ def home() -> Path:
     return Path(os.environ.get("GOGH_HOME") or "~/.gogh").expanduser()
 
 
+def read_token(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise AgentError(f"cannot read the token file {path}: {error.strerror}") from None
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    token = content.decode(encoding, errors="replace").strip()
+    if not re.fullmatch(r"[!-~]+", token):
+        raise AgentError(f"the token file {path} must hold the node's token and nothing else")
+    return token
+
+
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    """`command` is JOIN, UNIT, or empty for the agent itself."""
-    command = arguments[0] if arguments and arguments[0] in (JOIN, UNIT) else ""
+    """`command` is JOIN, UNIT, DOCTOR, or empty for the agent itself."""
+    command = arguments[0] if arguments and arguments[0] in (JOIN, UNIT, DOCTOR) else ""
     parser = _Parser(
         prog=f"gogh-agent {command}".strip(),
         description=_PURPOSES[command],
         epilog=None if command else _COMMANDS,
     )
-    parser.add_argument("--server", required=True, metavar="URL", help="the server's address")
+    parser.add_argument(
+        "--server", required=command != DOCTOR, metavar="URL", help="the server's address"
+    )
     parser.add_argument(
         "--ca-file", type=Path, metavar="FILE", help="trust this private certificate authority"
     )
-    if command:
+    if command == DOCTOR:
+        parser.add_argument("--token-file", type=Path, metavar="FILE", help="a token to check too")
+        parser.add_argument(
+            "--json", action="store_true", help="print a report that is fit for a bug"
+        )
+    elif command:
         _add_setup_options(parser, command)
-        arguments = arguments[1:]
     else:
         _add_running_options(parser)
     _add_node_options(parser)
-    options = parser.parse_args(arguments, argparse.Namespace(command=command))
+    options = parser.parse_args(arguments[bool(command) :], argparse.Namespace(command=command))
     if options.data_dir and options.storage_mb_s is None:
         parser.error("--data-dir needs --storage-mb-s")
     if options.observe and (options.cgroup not in (AUTO, "off") or options.storage_mb_s):

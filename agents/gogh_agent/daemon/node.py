@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Collection, Mapping
 
-from gogh_agent.attempts import launching
+from gogh_agent.attempts import blame, launching
 from gogh_agent.attempts.attempt import Attempt
 from gogh_agent.attempts.core_sharing import CoreAllocator, overlaps
 from gogh_agent.attempts.launcher import Launcher
@@ -71,7 +71,8 @@ class Node:
         self._hold_limits(self._meters)
         for attempt in self.attempts.values():
             attempt.measure_speed()
-            if not attempt.ledger.final and self._metering.has_reached_end_of(attempt):
+            is_over = not attempt.ledger.final and self._metering.has_reached_end_of(attempt)
+            if is_over and blame.is_settled(attempt, self._backend, self._meters, now_s):
                 attempt.finalize()
         try:
             self._cores.allocate(self._registry.running(), {})
@@ -88,8 +89,8 @@ class Node:
 
     def conditions(self) -> object:
         """The node's state beside its attempts. Any change in it is reported at once."""
-        foreign = [uuid for uuid, pids in self._metering.foreign_pids.items() if pids]
-        return foreign, self._metering.lowered_limits_w(), list(self._disk.refused)
+        metering = self._metering
+        return metering.obstacles(), metering.lowered_limits_w(), list(self._disk.refused)
 
     def leave(self) -> None:
         """Restores the limits of free GPUs. On the others, the job's supervisor will do so."""

@@ -94,8 +94,9 @@ class Observer:
         was_away = ledger.sampled_s is not None and now_s - ledger.sampled_s > LONGEST_INTEGRATION_S
         weights = {UNKNOWN: 1.0} if was_away else self._weights(sample.processes)
         foreign = Foreign(max(len(sample.processes), int(was_away)))
+        gpu = dataclasses.replace(sample.gpu, foreign_processes=foreign.processes)
         before_mj = ledger.foreign_mj
-        self._meters[uuid].record(sample, now_s, [], foreign)
+        self._meters[uuid].record(dataclasses.replace(sample, gpu=gpu), now_s, [], foreign)
         if used_mj := ledger.foreign_mj - before_mj:
             for name, part_mj in zip(weights, apportion(used_mj, list(weights.values()))):
                 so_far = ledger.accounts.get(name, AccountEnergy(name))

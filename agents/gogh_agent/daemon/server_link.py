@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import email.utils
 import http.client
 import json
 import urllib.error
@@ -39,6 +40,10 @@ class LinkError(Exception):
     """No usable reply came. The message gives the cause."""
 
 
+class _UnauthorizedError(LinkError):
+    pass
+
+
 @dataclass(frozen=True)
 class Revision:
     revision: int
@@ -55,6 +60,7 @@ class ServerLink:
     def __init__(self, url: str, token: str, ca_file: Path | None = None) -> None:
         self._ca_file = str(ca_file) if ca_file else None
         self.url = url.rstrip("/")
+        self._date = ""
         self._headers = {
             "Authorization": f"Bearer {token}",
             "Content-Type": "application/json",
@@ -81,15 +87,29 @@ class ServerLink:
         reply = self._request(f"{WAIT_PATH}?revision={revision}", None, LONG_POLL_S + _TIMEOUT_S)
         return _read(Revision, reply).revision
 
+    def greet(self, has_token: bool) -> float | None:
+        """Checks the link, and changes nothing. Returns the server's clock, if it gives that."""
+        try:
+            if mismatch := _mismatch(self._request(f"{WAIT_PATH}?revision=-1", None)):
+                raise LinkError(mismatch)
+        except _UnauthorizedError:
+            if has_token:
+                raise
+        date = email.utils.parsedate_tz(self._date)
+        return email.utils.mktime_tz(date) if date else None
+
     def _request(self, path: str, message: object, timeout_s: float = _TIMEOUT_S) -> object:
         body = None if message is None else wire.encode(message)
         request = urllib.request.Request(self.url + path, body, self._headers)
         try:
             with self._opener.open(request, timeout=timeout_s) as response:
+                self._date = response.headers.get("Date", "")
                 return wire.parse(_read_body(response))
         except urllib.error.HTTPError as error:
+            self._date = error.headers.get("Date", "")
             with error:
-                raise LinkError(_explain_refusal(error, path)) from None
+                kind = _UnauthorizedError if error.code == 401 else LinkError
+                raise kind(_explain_refusal(error, path)) from None
         except wire.WireError as error:
             raise LinkError(f"the server's reply makes no sense: {error}") from None
         except (OSError, ValueError, http.client.HTTPException) as error:

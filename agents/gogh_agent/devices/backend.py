@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
+from gogh_agent.devices.findings import Finding
 from gogh_agent.devices.vendors import Vendor
+from gogh_agent.system.atomic_files import AgentError
 from gogh_common.protocol import GpuReport
+
+# A GPU's problem until its first trial has ended.
+BEING_CHECKED = "GOGH is checking that jobs can start on it"
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,7 @@ class GpuProcess:
     pid: int
     memory_gb: float | None = None
     utilization_percent: float | None = None
+    is_graphics: bool = False  # it only draws, and does not compute
 
 
 @dataclass(frozen=True)
@@ -31,18 +38,31 @@ class GpuSample:
     least_traffic_gb_s: float = 0.0
 
 
+class NoGpusError(AgentError):
+    """The machine has no GPU of this vendor, or no driver for one."""
+
+
 class LimitError(Exception):
     """A GPU's power limit cannot be read or set. Says why."""
 
 
 class Backend(Protocol):
-    """One vendor's GPUs. The constructor raises AgentError if the machine has none."""
+    """One vendor's GPUs. The constructor raises NoGpusError, or AgentError for a broken driver."""
 
     simulated: bool
     vendor: Vendor
 
     def sample(self, now_s: float) -> list[GpuSample]:
         """Every GPU, in the order of its index."""
+
+    def has_checked(self, uuids: Collection[str], since_s: float, now_s: float) -> bool:
+        """Whether the last sample's problems rest on a trial of these GPUs from after `since_s`.
+
+        If not, a trial begins. It shows whether a job could start to compute on them.
+        """
+
+    def examine(self, runs_jobs: bool) -> list[Finding]:
+        """The doctor's findings on what only this vendor has. Call it after a sample."""
 
     def near_cores(self) -> dict[str, frozenset[int]]:
         """Each GPU, in the same order, with the cores on its socket, if these are known."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -115,18 +116,22 @@ def apportion(amount: int, weights: list[float]) -> list[int]:
 
 
 class Meter:
+    """At `used_by_others_s` the GPU was last really used by any but the jobs that held it."""
+
     def __init__(self, ledger: GpuLedger, sample: GpuSample) -> None:
         self.ledger = ledger
         self.least_traffic_gb_s = sample.least_traffic_gb_s
+        self.used_by_others_s = -math.inf
         self._sample = sample
-        self._foreign = Foreign()
         self._history: deque[tuple[float, float, Load]] = deque(maxlen=_HISTORY_SAMPLES)
 
     def record(
         self, sample: GpuSample, now_s: float, holders: Sequence[Holder], foreign: Foreign
     ) -> dict[str, int]:
         """Account for the time since the last sample. Returns the charges by attempt."""
-        self._sample, self._foreign = sample, foreign
+        self._sample = sample
+        if sample.gpu.foreign_processes:
+            self.used_by_others_s = now_s
         self.least_traffic_gb_s = sample.least_traffic_gb_s or self.least_traffic_gb_s
         ledger = self.ledger
         since_s = ledger.sampled_s
@@ -142,7 +147,9 @@ class Meter:
         if energy_mj is None:
             ledger.unmetered_s += now_s - since_s
             return {}
-        is_free = not foreign.processes and all(holder.end_s < now_s for holder in holders)
+        is_free = not sample.gpu.foreign_processes and all(
+            holder.end_s < now_s for holder in holders
+        )
         if is_free and sample.gpu.power_w is not None:
             ledger.idle_power_w = sample.gpu.power_w
         # Over a long gap, a split by time would book most of an ended job's energy as idle.
@@ -153,10 +160,14 @@ class Meter:
         ledger.foreign_mj += parts.foreign_mj
         return parts.attempts_mj
 
+    @property
+    def gpu(self) -> GpuReport:
+        """The last sample's readings."""
+        return self._sample.gpu
+
     def report(self) -> GpuReport:
         return dataclasses.replace(
             self._sample.gpu,
-            foreign_processes=self._foreign.processes,
             energy_mj=self.ledger.energy_mj,
             idle_mj=self.ledger.idle_mj,
             foreign_mj=self.ledger.foreign_mj,
@@ -179,7 +190,7 @@ class Meter:
         # The other readings are from the sample's end, so they miss a job that has ended.
         if all(holder.end_s >= now_s for holder in holders):
             load = Load(load.power_w, gpu.utilization_percent)
-            if len(holders) == 1 and not self._foreign.processes:
+            if len(holders) == 1 and not gpu.foreign_processes:
                 load = load._replace(traffic_gb_s=gpu.traffic_gb_s, sm_clock_mhz=gpu.sm_clock_mhz)
         self._history.append((since_s, now_s, load))
 

@@ -1,4 +1,4 @@
-"""Decides which of the processes on a GPU belong to its attempts, and which are foreign."""
+"""Decides which of the processes on a GPU belong to which attempts, and which are foreign."""
 
 from __future__ import annotations
 
@@ -31,31 +31,32 @@ def sees_host_pids() -> bool:
 
 
 def find_owners(
-    on_gpu: Sequence[GpuProcess], supervisors: Mapping[str, Process | None], known_foreign: set[int]
+    on_gpu: Sequence[GpuProcess],
+    supervisors: Mapping[str, Process | None],
+    is_held: bool,
+    known_foreign: set[int],
 ) -> Owners:
-    """`supervisors` has an entry for each attempt that holds the GPU.
+    """`supervisors` has an entry for each attempt on the node, whichever GPUs it holds.
 
     A driver gives the host's pids, which mean nothing inside a container. So on a GPU that is held,
     a process is foreign only if it was so before, or if its pid can be looked up and pids are
     known to be comparable.
     """
     keys = {supervisor: key for key, supervisor in supervisors.items()}
-    by_attempt: dict[str, list[GpuProcess]] = {key: [] for key in supervisors}
-    if not supervisors:
-        return Owners(by_attempt, list(on_gpu), [])
+    by_attempt: dict[str, list[GpuProcess]] = {}
     foreign, strangers, unmapped = [], [], []
     for process in on_gpu:
-        lineage = processes.lineage(process.pid)
+        lineage = processes.lineage(process.pid) if keys else ()
         owner = next((keys[link.process] for link in lineage if link.process in keys), None)
         if owner is not None:
-            by_attempt[owner].append(process)
-        elif process.pid in known_foreign:
+            by_attempt.setdefault(owner, []).append(process)
+        elif process.pid in known_foreign or not is_held:
             foreign.append(process)
         elif (status := processes.status(process.pid)) and not status.dead:
             strangers.append(process)
         else:
             unmapped.append(process)
-    if sees_host_pids() or any(by_attempt.values()):
+    if sees_host_pids() or by_attempt:
         return Owners(by_attempt, foreign + strangers, unmapped)
     return Owners(by_attempt, foreign, unmapped + strangers)
 

@@ -88,7 +88,8 @@ class AttemptLedger:
     """What the agent measured of an attempt. Nothing changes once it is `final`.
 
     Until `used_gpu`, `unused_s` is how long its GPUs were seen idle, or None if use may have been
-    missed. The last three fields are as in AttemptReport.
+    missed. `gpu_fault` is what went wrong with one of them while it ran. The times in seconds are
+    as in AttemptReport.
     """
 
     energy_mj: dict[str, int] = field(default_factory=dict)
@@ -105,6 +106,7 @@ class AttemptLedger:
     worked_s: float = 0.0
     idle_s: float = 0.0
     probe_loss_s: float = 0.0
+    gpu_fault: str = ""
 
 
 @dataclass

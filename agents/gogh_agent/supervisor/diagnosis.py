@@ -25,6 +25,14 @@ _OUTCOMES = {
     MemoryShortage.HOST_MEMORY: Outcome.OUT_OF_MEMORY,
     MemoryShortage.KILLED_PROCESS: Outcome.OUT_OF_MEMORY,
 }
+# What programs print of errors that no job brings about. One that goes on without CUDA is no use.
+_BROKEN_CUDA = {
+    b"system not yet initialized": "CUDA was not ready (error 802)",
+    b"SYSTEM_NOT_READY": "CUDA was not ready (error 802)",
+    b"cudaErrorSystemNotReady": "CUDA was not ready (error 802)",
+    b"Driver/library version mismatch": "the driver and its library differ in version",
+    b"uncorrectable ECC error": "its GPU had an uncorrectable memory error",
+}
 NODE_FAULTS = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO)
 
 
@@ -65,9 +73,12 @@ def explain_exit(
         lack = MemoryShortage.KILLED_PROCESS
     else:
         lack = lack_in(last_output, kernel_killed, quiet_s)
-    if lack is None:
-        return Result(Outcome.EXITED, exit_code)
-    return Result(_OUTCOMES[lack], exit_code, lack.value)
+    if lack is not None:
+        return Result(_OUTCOMES[lack], exit_code, lack.value)
+    for words, fault in _BROKEN_CUDA.items():
+        if exit_code and words in last_output:
+            return Result(Outcome.NODE_FAULT, exit_code, fault)
+    return Result(Outcome.EXITED, exit_code)
 
 
 def node_fault(error: Exception) -> Result:

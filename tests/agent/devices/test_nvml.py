@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 
@@ -28,9 +27,9 @@ SLEEPER = "echo $$; exec sleep 100"
 def nvml(tmp_path_factory):
     nvml = FakeNvml(tmp_path_factory.mktemp("driver"))
     nvml.add_card(handle=NO_PERMISSION)
-    nvml.add_card("last by bus", bus=90, power_w=200)
-    nvml.add_card("first by bus", bus=2)
-    nvml.add_card("no counter", counter=NOT_SUPPORTED, power_w=60)
+    nvml.add_card("last by bus", bus=90, power_w=200, nvlink=1, cores=1)
+    nvml.add_card("first by bus", bus=2, nvlink=1, cores=1)
+    nvml.add_card("no counter", counter=NOT_SUPPORTED, power_w=60, cores=2, compute_mode=3)
     nvml.add_card("no readings", counter=NOT_SUPPORTED, power_mw=NOT_READY, xids=NOT_SUPPORTED)
     nvml.add_card("partitioned", mig=1, utilization=NOT_SUPPORTED)
     nvml.add_card("lost", memory_mib=GPU_IS_LOST)
@@ -58,20 +57,23 @@ def named(report, name="last by bus"):
     return next(gpu for gpu in report.gpus if gpu.name == name)
 
 
-def count_gpus(environment):
-    code = "from gogh_agent.devices.nvml import count_gpus; print(count_gpus())"
-    return int(subprocess.check_output([sys.executable, "-c", code], env=environment))
-
-
-def test_gpus_are_counted_and_no_driver_is_none_or_a_one_line_error(nvml, new_node):
-    assert count_gpus({**os.environ, **nvml.environment}) == 7
-    no_driver = new_node(environment={**nvml.environment, "FAKE_NVML_UNLOADED": "1"})
-    assert count_gpus(no_driver.environment) == 0
+def test_a_driver_that_does_not_work_is_a_one_line_error_with_its_remedy(nvml, new_node):
+    no_driver = new_node(environment={**nvml.environment, "FAKE_NVML_INIT_ERROR": "9"})
     no_driver.spawn_agent()
     assert no_driver.agent.wait(timeout=60) == 1
     (line,) = no_driver.agent_log().splitlines()
     assert "Driver Not Loaded" in line
-    assert "--simulate" in line
+    assert "modprobe" in line
+
+
+def test_gpus_report_their_links_sockets_and_compute_mode(node):
+    gpus = node.server.reports[-1].gpus
+    assert {gpu.name: gpu.nvlink_peers for gpu in gpus if gpu.nvlink_peers} == {
+        "first by bus": [5],
+        "last by bus": [0],
+    }
+    assert [gpu.socket for gpu in gpus] == [0, 1, None, None, None, 0, None]
+    assert [gpu.name for gpu in gpus if gpu.is_exclusive] == ["no counter"]
 
 
 def test_a_shuffled_nvml_order_still_gives_the_right_card(node, nvml):
@@ -149,6 +151,14 @@ def test_a_lost_card_does_not_hide_the_xids_of_the_others(node, nvml):
     assert named(node.next_report(), "no counter").fault.startswith("Xid 48")
 
 
+def test_an_xid_counts_against_the_card_that_it_names(node, nvml):
+    nvml.cards[3].set(xid_subject=5)
+    nvml.cards[3].raise_xids(74)
+    report = node.next_report()
+    assert named(report, "partitioned").fault.startswith("Xid 74")
+    assert not named(report, "no counter").fault.startswith("Xid 74")
+
+
 def test_processes_are_read_whole_from_a_driver_whose_entries_are_longer(node, card):
     card.set(long_entries=1)
     keys = [node.submit(SLEEPER, gpus=[card.uuid]) for _ in range(3)]
@@ -181,9 +191,43 @@ def test_foreign_use_is_shown_and_neither_killed_nor_billed_to_a_job(node, card)
         assert outsider.poll() is None
 
 
-def test_a_desktop_is_not_foreign_use_but_a_renderer_is(node, card):
-    card.show_processes((NO_SUCH_PID, 0.1, 0), (NO_SUCH_PID + 1, 4, 0), kind="graphics")
-    assert named(node.next_report()).foreign_processes == 1
+def test_a_desktop_is_named_and_is_neither_foreign_use_nor_billed(node, card):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as desktop:
+        card.show_processes((desktop.pid, 20 / 1024, 0))
+        card.show_processes((NO_SUCH_PID, 600 / 1024, 3), kind="graphics")
+        before, after = named(node.next_report()), named(node.next_report())
+        assert (after.foreign_processes, after.foreign_memory_gb) == (0, 0.5)
+        assert after.foreign_names == f"cat (pid {desktop.pid}), a process (pid {NO_SUCH_PID})"
+        assert after.idle_mj - before.idle_mj == after.energy_mj - before.energy_mj > 0
+        attempt = node.run("sleep 0.2", gpus=[card.uuid])
+        assert attempt.energy_mj[card.uuid] > 0
+        assert named(node.next_report()).foreign_mj == after.foreign_mj
+
+
+def test_a_job_on_its_neighbours_card_is_named_there_and_pays_for_its_part(node, nvml, card):
+    holder = node.submit(SLEEPER, gpus=[card.uuid])
+    trespasser = node.submit(SLEEPER, gpus=[nvml.cards[2].uuid], job_id=77)
+    pids = [int(node.first_line(key)) for key in (holder, trespasser)]
+    card.show_processes((pids[0], 2, 20), (pids[1], 3, 60))
+    before, after = node.next_report(), node.next_report()
+    holder_mj, trespasser_mj = (
+        later.energy_mj[card.uuid] - earlier.energy_mj[card.uuid]
+        for earlier, later in zip(before.attempts, after.attempts, strict=True)
+    )
+    assert trespasser_mj == pytest.approx(3 * holder_mj, rel=0.01)
+    assert holder_mj + trespasser_mj == named(after).energy_mj - named(before).energy_mj
+    assert named(after).foreign_processes == 1
+    assert named(after).foreign_names.startswith("job 77 ")
+
+
+def test_no_speed_is_learnt_while_a_stranger_uses_the_card(node, nvml, card):
+    card.show_processes((os.getpid(), 4, 90))
+    node.next_report()
+    steps = "for i in $(seq 70); do echo step $i/70; sleep 0.05; done"
+    disturbed, alone = (node.submit(steps, gpus=[one.uuid]) for one in (card, nvml.cards[2]))
+    assert node.finished(disturbed).work_done == node.finished(alone).work_done == 70
+    assert node.server.speed_samples[alone]
+    assert not node.server.speed_samples[disturbed]
 
 
 def test_a_pid_that_cannot_be_mapped_does_not_make_our_job_foreign(node, card):
@@ -198,7 +242,7 @@ def test_a_pid_that_cannot_be_mapped_does_not_make_our_job_foreign(node, card):
 def test_in_a_container_a_host_pid_that_matches_some_local_process_is_not_foreign(monkeypatch):
     monkeypatch.setattr(ownership, "sees_host_pids", lambda: False)
     supervisors = {"job": processes.Process(NO_SUCH_PID, 1)}
-    owners = ownership.find_owners([GpuProcess(os.getpid())], supervisors, set())
+    owners = ownership.find_owners([GpuProcess(os.getpid())], supervisors, True, set())
     assert (owners.foreign, owners.unmapped) == ([], [GpuProcess(os.getpid())])
 
 

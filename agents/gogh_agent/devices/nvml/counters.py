@@ -12,6 +12,7 @@ import pynvml
 from gogh_agent.devices.backend import GpuSample
 from gogh_common.protocol import Throttle
 
+GIB = 1024**3
 # Below these, memory activity says too little of speed. `utilization.memory` is in whole percents.
 _LEAST_COARSE_PERCENT = 5.0
 _LEAST_GPM_PERCENT = 1.0

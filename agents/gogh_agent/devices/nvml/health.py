@@ -1,4 +1,4 @@
-"""Reads a GPU's health from NVML: the state of its memory, and its Xid errors."""
+"""Reads a GPU's health from NVML: the state of its memory and fabric, and its Xid errors."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ import contextlib
 import logging
 import math
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 import pynvml
+
+from gogh_agent.devices.nvml.readiness import fabric_problem
 
 logger = logging.getLogger(__name__)
 
@@ -76,10 +79,14 @@ _CHECKS = (_needed_recovery, _failed_remapping, _uncorrected_errors, _pending_re
 
 
 class Health:
-    """The health of one GPU. `fault` and `fault_id` are as in GpuReport."""
+    """The health of one GPU. `fault` and `fault_id` are as in GpuReport.
+
+    `fabric` is its `fabric_problem` at the last check.
+    """
 
     def __init__(self, handle: Any, label: str) -> None:
         self.fault = self.fault_id = ""
+        self.fabric: str | None = None
         self._handle = handle
         self._label = label
         self._results = dict.fromkeys(_CHECKS, "")
@@ -100,25 +107,35 @@ class Health:
                 self._events = events
             except pynvml.NVMLError:
                 pynvml.nvmlEventSetFree(events)
+        return self.is_listening
+
+    @property
+    def is_listening(self) -> bool:
         return self._events is not None
 
-    def take_xids(self) -> None:
+    def new_xids(self) -> Iterator[tuple[Any, int]]:
+        """Each with the handle of the GPU that it is about, which may be another."""
         # The error says that there are no more, or that the GPU is lost, as its readings show.
         with contextlib.suppress(pynvml.NVMLError):
             for _ in range(0 if self._events is None else _MOST_EVENTS_PER_SAMPLE):
-                self._take_xid(pynvml.nvmlEventSetWait_v2(self._events, 0).eventData)
+                event = pynvml.nvmlEventSetWait_v2(self._events, 0)
+                yield event.device, event.eventData
+
+    def check_soon(self) -> None:
+        self._check_at_s = -math.inf
 
     def problem(self, now_s: float) -> str:
         """A check that cannot run keeps its last result, so an unsupported one finds no problem."""
         if now_s >= self._check_at_s:
             self._check_at_s = now_s + _CHECK_INTERVAL_S
+            self.fabric = fabric_problem(self._handle)
             for check in _CHECKS:
                 with contextlib.suppress(pynvml.NVMLError):
                     self._results[check] = check(self._handle)
         return next(filter(None, self._results.values()), "")
 
-    def _take_xid(self, xid: int) -> None:
-        self._check_at_s = -math.inf
+    def take_xid(self, xid: int) -> None:
+        self.check_soon()
         if xid in HARDWARE_XIDS:
             fault = f"Xid {xid}, {HARDWARE_XIDS[xid]}"
             if fault != self.fault:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import time
 import uuid
+from collections.abc import Collection
 
 from gogh_agent.devices.backend import GpuProcess, GpuSample, LimitError
+from gogh_agent.devices.findings import Finding
 from gogh_agent.devices.simulation.jobs import (
     SimulatedJob,
     SimulatedJobs,
@@ -42,7 +44,7 @@ class SimulatedGpus:
     """Energy counters continue from the ledger, since a real one also runs with no agent."""
 
     simulated = True
-    vendor = NVIDIA
+    vendor = NVIDIA._replace(fixed_variables={**NVIDIA.fixed_variables, "GOGH_SIMULATED": "1"})
 
     def __init__(self, simulation: Simulation, directory: StateDirectory) -> None:
         state_directory, state_id = directory.path, directory.state.state_id
@@ -68,6 +70,12 @@ class SimulatedGpus:
             jobs = [job for job in everyone if gpu_uuid in job.gpu_uuids]
             samples.append(self._sample_gpu(index, gpu_uuid, jobs, now_s))
         return samples
+
+    def has_checked(self, uuids: Collection[str], since_s: float, now_s: float) -> bool:
+        return True
+
+    def examine(self, runs_jobs: bool) -> list[Finding]:
+        return []
 
     def near_cores(self) -> dict[str, frozenset[int]]:
         return dict.fromkeys(self._specs, frozenset())
