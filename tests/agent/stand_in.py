@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gogh_agent.store.attempt_folder import AttemptFolder
 from gogh_agent.store.job_folder import JobFolder
-from gogh_agent.system import processes
+from gogh_agent.system import cgroup, processes
 from gogh_common import wire
 from gogh_common.protocol import REPORT_PATH, Acknowledgement, Assignment, DesiredState, Report
 from tests.support.waiting import wait_for
@@ -25,6 +25,10 @@ CARD = {"gpu_type": "v100", "memory_gb": 16.0, "idle_power_w": 30.0, "max_power_
 CARD["min_power_limit_w"] = 100.0
 # Prints the pid of a double-forked child, in a session of its own, that ignores TERM.
 STUBBORN_ORPHAN = """(setsid sh -c 'trap "" TERM; echo $$; exec sleep 100' &); """
+
+
+def remove_when_empty(path):
+    wait_for(lambda: cgroup.remove(path) or not path.exists(), f"the cgroup {path} to empty")
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -239,5 +243,7 @@ class Cluster:
                     processes.send(process, signal.SIGKILL)
             if launch := AttemptFolder(path).read_launch():
                 JobFolder.of(launch).leave_spool()
+                if launch.cgroup and launch.cgroup.confines:
+                    remove_when_empty(Path(launch.cgroup.path))
         self.server.shutdown()
         self.server.server_close()

@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from gogh_agent.devices.vendors import VENDORS
@@ -41,16 +42,20 @@ class ExitPipe:
 
 
 class Launcher:
-    """The fork server is a new process, not a fork of the agent, so it never holds the token."""
+    """The fork server is a new process, not a fork of the agent, so it never holds the token.
 
-    def __init__(self) -> None:
+    Supervisors inherit its cgroup, which `house` may change, given its pid.
+    """
+
+    def __init__(self, house: Callable[[int], None]) -> None:
+        self._house = house
         self._fork_server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def prepare(self) -> None:
         """Loads the fork server ahead of the first job. If that fails, `start` will say why."""
         if self._fork_server is None:
             with contextlib.suppress(OSError):
-                self._fork_server = _new_fork_server()
+                self._fork_server = _new_fork_server(self._house)
 
     def start(self, folder: AttemptFolder, launch: Launch) -> ExitPipe:
         if not (launch.assignment.directory or launch.switches):
@@ -58,7 +63,7 @@ class Launcher:
             Path(launch.directory).mkdir(mode=0o700, exist_ok=True)
         if self._fork_server is None or self._fork_server[0].poll() is not None:
             self.close()
-            self._fork_server = _new_fork_server()
+            self._fork_server = _new_fork_server(self._house)
         fork_server, requests = self._fork_server
         # The cores that the agent may use can have changed since.
         os.sched_setaffinity(fork_server.pid, os.sched_getaffinity(0))
@@ -79,7 +84,7 @@ class Launcher:
                 fork_server.wait(_TIMEOUT_S)
 
 
-def _new_fork_server() -> tuple[subprocess.Popen[bytes], socket.socket]:
+def _new_fork_server(house: Callable[[int], None]) -> tuple[subprocess.Popen[bytes], socket.socket]:
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     ours.settimeout(_TIMEOUT_S)
     with theirs:
@@ -91,6 +96,7 @@ def _new_fork_server() -> tuple[subprocess.Popen[bytes], socket.socket]:
             stdout=subprocess.DEVNULL,
             start_new_session=True,
         )
+    house(fork_server.pid)
     return fork_server, ours
 
 

@@ -13,15 +13,13 @@ from pathlib import Path
 from gogh_agent.cli.options import home, to_run
 from gogh_agent.devices.vendors import VENDORS
 from gogh_agent.store.attempt_folder import attempts_path
+from gogh_agent.system import jobs_scope
 from gogh_agent.system.atomic_files import AgentError
-from gogh_agent.system.cgroup_delegation import AUTO, LEAF
+from gogh_agent.system.cgroup_delegation import AUTO
 
 UNIT_PATH = Path("/etc/systemd/system/gogh-agent.service")
-# It exists only while systemd is the machine's init.
-BOOTED_PATH = Path("/run/systemd/system")
 
 _STATE_DIRECTORY = Path("/var/lib/gogh-agent")
-_FIRST_WITH_SUBGROUPS = 254
 _SYSTEMCTL_TIMEOUT_S = 120
 
 _UNIT = """\
@@ -40,14 +38,18 @@ RestartSec=5
 WantedBy=multi-user.target
 """
 _FOR_JOBS = """\
-# Jobs outlive the agent, and one that runs out of memory takes no other with it.
+# Jobs run in a scope of their own. Any that are here instead must also outlive the agent, and one
+# that runs out of memory must take no other with it.
 KillMode=process
 OOMPolicy=continue
-# Jobs inherit these.
 TasksMax=infinity
+# Jobs inherit these.
 LimitMEMLOCK=infinity
-LimitNOFILE=65536:524288
-Delegate=cpuset memory io"""
+LimitNOFILE=65536:524288"""
+_FOR_AN_ACCOUNTS_JOBS = """\
+# Only root can start the jobs' scope, and let the agent move processes to it.
+Slice={slice}
+ExecStartPre=-+/bin/sh -c {script}"""
 _FOR_OBSERVING = """\
 NoNewPrivileges=yes
 ProtectControlGroups=yes
@@ -63,11 +65,10 @@ def print_or_install(options: Namespace) -> None:
             raise AgentError(f"give {options.token_file} to {_account_name(options)} first")
         install(options)
     else:
-        print(text(options, _systemd_version()), end="")
+        print(text(options), end="")
 
 
-def text(options: Namespace, systemd_version: int | None) -> str:
-    """With no `systemd_version`, for a recent one."""
+def text(options: Namespace) -> str:
     lines = [f"User={_account_name(options)}"]
     if options.state_dir is None:
         options = copy.copy(options)
@@ -80,8 +81,11 @@ def text(options: Namespace, systemd_version: int | None) -> str:
         lines.append(_FOR_OBSERVING)
     else:
         lines.append(_FOR_JOBS)
-        if _has_subgroups(systemd_version):
-            lines.append(f"DelegateSubgroup={LEAF}")
+        if options.account and options.account.pw_uid and options.cgroup == AUTO:
+            script = _quoted(jobs_scope.script_for(options.account.pw_uid))
+            lines.append(
+                _FOR_AN_ACCOUNTS_JOBS.format(slice=jobs_scope.ACCOUNTS_SLICE, script=script)
+            )
     gpu_services = " ".join(name for vendor in VENDORS for name in vendor.services)
     return _UNIT.format(service="\n".join(lines), gpu_services=gpu_services)
 
@@ -89,7 +93,7 @@ def text(options: Namespace, systemd_version: int | None) -> str:
 def check_installable(options: Namespace) -> None:
     if os.geteuid() != 0:
         raise AgentError("--install needs root; without it you can start the agent yourself")
-    if not BOOTED_PATH.is_dir():
+    if not jobs_scope.has_systemd():
         raise AgentError("--install needs systemd, which is not running here; leave it out")
     # An agent that was started by hand keeps its state in another place than the unit's.
     if options.state_dir is None and any(attempts_path(home() / "agent").glob("*")):
@@ -100,39 +104,21 @@ def check_installable(options: Namespace) -> None:
 
 
 def install(options: Namespace) -> None:
-    version = _systemd_version()
     try:
-        UNIT_PATH.write_text(text(options, version))
+        UNIT_PATH.write_text(text(options))
     except OSError as error:
         raise AgentError(f"cannot write {UNIT_PATH}: {error.strerror}") from None
     _systemctl("daemon-reload")
     _systemctl("enable", UNIT_PATH.name)
     _systemctl("restart", UNIT_PATH.name)
     print(f"Started {UNIT_PATH.name}. Its log: journalctl --unit {UNIT_PATH.stem}")
-    if not (options.observe or _has_subgroups(version)) and options.cgroup == AUTO:
-        print(
-            f"systemd {version} cannot give the agent a cgroup (that came with "
-            f"{_FIRST_WITH_SUBGROUPS}), so jobs' cores are held by affinity, and memory is watched."
-        )
 
 
 def _account_name(options: Namespace) -> str:
     return options.account.pw_name if options.account else "root"
 
 
-def _has_subgroups(systemd_version: int | None) -> bool:
-    return systemd_version is None or systemd_version >= _FIRST_WITH_SUBGROUPS
-
-
-def _systemd_version() -> int | None:
-    try:
-        found = re.match(r"systemd (\d+)", _systemctl("--version"))
-    except AgentError:
-        return None
-    return int(found[1]) if found else None
-
-
-def _systemctl(*arguments: str) -> str:
+def _systemctl(*arguments: str) -> None:
     command = ["systemctl", *arguments]
     try:
         result = subprocess.run(
@@ -143,7 +129,6 @@ def _systemctl(*arguments: str) -> str:
     if result.returncode:
         cause = " ".join(result.stderr.split()).rstrip(".")
         raise AgentError(f"`{' '.join(command)}` failed: {cause}")
-    return result.stdout
 
 
 def _quoted(word: str) -> str:

@@ -46,13 +46,14 @@ class Node:
         self._trust_first_admin = trust_first_admin
         self._registry = AttemptRegistry(directory, self._meters)
         self.attempts = self._registry.attempts
-        self._machine = Machine(host, directory.state.state_id, self._registry.own_pids())
+        self._machine = Machine(
+            host, directory.state.state_id, self._registry.own_pids(), backend.device_numbers()
+        )
         self._machine.remove_cgroups_but({one.folder.path.name for one in self.attempts.values()})
         self._cores = CoreAllocator(self._machine, backend.near_cores())
         self._reconciled: dict[str, Assignment] | None = None
         self._log_enforcement()
-        self._launcher = Launcher()
-        # After Machine, which may move the agent: the fork server inherits its cgroup.
+        self._launcher = Launcher(self._machine.house_supervisors)
         self._launcher.prepare()
 
     def observe(self) -> None:
@@ -153,6 +154,10 @@ class Node:
         means = f"cores: {held.cpus.value}, memory: {held.memory.value}"
         cause = f" ({held.problem})" if held.problem else ""
         logger.info("Shares are held by %s, storage: %s%s", means, held.storage.value, cause)
+        if held.devices_problem:
+            logger.info("Jobs are not confined to their GPUs: %s", held.devices_problem)
+        else:
+            logger.info("Jobs are confined to their GPUs")
 
     def _limit_holders(self) -> list[Attempt]:
         return [attempt for attempt in self._registry.running() if not attempt.launch.is_held]
@@ -167,7 +172,9 @@ class Node:
     def _accept(self, assignment: Assignment, placed: Mapping[str, list[int]]) -> Attempt:
         folder = self._registry.folder_for(assignment.key)
         meters = filter(None, map(self._meters.get, set(assignment.gpu_uuids)))
-        visible = self._backend.vendor.job_environment(meter.report().index for meter in meters)
+        indices = [meter.report().index for meter in meters]
+        seen_as = range(len(indices)) if self._machine.confines else indices
+        visible = self._backend.vendor.job_environment(seen_as)
         running = [attempt.launch for attempt in self._registry.running()]
         ports = [port for other in running for port in (other.service_port, other.master_port)]
         cores = placed[assignment.key]
@@ -181,7 +188,7 @@ class Node:
         return self._identity.switches and not (assignment.as_agent and self._trust_first_admin)
 
     def _start(self, attempt: Attempt, assignment: Assignment) -> None:
-        if attempt.folder.claim is not None:
+        if attempt.handle.has_begun:
             return
         if attempt.launch.switches != self._switches(assignment):
             detail = "an earlier agent accepted it, to run as another account"
@@ -193,4 +200,10 @@ class Node:
             if problem:
                 attempt.handle.end_unstarted(Outcome.LAUNCH_FAILED, f"cannot use {uuid}: {problem}")
                 return
+        try:
+            self._machine.make_ready(attempt.launch.cgroup, attempt.gpu_uuids)
+        except OSError as error:
+            detail = f"the node could not confine it to its GPUs: {error}"
+            attempt.handle.end_unstarted(Outcome.LAUNCH_FAILED, detail)
+            return
         attempt.handle.start(self._launcher)

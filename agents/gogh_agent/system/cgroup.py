@@ -1,4 +1,4 @@
-"""One job's cgroup v2."""
+"""One job's cgroup."""
 
 from __future__ import annotations
 
@@ -21,11 +21,16 @@ _KERNEL = ("kernel_stack", "pagetables", "slab_unreclaimable")
 
 @dataclass(frozen=True)
 class CgroupPlan:
-    """Where a job's cgroup goes. `devices` are the disks to cap, as MAJOR:MINOR."""
+    """Where a job's cgroup goes. `devices` are the disks to cap, as MAJOR:MINOR.
+
+    One that `confines` is made by the agent, with a filter that hides other jobs' GPUs. The job's
+    variables then number its GPUs from 0, so it must run in that very cgroup or not at all.
+    """
 
     path: str
     controllers: list[str]
     devices: list[str] = field(default_factory=list)
+    confines: bool = False
 
 
 class Memory(NamedTuple):
@@ -41,12 +46,16 @@ class Cgroup:
         self._path = Path(plan.path)
         self._ending = os.fsencode(f"/{self._path.name}\n")
         self._written: dict[tuple[str, str], str] = {}
-        self._path.mkdir(mode=0o755, exist_ok=True)
+        if not plan.confines:
+            self._path.mkdir(mode=0o755, exist_ok=True)
 
     def join(self) -> None:
         """For the command's process, between fork and exec. `holds` tells whether it worked."""
-        with contextlib.suppress(OSError):
+        try:
             (self._path / "cgroup.procs").write_text(str(os.getpid()))
+        except OSError:
+            if self._plan.confines:
+                raise
 
     def holds(self, pid: int) -> bool:
         is_listed = str(pid).encode() in procfs.read(self._path / "cgroup.procs").split()

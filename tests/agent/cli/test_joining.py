@@ -13,13 +13,13 @@ from django.core.management import call_command
 
 from gogh_agent.cli import options, units
 from gogh_agent.cli.main import main
+from gogh_agent.system import jobs_scope
 from gogh_common.protocol import JOIN_PATH, PROTOCOL_VERSION
 from scheduler.errors import InputError
 from tests.agent.stand_in import CARD
 from tests.support.needs import program
 
 SYSTEMCTL = """#!/bin/sh
-[ "$1" = --version ] && exec echo "systemd 255 (255.4)"
 echo "$@" >>{calls}
 [ ! -e {broken} ] || {{ echo "No bus." >&2; exit 1; }}
 """
@@ -52,7 +52,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("GOGH_HOME", str(tmp_path / "home"))
     monkeypatch.setattr(units, "UNIT_PATH", tmp_path / "gogh-agent.service")
-    monkeypatch.setattr(units, "BOOTED_PATH", tmp_path)
+    monkeypatch.setattr(jobs_scope, "BOOTED_PATH", tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     with HTTPServer(("127.0.0.1", 0), Inviter) as server:
@@ -89,7 +89,7 @@ def test_joining_a_server_of_0_2_0_keeps_the_token_and_names_the_mismatch(machin
 
 
 def test_what_cannot_work_is_found_before_the_invitation_is_spent(machine, monkeypatch, capsys):
-    monkeypatch.setattr(units, "BOOTED_PATH", machine.broken)
+    monkeypatch.setattr(jobs_scope, "BOOTED_PATH", machine.broken)
     for option, cause in [
         ("--token-file=gpus.json/token", "cannot write the token file"),
         ("--token-file=bin", "is not a file"),
@@ -110,8 +110,8 @@ def test_installing_starts_a_unit_that_runs_the_agent_as_it_was_asked_for(machin
         "restart gogh-agent.service",
     ]
     lines = units.UNIT_PATH.read_text().splitlines()
-    needed = {"KillMode=process", "Delegate=cpuset memory io", "DelegateSubgroup=gogh-agent"}
-    assert needed <= set(lines)
+    assert "KillMode=process" in lines
+    assert not any(line.startswith(("Delegate", "ExecStartPre")) for line in lines)
     (command,) = (line.split() for line in lines if line.startswith("ExecStart="))
     started = options.parse(command[3:])
     assert (started.token_file, started.data_dir) == (machine.token, [tmp_path / "bin"])
@@ -127,16 +127,16 @@ def test_a_failed_install_keeps_the_token_and_gives_a_command_that_finishes_it(m
     machine.broken.unlink()
     assert main(command.split()) == 0
     unit = units.UNIT_PATH.read_text()
-    assert "--observe" in unit and "Delegate" not in unit
+    assert "--observe" in unit and "KillMode" not in unit
 
 
 def test_systemd_finds_no_fault_in_the_agents_units_or_the_servers(tmp_path, capsys):
     analyze = program("systemd-analyze")
-    version = int(subprocess.check_output([analyze, "--version"]).split()[1])
     odd = '/srv/50% of "$HOME"\\é\n'
-    for name, extra in [("agent", f"--state-dir={odd}"), ("observer", "--observe")]:
+    kinds = {"agent": f"--state-dir={odd}", "observer": "--observe", "other": "--account=daemon"}
+    for name, extra in kinds.items():
         chosen = options.parse(["unit", "--server=https://gogh.example.org", extra])
-        (tmp_path / f"gogh-{name}.service").write_text(units.text(chosen, version))
+        (tmp_path / f"gogh-{name}.service").write_text(units.text(chosen))
     written = r'"--state-dir=/srv/50%% of \x22$$HOME\x22\x5c\xc3\xa9\x0a"'
     assert written in (tmp_path / "gogh-agent.service").read_text()
     call_command("units", tmp_path)

@@ -50,7 +50,7 @@ def test_a_command_runs_once_however_many_supervisors_are_started(new_node, tmp_
     node.wait(lambda: node.attempt_folder(key).read_launch(), "the intent to be on disk")
     node.kill_agent()
     folder = node.attempt_folder(key)
-    launcher = Launcher()
+    launcher = Launcher(house=lambda pid: None)
     rivals = [launcher.start(folder, folder.read_launch()) for _ in range(3)]
     launcher.close()
     wait_for(lambda: sum(rival.is_closed() for rival in rivals) >= 2, "the losers to exit")

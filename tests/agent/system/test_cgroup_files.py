@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gogh_agent.system import cgroup_delegation
+from gogh_agent.system import cgroup_delegation, jobs_scope
 from gogh_agent.system.atomic_files import AgentError
 from gogh_agent.system.cgroup import Memory
 from gogh_agent.system.host_usage import GB
@@ -15,6 +15,11 @@ from gogh_common.protocol import EnforcementMethod
 from tests.support.waiting import wait_for
 
 OWN = {os.getpid()}
+
+
+@pytest.fixture(autouse=True)
+def no_systemd(monkeypatch, tmp_path):
+    monkeypatch.setattr(jobs_scope, "BOOTED_PATH", tmp_path / "missing")
 
 
 def make_cgroup(path, controllers="cpuset cpu io memory", pids=()):
@@ -52,6 +57,14 @@ def test_the_agents_subgroup_gives_it_the_cgroup_above_unless_it_is_told_not_to(
     own = make_cgroup(make_cgroup(tmp_path) / "gogh-agent", "", pids=OWN)
     assert cgroup_delegation.take("off", OWN, own).path is None
     assert cgroup_delegation.take("auto", OWN, own).path == tmp_path
+
+
+def test_a_services_own_cgroup_is_never_taken_since_it_could_not_restart(tmp_path):
+    service = make_cgroup(make_cgroup(tmp_path) / "gogh-agent.service")
+    own = make_cgroup(service / "gogh-agent", "", pids=OWN)
+    before = contents(tmp_path)
+    assert "could not restart" in cgroup_delegation.take("auto", OWN, own).problem
+    assert contents(tmp_path) == before
 
 
 def test_a_named_cgroup_that_cannot_be_used_is_an_error(tmp_path):

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from gogh_agent.system import cgroup, processes, procfs
+from gogh_agent.system import processes, procfs
 from gogh_agent.system.host_usage import GB, MB
-from gogh_common.protocol import Enforcement, EnforcementMethod, Outcome
-from tests.agent.stand_in import Cluster
+from gogh_common.protocol import EnforcementMethod, Outcome
+from tests.agent.stand_in import Cluster, remove_when_empty
 from tests.support.waiting import wait_for
 
 GIVEN = os.environ.get("GOGH_TEST_CGROUP")
@@ -59,7 +59,7 @@ def base():
     path = Path(GIVEN) / uuid.uuid4().hex
     path.mkdir()
     yield path
-    wait_for(lambda: cgroup.remove(path) or not path.exists(), "the test's cgroup to empty")
+    remove_when_empty(path)
 
 
 @pytest.fixture
@@ -126,7 +126,8 @@ def grow(node, tmp_path, size_mib, **options):
 
 
 def test_a_job_cannot_leave_its_cores_and_gets_new_ones_as_it_runs(node, base):
-    assert node.server.reports[-1].enforcement == Enforcement(*[EnforcementMethod.CGROUP] * 3)
+    held = node.server.reports[-1].enforcement
+    assert (held.cpus, held.memory, held.storage, held.problem) == (*["cgroup"] * 3, "")
     key = node.submit(f"echo $(nproc) $(taskset ffff nproc) $$; {SLEEPER}")
     at_first, widened, pid = map(int, node.first_line(key).split())
     assert (at_first, widened) == (1, 1)
@@ -241,7 +242,7 @@ def test_a_controller_that_is_missing_leaves_the_others_in_use(make_node, base):
 
 @pytest.mark.parametrize(
     ("name", "is_marked", "problem"),
-    [("session-1.scope", False, "not delegated"), ("gogh.service", True, "DelegateSubgroup")],
+    [("session-1.scope", False, "not delegated"), ("gogh.service", True, "could not restart")],
 )
 def test_a_cgroup_that_was_not_given_is_left_alone(make_node, base, name, is_marked, problem):
     (base / "cgroup.subtree_control").write_text("+cpuset +memory +io")
