@@ -34,6 +34,7 @@ chroot /guest {python} -m venv --without-pip /opt/venv
 printf '%s\\n' {import_paths} >"$(echo /guest/opt/venv/lib/*/site-packages)/borrowed.pth"
 cp /tests /guest/root && cp /trials.service /guest/etc/systemd/system
 echo 127.0.0.1 localhost "$(cat /guest/etc/hostname)" >/guest/etc/hosts
+export TERM=dumb
 exec switch_root /guest /lib/systemd/systemd --unit=trials.service --show-status=no
 """
 SERVICE = """[Unit]
