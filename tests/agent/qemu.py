@@ -9,8 +9,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 MODULES = ["virtio_pci", "virtio_blk", "9pnet_virtio", "9p", "crc32c_generic", "ext4"]
-# The last two only make emulation faster.
-KERNEL_OPTIONS = "console=ttyS0 loglevel=1 panic=-1 mitigations=off init_on_alloc=0"
+# The timer check fails on a busy host. The last two only make emulation faster.
+KERNEL_OPTIONS = "console=ttyS0 loglevel=1 panic=-1 no_timer_check mitigations=off init_on_alloc=0"
 PASSED = "The tests ended with 0"
 # This machine's files are then in /host, read-only.
 START = """#!/busybox sh
@@ -60,7 +60,7 @@ def make_initramfs(folder, kernel, scripts):
     (folder / "initramfs").write_bytes(archive)
 
 
-def boot(folder, kernel_package, init, files, kernel_options=""):
+def boot(folder, kernel_package, init, files, kernel_options="", qemu_options=()):
     """`folder` has the file `disk`. `init` follows START, beside `files`. Gives an exit code."""
     run("dpkg-deb", "--extract", kernel_package, folder / "kernel")
     make_initramfs(folder, folder / "kernel", {"init": START + init, **files})
@@ -73,6 +73,7 @@ def boot(folder, kernel_package, init, files, kernel_options=""):
         *("-initrd", folder / "initramfs", "-append", f"{KERNEL_OPTIONS} {kernel_options}"),
         *("-drive", f"file={folder / 'disk'},format=raw,if=virtio,cache=unsafe"),
         *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
+        *qemu_options,
     ]
     passed = False
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as guest:

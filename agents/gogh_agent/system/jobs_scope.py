@@ -81,6 +81,8 @@ def _command(uid: int) -> list[str]:
     return [
         *("systemd-run", "--quiet", "--scope", "--collect", "--description=GOGH jobs"),
         *(f"--unit={scope.name}", f"--slice={scope.parent.name}"),
+        # The kernel lets an account enable cpuset only above processes that are its own.
+        *([f"--uid={uid}"] if uid else []),
         *(f"--property={one}" for one in _PROPERTIES),
         *_KEEPER,
     ]

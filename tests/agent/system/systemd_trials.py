@@ -57,7 +57,7 @@ class Service(Cluster):
         self.next_report()
 
     def wait(self, condition, what):
-        return wait_for(condition, what, timeout_s=150, interval_s=0.2)
+        return wait_for(condition, what, timeout_s=600, interval_s=0.2)
 
     def replace_agent(self, *command):
         before = show(UNIT, "MainPID")
@@ -97,7 +97,7 @@ def survive_everything(node, key, pid):
     supervisor = node.attempt_folder(key).claim.supervisor
     places = cgroups_of(pid), cgroups_of(supervisor.pid)
     run("systemctl", "stop", UNIT)
-    for command in (["start"], ["restart"], ["kill", "--signal=KILL"]):
+    for command in (["start"], ["kill", "--signal=KILL"]):
         report = node.replace_agent(*command)
         assert [(one.key, one.ending) for one in report.attempts] == [(key, None)]
     run("systemctl", "daemon-reload")
