@@ -60,7 +60,7 @@ def make_initramfs(folder, kernel, scripts):
     (folder / "initramfs").write_bytes(archive)
 
 
-def boot(folder, kernel_package, init, files, kernel_options="", qemu_options=()):
+def boot(folder, kernel_package, init, files, kernel_options=""):
     """`folder` has the file `disk`. `init` follows START, beside `files`. Gives an exit code."""
     run("dpkg-deb", "--extract", kernel_package, folder / "kernel")
     make_initramfs(folder, folder / "kernel", {"init": START + init, **files})
@@ -73,7 +73,6 @@ def boot(folder, kernel_package, init, files, kernel_options="", qemu_options=()
         *("-initrd", folder / "initramfs", "-append", f"{KERNEL_OPTIONS} {kernel_options}"),
         *("-drive", f"file={folder / 'disk'},format=raw,if=virtio,cache=unsafe"),
         *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
-        *qemu_options,
     ]
     passed = False
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as guest:

@@ -20,8 +20,6 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tests.agent import qemu
 
 RELEASE_0_2_0 = "680c7a5"
-# The guest's clock follows its instructions. Otherwise, on a busy host, it would only ever poll.
-CLOCK = ("-icount", "shift=0")
 LAYOUTS = {
     "v2": "",
     "hybrid": "systemd.unified_cgroup_hierarchy=0",
@@ -90,7 +88,7 @@ def main():
         init, trials = init_script(folder / "old"), "tests/agent/system/systemd_trials.py"
         tests = qemu.pytest_script(trials, for_pytest, "/opt/gogh", "/opt/venv/bin/python")
         files = {"tests": f"systemctl --version | head -n 1\n{tests}", "trials.service": SERVICE}
-        return qemu.boot(folder, options.kernel, init, files, LAYOUTS[options.cgroups], CLOCK)
+        return qemu.boot(folder, options.kernel, init, files, LAYOUTS[options.cgroups])
 
 
 if __name__ == "__main__":
