@@ -43,7 +43,7 @@ def update_node(node: Node, report: Report, now: datetime) -> None:
         "storage_control": enforcement.storage.value,
         "enforcement_problem": storable(enforcement.problem, 500),
         "device_control": enforcement.devices.value,
-        "device_problem": storable(enforcement.devices_problem, 500),
+        "device_problem": "" if report.simulated else storable(enforcement.devices_problem, 500),
         "host_energy_problem": storable(host.problem, 500) if host else "its agent has not said",
         "agent_account": storable(report.identity.account, 64),
         "switches_users": report.identity.switches,

@@ -38,6 +38,7 @@ def plan_launch(
         **({} if switches else {"PATH": os.defpath, **inherited_environment()}),
         "PYTHONUNBUFFERED": "1",
         **distributed.on_one_node(assignment, master_port),
+        **distributed.for_misleading_hostname(assignment),
         **assignment.environment,
         **distributed.in_gang(assignment),
         **gpu_environment,

@@ -1,4 +1,4 @@
-"""The doctor's checks of the driver, the GPUs and their readings."""
+"""The doctor's checks of the driver, the GPUs, their readings and their isolation."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gogh_agent.devices.discovery import open_backend, sample_once_checked
 from gogh_agent.devices.findings import Finding, Verdict, judged
 from gogh_agent.devices.foreign_use import ForeignUse
 from gogh_agent.devices.simulation.truth import read_simulation
-from gogh_agent.system import procfs
+from gogh_agent.system import confinement, procfs
 from gogh_agent.system.atomic_files import AgentError
 from gogh_common.protocol import GpuReport
 
@@ -51,6 +51,7 @@ def examine(options: Namespace) -> tuple[list[Finding], list[GpuReport]]:
     findings = [*backend.examine(runs_jobs=not options.observe), *_of_readings(before, samples)]
     if not options.observe:
         findings += [*_of_gpus(gpus), _of_power_limits(backend, gpus, options)]
+        findings += _of_isolation(backend, options)
     return findings, gpus
 
 
@@ -124,6 +125,20 @@ def _of_power_limits(backend: Backend, gpus: Sequence[GpuReport], options: Names
     return judged(
         "power limits", problem, Verdict.WARNING, "this account has the right to set them"
     )
+
+
+def _of_isolation(backend: Backend, options: Namespace) -> Iterator[Finding]:
+    shares, devices = confinement.check_isolation(options.cgroup, backend.device_numbers())
+    problem = shares.problem and (
+        f"{shares.problem}, so cores and memory are only held by affinity and checks. "
+        f"{shares.remedy}"
+    )
+    yield judged("cgroups", problem.rstrip("."), Verdict.WARNING, "they hold each job's share")
+    problem = devices.problem and (
+        f"{devices.problem}, so a job could use other jobs' GPUs. {devices.remedy}"
+    )
+    fine = "a job can open only its own GPUs"
+    yield judged("confinement", problem.rstrip("."), Verdict.WARNING, fine)
 
 
 def _indices(samples: Sequence[GpuSample]) -> str:

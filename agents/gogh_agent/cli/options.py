@@ -173,7 +173,7 @@ def _add_node_options(parser: _Parser) -> None:
         "--cgroup",
         default=AUTO,
         metavar="auto|off|PATH",
-        help="the cgroup v2 in which to hold jobs (default: auto, its own if that is delegated)",
+        help="the cgroup v2 that holds jobs (default: auto; off also lets jobs open all GPUs)",
     )
     parser.add_argument(
         "--storage-mb-s",

@@ -25,7 +25,7 @@ class Impossible(Exception):
         self.remedy = remedy
 
 
-class Finding(NamedTuple):
+class Gap(NamedTuple):
     """Both are empty if all is well."""
 
     problem: str = ""
@@ -71,24 +71,22 @@ def confine(path: Path, gpus: Mapping[str, Device], own_uuids: Collection[str]) 
         device_filter.attach(path, major, [minor for its, minor in own if its == major])
 
 
-def check_isolation(choice: str, gpus: Mapping[str, Device]) -> tuple[Finding, Finding]:
+def check_isolation(choice: str, gpus: Mapping[str, Device]) -> tuple[Gap, Gap]:
     """Whether an agent started here with `--cgroup choice` would get controllers, and confinement.
 
     It changes nothing.
     """
     own = cgroup_delegation.own_cgroup()
     given = cgroup_delegation.foresee(choice, own)
-    controllers = (
-        Finding(given.problem, _controllers_remedy(choice)) if given.problem else Finding()
-    )
+    controllers = Gap(given.problem, _controllers_remedy(choice)) if given.problem else Gap()
     try:
         if not (choose_parent(choice, given, own, gpus) / "devices.deny").exists():
             os.close(device_filter.load(min(gpus.values())[0], ()))
     except Impossible as error:
-        return controllers, Finding(error.problem, error.remedy)
+        return controllers, Gap(error.problem, error.remedy)
     except OSError as error:
-        return controllers, Finding(describe(error), _ALLOW_BPF)
-    return controllers, Finding()
+        return controllers, Gap(describe(error), _ALLOW_BPF)
+    return controllers, Gap()
 
 
 def _controllers_remedy(choice: str) -> str:

@@ -50,6 +50,17 @@ def test_a_working_machine_passes_with_its_gaps_named_and_nothing_changed(nvml, 
     assert json.loads(result.stdout)["gpus"][1]["sm_clock_mhz"] is None
 
 
+def test_jobs_that_would_not_be_isolated_are_a_warning_with_its_remedy(nvml):
+    nvml.add_card(minor=0)
+    result = doctor(nvml, "--json", "--cgroup", "off")
+    assert result.returncode == 0
+    verdict, text = checks(result)["cgroups"]
+    assert verdict == "warning" and text.endswith("Leave out --cgroup")
+    verdict, text = checks(result)["confinement"]
+    assert verdict == "warning" and "could use other jobs' GPUs" in text
+    assert "cgroups" not in checks(doctor(nvml, "--json", "--observe"))
+
+
 def test_a_machine_that_cannot_run_jobs_exits_with_1_and_names_the_remedy(nvml):
     nvml.add_card(cuda=CUDA_NOT_READY, fabric="2 0")
     unready = doctor(nvml)
