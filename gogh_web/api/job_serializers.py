@@ -14,7 +14,6 @@ from gogh_web.infra import rows
 from gogh_web.infra.serializing import QuickModelSerializer
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, Endpoint, GpuClaim, Job, JobEvent, Part
-from gogh_web.jobs.wording import trespass_warnings
 from scheduler.lifecycle import Holder, JobState
 
 
@@ -238,7 +237,7 @@ class JobSerializer(QuickModelSerializer):
 
     def get_warnings(self, job: Job) -> list[str]:
         of_mail = outbox.warnings(job) if self._is_the_callers(job) and not job.is_final else []
-        return [*trespass_warnings(job), *unused_gpus.warnings(job), *of_mail]
+        return [*unused_gpus.warnings(job), *of_mail]
 
     def get_simulated(self, job: Job) -> bool:
         return self.context["simulated"]

@@ -144,12 +144,6 @@ def retry_sentence(attempt: Attempt, reason: EndReason, verdict: Verdict) -> str
     return "It will run again from the start."
 
 
-def trespass_warnings(job: Job) -> list[str]:
-    parts = job.last_attempt.parts.all() if job.last_attempt else ()
-    has_trespassed = any(part.trespass_mj for part in parts)
-    return [f"It has used a GPU that it was not given. {TRESPASS_ADVICE}"] * has_trespassed
-
-
 def hold_sentence(holder: str) -> str:
     if holder == Holder.ADMIN:
         return "Held by an admin, who has to release it."

@@ -37,7 +37,7 @@ def choose_parent(
 ) -> Path:
     """The cgroup below which jobs can be confined. `own` is the one that the agent is in."""
     if not gpus:
-        problem = "the GPUs are simulated, or their driver does not name their device files"
+        problem = "no driver names the GPUs' device files"
         raise Impossible(problem, "Use NVIDIA's Linux driver, and not WSL's.")
     if os.geteuid() != 0:
         raise Impossible("the agent is not root", "Run the agent as root.")

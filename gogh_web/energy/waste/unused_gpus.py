@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gogh_common.protocol import UNUSED_PERCENT, AttemptReport, GpuReport
 from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import Attempt, GpuClaim, Job
-from gogh_web.jobs.wording import about
+from gogh_web.jobs.wording import TRESPASS_ADVICE, about
 
 # Loading data, compiling and saving a checkpoint leave a GPU unused for a while.
 SHORTEST_PERIOD_S = 15 * 60
@@ -72,6 +72,9 @@ def note_use(attempt: Attempt, report: AttemptReport, now: datetime) -> None:
 
 def warnings(job: Job) -> list[str]:
     attempt = job.last_attempt
+    if attempt and any(part.trespass_mj for part in attempt.parts.all()):
+        # It found CUDA, so the advice below would mislead.
+        return [f"It has used a GPU that it was not given. {TRESPASS_ADVICE}"]
     return [_unused(bool(attempt.ended_at))] if attempt and attempt.used_gpu is False else []
 
 

@@ -18,7 +18,6 @@ from gogh_web.energy.waste import unused_gpus
 from gogh_web.jobs import usage
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, Job, new_key
-from gogh_web.jobs.wording import trespass_warnings
 from gogh_web.operations import selection
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs import outlook, profile_plots, usage_plots
@@ -99,7 +98,6 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         "may_release": job.held_by == Holder.OWNER or bool(job.held_by and viewer.is_superuser),
         "resubmission_key": new_key() if is_owner else "",
         "warnings": [
-            *trespass_warnings(job),
             *unused_gpus.warnings(job),
             *(outbox.warnings(job) if is_owner and not job.is_final else []),
         ],

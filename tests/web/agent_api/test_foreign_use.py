@@ -6,7 +6,7 @@ from django.test import Client
 from gogh_common.protocol import Outcome
 from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.energy.models import EnergyCharge, EnergyInterval
-from gogh_web.jobs.models import Job
+from gogh_web.jobs.models import Attempt, Job
 from tests.support.scripted_node import ScriptedNode
 
 NOTEBOOK = {
@@ -77,6 +77,8 @@ def test_a_trespasser_pays_and_both_owners_are_told_once(submit, show, story):
     assert not EnergyInterval.objects.exclude(foreign_mj=0).exists()
     assert sum(f"Job {trespasser} is using node-a:0" in each for each in story(holder)) == 1
     assert sum(f"which was given to job {holder}" in each for each in story(trespasser)) == 1
-    assert "not given" in show(trespasser)["warnings"][0]
+    Attempt.objects.filter(job=trespasser).update(used_gpu=False)
+    (warning,) = show(trespasser)["warnings"]
+    assert "not given" in warning
     assert show(trespasser)["end_reason"] == "exit_code"
     assert len(show(trespasser)["attempts"][0]["gpus"]) == 1
