@@ -38,10 +38,14 @@ class Results:
     def document(self) -> dict[str, Any]:
         runs, readings, gpu = list(self.runs), dict(self.readings), self.gpu
         uuid = gpu and gpu.uuid
-        seen = [one for report in list(self.reports) for one in report.gpus if one.uuid == uuid]
+        reports = list(self.reports)
+        seen = [one for report in reports for one in report.gpus if one.uuid == uuid]
+        # The driver may list a job's process for a moment after the job has ended.
+        busy = [report for report in reports if any(not one.ending for one in report.attempts)]
+        held = [one for report in busy for one in report.gpus if one.uuid == uuid]
         failures = [f"{run.job} failed: {run.failure}" for run in runs if run.failure]
-        if foreign := sum(bool(one.foreign_processes) for one in seen):
-            failures.append(f"The agent saw foreign use in {foreign} of {len(seen)} reports.")
+        if foreign := sum(bool(one.foreign_processes) for one in held):
+            failures.append(f"The agent saw foreign use in {foreign} of {len(held)} reports.")
         return {
             "real_gpu": not self.on_cpu and any(not run.failure for run in runs),
             "card": gpu and gpu.name,

@@ -18,7 +18,7 @@ import pytest
 
 from tests.faults import jobs, killing
 from tests.faults.audit import CHECKS, Audit
-from tests.faults.machines import DEFAULT_LIMIT_W
+from tests.faults.machines import DEFAULT_LIMIT_W, POWER_W
 from tests.faults.proxy import MISHAPS
 from tests.faults.silence import Silence
 from tests.faults.sites import FORMS
@@ -29,7 +29,6 @@ FEWEST_JOBS = 20
 JOBS_PER_ROUND_OF_FAULTS = 150
 # Of the cards' default limits together. Jobs must then run under lowered ones.
 POWER_CAP_SHARE = 0.65
-IDLE_W = 30
 MOST_BACKLOG = 15
 PATIENCE_S = 150
 
@@ -82,7 +81,8 @@ class Run:
     def _begin(self):
         cards = sum(len(machine.cards) for machine in self.site.machines)
         # At first it binds the long jobs alone, since a short run may never fill the cluster.
-        self._cap(POWER_CAP_SHARE * DEFAULT_LIMIT_W * len(self._long) + IDLE_W * cards)
+        idle_w = POWER_W * (cards - len(self._long))
+        self._cap(POWER_CAP_SHARE * DEFAULT_LIMIT_W * len(self._long) + idle_w)
         for machine in self.site.machines:
             machine.start_counters()
         self._user.allowance = len(self._long)

@@ -1,6 +1,7 @@
 """Speed from memory traffic, on a clock of the test's own."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -44,7 +45,7 @@ class Job:
             self.now_s += TICK_S
             holders = [Holder(str(key), START_S, math.inf) for key in range(1 + partners)]
             for meter, gb_s in zip(self.meters, traffic_gb_s, strict=True):
-                meter.record(sample(gb_s), self.now_s, holders, Foreign(foreign))
+                meter.record(sample(gb_s, foreign), self.now_s, holders, Foreign(foreign))
             if steps_per_s:
                 self.print(TICK_S, steps_per_s * TICK_S)
             events, self.unread = self.counter.merge(self.unread, START_S, math.inf), []
@@ -76,11 +77,11 @@ class Job:
         return [event.series for event in self.events if event.withdraws]
 
 
-def sample(traffic_gb_s):
+def sample(traffic_gb_s, foreign=0):
     """The card gives no power, which must not cost it its other readings."""
     busy = 0.0 if traffic_gb_s == 0 else 90.0
     gpu = GpuReport("GPU", 0, "", utilization_percent=busy, traffic_gb_s=traffic_gb_s)
-    return GpuSample(gpu, least_traffic_gb_s=LEAST_GB_S)
+    return GpuSample(replace(gpu, foreign_processes=foreign), least_traffic_gb_s=LEAST_GB_S)
 
 
 @pytest.fixture

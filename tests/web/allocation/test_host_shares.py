@@ -229,7 +229,8 @@ def test_a_node_shows_how_it_holds_its_jobs_and_what_each_has(submit, api, clien
     storage_mb_s = node.assignments[job].storage_mb_s
     assert 250 <= storage_mb_s <= 500
     (shown,) = api.get("/api/v1/nodes/").json()["results"]
-    assert list(shown["enforcement"].values()) == ["affinity", "watched", "none", "<b>no cgroup"]
+    held = ["affinity", "watched", "none", "<b>no cgroup", "none", ""]
+    assert list(shown["enforcement"].values()) == held
     assert shown["shares"] == [
         {"job": job, "cpus": 4, "memory_gb": 32, "storage_mb_s": storage_mb_s}
     ]
