@@ -20,6 +20,7 @@ from gogh_web.settings import DATABASES  # noqa: E402
 
 SECRET_KEY = os.urandom(32).hex()
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+WHITENOISE_AUTOREFRESH = True  # or each test client lists every static file first
 if os.environ.get("GOGH_TEST_DATABASE") == "postgres":
     DATABASES["default"] = dj_database_url.parse(os.environ["GOGH_TEST_POSTGRES_URL"])
 else:
