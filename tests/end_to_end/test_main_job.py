@@ -61,14 +61,15 @@ def test_a_training_script_is_measured_and_its_second_run_is_placed_by_that(stac
     assert {(row["model"], row["gpu_type"], row["source"]) for row in rows} == {
         ("train.py", first_attempt["gpu_type"], "simulated")
     }
+    # Ask now: on a busy machine, a second run can differ enough in speed to become a new variant.
+    _, outlook = stack.request("POST", "estimate/", {"model": "train.py", "batch_size": 32})
+    by_type = {row["gpu_type"]: row for row in outlook["gpu_types"]}
+    assert by_type[first_attempt["gpu_type"]]["source"] == "measured"
 
     second, _ = run_example(stack)
     (second_attempt,) = second["attempts"]
     forecast = second_attempt["forecasts"][0]
     assert forecast["source"] in ("measured", "p2")
-    _, outlook = stack.request("POST", "estimate/", {"model": "train.py", "batch_size": 32})
-    by_type = {row["gpu_type"]: row for row in outlook["gpu_types"]}
-    assert by_type[first_attempt["gpu_type"]]["source"] == "measured"
     if second_attempt["gpu_type"] == first_attempt["gpu_type"]:
         assert 0.4 < forecast["throughput"] / first["measured_throughput"] < 2.5
         # A power limit that it has not yet had is estimated from the first run.
