@@ -34,7 +34,7 @@ from gogh_web.cluster.models import Site
 from gogh_web.jobs import logs, usage
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import Change, JobRequest
-from gogh_web.operations import job_control, resubmission, selection, submission
+from gogh_web.operations import job_changes, job_control, resubmission, selection, submission
 from gogh_web.operations.environments import erasing
 from scheduler.lifecycle import JobState
 
@@ -115,7 +115,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def partial_update(self, request: Request, pk: str) -> Response:
         """Change a job's time limit, priority or dependency, or a service's scale."""
         job = self.get_object()
-        job_control.change(user_of(request), job, request.data)
+        job_changes.change(user_of(request), job, request.data)
         return self._present(job)
 
     @extend_schema(request=None)

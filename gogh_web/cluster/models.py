@@ -9,6 +9,7 @@ from django.utils import timezone
 from gogh_common.protocol import ONLY_OBSERVING, EnforcementMethod
 from gogh_web.accounts.models import User, plain_name
 from gogh_web.accounts.secrets import digest_of, new_secret
+from gogh_web.cluster import node_sets  # noqa: F401  Django finds its models through this module.
 from gogh_web.infra import rows
 from scheduler.hardware import usual_idle_power_w
 from scheduler.hosts.shares import Share
@@ -48,6 +49,12 @@ class Site(models.Model):
             return kind == simulated
         cls.objects.filter(simulated=None).update(simulated=simulated)
         return cls.is_simulated() == simulated
+
+
+class NodeQuerySet(models.QuerySet["Node"]):
+    def in_service(self) -> "NodeQuerySet":
+        """The nodes that the cluster has for jobs, whether or not they can take one just now."""
+        return self.filter(observes=False, cpus__gt=0).exclude(token_digest="")
 
 
 class Node(models.Model):
@@ -95,6 +102,8 @@ class Node(models.Model):
     last_seen_at = models.DateTimeField(null=True)
     lost_at = models.DateTimeField(null=True)
     last_sent_part_id = models.BigIntegerField(default=0)
+
+    objects = NodeQuerySet.as_manager()
 
     def __str__(self) -> str:
         return self.name
@@ -149,6 +158,17 @@ class Node(models.Model):
         if self.last_seen_at is None:
             return "new"
         return "online" if self.is_reporting(timezone.now()) else "silent"
+
+    @property
+    def is_in_service(self) -> bool:
+        return bool(self.token_digest and self.cpus and not self.observes)
+
+    @property
+    def unavailable(self) -> str:
+        """Why nothing new may start on it, or empty."""
+        if self.status != "online":
+            return f"its node is {self.status}"
+        return self.drained and f"its node is drained: {self.drained}"
 
     @classmethod
     def wake(cls, node_ids: list[int]) -> None:
@@ -279,11 +299,11 @@ class Gpu(models.Model):
         """Why nothing new may start on it, or empty."""
         if not self.present:
             return "the node no longer reports it"
-        if self.node.status != "online":
-            return f"its node is {self.node.status}"
-        if self.node.drained:
-            return f"its node is drained: {self.node.drained}"
-        return self.own_trouble or (ONLY_OBSERVING if self.node.observes else "")
+        return (
+            self.node.unavailable
+            or self.own_trouble
+            or (ONLY_OBSERVING if self.node.observes else "")
+        )
 
     @property
     def own_trouble(self) -> str:

@@ -1,14 +1,17 @@
-"""The fields of a request that say when a job runs, how often, and who hears of it.
+"""The fields of a request that say when and where a job runs, how often, and who hears of it.
 
 None has a default, so that a request without them keeps its digest from release to release.
 """
 
 import signal
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
+from django.utils import timezone
 from rest_framework import serializers
 
+from gogh_common import hostlist
 from gogh_common.job_options.table import OPTIONS
 from gogh_common.protocol import SignalTarget, TimeWarning
 from gogh_web.jobs import arrays
@@ -23,8 +26,8 @@ from gogh_web.jobs.request_fields import (
     Verbatim,
     limit_size,
 )
+from scheduler import constraints
 from scheduler.commands import command_for
-from scheduler.errors import InputError
 
 MAX_PRIORITY = 100
 MAX_RETRIES = 100
@@ -36,15 +39,40 @@ _CATCHABLE = {each.name.removeprefix("SIG") for each in signal.Signals} - {"KILL
 _STORED_PER_TASK = (
     *("command", "directory", "checkpoint_directory", "progress_pattern", "gpu_types"),
     *("output", "error", "script_path", "explicit_variables"),
+    *("partition", "constraint", "nodelist", "exclude"),
 )
 
 
 class QueuePosition(JobFields):
     priority = Count(-MAX_PRIORITY, MAX_PRIORITY)
     dependency = Text(20_000)
+    begin = serializers.DateTimeField(required=False, allow_null=True)
 
     def validate_dependency(self, text: str) -> str:
         return _readable(text, grammar.parse)
+
+    def validate_begin(self, begin: datetime | None) -> datetime | None:
+        if begin and abs((begin - timezone.now()).total_seconds()) > MAX_DURATION_S:
+            raise serializers.ValidationError("Must be within ten years.")
+        return begin
+
+
+class NodeChoice(JobFields):
+    partition = Text(1000)
+    constraint = Text(2000)
+    nodelist = Text(20_000)
+    exclude = Text(20_000)
+
+    def validate_partition(self, text: str) -> str:
+        return ",".join(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+
+    def validate_constraint(self, text: str) -> str:
+        return _readable(text, lambda text: constraints.select(text, lambda _: frozenset()))
+
+    def validate_nodelist(self, text: str) -> str:
+        return _readable(text, hostlist.expand)
+
+    validate_exclude = validate_nodelist
 
 
 class BatchOptions(QueuePosition):
@@ -117,6 +145,6 @@ def _readable(text: str, parse: Callable[[str], object]) -> str:
     try:
         if text:
             parse(text)
-    except InputError as error:
+    except ValueError as error:
         raise serializers.ValidationError(str(error)) from None
     return text

@@ -11,7 +11,12 @@ from rest_framework import serializers
 
 from gogh_common.job_options.table import OPTIONS
 from gogh_web.infra.serializing import FieldsBuiltOnce
-from gogh_web.jobs.batch_options import BatchOptions, QueuePosition, batch_contradictions
+from gogh_web.jobs.batch_options import (
+    BatchOptions,
+    NodeChoice,
+    QueuePosition,
+    batch_contradictions,
+)
 from gogh_web.jobs.request_fields import (
     MAX_DURATION_S,
     Amount,
@@ -29,6 +34,7 @@ MAX_GPUS = 100_000
 MAX_CPUS = 1_000_000
 MAX_SIZE_GB = 1e9
 MAX_REPLICAS = 10_000
+MAX_CONTINUATIONS = 1000
 MAX_BATCH_SIZE = 2**31 - 1
 CHECKPOINT_SIGNALS = OPTIONS["checkpoint_signal"].kind.choices
 
@@ -59,14 +65,15 @@ class Scale(JobFields):
     max_replicas = Count(1, MAX_REPLICAS)
 
 
-class Change(Scale, QueuePosition):
+class Change(Scale, QueuePosition, NodeChoice):
     """What may be changed while a job lives."""
 
     default_error_messages = {
-        "unknown": "Only required_rate, max_replicas, time_limit_s, priority and dependency "
-        "can be changed."
+        "unknown": "Only required_rate, max_replicas, time_limit_s, priority, dependency, begin, "
+        "name, partition, constraint, nodelist and exclude can be changed."
     }
 
+    name = serializers.CharField(required=False, max_length=200)
     time_limit_s = Amount(
         max_value=MAX_DURATION_S, help_text="The whole limit, time used included. Null: no limit."
     )
@@ -75,7 +82,7 @@ class Change(Scale, QueuePosition):
     )
 
 
-class WorkRequest(JobFields):
+class WorkRequest(NodeChoice):
     """The part of a request that decides how fast it runs."""
 
     command = serializers.ListField(
@@ -100,7 +107,7 @@ class WorkRequest(JobFields):
     project = Text(64)
     model = Text(MAX_MODEL_LENGTH)
     batch_size = Count(0, MAX_BATCH_SIZE, allow_null=True)
-    gpus = Count(1, MAX_GPUS, default=1)
+    gpus = Count(0, MAX_GPUS, default=1)
     max_nodes = Count(1, MAX_GPUS, default=1)
     min_nodes = Count(1, MAX_GPUS)
     gpu_types = serializers.ListField(
@@ -168,6 +175,7 @@ class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
     dataset_gb = Amount(max_value=MAX_SIZE_GB)
     # With no default, so that a request keeps the digest that it had before this field existed.
     profile = serializers.BooleanField(required=False)
+    whole_nodes = serializers.BooleanField(required=False)
     may_share = serializers.BooleanField(default=None, allow_null=True)
     stop_grace_s = serializers.FloatField(default=10, min_value=10, max_value=3600)
     progress_pattern = Verbatim(required=False, max_length=1000)
@@ -177,6 +185,7 @@ class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
         required=False, help_text=f"One of {', '.join(CHECKPOINT_SIGNALS)}. By default, TERM."
     )
     checkpoint_grace_s = Amount(allow_null=False, max_value=3600)
+    continuations = Count(0, MAX_CONTINUATIONS)
     service = serializers.BooleanField(default=False)
     health_path = Text(2000)
     drain_s = serializers.FloatField(required=False, min_value=0, max_value=3600)

@@ -2,6 +2,8 @@
 
 from scheduler.hardware.families import (
     families_of,
+    family_in,
+    model_of,
     site_types_of,
     sole_variant,
     variants,
@@ -23,8 +25,10 @@ __all__ = [
     "SPECS",
     "GpuSpec",
     "families_of",
+    "family_in",
     "find_spec",
     "gpu_type_of",
+    "model_of",
     "parse_cluster",
     "similar_spec",
     "site_types_of",

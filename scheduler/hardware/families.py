@@ -14,6 +14,7 @@ from scheduler.hardware.names import (
     tidy,
     type_named,
 )
+from scheduler.hardware.specs import SPECS
 
 # Cards of several sizes have one of these types, so only their own readings tell their memory.
 _OF_SEVERAL_SIZES = {"v100", "rtx3060", "rtx3080", "rtx4060ti", "rtx5060ti"}
@@ -47,6 +48,26 @@ def families_of(known: Iterable[str]) -> list[str]:
     types = set(known)
     models = {describe(gpu_type).model for gpu_type in types}
     return sorted(name for name in models if len(variants(name, types)) > 1)
+
+
+def model_of(gpu_type: str) -> str:
+    """Its family's name: `a100` for `a100-sxm4-40gb`."""
+    return describe(gpu_type).model
+
+
+def family_in(name: str, known: Collection[str]) -> list[str]:
+    """The GPUs that a name such as `a100-open`, `gpuA40x4` or `gpu_v100_32g` speaks of.
+
+    They need not be among the `known` types, if they are in the table of specifications.
+    """
+    cards = (*known, *(spec.name for spec in SPECS))
+    models = {_SERIES.sub("", model_of(card)) for card in cards}
+    found = []
+    for word, size in re.findall(r"([a-z0-9]+)(?:[-_.](\d{2,3}gb?)(?![a-z0-9]))?", name.lower()):
+        bare = _SERIES.sub("", re.sub(r"^(gpu|dgx|nvidia|tesla)|(x\d+|gpus?|q)$", "", word))
+        if bare in models:
+            found.append(f"{bare}_{size}" if size else bare)
+    return found
 
 
 def wanted_gpus(

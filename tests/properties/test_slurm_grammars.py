@@ -6,10 +6,10 @@ import shlex
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gogh_agent.slurm import hostlist, srun_options
+from gogh_agent.slurm import srun_options
 from gogh_agent.slurm.allocation import Allocation
 from gogh_agent.slurm.layout import Layout
-from gogh_common import sbatch
+from gogh_common import hostlist, sbatch
 from gogh_web.jobs import arrays
 from gogh_web.jobs.dependencies import grammar
 from scheduler.errors import InputError

@@ -6,9 +6,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gogh_agent.slurm import environment, hostlist, node_names
+from gogh_agent.slurm import environment, node_names
 from gogh_agent.slurm.allocation import Allocation, Bookings
 from gogh_agent.slurm.environment import number
+from gogh_common import hostlist
 from gogh_common.sbatch import values
 from gogh_common.sbatch.options import Option
 

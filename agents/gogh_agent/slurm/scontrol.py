@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gogh_agent.slurm import hostlist
+from gogh_common import hostlist
 
 
 def main(arguments: list[str]) -> int:

@@ -13,7 +13,7 @@ Job = Mapping[str, Any]
 
 
 def rows(job: Job) -> Iterator[tuple[kinds.Option, str]]:
-    """The options that are in effect, each with its text. `deadline` is shown as it is given."""
+    """The options that are in effect, each with its text. A time is shown as it is given."""
     for option in OPTIONS.values():
         if option.row and any(_is_in_effect(option, job, job[field]) for field in option.fields):
             own = _OWN_WORDS.get(option.name)

@@ -117,6 +117,8 @@ TIME_LIMIT = _duration(values.time_limit_s, "Such as 90s, 30m, 1h30m or 7d.")
 GRACE = _duration(values.grace_s, "In seconds, or with a unit: 2m.")
 GRACE_OR_ZERO = _duration(values.drain_s, GRACE.hint)
 DEADLINE = Kind("WHEN", values.deadline, hint="Such as 36h from now, or 2026-03-01T14:00.")
+BEGIN = Kind("WHEN", values.begin, hint="Such as 2h from now, or 2026-03-01T14:00.")
+HOSTS = Kind("NODES", hint="Such as gpu07 or gpu[01-04].", is_code=True)
 FLOOR = Kind("SPEED", values.speed_floor, hint="Such as 12.5 or 80%.")
 SWITCH = Kind(show=lambda _: "yes", sets=(True,))
 # Its --no- flag is there to overrule a template or a script.

@@ -22,7 +22,7 @@ _COMMON = [
         "gpus",
         kinds.RANGE,
         "GPUs",
-        "How many GPUs it needs. By default, 1.",
+        "How many GPUs it needs, or 0 for none. By default, 1, or 0 in a CPU partition.",
         fields=("gpus", "max_gpus"),
         row="",
         sbatch="--gres -G --gpus-per-node --gpus-per-task",
@@ -104,6 +104,47 @@ _COMMON = [
         not_in_form="Each form carries a key of its own.",
     ),
 ]
+_PLACEMENT = [
+    Option(
+        "partition",
+        kinds.NAME,
+        "Partition",
+        "The named set of nodes that it runs in. Of several, with commas, it takes any one.",
+        sbatch="-p",
+        affects_speed=True,
+    ),
+    Option(
+        "constraint",
+        kinds.CODE,
+        "Constraint",
+        "The features that its nodes must have, as in Slurm: (v100|a100)&nvlink.",
+        sbatch="-C",
+        affects_speed=True,
+    ),
+    Option(
+        "nodelist",
+        kinds.HOSTS,
+        "Only on nodes",
+        "It runs only on these nodes.",
+        sbatch="-w",
+        affects_speed=True,
+    ),
+    Option(
+        "exclude",
+        kinds.HOSTS,
+        "Never on nodes",
+        "It never runs on these nodes.",
+        sbatch="-x",
+        affects_speed=True,
+    ),
+    Option(
+        "whole_nodes",
+        kinds.SWITCH,
+        "Whole nodes",
+        "It gets all the GPUs of its nodes, and no other job runs there.",
+        sbatch="--exclusive",
+    ),
+]
 _QUEUEING = [
     Option(
         "array",
@@ -120,6 +161,7 @@ _QUEUEING = [
         "As in Slurm: afterok:12 waits for job 12 to succeed, and afterany:12 for it to end.",
         sbatch="-d",
     ),
+    Option("begin", kinds.BEGIN, "Begin", "It starts no earlier than this.", sbatch="-b"),
     Option(
         "priority",
         kinds.INTEGER,
@@ -338,6 +380,14 @@ _CHECKPOINTS = [
         "From the checkpoint signal until it is stopped. By default, 120 s.",
         needs="checkpointable",
     ),
+    Option(
+        "continuations",
+        kinds.COUNT,
+        "Continuations",
+        "How many times it may save at its time limit and go on with a new one. By default, none.",
+        row="up to {}",
+        needs="checkpointable",
+    ),
 ]
 _SERVICE = [
     Option(
@@ -381,6 +431,7 @@ _SERVICE = [
 
 GROUPS = {
     "Common options": _COMMON,
+    "Where it runs": _PLACEMENT,
     "Arrays, dependencies and retries": _QUEUEING,
     "Output and mail": _OUTPUT,
     "Signals and batch scripts": _SIGNALS,

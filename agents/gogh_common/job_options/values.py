@@ -191,6 +191,12 @@ def deadline(text: str) -> str:
     return due.isoformat()
 
 
+def begin(text: str) -> str:
+    """Like `deadline`, but a time that has passed is no error: the job may then start at once."""
+    forms = "a duration such as 2h, or a date with a time such as 2026-03-01T14:00"
+    return _moment(text, forms, direction=1).isoformat()
+
+
 def _moment(text: str, forms: str, direction: int) -> datetime:
     try:
         if re.match(_DATE, text):

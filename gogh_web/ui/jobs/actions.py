@@ -19,7 +19,7 @@ from gogh_common.job_options.table import OPTIONS
 from gogh_web.api.errors import in_one_line
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Job
-from gogh_web.operations import job_control, resubmission, submission
+from gogh_web.operations import job_changes, job_control, resubmission, submission
 from gogh_web.operations.environments import erasing
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs.filters import Filters, ids_among
@@ -40,7 +40,7 @@ def act(request: HttpRequest, job_id: int, action: str) -> HttpResponse:
 def scale(request: HttpRequest, job_id: int) -> HttpResponse:
     typed = {name: request.POST.get(name) or None for name in ("required_rate", "max_replicas")}
     with _job_to_change(request, job_id) as job:
-        job_control.change(viewer_of(request), job, typed)
+        job_changes.change(viewer_of(request), job, typed)
     return redirect("job", job_id)
 
 
@@ -53,7 +53,7 @@ def set_time_limit(request: HttpRequest, job_id: int) -> HttpResponse:
         except values.BadValueError as error:
             raise exceptions.ValidationError(str(error)) from None
         change = {**option.as_fields(limit_s), "whole_array": "whole_array" in request.POST}
-        job_control.change(viewer_of(request), job, change)
+        job_changes.change(viewer_of(request), job, change)
     return redirect("job", job_id)
 
 

@@ -9,7 +9,7 @@ from rest_framework.exceptions import ValidationError
 from gogh_web.jobs.dependencies import storing
 from gogh_web.jobs.models import Dependency, Job
 from gogh_web.jobs.readiness import kept_back
-from gogh_web.operations import job_control
+from gogh_web.operations import job_changes
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.models import TaskState
 from tests.support.scripted_node import ScriptedNode
@@ -196,7 +196,7 @@ def test_of_two_racing_halves_of_a_cycle_one_is_refused(people, submit):
     def link(pair):
         try:
             job = Job.objects.get(pk=pair[0])
-            job_control.change(people.owner, job, {"dependency": f"afterok:{pair[1]}"})
+            job_changes.change(people.owner, job, {"dependency": f"afterok:{pair[1]}"})
         except ValidationError:
             return "refused"
         finally:

@@ -25,6 +25,30 @@ def of_option(value: str) -> list[str]:
     return _bounded(copy for name in expand(value) for copy in _repeated(name))
 
 
+def compress(names: Iterable[str]) -> str:
+    """Sorted and with ranges, as in `gpu[01-03,07],login`."""
+    numbers: dict[tuple[str, str], list[str]] = {}
+    for name in set(names):
+        found = re.fullmatch(r"(.*?)([0-9]{1,9})([^0-9]*)", name)
+        start, digits, end = found.groups() if found else (name, "", "\0")
+        numbers.setdefault((start, end), []).append(digits)
+    return ",".join(
+        start + _bracketed(own) + end.strip("\0") for (start, end), own in sorted(numbers.items())
+    )
+
+
+def _bracketed(numbers: list[str]) -> str:
+    if len(numbers) == 1:
+        return numbers[0]
+    runs: list[list[str]] = []
+    for digits in sorted(numbers, key=lambda digits: (len(digits), digits)):
+        if runs and digits == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
+            runs[-1].append(digits)
+        else:
+            runs.append([digits])
+    return "[" + ",".join(f"{run[0]}-{run[-1]}" if run[1:] else run[0] for run in runs) + "]"
+
+
 def _bounded(names: Iterable[str]) -> list[str]:
     first = list(itertools.islice(names, _MOST_HOSTS + 1))
     if len(first) > _MOST_HOSTS:
