@@ -12,6 +12,8 @@ from scheduler.hosts.shares import Share
 
 # Drivers take a few MB more or less off the same card. ECC and a desktop take more than this.
 SAME_SIZE_GB = 0.2
+# Of a GPU node's memory, and of the cores that its GPU jobs have, other jobs may use this much.
+PART_WITHOUT_GPUS = 0.25
 
 
 class Exclusion(IntEnum):
@@ -86,6 +88,11 @@ def exclusion(
 def fixed_share(job: Requirements) -> Share:
     """What each of its nodes must have."""
     return Share(job.cpus or 0, job.memory_gb or 0.0)
+
+
+def room_without_gpus(node: Share, has_gpus: bool) -> Share:
+    """The most that jobs with no GPU can have of a node. Memory, unlike cores, cannot be lent."""
+    return Share(node.cpus, node.memory_gb * (PART_WITHOUT_GPUS if has_gpus else 1.0))
 
 
 def layouts(

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from gogh_web.accounts.models import Project, User
 from gogh_web.allocation import policy
+from gogh_web.fairness import metering
 from gogh_web.fairness.models import Account
 from scheduler.allocation.model.snapshot import AccountKey
 
@@ -46,15 +47,20 @@ def shares_seen_by(viewer: User | None) -> Shares:
         projects = viewer.projects.all()
         users = users.filter(projects__in=projects) | users.filter(pk=viewer.pk)
     half_life_s, accounts = policy.current().half_life_s, Account.by_key()
+    use = accounts, metering.held_gpus(), half_life_s
     return Shares(
         half_life_s,
-        _rows("user", set(users.values_list("username", flat=True)), accounts, half_life_s),
-        _rows("project", set(projects.values_list("name", flat=True)), accounts, half_life_s),
+        _rows("user", set(users.values_list("username", flat=True)), *use),
+        _rows("project", set(projects.values_list("name", flat=True)), *use),
     )
 
 
 def _rows(
-    kind: str, names: Collection[str], accounts: Mapping[AccountKey, Account], half_life_s: float
+    kind: str,
+    names: Collection[str],
+    accounts: Mapping[AccountKey, Account],
+    held: Mapping[AccountKey, float],
+    half_life_s: float,
 ) -> list[PartyShare]:
     now_s = timezone.now().timestamp()
     own = {key.name: account for key, account in accounts.items() if key.kind == kind}
@@ -71,7 +77,7 @@ def _rows(
                 shares=account.shares,
                 max_gpus=account.max_gpus,
                 max_priority=account.max_priority,
-                gpus_in_use=account.gpus,
+                gpus_in_use=held.get(AccountKey(kind, name), 0.0),
                 usage_gpu_h=used_s.get(name, 0.0) / 3600,
                 fair_fraction=account.shares / all_shares if name in active else None,
                 used_fraction=used_s[name] / all_s if name in active else None,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gogh_web.allocation import past_runs
 from gogh_web.allocation.pools import Pools
+from gogh_web.cluster.features import Place, place_of
 from gogh_web.cluster.gpu_groups import GpuGroup, Shape
 from gogh_web.cluster.models import Gpu
 from scheduler.eligibility import SAME_SIZE_GB, exclusion
@@ -82,24 +83,24 @@ class _Cards:
         self._largest_gb: dict[object, float] = {}
 
     @functools.cached_property
-    def _groups(self) -> list[GpuGroup]:
-        counts = Counter((gpu.node, gpu.gpu_type, gpu.usable_memory_gb) for gpu in self._gpus)
+    def _groups(self) -> list[tuple[Place, GpuGroup]]:
+        counts = Counter((gpu.node, place_of(gpu), gpu.usable_memory_gb) for gpu in self._gpus)
         return [
-            GpuGroup(node.pk, gpu_type, memory_gb, count, node.whole)
-            for (node, gpu_type, memory_gb), count in counts.items()
+            (place, GpuGroup(node.pk, place.gpu_type, memory_gb, count, node.whole))
+            for (node, place, memory_gb), count in counts.items()
         ]
 
     def largest_gb(self, row: Any, asked: GpuNeed) -> float:
         """The most memory that all of the job's cards could have. Infinite if it can have none."""
-        pools = self._pools.open_to[row.user_id]
+        places = self._pools.allowed(row).places
         shape = Shape(row.gpus, row.max_gpus, row.max_nodes, row.min_nodes)
-        key = pools, shape, asked, row.cpus, row.memory_gb
+        key = places, shape, asked, row.cpus, row.memory_gb
         if key not in self._largest_gb:
             job = row._replace(gpu_types=asked.gpu_types, outgrew_gpu_memory_gb=asked.too_small_gb)
             usable = [
                 (group.memory_gb or math.inf, group)
-                for group in self._groups
-                if (pools is None or self._pools.of_node[group.node_id] in pools)
+                for place, group in self._groups
+                if (places is None or place in places)
                 and not exclusion(job, group.gpu_type, group.memory_gb, True, [group.host])
             ]
             sizes_gb = (

@@ -24,6 +24,7 @@ from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.decide import decide, no_garbage_collection
 from scheduler.allocation.model.isolation import with_nodes_closed, without_nodes
 from scheduler.allocation.model.plan import (
+    CpuStart,
     HostPolicy,
     LimitChange,
     Plan,
@@ -70,8 +71,8 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
     locations = locations_after(plan, snapshot)
     expected = forecasts.expectations(plan, locations, warm)
     factors = baseline.changed(locations, snapshot, warm)
-    actions: list[Start | LimitChange | Stop | ShareChange]
-    actions = [*plan.starts, *plan.limits, *plan.stops, *plan.shares]
+    actions: list[Start | CpuStart | LimitChange | Stop | ShareChange]
+    actions = [*plan.starts, *plan.cpu_starts, *plan.limits, *plan.stops, *plan.shares]
     acted_on = {action.job_id for action in actions}
     reasons, new_starts = (
         _new_reasons(plan, snapshot, kept_back),
@@ -123,7 +124,7 @@ def _decide(snapshot: Snapshot, estimate_cache: EstimateCache, chosen: Policy) -
 
 def _apply(plan: Plan, chosen: Policy, profiles: Profiles) -> Plan:
     """Returns what it carried out, which leaves out the nodes whose shares are out of date."""
-    starting = {start.job_id for start in plan.starts}
+    starting = {start.job_id for start in plan.starts} | {each.job_id for each in plan.cpu_starts}
     fresh = snapshots.take(timezone.now(), lambda: profiles, readiness.kept_back(), starting)
     violations = validate(plan, fresh)
     if violations and (faults := invalid_nodes(plan, fresh)):
@@ -139,7 +140,7 @@ def _apply(plan: Plan, chosen: Policy, profiles: Profiles) -> Plan:
         transitions.stop(stop)
     transitions.reshare(plan.shares)
     sharers = {job.id for job in fresh.waiting if job.sharing_group}
-    transitions.start(plan.starts, sharers, _unprofiled(fresh, chosen))
+    transitions.start([*plan.starts, *plan.cpu_starts], sharers, _unprofiled(fresh, chosen))
     return plan
 
 
@@ -173,7 +174,7 @@ def _record_round(plan: Plan, duration_s: float) -> None:
     latest = Round.objects.create(
         duration_s=duration_s,
         solver_status=plan.status,
-        started=len(plan.starts),
+        started=len(plan.starts) + len(plan.cpu_starts),
         waiting=len(plan.waits),
         stopped=len(plan.stops),
         adjusted=len(plan.limits) + len(plan.shares),

@@ -10,16 +10,18 @@ from typing import Any
 
 from django.conf import settings
 from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
+from django.utils import timezone
 
 from gogh_common.protocol import VERSION_MISMATCH
-from gogh_web.allocation import gpu_needs, holdings, past_runs, policy
+from gogh_web.allocation import cpu_jobs, gpu_needs, holdings, past_runs, policy
 from gogh_web.allocation.gpu_needs import GpuNeed
 from gogh_web.allocation.hints import Hints, in_force
 from gogh_web.allocation.holdings import Holding
 from gogh_web.allocation.models import Adoption
 from gogh_web.allocation.past_runs import command_of
-from gogh_web.allocation.pools import Pools
+from gogh_web.allocation.pools import Allowed, Pools
 from gogh_web.cluster import idle_power
+from gogh_web.cluster.features import place_of
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.fairness.models import Account
 from gogh_web.infra.rows import Fixed, places, select
@@ -47,6 +49,7 @@ _JOB_COLUMNS = (
     *("cpus", "memory_gb", "profile", "held_memory_gb", "ran_for"),
     *("user_id", "user_name", "priority", "min_nodes", "has_reservation"),
     *("stop_grace_s", "checkpoint_grace_s", "has_hints", "moves_lose_work", "spent_s"),
+    *("partition", "constraint", "nodelist", "exclude", "whole_nodes"),
 )
 
 
@@ -72,8 +75,11 @@ def take(
         if row.state == JobState.RUNNING or row.id not in kept_back
     }
     held = holdings.read()
-    all_gpus = _all_gpus()
-    pools = Pools({gpu.node for gpu in all_gpus.values()}, {row.user_id for row in rows.values()})
+    all_nodes = Node.objects.in_bulk()
+    all_gpus = _all_gpus(all_nodes)
+    pools = Pools(all_nodes.values(), all_gpus.values(), rows.values())
+    cpu_rows = [row for row in rows.values() if not row.gpus]
+    rows = {job_id: row for job_id, row in rows.items() if row.gpus}
     adoption = in_force() if any(row.has_hints for row in rows.values()) else None
     in_service = [gpu for gpu in all_gpus.values() if _is_in_service(gpu)]
     hints = Hints(adoption, {gpu.gpu_type for gpu in in_service})
@@ -95,12 +101,13 @@ def take(
             cancelled.add(row.id)
 
     shown = {key: gpu for key, gpu in all_gpus.items() if key in in_use or _is_in_service(gpu)}
-    nodes, gpus = _cluster(shown, pools, in_use, emptying)
+    nodes = [gpu.node for gpu in shown.values()]
+    nodes += [node for node in all_nodes.values() if node.is_in_service]
     chosen = policy.current()
     return core.Snapshot(
         now_s=now.timestamp(),
-        nodes=nodes,
-        gpus=gpus,
+        nodes=tuple(map(_node, dict.fromkeys(nodes))),
+        gpus=_gpus(shown, pools, in_use, emptying),
         waiting=tuple(
             job
             for job in jobs.values()
@@ -112,6 +119,7 @@ def take(
             key: account.fair_share(now.timestamp(), chosen.half_life_s)
             for key, account in Account.by_key().items()
         },
+        cpu_jobs=cpu_jobs.read(cpu_rows, pools),
     )
 
 
@@ -133,8 +141,7 @@ def _ran_for() -> Subquery:
     return Subquery(total.values("total"))
 
 
-def _all_gpus() -> dict[str, Gpu]:
-    nodes = Node.objects.in_bulk()
+def _all_gpus(nodes: dict[int, Node]) -> dict[str, Gpu]:
     gpus = sorted(select(Gpu, nodes, "node_id"), key=attrgetter("node_id", "index"))
     for gpu in gpus:
         gpu.node = nodes[gpu.node_id]
@@ -156,10 +163,7 @@ def _jobs(
             id=row.id,
             workload=workloads[row.workload_id],
             submitted_s=row.submitted_at.timestamp(),
-            gpus=row.gpus,
-            max_gpus=row.max_gpus,
-            max_nodes=row.max_nodes,
-            gpu_types=gpus[row.id].gpu_types,
+            **_where(row, pools.allowed(row), gpus[row.id].gpu_types),
             remaining_work=_remaining(row, row.shown_total_work, row.saved_work),
             min_throughput=row.min_throughput,
             min_speed_share=row.min_speed_share,
@@ -173,23 +177,40 @@ def _jobs(
             service=core.Service(row.required_rate, row.max_replicas) if row.service else None,
             not_before_s=_seconds(row.not_before) or 0.0,
             destination=tuple(row.destination),
-            cpus=row.cpus,
+            cpus=None if row.whole_nodes else row.cpus,
             memory_gb=row.memory_gb,
             profile=profile_of[row.workload_id] if row.profile and not row.service else None,
             held_memory_gb=_in_steps(row.held_memory_gb),
             ran_s=_ran_s(row),
-            min_nodes=row.min_nodes,
-            pools=pools.open_to[row.user_id],
             accounts=accounts(row.user_name, row.project_name),
             priority=row.priority,
             time_limit_s=allowed_s(row.time_limit_s, row.spent_s),
             stop_s=row.stop_grace_s + row.checkpoint_grace_s * row.checkpointable,
             past_run=last_runs.get(command_of(row)) if row.time_limit_s else None,
             has_reservation=row.has_reservation,
-            moves_lose_work=row.moves_lose_work or stored[row.workload_id].moves_lose_work,
+            moves_lose_work=row.moves_lose_work
+            or stored[row.workload_id].moves_lose_work
+            or row.whole_nodes,  # a move does not wait for jobs with no GPU to leave its nodes
             hint=hints.of(workloads[row.workload_id], row.gpus),
         )
         for row in rows.values()
+    }
+
+
+def _where(row: Any, allowed: Allowed, gpu_types: frozenset[str]) -> dict[str, Any]:
+    gpus, max_gpus = row.gpus, row.max_gpus
+    if row.whole_nodes and allowed.node_sizes:
+        gpus = max(gpus, min(allowed.node_sizes) * row.min_nodes)
+        max_gpus = max(gpus, max(allowed.node_sizes) * row.max_nodes)
+    return {
+        "gpus": gpus,
+        "max_gpus": max_gpus,
+        "min_nodes": row.min_nodes,
+        "max_nodes": row.max_nodes,
+        "gpu_types": gpu_types & allowed.gpu_types or gpu_types or allowed.gpu_types,
+        "pools": allowed.pools,
+        "spans": allowed.spans,
+        "whole_nodes": row.whole_nodes,
     }
 
 
@@ -246,7 +267,7 @@ def _seconds(moment: datetime | None) -> float | None:
 
 def _sharing_group(row: Any, sharing: str) -> str | None:
     runs_alone = row.may_share is False or row.must_run_alone or row.gpus > 1 or row.service
-    if sharing == "off" or runs_alone:
+    if sharing == "off" or runs_alone or row.whole_nodes:
         return None
     if sharing == "site":
         return "*"  # no project has this name
@@ -260,18 +281,22 @@ def _is_in_service(gpu: Gpu) -> bool:
     return bool(gpu.present and gpu.node.token_digest and not gpu.node.observes)
 
 
-def _cluster(
+def _node(node: Node) -> core.Node:
+    """Its GPUs carry its troubles for the jobs that use them."""
+    is_resting = node.resting_until is not None and timezone.now() < node.resting_until
+    resting = "its node is resting, since launches keep failing on it" * is_resting
+    out = "" if node.is_in_service else "its node runs no jobs"
+    return core.Node(node.name, *node.whole, node.unavailable or node.problem or resting or out)
+
+
+def _gpus(
     gpus: dict[str, Gpu], pools: Pools, in_use: Collection[str], emptying: Collection[str]
-) -> tuple[tuple[core.Node, ...], tuple[core.Gpu, ...]]:
-    nodes = {gpu.node.name: gpu.node for gpu in gpus.values()}
+) -> tuple[core.Gpu, ...]:
     id_at = {(gpu.node_id, gpu.index): key for key, gpu in gpus.items() if gpu.present}
     learned_w = idle_power.by_type(gpus.values())
-    return (
-        tuple(core.Node(name, *node.whole) for name, node in nodes.items()),
-        tuple(
-            _gpu(gpu, key in in_use, key in emptying, pools.of_node[gpu.node_id], id_at, learned_w)
-            for key, gpu in gpus.items()
-        ),
+    return tuple(
+        _gpu(gpu, key in in_use, key in emptying, pools.of_place[place_of(gpu)], id_at, learned_w)
+        for key, gpu in gpus.items()
     )
 
 

@@ -62,7 +62,8 @@ class Features:
             types, too_small_gb = wanted_gpus([name], {p.gpu_type for p in self.gpus_at}, None)
             size = _MEMORY.fullmatch(name)
             own_name = f"gpu{int(size[1] or size[2])}" if size else name
-            self._having[name] = self._given.get(name, frozenset()).union(
+            given = self._given.get(name, Places()) | self.nicknamed(name)
+            self._having[name] = given.union(
                 place
                 for place, own in self._own.items()
                 if own_name in own
@@ -75,6 +76,9 @@ class Features:
         given = (name for name, having in self._given.items() if not having.isdisjoint(places))
         return sorted(set(given).union(*(self._own[place] for place in places)))
 
+    def gpus_on(self, node_id: int) -> int:
+        return sum(self.gpus_at[place] for place in self.on_node[node_id])
+
     def names(self) -> list[str]:
         return sorted(set(self._given).union(*self._own.values()))
 
@@ -83,12 +87,11 @@ class Features:
         node_ids = (pk for name in names for pk in self._named.get(name.lower(), ()))
         return frozenset(place for pk in node_ids for place in self.on_node[pk])
 
-    def types_nicknamed(self, name: str) -> set[str]:
-        """The site's types that this nickname stands for. A node of several types cannot tell."""
+    def nicknamed(self, name: str) -> Places:
+        """The GPUs that the site calls so. A node with several kinds cannot tell which is meant."""
         own = [each for each in self._stored if each.is_gpu_nickname and each.name.lower() == name]
         places = self.on_nodes(node for feature in own for node in feature.nodes)
-        types_by_node = ({p.gpu_type for p in self.on_node[place.node_id]} for place in places)
-        return set().union(*(types for types in types_by_node if len(types) == 1)) - {""}
+        return Places(p for p in places if p.gpu_type and len(self.on_node[p.node_id]) == 1)
 
     @cached_property
     def _stored(self) -> list[Feature]:

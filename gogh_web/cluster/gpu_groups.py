@@ -5,13 +5,15 @@ The rules are those of `scheduler.eligibility`, which the allocator asks too.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Count
 
 from gogh_web.accounts.models import User
 from gogh_web.cluster import access
+from gogh_web.cluster.features import Place, place_of
 from gogh_web.cluster.models import Gpu
+from gogh_web.cluster.placement_rules import PlacementRules
 from scheduler.eligibility import Exclusion, Requirements, exclusion, layouts
 from scheduler.hardware import variants, wanted_gpus
 from scheduler.hosts.shares import Share
@@ -25,6 +27,10 @@ class GpuGroup(NamedTuple):
     memory_gb: float | None
     gpus: int
     host: Share
+
+    @property
+    def place(self) -> Place:
+        return Place(self.node_id, self.gpu_type, self.memory_gb)
 
 
 class _Wanted(NamedTuple):
@@ -57,16 +63,20 @@ def exclusions(job: Requirements, user: User) -> dict[GpuGroup, Exclusion | None
     return _exclusions(job, user, read(), job.outgrew_gpu_memory_gb)
 
 
-def usable_by(job: Requirements, user: User) -> list[GpuGroup]:
-    return [group for group, why in exclusions(job, user).items() if why is None]
+def usable_by(job: Any, user: User) -> list[GpuGroup]:
+    places = PlacementRules().places(job)
+    usable = (group for group, why in exclusions(job, user).items() if why is None)
+    return [group for group in usable if places is None or group.place in places]
 
 
-def larger_than(outgrown_gb: float, job: Requirements, user: User) -> list[GpuGroup]:
+def larger_than(outgrown_gb: float, job: Any, user: User) -> list[GpuGroup]:
     """The sound GPUs that the job may use, and on which it could have more memory just now."""
     gpus = Gpu.objects.in_service().select_related("node").order_by()
+    places = PlacementRules().places(job)
     counts = Counter(
         GpuGroup(gpu.node_id, gpu.gpu_type, gpu.usable_memory_gb, 0, gpu.node.whole)
         for gpu in gpus.filter(problem="").exclude(memory_total_gb=None)
+        if places is None or place_of(gpu) in places
     )
     groups = [group._replace(gpus=count) for group, count in counts.items()]
     return [each for each, why in _exclusions(job, user, groups, outgrown_gb).items() if not why]

@@ -61,7 +61,8 @@ class Node(models.Model):
     """`revision` rises with its desired state. `state_id` and `sequence` are its last report's.
 
     The `_control` fields are its agent's `Enforcement`. `drained` is why an admin keeps new jobs
-    off it, and one that `observes` has an agent that only meters.
+    off it, and one that `observes` has an agent that only meters. Its `problem` and its rest keep
+    jobs with no GPU off it, as a GPU's do the others.
     `host_energy_problem` says why its host's energy is not metered, and is empty if it is.
 
     `lost_at` is when its silence was found to be too long, until it reports again. No part after
@@ -77,6 +78,8 @@ class Node(models.Model):
     invitation_replaces = models.BooleanField(default=False)
     invitation_expires_at = models.DateTimeField(null=True)
     drained = models.CharField(max_length=LONGEST_REASON, blank=True)
+    problem = models.CharField(max_length=500, blank=True)
+    resting_until = models.DateTimeField(null=True)
     observes = models.BooleanField(default=False)
     hostname = models.CharField(max_length=255, blank=True)
     address = models.CharField(max_length=255, blank=True)

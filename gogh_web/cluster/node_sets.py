@@ -25,6 +25,9 @@ class Partition(models.Model):
     def admits(self, project: str) -> bool:
         return not self.projects or project in self.projects
 
+    def allows_time(self, limit_s: float | None) -> bool:
+        return self.max_time_s is None or (limit_s is not None and limit_s <= self.max_time_s)
+
 
 class Feature(models.Model):
     """One that `is_gpu_nickname` is the site's own name for the GPU type of its nodes."""

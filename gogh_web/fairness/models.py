@@ -11,7 +11,7 @@ from scheduler.allocation.model.usage import Usage
 class Account(models.Model):
     """One without a row has the defaults. Admins set the first three figures, and rounds the rest.
 
-    The times are in seconds since 1970, as the allocator has them.
+    `gpus` includes what its jobs with no GPU count as. The times are in seconds since 1970.
     """
 
     user = models.OneToOneField(User, models.CASCADE, null=True, related_name="+")

@@ -1,9 +1,12 @@
 """Which queued jobs are kept from the allocator, and why."""
 
+import functools
 from collections import Counter
+from datetime import datetime
 from typing import Any
 
 from django.db.models import F, Q, QuerySet
+from django.utils import timezone
 
 from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.dependencies.graph import Graph
@@ -18,15 +21,27 @@ def kept_back() -> dict[int, str]:
     reasons = {
         job.id: reason for job in graph.dependants.values() if (reason := graph.wait_reason(job))
     }
-    for job_id, held_by in _barred():
-        reasons[job_id] = hold_sentence(held_by) if held_by else "Its owner's account is disabled."
+    now = timezone.now()
+    for job_id, held_by, is_active, begin in _barred():
+        if held_by or not is_active:
+            disabled = "Its owner's account is disabled."
+            reasons[job_id] = hold_sentence(held_by) if held_by else disabled
+        elif begin > now:
+            reasons[job_id] = _begin_sentence(begin)
     return reasons | _beyond_limits(reasons)
+
+
+@functools.lru_cache(maxsize=1000)
+def _begin_sentence(begin: datetime) -> str:
+    return f"It waits for its begin time, {timezone.localtime(begin):%Y-%m-%d %H:%M:%S %Z}."
 
 
 @Fixed
 def _barred() -> QuerySet[Any, Any]:
-    barred = Job.objects.filter(~Q(held_by="") | Q(user__is_active=False), state=JobState.QUEUED)
-    return barred.values_list("pk", "held_by")
+    """Or perhaps barred, if it has a begin time."""
+    causes = ~Q(held_by="") | Q(user__is_active=False) | Q(begin__isnull=False)
+    barred = Job.objects.filter(causes, state=JobState.QUEUED)
+    return barred.values_list("pk", "held_by", "user__is_active", "begin")
 
 
 @Fixed

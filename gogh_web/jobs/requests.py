@@ -52,6 +52,7 @@ _NOT_FOR_SERVICES = {
     "may_share": "A service's replicas do not share GPUs.",
     "array": "A service has replicas, not tasks.",
     "retries": "A service's replicas are always replaced.",
+    "whole_nodes": "A service's replicas take only the GPUs that they need.",
     "slurm": "A batch script cannot be a service.",
 }
 
@@ -107,7 +108,7 @@ class WorkRequest(NodeChoice):
     project = Text(64)
     model = Text(MAX_MODEL_LENGTH)
     batch_size = Count(0, MAX_BATCH_SIZE, allow_null=True)
-    gpus = Count(0, MAX_GPUS, default=1)
+    gpus = Count(0, MAX_GPUS)
     max_nodes = Count(1, MAX_GPUS, default=1)
     min_nodes = Count(1, MAX_GPUS)
     gpu_types = serializers.ListField(
@@ -122,6 +123,7 @@ class WorkRequest(NodeChoice):
         least = fields.get("min_nodes", 1)
         if "max_nodes" not in data:
             fields["max_nodes"] = least
+        fields.setdefault("gpus", 1 if fields.get("max_gpus") else least)
         if fields["max_nodes"] < least:
             cause = f"Must not be below min_nodes, which is {least}."
             raise serializers.ValidationError({"max_nodes": [cause]})
@@ -255,7 +257,9 @@ def _contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield name, f"Only for a job with {needed} set."
     if (fields.get("max_gpus") or fields["gpus"]) < fields["gpus"]:
         yield "max_gpus", f"Must not be below gpus, which is {fields['gpus']}."
-    if fields.get("min_nodes", 1) > (most_gpus := fields.get("max_gpus") or fields["gpus"]):
+    if fields.get("max_gpus") and fields.get("whole_nodes"):
+        yield "max_gpus", "A job on whole nodes gets all of their GPUs."
+    if 0 < (most_gpus := fields.get("max_gpus") or fields["gpus"]) < fields.get("min_nodes", 1):
         yield "min_nodes", f"Each node gives it a GPU, and it asks for {most_gpus} in all."
     if fields.get("deadline") and not fields.get("total_work"):
         yield "deadline", "Needs total_work, to know what speed meets it."

@@ -13,9 +13,10 @@ from gogh_web.catalog import labelling, profiles, store
 from gogh_web.catalog.models import EstimateCache, ModelVersion
 from gogh_web.cluster import gpu_groups
 from gogh_web.cluster.models import Gpu, GpuQuerySet, Node, Site
+from gogh_web.cluster.placement_rules import PlacementRules
 from gogh_web.jobs.models import Attempt, Job, Workload
 from gogh_web.jobs.requests import WorkRequest
-from gogh_web.operations import feasibility
+from gogh_web.operations import feasibility, placement
 from gogh_web.operations.submission import project_of
 from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import TRAFFIC_UNIT, Source
@@ -27,6 +28,10 @@ from scheduler.lifecycle import EndReason
 WORKER_PATIENCE_S = 20.0
 POLL_S = 0.02
 JOULES_PER_KWH = 3.6e6
+_DECIDING = {
+    *("gpus", "min_nodes", "max_nodes", "gpu_types", "cpus", "memory_gb"),
+    *("partition", "constraint", "nodelist", "exclude"),
+}
 
 
 class NoWorkerError(APIException):
@@ -76,21 +81,21 @@ class JobEstimate:
 def estimate_job(user: User, data: Any) -> JobEstimate:
     """What a request would do on each GPU type that could run it, least energy first."""
     fields = WorkRequest.read(data)
-    label = labelling.label_for(project_of(user, fields.get("project")), fields)
-    workload = labelling.expected(label)
-    gpus = fields["gpus"]
-    max_nodes = fields["max_nodes"]
-    job = Job(workload=workload, gpus=gpus, max_nodes=max_nodes, gpu_types=fields["gpu_types"])
-    job.user, job.min_nodes = user, fields.get("min_nodes", 1)
-    job.cpus, job.memory_gb = fields.get("cpus"), fields.get("memory_gb")
-    feasibility.check(job)
+    project = project_of(user, fields.get("project"))
+    workload = labelling.expected(labelling.label_for(project, fields))
+    asked = {name: fields[name] for name in fields.keys() & _DECIDING}
+    # It has no time limit yet, so it is taken to be short enough for every partition.
+    job = Job(user=user, project=project, workload=workload, time_limit_s=1.0, **asked)
+    rules = PlacementRules()
+    placement.settle(job, rules, gave_gpus="gpus" in data)
+    feasibility.check(job, rules)
 
-    groups = gpu_groups.usable_by(job, user)
+    gpus = job.gpus
+    groups = gpu_groups.usable_by(job, user) if gpus else []
     usable = {gpu_type for gpu_type, _ in job.shape.fits(groups)}
     usable_gpus = Gpu.objects.in_service().filter(node__in={group.node_id for group in groups})
-    unconstrained = {
-        name: value for name, value in _cached(workload, gpus).items() if name in usable
-    }
+    cached = _cached(workload, gpus) if gpus else {}
+    unconstrained = {name: value for name, value in cached.items() if name in usable}
     estimates = _on_hosts(job, unconstrained, usable_gpus)
     total_work = _total_work(workload, fields, {each.unit for each in estimates.values()})
     ranked = sorted(estimates, key=lambda name: _energy_per_unit_j(estimates[name]))

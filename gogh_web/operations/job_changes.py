@@ -7,14 +7,17 @@ from django.db.models import Q, QuerySet
 from django.utils.text import Truncator
 from rest_framework.exceptions import PermissionDenied, ValidationError
 
+from gogh_common import quantities
 from gogh_web.accounts.audit import trail
 from gogh_web.accounts.models import User
+from gogh_web.cluster.placement_rules import PlacementRules
 from gogh_web.fairness import admission
 from gogh_web.jobs import time_limits, transitions
+from gogh_web.jobs.batch_options import NodeChoice
 from gogh_web.jobs.dependencies import storing
-from gogh_web.jobs.models import Attempt, Job
+from gogh_web.jobs.models import Attempt, Job, Part
 from gogh_web.jobs.requests import Change, Scale
-from gogh_web.operations import submission
+from gogh_web.operations import feasibility, placement, submission
 from gogh_web.operations.job_control import WrongStateError, check_permitted, its_state
 from scheduler.lifecycle import JobState
 
@@ -28,8 +31,8 @@ def change(user: User, job: Job, data: Any) -> None:
     wanted = Change.read(data)
     is_for_array = wanted.pop("whole_array", False) and job.array_id is not None
     if not wanted:
-        fields = "required_rate, max_replicas, priority, dependency or time_limit_s"
-        raise ValidationError({"detail": [f"Give {fields}."]})
+        fields = ", ".join(name for name in Change().fields if name != "whole_array")
+        raise ValidationError({"detail": [f"Give one of {fields}."]})
     jobs = Job.objects.filter(Q(array=job.array_id) if is_for_array else Q(pk=job.pk))
     subject = f"array {job.array_id}" if is_for_array else str(job)
     if "dependency" in wanted:
@@ -41,11 +44,68 @@ def change(user: User, job: Job, data: Any) -> None:
         _change_priority(user, job, jobs.live(), wanted["priority"])
     if "dependency" in wanted:
         _change_dependency(user, job, jobs.filter(state=JobState.QUEUED), wanted["dependency"])
+    if "name" in wanted:
+        _amend(user, job, jobs.live(), {"name": wanted["name"]})
+    if "begin" in wanted:
+        _amend(user, job, jobs.filter(state=JobState.QUEUED), {"begin": wanted["begin"]})
+    if nodes := {name: wanted[name] for name in NodeChoice().fields.keys() & wanted}:
+        _change_nodes(user, job, jobs.filter(state=JobState.QUEUED), nodes, wanted)
     if "time_limit_s" in wanted:
         _change_time_limit(user, job, jobs.live(), wanted["time_limit_s"])
     if job.user_id != user.pk:
         changes = ", ".join(f"{name} = {value}" for name, value in wanted.items())
         trail.record(user, "job.change", subject, f"of {job.user}: {changes}")
+
+
+def _amend(user: User, job: Job, jobs: QuerySet[Job], fields: dict[str, Any]) -> None:
+    if not (job_ids := list(jobs.values_list("pk", flat=True))):
+        raise WrongStateError(f"Its {min(fields)} can no longer change: {its_state(job)}.")
+    told = (f"{name} to {value or 'none'}" for name, value in sorted(fields.items()))
+    message = f"{user} set its {Truncator(' and its '.join(told)).chars(LONGEST_TOLD)}."
+    transitions.amend(job_ids, message, **fields)
+
+
+def _change_nodes(
+    user: User, job: Job, queued: QuerySet[Job], fields: dict[str, Any], wanted: dict[str, Any]
+) -> None:
+    """As at submission, a partition gives its time limit to a job that has none."""
+    rules, saved = PlacementRules(), dict(fields)
+    # The tasks of an array may have been given different limits, so each limit is checked.
+    for limit_s in set(queued.values_list("time_limit_s", flat=True)) or [None]:
+        alike = queued.filter(time_limit_s=limit_s)
+        if changed := alike.first():
+            vars(changed).update(fields, time_limit_s=wanted.get("time_limit_s", limit_s))
+            placement.check_partitions(changed, rules)
+            feasibility.check(changed, rules)
+            saved["partition"] = changed.partition
+            if changed.time_limit_s != wanted.get("time_limit_s", limit_s):
+                wanted["time_limit_s"] = changed.time_limit_s
+        _amend(user, job, alike, saved)
+    job.refresh_from_db()
+
+
+def _check_partitions_allow(jobs: QuerySet[Job], limit_s: float | None) -> None:
+    """Those that the jobs name, or else some partition of each node that they run on."""
+    rules = PlacementRules()
+    if not (short := [each for each in rules.partitions.values() if not each.allows_time(limit_s)]):
+        return
+    named = {name for text in jobs.values_list("partition", flat=True) for name in text.split(",")}
+    barring = [each for each in short if each.name in named]
+    if unnamed := jobs.filter(partition="").first():
+        unnamed.time_limit_s = limit_s
+        if unnamed.state == JobState.QUEUED:
+            feasibility.check(unnamed, rules)
+        places = rules.places(unnamed)
+        parts = Part.objects.filter(attempt__job__in=jobs.filter(partition=""), ended_at=None)
+        closed = set(parts.values_list("node", flat=True)) if places is not None else set()
+        closed.difference_update(place.node_id for place in places or ())
+        on_nodes = rules.features.on_nodes
+        barring += [p for p in short if any(one.node_id in closed for one in on_nodes(p.nodes))]
+    if barring:
+        raise PermissionDenied(
+            f"A job in partition {barring[0]} may run for at most "
+            f"{quantities.duration(barring[0].max_time_s)}. Only an admin may give it more."
+        )
 
 
 def _change_priority(user: User, job: Job, live: QuerySet[Job], priority: int) -> None:
@@ -66,6 +126,8 @@ def _change_time_limit(user: User, job: Job, live: QuerySet[Job], limit_s: float
         problem = f"Its warning signal needs a time limit of more than {job.warning_s:g} s."
         raise ValidationError({"time_limit_s": [problem]})
     raised = live.filter(time_limit_s__lt=limit_s) if limit_s else live
+    if not user.is_superuser:
+        _check_partitions_allow(raised, limit_s)
     borrowing = Attempt.objects.filter(job__in=raised, ended_at=None, is_backfill=True)
     if not user.is_superuser and borrowing.exists():
         raise PermissionDenied(

@@ -78,7 +78,7 @@ def _request_for(job: Job) -> dict[str, Any]:
         and not field.is_relation
         and getattr(job, field.name) != field.get_default()
     }
-    request["project"] = job.project.name
+    request.update(project=job.project.name, gpus=job.gpus)
     if job.workload_named:
         request["model"] = job.workload.model
     if job.script:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +12,14 @@ from rest_framework.exceptions import APIException, ValidationError
 
 from gogh_web.accounts.models import Project, User
 from gogh_web.catalog import labelling
+from gogh_web.cluster.placement_rules import PlacementRules
 from gogh_web.fairness import admission
 from gogh_web.jobs import arrays, transitions
 from gogh_web.jobs.dependencies import storing
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Job, JobArray, Script
 from gogh_web.jobs.requests import JobRequest, Scale
-from gogh_web.operations import feasibility
+from gogh_web.operations import feasibility, placement
 from scheduler.commands import command_for
 from scheduler.lifecycle import Holder
 
@@ -58,6 +60,9 @@ def submit(
         with transaction.atomic():
             job = _job_from(user, fields, original)
             job.idempotency_key, job.request_digest = idempotency_key, digest
+            rules = PlacementRules()
+            placement.settle(job, rules, gave_gpus="gpus" in data)
+            admission.check_quotas(job, feasibility.check(job, rules))
             _admit(job, fields, original, notes)
         return job, True
     except IntegrityError:
@@ -106,8 +111,6 @@ def _with_command(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _admit(job: Job, fields: dict[str, Any], original: Job | None, told: Sequence[str]) -> None:
-    fewest_gpus = feasibility.check(job)
-    admission.check_quotas(job, fewest_gpus)
     admission.check_priority(job, job.priority, job.user)
     array, indices = (
         _array_for(job, fields["array"], original) if fields.get("array") else (None, [])
@@ -147,8 +150,15 @@ def project_of(user: User, name: str | None) -> Project:
     if project is None:
         yours = ", ".join(user.projects.values_list("name", flat=True)) or "none"
         cause = f"You are not in a project named {name}" if name else "You have no default project"
-        raise ValidationError({"project": [f"{cause}. Yours: {yours}."]})
+        remedy = _how_to_get(name, user) if name else ""
+        raise ValidationError({"project": [f"{cause}. Yours: {yours}.{remedy}"]})
     return project
+
+
+def _how_to_get(project: str, user: User) -> str:
+    """The same words whether or not another group has a project of that name."""
+    command = shlex.join(["gogh-server", "project", "add", project, user.username])
+    return f" To get it, ask an admin to add you on the Projects page, or to run: {command}"
 
 
 def _earlier_job(

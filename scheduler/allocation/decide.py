@@ -11,6 +11,7 @@ from scheduler.allocation.model.plan import Plan, Policy
 from scheduler.allocation.model.snapshot import Snapshot
 from scheduler.allocation.model.validate import validate
 from scheduler.allocation.placement.backfill import backfill
+from scheduler.allocation.placement.cpu_jobs import place_cpu_jobs
 from scheduler.allocation.placement.draft import Draft
 from scheduler.allocation.placement.node_assignment import assign_nodes
 from scheduler.allocation.placement.node_shares import divide_nodes
@@ -53,7 +54,7 @@ def decide(snapshot: Snapshot, estimates: Estimates, policy: Policy) -> Plan:
         plan = write_plan(limited)
         if is_valid(plan, limited):
             break
-    return plan
+    return place_cpu_jobs(plan, limited)
 
 
 def place_on_nodes(chosen: Draft) -> Draft:

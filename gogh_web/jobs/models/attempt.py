@@ -60,7 +60,8 @@ class Attempt(models.Model):
     should hear that it has not.
 
     `save_result` is what it made of its warning, as a `SaveOutcome`, or would make of one while it
-    has no handler. A replica has been ready for requests from `serving_since`.
+    has no handler. `signals` are those that people have sent it.
+    A replica has been ready for requests from `serving_since`.
 
     One that was `asked_to_profile` is `profiling` until its node says otherwise. `share_reason` is
     why it has its present shares of its nodes.
@@ -95,6 +96,7 @@ class Attempt(models.Model):
     stop_reason = models.CharField(max_length=32, blank=True)
     stop_asked_at = models.DateTimeField(null=True)
     stop_message = models.TextField(blank=True)
+    signals = models.JSONField(default=list)
     save_result = models.CharField(max_length=16, blank=True)
     end_reason = models.CharField(max_length=32, blank=True)
     exit_code = models.IntegerField(null=True)

@@ -3,7 +3,7 @@
 import posixpath
 import shlex
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import models
@@ -282,11 +282,12 @@ class Job(models.Model):
             return 0.0
         if self.state == JobState.QUEUED:  # its own limit may have changed since that attempt
             return 0.0
-        spans = [
-            one.ended_at - one.started_at
-            for one in self.attempts.all()
-            if self.checkpointable and one.number < last.number and one.started_at and one.ended_at
-        ]
+        spans: list[timedelta] = []
+        for one in self.attempts.all() if self.checkpointable else ():
+            if one.number < last.number and one.started_at and one.ended_at:
+                spans.append(one.ended_at - one.started_at)
+                if one.stop_reason == "requeued" or one.end_reason == EndReason.TIME_LIMIT:
+                    spans.clear()  # the limit was whole again after it
         # One that was not slowed can also be over a limit that was lowered, for its notice.
         is_slowed = (
             last.card_slowdown * last.setting_slowdown > 1 or last.worked_s > last.full_speed_s

@@ -20,7 +20,7 @@ from gogh_web.jobs.transitions.steps import (
     wake_nodes_of,
 )
 from gogh_web.jobs.wording import about
-from scheduler.allocation.model.plan import Start
+from scheduler.allocation.model.plan import CpuStart, Start
 from scheduler.lifecycle import JobState
 
 
@@ -35,8 +35,10 @@ def explain(reasons: Mapping[int, str]) -> None:
 
 
 @transaction.atomic(savepoint=False)
-def start(starts: Sequence[Start], sharers: Collection[int], unprofiled: Collection[int]) -> None:
-    """Give jobs and replicas their GPUs. On one GPU, a job in `sharers` leaves a seat free.
+def start(
+    starts: Sequence[Start | CpuStart], sharers: Collection[int], unprofiled: Collection[int]
+) -> None:
+    """Give jobs and replicas their places. On one GPU, a job in `sharers` leaves a seat free.
 
     One in `unprofiled` is profiled if it may be, and starts alone on its GPUs on one node.
     """
@@ -85,7 +87,9 @@ def mark_started(attempt: Attempt, at: datetime, note: str) -> None:
     job.add_event(about(attempt, f"The command started. {note}".rstrip()))
 
 
-def _create_attempts(starts: Sequence[Start], unprofiled: Collection[int]) -> list[Attempt]:
+def _create_attempts(
+    starts: Sequence[Start | CpuStart], unprofiled: Collection[int]
+) -> list[Attempt]:
     job_ids = {planned.job_id for planned in starts}
     jobs = Job.objects.in_bulk(job_ids)
     counts = Counter(Attempt.objects.filter(job__in=job_ids).values_list("job", flat=True))
@@ -93,36 +97,37 @@ def _create_attempts(starts: Sequence[Start], unprofiled: Collection[int]) -> li
     for planned in starts:
         job = jobs[planned.job_id]
         counts[job.pk] += 1
-        is_alone = len(planned.placements) == 1 and planned.partner_job_id is None
-        may_vary = job.profile and not job.cpus and not job.service
-        profiles = job.pk in unprofiled and is_alone and may_vary and not planned.is_backfill
         attempt = Attempt(
             job=job,
             number=counts[job.pk],
-            replica=planned.replica,
-            gpu_type=planned.setting.gpu_type,
-            power_limit_w=planned.setting.power_limit_w,
             placement_reason=planned.reason,
             share_reason=planned.share_reason,
-            asked_to_profile=profiles,
-            profiling=profiles,
             time_limit_s=allowed_s(job.time_limit_s, job.spent_s),
-            is_backfill=planned.is_backfill,
             go=len(planned.placements) == 1,
             work_done=job.saved_work or None,
             work_total=job.shown_total_work,
         )
+        if isinstance(planned, Start):
+            attempt.replica, attempt.is_backfill = planned.replica, planned.is_backfill
+            attempt.gpu_type = planned.setting.gpu_type
+            attempt.power_limit_w = planned.setting.power_limit_w
+            is_alone = attempt.go and planned.partner_job_id is None
+            may_vary = job.profile and not (job.cpus or job.service or planned.is_backfill)
+            profiles = job.pk in unprofiled and is_alone and may_vary
+            attempt.asked_to_profile = attempt.profiling = profiles
         attempts.append(attempt)
     return Attempt.objects.bulk_create(attempts)
 
 
 def _claim_gpus(
-    starts: Mapping[Attempt, Start], node_ids: Mapping[str, int], sharers: Collection[int]
+    starts: Mapping[Attempt, Start | CpuStart],
+    node_ids: Mapping[str, int],
+    sharers: Collection[int],
 ) -> None:
     parts: list[Part] = []
     wanted: list[tuple[Part, int, bool]] = []
     for attempt, planned in starts.items():
-        shares = planned.job_id in sharers and planned.setting.gpus == 1
+        shares = planned.job_id in sharers and sum(len(p.gpu_ids) for p in planned.placements) == 1
         for rank, place in enumerate(planned.placements):
             part = Part(
                 attempt=attempt,

@@ -18,7 +18,7 @@ __all__ = ["GpuClass", "Hardware", "NodeClass", "Shape"]
 _likeness = attrgetter(
     "gpu_type", "memory_gb", "desktop_gb", "min_limit_w", "default_limit_w", "pool", "is_exclusive"
 )
-_gpu_needs = attrgetter("gpu_types", "pools", "gpu_memory_gb", "outgrew_gpu_memory_gb")
+_gpu_needs = attrgetter("gpu_types", "pools", "spans", "gpu_memory_gb", "outgrew_gpu_memory_gb")
 
 
 class Shape(NamedTuple):
@@ -110,10 +110,13 @@ class Hardware:
         """Every shape that the job may have, at the usual GPU counts and the lowest possible."""
         usable = [each for each in self.classes if self.exclusion(needs, each) is None]
         if self._mixed and _may_span(needs):
-            usable += [self._mixed[members] for members in self._mixes_for(needs)]
+            usable += [self._mixed[members] for members in dict.fromkeys(self._mixes_for(needs))]
         shapes = []
         for gpu_class in usable:
             found = self._layouts(gpu_class, needs)
+            if needs.whole_nodes:
+                shapes += self._whole_shapes(gpu_class, found)
+                continue
             lowest = [min(counts[0] for counts in found.values())] if found else []
             shapes += [
                 Shape(gpu_class, gpus, nodes)
@@ -171,6 +174,14 @@ class Hardware:
         sizes_gb = sorted(memory_gb for gpus, memory_gb in nodes if gpus >= shape.gpus_per_node)
         return sizes_gb[-shape.nodes]
 
+    def _whole_shapes(self, gpu_class: GpuClass, layouts: dict[int, range]) -> list[Shape]:
+        size = max(node_class.gpus for node_class in self.node_classes_of[gpu_class])
+        return [
+            Shape(gpu_class, size * nodes, nodes)
+            for nodes, counts in layouts.items()
+            if size * nodes in counts and (size * nodes > 1 or not gpu_class.members)
+        ]
+
     def _add_mixed_classes(self, jobs: Iterable[Job]) -> None:
         different = {_gpu_needs(job): job for job in jobs if _may_span(job)}
         wanted = {members for job in different.values() for members in self._mixes_for(job)}
@@ -188,7 +199,9 @@ class Hardware:
 
     def _mixes_for(self, job: Job | Needs) -> Iterator[frozenset[GpuClass]]:
         for variants in self._variants.values():
-            yield from mixes([each for each in variants if _suits(job, each)])
+            suitable = [each for each in variants if _suits(job, each)]
+            for span in job.spans or [None]:
+                yield from mixes([each for each in suitable if span is None or each.pool in span])
 
     def _class_of_mix(self, own: set[GpuClass], job: Job) -> GpuClass | None:
         """Or a class that the job may no longer use, so that its limit is left as it is."""

@@ -37,6 +37,8 @@ class Needs(NamedTuple):
     held_memory_gb: float
     min_nodes: int = 1
     pools: frozenset[str] | None = None
+    spans: tuple[frozenset[str], ...] = ()
+    whole_nodes: bool = False
     hint: Hint | None = None
     is_unreadable: bool = False
     seen_peak: Peak | None = None

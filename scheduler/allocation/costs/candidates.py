@@ -208,7 +208,7 @@ class Pricer:
                 obstacles[gpu_class] = excluded or _why_none(own, too_slow)
         choices.sort(key=lambda curve: curve.best.score)
         shapes = frozenset([curve.shape for curve in choices])
-        nodes = needs.min_nodes, needs.max_nodes
+        nodes = needs.min_nodes, needs.max_nodes, needs.whole_nodes
         signature = self.estimate_cache.token((shapes, tuple(obstacles.items()), needs.gpus, nodes))
         unshareable = frozenset(s for s in shapes if is_oversize(needs, s, hardware, True))
         may_be_oversize = any(is_oversize(needs, shape, hardware) for shape in unshareable)

@@ -62,8 +62,8 @@ def what_is_missing(candidates: Candidates) -> str:
         return f"it needs {needs.gpu_memory_gb:.4g} GB of GPU memory"
     if Exclusion.ACCESS in obstacles:
         return (
-            "no node may run it. An admin has to map its user to a Unix account, or allow them on "
-            "a node"
+            "no node may run it. Either none matches its partition, constraint and node lists, or "
+            "an admin has to map its user to a Unix account, or allow them on a node"
         )
     if needs.gpu_types:
         return f"the cluster has no {' or '.join(sorted(needs.gpu_types))}"

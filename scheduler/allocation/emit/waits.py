@@ -96,6 +96,9 @@ class _WaitReasons:
         reservation = self._reservations.get(job)
         if reservation and reservation.for_watts:
             return "Starting it would exceed the cluster's power cap. It is next, as jobs end."
+        if reservation and job.whole_nodes:
+            nodes = " and ".join(reservation.nodes)
+            return f"It needs whole nodes. It is next: {nodes} takes no other job until it starts."
         if reservation and self._lacks_its_host(candidates):
             nodes = " and ".join(reservation.nodes)
             return f"{_HOST_IS_FULL} It is next: {nodes} takes no other job until it fits."
@@ -146,6 +149,8 @@ class _WaitReasons:
 
     def _shortage(self, candidates: Candidates, types: str) -> str:
         shapes, class_of = candidates.shapes, self._capacity.hardware.class_of
+        if candidates.needs.whole_nodes:
+            return f"It needs whole nodes ({types}), and too few are empty."
         if self._lacks_its_host(candidates):
             return _HOST_IS_FULL
         if any(map(self._unreserved.fits, shapes)) and self._capacity.most_w < math.inf:

@@ -116,6 +116,15 @@ class Start:
     is_backfill: bool = False
 
 
+class CpuStart(NamedTuple):
+    """Start a job with no GPU."""
+
+    job_id: int
+    placements: tuple[Placement, ...]
+    reason: str
+    share_reason: str
+
+
 @dataclass(frozen=True, slots=True)
 class Stop:
     """End an attempt of a checkpointable job, which returns to the queue, or a service's replica.
@@ -170,7 +179,7 @@ class SolverStatus(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """Every waiting job of the snapshot is in exactly one of `starts` and `waits`.
+    """Every waiting job of the snapshot is in exactly one of `starts`, `cpu_starts` and `waits`.
 
     A service is in `starts` once for each new replica, and in `waits` while its replicas, old and
     new, are not sure to meet its rate. Under a power cap, `budgets_w` has the most that each GPU
@@ -190,3 +199,4 @@ class Plan:
     expected_starts_s: Mapping[int, float] = field(default_factory=dict)
     turns: tuple[AccountKey, ...] = ()
     slowdowns: Mapping[int, Slowdown] = field(default_factory=dict)
+    cpu_starts: tuple[CpuStart, ...] = ()

@@ -12,6 +12,8 @@ from scheduler.hosts.shares import Share
 MAX_JOBS_PER_GPU = 2
 # Two peak memories are known to fit a GPU if their sum, times this, does.
 SHARING_MEMORY_MARGIN = 1.1
+# In fair share, so many cores of a job with no GPU count as one GPU.
+CORES_PER_GPU = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +47,16 @@ class Gpu:
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """`storage_mb_s` is how fast its jobs together can read their data, and 0 if unknown."""
+    """`storage_mb_s` is how fast its jobs together can read their data, and 0 if unknown.
+
+    `unavailable` says why no job without a GPU may start on it.
+    """
 
     name: str
     cpus: int
     memory_gb: float
     storage_mb_s: float = 0.0
+    unavailable: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,13 +117,17 @@ class Job:
     submitted_s: float
 
     # It needs `gpus` to `max_gpus` GPUs, in equal parts on `min_nodes` to `max_nodes` nodes. Empty
-    # `gpu_types` allow any type, and `pools` of None any pool.
+    # `gpu_types` allow any type, and `pools` of None any pool. If it has `spans`, all its GPUs are
+    # in the pools of one of those. With `whole_nodes` it gets every GPU of its nodes, and no other
+    # job runs there. The nodes of each of its spans are then equally large.
     gpus: int = 1
     max_gpus: int | None = None
     min_nodes: int = 1
     max_nodes: int = 1
     gpu_types: frozenset[str] = frozenset()
     pools: frozenset[str] | None = None
+    spans: tuple[frozenset[str], ...] = ()
+    whole_nodes: bool = False
     hint: Hint | None = None
     service: Service | None = None
 
@@ -180,13 +190,41 @@ class Job:
         return not (self.time_limit_s is None or None in (self.remaining_work, self.started_s))
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class CpuJob:
+    """A job with no GPU, which waits, or runs on `nodes`. Its other fields are as a `Job`'s.
+
+    It needs `cpus` and `memory_gb` on each of `node_count` nodes. Those are all in one of its
+    `spans`, which here hold the names of nodes. None allows any node.
+    """
+
+    id: int
+    cpus: int = 1
+    memory_gb: float | None = None
+    held_memory_gb: float = 0.0
+    node_count: int = 1
+    whole_nodes: bool = False
+    spans: tuple[frozenset[str], ...] | None = None
+    accounts: tuple[AccountKey, AccountKey] = AccountKey.of("", "")
+    priority: int = 0
+    not_before_s: float = 0.0
+    has_time_limit: bool = False
+    nodes: tuple[str, ...] = ()
+
+    @property
+    def gpus(self) -> float:
+        """What it counts as in fair share."""
+        return self.cpus * self.node_count / CORES_PER_GPU
+
+
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     """The cluster at `now_s`. Waiting jobs stand as they came, until `Policy.order` sorts them.
 
     A service stands in `waiting` for as long as it lives, since it may need more replicas, and
     each of its replicas is in `running`. `power_cap_w` bounds the draw of all the GPUs together.
-    An account with no entry in `fair_shares` has the defaults.
+    An account with no entry in `fair_shares` has the defaults. Jobs with no GPU are only in
+    `cpu_jobs`, whether they wait or run.
     """
 
     now_s: float
@@ -197,3 +235,4 @@ class Snapshot:
     seed: int = 0
     power_cap_w: float | None = None
     fair_shares: Mapping[AccountKey, FairShareState] = field(default_factory=dict)
+    cpu_jobs: tuple[CpuJob, ...] = ()

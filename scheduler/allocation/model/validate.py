@@ -8,6 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from scheduler.allocation.model.cpu_rules import cpu_violations
 from scheduler.allocation.model.plan import Plan, Start
 from scheduler.allocation.model.share_rules import share_violations
 from scheduler.allocation.model.snapshot import (
@@ -28,9 +29,11 @@ def validate(plan: Plan, snapshot: Snapshot) -> list[str]:
     waiting = {job.id: job for job in snapshot.waiting}
     gpus = {gpu.id: gpu for gpu in snapshot.gpus}
     violations = [*_mentions(plan, snapshot, waiting), *_changes(plan, snapshot, gpus)]
+    violations += cpu_violations(plan, snapshot)
     if not plan.starts:
         return [*violations, *share_violations(plan, snapshot)]
     occupants = _occupants(plan, snapshot, waiting)
+    gpus_on = Counter(gpu.node for gpu in snapshot.gpus)
     for start in plan.starts:
         job = waiting.get(start.job_id)
         if job is None:
@@ -42,6 +45,7 @@ def validate(plan: Plan, snapshot: Snapshot) -> list[str]:
             problems = [
                 *_back_off(job, snapshot),
                 *_shape(start, job, own_gpus),
+                *_nodes(start, job, own_gpus, gpus_on),
                 *(problem for gpu in own_gpus for problem in _suitability(start, job, gpu)),
                 *_speed(start, job, snapshot.now_s),
                 *(problem for gpu in own_gpus for problem in _overlap(start, job, gpu, occupants)),
@@ -54,6 +58,7 @@ def validate(plan: Plan, snapshot: Snapshot) -> list[str]:
 def _mentions(plan: Plan, snapshot: Snapshot, waiting: Mapping[int, Job]) -> Iterator[str]:
     """A job starts or waits, once. A service may do both, with replicas up to its maximum."""
     job_ids = [start.job_id for start in plan.starts] + [wait.job_id for wait in plan.waits]
+    job_ids += [start.job_id for start in plan.cpu_starts]
     if len(set(job_ids)) < len(job_ids):
         for job_id, count in Counter(job_ids).items():
             if count > 1 and not (job_id in waiting and waiting[job_id].service):
@@ -182,6 +187,15 @@ def _spread(start: Start, job: Job) -> Iterator[str]:
     sizes = {len(each.gpu_ids) for each in start.placements}
     if len(sizes) > 1 or len({each.node for each in start.placements}) < parts:
         yield "its parts are not equal, or not on different nodes"
+
+
+def _nodes(
+    start: Start, job: Job, gpus: Sequence[Gpu], gpus_on: Mapping[str, int]
+) -> Iterator[str]:
+    if job.spans and not any(span.issuperset(gpu.pool for gpu in gpus) for span in job.spans):
+        yield "its nodes are not all in one of the sets that it may use"
+    if job.whole_nodes and any(len(each.gpu_ids) < gpus_on[each.node] for each in start.placements):
+        yield "needs whole nodes, and is given a part of one"
 
 
 def _suitability(start: Start, job: Job, gpu: Gpu) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """The order `fair`: projects, and the users within each, take turns by use for their shares."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from scheduler.allocation.model.plan import Policy
-from scheduler.allocation.model.snapshot import AccountKey, FairShareState, Job, Snapshot
+from scheduler.allocation.model.snapshot import AccountKey, CpuJob, FairShareState, Job, Snapshot
 from scheduler.allocation.model.usage import gpus_in_use
 
 # A GPU that an account holds, or that an earlier job of its own is to get, counts as used for this
@@ -11,6 +13,8 @@ from scheduler.allocation.model.usage import gpus_in_use
 _LOOK_AHEAD_S = 3600.0
 _MOST_HALF_LIVES_AHEAD = 0.1
 _NEWCOMER = FairShareState()
+
+Queued = TypeVar("Queued", Job, CpuJob)
 
 
 def oldest_jobs(waiting: Iterable[Job], could_run: Callable[[Job], bool]) -> dict[AccountKey, Job]:
@@ -28,10 +32,7 @@ def in_fair_order(
     """`queue` is by priority, then by arrival. The result keeps the priorities' order."""
     if all(job.accounts == queue[0].accounts for job in queue):
         return sorted(queue, key=lambda job: (-job.priority, not job.has_reservation))
-    ahead_s = min(_LOOK_AHEAD_S, _MOST_HALF_LIVES_AHEAD * policy.half_life_s)
-    held = gpus_in_use(snapshot.running)
-    for level in range(len(queue[0].accounts)):
-        queue = _by_turns(queue, level, snapshot.fair_shares, held, ahead_s)
+    queue = by_use(queue, snapshot, policy)
     overdue_s = _overdue(oldest, snapshot, policy.patience_s)
     now_s = snapshot.now_s
     return sorted(
@@ -39,13 +40,25 @@ def in_fair_order(
     )
 
 
+def by_use(queue: Sequence[Queued], snapshot: Snapshot, policy: Policy) -> Sequence[Queued]:
+    """Within each priority, by what each job's project, and then its user, has had."""
+    ahead_s = min(_LOOK_AHEAD_S, _MOST_HALF_LIVES_AHEAD * policy.half_life_s)
+    held = defaultdict(float, gpus_in_use(snapshot.running))
+    for job in snapshot.cpu_jobs:
+        for account in job.accounts if job.nodes else ():
+            held[account] += job.gpus
+    for level in range(len(queue[0].accounts) if queue else 0):
+        queue = _by_turns(queue, level, snapshot.fair_shares, held, ahead_s)
+    return queue
+
+
 def _by_turns(
-    queue: Sequence[Job],
+    queue: Sequence[Queued],
     level: int,
     fair_shares: Mapping[AccountKey, FairShareState],
     held: Mapping[AccountKey, float],
     ahead_s: float,
-) -> list[Job]:
+) -> list[Queued]:
     """Each account's jobs keep their order, and stand by what it will have had when they start."""
     gpus, had = dict(held), {}
     for job in queue:

@@ -114,7 +114,9 @@ class Reserver:
             for gpu_id in other.gpu_ids if end_s < math.inf else ():
                 endless, last_s, losses = delays[gpu_id]
                 delays[gpu_id] = endless - 1, max(last_s, end_s), losses + loss
-        for gpu_id in just_assigned:
+        claims, gpu_ids_on = self._capacity.claims, self._capacity.hardware.gpu_ids_on
+        crowded = claims.node_jobs.with_cpu_jobs if claims and job.whole_nodes else ()
+        for gpu_id in (*just_assigned, *(g for node in crowded for g in gpu_ids_on.get(node, ()))):
             delays[gpu_id] = delays.get(gpu_id, _NO_DELAY)[0] + 1, 0.0, 0.0
         return delays
 

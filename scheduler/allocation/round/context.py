@@ -125,7 +125,8 @@ class RoundContext:
     def _count_capacity(self, running: list[Job], quotas: Quotas) -> None:
         """Takes off what the running jobs have, and what the jobs on the move are to get."""
         hardware, candidates_of = self.hardware, self.candidates_of
-        self.node_jobs = NodeJobs(self.pricer, candidates_of)
+        with_cpu_jobs = frozenset(node for job in self.snapshot.cpu_jobs for node in job.nodes)
+        self.node_jobs = NodeJobs(self.pricer, candidates_of, with_cpu_jobs)
         self.node_jobs.add_running(running)
         claims = claims_that_bind(self.node_jobs, {candidates_of[job] for job in self.wanted})
         self.running, others = running_assignments(running, candidates_of, self.pricer)

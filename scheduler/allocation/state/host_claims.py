@@ -1,7 +1,8 @@
 """The host resources that jobs cannot do without, where those decide whether a job can start.
 
 Jobs that need no more than their GPUs' share always fit. So claims are counted only while some job
-needs more: its user fixed that much, it holds that much memory, or the policy is `greedy`.
+needs more: its user fixed that much, it holds that much memory, or the policy is `greedy`. Or it
+needs whole nodes, and some have jobs with no GPU.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -33,6 +34,8 @@ class Claims:
 
         def fits(gpu_id: str) -> bool:
             node = self._hardware.gpus[gpu_id].node
+            if members[0].needs.whole_nodes and node in self.node_jobs.with_cpu_jobs:
+                return False
             return self._fits(members, shape, node, self.left(node))
 
         return fits
@@ -95,7 +98,9 @@ class Claims:
 def claims_that_bind(node_jobs: NodeJobs, waiting: Iterable[Candidates]) -> Claims | None:
     if node_jobs.policy is HostPolicy.GREEDY or node_jobs.overdrawn_nodes():
         return Claims(node_jobs)
-    return Claims(node_jobs) if any(candidates.may_be_oversize for candidates in waiting) else None
+    is_crowded = bool(node_jobs.with_cpu_jobs)
+    may_lack = (each.may_be_oversize or (is_crowded and each.needs.whole_nodes) for each in waiting)
+    return Claims(node_jobs) if any(may_lack) else None
 
 
 def _capacity(node_class: NodeClass) -> Share:

@@ -25,9 +25,18 @@ class NodeJob(NamedTuple):
 
 
 class NodeJobs:
-    """The jobs `on` each node, and the `incoming` ones that are moving to it."""
+    """The jobs `on` each node, and the `incoming` ones that are moving to it.
 
-    def __init__(self, pricer: Pricer, candidates_of: Mapping[Job, Candidates]) -> None:
+    Jobs with no GPU are in neither. They run on the nodes `with_cpu_jobs`.
+    """
+
+    def __init__(
+        self,
+        pricer: Pricer,
+        candidates_of: Mapping[Job, Candidates],
+        with_cpu_jobs: frozenset[str] = frozenset(),
+    ) -> None:
+        self.with_cpu_jobs = with_cpu_jobs
         self.on: dict[str, list[NodeJob]] = defaultdict(list)
         self.incoming: dict[str, list[NodeJob]] = defaultdict(list)
         self.hardware = pricer.hardware
@@ -53,7 +62,7 @@ class NodeJobs:
 
     def with_new(self, assignments: Iterable[GpuAssignment]) -> "NodeJobs":
         """The same once these have started. A running job that is joined is in its assignment."""
-        after, started = NodeJobs(self._pricer, self.candidates_of), set()
+        after, started = NodeJobs(self._pricer, self.candidates_of, self.with_cpu_jobs), set()
         after.on.update((node, list(node_jobs)) for node, node_jobs in self.on.items())
         for assignment in assignments:
             for job in assignment.jobs:

@@ -16,10 +16,10 @@ from django.utils import timezone
 
 from gogh_web.allocation import policy, snapshots
 from gogh_web.cluster.models import Gpu, Node
+from gogh_web.cluster.node_sets import Feature
 from gogh_web.fairness.models import Account
-from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Job
-from gogh_web.operations import submission
+from gogh_web.operations import feasibility, submission
 from scheduler.allocation.decide import decide
 from scheduler.allocation.model.validate import validate
 from scheduler.catalog import Source
@@ -27,13 +27,19 @@ from tests.support.scripted_node import ScriptedNode
 from tests.support.table_estimates import estimate_of
 
 SITES = 3 * int(os.environ.get("GOGH_TEST_EXAMPLES", 3))
-REQUESTS = 14
+REQUESTS = 20
 # The names that a request may give, and the cards that each stands for.
 NAMES = {
     "a100": {"a100-pcie-40gb", "a100-sxm4-80gb"},
     "a100_80gb": {"a100-sxm4-80gb"},
     "rtx_3090": {"rtx3090"},
     "a10": set(),
+}
+CHOICES = {
+    "constraint": ["[left|right]", "left", "gpu24|right", "a100&(left|right)"],
+    "nodelist": ["a", "a,b,c"],
+    "exclude": ["a", "b,d"],
+    "whole_nodes": [True],
 }
 
 
@@ -73,6 +79,14 @@ def random_request(rng):
         "memory_gb": rng.choice([16, 64, 100]),
     }
     chosen = {name: value for name, value in optional.items() if rng.random() < 0.25}
+    if rng.random() < 0.5:
+        chosen |= {
+            name: rng.choice(values) for name, values in CHOICES.items() if rng.random() < 0.4
+        }
+        if rng.random() < 0.3:
+            gpus = 0
+            chosen.pop("gpu_types", None), chosen.pop("gpu_memory_gb", None)
+        chosen.pop("max_gpus", None)
     return {"command": ["python", "train.py"], "gpus": gpus, "max_nodes": max_nodes, **chosen}
 
 
@@ -97,7 +111,7 @@ def has_the_cards(job):
 
 
 def queued_unchecked(user, request):
-    with mock.patch.object(submission, "_admit", lambda job, *_: transitions.enqueue(job, [])):
+    with mock.patch.object(feasibility, "check", return_value=0):
         return submission.submit(user, request)[0]
 
 
@@ -121,6 +135,9 @@ def test_a_job_is_accepted_if_and_only_if_the_empty_cluster_would_start_it(seed,
     gpu_types = rng.sample(["rtx3090", "a100-pcie-40gb", "a100-sxm4-80gb"], rng.choice([1, 1, 2]))
     for name in "abcd"[: rng.randint(2, 4)]:
         random_node(rng, name, gpu_types, people)
+    ScriptedNode("e", [])
+    Feature.objects.create(name="left", nodes=["a", "b", "e"])
+    Feature.objects.create(name="right", nodes=["c", "d"])
     # Another user's live job parts the nodes into pools.
     other = queued_unchecked(people.outsider, {"command": ["true"]})
     Job.objects.filter(pk=other.pk).update(not_before=timezone.now() + timedelta(days=1))
@@ -139,11 +156,11 @@ def test_a_job_is_accepted_if_and_only_if_the_empty_cluster_would_start_it(seed,
             job = queued_unchecked(people.owner, request)
         snapshot = snapshots.take(timezone.now())
         plan, story = planned(snapshot), (request, answer.json())
-        if is_accepted and not plan.starts:
+        if is_accepted and job.gpus and not plan.starts:
             # Both may pass. A quota may be what keeps it from the cards with no desktop.
             assert quota or re.search("a desktop|power cap", dict(plan.waits)[job.pk]), story
             plan = planned(replace(without_desktops(snapshot), power_cap_w=None))
-        assert bool(plan.starts) == is_accepted, story
-        if not quota:
+        assert bool(plan.starts or plan.cpu_starts) == is_accepted, story
+        if job.gpus and not quota and not CHOICES.keys() & request.keys():
             assert has_the_cards(job) == is_accepted, story
         api.post(f"/api/v1/jobs/{job.pk}/cancel/")
