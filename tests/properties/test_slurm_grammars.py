@@ -82,7 +82,7 @@ def test_each_way_to_ask_for_one_shape_gives_that_shape(nodes, gpus, cores, gb):
 def test_any_header_gives_a_job_that_can_exist_or_our_error(good, bad):
     with read_or_refused(sbatch.SbatchError):
         asked = sbatch.read(script("\n".join([*good, bad])), ["--parsable"]).request
-        assert 1 <= asked["min_nodes"] <= asked["max_nodes"] <= asked["gpus"]
+        assert 1 <= asked["min_nodes"] <= asked["max_nodes"] <= (asked.get("gpus") or math.inf)
         assert asked.get("cpus", 1) >= 1
         assert 0 < asked.get("memory_gb", 1) < math.inf
 

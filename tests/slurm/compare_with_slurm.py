@@ -13,9 +13,11 @@ import os
 import re
 import sys
 import time
+from datetime import datetime
 from pathlib import Path
+from unittest import mock
 
-from gogh_common import sbatch
+from gogh_common import hostlist, sbatch
 from scheduler.formats import sacct
 from tests.slurm import headers, real_slurm, steps
 from tests.slurm.real_slurm import run
@@ -26,7 +28,9 @@ _VARIABLES = (
     *("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK", "SLURM_CPUS_PER_GPU"),
     *("SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_TASK", "SLURM_MEM_PER_GPU"),
     *("SLURM_SUBMIT_DIR", "SLURM_OPEN_MODE", "SLURM_JOB_DEPENDENCY", "SEED"),
+    "SLURM_GPU_BIND",
 )
+_NODE_GPUS, _NODE_CORES = 4, 64
 
 
 def main():
@@ -36,10 +40,13 @@ def main():
         run("sacctmgr", "-i", "add", "account", "lab", check=True)
         run("sacctmgr", "-i", "add", "user", "root", "account=lab", check=True)
         run("sbatch", "--hold", "--wrap=true")  # job 1, to depend on
+        Path("hosts.txt").write_text(headers.HOSTS)
         checks = [
             (check_accounting, "sacct"),
             *((check_accepted, header) for header in headers.ACCEPTED),
             *((check_refused, header) for header in headers.REFUSED),
+            *((check_begin, text) for text in headers.TIMES),
+            *((check_variables, case) for case in headers.VARIABLES),
             *((check_step, name) for name in steps.STEPS),
         ]
         failed = 0
@@ -52,15 +59,15 @@ def main():
     return int(failed > 0)
 
 
-def check_accepted(header):
+def check_accepted(header, *options):
     seen = Path("seen").absolute()
     seen.unlink(missing_ok=True)
     text = headers.script(header, f"/usr/bin/env > {seen}.new; /bin/mv {seen}.new {seen}")
-    answer = submit(text, "-v")
+    answer = submit(text, "-v", *options)
     if answer.returncode:
         return f"Slurm refuses it: {answer.stderr.splitlines()[-1]}"
     job = answer.stdout.strip()
-    directives = sbatch.read(text)
+    directives = sbatch.read(text, options, os.environ)
     request = directives.request
     waits = request.keys() & {"held", "array"} or ":1" in request.get("dependency", "")
     shown = dict(
@@ -82,6 +89,22 @@ def check_accepted(header):
     }
 
 
+def check_variables(case):
+    header, variables, options, _ = case
+    with mock.patch.dict(os.environ, variables):
+        return check_accepted(header, *options)
+
+
+def check_begin(text):
+    script = headers.script(f"--hold --begin='{text}'")
+    job = submit(script).stdout.strip()
+    ours = datetime.fromisoformat(sbatch.read(script).request["begin"])
+    theirs = run("squeue", "-h", "-j", job, "-o", "%S").stdout.strip()
+    run("scancel", job)
+    apart_s = abs(ours - datetime.fromisoformat(theirs).astimezone()).total_seconds()
+    return apart_s > 3 and f"ours {ours}, Slurm's {theirs}"
+
+
 def queued_pairs(request, job, shown, verbose):
     directory = Path(request.get("directory", Path.cwd()))
 
@@ -92,12 +115,21 @@ def queued_pairs(request, job, shown, verbose):
     limit = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", shown["TimeLimit"])
     warning = re.search(r"signal +: (?:([RB]+):)?(\w+)(?:@(\d+))?", verbose)
     gpus = " ".join(value for name, value in shown.items() if name.startswith("TresPer"))
+    partitions = shown["Partition"].split(",")
+    # Slurm shows a preference here while it is met.
+    features = shown["Features"] if "Prefer" not in shown else "(null)"
+    listed = set(hostlist.expand(request.get("nodelist", "")))
+    required = set(hostlist.expand(shown["ReqNodeList"].replace("(null)", "")))
     return {
         "name": (request.get("name", "job.sh"), shown["JobName"]),
         "account": (request.get("project", "root"), shown["Account"]),
         "directory": (str(directory), shown["WorkDir"]),
         "output": (path(request["output"]), shown["StdOut"]),
         "error": (path(request.get("error", request["output"])), shown["StdErr"]),
+        "partition": (set(request.get("partition", "gpu").split(",")) >= {*partitions}, True),
+        "constraint": (request.get("constraint", "(null)"), features),
+        "exclude": (request.get("exclude", "(null)"), shown["ExcNodeList"] or "(null)"),
+        "nodelist": (listed >= required and bool(listed) == bool(required), True),
         "held": (request.get("held", False), shown["Priority"] == "0"),
         "nice": (-request.get("priority", 0), int(shown["Nice"])),
         "type": (request.get("gpu_types", []), re.findall("a100", gpus)),
@@ -129,7 +161,7 @@ def queued_pairs(request, job, shown, verbose):
 def running_pairs(directives, variables, shown):
     request = directives.request
     nodes = int(variables["SLURM_JOB_NUM_NODES"])
-    cpus, gpus = int(variables["SLURM_CPUS_ON_NODE"]), int(variables.get("SLURM_GPUS_ON_NODE", 1))
+    cpus, gpus = int(variables["SLURM_CPUS_ON_NODE"]), int(variables.get("SLURM_GPUS_ON_NODE", 0))
     memory_mb = (
         int(variables.get("SLURM_MEM_PER_NODE", 0))
         or gpus * int(variables.get("SLURM_MEM_PER_GPU", 0))
@@ -137,16 +169,24 @@ def running_pairs(directives, variables, shown):
     )
     pairs = {
         "nodes": (request["min_nodes"] <= nodes <= request["max_nodes"], True),
-        "gpus": (request["gpus"], gpus * nodes),
+        # With no number, GOGH takes the partition's default, and this site's is none.
+        "gpus": (request.get("gpus", 0), gpus * nodes),
         # Where GOGH chooses, Slurm gives no more than a core a GPU, and this site a MiB a core.
-        "cpus": (request.get("cpus", min(cpus, gpus)), cpus),
+        "cpus": (request.get("cpus", min(cpus, gpus or 1)), cpus),
         "memory": (1024 * request.get("memory_gb", 0), memory_mb if memory_mb > cpus else 0),
         "inherits": (not directives.clean_environment, "INHERITED" in variables),
     }
     if "MODE" in request["environment"]:
         pairs["MODE"] = (request["environment"]["MODE"], variables["MODE"])
-    if shown.get("MinMemoryNode") == "0" and "SLURM_MEM_PER_NODE" in request["environment"]:
-        pairs["memory"] = (request.get("memory_gb"), None)
+    has_all_cores = (cpus, gpus) == (_NODE_CORES, _NODE_GPUS)
+    has_all_memory = "mem=2200000M" in shown["TRES"]
+    pairs["whole_nodes"] = (request.get("whole_nodes", False), has_all_cores or has_all_memory)
+    if request.get("whole_nodes"):
+        # The request's counts are then only the least.
+        pairs["gpus"] = (request.get("gpus", 0) <= gpus * nodes, True)
+        pairs["cpus"] = (request.get("cpus", 0) <= cpus, True)
+        if "SLURM_MEM_PER_NODE" not in variables:
+            pairs["memory"] = (request.get("memory_gb"), None)
     return pairs | {
         name: (request["environment"].get(name), variables.get(name)) for name in _VARIABLES
     }

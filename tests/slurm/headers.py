@@ -18,7 +18,7 @@ def signal(name, before_s, to):
     return {"time_limit_s": 600, "warning_signal": name, "warning_s": before_s, "warning_to": to}
 
 
-USUAL = on(1, 1, output="slurm-%j.out", slurm=True)
+USUAL = {"min_nodes": 1, "max_nodes": 1, "output": "slurm-%j.out", "slurm": True}
 _ARRAY_OUTPUT = "slurm-%A_%a.out"
 
 # The fields that differ from the usual ones.
@@ -64,10 +64,10 @@ ACCEPTED = {
     "-t 10 --signal=B:SIGTERM@120": signal("TERM", 120, "command"),
     "-t 10 --signal=R:10@90": signal("USR1", 90, "steps"),
     # GPUs, nodes and tasks
-    "--gres=gpu": {},
+    "--gres=gpu": {"gpus": 1},
     "--gres=gpu:3": {"gpus": 3},
     "--gres gpu:a100:2": {"gpus": 2, "gpu_types": ["a100"]},
-    "--gres=gpu:a100": {"gpu_types": ["a100"]},
+    "--gres=gpu:a100": {"gpus": 1, "gpu_types": ["a100"]},
     "--gres=gpu:4\n--gres=gpu:2": {"gpus": 2},
     "-G 2": {"gpus": 2},
     "--gpus=a100:4": {"gpus": 4, "gpu_types": ["a100"]},
@@ -82,9 +82,32 @@ ACCEPTED = {
     "-N 2 --tasks-per-node=1 --gres=gpu:1": on(2, 2),
     "-N 2 -n 1 --gres=gpu:2": {"gpus": 2},
     "--gpus=2 --ntasks-per-gpu=2": {"gpus": 2, "cpus": 4},
+    # No GPU
+    "--gres=none": {"gpus": 0},
+    "--gres=gpu:0": {"gpus": 0},
+    "--gpus=0 -n 3": {"gpus": 0, "cpus": 3},
+    "-N 2 --gpus-per-node=0": on(2, 0),
+    "-N 2 --ntasks-per-node=2": {"min_nodes": 2, "max_nodes": 2, "cpus": 2},
+    # Where it runs
+    "-p gpu,first": {"partition": "gpu,first"},
+    "-p first -G 1": {"partition": "first", "gpus": 1},
+    "-C rack2": {"constraint": "rack2"},
+    '--constraint="[rack1|rack2]"': {"constraint": "[rack1|rack2]"},
+    "-C rack1|rack2&big": {"constraint": "rack1|rack2&big"},
+    "-w n2": {"nodelist": "n2"},
+    "-w n2,n1,n2 --gres=gpu:2": on(2, 4, nodelist="n[1-2]"),
+    "-w n[1-2] -n 1": {"nodelist": "n[1-2]"},
+    "-F hosts.txt --gpus=4": on(2, 4, nodelist="n[1-2]"),
+    "-w ./hosts.txt --gres=gpu": on(2, 2, nodelist="n[1-2]"),
+    "-x n1": {"exclude": "n1"},
+    '-x n1 --exclude=""': {},
+    "--exclusive": {"whole_nodes": True},
+    "--exclusive --gres=gpu:1 --mem=2G": {"whole_nodes": True, "gpus": 1, "memory_gb": 2},
+    "--exclusive --mem-per-cpu=1G": {"whole_nodes": True},
+    "--contiguous --switches=1 -m cyclic --prefer=big --comment=x --wckey=y -s": {},
     # Cores and memory
     "-c 6": {"cpus": 6},
-    "-n 8 --gres=gpu:1": {"cpus": 8},
+    "-n 8 --gres=gpu:1": {"gpus": 1, "cpus": 8},
     "-n 4 -c 2": {"cpus": 8},
     "-N 2 --ntasks-per-node=4 --cpus-per-task=3 --gres=gpu:4": on(2, 8, cpus=12),
     "--gres=gpu:2 --cpus-per-gpu=5": {"gpus": 2, "cpus": 10},
@@ -95,7 +118,10 @@ ACCEPTED = {
     "--mem=512M": {"memory_gb": 0.5},
     "--mem=1048576K": {"memory_gb": 1},
     "--mem=1T": {"memory_gb": 1024},
-    "--mem=0": {},
+    "--mem=0": {"whole_nodes": True},
+    "--mem-per-cpu=0": {"whole_nodes": True},
+    "-n 8 -c 2 --overcommit": {"cpus": 2},
+    "--threads-per-core=1 --hint=nomultithread --ntasks-per-core=1": {},
     "-c 4 --mem-per-cpu=2G": {"cpus": 4, "memory_gb": 8},
     "--mem-per-cpu=2G": {"memory_gb": 2},
     "--gres=gpu:2 --mem-per-gpu=10G": {"gpus": 2, "memory_gb": 20},
@@ -123,7 +149,57 @@ ACCEPTED = {
     "--export=ALL,SEED=1,MODE=new": {},
     "--export=NONE": {},
     "--export=SEED=1": {},
-    "-p gpu --requeue --open-mode=append": {"requeue": True},
+    "--requeue --open-mode=append": {"requeue": True},
+    "--begin=now": {},
+    "-n 2 --gres=gpu:2 --gpu-bind=closest": {"gpus": 2},
+}
+# The file that some of them name.
+HOSTS = "n1\n\nn2  # the second\n"
+
+# A header, SBATCH_* variables and a command line, with the fields that they ask for together.
+VARIABLES = [
+    ("-J script -t 1", {"SBATCH_JOB_NAME": "set"}, [], {"name": "set", "time_limit_s": 60}),
+    ("-J script", {"SBATCH_JOB_NAME": "set"}, ["-Jtyped"], {"name": "typed"}),
+    (
+        "--gres=gpu:1 -p gpu",
+        {"SBATCH_GRES": "gpu:3", "SBATCH_PARTITION": "first", "SBATCH_TIMELIMIT": "1-0"},
+        [],
+        {"gpus": 3, "partition": "first", "time_limit_s": 86400},
+    ),
+    ("--mem-per-cpu=1G", {"SBATCH_MEM_PER_NODE": "2G"}, [], {"memory_gb": 2}),
+    ("-G 1", {"SBATCH_EXCLUSIVE": ""}, [], {"gpus": 1, "whole_nodes": True}),
+    ("-G 1", {"SBATCH_REQUEUE": "1", "SBATCH_WAIT": "0"}, [], {"gpus": 1, "requeue": True}),
+    ("-G 1", {"SBATCH_NODES": "2", "SBATCH_EXCLUDE": "n1"}, [], {"gpus": 1}),
+]
+
+# Values of --begin, each with its meaning at NOW. The real sbatch is asked about the present.
+NOW = "2026-03-10T14:30:20"
+TIMES = {
+    "16:00": "2026-03-10T16:00:00",
+    "9:05:30": "2026-03-11T09:05:30",
+    "14:30": "2026-03-11T14:30:00",
+    "3:15PM": "2026-03-10T15:15:00",
+    "12:10 am": "2026-03-11T00:10:00",
+    "midnight": "2026-03-11T00:00:00",
+    "noon": "2026-03-11T12:00:00",
+    "fika": "2026-03-10T15:00:00",
+    "teatime": "2026-03-10T16:00:00",
+    "tomorrow": "2026-03-11T00:00:00",
+    "tomorrow18:00": "2026-03-11T18:00:00",
+    "noon tomorrow": "2026-03-11T12:00:00",
+    "now+90": "2026-03-10T14:31:50",
+    "now+1hour": "2026-03-10T15:30:20",
+    "NOW + 5 minutes": "2026-03-10T14:35:20",
+    "now+2days": "2026-03-12T14:30:20",
+    "now+1weeks": "2026-03-17T14:30:20",
+    "2033-01-20": "2033-01-20T00:00:00",
+    "2033-01-20T12:34": "2033-01-20T12:34:00",
+    "2033-01-20T12:34:56": "2033-01-20T12:34:56",
+    "012033": "2033-01-20T00:00:00",
+    "01/20/33-08:00": "2033-01-20T08:00:00",
+    "1.20.33": "2033-01-20T00:00:00",
+    "1120": "2026-11-20T00:00:00",
+    "03/10": "2027-03-10T00:00:00",
 }
 
 # Slurm refuses these too. Each has a part of GOGH's message.
@@ -152,5 +228,15 @@ REFUSED = {
     "--gpus-per-task=1": "needs --ntasks",
     "-N 2 --gpus=1": "do not fill 2 node",
     "-t 5 --signal=LOUD": "names no signal",
+    "--begin=now+1h": "must be a time such as",
+    "--begin=25:00": "must be a time such as",
+    "--begin=12": "must be a time such as",
+    "-F missing.txt": "cannot be read: No such file",
+    "-w n[2-1]": "must name hosts",
+    "-w n[1-2] --gpus=1": "Without --nodes, a job has all the nodes",
+    "-w n1,n2 -N 3": "names 2 of the 3 nodes",
+    "--exclusive=yes": "no value but user or mcs",
+    "--exclusive --oversubscribe": "does not go with --exclusive",
+    "-G 1 --gpu-bind=nearest": "must be closest, none",
     "--acc lab": "could be --account or --acctg-freq",
 }

@@ -46,8 +46,9 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStorageTRES=gres/gpu,gres/gpu:a100
 NodeName=DEFAULT CPUs=64 RealMemory=2200000 Gres=gpu:a100:4
-NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001
-NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 Features=rack1
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 Features=rack2,big
+PartitionName=first Nodes=n1 MaxTime=INFINITE
 PartitionName=gpu Nodes=n1,n2 Default=YES MaxTime=INFINITE
 """
 _ACCOUNTING = """\

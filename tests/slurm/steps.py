@@ -28,6 +28,12 @@ STEPS = {
         f"srun -n2 {_GPUS}; srun --gpus-per-task=1 {_GPUS}",
         ["0 sees 0,1", "1 sees 0,1", "0 sees 0", "1 sees 1", "2 sees 0", "3 sees 1"],
     ),
+    "tasks are bound to GPUs by number": (
+        "for way in map_gpu:1,0 mask_gpu:0x3,2 per_task:1; do\n"
+        f"  srun --gpu-bind=$way {_GPUS} | sort | head -2 | xargs\n"
+        "done",
+        ["0 sees 1 1 sees 0", "0 sees 0,1 1 sees 1", "0 sees 0 1 sees 1"],
+    ),
     "steps side by side get GPUs of their own": (
         "for run in 1 2 3 4; do\n"
         "  srun -N1 -n1 --exclusive --gres=gpu:1 sh -c '\n"

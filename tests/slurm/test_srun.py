@@ -246,7 +246,7 @@ def test_what_srun_and_scontrol_do_not_support_is_named(start):
     assert job.finish() == ["fine"]
     for named in (
         "srun: error: --mpi=pmix is not supported",
-        "'--container-image' is not a known option",
+        "--container-image=x is not supported: GOGH starts no containers",
         "needs 2 nodes, and can have 1",
         "needs 3 GPUs a node, and the job has 2",
         "scontrol: error: 'requeue 7' is not supported",

@@ -10,7 +10,7 @@ from gogh_agent.slurm import environment, node_names
 from gogh_agent.slurm.allocation import Allocation, Bookings
 from gogh_agent.slurm.environment import number
 from gogh_common import hostlist
-from gogh_common.sbatch import values
+from gogh_common.sbatch import gpu_binding, values
 from gogh_common.sbatch.options import Option
 
 _MOST_TASKS_PER_NODE = 512
@@ -49,9 +49,7 @@ class Layout:
         self._gpus_per_task = self._gpu_count("gpus-per-task") or 0
         if self._gpus_per_node is None and not self._gpus_per_task:
             self._gpus_per_task = number(variables, "SLURM_GPUS_PER_TASK")
-        is_unbound = "gpu-bind" in options or variables.get("SLURM_GPU_BIND") == "none"
-        self._binds = bool(self._gpus_per_task) and not is_unbound
-        self._tasks_per_gpu = 0 if is_unbound else number(variables, "SLURM_NTASKS_PER_GPU")
+        self._binding = self._read_binding(variables)
         self._overlaps = "overlap" in options or bool(variables.get("SLURM_OVERLAP"))
         if (needed := self._gpus_for(self.counts[0]) or 0) > allocation.gpus:
             raise ValueError(
@@ -85,16 +83,23 @@ class Layout:
             bookings.give_back(node)
             return None
         held = None if needed is None else slots
-        return Part(node, {first + one: self._seen_by(one, held) for one in range(count)})
+        return Part(node, {first + one: self._seen_by(one, count, held) for one in range(count)})
 
-    def _seen_by(self, local_id: int, held: list[int] | None) -> list[int] | None:
+    def _seen_by(self, local_id: int, tasks: int, held: list[int] | None) -> list[int] | None:
         """A task's GPUs, among those that its step holds on the node."""
+        if self._binding.kind == "none":
+            return held
         slots = list(range(self._allocation.gpus)) if held is None else held
-        if self._binds:
-            return slots[local_id * self._gpus_per_task :][: self._gpus_per_task]
-        if self._tasks_per_gpu and slots:
-            return [slots[local_id // self._tasks_per_gpu % len(slots)]]
-        return held
+        return [slots[one] for one in self._binding.seen_by(local_id, tasks, len(slots))]
+
+    def _read_binding(self, variables: Mapping[str, str]) -> gpu_binding.Binding:
+        if option := self._options.get("gpu-bind"):
+            return option.read(gpu_binding.read)
+        if self._gpus_per_task:
+            return gpu_binding.Binding("per_task", (self._gpus_per_task,))
+        if per_gpu := number(variables, "SLURM_NTASKS_PER_GPU"):
+            return gpu_binding.Binding("single", (per_gpu,))
+        return gpu_binding.Binding("none")
 
     def _gpus_for(self, tasks: int) -> int | None:
         return tasks * self._gpus_per_task or self._gpus_per_node
@@ -125,10 +130,8 @@ class Layout:
         if (total := self._gpu_count("gpus")) is not None:
             return math.ceil(total / len(self.counts))
         if option := self._options.get("gres"):
-            gpus, others = option.read(values.gres)
-            if others:
-                raise option.error("is not supported: GOGH gives out only GPUs.")
-            return gpus.number
+            gpus = option.read(values.gres).gpus
+            return gpus.number if gpus else 0
         return self._gpu_count("gpus-per-node")
 
     def _count(self, name: str) -> int:

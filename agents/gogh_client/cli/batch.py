@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import re
 from argparse import Namespace
 
@@ -13,28 +14,33 @@ from gogh_client.cli.errors import UsageError
 from gogh_client.cli.scripts import Script
 from gogh_common.job_options import values
 
+# Our flags with these names are read as sbatch's, where a job has any of those.
+PLACEMENT = ("partition", "constraint", "nodelist", "exclude")
+
 
 def request(options: Namespace, script: Script | None) -> tuple[Document, bool, dict[str, str]]:
     """Its fields, if either is there; whether its environment is to be clean; their sources."""
     text = script.head if script else ""
-    asked = options.sbatch or options.slurm or options.wrap is not None
-    if not asked and not (script and _has_directives(script)):
+    asked = options.slurm or options.wrap is not None
+    if not (asked or options.sbatch or (script and _has_directives(script))):
         return {}, False, {}
+    is_batch = bool(asked or script)
     from gogh_common import sbatch
 
     extra = [*(options.sbatch or []), *_shared_options(options)]
     try:
         # --parsable changes nothing, but makes a batch script of one with no directives.
-        directives = sbatch.read(text, ["--parsable", *extra])
+        directives = sbatch.read(
+            text, ["--parsable", *extra], os.environ if is_batch else {}, is_batch=is_batch
+        )
     except sbatch.SbatchError as error:
         raise UsageError(f"{_placed(script, str(error))}{_hint(str(error))}") from None
     assert directives is not None
     fields, warnings = directives.request, directives.warnings
     if script:
         fields = {"name": script.path.name, **fields}
-    elif not options.slurm and options.wrap is None:
+    elif not is_batch:
         fields = _for_a_plain_command(fields, options.sbatch)
-        warnings = [warning for warning in warnings if "#SBATCH" not in warning]
     if fields.get("slurm"):
         fields["stop_grace_s"] = sbatch.KILL_WAIT_S
     fields["explicit_variables"] = fields["environment"].keys() & directives.exported
@@ -49,9 +55,10 @@ def request(options: Namespace, script: Script | None) -> tuple[Document, bool, 
 def _for_a_plain_command(fields: Document, typed: list[str]) -> Document:
     """Spelling its name as --job-name must not change how a command is started."""
     variables = fields["environment"]
-    if "SLURM_NTASKS" in variables or fields.get("warning_to") == "steps":
+    if variables.keys() & {"SLURM_NTASKS", "SLURM_GPU_BIND"} or fields.get("warning_to") == "steps":
         raise UsageError(
-            "Tasks, and --signal without B:, are for srun. Give a script, or add --slurm."
+            "Tasks, --gpu-bind, and --signal without B: are for srun. "
+            "Give a script, or add --slurm."
         )
     if "SLURM_OPEN_MODE" in variables:
         raise UsageError("--open-mode=append is for batch scripts. Give a script, or add --slurm.")
@@ -71,7 +78,7 @@ def _core_variables(fields: Document, cpus: int) -> dict[str, str]:
     variables, nodes = fields["environment"], fields.get("min_nodes", 1)
     sharers = {
         "SLURM_CPUS_PER_TASK": int(variables.get("SLURM_NTASKS", 1)),
-        "SLURM_CPUS_PER_GPU": fields["gpus"],
+        "SLURM_CPUS_PER_GPU": fields.get("gpus") or nodes,
     }
     return {
         name: str(max(1, cpus // math.ceil(count / nodes)))
@@ -94,11 +101,10 @@ def _placed(script: Script | None, message: str) -> str:
 
 def _shared_options(options: Namespace) -> list[str]:
     """Those of ours that sbatch has too, and that its other options are counted by."""
-    words = []
-    if options.array is not None:
-        words.append(f"--array={options.array}")
-    if options.dependency is not None:
-        words.append(f"--dependency={options.dependency}")
+    given = {name: getattr(options, name) for name in ("array", "dependency", *PLACEMENT)}
+    words = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    if options.whole_nodes:
+        words.append("--exclusive")
     if options.time_limit_s:
         is_lifted = options.time_limit_s == values.NO_LIMIT
         words.append("--time=0" if is_lifted else f"--time=0:{math.ceil(options.time_limit_s)}")

@@ -7,6 +7,7 @@ import re
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from gogh_client.api import environment, logins
 from gogh_client.api.transport import Document
@@ -36,7 +37,8 @@ def for_estimate(options: Namespace) -> Document:
     request = _request(options)
     if "script" in request:
         request.setdefault("config_files", {})[request["script_path"]] = request["script"]
-    if "min_nodes" in request:  # each node gives it a GPU, and an estimate takes no range of them
+    if request.get("gpus") and "min_nodes" in request:
+        # Each node gives it a GPU, and an estimate takes no range of them.
         request["gpus"] = max(request["gpus"], request["min_nodes"])
     wanted = {name for name, option in OPTIONS.items() if option.affects_speed}
     wanted |= {"command", "config_files"}
@@ -48,9 +50,22 @@ def given(options: Namespace, names: Iterable[str]) -> Document:
     fields: Document = {}
     for name in names:
         if (value := getattr(options, name)) is not None:
-            is_path = OPTIONS[name].kind is kinds.PATH and value
-            fields |= OPTIONS[name].as_fields(str(logins.expanded(value)) if is_path else value)
+            fields |= OPTIONS[name].as_fields(_resolved(OPTIONS[name], value))
     return fields
+
+
+def _resolved(option: kinds.Option, value: Any) -> Any:
+    """With what only this machine knows: its home folders, and the hosts in a file."""
+    if option.kind is kinds.PATH and value:
+        return str(logins.expanded(value))
+    if option.kind is kinds.HOSTS and "/" in value:
+        from gogh_common.sbatch import SbatchError, options, placement
+
+        try:
+            return placement.hosts(options.Option(option.name, value, ""))
+        except SbatchError as error:
+            raise UsageError(str(error)) from None
+    return value
 
 
 def _request(options: Namespace) -> Document:
@@ -58,6 +73,7 @@ def _request(options: Namespace) -> Document:
     command, script = _what_runs(options)
     from_script, clean, sources = batch.request(options, script)
     sent = (name for name, option in OPTIONS.items() if option.flag and option.fields)
+    sent = (name for name in sent if not (from_script and name in batch.PLACEMENT))
     own = {
         **command,
         **given(options, (name for name in sent if OPTIONS[name].kind is not kinds.RANGE)),
@@ -110,7 +126,7 @@ def _counts(options: Namespace, worked_out: bool) -> Document:
         raise UsageError("Give either --nodes or --max-nodes.")
     if options.min_nodes and not worked_out:
         fewest, most = options.min_nodes
-        counts.update(min_nodes=fewest, max_nodes=most or fewest, gpus=fewest)
+        counts.update(min_nodes=fewest, max_nodes=most or fewest)
     if options.gpus:
         counts["gpus"] = options.gpus[0]
         if options.gpus[1] is not None:

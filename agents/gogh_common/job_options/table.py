@@ -126,7 +126,7 @@ _PLACEMENT = [
         kinds.HOSTS,
         "Only on nodes",
         "It runs only on these nodes.",
-        sbatch="-w",
+        sbatch="-w -F --nodefile",
         affects_speed=True,
     ),
     Option(

@@ -192,8 +192,12 @@ def deadline(text: str) -> str:
 
 
 def begin(text: str) -> str:
-    """Like `deadline`, but a time that has passed is no error: the job may then start at once."""
-    forms = "a duration such as 2h, or a date with a time such as 2026-03-01T14:00"
+    """A time in any of Slurm's forms, or a duration from now. One that has passed is no error."""
+    from gogh_common.sbatch import times  # only here, since most commands need none of sbatch
+
+    with contextlib.suppress(ValueError):
+        return times.moment(text).astimezone(timezone.utc).isoformat()
+    forms = "a duration such as 2h, or a time such as 16:00, now+2hours or 2026-03-01T14:00"
     return _moment(text, forms, direction=1).isoformat()
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from gogh_common.sbatch import header, vocabulary
+from gogh_common.sbatch import header, input_variables, vocabulary
 from gogh_common.sbatch.directives import Directives, default_output, translate
 from gogh_common.sbatch.options import Option, SbatchError, Word, parse
 
@@ -14,16 +14,28 @@ __all__ = ["KILL_WAIT_S", "SPELLINGS", "Directives", "SbatchError", "default_out
 KILL_WAIT_S = 30
 # Each option, as in "--job-name" and "-J", and whether it needs a value.
 SPELLINGS = vocabulary.SBATCH.spellings()
+del SPELLINGS["--environment"]  # typed to `gogh submit`, it is more likely meant for --env
 
 
-def read(script_text: str, extra: Sequence[str] = ()) -> Directives | None:
-    """None if it is no batch script. `extra` are options as on sbatch's command line, which win."""
+def read(
+    script_text: str,
+    extra: Sequence[str] = (),
+    environment: Mapping[str, str] | None = None,
+    *,
+    is_batch: bool = True,
+) -> Directives | None:
+    """None if it is no batch script. `extra` are options as on sbatch's command line.
+
+    Those overrule the SBATCH_* variables of `environment`, and both overrule the script. Unless it
+    `is_batch`, a job picks its nodes from its --nodelist, and does not ask for them all.
+    """
     found = header.read(script_text)
     if found is None and not extra:
         return None
     words, warnings = found or ([], [])
     typed = [Word(text, "") for text in extra]
-    return translate(_options(words), _options(typed), script_text, warnings)
+    layers = _options(words), input_variables.read(environment or {}), _options(typed)
+    return translate(layers, script_text, warnings, is_batch)
 
 
 def _options(words: list[Word]) -> list[Option]:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gogh_common.sbatch import values, vocabulary
+from gogh_common.sbatch import gpu_binding, placement, times, values, vocabulary
 from gogh_common.sbatch.options import Option, SbatchError
-from gogh_common.sbatch.resources import GPU_OPTIONS, MEMORY_OPTIONS, Resources
+from gogh_common.sbatch.resources import GPU_OPTIONS, MEMORY_OPTIONS, Resources, gpus_of
 
 _MOST_PRIORITY = 100
 _AS_WRITTEN = {"job-name": "name", "account": "project", "array": "array"}
@@ -22,17 +22,20 @@ _MAIL_EVENTS = {
     "FAIL": ("failure",),
     "ALL": ("start", "end", "failure"),
 }
-# One on the command line replaces all of its group in the script.
-_RIVALS = (GPU_OPTIONS[:3], MEMORY_OPTIONS, ("cpus-per-task", "cpus-per-gpu"))
+# One on the command line, or in a variable, replaces all of its group in the script.
+_RIVALS = (MEMORY_OPTIONS, ("cpus-per-task", "cpus-per-gpu"), ("exclusive", "oversubscribe"))
 # The options that decide each field of the request, the most direct first.
 _DECIDED_BY = {
     **{key: (name,) for name, key in _AS_WRITTEN.items()},
-    **{name: (name,) for name in ("output", "error", "dependency", "requeue")},
-    **dict.fromkeys(("min_nodes", "max_nodes"), ("nodes", "ntasks")),
+    **{name: (name,) for name in ("output", "error", "dependency", "requeue", "begin")},
+    **{name: (name,) for name in ("partition", "nodelist", "exclude")},
+    **dict.fromkeys(("min_nodes", "max_nodes"), ("nodes", "nodelist", "ntasks")),
     **dict.fromkeys(("warning_signal", "warning_s", "warning_to"), ("signal",)),
     "gpus": ("gpus", "gpus-per-node", "gres", "gpus-per-task", "nodes"),
     "cpus": ("cpus-per-task", "cpus-per-gpu", "mincpus", "ntasks-per-node", "ntasks"),
     "memory_gb": MEMORY_OPTIONS,
+    "gpu_memory_gb": ("gres",),
+    "whole_nodes": ("exclusive", *MEMORY_OPTIONS),
     "directory": ("chdir",),
     "time_limit_s": ("time",),
     "priority": ("nice",),
@@ -55,23 +58,27 @@ class Directives:
 
 
 def translate(
-    scripted: Sequence[Option], extra: Sequence[Option], script_text: str, warnings: list[str]
+    layers: Sequence[Sequence[Option]], script_text: str, warnings: list[str], is_batch: bool
 ) -> Directives:
-    options = _latest(scripted, extra)
-    warnings = [*warnings, *filter(None, map(vocabulary.judge, options.values()))]
-    resources = Resources(options)
-    warnings += resources.warnings
+    """Each layer of options overrules those before it."""
+    options = _latest(layers)
+    where = placement.fields(options)
+    resources = Resources(options, placement.listed_nodes(options), takes_all_listed=is_batch)
+    moot = vocabulary.moot(resources.request["max_nodes"], resources.shares_out_tasks)
+    judged = (vocabulary.judge(option) for name, option in options.items() if name not in moot)
+    warnings = [*warnings, *filter(None, judged), *resources.warnings]
     export = values.Export(everything=True, variables={})
     if option := options.get("export"):
         export = option.read(lambda text: values.export(text, os.environ))
     request = {
         "slurm": True,
         **{key: options[name].value for name, key in _AS_WRITTEN.items() if name in options},
+        **where,
         **resources.request,
         **_files(options, warnings),
         **_time(options, script_text, warnings),
-        **_queueing(options, warnings),
-        **_mail([*scripted, *extra], warnings),
+        **_queueing(options),
+        **_mail([option for layer in layers for option in layer], warnings),
         "environment": {**export.variables, **resources.variables, **_variables(options)},
     }
     clean, exported = not export.everything, tuple(export.variables)
@@ -88,23 +95,34 @@ def _sources(options: Mapping[str, Option]) -> dict[str, str]:
     for key, names in {**_DECIDED_BY, "gpu_types": typed}.items():
         if option := next((options[name] for name in names if name in options), None):
             sources[key] = f"{option.place}--{option.name}"
+    if behind := [options[name] for name in placement.FEATURE_OPTIONS if name in options]:
+        sources["constraint"] = behind[0].place + " and ".join(f"--{one.name}" for one in behind)
     return sources
 
 
 def _names_a_type(option: Option) -> bool:
-    gpus = option.read(values.gres)[0] if option.name == "gres" else option.read(values.gpus)
-    return bool(gpus.type)
+    gpus = gpus_of(option)
+    return bool(gpus and gpus.type)
 
 
-def _latest(scripted: Sequence[Option], extra: Sequence[Option]) -> dict[str, Option]:
-    overruled = {
-        name for group in _RIVALS for name in group if any(one.name in group for one in extra)
-    }
+def _latest(layers: Sequence[Sequence[Option]]) -> dict[str, Option]:
     options: dict[str, Option] = {}
-    for option in (*(one for one in scripted if one.name not in overruled), *extra):
-        name = vocabulary.SYNONYMS.get(option.name, option.name)
-        options["requeue" if name == "no-requeue" else name] = option
+    for layer in layers:
+        given = {name: one for option in layer for name, one in vocabulary.by_meaning(option)}
+        overruled, gres = _overruled(given), options.get("gres")
+        options = {name: one for name, one in options.items() if name not in overruled}
+        if gres and "gres" in overruled and (rest := values.gres_but_gpus(gres.value or "")):
+            options["gres"] = gres._replace(value=rest)
+        options |= given
     return options
+
+
+def _overruled(given: Mapping[str, Option]) -> set[str]:
+    names = {name for group in _RIVALS if given.keys() & group for name in group}
+    counts = {name: gpus.number for name, one in given.items() if (gpus := gpus_of(one))}
+    if counts and not any(counts.values()):
+        return names | {*GPU_OPTIONS, "ntasks-per-gpu"}
+    return names.union(GPU_OPTIONS[:3]) if counts.keys() - {"gpus-per-task"} else names
 
 
 def _working_directory() -> Path:
@@ -154,7 +172,7 @@ def _time(options: Mapping[str, Option], script_text: str, warnings: list[str]) 
     return fields
 
 
-def _queueing(options: Mapping[str, Option], warnings: list[str]) -> dict[str, Any]:
+def _queueing(options: Mapping[str, Option]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     if (option := options.get("dependency")) and option.value:
         # A bare id means afterany.
@@ -163,9 +181,8 @@ def _queueing(options: Mapping[str, Option], warnings: list[str]) -> dict[str, A
         fields["held"] = True
     if option := options.get("nice"):
         fields["priority"] = max(-_MOST_PRIORITY, min(_MOST_PRIORITY, -option.read(values.nice)))
-    if option := options.get("exclusive"):
-        warnings.append(f"{option} keeps other jobs off this job's GPUs, but not off its nodes.")
-        fields["may_share"] = False
+    if (option := options.get("begin")) and (option.value or "").lower() != "now":
+        fields["begin"] = option.read(times.moment).isoformat()
     if option := options.get("requeue"):
         fields["requeue"] = option.name == "requeue"
     return fields
@@ -198,6 +215,7 @@ def _variables(options: Mapping[str, Option]) -> dict[str, str]:
         variables["SLURM_JOB_DEPENDENCY"] = option.value
     if (option := options.get("open-mode")) and option.read(values.appends):
         variables["SLURM_OPEN_MODE"] = "a"
-    if "gpu-bind" in options:
-        variables["SLURM_GPU_BIND"] = "none"
+    if option := options.get("gpu-bind"):
+        option.read(gpu_binding.read)
+        variables["SLURM_GPU_BIND"] = option.value or ""
     return variables

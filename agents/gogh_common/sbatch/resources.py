@@ -15,6 +15,8 @@ from gogh_common.sbatch.values import Gpus
 
 GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
+# A node starts the job only if its scratch folder has this many MiB free.
+SCRATCH_VARIABLE = "GOGH_MIN_SCRATCH_MB"
 
 _COUNTS = (
     *("ntasks", "ntasks-per-node", "ntasks-per-gpu"),
@@ -25,14 +27,27 @@ _AT_MOST_ONE_OF = (
     ("cpus-per-task", "cpus-per-gpu"),
     ("ntasks-per-gpu", "gpus-per-task"),
     ("ntasks-per-gpu", "ntasks-per-node"),
+    ("exclusive", "oversubscribe"),
 )
-_NO_GPU = "No #SBATCH line asks for a GPU, and a job gets at least one on each of its nodes."
+
+
+def gpus_of(option: Option) -> Gpus | None:
+    """None for an option that says nothing of GPUs."""
+    if option.name == "gres":
+        return option.read(values.gres).gpus
+    return option.read(values.gpus) if option.name in GPU_OPTIONS else None
 
 
 class Resources:
-    """`request` has the API's fields, and `variables` those that sbatch would set."""
+    """`request` has the API's fields, and `variables` those that sbatch would set.
 
-    def __init__(self, options: Mapping[str, Option]) -> None:
+    `listed` is how many nodes --nodelist names. Without --nodes, the job asks for that many if it
+    `takes_all_listed`. The request has no `gpus` if no option counts them.
+    """
+
+    def __init__(
+        self, options: Mapping[str, Option], listed: int = 0, takes_all_listed: bool = True
+    ) -> None:
         for names in _AT_MOST_ONE_OF:
             given = [options[name] for name in names if name in options]
             if len(given) > 1:
@@ -44,41 +59,46 @@ class Resources:
         self._counts = {key: options[key].read(values.count) for key in _COUNTS if key in options}
         self._gpus = self._read_gpus()
         self._tasks = self._counts.get("ntasks", 0)
-        self._nodes, most_nodes = self._node_range()
+        self._nodes, most_nodes = self._node_range(listed if takes_all_listed else 0)
+        if self._nodes > listed > 0:
+            raise options["nodelist"].error(
+                f"names {listed} of the {self._nodes} nodes that the job needs. "
+                "A job runs only on the nodes of its list, so name them all."
+            )
+        self.request.update(min_nodes=self._nodes, max_nodes=min(most_nodes, listed or most_nodes))
         self._tasks = self._tasks or self._implied_tasks()
         self._gpus_per_node = self._share_out_gpus()
         if per_gpu := self._counts.get("ntasks-per-gpu"):
             self._tasks = self._tasks or per_gpu * self._gpus_per_node * self._nodes
-        self.request.update(
-            gpus=self._gpus_per_node * self._nodes, min_nodes=self._nodes, max_nodes=most_nodes
-        )
+        self._ask_for_whole_nodes()
         self._ask_for_cores_and_memory()
+        self._ask_for_gpu_memory_and_scratch()
         self._set_variables()
 
+    @property
+    def shares_out_tasks(self) -> bool:
+        """Whether it may have several nodes, with several tasks on one of them."""
+        return self.request["max_nodes"] > 1 and self._tasks > self._nodes
+
     def _read_gpus(self) -> dict[str, int]:
-        asked: dict[str, Gpus] = {}
-        for name in GPU_OPTIONS:
-            if option := self._options.get(name):
-                gpus, others = (
-                    option.read(values.gres) if name == "gres" else (option.read(values.gpus), [])
-                )
-                self.warnings += [
-                    f"{option.place}{other!r} of --gres is ignored: GOGH gives out only GPUs."
-                    for other in others
-                ]
-                if gpus.number:
-                    asked[name] = gpus
-        types = sorted({gpus.type for gpus in asked.values()} - {""})
+        given = {
+            name: gpus_of(self._options[name]) for name in GPU_OPTIONS if name in self._options
+        }
+        asked = {name: gpus for name, gpus in given.items() if gpus}
+        types = sorted({gpus.type for gpus in asked.values() if gpus.number} - {""})
         if len(types) > 1:
             raise SbatchError(f"A job's GPUs are all of one type, not {' and '.join(types)}.")
         if types:
             self.request["gpu_types"] = types
         return {name: gpus.number for name, gpus in asked.items()}
 
-    def _node_range(self) -> tuple[int, int]:
+    def _node_range(self, listed: int) -> tuple[int, int]:
         """Only a job that counts all its GPUs, and nothing by the node, leaves a choice."""
         option = self._options.get("nodes")
-        fewest, most = option.read(values.node_range) if option else (1, math.inf)
+        if option:
+            fewest, most = option.read(values.node_range)
+        else:
+            fewest, most = min(listed, self._tasks or listed) or 1, math.inf
         per_node = self._gpus.get("gpus-per-node") or self._gpus.get("gres")
         needed = [fewest]
         if per_node:
@@ -108,12 +128,13 @@ class Resources:
         if per_node := self._counts.get("ntasks-per-node"):
             return per_node * self._nodes
         if per_task := self._gpus.get("gpus-per-task"):
-            if "gpus" not in self._gpus:
+            if not self._gpus.get("gpus"):
                 raise self._options["gpus-per-task"].error("needs --ntasks or --ntasks-per-node.")
             return math.ceil(self._gpus["gpus"] / per_task)
         return 0
 
     def _share_out_gpus(self) -> int:
+        """Where the partition decides, other amounts are counted for one GPU on each node."""
         per_node = self._gpus.get("gpus-per-node") or self._gpus.get("gres", 0)
         total = self._total_gpus()
         if not total and self._tasks and "ntasks-per-gpu" in self._counts and not per_node:
@@ -127,14 +148,34 @@ class Resources:
         if total % self._nodes or (total and per_node and total != per_node * self._nodes):
             raise SbatchError(
                 f"{total} GPUs do not fill {self._nodes} node(s) as asked: "
-                "every node of a job has the same number. Change --gpus or --nodes."
+                f"every node of a job has the same number. {self._advice_on_nodes()}"
             )
-        if not total and not per_node:
-            self.warnings.append(_NO_GPU)
-        return total // self._nodes or per_node or 1
+        if not total and not self._gpus:
+            return 1
+        self.request["gpus"] = total or per_node * self._nodes
+        return total // self._nodes or per_node
+
+    def _advice_on_nodes(self) -> str:
+        if "nodelist" in self._options and "nodes" not in self._options:
+            return "Without --nodes, a job has all the nodes of its --nodelist."
+        return "Change --gpus or --nodes."
+
+    def _ask_for_whole_nodes(self) -> None:
+        option = self._options.get("exclusive")
+        if option is None or option.value == "oversubscribe":
+            return
+        if option.value in ("user", "mcs"):
+            self.warnings.append(
+                f"{option} takes whole nodes and all their GPUs, as --exclusive does."
+            )
+        elif option.value == "topo":
+            raise option.error("is not supported: GOGH keeps whole nodes, not parts of a network.")
+        elif option.value not in (None, "", "exclusive"):
+            raise option.error("takes no value but user or mcs.")
+        self.request["whole_nodes"] = True
 
     def _ask_for_cores_and_memory(self) -> None:
-        tasks = math.ceil(self._tasks / self._nodes) or 1
+        tasks = 1 if "overcommit" in self._options else math.ceil(self._tasks / self._nodes) or 1
         cpus = max(
             tasks * self._counts.get("cpus-per-task", 1),
             self._gpus_per_node * self._counts.get("cpus-per-gpu", 0),
@@ -142,20 +183,26 @@ class Resources:
         )
         # Slurm's one core a task would starve a GPU, so GOGH chooses unless more were asked for.
         is_stated = any(key in self._counts for key in ("cpus-per-task", "cpus-per-gpu", "mincpus"))
-        if is_stated or tasks > self._gpus_per_node:
+        if is_stated or tasks > max(1, self._gpus_per_node):
             self.request["cpus"] = cpus
         for name, times in zip(MEMORY_OPTIONS, (1, cpus, self._gpus_per_node)):
             if option := self._options.get(name):
-                memory_mb = option.read(values.memory_mb)
-                self.variables[_variable("mem-per-node" if name == "mem" else name)] = str(
-                    memory_mb
-                )
-                if memory_mb:
-                    self.request["memory_gb"] = memory_mb * times / 1024
-                else:
-                    self.warnings.append(
-                        f"{option} sets no limit, but does not keep a whole node for the job."
-                    )
+                each_mb = option.read(values.memory_mb)
+                self.variables[_variable("mem-per-node" if name == "mem" else name)] = str(each_mb)
+                if not each_mb:
+                    self.request["whole_nodes"] = True  # zero is all of a node's memory
+                # Slurm counts every core or GPU of a whole node, and those are not known yet.
+                elif times and (name == "mem" or "whole_nodes" not in self.request):
+                    self.request["memory_gb"] = each_mb * times / 1024
+
+    def _ask_for_gpu_memory_and_scratch(self) -> None:
+        options = self._options
+        gres = options["gres"].read(values.gres) if "gres" in options else values.Gres()
+        if gres.gpu_memory_mb and self._gpus_per_node:
+            self.request["gpu_memory_gb"] = gres.gpu_memory_mb / 1024
+        tmp_mb = options["tmp"].read(values.memory_mb) if "tmp" in options else 0
+        if scratch_mb := max(tmp_mb, gres.scratch_mb):
+            self.variables[SCRATCH_VARIABLE] = str(scratch_mb)
 
     def _set_variables(self) -> None:
         # Lightning takes any SLURM_NTASKS to mean that srun has started its processes.
@@ -165,7 +212,7 @@ class Resources:
             if name in self._counts:
                 self.variables[_variable(name)] = str(self._counts[name])
         for name in ("gpus", "gpus-per-node", "gpus-per-task"):
-            if name in self._gpus:
+            if self._gpus.get(name):
                 self.variables[_variable(name)] = self._options[name].value or ""
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, timezone
 
 _FORMS = "a time such as 16:00, tomorrow, now+2hours or 2026-03-01T16:00"
 _UNITS_S = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
@@ -15,7 +15,8 @@ _PIECE = re.compile(
     rf"""(?P<named_day>{"|".join(_NAMED_DAYS)}) | (?P<named_hour>{"|".join(_NAMED_HOURS)})
     | (?P<hour>\d\d?) : (?P<minute>\d\d) (?: : (?P<second>\d\d))? \s* (?P<half>[ap]m)?
     | (?P<iso>\d{{4}}-\d\d-\d\d?)
-    | (?P<month>\d\d?) [./]? (?P<day>\d\d?) (?: [./]? (?P<year>\d\d))? (?![\d:])
+    | (?P<month>\d\d | \d(?=[./])) [./]? (?P<day>\d\d | \d(?!\d))
+      (?: [./]? (?P<year>\d\d))? (?![\d:])
     | [\st-]""",
     re.VERBOSE | re.ASCII,
 )
@@ -27,7 +28,7 @@ def moment(text: str, *, past: bool = False, now: datetime | None = None) -> dat
     A time with no day, or a day with no year, is the next such. If `past`, it is today's time, or
     the day in the last twelve months.
     """
-    now = (now or datetime.now()).astimezone().replace(microsecond=0)
+    now = (now or datetime.now(timezone.utc)).astimezone().replace(microsecond=0)
     text = text.strip().lower()
     try:
         if found := _FROM_NOW.fullmatch(text):

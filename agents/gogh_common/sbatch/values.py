@@ -12,6 +12,9 @@ _NUMBER = "[0-9]{1,9}"
 _GPU_TYPE = r"[\w.-]{0,63}[A-Za-z][\w.-]{0,63}"
 _MB_PER_UNIT = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2}
 _SIGNAL_LEAD_S = 60
+# Sites' usual names for two amounts that --gres may ask for beside GPUs.
+_GPU_MEMORY = re.compile(r"gpu_?mem(ory)?|vram", re.IGNORECASE)
+_SCRATCH = re.compile(r"(l|local_?)?(scratch|tmp|disk)(space)?|nvme|ssd", re.IGNORECASE)
 
 
 class Gpus(NamedTuple):
@@ -19,6 +22,14 @@ class Gpus(NamedTuple):
 
     number: int
     type: str = ""
+
+
+class Gres(NamedTuple):
+    """`gpus` is None if the list says nothing of them."""
+
+    gpus: Gpus | None = None
+    gpu_memory_mb: int = 0
+    scratch_mb: int = 0
 
 
 class SignalRequest(NamedTuple):
@@ -78,21 +89,42 @@ def gpus(text: str) -> Gpus:
     return Gpus(int(found[1] or found[3] or 1), (found[2] or "").lower())
 
 
-def gres(text: str) -> tuple[Gpus, list[str]]:
-    """The GPUs of a list such as `gpu:a100:2,lscratch:50`, and its other entries."""
-    entries = [re.sub(r"^gres[:/]", "", entry) for entry in text.split(",")]
-    ours = [entry for entry in entries if entry.partition(":")[0] == "gpu"]
-    others = [one for one in entries if one.partition(":")[0] != "gpu" and one.lower() != "none"]
-    for name in (entry.partition(":")[0] for entry in others):
-        if name in ("mps", "shard"):
+def gres(text: str) -> Gres:
+    """A list such as `gpu:a100:2,lscratch:50`."""
+    if text.lower() == "none":
+        return Gres(Gpus(0))
+    found, of_gpus = Gres(), []
+    for entry in text.split(","):
+        name, colon, amount = re.sub(r"^gres[:/]", "", entry).partition(":")
+        if name == "gpu":
+            of_gpus.append(amount if colon else "1")
+        elif _GPU_MEMORY.fullmatch(name):
+            found = found._replace(gpu_memory_mb=_gres_mb(amount))
+        elif _SCRATCH.fullmatch(name):
+            found = found._replace(scratch_mb=_gres_mb(amount))
+        elif name in ("mps", "shard"):
             raise ValueError(
                 "is not supported: ask for a whole GPU, and add --share to gogh submit."
             )
-        if not re.fullmatch(r"[A-Za-z][\w.-]*", name) or re.fullmatch(r"(?i)gpus?\d*", name):
+        elif re.fullmatch(r"[A-Za-z][\w.-]*", name) and not re.fullmatch(r"(?i)gpus?\d*", name):
+            raise ValueError(
+                f"is not supported: GOGH does not count {name!r}. "
+                "Choose the nodes that have it with --constraint."
+            )
+        else:
             raise ValueError(f"must be gpu, gpu:COUNT or gpu:TYPE:COUNT.{_unexpanded(text)}")
-    if not ours:
-        return Gpus(0), others
-    return gpus(",".join(entry[4:] if ":" in entry else "1" for entry in ours)), others
+    return found._replace(gpus=gpus(",".join(of_gpus))) if of_gpus else found
+
+
+def gres_but_gpus(text: str) -> str:
+    of_gpus = re.compile(r"(?i:none)|(gres[:/])?gpu(:.*)?")
+    return ",".join(entry for entry in text.split(",") if not of_gpus.fullmatch(entry))
+
+
+def _gres_mb(amount: str) -> int:
+    """Sites count a bare number in GB, or in MB if it is too large for that."""
+    is_in_gb = re.fullmatch("[0-9]{1,4}", amount) and int(amount) <= 4000
+    return memory_mb(f"{amount}G" if is_in_gb else amount)
 
 
 def signal_request(text: str) -> SignalRequest:

@@ -2,83 +2,128 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+
 from gogh_common.sbatch.options import Option, Vocabulary
 
 _HONOURED = """
     J/job-name= A/account= D/chdir= o/output= e/error= open-mode= t/time= signal= a/array=
-    d/dependency= H/hold nice? mail-type= export= requeue no-requeue
-    N/nodes= n/ntasks= ntasks-per-node= ntasks-per-gpu= c/cpus-per-task= cpus-per-gpu= mincpus=
-    gres= G/gpus= gpus-per-node= gpus-per-task= mem= mem-per-cpu= mem-per-gpu= exclusive?
+    d/dependency= b/begin= H/hold nice? mail-type= export= requeue no-requeue
+    p/partition= C/constraint= w/nodelist= F/nodefile= x/exclude= reservation= M/clusters= cluster=
+    N/nodes= n/ntasks= ntasks-per-node= tasks-per-node= ntasks-per-gpu= O/overcommit exclusive?
+    c/cpus-per-task= cpus-per-gpu= mincpus= mem= mem-per-cpu= mem-per-gpu= tmp= workdir=
+    gres= G/gpus= gpus-per-node= gpus-per-task= tres-per-task= gpu-bind= tres-bind=
 """
-# GOGH does these unasked.
-_ALWAYS_SO = "parsable Q/quiet v/verbose ignore-pbs wait-all-nodes= use-min-nodes"
-SYNONYMS = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir"}
-
-_IGNORED = {
-    "GOGH has no partitions, and chooses among all GPUs unless a type is named": "p/partition=",
+_HARMLESS = """
+    parsable Q/quiet v/verbose ignore-pbs wait-all-nodes= use-min-nodes get-user-env?
+    comment= wckey= extra=
+    prefer= switches= spread-job s/oversubscribe time-min= delay-boot=
+    hint= mem-bind= gres-flags= ntasks-per-core= ntasks-per-socket= network= resv-ports? stepmgr
+"""  # by line: what GOGH does unasked; labels; wishes and permissions; tuning for Slurm's plugins
+# These cannot change where or how a job runs.
+_BOOKKEEPING = {
     "GOGH has priorities and fair share in its place": "q/qos= priority=",
-    "nodes have no features. To ask for a type of GPU, write --gres=gpu:TYPE:COUNT": """
-        C/constraint= prefer= batch=""",
-    "GOGH chooses the nodes": """
-        w/nodelist= x/exclude= F/nodefile= contiguous spread-job switches= segment= network=""",
-    "it is about a Slurm site": """
-        reservation= M/clusters= cluster= cluster-constraint= wckey= mcs-label= comment= extra=
-        L/licenses= tmp= profile= acctg-freq= delay-boot= reboot resv-ports? stepmgr""",
+    "it is about a Slurm site's accounts": "L/licenses= resources= mcs-label= profile= acctg-freq=",
     "mail goes to your account's address": "mail-user=",
-    "GOGH sets the power limits": "cpu-freq= gpu-freq= power=",
-    "GOGH chooses a job's cores, and its tasks share them": """
-        hint= threads-per-core= cores-per-socket= sockets-per-node= B/extra-node-info=
-        ntasks-per-core= ntasks-per-socket= S/core-spec= thread-spec= mem-bind= gres-flags=
-        O/overcommit s/oversubscribe""",
-    "the job gets all of its --time": "time-min=",
-    "the job has the environment of its submission, and the node's limits": """
-        get-user-env? propagate?""",
     "a job whose dependency can no longer be met is always cancelled": "kill-on-invalid-dep=",
 }
+# Slurm's own, and those of the plugins Pyxis, Shifter, Sarus and Singularity.
+CONTAINER_OPTIONS = """
+    container= container-id= container-image= container-mounts= container-workdir= container-name=
+    container-save= container-env= container-writable container-readonly container-remap-root
+    no-container-remap-root container-mount-home no-container-mount-home container-entrypoint
+    no-container-entrypoint container-entrypoint-log image= volume= module= environment= edf= uenv=
+    singularity-container= singularity-bind= singularity-args=
+"""
+NO_CONTAINERS = "GOGH starts no containers. Run `apptainer exec` or the like in the script"
+_ON_SEVERAL_NODES = "contiguous segment= spread-segments consolidate-segments"
 _REFUSED = {
-    "submit it with --hold, and release it then": "b/begin=",
+    NO_CONTAINERS: CONTAINER_OPTIONS,
+    "choose the nodes with --constraint or --nodelist": f"""
+        {_ON_SEVERAL_NODES} batch= cluster-constraint=""",
+    "GOGH does not know nodes' sockets and threads. Ask for cores with --cpus-per-task": """
+        threads-per-core= cores-per-socket= sockets-per-node= B/extra-node-info= S/core-spec=
+        thread-spec=""",
+    "GOGH sets the power limits, and no clocks": "cpu-freq= gpu-freq= power=",
+    "GOGH restarts no nodes": "reboot",
+    "a job has the node's limits. Change them with `ulimit` in the script": "propagate?",
     "Slurm drops a job that would be late, and GOGH never does": "deadline=",
     "redirect in the script, as with `exec < FILE`": "i/input=",
     "put the command in the script": "wrap=",
-    "start the container in the script": "container= container-id=",
     "set the variables in the script": "export-file=",
     "a job runs as its owner's Unix account": "uid= gid=",
-    "use `gogh run`": "W/wait",
+    "use `gogh run`, or --wait on sbatch's command line": "W/wait",
     "use `gogh estimate`": "test-only",
     "a job's attempt ends when it loses a node": "k/no-kill?",
     "GOGH has no burst buffers": "bb= bbf=",
-    "ask with --gpus-per-node or --gpus-per-task": "gpus-per-socket= tres-per-task=",
-    "give tasks their GPUs with --gpus-per-task or --ntasks-per-gpu": "gpu-bind= tres-bind=",
+    "ask with --gpus-per-node or --gpus-per-task": "gpus-per-socket=",
     "tasks are numbered node by node": "m/distribution=",
     "a job that runs out of memory ends as a whole": "oom-kill-step?",
     "it asks for no job": "h/help usage V/version",
 }
-# With these values, an option that is otherwise refused asks for what GOGH does.
-_HARMLESS = {
-    "begin": ("now",),
-    "input": ("/dev/null", "none"),
-    "no-kill": ("off", "no"),
-    "distribution": ("block", "block:block", "block:cyclic", "*"),
-    "gpu-bind": ("none",),
+# With a value that matches, an option that is otherwise named asks for what GOGH does.
+_HARMLESS_VALUES = {
+    "input": "/dev/null|none",
+    "no-kill": "off|no",
+    "distribution": r"(block|\*)(:[a-z*]+){0,2}(,nopack)?",
+    "kill-on-invalid-dep": "yes",
+    "propagate": "none",
+    "oom-kill-step": "1?",
+    "profile": "none",
+    **dict.fromkeys(("threads-per-core", "cores-per-socket", "sockets-per-node"), r"[1*]"),
+    "extra-node-info": r"[1*](:[1*]){0,2}",
+    **dict.fromkeys(("core-spec", "thread-spec"), "0"),
+    **dict.fromkeys(("cpu-freq", "gpu-freq"), "high|performance"),
+}
+_SAME_AS = {
+    "tasks-per-node": "ntasks-per-node",
+    "workdir": "chdir",
+    "cluster": "clusters",
+    "nodefile": "nodelist",
+    "no-requeue": "requeue",
 }
 
-SBATCH = Vocabulary(
-    _HONOURED,
-    _ALWAYS_SO,
-    *(f"{name}=" for name in SYNONYMS),
-    *_IGNORED.values(),
-    *_REFUSED.values(),
-)
+SBATCH = Vocabulary(_HONOURED, _HARMLESS, *_BOOKKEEPING.values(), *_REFUSED.values())
+
+
+def by_meaning(option: Option) -> Iterator[tuple[str, Option]]:
+    """The options that it stands for, each under the one name that all of its spellings have."""
+    if option.name == "tres-bind":
+        found = re.fullmatch(r"gres/gpu:([^+]+)", option.value or "")
+        if not found:
+            raise option.error("is not supported: GOGH binds only gres/gpu.")
+        yield "gpu-bind", Option("gpu-bind", found[1], option.place)
+    elif option.name == "tres-per-task":
+        for entry in (option.value or "").split(","):
+            found = re.fullmatch(r"(cpu|gres[/:]gpu)[=:](.+)", entry)
+            if not found:
+                raise option.error("is not supported: GOGH counts only cpu and gres/gpu.")
+            name = "cpus-per-task" if found[1] == "cpu" else "gpus-per-task"
+            yield name, Option(name, found[2].replace("=", ":"), option.place)
+    else:
+        yield _SAME_AS.get(option.name, option.name), option
+
+
+def moot(most_nodes: int, shares_out_tasks: bool) -> set[str]:
+    """The options that make no difference to a job of this shape."""
+    names = set() if shares_out_tasks else {"distribution"}
+    return names | ({*Vocabulary(_ON_SEVERAL_NODES).takes, "no-kill"} if most_nodes == 1 else set())
+
+
+def is_harmless(option: Option) -> bool:
+    pattern = _HARMLESS_VALUES.get(option.name)
+    return bool(pattern and re.fullmatch(pattern, (option.value or "").lower()))
 
 
 def judge(option: Option) -> str | None:
     """Raises for an option that is refused, and gives a warning for one that is ignored."""
-    if (option.value or "").lower() in _HARMLESS.get(option.name, ()):
+    if is_harmless(option):
         return None
     for advice, names in _REFUSED.items():
         if option.name in Vocabulary(names):
             raise option.error(f"is not supported: {advice}.")
-    for reason, names in _IGNORED.items():
+    for reason, names in _BOOKKEEPING.items():
         if option.name in Vocabulary(names):
             return f"{option} is ignored: {reason}."
     return None

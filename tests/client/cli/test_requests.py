@@ -2,6 +2,7 @@
 
 import io
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -48,7 +49,7 @@ def test_each_option_reaches_its_field(ask):
     flags += " --warning-signal USR1 --warning-time 5m --warning-to command --output o --error e"
     request = ask(*flags.split(), "--mail-on", "end,failure", "true")
     assert holds(request, array="0-9%2", dependency="afterok:3", retries=2, held=True, priority=-5)
-    assert holds(request, min_nodes=2, max_nodes=2, gpus=2, output="o", error="e")
+    assert holds(request, min_nodes=2, max_nodes=2, gpus=None, output="o", error="e")
     assert holds(request, warning_signal="USR1", warning_s=300, warning_to="command")
     assert request["mail_on"] == ["end", "failure"]
 
@@ -89,6 +90,53 @@ def test_a_script_may_come_from_standard_input(ask, monkeypatch):
 )
 def test_the_command_line_beats_the_directives_in_either_spelling(ask, flags, fields):
     assert holds(ask(*flags, "job.sh", job_sh=BATCH), **fields)
+
+
+PLACED = "#!/bin/sh\n#SBATCH -p old -C v100 -x n9 --reservation=r --gres=gpu:a100:2\ntrue\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "fields"),
+    [
+        ("-p new -C a100 -x n1", {"partition": "new", "constraint": "a100&r", "exclude": "n1"}),
+        ("--partition new --constraint a100", {"partition": "new", "constraint": "a100&r"}),
+        ("--exclude=", {"exclude": None, "partition": "old"}),
+        ("-w n[1-2]", {"nodelist": "n[1-2]", "min_nodes": 2, "gpus": 4}),
+        ("--nodelist ./hosts.txt", {"nodelist": "n[1-2]", "min_nodes": 2, "gpus": 4}),
+        ("--nodelist n[1-2] --nodes 1", {"nodelist": "n[1-2]", "max_nodes": 1, "gpus": 2}),
+        ("--gpus 0 --cpus 2", {"gpus": 0, "gpu_types": None, "cpus": 2}),
+        ("--whole-nodes", {"whole_nodes": True}),
+        ("job.yaml", {"partition": "mid", "gpus": 0}),
+        ("job.yaml -p new --gres=gpu:1", {"partition": "new", "gpus": 1}),
+        ("job.yaml -F hosts.txt", {"nodelist": "n[1-2]"}),
+    ],
+)
+def test_where_a_script_runs_may_be_changed_in_either_spelling(ask, flags, fields):
+    template = "script: job.sh\npartition: mid\ngpus: 0\nnodelist: n5"
+    words = flags.split() if "job.yaml" in flags else [*flags.split(), "job.sh"]
+    assert holds(ask(*words, job_sh=PLACED, job_yaml=template, hosts_txt="n2\nn1"), **fields)
+
+
+@pytest.mark.parametrize("flag", ["-w", "--nodelist"])
+def test_a_plain_command_picks_its_node_from_its_list(ask, flag):
+    request = ask(flag, "./hosts.txt", "--", "true", hosts_txt="n2\nn1")
+    assert holds(request, nodelist="n[1-2]", min_nodes=None, slurm=None, gpus=None)
+    with pytest.raises(GoghError, match="gone names a file that cannot be read"):
+        ask(flag, "./gone", "--", "true")
+
+
+@pytest.mark.parametrize("flags", ["--begin 2h", "--begin now+2hours", "-b now+120minutes"])
+def test_begin_takes_our_forms_and_slurms(ask, flags):
+    begin = datetime.fromisoformat(ask(*flags.split(), "--", "true")["begin"])
+    assert round((begin - datetime.now(UTC)) / timedelta(hours=1), 1) == 2
+
+
+def test_sbatchs_variables_are_for_batch_scripts_alone(ask, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "set")
+    assert ask("job.sh", job_sh=PLACED)["partition"] == "set"
+    assert ask("--partition", "typed", "job.sh")["partition"] == "typed"
+    for words in (["--", "true"], ["-J", "x", "--", "true"], ["plain.sh"]):
+        assert holds(ask(*words, plain_sh="true"), partition=None, slurm=None)
 
 
 def test_gpus_may_name_a_type_as_in_slurm(ask):
