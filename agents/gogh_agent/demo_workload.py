@@ -46,6 +46,8 @@ class Gpus:
         launch = AttemptFolder(self._folder).read_launch()
         assert launch is not None
         self._uuids = launch.assignment.gpu_uuids
+        if not self._uuids:
+            sys.exit("The demo workload needs a GPU, and this job has none.")
         self._spec = specs[int(os.environ[visible_variable(os.environ)].split(",")[0])]
         gang = launch.assignment.gang
         self.is_first_part = gang is None or gang.rank == 0

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.real_gpu_run import server
+from gogh_agent.store import scratch
 from gogh_agent.store.attempt_folder import AttemptFolder
 from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.system import cgroup, processes
@@ -172,6 +173,7 @@ class Cluster:
                     processes.send(process, signal.SIGKILL)
             if launch := AttemptFolder(path).read_launch():
                 JobFolder.of(launch).leave_spool()
+                scratch.remove(launch.scratch)
                 if launch.cgroup and launch.cgroup.confines:
                     remove_when_empty(Path(launch.cgroup.path))
         self.server.shutdown()

@@ -93,6 +93,7 @@ class Attempt:
         self._last_throughput: float | None = None
         self._refresh_throughput_at_s = 0.0
         self._setting = Setting()
+        self._looked_s = time.monotonic()
         port, checkpointing = launch.service_port, launch.assignment.checkpointing
         self.replica = Replica(port, launch.assignment.health_path) if port else None
         self.resuming = ResumeTracker(checkpointing.signal) if checkpointing else None
@@ -158,10 +159,10 @@ class Attempt:
         if fault and not self.ledger.gpu_fault:
             self.ledger.gpu_fault = f"GPU {index}: {fault}"
 
-    def note_work(self, elapsed_s: float, is_gpu_busy: bool, now_s: float) -> None:
+    def note_work(self, elapsed_s: float, is_busy: bool, now_s: float) -> None:
         """Progress counts as work only if the job may be using its GPUs."""
         is_advancing = self._advancing_series(now_s) is not None and self._used_gpu() is not False
-        if is_gpu_busy or is_advancing:
+        if is_busy or is_advancing:
             self.ledger.worked_s, self.ledger.idle_s = self.ledger.worked_s + elapsed_s, 0.0
         else:
             self.ledger.idle_s += elapsed_s
@@ -170,6 +171,9 @@ class Attempt:
         started_s, supervisor = self.folder.started_s, self.handle.supervisor
         if started_s is None or supervisor is None or self.folder.end is not None:
             return
+        if not self.gpu_uuids:
+            since_s, self._looked_s = max(started_s, self._looked_s), now_s
+            self.note_work(max(0.0, now_s - since_s), self._readings.wants_cpu, now_s)
         if self.resuming and not self.launch.assignment.vacate:
             self.resuming.look(supervisor, started_s, now_s)
         if self.replica:

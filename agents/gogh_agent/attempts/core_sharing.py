@@ -1,10 +1,14 @@
-"""Divides the node's cores among its attempts, and lends spare ones to profiling probes."""
+"""Divides the node's cores among its attempts, and lends spare ones to profiling probes.
+
+Jobs with GPUs get their cores as if the others were not there. The others get what is left.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from gogh_agent.attempts import launching
 from gogh_agent.attempts.attempt import Attempt
@@ -19,6 +23,17 @@ from gogh_common.protocol import Assignment
 LEASE_S = 6.0
 
 
+class Cores(NamedTuple):
+    """An attempt's cores. The flags are those of its launch record."""
+
+    own: list[int]
+    shares_cores: bool
+    yields: bool = False
+
+    def applied_to(self, launch: Launch) -> Launch:
+        return dataclasses.replace(launch, shares_cores=self.shares_cores, yields=self.yields)
+
+
 class CoreAllocator:
     """`near` has the cores close to each GPU, in the GPUs' order."""
 
@@ -27,26 +42,51 @@ class CoreAllocator:
         self._near = near
         self._asked: tuple[Topology, dict[str, CoreRequest]] | None = None
         self._placed: dict[str, list[int]] = {}
+        self._borrowers: object = None
+        self._lent: dict[str, list[int]] = {}
         self._homes: tuple[Topology, dict[str, frozenset[int]]] | None = None
 
     def allocate(
         self, running: Sequence[Attempt], desired: Mapping[str, Assignment]
-    ) -> dict[str, list[int]]:
-        """Updates the running attempts' launch records, starting with those that lose cores.
+    ) -> dict[str, Cores]:
+        """Updates the running attempts' launch records.
 
         Returns the cores of every attempt, including the new ones in `desired`.
         """
         topology = self._machine.topology()
-        placed = self._place(running, desired, topology)
-        if all(_is_settled(attempt, desired, placed) for attempt in running):
-            return placed
+        requests = self._requests(running, desired, topology)
+        with_gpus = [attempt for attempt in running if attempt.gpu_uuids]
+        owned = self._place({key: one for key, one in requests.items() if one.gpus}, topology)
+        shares = {key: Cores(own, _overlaps(key, owned)) for key, own in owned.items()}
+        if not all(_is_settled(attempt, desired, shares) for attempt in with_gpus):
+            self._revise(with_gpus, desired, owned, topology)
+        if borrowers := {key: one for key, one in requests.items() if not one.gpus}:
+            probed = {core for attempt in with_gpus for core in attempt.launch.probe_cores}
+            shares |= self._lend(borrowers, set().union(*owned.values()), probed, topology)
+        for attempt in running:
+            if not attempt.gpu_uuids and not _is_settled(attempt, desired, shares):
+                cores, launch = shares[attempt.key], attempt.launch
+                assignment = desired.get(attempt.key, launch.assignment)
+                attempt.handle.revise(
+                    cores.applied_to(launching.revised(launch, assignment, cores.own))
+                )
+        return shares
+
+    def _revise(
+        self,
+        running: Sequence[Attempt],
+        desired: Mapping[str, Assignment],
+        placed: Mapping[str, list[int]],
+        topology: Topology,
+    ) -> None:
+        """Starts with the attempts that lose cores."""
         unassigned = set(topology.cores).difference(*placed.values())
         free = set(unassigned)
         launches = {}
         for attempt in sorted(running, key=lambda one: not one.launch.probe_cores):
             cores = placed[attempt.key]
             assignment = desired.get(attempt.key, attempt.launch.assignment)
-            is_shared = overlaps(attempt.key, placed)
+            is_shared = _overlaps(attempt.key, placed)
             attempt.offer(CoreBudget(len(cores), len(cores) + len(unassigned), is_shared))
             launch = launching.revised(attempt.launch, assignment, cores)
             launch = dataclasses.replace(launch, shares_cores=is_shared)
@@ -58,11 +98,25 @@ class CoreAllocator:
 
         for attempt in sorted(running, key=gains):
             attempt.handle.revise(launches[attempt.key])
-        return placed
 
-    def _place(
+    def _lend(
+        self,
+        requests: dict[str, CoreRequest],
+        owned: set[int],
+        probed: set[int],
+        topology: Topology,
+    ) -> dict[str, Cores]:
+        if (asked := (requests, owned, probed, topology)) != self._borrowers:
+            self._borrowers, self._lent = asked, core_placement.lend(*asked)
+        shares = {}
+        for key, own in self._lent.items():
+            yields = not (owned | probed).isdisjoint(own)
+            shares[key] = Cores(own, yields or _overlaps(key, self._lent), yields)
+        return shares
+
+    def _requests(
         self, running: Sequence[Attempt], desired: Mapping[str, Assignment], topology: Topology
-    ) -> dict[str, list[int]]:
+    ) -> dict[str, CoreRequest]:
         requests = {
             one.key: self._request(
                 desired.get(one.key, one.launch.assignment), one.launch.cores, topology
@@ -71,6 +125,9 @@ class CoreAllocator:
         }
         for key, assignment in desired.items():
             requests.setdefault(key, self._request(assignment, (), topology))
+        return requests
+
+    def _place(self, requests: dict[str, CoreRequest], topology: Topology) -> dict[str, list[int]]:
         if (topology, requests) != self._asked:
             self._asked, self._placed = (
                 (topology, requests),
@@ -107,20 +164,19 @@ class CoreAllocator:
         )
 
 
-def overlaps(key: str, placed: Mapping[str, list[int]]) -> bool:
+def _overlaps(key: str, placed: Mapping[str, list[int]]) -> bool:
     own = set(placed[key])
     return any(other != key and not own.isdisjoint(cores) for other, cores in placed.items())
 
 
 def _is_settled(
-    attempt: Attempt, desired: Mapping[str, Assignment], placed: Mapping[str, list[int]]
+    attempt: Attempt, desired: Mapping[str, Assignment], shares: Mapping[str, Cores]
 ) -> bool:
     launch = attempt.launch
     return (
         not (attempt.is_profiling or launch.probe_cores)
         and desired.get(attempt.key, launch.assignment) == launch.assignment
-        and placed[attempt.key] == launch.cores
-        and overlaps(attempt.key, placed) == launch.shares_cores
+        and shares[attempt.key] == (launch.cores, launch.shares_cores, launch.yields)
     )
 
 

@@ -20,7 +20,8 @@ def on_one_node(assignment: Assignment, master_port: int | None) -> dict[str, st
 
 
 def in_gang(assignment: Assignment) -> dict[str, str]:
-    gang, gpus = assignment.gang, len(assignment.gpu_uuids)
+    """A job with no GPU has one process on each node."""
+    gang, gpus = assignment.gang, len(assignment.gpu_uuids) or 1
     if gang is None or gang.master_port is None:
         return {}
     variables = _launcher_options(

@@ -21,7 +21,7 @@ _CODE = (
 )
 _TIMEOUT_S = 5.0
 _INHERITED = (
-    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE"),
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TZ", "LANG", "LANGUAGE"),
     *("LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH"),
     *(name for vendor in VENDORS for name in vendor.inherited_variables),
 )

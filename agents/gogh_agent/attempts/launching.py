@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from gogh_agent.attempts import distributed
 from gogh_agent.attempts.launcher import inherited_environment
-from gogh_agent.store import job_paths
+from gogh_agent.store import job_paths, scratch
 from gogh_agent.store.attempt_folder import FOLDER_VARIABLE, HOOKS_VARIABLE, AttemptFolder, Launch
 from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.system import network
@@ -34,9 +34,12 @@ def plan_launch(
     is_master = gang.rank == 0 if gang else len(assignment.gpu_uuids) > 1
     service_port = network.free_port(taken_ports) if assignment.service else None
     master_port = network.free_port([*taken_ports, service_port]) if is_master else None
+    # With one name on all its nodes, a script can pass the path to `srun`.
+    temporary = str(scratch.make(machine.scratch_parent, folder.path.name if gang else ""))
     environment = {
         **({} if switches else {"PATH": os.defpath, **inherited_environment()}),
         "PYTHONUNBUFFERED": "1",
+        "TMPDIR": temporary,
         **distributed.on_one_node(assignment, master_port),
         **distributed.for_misleading_hostname(assignment),
         **assignment.environment,
@@ -52,10 +55,14 @@ def plan_launch(
     }
     if checkpointing := assignment.checkpointing:
         environment["GOGH_CHECKPOINT_SIGNAL"] = checkpointing.signal
+    if assignment.slurm:
+        environment["SLURM_TMPDIR"] = temporary
     if assignment.service:
         environment.update(GOGH_PORT=str(service_port), GOGH_REPLICA=str(assignment.replica))
     cgroup = machine.cgroup_for(folder.path.name)
-    launch = Launch(assignment, "", environment, cores, service_port, master_port, cgroup)
+    launch = Launch(
+        assignment, "", environment, cores, service_port, master_port, cgroup, scratch=temporary
+    )
     if switches:
         return dataclasses.replace(launch, switches=True)
     return job_paths.located(launch, job_paths.agents_home(), folder.path.parent.parent / "jobs")
@@ -79,6 +86,7 @@ def revised(launch: Launch, desired: Assignment, cores: list[int]) -> Launch:
         memory_gb=desired.memory_gb,
         storage_mb_s=desired.storage_mb_s,
         vacate=launch.assignment.vacate or desired.vacate,
+        signals=desired.signals,
         gang=desired.gang if launch.is_held and desired.gang else launch.assignment.gang,
     )
     environment = {**launch.environment, **distributed.in_gang(assignment)}

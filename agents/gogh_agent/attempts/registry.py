@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gogh_agent.attempts.attempt import Attempt
 from gogh_agent.devices.energy import Meter
+from gogh_agent.store import scratch
 from gogh_agent.store.attempt_folder import AttemptFolder, Launch, attempts_path
 from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.store.state import AttemptLedger, StateDirectory
@@ -41,7 +42,11 @@ class AttemptRegistry:
         return AttemptFolder(self._path / f"_{digest}")
 
     def add(self, folder: AttemptFolder, launch: Launch) -> Attempt:
-        folder.create(launch)
+        try:
+            folder.create(launch)
+        except OSError:
+            scratch.remove(launch.scratch)
+            raise
         assignment = launch.assignment
         logger.info("Accepted attempt %s of job %d", assignment.key, assignment.job_id)
         return self._track(folder, launch)
@@ -51,6 +56,7 @@ class AttemptRegistry:
             # A supervisor that was killed leaves its cgroup behind.
             cgroup.remove(attempt.launch.cgroup.path)
         JobFolder.of(attempt.launch).leave_spool()
+        scratch.remove(attempt.launch.scratch)
         # The launch record goes first, so that a half-removed folder is never adopted.
         attempt.folder.launch_path.unlink(missing_ok=True)
         shutil.rmtree(attempt.folder.path, ignore_errors=True)

@@ -45,7 +45,8 @@ def doctor(options: Namespace) -> None:
         show(findings)
     if failed:
         sys.stdout.flush()
-        raise AgentError(f"this machine cannot run GPU jobs; see above: {', '.join(failed)}")
+        jobs = "jobs" if options.no_gpus else "GPU jobs"
+        raise AgentError(f"this machine cannot run {jobs}; see above: {', '.join(failed)}")
 
 
 def examine(options: Namespace, token_file: Path | None) -> tuple[list[Finding], list[GpuReport]]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from gogh_agent.devices import ownership
 from gogh_agent.devices.backend import Backend, GpuSample, LimitError, NoGpusError
@@ -14,6 +15,7 @@ from gogh_agent.devices.foreign_use import ForeignUse
 from gogh_agent.devices.simulation.truth import read_simulation
 from gogh_agent.system import confinement, procfs
 from gogh_agent.system.atomic_files import AgentError
+from gogh_agent.system.device_filter import Device
 from gogh_common.protocol import GpuReport
 
 _CUDA_PATIENCE_S = 40.0
@@ -31,13 +33,16 @@ _READINGS: dict[str, tuple[Callable[[GpuSample], object], str]] = {
 
 
 def examine(options: Namespace) -> tuple[list[Finding], list[GpuReport]]:
+    if options.no_gpus:
+        shares, _ = _of_isolation(options, {})
+        return [_of_absent_gpus(), shares], []
     try:
         if options.simulate:
             count = len(read_simulation(options.simulate).gpus)
             return [Finding("driver", Verdict.OK, f"none is needed for {count} simulated GPUs")], []
         backend = open_backend()
     except NoGpusError as error:
-        remedy = "A node needs a GPU and its driver, or --simulate FILE"
+        remedy = "A node needs a GPU and its driver, or --simulate FILE, or --no-gpus"
         return [Finding("driver", Verdict.FAILED, f"{error}. {remedy}")], []
     except AgentError as error:
         return [Finding("driver", Verdict.FAILED, str(error))], []
@@ -51,8 +56,16 @@ def examine(options: Namespace) -> tuple[list[Finding], list[GpuReport]]:
     findings = [*backend.examine(runs_jobs=not options.observe), *_of_readings(before, samples)]
     if not options.observe:
         findings += [*_of_gpus(gpus), _of_power_limits(backend, gpus, options)]
-        findings += _of_isolation(backend, options)
+        findings += _of_isolation(options, backend.device_numbers())
     return findings, gpus
+
+
+def _of_absent_gpus() -> Finding:
+    with contextlib.suppress(AgentError):
+        open_backend()
+        text = "this machine has GPUs, which GOGH will not use or guard: leave out --no-gpus"
+        return Finding("driver", Verdict.WARNING, text)
+    return Finding("driver", Verdict.OK, "none is needed with --no-gpus")
 
 
 def _with_processes(sample: GpuSample) -> GpuReport:
@@ -127,8 +140,8 @@ def _of_power_limits(backend: Backend, gpus: Sequence[GpuReport], options: Names
     )
 
 
-def _of_isolation(backend: Backend, options: Namespace) -> Iterator[Finding]:
-    shares, devices = confinement.check_isolation(options.cgroup, backend.device_numbers())
+def _of_isolation(options: Namespace, gpus: Mapping[str, Device]) -> Iterator[Finding]:
+    shares, devices = confinement.check_isolation(options.cgroup, gpus)
     problem = shares.problem and (
         f"{shares.problem}, so cores and memory are only held by affinity and checks. "
         f"{shares.remedy}"

@@ -17,7 +17,10 @@ from gogh_agent.daemon.node import Node
 from gogh_agent.daemon.observing import Observer
 from gogh_agent.devices.backend import NoGpusError
 from gogh_agent.devices.discovery import open_backend, sample_once_checked
+from gogh_agent.devices.no_gpus import NoGpus
 from gogh_agent.measure.rapl import HostMeter
+from gogh_agent.store import scratch
+from gogh_agent.store.attempt_folder import Server
 from gogh_agent.store.state import StateDirectory
 from gogh_agent.system import permissions
 from gogh_agent.system.atomic_files import AgentError
@@ -37,20 +40,23 @@ def _run(options: argparse.Namespace) -> None:
     link = server_link.ServerLink(options.server, read_token(options.token_file), options.ca_file)
     directory = StateDirectory(state_path)
     try:
-        backend = open_backend(directory, options.simulate)
+        backend = NoGpus() if options.no_gpus else open_backend(directory, options.simulate)
     except NoGpusError as error:
-        raise AgentError(f"{error}; for simulated GPUs, give --simulate FILE") from None
+        remedies = "for simulated GPUs, give --simulate FILE; for a node with none, --no-gpus"
+        raise AgentError(f"{error}; {remedies}") from None
     meter, address = HostMeter(directory.state.host, backend.simulated), options.address or ""
     if options.observe:
         Loop(Observer(directory, backend), meter, link, directory.path, address).run()
         return
     if os.geteuid() == 0 and options.trust_first_admin:
         logger.warning("The agent runs as root, and so will every job of the first admin")
+    scratch_parent = (options.scratch_dir or scratch.default_parent(directory.path)).resolve()
     node = Node(
         directory,
         backend,
         sets_limits=not options.no_power_limits,
-        host=HostOptions(options.cgroup, options.storage_mb_s, options.data_dir),
+        host=HostOptions(scratch_parent, options.cgroup, options.storage_mb_s, options.data_dir),
+        server=Server(link.url, str(options.ca_file.absolute()) if options.ca_file else ""),
         trust_first_admin=options.trust_first_admin,
     )
     if not backend.simulated:

@@ -82,6 +82,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         parser.error("--data-dir needs --storage-mb-s")
     if options.observe and (options.cgroup not in (AUTO, "off") or options.storage_mb_s):
         parser.error("--observe runs no jobs, so it takes neither --cgroup nor --storage-mb-s")
+    if options.no_gpus and (options.observe or options.simulate):
+        parser.error("--no-gpus goes with neither --observe nor --simulate")
     if command == JOIN and options.account and not options.install:
         parser.error("--account needs --install")
     return options
@@ -95,6 +97,7 @@ def to_run(options: argparse.Namespace) -> list[str]:
         ("--ca-file", options.ca_file),
         ("--token-file", options.token_file),
         ("--state-dir", options.state_dir),
+        ("--scratch-dir", options.scratch_dir),
         ("--simulate", options.simulate),
         ("--address", options.address),
         ("--cgroup", None if cgroup == AUTO else cgroup),
@@ -103,6 +106,7 @@ def to_run(options: argparse.Namespace) -> list[str]:
     ]
     switches = {
         "--observe": options.observe,
+        "--no-gpus": options.no_gpus,
         "--no-power-limits": options.no_power_limits,
         "--quiet": options.quiet,
     }
@@ -153,6 +157,15 @@ def _add_node_options(parser: _Parser) -> None:
         type=Path,
         metavar="DIRECTORY",
         help="default: $GOGH_HOME/agent, and in a unit /var/lib/gogh-agent",
+    )
+    parser.add_argument(
+        "--scratch-dir",
+        type=_directory,
+        metavar="DIRECTORY",
+        help="where jobs get their TMPDIR (default: /tmp, or /var/tmp if /tmp is in memory)",
+    )
+    parser.add_argument(
+        "--no-gpus", action="store_true", help="offer no GPU, and run only jobs that need none"
     )
     parser.add_argument(
         "--observe", action="store_true", help="only meter the GPUs, by Unix user; run no jobs"

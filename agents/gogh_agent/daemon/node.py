@@ -11,13 +11,14 @@ from collections.abc import Collection, Mapping
 
 from gogh_agent.attempts import blame, launching
 from gogh_agent.attempts.attempt import Attempt
-from gogh_agent.attempts.core_sharing import CoreAllocator, overlaps
+from gogh_agent.attempts.core_sharing import CoreAllocator, Cores
 from gogh_agent.attempts.launcher import Launcher
 from gogh_agent.attempts.metering import Metering
 from gogh_agent.attempts.registry import AttemptRegistry
 from gogh_agent.daemon import reports
 from gogh_agent.devices.backend import Backend
 from gogh_agent.devices.power_limits import PowerLimits
+from gogh_agent.store.attempt_folder import Server
 from gogh_agent.store.state import StateDirectory
 from gogh_agent.system import unix_accounts
 from gogh_agent.system.disk_space import DiskSpace
@@ -34,10 +35,12 @@ class Node:
         backend: Backend,
         sets_limits: bool,
         host: HostOptions,
+        server: Server,
         trust_first_admin: bool = False,
     ) -> None:
         self._directory = directory
         self._backend = backend
+        self._server = server
         self._metering = Metering(directory.state.gpus)
         self._meters = self._metering.meters
         self._limits = PowerLimits(directory.path, backend, directory.state.gpus, sets_limits)
@@ -51,6 +54,9 @@ class Node:
         )
         self._machine.remove_cgroups_but({one.folder.path.name for one in self.attempts.values()})
         self._cores = CoreAllocator(self._machine, backend.near_cores())
+        for attempt in self._registry.running():
+            with contextlib.suppress(OSError):  # The server may have moved since it started.
+                attempt.handle.revise(dataclasses.replace(attempt.launch, server=server))
         self._reconciled: dict[str, Assignment] | None = None
         self._log_enforcement()
         self._launcher = Launcher(self._machine.house_supervisors)
@@ -106,9 +112,11 @@ class Node:
     def report(self) -> Report:
         cpus = len(self._machine.topology().cores)
         gpus = [self._limits.describe(meter.report()) for meter in self._meters.values()]
+        problem = self._disk.problem()
         return dataclasses.replace(
             reports.begin(self._directory, self._backend.simulated, cpus),
-            gpus=self._disk.mark(gpus),
+            gpus=[dataclasses.replace(gpu, problem=gpu.problem or problem) for gpu in gpus],
+            problem=problem,
             attempts=[*reports.of_attempts(self.attempts.values()), *self._disk.refusals()],
             storage_mb_s=self._machine.storage_mb_s,
             enforcement=self._machine.enforcement,
@@ -143,7 +151,7 @@ class Node:
         placed = self._cores.allocate(self._registry.running(), desired)
         for key, assignment in desired.items():
             try:
-                attempt = self.attempts.get(key) or self._accept(assignment, placed)
+                attempt = self.attempts.get(key) or self._accept(assignment, placed[key])
             except OSError as error:
                 self._disk.refuse(key, error)
                 continue
@@ -155,7 +163,9 @@ class Node:
         means = f"cores: {held.cpus.value}, memory: {held.memory.value}"
         cause = f" ({held.problem})" if held.problem else ""
         logger.info("Shares are held by %s, storage: %s%s", means, held.storage.value, cause)
-        if held.devices_problem:
+        if not self._backend.near_cores():
+            logger.info("This node has no GPUs, and runs only jobs that need none")
+        elif held.devices_problem:
             logger.info("Jobs are not confined to their GPUs: %s", held.devices_problem)
         else:
             logger.info("Jobs are confined to their GPUs")
@@ -170,7 +180,7 @@ class Node:
                 asked_w[uuid].append(attempt.launch.assignment.power_limit_w or math.inf)
         self._limits.hold({uuid: max(each_w, default=math.inf) for uuid, each_w in asked_w.items()})
 
-    def _accept(self, assignment: Assignment, placed: Mapping[str, list[int]]) -> Attempt:
+    def _accept(self, assignment: Assignment, cores: Cores) -> Attempt:
         folder = self._registry.folder_for(assignment.key)
         meters = filter(None, map(self._meters.get, set(assignment.gpu_uuids)))
         indices = [meter.report().index for meter in meters]
@@ -178,11 +188,11 @@ class Node:
         visible = self._backend.vendor.job_environment(seen_as)
         running = [attempt.launch for attempt in self._registry.running()]
         ports = [port for other in running for port in (other.service_port, other.master_port)]
-        cores = placed[assignment.key]
         launch = launching.plan_launch(
-            assignment, folder, visible, cores, ports, self._machine, self._switches(assignment)
+            assignment, folder, visible, cores.own, ports, self._machine, self._switches(assignment)
         )
-        launch = dataclasses.replace(launch, shares_cores=overlaps(assignment.key, placed))
+        borrows = bool(self._meters) and not assignment.gpu_uuids
+        launch = dataclasses.replace(cores.applied_to(launch), borrows=borrows, server=self._server)
         return self._registry.add(folder, launch)
 
     def _switches(self, assignment: Assignment) -> bool:

@@ -25,6 +25,10 @@ class HostReadings:
         return min(latest.held_bytes, latest.peak_bytes) / GB
 
     @property
+    def wants_cpu(self) -> bool:
+        return self.history.latest is not None and self.history.latest.wants_cpu
+
+    @property
     def workers(self) -> int:
         return max(0, self.history.latest.processes - 1) if self.history.latest else 0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -13,6 +14,8 @@ from gogh_common.protocol import Assignment
 SECRET = "GOGH_SLURM_SECRET"
 # For the wrapper too, which finds out whether the node list can hold them.
 HOSTNAMES = "GOGH_SLURM_HOSTNAMES"
+# Slurm puts the end of a job with no time limit this far ahead.
+_YEAR_S = 365 * 86_400
 
 
 def variables(assignment: Assignment, hostname: str) -> dict[str, str]:
@@ -21,20 +24,25 @@ def variables(assignment: Assignment, hostname: str) -> dict[str, str]:
     nodes = (gang.addresses if gang else []) or [hostname]
     rank = gang.rank if gang and gang.addresses else 0
     tasks = spread(task_count(assignment.environment, len(nodes)), len(nodes))
+    now_s = time.time()
     found = {
         **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), assignment.job_id),
         **naming(nodes, rank),
         **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), len(nodes)),
         **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), 0),
-        **dict.fromkeys(("SLURM_CLUSTER_NAME", "SLURM_JOB_PARTITION"), "gogh"),
+        "SLURM_CLUSTER_NAME": "gogh",
+        "SLURM_JOB_PARTITION": assignment.partition or "gogh",
+        "SLURM_JOB_START_TIME": int(now_s),
+        "SLURM_JOB_END_TIME": int(now_s) + int(assignment.time_limit_s or _YEAR_S),
         "SLURM_JOB_NAME": assignment.name,
         "SLURM_JOB_ACCOUNT": assignment.project,
         "SLURM_NODEID": rank,
         "SLURM_TASKS_PER_NODE": compressed(tasks),
         "SLURM_CPUS_ON_NODE": assignment.cpus,
         "SLURM_JOB_CPUS_PER_NODE": compressed([assignment.cpus] * len(nodes)),
-        "SLURM_GPUS_ON_NODE": len(assignment.gpu_uuids),
     }
+    if assignment.gpu_uuids:
+        found["SLURM_GPUS_ON_NODE"] = len(assignment.gpu_uuids)
     if assignment.restarts:
         found["SLURM_RESTART_COUNT"] = assignment.restarts
     if array := assignment.array:

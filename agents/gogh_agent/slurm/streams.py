@@ -7,6 +7,7 @@ import re
 import select
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
 from gogh_common.sbatch import values
 from gogh_common.sbatch.options import Option
@@ -97,6 +98,7 @@ class Streams:
         if path not in self._files:
             keeps = self._appends or _is_shared_by_array(pattern, variables)
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if keeps else os.O_TRUNC)
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
             self._files[path] = os.open(path, flags, 0o666)
         return self._files[path]
 

@@ -28,6 +28,14 @@ REVISED_SIGNAL = signal.SIGHUP
 
 
 @dataclass(frozen=True)
+class Server:
+    """How this node reaches the server."""
+
+    url: str
+    ca_file: str = ""
+
+
+@dataclass(frozen=True)
 class Launch:
     """An assignment, with the directory, environment and cores that this node chose.
 
@@ -35,6 +43,9 @@ class Launch:
     `shares_cores` says that another job has some of the cores too. With `switches`, the job runs as
     the assignment's user, and the supervisor fills in what depends on that account, including
     `directory`.
+
+    A job that `borrows` has no GPU, on a node that has some. It `yields` while some of its cores
+    belong to a job with a GPU. `scratch` is its temporary folder.
     """
 
     assignment: Assignment
@@ -48,6 +59,10 @@ class Launch:
     probe_until_s: float = 0.0
     shares_cores: bool = False
     switches: bool = False
+    borrows: bool = False
+    yields: bool = False
+    scratch: str = ""
+    server: Server | None = None
 
     @property
     def reported_port(self) -> int | None:

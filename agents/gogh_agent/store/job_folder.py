@@ -1,4 +1,4 @@
-"""The files through which a job and its supervisor talk: the hooks' pipe, the warning, the script.
+"""The files that a supervisor keeps for its job: the hooks' pipe, warning, script and login.
 
 For a job that runs as the agent, they are in the attempt's folder. Other accounts cannot reach
 that, and get a folder in the spool. Root keeps that folder, so the job cannot plant a link in it.
@@ -6,16 +6,20 @@ that, and get a folder in the spool. Root keeps that folder, so the job cannot p
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from pathlib import Path
 
 from gogh_agent.store.attempt_folder import FOLDER_VARIABLE, Launch, open_pipe
-from gogh_agent.system import atomic_files
+from gogh_agent.system import atomic_files, procfs
 from gogh_agent.system.unix_accounts import Account
 
 _SPOOL = Path("/var/spool/gogh")
 _PASSABLE = 0o711
 _LONGEST_NAME_BYTES = 255
+# The agent's file may hold a private key too.
+_CERTIFICATE = rb"(?s)-----BEGIN (?:TRUSTED )?CERTIFICATE-----.*?-----END [A-Z ]+-----"
 
 
 class JobFolder:
@@ -51,15 +55,35 @@ class JobFolder:
     def store_script(self, original: str, content: bytes, account: Account | None) -> None:
         path = self.script_path(original)
         path.parent.mkdir(mode=0o700)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as copy:
-            copy.write(content)
-            if account is not None:
-                os.fchown(copy.fileno(), account.uid, account.gid)
-                path.parent.chmod(_PASSABLE)
+        _create(path, content, 0o700, account)
+        if account is not None:
+            path.parent.chmod(_PASSABLE)
+
+    def store_login(self, launch: Launch, account: Account | None) -> None:
+        """In the form of the client's saved login. It replaces an earlier one."""
+        server, credential = launch.server, launch.assignment.credential
+        if server is None or not credential:
+            return
+        login = {"url": server.url, "token": credential}
+        if certificates := re.findall(_CERTIFICATE, procfs.read(server.ca_file)):
+            login["ca_file"] = str(self._replace("ca.pem", b"\n".join(certificates), account))
+        self._replace("login.json", json.dumps(login).encode(), account)
+
+    def _replace(self, name: str, content: bytes, account: Account | None) -> Path:
+        draft = self.path / f"{name}.{os.urandom(4).hex()}"
+        _create(draft, content + b"\n", 0o600, account)
+        return draft.replace(self.path / name)
 
     def leave_spool(self) -> None:
         if self.path.parent == _SPOOL:
             atomic_files.remove_tree(self.path)
+
+
+def _create(path: Path, content: bytes, mode: int, account: Account | None) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        file.write(content)
+        if account is not None:
+            os.fchown(file.fileno(), account.uid, account.gid)
 
 
 def _make_passable(path: Path) -> None:

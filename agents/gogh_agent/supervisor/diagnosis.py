@@ -17,6 +17,8 @@ from gogh_common.protocol import Outcome
 NOT_FOUND = 127
 NOT_EXECUTABLE = 126
 OOM_CHECK_INTERVAL_S = 5.0
+# A job with no GPU may print such errors, but they are other jobs'.
+OF_GPUS = (Outcome.GPU_OUT_OF_MEMORY, Outcome.NODE_FAULT)
 
 _OUTCOMES = {
     MemoryShortage.GPU_MEMORY: Outcome.GPU_OUT_OF_MEMORY,

@@ -11,9 +11,10 @@ import operator
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from gogh_agent.store.attempt_folder import Launch
-from gogh_agent.system import cgroup
+from gogh_agent.system import cgroup, priority
 from gogh_agent.system.host_usage import GB, Share, Usage
 from gogh_agent.system.memory import CacheBound, MemoryWatch, with_margin
 from gogh_agent.system.process_tree import Tree
@@ -28,6 +29,8 @@ _BOUND_S = 0.25
 _SECOND_LOOK_S = 0.2
 _MAPS_S = 20.0
 _LEAST_STORAGE_MB_S = 1.0
+# Of one core. A job that uses less, and is not waiting for more, is asleep.
+_LEAST_BUSY_SHARE = 0.1
 
 
 class Enforcer:
@@ -49,18 +52,27 @@ class Enforcer:
         self._was_over = False
         self._counts = self._lost = [0, 0, 0]
         self._has_fallen = False
+        self._yields = False
+        self._cpu_s = 0.0
 
     @contextlib.contextmanager
-    def starting(self, launch: Launch) -> Iterator[Callable[[], None] | None]:
+    def starting(self, launch: Launch) -> Iterator[Callable[[], None]]:
         """A child forked in this block that calls what it yields starts within its share."""
         if launch.cgroup is not None:
             with contextlib.suppress(OSError):
                 self._cgroup = cgroup.Cgroup(launch.cgroup)
         self._apply(launch, time.monotonic())
+
+        def enter() -> None:
+            if self._cgroup is not None:
+                self._cgroup.join()
+            if launch.borrows:
+                priority.volunteer_for_oom_kill()
+
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, allowed & self._cores or allowed)
         try:
-            yield self._cgroup.join if self._cgroup else None
+            yield enter
         finally:
             os.sched_setaffinity(0, allowed)
         self._launch, self.due_s = launch, time.monotonic() + _FIRST_LOOK_S
@@ -75,10 +87,11 @@ class Enforcer:
         now_s = time.monotonic()
         if now_s < self.due_s and launch is self._launch:
             return
-        self._launch, assignment = launch, launch.assignment
+        self._launch = launch
         share = self._apply(launch, now_s)
-        if now_s >= self._look_at_s or share != self._usage.share:
-            self._look(share, _bytes(assignment.memory_limit_gb) or math.inf)
+        has_changed = (share, launch.yields) != (self._usage.share, self._yields)
+        if now_s >= self._look_at_s or has_changed:
+            self._look(launch, share)
         self.due_s = min(self._look_at_s, launch.probe_until_s if share.probe else math.inf)
         if share.memory_gb is not None:
             self.due_s = min(self.due_s, now_s + _BOUND_S)
@@ -126,7 +139,8 @@ class Enforcer:
             return None
         return launch.assignment.memory_gb if least_bytes == share_bytes else least_bytes / GB
 
-    def _look(self, share: Share, limit_bytes: float) -> None:
+    def _look(self, launch: Launch, share: Share) -> None:
+        limit_bytes = _bytes(launch.assignment.memory_limit_gb) or math.inf
         now_s, began_s = time.monotonic(), time.process_time()
         tree = Tree(os.getpid())
         if self._former_cores or not (self._cgroup and self._cgroup.set_cores(self._cores)):
@@ -134,7 +148,12 @@ class Enforcer:
             tree.pin(self._cores, self._former_cores)
             if share == self._usage.share:
                 self._former_cores = frozenset()
-        counts = self._count(tree)
+        if launch.yields or self._yields:
+            # At every look, since each new session starts at the usual priority.
+            priority.set_idle(tree, launch.cgroup and Path(launch.cgroup.path), launch.yields)
+            self._yields = launch.yields
+        wants_cpu = not launch.assignment.gpu_uuids and self._wants_cpu(tree, now_s)
+        read_bytes, written_bytes, disk_bytes = self._count(tree)
         cost_s = time.process_time() - began_s
         memory = self._cgroup.memory() if self._cgroup else None
         held_bytes = memory[0] if memory else self._watch.held_bytes(tree, limit_bytes, now_s)
@@ -161,13 +180,24 @@ class Enforcer:
             peak_bytes or None,
             memory.cache_bytes if memory else None,
             mapped_bytes,
-            *counts,
+            read_bytes,
+            written_bytes,
+            disk_bytes,
+            wants_cpu,
         )
         self._emit(self._usage)
         wait_s = min(max(_LOOK_S, cost_s / _LOOK_CPU_SHARE), _LONGEST_LOOK_S)
         if limit_bytes < math.inf:
             wait_s = _SECOND_LOOK_S if is_over else _LOOK_S
         self._look_at_s = now_s + wait_s
+
+    def _wants_cpu(self, tree: Tree, now_s: float) -> bool:
+        before_s = self._cpu_s
+        self._cpu_s = tree.cpu_ticks() / os.sysconf("SC_CLK_TCK") - time.process_time()
+        is_busy = self._cpu_s - before_s > _LEAST_BUSY_SHARE * max(
+            _LOOK_S, now_s - self._usage.time_s
+        )
+        return is_busy or tree.is_runnable()
 
     def _ask_the_kernel(self, limit_bytes: float) -> None:
         if limit_bytes < math.inf and self._cgroup and self._cgroup.was_killed_at_ceiling():

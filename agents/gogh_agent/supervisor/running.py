@@ -51,6 +51,7 @@ class Supervisor:
         usage_log = LogWriter(folder.usage_path, 0, _USAGE_BYTES, gap_note=b"\n")
         self._enforcer = Enforcer(lambda usage: usage_log.write(usage.to_line()))
         self._share_problem = ""
+        self._signals_sent = 0
         self._oom_kills = diagnosis.OomKills()
         self._kernel_killed = False
         self._exit_code: int | None = None
@@ -98,8 +99,8 @@ class Supervisor:
         prctl.become_subreaper()
         self._wait_for_gang()
         self._started_s = started_s = time.monotonic()
-        with self._enforcer.starting(self._launch) as join_cgroup:
-            self._command = starter.start(self._launch, job_ends, join_cgroup)
+        with self._enforcer.starting(self._launch) as enter_share:
+            self._command = starter.start(self._launch, job_ends, enter_share)
         for writer in job_ends:
             os.close(writer)
         if self._launch.cgroup and not self._enforcer.has_cgroup_for(self._command.pid):
@@ -109,6 +110,7 @@ class Supervisor:
             atomic_files.save(self._folder.start_path, start, durable=False)
         self._folder.wake_agent()
         self._deadlines = Deadlines.of(assignment, started_s)
+        self._account, self._server = starter.account, starter.launch.server
         self._programs = ProgramWatch(self._folder.programs_path, starter.launch, starter.account)
         return hooks
 
@@ -149,7 +151,8 @@ class Supervisor:
         if self._checkpoint_stop is not None and self._exit_code is not None:
             self.save = self._checkpoint_stop.conclude(self._exit_code)
         elif is_out_of_time and self._launch.assignment.checkpointing:
-            self.save = SaveOutcome.NO_HANDLER
+            has_saved = self._checkpoints.has_saved()
+            self.save = SaveOutcome.PERIODIC if has_saved else SaveOutcome.NO_HANDLER
         if self.save is SaveOutcome.FINISHED:
             self._interruption = None
         self._checkpoints.remove_drafts(was_warned=self._checkpoint_stop is not None)
@@ -176,6 +179,7 @@ class Supervisor:
         self._oom_kills.update()
         self._take_revision()
         self._keep_share()
+        self._pass_on_news()
         if self._kill_at_s == math.inf:
             self._programs.update()
         if self._enforcer.memory_overrun and self._kill_at_s > now_s + _KILL_INTERVAL_S:
@@ -213,13 +217,24 @@ class Supervisor:
                 self._share_problem = repr(error)
                 self._note(f"The job may not be held to its share: {error!r}")
 
+    def _pass_on_news(self) -> None:
+        assignment = self._launch.assignment
+        if self._launch.server != self._server:
+            self._server = self._launch.server
+            with contextlib.suppress(OSError):
+                JobFolder.of(self._launch).store_login(self._launch, self._account)
+        for sent in assignment.signals[self._signals_sent :]:
+            self._signals_sent += 1
+            with contextlib.suppress(ValueError):
+                warning.send(sent.name, sent.to, self._command)
+
     def _warn_of_time(self, now_s: float) -> None:
         time_warning = self._launch.assignment.time_warning
         if time_warning is not None and now_s >= self._deadlines.warn_at_s:
             left_s = max(0.0, self._deadlines.limit_at_s - now_s)
             self._note(f"Sending {time_warning.signal}: the time limit is in {left_s:.0f} s.")
             self._deadlines.warn_at_s = math.inf
-            warning.warn_of_time(time_warning, self._command)
+            warning.send(time_warning.signal, time_warning.to, self._command)
         checkpointing = self._launch.assignment.checkpointing
         if checkpointing is None or now_s < self._deadlines.save_at_s:
             return
@@ -291,4 +306,7 @@ class Supervisor:
         if self._interruption is not None:
             return self._interruption._replace(exit_code=self._exit_code)
         output, quiet_s = self._relay.last_output, self._exited_s - self._relay.last_output_s
-        return diagnosis.explain_exit(self._exit_code, output, self._kernel_killed, quiet_s)
+        result = diagnosis.explain_exit(self._exit_code, output, self._kernel_killed, quiet_s)
+        if result.outcome in diagnosis.OF_GPUS and not self._launch.assignment.gpu_uuids:
+            return Result(Outcome.EXITED, self._exit_code)
+        return result

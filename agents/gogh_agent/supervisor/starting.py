@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gogh_agent import slurm
 from gogh_agent.measure.speed import rich_bars
-from gogh_agent.store import job_paths
+from gogh_agent.store import job_paths, scratch
 from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.supervisor import diagnosis, preparation, script
@@ -64,6 +64,12 @@ class Starter:
         """Returns the hooks' pipe."""
         folder, stored_script = JobFolder.of(self.launch), self.launch.assignment.script
         hooks = folder.make(self.account)
+        folder.store_login(self.launch, self.account)
+        if self.launch.scratch:
+            scratch.hand_over(Path(self.launch.scratch), self.account)
+            if shortage := scratch.shortage(self.launch.scratch, self.launch.environment):
+                # Another node may have the room, or this one once other jobs have ended.
+                raise NotStarted(Result(Outcome.LAUNCH_FAILED, None, shortage))
         if stored_script is not None:
             folder.store_script(stored_script.path, script.content(stored_script), self.account)
         if self._checks_ahead:
@@ -98,9 +104,7 @@ class Starter:
             os.fchown(writer, self.account.uid, self.account.gid)
         return reader, writer
 
-    def start(
-        self, launch: Launch, streams: list[int], join_cgroup: Callable[[], None] | None
-    ) -> Process:
+    def start(self, launch: Launch, streams: list[int], enter_share: Callable[[], None]) -> Process:
         """`streams` are standard output and, if it is another, standard error."""
         launch = self._settled(launch)
         rich_bars.provide(launch)
@@ -113,7 +117,7 @@ class Starter:
             return refusal or _execute(launch, streams, reporting)
 
         try:
-            command = UserProcess(self.account, execute, [*streams, reporting], join_cgroup)
+            command = UserProcess(self.account, execute, [*streams, reporting], enter_share)
             self._wait_for(command, f"its program, or its directory {launch.directory},")
         finally:
             with contextlib.suppress(BlockingIOError):
@@ -124,8 +128,9 @@ class Starter:
         return command.process
 
     def clean_up(self) -> None:
-        """Removes the script's copy, and an empty default directory that no other part uses."""
+        """Removes its scratch, the script's copy, and an empty default directory of its own."""
         assignment = self.launch.assignment
+        scratch.remove(self.launch.scratch, _CLEAN_UP_S)
         if self._may_leave_copy:
             self._attempt(lambda: script.remove_copy(self.launch))
         if self.account and not (assignment.directory or assignment.gang or assignment.service):

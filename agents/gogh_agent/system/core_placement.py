@@ -42,9 +42,7 @@ def place(requests: Mapping[str, CoreRequest], topology: Topology) -> dict[str, 
     Jobs on the same GPU overlap with each other first. Any further overlap is spread evenly.
     """
     cores = topology.cores
-    requests = {
-        key: one._replace(cpus=min(max(1, one.cpus), len(cores))) for key, one in requests.items()
-    }
+    requests = _within(requests, len(cores))
     excess = sum(request.cpus for request in requests.values()) - len(cores)
     if excess <= 0:
         return _spread(requests, cores, topology)
@@ -54,6 +52,33 @@ def place(requests: Mapping[str, CoreRequest], topology: Topology) -> dict[str, 
     for name, pool in _spread(pooled, cores, topology).items():
         placed.update(_spread(groups[name], [one for one in cores if one in pool], topology))
     return placed
+
+
+def lend(
+    requests: Mapping[str, CoreRequest],
+    owned: Collection[int],
+    probed: Collection[int],
+    topology: Topology,
+) -> dict[str, list[int]]:
+    """Cores for jobs with no GPU. They get cores that others have only if too few are free.
+
+    Those that are `probed` come last, since a job's speed is being measured on them.
+    """
+    cores = topology.cores
+    requests = _within(requests, len(cores))
+    wanted = sum(request.cpus for request in requests.values())
+    current = {core for request in requests.values() for core in request.current}
+    # Free siblings of a busy hardware thread would slow it, so they come after other free cores.
+    busy = {topology.physical[core] for core in (*owned, *probed) if core in topology.physical}
+
+    def cost(core: int) -> tuple[bool, ...]:
+        return core in probed, core in owned, topology.physical[core] in busy, core not in current
+
+    return _spread(requests, sorted(cores, key=cost)[:wanted], topology) if requests else {}
+
+
+def _within(requests: Mapping[str, CoreRequest], cores: int) -> dict[str, CoreRequest]:
+    return {key: one._replace(cpus=min(max(1, one.cpus), cores)) for key, one in requests.items()}
 
 
 def resize(request: CoreRequest, free: Collection[int], topology: Topology) -> list[int]:

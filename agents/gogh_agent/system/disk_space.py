@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import os
 from collections.abc import Container
 from pathlib import Path
 
-from gogh_common.protocol import AttemptReport, Ending, GpuReport, Outcome
+from gogh_common.protocol import AttemptReport, Ending, Outcome
 
 LEAST_FREE_BYTES = 1024 * 1024
 LEAST_FREE_FILES = 100
@@ -29,17 +28,15 @@ class DiskSpace:
         self._path = state_directory
         self._was_full = False
 
-    def mark(self, gpus: list[GpuReport]) -> list[GpuReport]:
-        """While the disk is full, every GPU has a problem, so jobs go elsewhere or wait."""
+    def problem(self) -> str:
+        """The node's and every GPU's while the disk is full, so that jobs go elsewhere or wait."""
         is_full = self._is_full()
         if is_full and not self._was_full:
             logger.warning("The disk of %s is full: jobs run on, but no new one starts", self._path)
         elif self._was_full and not is_full:
             logger.info("The disk of %s has room again", self._path)
         self._was_full = is_full
-        if not is_full:
-            return gpus
-        return [dataclasses.replace(gpu, problem=gpu.problem or DISK_IS_FULL) for gpu in gpus]
+        return DISK_IS_FULL if is_full else ""
 
     def refuse(self, key: str, error: OSError) -> None:
         self.refused[key] = f"the node could not record it: {error.strerror or error}"

@@ -29,10 +29,10 @@ class Share(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """`share` is in force from `time_s`. The last three count from the start, if the kernel does.
+    """`share` is in force from `time_s`. The I/O counts are from the start, if the kernel has them.
 
     `read_bytes` and `written_bytes` passed through read and write calls, those on pipes included.
-    `cache_bytes` is known only in a cgroup.
+    `cache_bytes` is known only in a cgroup. A job with no GPU `wants_cpu` or not.
     """
 
     time_s: float
@@ -45,6 +45,7 @@ class Usage(NamedTuple):
     read_bytes: int | None = None
     written_bytes: int | None = None
     disk_bytes: int | None = None
+    wants_cpu: bool = False
 
     def to_line(self) -> bytes:
         return json.dumps(self, separators=(",", ":")).encode() + b"\n"

@@ -16,6 +16,7 @@ from gogh_common.protocol import Enforcement, EnforcementMethod
 
 
 class HostOptions(NamedTuple):
+    scratch_parent: Path
     cgroup: str = cgroup_delegation.AUTO
     storage_mb_s: float | None = None
     data_directories: Sequence[Path] = ()
@@ -32,6 +33,7 @@ class Machine:
         gpus: Mapping[str, Device],
     ) -> None:
         self.storage_mb_s = options.storage_mb_s
+        self.scratch_parent = options.scratch_parent
         own = cgroup_delegation.own_cgroup()
         self._given = cgroup_delegation.take(options.cgroup, own_pids, own)
         self._prefix = f"gogh-job-{state_id[:8]}-"

@@ -85,6 +85,14 @@ class Tree:
         )
         return waited_ns * os.sysconf("SC_CLK_TCK") // 10**9
 
+    def is_runnable(self) -> bool:
+        """Whether a thread is on a core just now, or waits for one."""
+        return any(
+            read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2].startswith(b"R")
+            for pid, threads in self.threads.items()
+            for thread in threads
+        )
+
     def mapped_bytes(self) -> int:
         """The size of the files that are mapped and are not code. Reading these is not counted."""
         sizes: dict[bytes, int] = {}

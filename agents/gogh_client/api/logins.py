@@ -154,4 +154,6 @@ def _files() -> list[Path]:
     files = [saved_file(), expanded("~/.gogh/client.json")]
     if home := os.environ.get("GOGH_HOME"):
         files.insert(0, expanded(home) / "client.json")
+    if folder := os.environ.get("GOGH_ATTEMPT_FOLDER"):  # a job's own credential
+        files.insert(0, Path(folder, "login.json"))
     return files

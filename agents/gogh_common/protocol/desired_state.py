@@ -62,6 +62,14 @@ class TimeWarning:
 
 
 @dataclass(frozen=True)
+class Signal:
+    """One that a user has sent to a running job."""
+
+    name: str
+    to: SignalTarget = SignalTarget.ALL
+
+
+@dataclass(frozen=True)
 class ArrayTask:
     """`id` is the array's. Its `count` tasks have indices from `first` to `last`."""
 
@@ -95,6 +103,9 @@ class Assignment:
     `total_work` is the job's, if its user stated it. A replica is ready once it listens, and its
     `health_path`, if it has one, answers with success. It is given `drain_s` when it is retired:
     the node stops it once it is no longer used, or after that long.
+
+    The job calls the API with its `credential`. `signals` are all that it has been sent, in order,
+    so the list only grows.
     """
 
     key: str
@@ -133,6 +144,9 @@ class Assignment:
     health_path: str = ""
     drain_s: float | None = None
     shared_files: list[str] = field(default_factory=list)
+    partition: str = ""
+    credential: str = field(default="", repr=False)
+    signals: list[Signal] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class SaveOutcome(str, Enum):
 
     CUT_SHORT = "cut_short"  # it began to save, and was killed or failed before it ended
     SAVED = "saved"  # it wrote a checkpoint and ended
+    PERIODIC = "periodic"  # its time limit ended it unwarned, and it had saved earlier in this run
     TOO_LATE = "too_late"  # it was killed after its grace, and had written nothing
     NO_HANDLER = "no_handler"  # the signal itself ended it
     NOT_SEEN = "not_seen"  # it ended, and wrote nothing where GOGH looks
@@ -268,8 +269,9 @@ class AttemptReport:
     was watched throughout and has not used any of its GPUs, and None if the node cannot tell.
 
     `worked_s` is all the time in which its GPUs were busy or its progress rose, and `idle_s` the
-    time since the last of that. Of the first, profiling has cost it `probe_loss_s`. `start_note` is
-    what its owner should know of how it was started.
+    time since the last of that. With no GPU, it works while it uses a core or waits for one. Of
+    that time, profiling has cost it `probe_loss_s`. `start_note` is what its owner should know of
+    how it was started.
 
     A checkpointable job's count began at `work_from`, and it `has_handler` for its warning or not.
     Both are None until they are known. A replica is `serving` once it is ready for requests.
@@ -318,7 +320,7 @@ class Report:
     restarts; while the node keeps reporting, the server takes nothing from a report that is not
     newer than the last. `address` is how other machines reach the node. `storage_mb_s` is how fast
     its jobs together can read their data, if the agent was told. An `observing` agent meters, and
-    runs nothing.
+    runs nothing. `problem` says why the node can start no job, not even one without a GPU.
     """
 
     state_id: str
@@ -336,4 +338,5 @@ class Report:
     identity: Identity = field(default_factory=Identity)
     observing: bool = False
     host_energy: HostEnergy | None = None
+    problem: str = ""
     protocol_version: int = PROTOCOL_VERSION

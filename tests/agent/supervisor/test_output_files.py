@@ -80,7 +80,7 @@ def test_the_file_is_whole_when_the_end_is_reported_though_the_log_is_cut(node, 
     (tmp_path / "out").unlink()
 
 
-@pytest.mark.parametrize("name", ["missing/out", "folder", "pipe", "a\0b"])
+@pytest.mark.parametrize("name", ["pipe/below/out", "folder", "pipe", "a\0b"])
 def test_a_file_that_cannot_be_opened_is_named_and_the_job_does_not_start(node, tmp_path, name):
     (tmp_path / "folder").mkdir()
     os.mkfifo(tmp_path / "pipe")

@@ -82,6 +82,11 @@ class Checkpoints:
         answer = self._as_the_job(look)
         return DirectoryScan(*json.loads(answer)) if answer.startswith("[") else None
 
+    def has_saved(self) -> bool:
+        """Whether it has written a checkpoint since this attempt began."""
+        scan = self.scan()
+        return max(self.saved_at, scan.written_at if scan else 0.0) > self._began_at
+
     def remove_drafts(self, was_warned: bool) -> None:
         """Call once the job has ended. Spares drafts that another node or job may be writing."""
         assignment = self._launch.assignment

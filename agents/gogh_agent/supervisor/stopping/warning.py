@@ -15,7 +15,7 @@ from collections.abc import Callable
 from gogh_agent import slurm
 from gogh_agent.system import processes
 from gogh_agent.system.processes import Process, Status
-from gogh_common.protocol import SignalTarget, TimeWarning
+from gogh_common.protocol import SignalTarget
 
 _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
 # These handle signals, but only to end their children. torchrun calls itself pt_elastic.
@@ -33,13 +33,13 @@ def signal_named(name: str) -> int:
         raise ValueError(f"there is no signal {name}") from None
 
 
-def warn_of_time(warning: TimeWarning, command: Process) -> None:
+def send(name: str, to: SignalTarget, command: Process) -> None:
     tree = processes.oldest_first(os.getpid(), processes.everyone())
-    number = signal_named(warning.signal)
-    if warning.to is SignalTarget.COMMAND:
+    number = signal_named(name)
+    if to is SignalTarget.COMMAND:
         _send_as_another(command, number)
         return
-    if warning.to is SignalTarget.STEPS:
+    if to is SignalTarget.STEPS:
         warned = [process for process in tree if slurm.is_task(process.pid)]
     else:
         warned = _all_who_can_take(number, tree)

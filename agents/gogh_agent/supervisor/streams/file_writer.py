@@ -46,6 +46,8 @@ class FileWriter:
 
     def open(self) -> Result | None:
         try:
+            with contextlib.suppress(FileExistsError):  # Opening it gives the better message.
+                self._path.parent.mkdir(parents=True, exist_ok=True)
             # Without blocking, or a named pipe with no reader would be waited for.
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
             self._file = os.open(self._path, flags, self._mode)
