@@ -112,6 +112,7 @@ MAIL_FROM = os.environ.get("GOGH_MAIL_FROM", "")
 TRUSTED_PROXIES = _trusted_proxies()
 REQUESTS_PER_S = _number("GOGH_REQUESTS_PER_S", 200)
 ANONYMOUS_REQUESTS_PER_S = _number("GOGH_ANONYMOUS_REQUESTS_PER_S", 20)
+JOB_CREDENTIALS = _choice("GOGH_JOB_CREDENTIALS", ("owner", "self"))
 OIDC_ISSUER, OIDC_CLIENT_ID, OIDC_CLIENT_SECRET = _oidc()
 OIDC_NEW_USERS = _choice("GOGH_OIDC_NEW_USERS", ("none", "approved", "all"))
 

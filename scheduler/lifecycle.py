@@ -45,6 +45,7 @@ class EndReason(StrEnum):
     NODE_FAULT = "node_fault"  # its command ran, and failed because of its GPU or node
     NODE_LOST = "node_lost"
     MOVED = "moved"  # a checkpointable job that was asked to save its state and go, or preempted
+    REQUEUED = "requeued"  # someone asked for it to start again, with its whole time limit
     RETIRED = "retired"  # a replica that the allocator no longer wanted
     SUPERSEDED = "superseded"  # another run of the job has finished, or is further
     DEPENDENCY = "dependency"  # of a job, never of an attempt: what it waited for cannot happen
@@ -96,6 +97,9 @@ class AttemptEnd:
     Of a service, it counts only those of the same replica, and only recent ones. It was
     `crowded_out` if it had stated no memory, and the kernel killed it beside other jobs. One that
     `runs_once` has started a command that only its own retries, or a move, may start again.
+
+    `brief_requeues` counts its recent attempts that were requeued soon after they began, if this
+    is one of them. `continuations` is 0 if it is known to have no checkpoint to go on from.
     """
 
     reason: EndReason
@@ -108,6 +112,8 @@ class AttemptEnd:
     runs_once: bool = False
     retries: int = 0
     retries_used: int = 0
+    brief_requeues: int = 0
+    continuations: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +122,7 @@ class Verdict:
     delay_s: float = 0.0
     remedy: Remedy | None = None
     costs_a_retry: bool = False
+    renews_time_limit: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,7 +151,7 @@ def runs_again_on_silence(requeue: bool, earlier_losses: int) -> bool:
 
 def root_cause(reasons: Collection[EndReason]) -> EndReason:
     """Why an attempt ended, given why each of its parts did. Success needs all of them."""
-    ranked = (EndReason.CANCELLED, *_CAUSES_FIRST, EndReason.COMPLETED)
+    ranked = (EndReason.CANCELLED, EndReason.REQUEUED, *_CAUSES_FIRST, EndReason.COMPLETED)
     return min(reasons, key=ranked.index)
 
 
@@ -173,6 +180,11 @@ def _judge_run(end: AttemptEnd) -> Verdict:
             return Verdict(JobState.CANCELLED)
         case EndReason.MOVED:
             return Verdict(JobState.QUEUED)
+        case EndReason.REQUEUED:
+            delay_s = _backoff_s(end.brief_requeues - 2) if end.brief_requeues > 1 else 0.0
+            return Verdict(JobState.QUEUED, delay_s, renews_time_limit=True)
+        case EndReason.TIME_LIMIT if end.earlier_alike < end.continuations:
+            return Verdict(JobState.QUEUED, renews_time_limit=True)
         case _ if end.runs_once and end.reason != EndReason.LAUNCH_FAILED:
             pass
         case EndReason.EVICTED:

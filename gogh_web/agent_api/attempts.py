@@ -47,7 +47,12 @@ def take_figures(part: Part, report: AttemptReport, unused: UnusedTime, now: dat
         series.withdraw(attempt, report.withdrawn_series)
         if part.ended_at is None:
             series.follow(attempt, report, _unit(report.unit))
-    recognition.take_programs(part, report.programs)
+    if attempt.gpu_type:
+        recognition.take_programs(part, report.programs)
+    else:  # nothing is learnt of a job with no GPU
+        part.programs = max(
+            [part.programs, *(min(one.index + 1, 2**31 - 1) for one in report.programs)]
+        )
     for speed_sample in sorted(report.speed_samples, key=lambda speed_sample: speed_sample.index):
         if speed_sample.index >= part.speed_samples:
             part.speed_samples = speed_sample.index + 1
@@ -144,7 +149,10 @@ def _take_ending(part: Part, ending: Ending, at: datetime) -> None:
     if seen == EndReason.GPU_OUT_OF_MEMORY:
         seen, detail = _judge_lack_of_memory(part, detail)
     progress.note_save(part.attempt, ending, at)
-    if remedy := transitions.end_part(part, seen, at, exit_code=ending.exit_code, detail=detail):
+    remedy = transitions.end_part(part, seen, at, exit_code=ending.exit_code, detail=detail)
+    if not part.attempt.gpu_type:
+        return
+    if remedy:
         recognition.turn_to(part.attempt, part.programs - 1)
         if not recognition.may_be_another(part.attempt):
             measurements.record_does_not_fit(part.attempt, remedy, at)

@@ -1,6 +1,6 @@
 """What a node should be running, and how much of what it sent is stored."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from django.conf import settings
 from django.db.models import Q
@@ -14,10 +14,14 @@ from gogh_common.protocol import (
     DesiredState,
     Gang,
     Script,
+    Signal,
     SignalTarget,
     TimeWarning,
 )
+from gogh_web.accounts import job_credentials
+from gogh_web.cluster.features import Features
 from gogh_web.cluster.models import Gpu, Node
+from gogh_web.cluster.placement_rules import PlacementRules, Where
 from gogh_web.infra import rows
 from gogh_web.jobs import output_paths
 from gogh_web.jobs.models import Attempt, Job, Part
@@ -29,12 +33,13 @@ _CAN_PRECEDE_A_START = (
     EndReason.COULD_NOT_START,
     EndReason.MOVED,
     EndReason.EVICTED,
+    EndReason.REQUEUED,
 )
 
 
 def desired_state_for(
     node: Node,
-    gpus: Iterable[Gpu],
+    gpus: Collection[Gpu],
     hosted: Collection[Part],
     reported_keys: list[str],
     output_interval_s: float = 0.0,
@@ -44,11 +49,13 @@ def desired_state_for(
     for detail in ("user", "project", "array", "script"):
         rows.attach([part.attempt.job for part in wanted], detail)
     uuids = {gpu.pk: gpu.uuid for gpu in gpus}
+    has_choices = any("," in part.attempt.job.partition for part in wanted)
+    rules = PlacementRules(lambda: Features([node], gpus)) if has_choices else None
     known = {part.attempt.key: part for part in hosted}
     return DesiredState(
         revision=node.revision,
         assignments=[
-            _assignment(part, [uuids[claim.gpu_id] for claim in part.claims.all()])
+            _assignment(part, [uuids[claim.gpu_id] for claim in part.claims.all()], rules)
             for part in wanted
         ],
         receipts=[_receipt(key, known.get(key)) for key in reported_keys],
@@ -58,10 +65,15 @@ def desired_state_for(
 
 
 def _should_run(part: Part) -> bool:
-    """A job that moves stays, to save its checkpoint, as does a replica that is being drained."""
+    """A job stays while it saves its checkpoint, as does a replica that is being drained."""
     attempt = part.attempt
     is_live = part.ended_at is None and attempt.ended_at is None
-    return is_live and (attempt.stop_reason in ("", EndReason.MOVED) or _is_draining(attempt))
+    return is_live and (not attempt.stop_reason or _is_vacating(attempt) or _is_draining(attempt))
+
+
+def _is_vacating(attempt: Attempt) -> bool:
+    is_requeued = attempt.stop_reason == EndReason.REQUEUED and attempt.job.checkpointable
+    return is_requeued or attempt.stop_reason == EndReason.MOVED
 
 
 def _is_draining(attempt: Attempt) -> bool:
@@ -69,7 +81,7 @@ def _is_draining(attempt: Attempt) -> bool:
     return attempt.stop_reason == EndReason.RETIRED and attempt.serving_since is not None
 
 
-def _assignment(part: Part, gpu_uuids: list[str]) -> Assignment:
+def _assignment(part: Part, gpu_uuids: list[str], rules: PlacementRules | None) -> Assignment:
     attempt = part.attempt
     job = attempt.job
     return Assignment(
@@ -87,7 +99,7 @@ def _assignment(part: Part, gpu_uuids: list[str]) -> Assignment:
         power_limit_w=attempt.power_limit_w,
         gang=_gang(part) if job.max_nodes > 1 else None,
         checkpointing=_checkpointing(job) if job.checkpointable else None,
-        vacate=attempt.stop_reason == EndReason.MOVED,
+        vacate=_is_vacating(attempt),
         service=job.service,
         replica=attempt.replica,
         memory_gb=part.memory_gb or None,
@@ -109,7 +121,28 @@ def _assignment(part: Part, gpu_uuids: list[str]) -> Assignment:
         total_work=job.total_work,
         health_path=job.health_path,
         drain_s=job.drain_s if _is_draining(attempt) else None,
+        partition=_partition(attempt, rules),
+        credential=job_credentials.issue(attempt.key, part.node_id),
+        signals=_signals(part),
     )
+
+
+def _partition(attempt: Attempt, rules: PlacementRules | None) -> str:
+    """Of several, the first that it runs in. The `rules` know only this node."""
+    names = attempt.job.partition.split(",")
+    for name in names if rules else ():
+        spans = rules and rules.spans(Where(name, (name,) if name in rules.partitions else ()))
+        types = {"", *(place.gpu_type for span in spans or () for place in span)}
+        if spans is None or (spans and attempt.gpu_type in types):
+            return name
+    return names[0]
+
+
+def _signals(part: Part) -> list[Signal]:
+    """A batch script's shell is on its first node alone."""
+    has_command = part.rank == 0 or not part.attempt.job.slurm
+    sent = (Signal(name, SignalTarget(to)) for name, to in part.attempt.signals)
+    return [each for each in sent if has_command or each.to != SignalTarget.COMMAND]
 
 
 def _restarts(attempt: Attempt) -> int:

@@ -58,7 +58,7 @@ def _note_sent(node: Node, hosted: list[Part]) -> None:
 
 
 def _check_belongs(node: Node, report: Report, now: datetime) -> None:
-    if not Site.admits(report.simulated):
+    if report.gpus and not Site.admits(report.simulated):
         kinds = ("real", "simulated") if report.simulated else ("simulated", "real")
         raise ConflictError("This site's GPUs are {}, so {} ones cannot join it.".format(*kinds))
     if not node.is_reporting(now) or not node.state_id:
@@ -159,7 +159,9 @@ def _book_gpus(
 def _book_host(node: Node, report: Report, now: datetime, interval_s: float) -> None:
     """Each unmetered minute begins a new series, so that it is a gap and not a low draw."""
     host = report.host_energy
-    if host and not host.problem and not report.simulated:
+    # A node with no GPU may be in a simulated site, whose ledger takes no real figure.
+    is_real = not report.simulated if report.gpus else Site.get().simulated is False
+    if host and not host.problem and is_real:
         series = f"{report.state_id[:40]}/{int(host.unmetered_s // 60)}"
         ledger.book_host(node, host.energy_mj, series, now, interval_s)
 

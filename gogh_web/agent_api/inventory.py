@@ -36,6 +36,7 @@ _COPIED_READINGS = (
 def update_node(node: Node, report: Report, now: datetime) -> None:
     copied = ["state_id", "sequence", "agent_version", "hostname", "address", "cpus", "memory_gb"]
     enforcement, host = report.enforcement, report.host_energy
+    device_problem = enforcement.devices_problem if report.gpus and not report.simulated else ""
     fields = {name: getattr(report, name) for name in copied} | {
         "storage_mb_s": plausible(report.storage_mb_s) or None,
         "cpu_control": enforcement.cpus.value,
@@ -43,7 +44,8 @@ def update_node(node: Node, report: Report, now: datetime) -> None:
         "storage_control": enforcement.storage.value,
         "enforcement_problem": storable(enforcement.problem, 500),
         "device_control": enforcement.devices.value,
-        "device_problem": "" if report.simulated else storable(enforcement.devices_problem, 500),
+        "device_problem": storable(device_problem, 500),
+        "problem": storable(report.problem, 500),
         "host_energy_problem": storable(host.problem, 500) if host else "its agent has not said",
         "agent_account": storable(report.identity.account, 64),
         "switches_users": report.identity.switches,
@@ -51,10 +53,10 @@ def update_node(node: Node, report: Report, now: datetime) -> None:
         "last_seen_at": now,
         "lost_at": None,
     }
-    was = (node.whole, node.switches_users, node.observes)
+    was = (node.whole, node.switches_users, node.observes, node.problem)
     for name, value in fields.items():
         setattr(node, name, value)
-    if (node.whole, node.switches_users, node.observes) != was:
+    if (node.whole, node.switches_users, node.observes, node.problem) != was:
         dispatch.request(registry.ALLOCATE)
 
 

@@ -1,7 +1,7 @@
 """Rests a GPU or a node on which jobs keep failing at once."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import Any
@@ -27,16 +27,24 @@ RECENT = timedelta(minutes=10)
 _BY_THE_NODE = (EndReason.LAUNCH_FAILED, EndReason.NODE_FAULT)
 _UNSTARTED = (Outcome.LAUNCH_FAILED, Outcome.COULD_NOT_START)
 _MOST_LAUNCHES_READ = 100
-# An agent's words for a path of the job's that hangs. It has no outcome of its own.
-_PATH_HUNG = " gave no answer in "
+# An agent's words for a path of the job's that hangs, and for a job that asks for more scratch
+# space than there is. They have no outcome of their own.
+_OF_THE_JOB = (" gave no answer in ", " of scratch space, ")
 
 
 def judge_launches(node: Node, ended: Mapping[Part, Ending], now: datetime) -> None:
-    """Rest the node, or the GPUs of these parts, if any has just added to a run of failures."""
+    """Rest the node, or the GPUs of these parts, if any has just added to a run of failures.
+
+    Jobs with no GPU are judged apart. They say nothing of the GPUs, and only they are kept off.
+    """
     failed = [part for part, end in ended.items() if end.outcome in _UNSTARTED or end.exit_code]
-    if not failed:
+    if any(not part.attempt.gpu_type for part in failed):
+        run = _damning_run(node, node.parts.filter(attempt__gpu_type=""), now)
+        if set(failed) & set(run):
+            _rest(node, [node], run, now)
+    if not any(part.attempt.gpu_type for part in failed):
         return
-    run = _damning_run(node, node.parts.all(), now)
+    run = _damning_run(node, node.parts.exclude(attempt__gpu_type=""), now)
     gpu_ids = [{claim.gpu_id for claim in part.claims.all()} for part in run]
     if set(failed) & set(run) and not set.intersection(*gpu_ids):
         _rest(node, list(node.gpus.all()), run, now)
@@ -106,23 +114,29 @@ def _has_worked(attempt: Attempt) -> bool:
 
 
 def _is_the_nodes_fault(part: Part) -> bool:
-    return part.end_reason in _BY_THE_NODE and _PATH_HUNG not in part.end_detail
+    return part.end_reason in _BY_THE_NODE and not any(
+        words in part.end_detail for words in _OF_THE_JOB
+    )
 
 
-def _rest(subject: Node | Gpu, gpus: list[Gpu], run: list[Part], now: datetime) -> None:
+def _rest(
+    subject: Node | Gpu, rested: Sequence[Node | Gpu], run: list[Part], now: datetime
+) -> None:
     """For as long as the run has lasted, so that each rest is about twice the one before."""
     for part in run:
         if part.ended_at and part.ended_at > now - RECENT:
             transitions.give_back(part.attempt, f"other jobs failed at once on {subject} too")
-    if all(gpu.is_resting for gpu in gpus):
+    if all(each.resting_until and now < each.resting_until for each in rested):
         return
     length = min(max(now - run[-1].attempt.placed_at, SHORTEST_REST), LONGEST_REST)
     where = "its node" if isinstance(subject, Node) else "it"
     # Everyone sees this reason, so the jobs' own words go to the audit trail alone.
     reason = f"resting, since launches keep failing on {where}"
-    Gpu.objects.filter(pk__in=[gpu.pk for gpu in gpus]).update(
-        resting_until=now + length, rest_reason=reason
-    )
+    if subject in rested and isinstance(subject, Node):
+        Node.objects.filter(pk=subject.pk).update(resting_until=now + length)
+    else:
+        gpus = Gpu.objects.filter(pk__in=[gpu.pk for gpu in rested])
+        gpus.update(resting_until=now + length, rest_reason=reason)
     last = f"job {run[0].attempt.job_id}: {run[0].end_detail or f'exit code {run[0].exit_code}'}"
     minutes = round(length / timedelta(minutes=1))
     detail = f"For {minutes} min, after {len(run)} failed launches in a row. The last was {last}"

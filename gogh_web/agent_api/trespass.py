@@ -8,17 +8,20 @@ from collections.abc import Mapping, Sequence
 from gogh_common.protocol import AttemptReport
 from gogh_web.accounts.audit.trail import GOGH_ITSELF, record
 from gogh_web.cluster.models import Gpu
-from gogh_web.jobs.models import Part
+from gogh_web.jobs.models import GpuClaim, Part
 from gogh_web.jobs.wording import TRESPASS_ADVICE, about
 
 
 class Trespass:
-    """Stands for a claim in the ledger. Its energy is added to the part's first true claim."""
+    """Stands for a claim in the ledger. Its energy is added to the part's first true claim.
+
+    A job with no GPU has none, so only the ledger has what it used.
+    """
 
     def __init__(self, part: Part, gpu: Gpu) -> None:
         self.part = part
         self._uuid = gpu.uuid
-        self._claim = part.claims.all()[0]
+        self._claim = next(iter(part.claims.all()), None) or GpuClaim()
 
     @property
     def booked_mj(self) -> int:

@@ -43,7 +43,7 @@ def record(part: Part, speed_sample: SpeedSample, unit: str, report: AttemptRepo
         if partner is None:
             return
     series.add(attempt, speed_sample.series, unit, None if speed_sample.probe else speed_sample)
-    if _left_gpu_idle(speed_sample, report):
+    if not attempt.gpu_type or _left_gpu_idle(speed_sample, report):
         return
     program = recognition.turn_to(attempt, speed_sample.program)
     seen = _row(part, speed_sample, unit, report)

@@ -16,12 +16,16 @@ _KILLED = 128 + signal.SIGKILL
 
 
 def was_crowded_out(job: Job, attempt: Attempt, at: datetime) -> bool:
-    """Whether the kernel killed it beside jobs that GOGH had guessed there was room for."""
-    if job.memory_gb:
+    """Whether the kernel killed it beside jobs that GOGH had guessed there was room for.
+
+    One with no GPU is the kernel's first choice, so it may be killed within the limit that it gave.
+    """
+    if job.memory_gb and attempt.gpu_type:
         return False
     # Where only a loader's worker was killed, the command exits with a code of its own.
     by_kernel = Q(exit_code=_KILLED) | Q(end_detail__contains="kernel")
     killed = attempt.parts.filter(by_kernel, end_reason=EndReason.OUT_OF_MEMORY)
+    killed = killed.exclude(end_detail__contains="over its limit")
     since = max(at - ONE_SHORTAGE, attempt.placed_at)
     others = Part.objects.filter(node__in=killed.values("node"), accepted=True)
     return others.filter(Q(ended_at=None) | Q(ended_at__gt=since)).exclude(attempt=attempt).exists()
@@ -31,7 +35,7 @@ def needed_gb(job: Job, attempt: Attempt, remedy: Remedy | None) -> float:
     """What to keep for its next attempt on each node. A last surge may not have been seen."""
     parts = list(attempt.parts.all())
     held_gb = max(job.held_memory_gb, *(part.peak_memory_gb or 0.0 for part in parts))
-    if remedy != Remedy.MORE_MEMORY:
+    if remedy != Remedy.MORE_MEMORY or not attempt.gpu_type:
         return held_gb
     share_gb = max(part.memory_gb for part in parts)
     usable = gpu_groups.usable_by(job, job.user)

@@ -89,9 +89,10 @@ def _tell(attempt: Attempt) -> None:
     own_s = allowed_s(job.time_limit_s, job.spent_s) or limit_s
     if limit_s <= max(own_s, _WORTH_TELLING * (attempt.told_time_limit_s or 0.0)):
         return
+    setting = "a power limit or a partner" if attempt.gpu_type else "giving way to jobs with GPUs"
     causes = {
         "a GPU type that may be slower than its best": attempt.card_slowdown > 1,
-        "a power limit or a partner": attempt.setting_slowdown > 1,
+        setting: attempt.setting_slowdown > 1,
         "profiling": attempt.probe_loss_s > 0,
     }
     if named := " and ".join(cause for cause, applies in causes.items() if applies):

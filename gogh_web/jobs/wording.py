@@ -26,6 +26,7 @@ _SENTENCES = {
     EndReason.NODE_FAULT: "Failed because of its node",
     EndReason.NODE_LOST: "Its node was lost",
     EndReason.MOVED: "Stopped to be moved",
+    EndReason.REQUEUED: "Requeued",
     EndReason.RETIRED: "Retired",
     EndReason.SUPERSEDED: "Stopped in favour of another run of the job",
 }
@@ -34,6 +35,9 @@ _SAVES: dict[str, str] = {
     SaveOutcome.CUT_SHORT: (
         "Its save was cut short: it was killed or failed before the save was complete, with a "
         "grace of {grace_s:g} s. So the work since its last complete save is lost."
+    ),
+    SaveOutcome.PERIODIC: (
+        "It had no handler for {signal}, so the work since its last periodic save is lost."
     ),
     SaveOutcome.TOO_LATE: (
         "It had not saved when its grace of {grace_s:g} s ran out, and was killed, "
@@ -70,7 +74,7 @@ def ending_sentence(job: Job, reason: EndReason, exit_code: int | None, detail: 
     if is_warnable and job.attempts.filter(save_result=SaveOutcome.FINISHED).exists():
         return "Exited with code 0. It finished its work after the warning, so it is not run again."
     sentence = _SENTENCES.get(reason, "Stopped")
-    if detail and reason not in (EndReason.COMPLETED, EndReason.CANCELLED):
+    if detail and reason not in (EndReason.COMPLETED, EndReason.CANCELLED, EndReason.REQUEUED):
         return f"{sentence}: {detail.rstrip('.')}."
     return f"{sentence}."
 
@@ -125,6 +129,12 @@ def retry_sentence(attempt: Attempt, reason: EndReason, verdict: Verdict) -> str
     job = attempt.job
     if reason == EndReason.RETIRED:
         return ""
+    if reason == EndReason.REQUEUED:
+        saved = _save_sentence(job, attempt.save_result) if job.checkpointable else ""
+        pause = f" in {verdict.delay_s:g} s, since it keeps being requeued at once"
+        return f"{saved} It will run again{pause if verdict.delay_s else ''}.".lstrip()
+    if verdict.remedy == Remedy.MORE_MEMORY and not attempt.gpu_type:
+        return "A job with no GPU is the first to go when memory runs out, so it will run again."
     if verdict.remedy == Remedy.ALONE:
         return "It will run again, alone on its GPU."
     if verdict.remedy == Remedy.LARGER_GPU:

@@ -2,22 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from signal import Signals
+from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
-from rest_framework import status
+from rest_framework import serializers, status
 from rest_framework.exceptions import APIException, PermissionDenied
 
+from gogh_common.protocol import SignalTarget
 from gogh_web.accounts.audit import trail
 from gogh_web.accounts.models import User
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Job
+from gogh_web.jobs.request_fields import Strict
+from gogh_web.jobs.transitions.steering import MOST_SIGNALS
 from scheduler.lifecycle import Holder, JobState
 
 ACTIONS: dict[str, Callable[[Collection[int], User], list[int]]] = {
     "cancel": transitions.cancel_all,
     "hold": transitions.hold,
     "release": transitions.release,
+    "requeue": transitions.requeue,
 }
 
 
@@ -25,12 +31,30 @@ class WrongStateError(APIException):
     status_code = status.HTTP_409_CONFLICT
 
 
+class SignalRequest(Strict):
+    signal = serializers.CharField(max_length=16, help_text="A name such as USR1, or a number.")
+    to = serializers.ChoiceField(
+        [each.value for each in SignalTarget],
+        required=False,
+        help_text="By default a batch script's steps, and all of any other job's processes.",
+    )
+
+    def validate_signal(self, given: str) -> str:
+        name = "SIG" + given.upper().removeprefix("SIG")
+        try:
+            found = Signals(int(given)) if given.isdecimal() else Signals[name]
+        except (KeyError, ValueError):
+            raise serializers.ValidationError("There is no such signal.") from None
+        return found.name.removeprefix("SIG")
+
+
 @transaction.atomic
 def act_on_all(user: User, action: str, jobs: QuerySet[Job]) -> list[int]:
     """Passes over the jobs that are not the user's to change. Returns those that it changed."""
     permitted = jobs if user.is_superuser else jobs.filter(user=user)
-    live = permitted.filter(state__in=[JobState.QUEUED, JobState.RUNNING])
-    owners = dict(live.values_list("pk", "user__username"))
+    if action != "requeue":
+        permitted = permitted.filter(state__in=[JobState.QUEUED, JobState.RUNNING])
+    owners = dict(permitted.values_list("pk", "user__username"))
     changed = ACTIONS[action](owners, user)
     by_owner = defaultdict(list)
     for job_id in changed:
@@ -55,6 +79,24 @@ def act_on(user: User, action: str, job: Job) -> None:
         raise WrongStateError(f"Only a queued job can be held, and {its_state(job)}.")
     if action == "release" and job.held_by == Holder.ADMIN and not job.is_final:
         raise PermissionDenied("An admin has held this job, and only an admin may release it.")
+    if action == "requeue" and (obstacle := transitions.requeue_obstacle(job)):
+        raise WrongStateError(f"Job {job.pk} cannot be requeued: {obstacle}")
+
+
+@transaction.atomic
+def signal(user: User, job: Job, data: Any) -> None:
+    """A job that is not a batch script has no steps, so all its processes stand for them."""
+    check_permitted(user, job, "signal")
+    wanted = SignalRequest.read(data)
+    to = wanted.get("to", SignalTarget.STEPS.value)
+    if to == SignalTarget.STEPS and not job.slurm:
+        to = SignalTarget.ALL.value
+    if not transitions.send_signal(job.pk, user, wanted["signal"], to):
+        if job.attempts.filter(ended_at=None, started_at__isnull=False).exists():
+            raise WrongStateError(f"One attempt can be sent at most {MOST_SIGNALS} signals.")
+        raise WrongStateError(f"The command of {job} is not running, so it takes no signal.")
+    if job.user_id != user.pk:
+        trail.record(user, "job.signal", str(job), f"of {job.user}: {wanted['signal']}")
 
 
 def check_permitted(user: User, job: Job, action: str) -> None:

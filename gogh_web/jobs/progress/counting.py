@@ -10,6 +10,7 @@ from gogh_web.jobs.progress import saves
 from scheduler.lifecycle import EndReason
 
 _KILLED = 128 + signal.SIGKILL
+_AFTER_A_WARNING = (EndReason.MOVED, EndReason.REQUEUED, EndReason.TIME_LIMIT)
 _FIRST_OUTPUT_BYTES = 65536
 _EPOCH = re.compile(rb"(?i)\b(?:epoch|ep)\W{0,3}(\d{1,9})")
 
@@ -98,6 +99,7 @@ def kept(attempt: Attempt, reason: EndReason, exit_code: int | None) -> dict[str
         attempt.save_result in ("", SaveOutcome.SAVED, SaveOutcome.NOT_SEEN)
         and exit_code != _KILLED
     )
-    if reason == EndReason.MOVED and may_have_saved and not attempt.is_counted:
+    was_warned = attempt.job.checkpointable and reason in _AFTER_A_WARNING
+    if was_warned and may_have_saved and not attempt.is_counted:
         fields["saved_work"] = attempt.work_done or 0.0
     return fields

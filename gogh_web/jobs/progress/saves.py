@@ -33,6 +33,12 @@ def kept_share(attempt: Attempt, reason: EndReason) -> float:
     return float(reason == EndReason.MOVED and attempt.save_result in ("", SaveOutcome.SAVED))
 
 
+def may_have_checkpoint(attempt: Attempt) -> bool:
+    """False only if it was seen to fail: a job may save where no node looks."""
+    failures = (SaveOutcome.CUT_SHORT, SaveOutcome.TOO_LATE, SaveOutcome.NO_HANDLER)
+    return attempt.job.checkpointable and attempt.save_result not in failures
+
+
 def note_handler(attempt: Attempt, has_handler: bool | None) -> None:
     """The warning would kill a job with no handler, so it is not moved. The caller saves."""
     job, lacked_one = attempt.job, attempt.save_result == SaveOutcome.NO_HANDLER

@@ -5,6 +5,7 @@ from gogh_web.jobs.transitions.ending import end_attempt, end_part, partners_of
 from gogh_web.jobs.transitions.giving_back import give_back
 from gogh_web.jobs.transitions.queueing import amend, enqueue, hold, release
 from gogh_web.jobs.transitions.reinstating import postpone_lost_jobs, reinstate
+from gogh_web.jobs.transitions.requeueing import requeue, requeue_obstacle
 from gogh_web.jobs.transitions.resharing import reshare
 from gogh_web.jobs.transitions.starting import (
     explain,
@@ -12,7 +13,7 @@ from gogh_web.jobs.transitions.starting import (
     mark_started,
     start,
 )
-from gogh_web.jobs.transitions.steering import ask_to_stop, rescale, set_limit, stop
+from gogh_web.jobs.transitions.steering import ask_to_stop, rescale, send_signal, set_limit, stop
 from gogh_web.jobs.transitions.steps import StateChangedError, lock_jobs
 from gogh_web.jobs.transitions.unreachable import note_down, note_lost, note_reachable
 
@@ -38,8 +39,11 @@ __all__ = [
     "postpone_lost_jobs",
     "reinstate",
     "release",
+    "requeue",
+    "requeue_obstacle",
     "rescale",
     "reshare",
+    "send_signal",
     "set_limit",
     "start",
     "stop",

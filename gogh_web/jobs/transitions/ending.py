@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils import timezone
 
 from gogh_web.cluster import gpu_groups
@@ -12,13 +12,21 @@ from gogh_web.infra import rows
 from gogh_web.jobs import host_memory, progress, time_limits
 from gogh_web.jobs.models import HELD_SEAT, Attempt, GpuClaim, Job, Part
 from gogh_web.jobs.transitions.steering import ask_to_stop
-from gogh_web.jobs.transitions.steps import change, follow_up, lock, wake_nodes_of
+from gogh_web.jobs.transitions.steps import (
+    change,
+    follow_up,
+    lock,
+    since_last_requeue,
+    wake_nodes_of,
+)
 from gogh_web.jobs.wording import about, ending_sentence, part_sentence, retry_sentence
 from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import AttemptEnd, EndReason, JobState, Remedy, Verdict, judge, root_cause
 
 # A replica's deaths lengthen its back-off for this long.
 DEATHS_REMEMBERED = timedelta(hours=1)
+# Attempts that are requeued this soon after they began make the next one wait.
+BRIEF = timedelta(seconds=60)
 _NOT_ITS_FAULT = (EndReason.NODE_LOST, EndReason.NODE_FAULT, EndReason.EVICTED)
 
 
@@ -90,15 +98,22 @@ def _end(
     sentence = ending_sentence(job, reason, exit_code, detail)
     sentence = part_sentence(blamed, sentence) if blamed else about(attempt, sentence)
     if verdict.state == JobState.QUEUED:
-        sentence = f"{sentence} {retry_sentence(attempt, reason, verdict)}".rstrip()
+        sentence = f"{sentence} {_what_follows(attempt, reason, verdict)}".rstrip()
         fields = _for_next_attempt(verdict, memory_gb) | progress.kept(attempt, reason, exit_code)
-        fields["spent_s"] = time_limits.spent_s(attempt, reason, at)
+        is_renewed = verdict.renews_time_limit
+        fields["spent_s"] = 0.0 if is_renewed else time_limits.spent_s(attempt, reason, at)
         fields["retries_used"] = job.retries_used + verdict.costs_a_retry
+        if reason == EndReason.REQUEUED:
+            fields["retries_used"] = 0
         fields["held_memory_gb"] = host_memory.needed_gb(job, attempt, verdict.remedy)
     else:
         fields = {"end_reason": reason, "exit_code": exit_code, "ended_at": at, "held_by": ""}
         if job.requeue is False and reason in _NOT_ITS_FAULT:
             sentence += " It has --no-requeue, so it is not started a second time."
+        if job.continuations and reason == EndReason.TIME_LIMIT:
+            is_spent = progress.may_have_checkpoint(attempt)
+            cause = "it has no continuation left" if is_spent else "it did not save its state"
+            sentence += f" It is not continued, since {cause}."
     state = verdict.state
     if job.service and job.attempts.filter(ended_at=None).exists():  # other replicas
         state, fields = JobState.RUNNING, fields if state == JobState.QUEUED else {}
@@ -139,8 +154,8 @@ def _seen_of(part: Part) -> EndReason | None:
 
 
 def _true_reason(attempt: Attempt, seen: EndReason | None) -> EndReason:
-    if attempt.stop_reason == EndReason.CANCELLED:
-        return EndReason.CANCELLED
+    if attempt.stop_reason in (EndReason.CANCELLED, EndReason.REQUEUED):
+        return EndReason(attempt.stop_reason)
     if attempt.stop_reason == EndReason.NODE_LOST and seen == EndReason.EXIT_CODE:
         return EndReason.NODE_LOST
     # A stop that this server never asked for: the node was reporting to another server.
@@ -152,7 +167,10 @@ def _circumstances(
 ) -> AttemptEnd:
     if reason == EndReason.COMPLETED and not job.service:
         return AttemptEnd(reason)
-    alike = job.attempts.filter(end_reason=reason, replica=attempt.replica).exclude(pk=attempt.pk)
+    if reason == EndReason.REQUEUED:
+        return AttemptEnd(reason, brief_requeues=_brief_requeues(attempt, at))
+    alike = since_last_requeue(job).filter(end_reason=reason, replica=attempt.replica)
+    alike = alike.exclude(pk=attempt.pk)
     if job.service:
         alike = alike.filter(ended_at__gt=at - DEATHS_REMEMBERED)
     lacked_gpu_memory = reason == EndReason.GPU_OUT_OF_MEMORY
@@ -169,7 +187,24 @@ def _circumstances(
         runs_once=job.requeue is False and attempt.go and not job.service,
         retries=job.retries,
         retries_used=job.retries_used,
+        continuations=job.continuations if progress.may_have_checkpoint(attempt) else 0,
     )
+
+
+def _brief_requeues(attempt: Attempt, at: datetime) -> int:
+    recent = attempt.job.attempts.filter(
+        end_reason=EndReason.REQUEUED, ended_at__gt=at - DEATHS_REMEMBERED
+    )
+    brief = list(recent.filter(ended_at__lt=F("started_at") + BRIEF))
+    return len(brief) if attempt in brief else 0
+
+
+def _what_follows(attempt: Attempt, reason: EndReason, verdict: Verdict) -> str:
+    if reason != EndReason.TIME_LIMIT or not verdict.renews_time_limit:
+        return retry_sentence(attempt, reason, verdict)
+    job = attempt.job
+    used = since_last_requeue(job).filter(end_reason=reason).count()
+    return f"Continuation {used} of {job.continuations} follows, with its whole time limit."
 
 
 def _larger_exists(job: Job, memory_gb: float) -> bool:

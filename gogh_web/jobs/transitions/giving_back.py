@@ -20,6 +20,8 @@ def give_back(attempt: Attempt, evidence: str) -> None:
     had_one = any(each.end_reason == EndReason.NODE_FAULT for each in attempts)
     if job.service or had_one or last != attempt or last.end_reason not in _BLAMED_ON_THE_JOB:
         return
+    if last.stop_reason == EndReason.REQUEUED:
+        return
     news = f"Attempt {attempt.number} does not count, since {evidence}."
     if job.state == JobState.QUEUED:
         Job.objects.filter(pk=job.pk).update(retries_used=F("retries_used") - 1)

@@ -11,7 +11,7 @@ from gogh_common.protocol import AttemptReport, Outcome
 from gogh_web.cluster.models import silent_after
 from gogh_web.jobs import time_limits
 from gogh_web.jobs.models import Attempt, Job, Part
-from gogh_web.jobs.transitions.steps import lock, reopen, wake_nodes_of
+from gogh_web.jobs.transitions.steps import lock, reopen, since_last_requeue, wake_nodes_of
 from gogh_web.jobs.wording import about
 from scheduler.lifecycle import EndReason, JobState, RunProgress
 
@@ -29,6 +29,8 @@ def reinstate(part: Part, report: AttemptReport) -> bool:
     attempt, ending = part.attempt, report.ending
     attempt.job = job = lock(attempt.job_id)
     if attempt.end_reason not in _GIVEN_UP or (ending and ending.outcome in _NO_RESULT):
+        return False
+    if not since_last_requeue(job).contains(attempt):
         return False
     unfinished = attempt.parts.exclude(end_reason=EndReason.COMPLETED)
     has_finished = _has_succeeded(report) and unfinished.count() == 1
@@ -79,8 +81,9 @@ def _why_it_loses(
     job = attempt.job
     if job.state == JobState.SUCCEEDED:
         return "another attempt has finished"
-    # A run that was moved goes on from its checkpoint.
-    going = [one for one in rivals if one.end_reason in ("", EndReason.MOVED)]
+    # A run that was moved or continued goes on from its checkpoint.
+    resumable = ["", EndReason.MOVED, *([] if job.is_final else [EndReason.TIME_LIMIT])]
+    going = [one for one in rivals if one.end_reason in resumable]
     if has_finished or not (going or (rivals and job.is_final)):
         return ""
     if report.ending and not _has_succeeded(report):

@@ -16,6 +16,9 @@ from scheduler.allocation.model.plan import LimitChange, Stop
 from scheduler.lifecycle import EndReason, JobState
 from scheduler.readiness import NEVER_READY
 
+# Each answer to a node lists all that an attempt was ever sent.
+MOST_SIGNALS = 1000
+
 
 @transaction.atomic
 def rescale(job_id: int, user: User, changes: Mapping[str, Any]) -> None:
@@ -52,6 +55,20 @@ def set_limit(planned: LimitChange) -> None:
 
 
 @transaction.atomic
+def send_signal(job_id: int, user: User, name: str, to: str) -> bool:
+    """To each of its attempts whose command runs. Returns whether there is one."""
+    job = lock(job_id)
+    running = job.attempts.filter(ended_at=None, started_at__isnull=False)
+    attempts = [attempt for attempt in running if len(attempt.signals) < MOST_SIGNALS]
+    for attempt in attempts:
+        running.filter(pk=attempt.pk).update(signals=[*attempt.signals, [name, to]])
+        wake_nodes_of(attempt)
+    if attempts:
+        job.add_event(f"{user} sent it the signal {name}.")
+    return bool(attempts)
+
+
+@transaction.atomic
 def stop(planned: Stop) -> None:
     """Move a checkpointable job, or retire a replica, unless it is on its way out already."""
     job = lock(planned.job_id)
@@ -72,10 +89,12 @@ def stop(planned: Stop) -> None:
 
 @transaction.atomic(savepoint=False)
 def ask_to_stop(attempt: Attempt, reason: EndReason, message: str) -> bool:
-    """The first reason stands, except that a cancellation overrides any other. True if it took."""
+    """The first reason stands, unless a requeue or a cancellation overrides it. True if it took."""
     lock(attempt.job_id)
     live = Attempt.objects.filter(pk=attempt.pk, ended_at=None).exclude(stop_reason=reason)
-    if reason != EndReason.CANCELLED:
+    if reason == EndReason.REQUEUED:
+        live = live.exclude(stop_reason=EndReason.CANCELLED)
+    elif reason != EndReason.CANCELLED:
         live = live.filter(stop_reason="")
     if not live.update(stop_reason=reason, stop_message=message, stop_asked_at=timezone.now()):
         return False

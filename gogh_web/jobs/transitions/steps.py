@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from django.db import connection
+from django.db.models import QuerySet, Subquery
+from django.db.models.functions import Coalesce
 
 from gogh_web.cluster.models import Node
 from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, Dependency, Job, JobEvent, Mail
 from gogh_web.tasks import dispatch, registry
-from scheduler.lifecycle import TRANSITIONS, JobState
+from scheduler.lifecycle import TRANSITIONS, EndReason, JobState
 
 BATCH = 500
 # The fields of a job that leaves the queue, or is kept out of it.
@@ -51,12 +53,18 @@ def reopen(job: Job, state: JobState, reason: str, **fields: Any) -> None:
     """Undoes the end of a locked job, or of its last attempt. Mail about its end is due anew."""
     unended = {"ended_at": None, "end_reason": "", "exit_code": None, "not_before": None}
     Job.objects.filter(pk=job.pk).update(
-        state=state, reason=reason, **unended, **NO_PLACE, **fields
+        state=state, reason=reason, settled=False, **unended, **NO_PLACE, **fields
     )
     JobEvent.objects.create(job=job, state=state, message=reason)
     if job.is_final and set(job.mail_on) - {"start"}:
         Mail.objects.get_or_create(job_id=job.array_id or job.pk, about_start=False)
     dispatch.request(registry.ALLOCATE)
+
+
+def since_last_requeue(job: Job) -> QuerySet[Attempt]:
+    """The attempts that count against its budgets."""
+    requeued = job.attempts.filter(stop_reason=EndReason.REQUEUED).order_by("-number")
+    return job.attempts.filter(number__gt=Coalesce(Subquery(requeued.values("number")[:1]), 0))
 
 
 def follow_up(job: Job) -> None:

@@ -9,7 +9,7 @@ from django.utils import timezone
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Attempt, Job, JobEvent, Part
 from gogh_web.jobs.transitions.ending import end_attempt, end_part
-from gogh_web.jobs.transitions.steps import lock_jobs
+from gogh_web.jobs.transitions.steps import lock_jobs, since_last_requeue
 from scheduler.lifecycle import EndReason, JobState, runs_again_on_silence
 
 # An unreachable job's reason ends with this, and then with the reason that it had.
@@ -23,7 +23,7 @@ def note_lost(node: Node, site_requeues: bool) -> list[Job]:
     detail = f"{node} has not reported for {settings.NODE_LOST_AFTER_S:g} s"
     for part in _locked_live_parts(node):
         attempt, job = part.attempt, part.attempt.job
-        losses = job.attempts.filter(end_reason=EndReason.NODE_LOST).count()
+        losses = since_last_requeue(job).filter(end_reason=EndReason.NODE_LOST).count()
         requeue = site_requeues if job.requeue is None else job.requeue
         if attempt.stop_reason == EndReason.CANCELLED:
             end_attempt(attempt, None, now)
