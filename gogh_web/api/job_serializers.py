@@ -262,6 +262,14 @@ class StoredScriptSerializer(serializers.Serializer):
     text = serializers.CharField(source="script.text")
 
 
+class CheckedRequestSerializer(QuickModelSerializer):
+    """What the job would get, with its partition's defaults."""
+
+    class Meta:
+        model = Job
+        fields = ["partition", "gpus", "min_nodes", "time_limit_s"]
+
+
 class ChangedJobsSerializer(serializers.Serializer):
     jobs = serializers.ListField(child=serializers.IntegerField())
 

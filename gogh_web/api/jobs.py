@@ -6,6 +6,7 @@ from typing import Any
 
 import django_filters
 from django import forms
+from django.db import transaction
 from django.db.models import QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
@@ -16,10 +17,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
+from gogh_web.api import job_summaries
 from gogh_web.api.authentication import user_of
 from gogh_web.api.formats import read_query
 from gogh_web.api.job_serializers import (
     ChangedJobsSerializer,
+    CheckedRequestSerializer,
     ErasedJobsSerializer,
     JobEventSerializer,
     JobQuery,
@@ -111,9 +114,25 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         job, is_new = submission.submit(user_of(request), request.data, _idempotency_key(request))
         return self._present(job, status.HTTP_201_CREATED if is_new else status.HTTP_200_OK)
 
+    @extend_schema(request=JobRequest, responses=CheckedRequestSerializer)
+    @action(detail=False, methods=["post"])
+    def check(self, request: Request) -> Response:
+        """Answer as a submission would, and queue nothing."""
+        with transaction.atomic():
+            job, _ = submission.submit(user_of(request), request.data)
+            transaction.set_rollback(True)
+        return Response(CheckedRequestSerializer(job).data)
+
+    @extend_schema(parameters=[job_summaries.SummaryQuery], responses=job_summaries.SummaryPage)
+    @action(detail=False, filter_backends=[], pagination_class=None)
+    def summaries(self, request: Request) -> Response:
+        """Up to 10,000 jobs in brief, oldest first. A filter that is repeated matches any value."""
+        wanted = read_query(job_summaries.SummaryQuery, request)
+        return Response(job_summaries.page(user_of(request), wanted))
+
     @extend_schema(request=Change)
     def partial_update(self, request: Request, pk: str) -> Response:
-        """Change a job's time limit, priority or dependency, or a service's scale."""
+        """Change a job's name, time limit, place in the queue or nodes, or a service's scale."""
         job = self.get_object()
         job_changes.change(user_of(request), job, request.data)
         return self._present(job)
@@ -135,6 +154,20 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def release(self, request: Request, pk: str) -> Response:
         """Lift its hold. Only an admin lifts an admin's."""
         return self._act("release")
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def requeue(self, request: Request, pk: str) -> Response:
+        """Queue a running or ended job again, under the same id and with its whole time limit."""
+        return self._act("requeue")
+
+    @extend_schema(request=job_control.SignalRequest)
+    @action(detail=True, methods=["post"])
+    def signal(self, request: Request, pk: str) -> Response:
+        """Send a signal to a job whose command is running. A repeat sends it again."""
+        job = self.get_object()
+        job_control.signal(user_of(request), job, request.data)
+        return self._present(job)
 
     @extend_schema(
         request=resubmission.Resubmission, responses=_NEW_OR_REPEATED, parameters=[_KEY_PARAMETER]
@@ -184,6 +217,12 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def release_many(self, request: Request) -> Response:
         """Release the selected jobs whose holds you may lift."""
         return self._act_on_selection("release")
+
+    @extend_schema(operation_id="jobs_requeue_many", **_BULK)
+    @action(detail=False, methods=["post"], url_path="requeue")
+    def requeue_many(self, request: Request) -> Response:
+        """Requeue the selected jobs that you may change, whether they run or have ended."""
+        return self._act_on_selection("requeue")
 
     @extend_schema(responses=StoredScriptSerializer)
     @action(detail=True, filter_backends=[])

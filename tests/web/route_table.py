@@ -86,6 +86,12 @@ TABLE = [
     ("POST /api/v1/jobs/{running}/cancel/", api(*owner_or_admin(200))),
     ("POST /api/v1/jobs/{service}/hold/", api(*owner_or_admin(200))),
     ("POST /api/v1/jobs/{waiting}/release/", api(*owner_or_admin(200))),
+    ("POST /api/v1/jobs/{running}/requeue/", api(*owner_or_admin(200))),
+    ("POST /api/v1/jobs/requeue/", api(200, 403, 403, 200), {"user": "{owner}"}),
+    ("POST /api/v1/jobs/{running}/signal/", api(*owner_or_admin(200)), {"signal": "USR1"}),
+    ("POST /api/v1/jobs/check/", api(*users(200)), {"command": ["true"]}),
+    ("GET /api/v1/jobs/summaries/", api(*users(200))),
+    ("GET /api/v1/jobs/summaries/?id={running}&id={theirs}&user={owner}", api(*users(200))),
     ("POST /api/v1/jobs/{running}/resubmit/", api(201, 403, 404, 403)),
     # Accounts
     ("GET /api/v1/me/", api(*users(200))),
@@ -112,6 +118,21 @@ TABLE = [
     ("POST /api/v1/nodes/node-a/ignore-foreign/", api(*admins(200))),
     ("POST /api/v1/nodes/node-a/resume/", api(*admins(200))),
     ("POST /api/v1/nodes/new/invite/", api(*admins(201))),
+    ("GET /api/v1/partitions/", api(*users(200))),
+    ("POST /api/v1/partitions/", api(*admins(201)), {"name": "new", "nodes": "node-a"}),
+    ("GET /api/v1/partitions/private/", api(*users(200))),
+    ("PATCH /api/v1/partitions/private/", api(*admins(200)), {"max_time_s": 60}),
+    ("DELETE /api/v1/partitions/private/", api(*admins(200))),
+    *(
+        row
+        for kind in ("features", "gpu-nicknames")
+        for row in (
+            (f"GET /api/v1/{kind}/", api(*users(200))),
+            (f"PUT /api/v1/{kind}/new/", api(*admins(200)), {"nodes": ["node-a"]}),
+            (f"DELETE /api/v1/{kind}/new/", api(*admins(404))),
+        )
+    ),
+    ("POST /api/v1/sinfo/import/", api(*admins(200)), {"text": "PARTITION NODELIST\nnew node-a"}),
     ("GET /api/v1/shares/", api(*users(200))),
     ("PATCH /api/v1/shares/users/{owner}/", api(*admins(200)), {"shares": 2}),
     ("PATCH /api/v1/shares/projects/{project}/", api(*admins(200)), {"shares": 2}),
@@ -188,6 +209,8 @@ TABLE = [
     ("POST /jobs/erase-environment/?user={owner}", page(*users(302))),
     ("GET /nodes/", page(*users(200))),
     ("POST /nodes/", page(*admins(302)), {"action": "drain", "node": "node-a", "reason": "a fan"}),
+    ("GET /nodes/partitions/?edit=private", page(*users(200))),
+    ("POST /nodes/partitions/", page(*admins(200)), {"action": "remove", "removal-name": "private"}),
     ("GET /shares/", page(*users(200))),
     ("GET /shares/users/{owner}/", page(*admins(200))),
     ("POST /shares/users/{owner}/", page(*admins(302)), {"shares": 2}),

@@ -1,4 +1,4 @@
-"""Starts `batch`, `srun` or `scontrol`, with only the standard library.
+"""Starts `batch` or `srun`, with only the standard library.
 
 Running jobs call this file and those in bin/ by path, also after an upgrade, so they must not move.
 """

@@ -54,8 +54,10 @@ def main(command: list[str]) -> int:
 
 
 def _complete(variables: dict[str, str]) -> None:
+    # A job that an earlier job submitted has the folder already.
+    folders = [str(_HERE / "bin"), *variables.get("PATH", os.defpath).split(":")]
     variables.update(
-        PATH=f"{_HERE / 'bin'}:{variables.get('PATH', os.defpath)}",
+        PATH=":".join(dict.fromkeys(folders)),
         GOGH_SLURM_PYTHON=sys.executable,
         SLURM_JOB_GPUS=variables.get(visible_variable(variables), ""),
         SLURM_JOB_UID=str(os.getuid()),

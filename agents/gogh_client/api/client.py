@@ -215,9 +215,15 @@ class Client:
         """Let a held job start."""
         return self._change("release", job, whole_array)
 
+    def requeue(self, job: Job | int | str, *, whole_array: bool = False) -> Job:
+        """Queue a running or ended job again, under the same id and with its whole time limit."""
+        return self._change("requeue", job, whole_array)
+
     def update(self, job: Job | int | str, *, whole_array: bool = False, **fields: object) -> Job:
-        """Change `time_limit_s` (None: no limit), `priority`, `dependency` or a service's scale."""
-        change = {**fields, "whole_array": True} if whole_array else fields
+        """Change fields of a live job, such as `time_limit_s` (None: no limit) or `partition`."""
+        change = {name: _plain(value) for name, value in fields.items()}
+        if whole_array:
+            change["whole_array"] = True
         return _job(self._server.patch(f"jobs/{self._id(job)}/", change))
 
     def environment(self, job: Job | int | str) -> dict[str, str | None]:

@@ -6,7 +6,16 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-_SET_ON_THE_NODE = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "OMP_NUM_THREADS"}
+_SET_ON_THE_NODE = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "OMP_NUM_THREADS", "TMPDIR"}
+# In a job, these say where its own ranks meet. A job that it submits has ranks of its own.
+_OF_THE_RANKS = {
+    f"{prefix}{name}"
+    for prefix in ("", "PET_")
+    for name in (
+        *("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "NPROC_PER_NODE"),
+        *("WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_ADDR", "RDZV_CONF"),
+    )
+}
 _SERVER_SECRETS = {"DATABASE_URL", "REDIS_URL"}
 # These describe one terminal or login. They would be wrong on a node, and would make a repeated
 # submission differ from the first.
@@ -23,6 +32,8 @@ _WITHHELD_PREFIXES = ("GOGH_", "SLURM_", "SLURMD_", *_SESSION_PREFIXES)
 
 def inherited(variables: Mapping[str, str]) -> dict[str, str]:
     withheld = _SET_ON_THE_NODE | _SESSION
+    if "GOGH_JOB_ID" in variables:
+        withheld |= _OF_THE_RANKS
     if variables.get("GOGH_SECRET_KEY"):
         # This is the server's own shell. Anywhere else, these names are the user's.
         withheld |= _SERVER_SECRETS

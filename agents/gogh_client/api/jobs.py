@@ -76,6 +76,14 @@ def key_header(key: str | None) -> dict[str, str]:
     return {"Idempotency-Key": key or os.urandom(16).hex()}
 
 
+def outlive_own_job() -> None:
+    """For a command that may stop the job that it runs in, and whose caller checks its exit."""
+    if "GOGH_JOB_ID" in os.environ:
+        import signal
+
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
 def pause_s(followed_s: float, quiet_s: float) -> float:
     """Between two polls: short at first and just after news, longer when nothing comes."""
     shortest_s = min(STEADY_PAUSE_S, max(SHORTEST_PAUSE_S, followed_s / 40))

@@ -15,7 +15,10 @@ from gogh_common.job_options.table import OPTIONS
 
 STATES = ("queued", "running", "succeeded", "failed", "cancelled")
 SCALE_OPTIONS = ("required_rate", "max_replicas")
-UPDATE_OPTIONS = ("time_limit_s", "priority", "dependency")
+UPDATE_OPTIONS = (
+    *("time_limit_s", "priority", "dependency", "begin", "name"),
+    *("partition", "constraint", "nodelist", "exclude"),
+)
 SHELLS = ("bash", "zsh", "fish")
 BREAKDOWNS = ("user", "project", "job", "node", "gpu-type", "unix-account", "day")
 
@@ -217,7 +220,12 @@ _COMMANDS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
     "cancel": ("changing:change_state", _selection, "Cancel jobs."),
     "hold": ("changing:change_state", _selection, "Keep queued jobs from starting."),
     "release": ("changing:change_state", _selection, "Let held jobs start."),
-    "update": ("changing:update", _update, "Change jobs' time limit, priority or dependency."),
+    "requeue": (
+        "changing:requeue",
+        functools.partial(_ids, nargs="+"),
+        "Queue running or ended jobs again, under the same ids.",
+    ),
+    "update": ("changing:update", _update, "Change jobs' time limit, priority, nodes or name."),
     "resubmit": ("changing:resubmit", _resubmit, "Queue jobs again; print the new ids."),
     "erase-env": (
         "changing:erase_environments",
@@ -237,5 +245,10 @@ _COMMANDS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
     "audit": ("site:audit", _audit, "List what admins did, newest first (admins)."),
     "login": ("account:login", _login, "Save a token, from a prompt or standard input."),
     "logout": ("account:logout", None, "Forget the saved token."),
+    "slurm-path": (
+        "account:slurm_path",
+        None,
+        "Print the folder that holds sbatch, squeue and the rest, for your PATH.",
+    ),
     "completion": ("account:completion", _completion, "Print a shell's completion script."),
 }

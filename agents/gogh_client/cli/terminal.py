@@ -15,6 +15,8 @@ from gogh_client.cli.errors import ClosedPipeError, CommandError
 STDOUT = 1
 STDERR = 2
 
+# What remarks begin with. Slurm's commands put their own names here.
+program = "gogh"
 _in_mid_line = False
 
 
@@ -48,7 +50,7 @@ def note(message: str) -> None:
     """A remark on a line of its own, even after a job's progress bar."""
     start = "\n" if _in_mid_line else ""
     with contextlib.suppress(CommandError):
-        write(f"{start}gogh: {plain(message)}\n", STDERR)
+        write(f"{start}{program}: {plain(message)}\n", STDERR)
 
 
 def print_lines(lines: Iterable[str]) -> None:

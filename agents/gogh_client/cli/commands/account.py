@@ -1,10 +1,11 @@
-"""The commands that set `gogh` up: `login`, `logout`, `completion` and `--version`."""
+"""The commands that set `gogh` up: `login`, `logout`, `slurm-path` and the like."""
 
 from __future__ import annotations
 
 import getpass
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from gogh_client.api import logins
 from gogh_client.api.errors import LoginError
@@ -47,6 +48,12 @@ def completion(options: Namespace) -> None:
         terminal.print_json({"shell": options.shell, "script": text})
     else:
         terminal.write(text)
+
+
+def slurm_path(options: Namespace) -> None:
+    """It is the folder that batch jobs have first on their PATH."""
+    folder = str(Path(__file__).resolve().parents[3] / "gogh_agent" / "slurm" / "bin")
+    terminal.print_result(options.json, {"path": folder}, [folder])
 
 
 def version(options: Namespace) -> None:

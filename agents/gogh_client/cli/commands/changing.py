@@ -1,4 +1,4 @@
-"""`gogh cancel`, `hold`, `release`, `update`, `resubmit` and `erase-env`.
+"""`gogh cancel`, `hold`, `release`, `requeue`, `update`, `resubmit` and `erase-env`.
 
 An array's id stands for all of its tasks. If one job is refused, the others are still changed.
 """
@@ -20,7 +20,7 @@ from gogh_client.cli.server import Server
 from gogh_common import quantities
 
 _FILTERS = ("name", "state", "project", "user", "all")
-_DONE = {"cancel": "cancelled", "hold": "held", "release": "released"}
+_DONE = {"cancel": "cancelled", "hold": "held", "release": "released", "requeue": "requeued"}
 
 
 class _Targets:
@@ -140,9 +140,18 @@ def _filters(options: Namespace) -> Document:
 
 def change_state(options: Namespace) -> int:
     """Cancels, holds or releases, as the subcommand's name says."""
-    action = options.command
     if filters := _filters(options):
-        return _change_matching(options, action, filters)
+        return _change_matching(options, options.command, filters)
+    return _change_named(options, options.command)
+
+
+def requeue(options: Namespace) -> int:
+    """It takes no filters, since one would also match every job that has ever ended."""
+    jobs.outlive_own_job()
+    return _change_named(options, "requeue")
+
+
+def _change_named(options: Namespace, action: str) -> int:
     targets = _Targets(options, action)
     server = targets.server
 
@@ -195,6 +204,8 @@ def _listed(job_ids: list[int]) -> str:
 
 
 def _outcome(action: str, job: Document) -> str:
+    if action == "requeue" and job["state"] == "running":
+        return "is stopping, and will be queued again"
     if action != "cancel":
         return f"is {_DONE[action] if job['state'] == 'queued' else job['state']}"
     outcomes = {"cancelled": "is cancelled", "running": "is stopping"}

@@ -1,0 +1,155 @@
+"""`scontrol hold`, `release`, `requeue` and `update`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from gogh_client.api.errors import RefusedError
+from gogh_client.cli import terminal
+from gogh_client.cli.errors import UsageError
+from gogh_client.cli.server import Server
+from gogh_client.slurm import finding
+from gogh_client.slurm.command_line import CommandLine, SlurmError, split
+from gogh_client.slurm.finding import JobId
+from gogh_client.slurm.jobs import Job
+from gogh_common.sbatch import times, values
+
+
+def _dependency(text: str) -> str:
+    return "" if text == "0" else text.lower()
+
+
+def _begin(text: str) -> str:
+    return times.moment(text).isoformat()
+
+
+# Slurm's name for each thing that can change, its field in the API, and the reader of its value.
+_CHANGES: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "TimeLimit": ("time_limit_s", values.time_limit_s),
+    "Nice": ("priority", lambda text: max(-100, min(100, -values.nice(text)))),
+    "Dependency": ("dependency", _dependency),
+    "StartTime": ("begin", _begin),
+    "EligibleTime": ("begin", _begin),
+    "JobName": ("name", str),
+    "Name": ("name", str),
+    "Partition": ("partition", str),
+    "Features": ("constraint", str),
+    "ReqNodeList": ("nodelist", str),
+    "NodeList": ("nodelist", str),
+    "ExcNodeList": ("exclude", str),
+}
+
+
+def act(line: CommandLine, verb: str, words: list[str]) -> int:
+    action = verb.removeprefix("u")
+    server, exit_code = finding.connect(), 0
+    if not words:
+        raise UsageError(f"too few arguments for keyword:{verb}")
+    for text in split(words):
+        found = named(server, text)
+        problem = _obstacle(action, found)
+        if not problem:
+            chosen = [job for job in found if (job.state == "queued") != (action == "requeue")]
+            refusals = finding.act(server, action, chosen)
+            problem = _cause(refusals[0][1]) if refusals else ""
+        exit_code |= _report(problem, text)
+    return exit_code
+
+
+def update(line: CommandLine, verb: str, words: list[str]) -> int:
+    settings = [word.partition("=") for word in words if word.lower() != "job"]
+    if settings and words[0].lower() == "job" and not settings[0][1]:
+        settings[0] = ("jobid", "=", settings[0][0])
+    ids = split(value for key, _, value in settings if key.lower() in ("job", "jobid"))
+    if not ids:
+        raise UsageError(
+            "GOGH's `scontrol update` is for jobs, and needs JobId=ID. "
+            "For a node, use `gogh drain` or `gogh resume`."
+        )
+    change, sources, step_s = {}, {}, 0
+    for key, equals, value in settings:
+        if key.lower() in ("job", "jobid"):
+            continue
+        sign = value[:1] if value[:1] in ("+", "-") else key[-1:]
+        is_step = key.lower().startswith("time") and sign in ("+", "-")
+        name = _setting(key.rstrip("+-") if is_step else key, equals + value)
+        field, read = _CHANGES[name]
+        try:
+            change[field], sources[field] = read(value.lstrip("+-") if is_step else value), name
+        except ValueError as problem:
+            raise UsageError(f"{key}={value} {problem}") from None
+        if is_step:
+            step_s = (change[field] or 0) * (1 if sign == "+" else -1)
+            change[field] = ...
+    if not change:
+        raise SlurmError("No changes specified")
+    server = finding.connect(sources)
+    return max(_report(_change(server, text, change, step_s), text) for text in ids)
+
+
+def named(server: Server, text: str) -> list[Job]:
+    """An array's first task has the array's id. When it names its own id, it means only itself."""
+    key, equals, value = text.partition("=")
+    if equals and key.lower() in ("name", "jobname"):
+        return finding.find(server, name=value, mine="true", state=["queued", "running"])
+    wanted = JobId.parse(value if equals and key.lower() in ("job", "jobid") else text)
+    found = finding.find(server, [wanted])
+    if not wanted.tasks and str(wanted.id) == os.environ.get("GOGH_JOB_ID"):
+        return [job for job in found if job.id == wanted.id]
+    return found
+
+
+def _setting(key: str, rest: str) -> str:
+    for name in _CHANGES:
+        if rest and len(key) > 2 and name.lower().startswith(key.lower()):
+            return name
+    raise SlurmError(
+        f"Update of this parameter is not supported: {key}{rest}. "
+        f"GOGH can change {', '.join(_CHANGES)}."
+    )
+
+
+def _change(server: Server, text: str, change: dict[str, Any], step_s: int) -> str:
+    """What went wrong, if anything. A time limit of `...` is the job's own and `step_s`."""
+    found = named(server, text)
+    if problem := _obstacle("update", found):
+        return problem
+    live = [job for job in found if job.is_live]
+    is_stepped = change.get("time_limit_s") is ...
+    is_whole = len(found) > 1 and text == str(found[0].array_id) and not is_stepped
+    for job in live[:1] if is_whole else live:
+        own = {"whole_array": True} if is_whole else {}
+        if is_stepped:
+            if not job.time_limit_s or job.time_limit_s + step_s <= 0:
+                return "That would leave no time limit, or there is none to change"
+            own = {"time_limit_s": job.time_limit_s + step_s}
+        try:
+            server.patch(f"jobs/{job.id}/", {**change, **own})
+        except RefusedError as error:
+            return _cause(error)
+    return ""
+
+
+def _obstacle(action: str, found: list[Job]) -> str:
+    states = {job.state for job in found}
+    if not found:
+        return "Invalid job id specified"
+    if action == "requeue":
+        return "Job is pending execution" if states == {"queued"} else ""
+    if not states & {"queued", "running"}:
+        return "Job has already finished"
+    is_too_late = action == "hold" and "queued" not in states
+    return "Job is no longer pending execution" if is_too_late else ""
+
+
+def _cause(error: RefusedError) -> str:
+    cause = str(error).rstrip(".")
+    return f"Access/permission denied ({cause})" if error.status == 403 else cause
+
+
+def _report(problem: str, text: str) -> int:
+    if problem:
+        terminal.write(terminal.plain(f"{problem} for job {text}") + "\n", terminal.STDERR)
+    return int(bool(problem))
