@@ -123,14 +123,16 @@ def test_a_node_joins_and_a_long_poll_brings_it_a_job(site):
     wait_for(lambda: "Connected" in site.output("agent"), "the agent to report", 60)
 
     assert site.log_in(site.url, *trust).returncode == 0
-    command = [sys.executable, "-c", "print('over TLS')"]
+    # With no saved login in reach, it has only its own credential and its node's authority.
+    own = "os.environ.update(HOME='/', XDG_CONFIG_HOME='/'); print(Client().get(1).id, 'over TLS')"
+    command = [sys.executable, "-c", f"import os; from gogh_client import Client; {own}"]
     job = int(site.run(BIN / "gogh", "submit", "--", *command).stdout)
     client = Client(site.url, site.secret, ca_file=site.ca_file)
     wait_for(lambda: client.get(job).raw["attempts"], "the job to be placed", 120, 0.2)
     wait_for(lambda: client.get(job).done, "the job to end before the next report is due", 20, 0.2)
     variables = {"GOGH_URL": site.url, "GOGH_TOKEN": site.secret, "GOGH_CA_FILE": str(site.ca_file)}
     log = site.run(BIN / "gogh", "logs", "-f", job, env=os.environ | variables).stdout
-    assert (client.get(job).state, log) == ("succeeded", "over TLS\n")
+    assert (client.get(job).state, log) == ("succeeded", "1 over TLS\n")
 
 
 def test_a_chunked_body_is_taken_and_a_sender_of_too_much_hears_why(site):

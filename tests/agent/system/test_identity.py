@@ -69,6 +69,20 @@ def said(node, account, command, **options):
     return node.log(attempt.key)
 
 
+def test_its_scratch_login_and_output_folder_are_its_accounts_alone(node, ada, bob):
+    names = 'echo "$TMPDIR $GOGH_ATTEMPT_FOLDER/login.json"; touch "$TMPDIR/file"; exec sleep 100'
+    key = node.submit(names, user=ada.pw_name, credential="goghjob_x", output="~/new/logs/out")
+    folder, login = node.first_line(key).split()
+    look = f"ls {folder} >/dev/null 2>&1; echo $?; cat {login} >/dev/null 2>&1; echo $?"
+    assert said(node, ada, look).split() == ["0", "0"]
+    assert "0" not in said(node, bob, look).split()
+    assert Path(ada.pw_dir, "new/logs").stat().st_uid == ada.pw_uid
+    assert "Permission denied" in refusal(node, user=bob.pw_name, output=f"{ada.pw_dir}/his/out")
+    node.cancel(key)
+    node.finished(key)
+    wait_for(lambda: not (Path(folder).exists() or Path(login).exists()), "both to go")
+
+
 def refusal(node, **options):
     attempt = node.run("echo it ran", **options)
     assert (attempt.ending.outcome, attempt.started_ago_s) == (Outcome.COULD_NOT_START, None)
