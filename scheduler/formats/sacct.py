@@ -1,4 +1,4 @@
-"""Reads the GPU jobs out of Slurm's accounting, as `sacct -P` or `sacct -p` prints it."""
+"""Reads the GPU jobs out of Slurm's accounting, as `sacct` prints it with -P, -p or --json."""
 
 import csv
 import io
@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from scheduler.errors import InputError
+from scheduler.formats import sacct_json
 from scheduler.formats.limits import MAX_USER_LENGTH
 from scheduler.formats.rows import Row
 from scheduler.formats.table import Columns, count_known_columns, parse_table
@@ -57,7 +58,9 @@ class Accounting:
 
 def is_sacct(text: str) -> bool:
     head = text[:_HEAD_CHARACTERS]
-    return bool(_id_column(head) or _ALIGNED_HEADER.search(head))
+    return bool(
+        sacct_json.is_json_or_yaml(head) or _id_column(head) or _ALIGNED_HEADER.search(head)
+    )
 
 
 def parse(path: Path, text: str) -> Accounting:
@@ -87,6 +90,8 @@ def _id_column(text: str) -> str | None:
 
 
 def _rows(path: Path, text: str) -> tuple[Row, ...]:
+    if sacct_json.is_json_or_yaml(text[:_HEAD_CHARACTERS]):
+        return sacct_json.rows(path, text, _COMMAND)
     id_column = _id_column(text[:_HEAD_CHARACTERS])
     if id_column is None:
         raise InputError(f"{path}: is sacct's output without -P, which cuts values: run {_COMMAND}")

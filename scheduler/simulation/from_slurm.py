@@ -37,7 +37,8 @@ def replay(accounting: Accounting, fleet: Fleet, seed: int) -> tuple[list[TraceJ
         speed = (
             own[gpu_type] if gpu_type else fmean(own.values(), [fleet.counts[one] for one in own])
         )
-        assumed.update(workload=not named, gpu_type=not gpu_type, end=job.is_unfinished)
+        unknown = {"workload": not named, "gpu_type": not gpu_type, "end": job.is_unfinished}
+        assumed.update(name for name, is_unknown in unknown.items() if is_unknown)
         trace.append(
             TraceJob(
                 job.arrival_s,
@@ -51,7 +52,8 @@ def replay(accounting: Accounting, fleet: Fleet, seed: int) -> tuple[list[TraceJ
     left_out = "; ".join(f"{count} {reason}" for reason, count in skipped.items())
     if not trace:
         raise InputError(f"no job of sacct's output can be replayed: {left_out}")
-    lines = [f"Slurm's accounting: {len(trace)} jobs are replayed."]
+    replayed = "1 job is" if len(trace) == 1 else f"{len(trace)} jobs are"
+    lines = [f"Slurm's accounting: {replayed} replayed."]
     lines += [f"Skipped: {left_out}."] * bool(skipped)
     return trace, lines + _assumptions(assumed)
 

@@ -40,6 +40,73 @@ def truth_file(tmp_path):
     return tmp_path / "truth.csv"
 
 
+def as_json(number, state):
+    """The first three jobs of EXPORT that ran, and one that has not."""
+
+    def job(job_id, name, user, submitted, elapsed, limit, current, gpus, task=None):
+        allocated = [{"type": "gres", "name": key, "count": count} for key, count in gpus.items()]
+        return {
+            "job_id": job_id,
+            "name": name,
+            "user": user,
+            "array": {"job_id": 0 if task is None else 12, "task_id": number(task)},
+            "state": {"current": state(current)},
+            "time": {
+                "eligible": 0,
+                "submission": 1772359200 + submitted,
+                "elapsed": elapsed,
+                "limit": number(limit),
+            },
+            "tres": {"allocated": [{"type": "cpu", "name": None, "count": 2}, *allocated]},
+        }
+
+    jobs = [
+        job(11, "LM", "ana", 0, 86410, 2880, "COMPLETED", {"gpu": 2, "gpu:v100": 2}),
+        job(15, '"a|b', "ben", 60, 100, None, "CANCELLED", {"gpu": 1, "gpumem": 16}, task=0),
+        job(16, '"a|b', "ben", 60, 100, 2**32 - 1, "RUNNING", {"gpu:a100": 1}, task=1),
+        job(12, "sweep", "ben", 60, 0, 5, "PENDING", {}),
+    ]
+    return json.dumps({"meta": {}, "errors": [], "jobs": jobs}, indent=2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        as_json(lambda value: value, str),
+        as_json(lambda value: {"set": value is not None, "number": value or 0}, lambda one: [one]),
+    ],
+    ids=["22.05", "since 23.02"],
+)
+def test_sacct_json_gives_the_same_jobs(text):
+    accounting = parse(text)
+    assert accounting.jobs == parse(EXPORT).jobs[:3]
+    assert accounting.skipped.total() == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"jobs": [{"job_id": 1, "submit_time": 5}]}', "is JSON, but not from sacct --json"),
+        ('{"nodes": []}', "is JSON, but not from sacct --json"),
+        ('{"jobs": [{"job_id": 1, ', "is not valid JSON"),
+        ('{"jobs": []}', "no job ran on a GPU"),
+        ('{"jobs": [{"job_id": 1, "time": {}}]}', "row 1: ElapsedRaw is empty"),
+        ("%YAML 1.1\n---\nmeta:\n", "as from sacct --yaml"),
+    ],
+)
+def test_other_json_and_yaml_are_named(text, cause):
+    with pytest.raises(InputError, match=cause):
+        parse(text)
+
+
+def test_a_single_job_is_counted_as_one(truth_file):
+    text = "\n".join(EXPORT.replace("|LM|", "|other|").splitlines()[:2])
+    fleet = Fleet({"v100": 2}, Truth(read_catalog(truth_file)))
+    _, lines = from_slurm.replay(parse(text), fleet, seed=0)
+    assert lines[0] == "Slurm's accounting: 1 job is replayed."
+    assert [line.partition(",")[0] for line in lines[1:]] == ["Assumed for 1 of them"]
+
+
 @pytest.mark.parametrize("line_end", ["\n", "|\n"])
 def test_jobs_that_ran_on_gpus_are_read_and_the_rest_counted(line_end):
     accounting = parse(EXPORT.replace("\n", line_end))

@@ -61,7 +61,7 @@ class Command(BaseCommand):
             text += f" (default: {usual})"
             add(flag, type=_names(type(usual)), action="extend", metavar="NAME", help=text)
         add(
-            "--trace", type=Path, metavar="FILE", help="Trace CSV, a Gavel trace or sacct -P output"
+            "--trace", type=Path, metavar="FILE", help="Trace CSV, a Gavel trace or sacct's output"
         )
         add(
             "--load",
