@@ -11,7 +11,7 @@ from gogh_web.jobs.models import Job
 
 _PLAIN = (
     *("placements", "jobs", "new-job", "energy", "predictions", "nodes", "fair-share", "account"),
-    *("planner", "users", "projects", "audit"),
+    *("planner", "users", "projects", "audit", "partitions"),
 )
 _PLACEMENT_VIEWS = (
     "view=map&colour=watts&period=30d",

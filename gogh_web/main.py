@@ -17,7 +17,8 @@ usage: gogh-server COMMAND [options]
   up          run everything on this machine
   user        add users, map them to Unix accounts, and give them login links and API tokens
   project     add projects and their members
-  node        invite, drain and resume nodes, and say whose jobs they run
+  node        invite, drain and resume nodes, give them features, and say whose jobs they run
+  partition   set the named sets of nodes, or import them from Slurm's sinfo
   policy      show and set how the allocator decides
   quota       show and set users' and projects' quotas, shares and highest priorities
   tariff      show and set the price and carbon intensity of energy

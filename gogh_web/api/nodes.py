@@ -17,6 +17,7 @@ from gogh_web.accounts.models import User
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.records import serializer_for
 from gogh_web.cluster import access, wording
+from gogh_web.cluster.membership import Membership
 from gogh_web.cluster.models import LONGEST_REASON, Gpu, Node
 from gogh_web.infra.client_file import site_url
 from gogh_web.infra.serializing import QuickModelSerializer
@@ -124,10 +125,13 @@ class NodeSerializer(QuickModelSerializer):
     """`drained` is why it takes no new job, if an admin said so. It is `empty` if it holds none.
 
     `host_energy_problem` says why its processors and memory are not metered, if they are not.
+    Its `features` are those of any of its GPUs, and those that admins have given it.
     """
 
     status = serializers.ChoiceField(["invited", "new", "online", "silent", "revoked"])
     empty = serializers.SerializerMethodField()
+    features = serializers.ListField(child=serializers.CharField())
+    partitions = serializers.ListField(child=serializers.CharField())
     access = AccessSerializer(source="*")
     enforcement = EnforcementSerializer(source="*")
     shares = GivenShareSerializer(source="live_parts", many=True)
@@ -141,6 +145,8 @@ class NodeSerializer(QuickModelSerializer):
             "drained",
             "empty",
             "observes",
+            "features",
+            "partitions",
             "access",
             "hostname",
             "address",
@@ -204,7 +210,10 @@ def _attach_details(nodes: Sequence[Any], viewer: User) -> None:
     held = GpuClaim.objects.filter(HELD_SEAT, part__node__in=nodes)
     for gpu_id, job_id in held.values_list("gpu", "part__attempt__job"):
         jobs[gpu_id].append(job_id)
+    membership = Membership()
     for node in nodes:
+        node.features = membership.features.of_node(node.pk)
+        node.partitions = membership.partitions_of(node.pk)
         node.open_to_you = node.pk in open_ids
         for gpu in node.present_gpus:
             gpu.jobs = jobs[gpu.pk]

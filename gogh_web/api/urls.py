@@ -13,6 +13,7 @@ from gogh_web.api import (
     fairness,
     jobs,
     nodes,
+    partitions,
     plans,
     schema,
     tariffs,
@@ -35,12 +36,16 @@ router.register("users", users.UserViewSet, "api-user")
 router.register("projects", users.ProjectViewSet, "api-project")
 router.register("plans", plans.PlanViewSet, "api-plan")
 router.register("nodes", nodes.NodeViewSet, "api-node")
+router.register("partitions", partitions.PartitionViewSet, "api-partition")
+router.register("features", partitions.FeatureViewSet, "api-feature")
+router.register("gpu-nicknames", partitions.NicknameViewSet, "api-gpu-nickname")
 router.register("user-tokens", tokens.UserTokenViewSet, "api-user-token")
 router.register("node-tokens", tokens.NodeTokenViewSet, "api-node-token")
 
 urlpatterns = [
     *router.urls,
     path("me/", users.Me.as_view()),
+    path("sinfo/import/", partitions.SinfoImport.as_view()),
     *fairness.routes,
     path("models/", estimates.ModelVersionList.as_view()),
     path("policy/", allocator.Policy.as_view()),

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from gogh_web.accounts.models import User
 from gogh_web.cluster.features import Features
 from gogh_web.cluster.models import Gpu, Node
-from gogh_web.cluster.node_sets import Partition
+from gogh_web.cluster.node_sets import Feature, Partition
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,15 @@ def partitions_seen_by(viewer: User | None) -> list[SeenPartition]:
     ]
 
 
+class FeatureLine(NamedTuple):
+    """`gpu_types` are those that a nickname stands for."""
+
+    name: str
+    kind: Literal["automatic", "given", "nickname"]
+    nodes: list[str]
+    gpu_types: list[str]
+
+
 class Membership:
     """Nodes that only observe count too, so that an admin can check an import beside Slurm."""
 
@@ -64,6 +74,25 @@ class Membership:
 
     def unmatched(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if not self.features.on_nodes([name])]
+
+    def feature_lines(self) -> list[FeatureLine]:
+        """The admins' names, and then those that nodes have by themselves."""
+        features, stored = self.features, Feature.objects.order_by("is_gpu_nickname", "name")
+        lines = [
+            FeatureLine(each.name, "nickname", each.nodes, self._types_nicknamed(each.name))
+            if each.is_gpu_nickname
+            else FeatureLine(each.name, "given", each.nodes, [])
+            for each in stored
+        ]
+        given = {line.name for line in lines if line.kind == "given"}
+        for name in features.names():
+            if name not in given:
+                nodes = {features.nodes[place.node_id].name for place in features.having(name)}
+                lines.append(FeatureLine(name, "automatic", sorted(nodes), []))
+        return lines
+
+    def _types_nicknamed(self, name: str) -> list[str]:
+        return sorted({place.gpu_type for place in self.features.nicknamed(name)})
 
     @cached_property
     def _partitions(self) -> dict[int, list[str]]:

@@ -24,9 +24,10 @@ class History:
 
 
 def attempts(days: float, until: datetime) -> QuerySet[Attempt]:
-    """The runs of the jobs that were submitted in those days and had ended by then."""
+    """The runs of the GPU jobs that were submitted in those days and had ended by then."""
     return Attempt.objects.filter(
         job__service=False,
+        job__gpus__gt=0,
         job__submitted_at__gte=until - timedelta(days=days),
         job__ended_at__lte=until,
         ended_at__gt=F("started_at"),

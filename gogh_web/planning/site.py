@@ -26,7 +26,7 @@ def lacks(inputs: Inputs, until: datetime) -> dict[str, str]:
         )
     if inputs.trace is None and not history.attempts(days, until).exists():
         missing["trace"] = (
-            f"no job of the last {days:g} days has run and ended on this site: "
+            f"no GPU job of the last {days:g} days has run and ended on this site: "
             "give a trace or the output of `sacct -P`, or look back over more days"
         )
     if inputs.options.owned == THE_SITE and not _gpus(inputs).exists():

@@ -14,6 +14,7 @@ from gogh_web.ui.energy import monthly, tariff
 from gogh_web.ui.energy import views as energy
 from gogh_web.ui.jobs import actions, detail, export, table
 from gogh_web.ui.new_job import views as new_job
+from gogh_web.ui.nodes import partitions
 from gogh_web.ui.nodes import views as nodes
 from gogh_web.ui.overview import views as overview
 from gogh_web.ui.placements import views as placements
@@ -28,6 +29,7 @@ urlpatterns = [
     path("predictions/", predictions.page, name="predictions"),
     path("catalog/", catalog.page, name="catalog"),
     path("nodes/", nodes.page, name="nodes"),
+    path("nodes/partitions/", partitions.page, name="partitions"),
     path("favicon.ico", login_not_required(require_safe(_favicon))),
     # Jobs
     path("jobs/new/", new_job.page, name="new-job"),
@@ -41,6 +43,7 @@ urlpatterns = [
     path("jobs/<int:job_id>/cancel/", actions.act, {"action": "cancel"}, name="cancel-job"),
     path("jobs/<int:job_id>/hold/", actions.act, {"action": "hold"}, name="hold-job"),
     path("jobs/<int:job_id>/release/", actions.act, {"action": "release"}, name="release-job"),
+    path("jobs/<int:job_id>/requeue/", actions.act, {"action": "requeue"}, name="requeue-job"),
     path("jobs/<int:job_id>/resubmit/", actions.resubmit, name="resubmit-job"),
     path("jobs/<int:job_id>/scale/", actions.scale, name="scale-job"),
     path("jobs/<int:job_id>/time-limit/", actions.set_time_limit, name="limit-job"),

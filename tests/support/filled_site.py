@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from benchmarks import large_site
 from gogh_web.accounts.models import Project, User
+from gogh_web.cluster.node_sets import Feature, Partition
 from gogh_web.energy import rollup
 from gogh_web.energy.models import EnergyCharge, EnergyInterval
 from gogh_web.jobs.models import GpuClaim
@@ -18,6 +19,12 @@ def fill(size, prefix=""):
     """`user0` is in every project, and each job has some energy in the last hour."""
     large_site.fill(size, prefix)
     User.objects.get(username="user0").projects.set(Project.objects.all())
+    for number in range(size.nodes):
+        nodes = [f"{prefix}node{number:03}", "absent"]
+        Partition.objects.create(name=f"{prefix}part{number}", nodes=nodes)
+        Feature.objects.create(
+            name=f"{prefix}rack{number}", nodes=nodes, is_gpu_nickname=number % 2
+        )
     claims = GpuClaim.objects.filter(gpu__node__name__startswith=f"{prefix}node")
     for number, claim in enumerate(claims.select_related("gpu", "part")):
         ended_at = timezone.now() - timedelta(seconds=60 + 10 * number)

@@ -9,6 +9,7 @@ from django.test import Client
 from gogh_common import wire
 from gogh_web.accounts.models import ApiToken, Project, User
 from gogh_web.catalog import store
+from gogh_web.cluster.node_sets import Partition
 from gogh_web.energy import ledger
 from gogh_web.operations import estimates, user_admin
 from gogh_web.planning.inputs import Inputs, Options, TextFile
@@ -65,6 +66,7 @@ def private_site(people, node, submit, api_as, settings, monkeypatch):
     }
     node.start_jobs()
     idle = ScriptedNode("node-b", ["k80"])
+    Partition.objects.create(name="private", nodes=["node-b"], projects=["hush-project"])
     report = wire.encode(idle.message())
     return SimpleNamespace(places=places, report=report, callers=callers(people, idle))
 

@@ -8,12 +8,15 @@ from typing import Any
 from django.core.management import CommandParser
 from django.utils import timezone
 
+from gogh_common import hostlist
 from gogh_web.cluster import wording
+from gogh_web.cluster.membership import Membership
 from gogh_web.cluster.models import Node
 from gogh_web.infra.client_file import site_url
 from gogh_web.infra.console import tell
 from gogh_web.management.base import SiteCommand, positive_integer
-from gogh_web.operations import invitations, node_admin
+from gogh_web.management.settable import refusals_by_flag
+from gogh_web.operations import invitations, node_admin, partition_admin
 from gogh_web.operations.node_admin import node_named
 from scheduler.formats.catalog_files import read_catalog
 from scheduler.hardware import parse_cluster
@@ -34,10 +37,14 @@ _ACTIONS_ON_A_NODE = {
     "allow": "let users' jobs run as the agent of a node that is not root",
     "disallow": "undo `allow`",
 }
+_NAMES_FOR_NODES = {
+    "feature": "give nodes a feature that a job's constraint can ask for",
+    "nickname": "give the GPUs of some nodes a name of the site's own",
+}
 
 
 class Command(SiteCommand):
-    help = "Invite, drain and resume nodes, declare them down, and say whose jobs they run."
+    help = "Invite, drain and resume nodes, give them features, and say whose jobs they run."
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
@@ -70,6 +77,13 @@ class Command(SiteCommand):
         for action in ("allow", "disallow"):
             actions.choices[action].add_argument("users", nargs="*", metavar="USER")
             actions.choices[action].add_argument("--everyone", action="store_true")
+        actions.add_parser("features", help="list every feature and GPU nickname, with its nodes")
+        for action, purpose in _NAMES_FOR_NODES.items():
+            naming = actions.add_parser(action, help=purpose)
+            naming.add_argument("name")
+            which = naming.add_mutually_exclusive_group(required=True)
+            which.add_argument("--nodes", help="all that have it, such as gpu[01-04],big1")
+            which.add_argument("--remove", action="store_true")
         simulate = actions.add_parser("simulate", help="print a file for `gogh-agent --simulate`")
         simulate.add_argument("--gpus", required=True, metavar="TYPE=N,...")
         simulate.add_argument(
@@ -85,6 +99,11 @@ class Command(SiteCommand):
         match action:
             case "list":
                 self.list_nodes(options["long"])
+            case "features":
+                for line in Membership().feature_lines():
+                    self.stdout.write(f"{line.name}\t{line.kind}\t{hostlist.compress(line.nodes)}")
+            case "feature" | "nickname":
+                self.set_feature(options["name"], options["nodes"], action == "nickname")
             case "simulate":
                 counts = parse_cluster(options["gpus"])
                 truth = [row for path in options["truth"] for row in read_catalog(path)]
@@ -138,6 +157,14 @@ class Command(SiteCommand):
                     "; ".join(_outages(node)),
                 ]
             self.stdout.write("\t".join(columns))
+
+    def set_feature(self, name: str, nodes: str | None, is_gpu_nickname: bool) -> None:
+        with refusals_by_flag():
+            if nodes is None:
+                notes = partition_admin.remove_feature(None, name, is_gpu_nickname)
+            else:
+                notes = partition_admin.set_feature(None, name, {"nodes": nodes}, is_gpu_nickname)
+        self.stdout.write("\n".join(notes))
 
     def invite(self, name: str, hours: int, observe: bool, replace: bool) -> None:
         invitation = invitations.issue(None, name, site_url(), hours, observe, replace)

@@ -24,14 +24,14 @@ from gogh_web.operations.environments import erasing
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs.filters import Filters, ids_among
 
-_DONE = {"cancel": "Cancelled", "hold": "Held", "release": "Released"}
+_DONE = {"cancel": "Cancelled", "hold": "Held", "release": "Released", "requeue": "Requeued"}
 
 
 @require_POST
 def act(request: HttpRequest, job_id: int, action: str) -> HttpResponse:
     with _job_to_change(request, job_id) as job:
         job_control.act_on(viewer_of(request), action, job)
-        if job.is_final:
+        if job.is_final and action != "requeue":
             messages.info(request, "The job had already ended.")
     return redirect("job", job_id)
 

@@ -15,7 +15,7 @@ from gogh_web.catalog import job_profile
 from gogh_web.catalog.models import Forecast
 from gogh_web.energy import reports
 from gogh_web.energy.waste import unused_gpus
-from gogh_web.jobs import usage
+from gogh_web.jobs import transitions, usage
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, Job, new_key
 from gogh_web.operations import selection
@@ -24,7 +24,7 @@ from gogh_web.ui.jobs import outlook, profile_plots, usage_plots
 from gogh_web.ui.parts.occupants import Occupant, occupants
 from gogh_web.ui.parts.palette import Palette
 from gogh_web.ui.templatetags.quantities import clock
-from scheduler.lifecycle import Holder
+from scheduler.lifecycle import Holder, JobState
 
 MOST_EVENTS = 100
 MOST_ATTEMPTS = 50
@@ -66,7 +66,7 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
     comparisons = _comparisons(viewer, job)
     forecast = _latest_forecast(job, comparisons)
     progress = outlook.of(job, forecast)
-    profile = job_profile.describe(job, viewer)
+    profile = job_profile.describe(job, viewer) if job.gpus else None
     runs = job.replicas or filter(None, [job.last_attempt])
     parts = [part for run in runs for part in run.parts.all()]
     context = {
@@ -81,7 +81,7 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         **_usage(job),
         "profile": profile,
         "parts": parts[:MOST_ATTEMPTS],
-        "profile_figures": profile_plots.figures(profile, parts[0] if parts else None),
+        "profile_figures": profile and profile_plots.figures(profile, parts[0] if parts else None),
         "comparisons": comparisons,
         "environment": sorted((stored if shows_values else dict.fromkeys(stored)).items()),
         "options": list(details.rows(_asked_for(job))),
@@ -95,6 +95,7 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         ),
         "events": list(job.events.order_by("-pk")[:MOST_EVENTS])[::-1],
         "may_change": not job.is_final and job.may_be_changed_by(viewer),
+        "may_requeue": _may_requeue(viewer, job),
         "may_release": job.held_by == Holder.OWNER or bool(job.held_by and viewer.is_superuser),
         "resubmission_key": new_key() if is_owner else "",
         "warnings": [
@@ -111,6 +112,11 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
     return response
 
 
+def _may_requeue(viewer: User, job: Job) -> bool:
+    is_waiting = job.state == JobState.QUEUED
+    return job.may_be_changed_by(viewer) and not (is_waiting or transitions.requeue_obstacle(job))
+
+
 def _asked_for(job: Job) -> dict[str, object]:
     """Its options, under the API's names."""
     names = (*table.BY_FIELD, "retries_used", "time_given_back_s")
@@ -118,6 +124,7 @@ def _asked_for(job: Job) -> dict[str, object]:
         "array": job.array and job.array.text,
         "dependency": job.dependency and job.dependency.text,
         "deadline": job.deadline and clock(job.deadline),
+        "begin": job.begin and clock(job.begin),
         "checkpoint_directory": job.checkpoint_path,
     }
 
@@ -136,7 +143,7 @@ def _latest_forecast(job: Job, comparisons: list[Comparison]) -> Forecast | None
 
 
 def _energy(job: Job) -> dict[str, object]:
-    if job.last_attempt is None:
+    if job.last_attempt is None or not job.gpus:
         return {}
     colour = Palette.load().colour(job.last_attempt.gpu_type)
     return {

@@ -44,7 +44,7 @@ def _counts(request: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     gpus = request.get("gpus", 1)
     if "max_gpus" in request:
         yield "--gpus", f"{gpus}-{request['max_gpus']}"
-    elif gpus > 1:
+    elif "gpus" in request:
         yield "--gpus", str(gpus)
     if "min_nodes" in request:
         most = f"-{request['max_nodes']}" if "max_nodes" in request else ""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -14,9 +15,11 @@ from gogh_web.ui.parts.forms import CODE
 
 _HINTS = {
     kinds.DEADLINE: f"In {settings.TIME_ZONE}.",
+    kinds.BEGIN: f"In {settings.TIME_ZONE}.",
     kinds.VARIABLES: "One NAME=VALUE a line.",
     kinds.RANGE: "",
 }
+_DATE_PICKER = forms.DateTimeInput({"type": "datetime-local"})
 _ANSWERS = {
     kinds.YES_OR_NO: [("", "Default"), ("yes", "Yes"), ("no", "No")],
     kinds.OFF_SWITCH: [("", "On"), ("no", "Off")],
@@ -81,20 +84,24 @@ def _variables(text: str) -> list[tuple[str, str]]:
     return variables
 
 
-def _deadline(text: str) -> str:
-    """The browser's date picker gives no zone, and the site's is meant."""
-    return values.deadline(forms.DateTimeField().clean(text).isoformat())
+def _in_the_sites_zone(read: Callable[[str], str], text: str) -> str:
+    """The browser's date picker gives no zone."""
+    return read(forms.DateTimeField().clean(text).isoformat())
 
 
 # The kinds that need more than a plain box of text: how each is read, and its widget.
 _INPUTS: dict[kinds.Kind, tuple[Callable[[str], Any], forms.Widget]] = {
     kinds.COUNT: (kinds.COUNT.read, forms.NumberInput()),
     kinds.INTEGER: (kinds.INTEGER.read, forms.NumberInput()),
-    kinds.RANGE: (kinds.COUNT.read, forms.NumberInput({"min": 1})),
+    kinds.RANGE: (kinds.COUNT.read, forms.NumberInput({"min": 0, "placeholder": "default"})),
     kinds.AMOUNT: (kinds.AMOUNT.read, forms.NumberInput({"step": "any"})),
     kinds.CODE: (str, forms.TextInput(CODE)),
     kinds.PATTERN: (str, forms.TextInput(CODE)),
     kinds.PATH: (_path, forms.TextInput(CODE)),
     kinds.VARIABLES: (_variables, forms.Textarea({**CODE, "rows": 3})),
-    kinds.DEADLINE: (_deadline, forms.DateTimeInput({"type": "datetime-local"})),
+    kinds.HOSTS: (str, forms.TextInput(CODE)),
+    **{
+        kind: (partial(_in_the_sites_zone, kind.read), _DATE_PICKER)
+        for kind in (kinds.DEADLINE, kinds.BEGIN)
+    },
 }

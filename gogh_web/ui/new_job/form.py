@@ -12,7 +12,10 @@ from django.core.exceptions import NON_FIELD_ERRORS
 from gogh_common import sbatch
 from gogh_common.job_options import table
 from gogh_web.accounts.models import User
+from gogh_web.cluster.features import Features
+from gogh_web.cluster.membership import partitions_seen_by
 from gogh_web.cluster.models import Gpu
+from gogh_web.cluster.node_sets import Feature
 from gogh_web.jobs.models import new_key
 from gogh_web.ui.new_job.fields import field_for
 from gogh_web.ui.parts.forms import CODE
@@ -34,6 +37,10 @@ class Group:
     fields: list[forms.BoundField]
 
     @property
+    def has_partition(self) -> bool:
+        return any(each.name == "partition" for each in self.fields)
+
+    @property
     def is_unfolded(self) -> bool:
         """Nothing that was typed, and no error, is hidden behind a fold."""
         return any(each.errors or (each.data and each.data != each.initial) for each in self.fields)
@@ -49,21 +56,33 @@ class JobForm(forms.Form):
     )
 
     def __init__(self, user: User, data: Mapping[str, Any] | None = None) -> None:
-        initial = {"gpus": 1, "project": str(user.default_project or "")}
+        initial = {"project": str(user.default_project or "")}
         super().__init__(data, initial=initial, label_suffix="")
         self.fields.update({name: field_for(option) for name, option in _OPTIONS.items()})
-        self.fields["gpus"].help_text = ""  # its box is narrow, and shows the default
+        self.fields["gpus"].help_text = "0 for none."  # its box is narrow
+        self._user = user
         self.fields["project"] = forms.ChoiceField(required=False)
         self._offer("project", list(user.usable_projects().values_list("name", flat=True)))
         types = Gpu.objects.in_service().types()
+        nicknames = Feature.objects.filter(is_gpu_nickname=True).values_list("name", flat=True)
         # A job that is copied may have given a name of its own.
         given = [name for name in self["gpu_types"].data or () if variants(name, types)]
-        self._offer("gpu_types", sorted({*types, *families_of(types), *given}))
+        self._offer("gpu_types", sorted({*types, *families_of(types), *nicknames, *given}))
+        for name in ("partition", "constraint"):
+            self.fields[name].widget.attrs["list"] = f"{name}-choices"
 
     def _offer(self, name: str, choices: Sequence[str]) -> None:
         field = self.fields[name]
         assert isinstance(field, forms.ChoiceField)
         field.choices = [(choice, choice) for choice in choices]
+
+    def suggestions(self) -> dict[str, list[str]]:
+        """By field. Lists and expressions can be typed too, so these are no fixed choices."""
+        partitions = partitions_seen_by(self._user)
+        return {
+            "partition": [each.name for each in partitions if each.open_to_you],
+            "constraint": Features.read().names(),
+        }
 
     @property
     def essentials(self) -> list[forms.BoundField]:

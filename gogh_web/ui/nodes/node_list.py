@@ -8,6 +8,7 @@ from typing import NamedTuple
 from django.db.models import Count, Q
 from django.utils import timezone
 
+from gogh_web.cluster.membership import Membership
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
 
@@ -22,6 +23,8 @@ class NodeLine:
     busy: int
     gpus_out: int
     unreachable: int
+    partitions: list[str]
+    features: list[str]
 
     @property
     def gpus(self) -> int:
@@ -62,7 +65,7 @@ def lines() -> list[NodeLine]:
         gpus_out[node_id] += out
     held = GpuClaim.objects.filter(HELD_SEAT).order_by().values_list("gpu__node")
     busy = dict(held.annotate(count=Count("gpu", distinct=True)))
-    unreachable = unreachable_jobs()
+    unreachable, membership = unreachable_jobs(), Membership()
     return [
         NodeLine(
             node,
@@ -71,6 +74,8 @@ def lines() -> list[NodeLine]:
             busy.get(node.pk, 0),
             gpus_out[node.pk],
             len(unreachable[node.pk]),
+            membership.partitions_of(node.pk),
+            membership.features.of_node(node.pk),
         )
         for node in Node.objects.order_by("name")
     ]
@@ -86,12 +91,13 @@ def unreachable_jobs() -> defaultdict[int, list[int]]:
 
 
 def matching(every: Sequence[NodeLine], search: str) -> list[NodeLine]:
-    """The nodes whose name, host name or GPU types contain the search text."""
+    """The nodes that have the text in their names or GPU types, or as a feature."""
     word = search.lower()
     return [
         line
         for line in every
-        if any(
+        if word in line.features
+        or any(
             word in name.lower() for name in (line.node.name, line.node.hostname, *line.gpu_counts)
         )
     ]

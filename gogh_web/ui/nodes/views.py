@@ -16,7 +16,7 @@ from gogh_web.accounts.models import User
 from gogh_web.cluster import access, wording
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.infra.client_file import site_url
-from gogh_web.jobs.models import HELD_SEAT, GpuClaim
+from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
 from gogh_web.operations import invitations, node_admin
 from gogh_web.ui.context import admin_of, viewer_of
 from gogh_web.ui.nodes import node_list
@@ -49,7 +49,10 @@ class NodeEntry:
 
     node: Node
     gpus: list[tuple[Gpu, list[Occupant]]]
+    jobs_without_gpus: list[Occupant]
     jobs: int
+    partitions: list[str]
+    features: list[str]
     drain_state: str
     access: str
     viewer_access: str
@@ -85,7 +88,9 @@ def _listed(request: HttpRequest, viewer: User) -> dict[str, Any]:
     every, search, name = node_list.lines(), search_of(request), search_of(request, "node")
     asked = request.GET.get("status", "")
     status = asked if asked in node_list.CONDITIONS else ""
+    partition = search_of(request, "partition")
     found = node_list.matching(every, search)
+    found = [line for line in found if not partition or partition in line.partitions]
     lines = list(filter(node_list.CONDITIONS[status].holds, found))
     if name:
         lines = [line for line in every if line.node.name == name]
@@ -94,11 +99,12 @@ def _listed(request: HttpRequest, viewer: User) -> dict[str, Any]:
     nodes = nodes.prefetch_related("allowed_users", Prefetch("gpus", Gpu.objects.order_by("index")))
     return {
         "page": page_of(request, lines, NODES_PER_PAGE),
-        "entries": _entries(viewer, list(nodes)) if whole else [],
+        "entries": _entries(viewer, list(nodes), lines) if whole else [],
         "is_searchable": len(every) > MOST_SHOWN_WHOLE or search or status,
         "search": search,
         "status": status,
         "named": name,
+        "partition": partition,
         "tabs": node_list.tabs(found, status),
     }
 
@@ -129,21 +135,30 @@ def _act(admin: User, asked: dict[str, Any]) -> str:
     return f"{node}: {wording.access_sentence(node, for_admin=True)}"
 
 
-def _entries(viewer: User, nodes: Sequence[Node]) -> list[NodeEntry]:
+def _entries(
+    viewer: User, nodes: Sequence[Node], lines: Sequence[node_list.NodeLine]
+) -> list[NodeEntry]:
     claims = GpuClaim.objects.filter(HELD_SEAT, gpu__node__in=nodes)
     online = [node for node in nodes if node.status == "online"]
     claims = claims.filter(Q(part__attempt__ended_at=None) | Q(gpu__node__in=online))
     seats = list(claims.values_list("gpu__node", "gpu", "part__attempt__job"))
+    parts = Part.objects.filter(node__in=nodes, ended_at=None, attempt__gpu_type="")
+    parts = parts.filter(Q(attempt__ended_at=None) | Q(node__in=online)).order_by("pk")
+    seats += [(node_id, None, job) for node_id, job in parts.values_list("node", "attempt__job")]
     known = occupants(viewer, (job_id for _, _, job_id in seats))
     jobs_on_gpu, jobs = defaultdict(list), defaultdict(set)
     for node_id, gpu_id, job_id in seats:
-        jobs_on_gpu[gpu_id].append(known[job_id])
+        jobs_on_gpu[node_id, gpu_id].append(known[job_id])
         jobs[node_id].add(job_id)
+    line_of = {line.node.pk: line for line in lines}
     open_ids = set(access.nodes_open_to(viewer).values_list("pk", flat=True))
     return [
         NodeEntry(
             node,
-            gpus=[(gpu, jobs_on_gpu[gpu.pk]) for gpu in node.gpus.all()],
+            gpus=[(gpu, jobs_on_gpu[node.pk, gpu.pk]) for gpu in node.gpus.all()],
+            jobs_without_gpus=jobs_on_gpu[node.pk, None],
+            partitions=line_of[node.pk].partitions,
+            features=line_of[node.pk].features,
             jobs=len(jobs[node.pk]),
             drain_state=wording.drain_state(len(jobs[node.pk])) if node.drained else "",
             access=wording.access_sentence(node, for_admin=viewer.is_superuser),

@@ -10,6 +10,7 @@ from gogh_web.cluster.gpu_groups import types_named
 from gogh_web.cluster.models import Node
 from gogh_web.ui.parts.listing import search_in
 from gogh_web.ui.placements.status import GpuStatus, NodeStatus, Use
+from gogh_web.ui.templatetags.labels import NO_GPU
 
 STATES: dict[str, Callable[[GpuStatus], bool]] = {
     "busy": lambda status: status.is_busy,
@@ -43,6 +44,8 @@ class GpuFilters:
         return exact or [node for node in nodes if self.node.lower() in node.name.lower()]
 
     def narrow(self, nodes: Sequence[NodeStatus]) -> list[NodeStatus]:
+        if self.gpu_type == NO_GPU:
+            return [status for status in nodes if status.has_no_gpu]
         if not (self.gpu_type or self.user or self.state):
             return list(nodes)
         matches = partial(self._matches, types_named(self.gpu_type) if self.gpu_type else [])

@@ -78,11 +78,19 @@ class GpuStatus:
 
 @dataclass(frozen=True)
 class NodeStatus:
-    """`shares` has each job's share of the node, and `allocated` is their sum."""
+    """`shares` has each job's share of the node, and `allocated` is their sum.
+
+    Beside GPUs, a job with none has no share: it only borrows what is idle.
+    """
 
     node: Node
     gpus: list[GpuStatus]
     shares: list[tuple[Occupant, Share]] = field(default_factory=list)
+    jobs_without_gpus: list[Occupant] = field(default_factory=list)
+
+    @property
+    def has_no_gpu(self) -> bool:
+        return bool(self.node.cpus) and not self.gpus
 
     @property
     def allocated(self) -> Share:
@@ -125,7 +133,11 @@ def add_shares(viewer: User, statuses: Sequence[NodeStatus]) -> None:
     parts = list(Part.objects.filter(node__in=by_node, ended_at=None).select_related("attempt"))
     known = occupants(viewer, (part.attempt.job_id for part in parts))
     for part in parts:
-        by_node[part.node_id].shares.append((known[part.attempt.job_id], part.share))
+        status, occupant = by_node[part.node_id], known[part.attempt.job_id]
+        if not part.attempt.gpu_type:
+            status.jobs_without_gpus.append(occupant)
+        if part.attempt.gpu_type or not status.gpus:
+            status.shares.append((occupant, part.share))
 
 
 def _jobs_by_gpu(viewer: User, node_ids: Sequence[int]) -> dict[int, list[Occupant]]:

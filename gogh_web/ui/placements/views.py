@@ -19,6 +19,7 @@ from gogh_web.ui.placements.gpu_map import COLOURINGS, gpu_map
 from gogh_web.ui.placements.occupancy import occupancy_figure
 from gogh_web.ui.placements.status import GpuStatus, NodeStatus, add_shares, node_statuses
 from gogh_web.ui.placements.timeline import timeline
+from gogh_web.ui.templatetags.labels import NO_GPU
 
 MOST_CARDS = 64
 GPUS_PER_PAGE = 64
@@ -40,7 +41,8 @@ def page(request: HttpRequest) -> HttpResponse:
         "has_nodes": bool(every_node),
         "only_observes": bool(nodes) and all(entry.node.observes for entry in nodes),
         "gpu_count": len(statuses),
-        "node_count": len(nodes),
+        "node_count": sum(bool(entry.gpus) for entry in nodes),
+        "nodes_without_gpus": sum(entry.has_no_gpu for entry in nodes),
         "uses": Counter(status.use.value for status in statuses),
         "policy": policy.current(),
         "palette": palette,
@@ -59,8 +61,7 @@ def page(request: HttpRequest) -> HttpResponse:
         }
     else:
         context |= _cards(request, nodes)
-        gpus = [status.gpu for node in context["nodes"] for status in node.gpus]
-        context["timeline"] = timeline(viewer, gpus, period.length)
+        context["timeline"] = timeline(viewer, context["nodes"], period.length)
     return render(request, "placements/page.html", context)
 
 
@@ -82,8 +83,9 @@ def _choices(
     nodes: Sequence[NodeStatus], filters: GpuFilters, palette: Palette
 ) -> dict[str, list[str]]:
     users = {job.username for node in nodes for status in node.gpus for job in status.jobs}
+    lacking = [NO_GPU] * any(node.has_no_gpu for node in nodes)
     return {
-        "types": sorted({*palette.positions, filters.gpu_type} - {""}),
+        "types": sorted({*palette.positions, *lacking, filters.gpu_type} - {""}),
         "users": sorted({*users, filters.user} - {""}),
         "states": list(STATES),
     }

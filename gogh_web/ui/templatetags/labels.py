@@ -3,6 +3,7 @@
 from django import template
 from django.utils.html import format_html, format_html_join
 
+from gogh_common import hostlist
 from gogh_common.job_options import details
 from gogh_common.protocol import EnforcementMethod, SpeedSource
 from gogh_web.cluster.models import Node
@@ -12,7 +13,9 @@ from scheduler.catalog import TRAFFIC_UNIT, Source
 from scheduler.lifecycle import EndReason, JobState
 
 register = template.Library()
+register.filter("hosts", hostlist.compress)
 
+NO_GPU = "no GPU"
 _ORIGINS: dict[str, str] = {
     Source.IMPORTED: "imported measurement",
     Source.COUNTERS: "earlier run, read from counters",
@@ -41,6 +44,8 @@ def gpu_colour(context: template.Context, name: str) -> str:
 
 @register.simple_tag(takes_context=True)
 def gpu_type(context: template.Context, name: str) -> str:
+    if not name:
+        return format_html('<span class="muted">{}</span>', NO_GPU)
     colour = gpu_colour(context, name)
     return format_html('<span class="swatch" style="--colour: {}">{}</span>', colour, name)
 
@@ -48,6 +53,12 @@ def gpu_type(context: template.Context, name: str) -> str:
 @register.simple_tag
 def gpus_wanted(job: Job) -> str:
     return f"{job.gpus} to {job.max_gpus}" if (job.max_gpus or 0) > job.gpus else str(job.gpus)
+
+
+@register.simple_tag
+def gpus_in_words(job: Job) -> str:
+    most = job.max_gpus or job.gpus
+    return f"{gpus_wanted(job)} GPU{'s' * (most > 1)}" if most else NO_GPU
 
 
 @register.simple_tag

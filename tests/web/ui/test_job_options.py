@@ -19,7 +19,8 @@ JOBS = [
     " --warning-time 2m --warning-to steps --stop-grace 45 --slurm --gpu-memory 2G --cpus 1"
     " --memory 500M --dataset-size 1T --no-profile --no-share --min-speed 80% --deadline 36h"
     r" --progress-pattern <(?P<step>\d+) --checkpointable --checkpoint-dir /c"
-    " --checkpoint-signal usr2 --checkpoint-grace 5m",
+    " --checkpoint-signal usr2 --checkpoint-grace 5m --continuations 2",
+    "--partition gpu --constraint v100 --nodelist node-a --exclude n[1-2] --whole-nodes --begin 2h",
     "--service --rate 2.5 --max-replicas 3 --health-path /up --drain 0",
 ]
 
@@ -68,7 +69,7 @@ def test_gogh_show_and_the_page_have_the_same_row_for_every_option(client, peopl
         page = client.get(f"/jobs/{job['id']}/")
         lines = [" ".join(line.split()) for line in job_details.describe(job, None, None, "")]
         for option, text in page.context["options"]:
-            assert f"{option.label} {text}" in lines or option.name == "deadline"  # in its zone
+            assert f"{option.label} {text}" in lines or option.kind.metavar == "WHEN"  # its zone
             assert html.escape(text) in page.text
             seen.add(option.name)
     assert seen == {option.name for option in OPTIONS if option.row and option.fields}

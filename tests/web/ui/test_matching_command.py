@@ -54,6 +54,12 @@ TRAINING = {
     "checkpoint_directory": "/shared/c/",
     "checkpoint_signal": "USR2",
     "checkpoint_grace_s": "30",
+    "continuations": "3",
+    "begin": f"{timezone.now().year + 1}-01-02T03:04",
+    "partition": "gpu,long",
+    "constraint": "(v100|p100)&[rack1|rack2]",
+    "nodelist": "gpu[01-04]",
+    "exclude": "gpu02",
 }
 SERVICE = {
     "health_path": "/up?deep=1&a=%20",
@@ -64,8 +70,13 @@ SERVICE = {
     "required_rate": "2.5",
     "max_replicas": "3",
 }
-BATCH = {"slurm": "on", "array": "1-3", "gpus": "4", "min_nodes": "2"}
+BATCH = {"slurm": "on", "array": "1-3", "gpus": "4", "min_nodes": "2", "whole_nodes": "on"}
 OTHERS = [
+    {"gpus": "0"},
+    {"gpus": "0", "min_nodes": "2"},
+    {"gpus": "1", "partition": "cpu"},
+    {"min_nodes": "2"},
+    {"max_gpus": "4"},
     {"command": "sweep.yaml"},
     {"command": "--help"},
     {"slurm": "on", "time_limit": "1h30m", "warning_signal": "urg", "warning_to": "steps"},
@@ -105,6 +116,7 @@ def check(client, people):
             if "min_nodes" not in typed:
                 assert from_command.pop("min_nodes") == 1
         assert JobRequest.read(from_command) == JobRequest.read(form.as_request())
+        assert ("gpus" in from_command) == bool({"gpus", "max_gpus"} & typed.keys())
 
     return both_make_the_same_request
 

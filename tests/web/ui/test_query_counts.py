@@ -9,7 +9,10 @@ from gogh_web.accounts.enrolment import add_user
 from gogh_web.accounts.models import User
 from tests.support import filled_site
 
-LISTS = [f"/api/v1/{name}/" for name in ("jobs", "nodes", "shares", "users", "projects", "audit")]
+LISTS = [
+    f"/api/v1/{name}/"
+    for name in ("jobs", "nodes", "partitions", "shares", "users", "projects", "audit")
+]
 
 
 def query_counts(user, paths):
