@@ -238,7 +238,7 @@ def check_accounting(_):
     run("scancel", *jobs[-2:])
     time.sleep(5)  # for the records to reach the database
     expected = [("a|b", 1, "a100", 300)] * 2 + [("typed", 4, "a100", 129600)]
-    for style in ("-P", "-p"):
+    for style in ("-P", "-p", "--json"):
         text = run("sacct", style, "-j", ",".join(jobs), "-o", sacct.FIELDS).stdout
         found = sacct.parse(Path("sacct"), text)
         read = sorted((job.name, job.gpus, job.gpu_type, job.time_limit_s) for job in found.jobs)

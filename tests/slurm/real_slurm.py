@@ -91,6 +91,20 @@ def running_one_node(slots):
 
 
 @contextlib.contextmanager
+def running_as(configuration, gres, started):
+    """With only the nodes up that are `started`. Yields an empty folder.
+
+    In `gres`, {home}/gpu0 and so on are device files.
+    """
+    with _site(configuration) as (home, start):
+        for index in range(64):
+            (home / f"gpu{index}").symlink_to(os.devnull)
+        (home / "gres.conf").write_text(gres.format(home=home))
+        _start_nodes(home, start, started)
+        yield home / "work"
+
+
+@contextlib.contextmanager
 def _site(nodes):
     """Slurm's commands reach this cluster until the block ends, and with it its daemons."""
     _isolate()
@@ -111,9 +125,11 @@ def _site(nodes):
 
 def _start_nodes(home, start, names):
     start("slurmctld", "-D")
+    # A command that comes too early waits for seconds before it tries again.
+    _wait(home, lambda: run("ss", "-Hltn", "sport = 6817").stdout)
     for name in names:
         start("slurmd", "-D", "-N", name)
-    _wait(home, lambda: run("sinfo", "-h", "-o", "%D %t").stdout.strip() == f"{len(names)} idle")
+    _wait(home, lambda: {*run("sinfo", "-hN", "-tidle", "-o%N").stdout.split()} >= {*names})
 
 
 def run(*command, **options):
@@ -121,10 +137,10 @@ def run(*command, **options):
 
 
 def _wait(home, is_ready):
-    for _ in range(60):
+    for _ in range(300):
         if is_ready():
             return
-        time.sleep(0.5)
+        time.sleep(0.1)
     raise SystemExit("".join(log.read_text() for log in home.glob("*.log")))
 
 

@@ -131,6 +131,7 @@ def test_what_sbatch_refuses_is_refused_with_its_cause(header):
     [
         ("-J x\n--deadline=now+1hour", r"line 3: --deadline=now\+1hour is not supported"),
         ("-w a -N 2", "--nodelist=a names 1 of the 2 nodes"),
+        ("-G 1 --gpu-bind=nearest", "must be closest, none"),
         ("-F empty.txt", "no host in it"),
         ("-N 2 --contiguous", "choose the nodes with --constraint"),
         ("-N 4 --segment=2", "choose the nodes with --constraint"),
@@ -175,6 +176,12 @@ def test_what_would_change_what_runs_is_refused_by_name(header, message):
 def test_what_is_not_followed_is_named(header, warning):
     (only,) = read(f"--gres=gpu:1\n{header}", body="true").warnings
     assert re.search(warning, only)
+
+
+def test_waiting_is_refused_unless_the_command_does_it():
+    with pytest.raises(sbatch.SbatchError, match="--wait is not supported"):
+        read("--wait")
+    assert fields(sbatch.read(script("--wait"), heeded=["wait"])) == USUAL
 
 
 def test_a_job_is_told_its_dependency():

@@ -31,7 +31,11 @@ def request(options: Namespace, script: Script | None) -> tuple[Document, bool, 
     try:
         # --parsable changes nothing, but makes a batch script of one with no directives.
         directives = sbatch.read(
-            text, ["--parsable", *extra], os.environ if is_batch else {}, is_batch=is_batch
+            text,
+            ["--parsable", *extra],
+            os.environ if is_batch else {},
+            is_batch=is_batch,
+            heeded=options.heeded,
         )
     except sbatch.SbatchError as error:
         raise UsageError(f"{_placed(script, str(error))}{_hint(str(error))}") from None
@@ -68,7 +72,9 @@ def _for_a_plain_command(fields: Document, typed: list[str]) -> Document:
     return {
         **{name: value for name, value in fields.items() if name not in dropped},
         "environment": {
-            name: value for name, value in variables.items() if not name.startswith("SLURM_")
+            name: value
+            for name, value in variables.items()
+            if not name.startswith(("SLURM_", "GOGH_SLURM_"))
         },
     }
 

@@ -48,7 +48,8 @@ def add_all(parser: Parser) -> None:
     parser.add_argument("--template", metavar="FILE", help="take options from this YAML file")
     for title, options in table.GROUPS.items():
         add(parser, title, options)
-    parser.set_defaults(sbatch=None, wrap=None)
+    # `heeded` are the options of sbatch that the command follows by itself, such as --wait.
+    parser.set_defaults(sbatch=None, wrap=None, heeded=())
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from gogh_common.sbatch import header, input_variables, vocabulary
 from gogh_common.sbatch.directives import Directives, default_output, translate
@@ -23,11 +23,13 @@ def read(
     environment: Mapping[str, str] | None = None,
     *,
     is_batch: bool = True,
+    heeded: Collection[str] = (),
 ) -> Directives | None:
     """None if it is no batch script. `extra` are options as on sbatch's command line.
 
     Those overrule the SBATCH_* variables of `environment`, and both overrule the script. Unless it
-    `is_batch`, a job picks its nodes from its --nodelist, and does not ask for them all.
+    `is_batch`, a job picks its nodes from its --nodelist, and does not ask for them all. The
+    `heeded` options are left to the caller.
     """
     found = header.read(script_text)
     if found is None and not extra:
@@ -35,7 +37,8 @@ def read(
     words, warnings = found or ([], [])
     typed = [Word(text, "") for text in extra]
     layers = _options(words), input_variables.read(environment or {}), _options(typed)
-    return translate(layers, script_text, warnings, is_batch)
+    ours = [[option for option in layer if option.name not in heeded] for layer in layers]
+    return translate(ours, script_text, warnings, is_batch)
 
 
 def _options(words: list[Word]) -> list[Option]:

@@ -23,7 +23,7 @@ _MAIL_EVENTS = {
     "ALL": ("start", "end", "failure"),
 }
 # One on the command line, or in a variable, replaces all of its group in the script.
-_RIVALS = (MEMORY_OPTIONS, ("cpus-per-task", "cpus-per-gpu"), ("exclusive", "oversubscribe"))
+_RIVALS = (MEMORY_OPTIONS, ("cpus-per-task", "cpus-per-gpu"))
 # The options that decide each field of the request, the most direct first.
 _DECIDED_BY = {
     **{key: (name,) for name, key in _AS_WRITTEN.items()},

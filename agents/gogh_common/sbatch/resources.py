@@ -16,7 +16,9 @@ from gogh_common.sbatch.values import Gpus
 GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 # A node starts the job only if its scratch folder has this many MiB free.
-SCRATCH_VARIABLE = "GOGH_MIN_SCRATCH_MB"
+_SCRATCH_VARIABLE = "GOGH_MIN_SCRATCH_MB"
+# For `gogh_agent.slurm.whole_nodes`.
+_EXCLUSIVE_VARIABLE, _GPUS_SHOWN_VARIABLE = "GOGH_SLURM_EXCLUSIVE", "GOGH_SLURM_GPUS_SHOWN"
 
 _COUNTS = (
     *("ntasks", "ntasks-per-node", "ntasks-per-gpu"),
@@ -27,7 +29,6 @@ _AT_MOST_ONE_OF = (
     ("cpus-per-task", "cpus-per-gpu"),
     ("ntasks-per-gpu", "gpus-per-task"),
     ("ntasks-per-gpu", "ntasks-per-node"),
-    ("exclusive", "oversubscribe"),
 )
 
 
@@ -162,7 +163,7 @@ class Resources:
 
     def _ask_for_whole_nodes(self) -> None:
         option = self._options.get("exclusive")
-        if option is None or option.value == "oversubscribe":
+        if option is None or "oversubscribe" in (option.name, option.value):
             return
         if option.value in ("user", "mcs"):
             self.warnings.append(
@@ -173,6 +174,7 @@ class Resources:
         elif option.value not in (None, "", "exclusive"):
             raise option.error("takes no value but user or mcs.")
         self.request["whole_nodes"] = True
+        self.variables[_EXCLUSIVE_VARIABLE] = "1"
 
     def _ask_for_cores_and_memory(self) -> None:
         tasks = 1 if "overcommit" in self._options else math.ceil(self._tasks / self._nodes) or 1
@@ -190,10 +192,15 @@ class Resources:
                 each_mb = option.read(values.memory_mb)
                 self.variables[_variable("mem-per-node" if name == "mem" else name)] = str(each_mb)
                 if not each_mb:
-                    self.request["whole_nodes"] = True  # zero is all of a node's memory
+                    self._ask_for_all_memory()
                 # Slurm counts every core or GPU of a whole node, and those are not known yet.
                 elif times and (name == "mem" or "whole_nodes" not in self.request):
                     self.request["memory_gb"] = each_mb * times / 1024
+
+    def _ask_for_all_memory(self) -> None:
+        if "whole_nodes" not in self.request and self.request.get("gpus"):
+            self.variables[_GPUS_SHOWN_VARIABLE] = str(self._gpus_per_node)
+        self.request["whole_nodes"] = True
 
     def _ask_for_gpu_memory_and_scratch(self) -> None:
         options = self._options
@@ -202,7 +209,7 @@ class Resources:
             self.request["gpu_memory_gb"] = gres.gpu_memory_mb / 1024
         tmp_mb = options["tmp"].read(values.memory_mb) if "tmp" in options else 0
         if scratch_mb := max(tmp_mb, gres.scratch_mb):
-            self.variables[SCRATCH_VARIABLE] = str(scratch_mb)
+            self.variables[_SCRATCH_VARIABLE] = str(scratch_mb)
 
     def _set_variables(self) -> None:
         # Lightning takes any SLURM_NTASKS to mean that srun has started its processes.
@@ -212,7 +219,7 @@ class Resources:
             if name in self._counts:
                 self.variables[_variable(name)] = str(self._counts[name])
         for name in ("gpus", "gpus-per-node", "gpus-per-task"):
-            if self._gpus.get(name):
+            if name in self._gpus:
                 self.variables[_variable(name)] = self._options[name].value or ""
 
 

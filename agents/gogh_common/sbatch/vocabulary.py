@@ -82,6 +82,7 @@ _SAME_AS = {
     "cluster": "clusters",
     "nodefile": "nodelist",
     "no-requeue": "requeue",
+    "oversubscribe": "exclusive",
 }
 
 SBATCH = Vocabulary(_HONOURED, _HARMLESS, *_BOOKKEEPING.values(), *_REFUSED.values())
