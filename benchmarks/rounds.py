@@ -25,6 +25,7 @@ import numpy as np
 from benchmarks import round_jobs
 from benchmarks.round_bound import least_price
 from benchmarks.round_jobs import GPU_TYPES, IDLE_W, Workloads
+from benchmarks.round_places import with_places
 from benchmarks.simulations import verdict
 from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.costs.pricing import Pricing
@@ -49,6 +50,11 @@ class Case(NamedTuple):
     most_s: float
     is_profiled: bool = False
     users: int = 0
+    batches: int = 0
+
+    @property
+    def has_bound(self) -> bool:
+        return not (self.is_profiled or self.users or self.batches)
 
 
 CASES = {
@@ -59,6 +65,10 @@ CASES = {
 }
 CASES |= {f"{name}-profiled": case._replace(is_profiled=True) for name, case in CASES.items()}
 CASES |= {f"{name}-users": CASES[name]._replace(users=100) for name in ("3000", "30000")}
+CASES |= {
+    f"{name}-features": CASES[name]._replace(batches=16) for name in ("3000", "30000", "different")
+}
+CASES["3000-unlike-nodes"] = CASES["3000"]._replace(batches=256)
 
 
 class Result(NamedTuple):
@@ -94,6 +104,8 @@ def make_snapshot(case: Case, workloads: Workloads, rng: np.random.Generator) ->
         for number, index in enumerate(drawn)
     )
     snapshot = Snapshot(0.0, nodes, gpus, jobs)
+    if case.batches:
+        return with_places(snapshot, case.batches, rng)
     return with_users(snapshot, case.users, rng) if case.users else snapshot
 
 
@@ -122,9 +134,14 @@ def with_users(snapshot: Snapshot, count: int, rng: np.random.Generator) -> Snap
 
 
 def a_little_later(snapshot: Snapshot, plan: Plan) -> Snapshot:
+    jobs = {job.id: job for job in snapshot.waiting}
+    nodes = {start.job_id: (start.placements[0].node,) for start in plan.cpu_starts}
+    cpu_jobs = (
+        replace(job, nodes=nodes.get(job.id, ())) for job in snapshot.cpu_jobs if job.id % 100
+    )
     running = tuple(
         replace(
-            snapshot.waiting[start.job_id],
+            jobs[start.job_id],
             gpu_ids=start.placements[0].gpu_ids,
             power_limit_w=start.setting.power_limit_w,
             throughput=start.estimate.throughput,
@@ -135,9 +152,10 @@ def a_little_later(snapshot: Snapshot, plan: Plan) -> Snapshot:
         for start in plan.starts
         if start.job_id % 100
     )
-    waiting = [snapshot.waiting[wait.job_id] for wait in plan.waits]
+    waiting = [jobs[wait.job_id] for wait in plan.waits if wait.job_id in jobs]
     arrivals = [replace(job, id=-job.id - 1) for job in snapshot.waiting[::100]]
-    return replace(snapshot, now_s=600.0, running=running, waiting=(*waiting, *arrivals))
+    later = replace(snapshot, now_s=600.0, running=running, waiting=(*waiting, *arrivals))
+    return replace(later, cpu_jobs=tuple(cpu_jobs))
 
 
 def timed_round(snapshot: Snapshot, estimate_cache: EstimateCache) -> tuple[Plan, float]:
@@ -178,8 +196,9 @@ def measure(case: Case, seed: int) -> Result:
     plan, round_s = timed_round(snapshot, estimate_cache)
     _, next_round_s = timed_round(later, estimate_cache)
     memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    excess = 0.0 if case.is_profiled or case.users else over_bound(plan, snapshot, workloads)
-    return Result(round_s, next_round_s, memory_mb, excess, len(plan.starts), plan.status)
+    excess = over_bound(plan, snapshot, workloads) if case.has_bound else 0.0
+    started = len(plan.starts) + len(plan.cpu_starts)
+    return Result(round_s, next_round_s, memory_mb, excess, started, plan.status)
 
 
 def main() -> None:
@@ -198,7 +217,7 @@ def main() -> None:
         round_s, next_round_s, memory_mb, excess, *_ = map(max, zip(*results, strict=True))
         is_met = round_s <= case.most_s and excess <= MOST_OVER_BOUND and memory_mb < MOST_MEMORY_MB
         all_met = all_met and is_met
-        over = "" if case.is_profiled or case.users else f"{excess:.2%}"
+        over = f"{excess:.2%}" if case.has_bound else ""
         figures = [f"{round_s:.2f}", f"{case.most_s:g}", over, f"{memory_mb:.0f}"]
         started = str(min(result.started for result in results))
         statuses = "/".join(sorted({result.status for result in results}))

@@ -70,7 +70,7 @@ def describe(job: Job, viewer: User) -> JobProfile:
     workload = job.workload.as_core()
     profile, points = known.of(workload), known.points(workload)
     simulated = Site.is_simulated()
-    if profile is None:
+    if profile is None or not job.gpus:
         return JobProfile(
             _why_none(job), None, None, simulated, None, None, job.dataset_gb, [], [], []
         )
@@ -161,6 +161,8 @@ def _cores(count: float) -> str:
 
 def _why_none(job: Job) -> str:
     attempt = job.last_attempt
+    if not job.gpus:
+        return "A job with no GPU is not profiled."
     if job.service:
         return "A service is not profiled, since its speed follows its traffic."
     if not job.profile:

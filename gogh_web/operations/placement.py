@@ -60,8 +60,7 @@ def check_partitions(job: Job, rules: PlacementRules) -> None:
         refuse("partition", f"This site has no partition {unknown[0]}. It has: {offer}.")
     named = [rules.partitions[name] for name in names]
     if not (usable := [each for each in named if each.admits(job.project.name)]):
-        projects = _listed(named[0].projects)
-        refuse("partition", f"{named[0]} is only for the projects {projects}, not {job.project}.")
+        refuse("partition", f"{named[0]} is not open to project {job.project}.")
     if not job.time_limit_s and not job.service and all(each.max_time_s for each in usable):
         job.time_limit_s = max(each.max_time_s or 0.0 for each in usable)
     if not (in_time := [each for each in usable if each.allows_time(job.time_limit_s)]):

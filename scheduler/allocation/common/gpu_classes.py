@@ -43,6 +43,7 @@ class GpuClass(NamedTuple):
 
 
 def plain_class(gpus: Sequence[Gpu]) -> GpuClass:
+    """Of like GPUs, whatever their pools."""
     gpu = gpus[0]
     return GpuClass(
         gpu.gpu_type,
@@ -50,9 +51,8 @@ def plain_class(gpus: Sequence[Gpu]) -> GpuClass:
         float(round(fmean(each.idle_power_w for each in gpus))),
         gpu.default_limit_w,
         _limits_w([gpu]),
-        gpu.pool,
-        gpu.is_exclusive,
-        gpu.desktop_gb,
+        is_exclusive=gpu.is_exclusive,
+        desktop_gb=gpu.desktop_gb,
     )
 
 

@@ -16,7 +16,7 @@ from scheduler.hosts.shares import Share, proportional
 __all__ = ["GpuClass", "Hardware", "NodeClass", "Shape"]
 
 _likeness = attrgetter(
-    "gpu_type", "memory_gb", "desktop_gb", "min_limit_w", "default_limit_w", "pool", "is_exclusive"
+    "gpu_type", "memory_gb", "desktop_gb", "min_limit_w", "default_limit_w", "is_exclusive"
 )
 _gpu_needs = attrgetter("gpu_types", "pools", "spans", "gpu_memory_gb", "outgrew_gpu_memory_gb")
 
@@ -52,6 +52,7 @@ class Hardware:
 
     `classes` are the plain ones. `gpus_by_class` also has the mixed ones that `jobs` may use, and
     `overlapping` has, for each class that is or is in a mixed one, the others with GPUs of its own.
+    Plain classes that differ only in their pool, and have like nodes, have one `first_twin`.
     """
 
     def __init__(
@@ -64,11 +65,14 @@ class Hardware:
         self.class_of: dict[str, GpuClass] = {}
         self.gpus_by_class: dict[GpuClass, dict[str, list[Gpu]]] = {}
         for members in alike.values():
-            gpu_class = plain_class(members)
-            by_node = self.gpus_by_class.setdefault(gpu_class, {})
+            in_any_pool = plain_class(members)
+            in_pool = {pool: in_any_pool._replace(pool=pool) for pool in _pools(members)}
+            by_pool = {
+                pool: self.gpus_by_class.setdefault(own, {}) for pool, own in in_pool.items()
+            }
             for gpu in members:
-                self.class_of[gpu.id] = gpu_class
-                by_node.setdefault(gpu.node, []).append(gpu)
+                self.class_of[gpu.id] = in_pool[gpu.pool]
+                by_pool[gpu.pool].setdefault(gpu.node, []).append(gpu)
         self.classes = tuple(self.gpus_by_class)
         self._variants: dict[str, list[GpuClass]] = defaultdict(list)
         for gpu_class in self.classes:
@@ -93,6 +97,12 @@ class Hardware:
             gpu_class: frozenset(self.node_classes[node] for node in by_node)
             for gpu_class, by_node in self.gpus_by_class.items()
         }
+        firsts: dict[object, GpuClass] = {}
+        self.first_twin = {
+            each: firsts.setdefault((each._replace(pool=""), self.node_classes_of[each]), each)
+            for each in self.classes
+        }
+        self.has_twins = len(firsts) < len(self.classes)
         self._large_nodes: dict[tuple[GpuClass, Share], list[tuple[int, float]]] = {}
         self._leanest: dict[tuple[GpuClass, int], tuple[Share, Share]] = {}
         self.signature = tuple(
@@ -109,7 +119,7 @@ class Hardware:
     def shapes_for(self, needs: Needs) -> list[Shape]:
         """Every shape that the job may have, at the usual GPU counts and the lowest possible."""
         usable = [each for each in self.classes if self.exclusion(needs, each) is None]
-        if self._mixed and _may_span(needs):
+        if self._mixed and may_span(needs):
             usable += [self._mixed[members] for members in dict.fromkeys(self._mixes_for(needs))]
         shapes = []
         for gpu_class in usable:
@@ -183,7 +193,7 @@ class Hardware:
         ]
 
     def _add_mixed_classes(self, jobs: Iterable[Job]) -> None:
-        different = {_gpu_needs(job): job for job in jobs if _may_span(job)}
+        different = {_gpu_needs(job): job for job in jobs if may_span(job)}
         wanted = {members for job in different.values() for members in self._mixes_for(job)}
         for members in sorted(wanted, key=lambda own: sorted(map(self.classes.index, own))):
             gpus = [gpu for gpu in self.gpus.values() if self.class_of[gpu.id] in members]
@@ -244,7 +254,11 @@ class Hardware:
         return found
 
 
-def _may_span(job: Job | Needs) -> bool:
+def _pools(gpus: Iterable[Gpu]) -> Iterable[str]:
+    return dict.fromkeys(gpu.pool for gpu in gpus)
+
+
+def may_span(job: Job | Needs) -> bool:
     return job.gpus > 1 or (job.max_gpus or 0) > 1
 
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, cast
 
 from scheduler.allocation.common.estimate_cache import EstimateCache, Sweep
-from scheduler.allocation.common.hardware import GpuClass, Hardware, NodeClass, Shape
+from scheduler.allocation.common.hardware import GpuClass, Hardware, NodeClass, Shape, may_span
 from scheduler.allocation.common.needs import Needs, needs_key
 from scheduler.allocation.costs.input_rates import base_input_rate, is_oversize
 from scheduler.allocation.costs.power_curves import (
@@ -19,6 +19,7 @@ from scheduler.allocation.costs.power_curves import (
 )
 from scheduler.allocation.costs.pricing import Pricing
 from scheduler.allocation.costs.time_floors import SpeedRange, time_floor
+from scheduler.allocation.costs.twins import Reach, on_twin, requirements_of
 from scheduler.allocation.model.plan import PolicyName
 from scheduler.allocation.model.snapshot import Job
 from scheduler.catalog import TRAFFIC_UNIT
@@ -48,6 +49,8 @@ class Candidates:
     Speeds are those at the job's guaranteed share of the host. A job `may_be_oversize` if it needs
     more of some node than its GPUs' share. In the `unshareable` shapes, it needs more than a
     partner would leave it. It starts on no node with less memory than `least_node_gb`.
+
+    Those with a `template` have its figures, which are for the first of each set of twin classes.
     """
 
     priced: PricedJob
@@ -60,6 +63,7 @@ class Candidates:
     unshareable: frozenset[Shape]
     least_node_gb: float
     speeds: SpeedRange
+    template: "Candidates | None" = None
     shared_input_rates: dict[Shape, float] = field(default_factory=dict)
     best_elsewhere: dict[Shape, float] = field(default_factory=dict)
     demands: dict[tuple[Shape, NodeClass, bool], DemandCurve] = field(default_factory=dict)
@@ -96,6 +100,7 @@ class Pricer:
         self.pricing = pricing
         self.now_s = now_s
         self._token = estimate_cache.token((hardware.signature, pricing))
+        self._reaches: dict[object, Reach] = {}
 
     def of(self, jobs: Iterable[Job]) -> dict[Job, Candidates]:
         known = self.estimate_cache.recent(self._token)
@@ -140,11 +145,59 @@ class Pricer:
         return by_job
 
     def _make(self, wanted: Sequence[Needs]) -> list[Candidates]:
+        hardware, entries = self.hardware, self.estimate_cache.entries
+        copied = {
+            needs: (needs._replace(pools=None, spans=()), self._reach(needs))
+            for needs in (wanted if hardware.has_twins else ())
+            if not (may_span(needs) or needs.whole_nodes or needs.min_nodes > 1)
+        }
+        keys = {
+            needs: (self._token, bare, *reach.shapes) for needs, (bare, reach) in copied.items()
+        }
+        missing = {keys[n]: copied[n] for n in copied if keys[n] not in entries(n.workload)}
+        templates = self._price([(bare, list(reach.shapes)) for bare, reach in missing.values()])
+        for key, template in zip(missing, templates, strict=True):
+            entries(template.needs.workload)[key] = template
+        own = [(needs, hardware.shapes_for(needs)) for needs in wanted if needs not in copied]
+        others = iter(self._price(own, explains_all=True))
+        return [
+            self._on_twins(entries(needs.workload)[keys[needs]], needs, copied[needs][1])
+            if needs in copied
+            else next(others)
+            for needs in wanted
+        ]
+
+    def _reach(self, needs: Needs) -> Reach:
+        if (key := requirements_of(needs)) not in self._reaches:
+            self._reaches[key] = Reach.of(needs, self.hardware)
+        return self._reaches[key]
+
+    def _on_twins(self, template: Candidates, needs: Needs, reach: Reach) -> Candidates:
+        copies = {
+            curve: [on_twin(curve, twin) for twin in reach.shapes[shape]]
+            for shape, curve in template.curves.items()
+        }
+        obstacles: dict[GpuClass, Exclusion | Obstacle] = dict(reach.closed)
+        for first, why in template.obstacles.items():
+            obstacles.update((twin.gpu_class, why) for twin in reach.shapes[Shape(first)])
+        return replace(
+            template,
+            priced=template.priced._replace(needs=needs),
+            curves={copy.shape: copy for own in copies.values() for copy in own},
+            choices=[copy for curve in template.choices for copy in copies[curve]],
+            obstacles=obstacles,
+            signature=(template.signature, requirements_of(needs)),
+            unshareable=frozenset(twin for s in template.unshareable for twin in reach.shapes[s]),
+            template=template,
+        )
+
+    def _price(
+        self, wanted: Sequence[tuple[Needs, list[Shape]]], explains_all: bool = False
+    ) -> list[Candidates]:
         """Two batches of estimates: at the default limit, then at the limits worth weighing."""
         if not wanted:
             return []
-        shapes = {needs: self.hardware.shapes_for(needs) for needs in wanted}
-        places = [(needs, shape) for needs in wanted for shape in shapes[needs]]
+        places = [(needs, shape) for needs, shapes in wanted for shape in shapes]
         tops = self.estimate_cache.sweep([_sweep(needs, shape, (None,)) for needs, shape in places])
         limits = [
             self._limits_w(needs, shape.gpu_class, top)
@@ -157,7 +210,14 @@ class Pricer:
             ((*limits_w, None), [*below, *top])
             for limits_w, below, top in zip(limits, lower, tops, strict=True)
         )
-        return [self._candidates(each, {s: next(sweeps) for s in shapes[each]}) for each in wanted]
+        return [
+            self._candidates(
+                needs,
+                {shape: next(sweeps) for shape in shapes},
+                self.hardware.classes if explains_all else [shape.gpu_class for shape in shapes],
+            )
+            for needs, shapes in wanted
+        ]
 
     def _limits_w(self, needs: Needs, gpu_class: GpuClass, top: Estimate) -> tuple[float, ...]:
         """Those worth weighing, below the default."""
@@ -168,8 +228,12 @@ class Pricer:
         return tuple(filter(gpu_class.is_mild, gpu_class.limits_w)) if needs.is_unreadable else ()
 
     def _candidates(
-        self, needs: Needs, sweeps: Mapping[Shape, tuple[Sequence[float | None], list[Estimate]]]
+        self,
+        needs: Needs,
+        sweeps: Mapping[Shape, tuple[Sequence[float | None], list[Estimate]]],
+        classes: Sequence[GpuClass],
     ) -> Candidates:
+        """Each of the `classes` gets a choice or an obstacle."""
         hardware = self.hardware
         tops = {shape: sweep[-1] for shape, (_, sweep) in sweeps.items()}
         rates = {shape: base_input_rate(needs, shape, top, hardware) for shape, top in tops.items()}
@@ -197,7 +261,7 @@ class Pricer:
         obstacles = dict.fromkeys(_plain_classes(choices, hardware), Exclusion.HOST)
         choices = large_enough
         chosen_classes = _plain_classes(choices, hardware)
-        for gpu_class in hardware.classes:
+        for gpu_class in classes:
             if gpu_class in chosen_classes:
                 del obstacles[gpu_class]
             elif gpu_class not in obstacles:
@@ -249,7 +313,7 @@ def _sweep(needs: Needs, shape: Shape, limits_w: tuple[float | None, ...]) -> Sw
 
 def _plain_classes(curves: Iterable[PowerCurve], hardware: Hardware) -> list[GpuClass]:
     classes = dict.fromkeys(curve.shape.gpu_class for curve in curves)
-    if not hardware.overlapping:
+    if not any(each.members for each in classes):
         return list(classes)
     return [plain for plain in hardware.classes if any(each.covers(plain) for each in classes)]
 

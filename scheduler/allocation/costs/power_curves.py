@@ -68,7 +68,7 @@ class PowerCurve:
 
     `sweeps` has what each job's GPUs could do at each limit. If the curve `is_starved`, its points
     are slower, since the input allows only `input_rates`. A curve for larger shares than the
-    guaranteed ones has the guaranteed curve as its `origin`.
+    guaranteed ones has the guaranteed curve as its `origin`. `twins` are its copies, by pool.
     """
 
     shape: Shape
@@ -82,6 +82,7 @@ class PowerCurve:
     is_starved: bool = False
     origin: "PowerCurve | None" = None
     variants: "dict[tuple[float, ...], PowerCurve] | None" = None
+    twins: "dict[str, PowerCurve] | None" = None
 
     @property
     def base(self) -> "PowerCurve":

@@ -60,9 +60,9 @@ class _Actions:
     def _start(self, assignment: GpuAssignment, choice: Choice, index: int) -> Start:
         job, curve, point = assignment.jobs[index], assignment.curve, choice.point
         is_shared, context = len(assignment.jobs) > 1, self._draft.context
-        key = curve, point.limit_w, choice.cause, index
+        members = tuple([context.candidates_of[each] for each in assignment.jobs])
+        key = curve, point.limit_w, choice.cause, index, members
         if key not in self._known:
-            members = tuple(context.candidates_of[each] for each in assignment.jobs)
             self._known[key] = (
                 _setting(assignment, choice, index),
                 justification(curve, choice, index, members, context.pricing),

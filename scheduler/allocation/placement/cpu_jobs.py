@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache
 
 from scheduler.allocation.common.wording import host_share
 from scheduler.allocation.model.plan import CpuStart, Placement, Plan, QueueOrder, Wait
@@ -29,15 +29,12 @@ class _Host:
 
     node: Node
     has_gpus: bool
+    room: Share
     gpu_cpus: int = 0
     gpu_memory_gb: float = 0.0
     cpus: int = 0
     memory_gb: float = 0.0
     is_closed: bool = False
-
-    @property
-    def room(self) -> Share:
-        return room_without_gpus(Share(self.node.cpus, self.node.memory_gb), self.has_gpus)
 
     @property
     def idle_cpus(self) -> int:
@@ -46,14 +43,17 @@ class _Host:
     def could_hold(self, job: CpuJob) -> bool:
         if job.whole_nodes and self.has_gpus:
             return False
-        return Share(job.cpus, job.memory_gb or 0.0).fits(self.room)
+        return job.cpus <= self.room.cpus and (job.memory_gb or 0.0) <= self.room.memory_gb + 1e-6
 
     def is_open_to(self, job: CpuJob) -> bool:
-        """Its cores aside."""
-        if self.is_closed or (job.whole_nodes and self.cpus):
+        """Whether or not its cores are idle."""
+        if self.is_closed or (job.whole_nodes and self.cpus) or not self.could_hold(job):
             return False
         left_gb = min(self.room.memory_gb, self.node.memory_gb - self.gpu_memory_gb)
         return self._need_gb(job) <= max(0.0, left_gb - self.memory_gb) + 1e-6
+
+    def has_idle_cores_for(self, job: CpuJob) -> bool:
+        return job.cpus <= self.idle_cpus
 
     def stays_small_with(self, job: CpuJob) -> bool:
         return not self.cpus or self.cpus + job.cpus <= PART_WITHOUT_GPUS * self.node.cpus
@@ -73,10 +73,10 @@ class _Host:
 
 # The places for a job, best first. In the last it may overlap with GPU jobs, so it cannot starve.
 _PREFERENCES: tuple[Callable[[_Host, CpuJob], bool], ...] = (
-    lambda host, job: not host.has_gpus and job.cpus <= host.idle_cpus,
-    lambda host, job: host.has_gpus and job.cpus <= host.idle_cpus and host.stays_small_with(job),
-    lambda host, job: job.cpus <= host.idle_cpus,
-    lambda host, job: host.has_gpus and host.stays_small_with(job),
+    _Host.has_idle_cores_for,  # a node with no GPU
+    lambda host, job: host.has_idle_cores_for(job) and host.stays_small_with(job),
+    _Host.has_idle_cores_for,
+    _Host.stays_small_with,
 )
 
 
@@ -88,6 +88,7 @@ def place_cpu_jobs(plan: Plan, draft: Draft) -> Plan:
     hosts = _hosts(draft)
     # Nodes without GPUs are filled one by one, and the others are used where most cores are idle.
     in_order = sorted(hosts.values(), key=lambda h: -h.idle_cpus if h.has_gpus else h.idle_cpus)
+    span_of = cache(lambda names: _Span([h for h in in_order if not names or h.node.name in names]))
     searches: dict[object, _Search] = {}
     starts, waits, reserved = [], [], set[_Host]()
     nodes_of = {job: job.nodes for job in snapshot.cpu_jobs if job.nodes}
@@ -103,7 +104,9 @@ def place_cpu_jobs(plan: Plan, draft: Draft) -> Plan:
             job.whole_nodes,
             job.spans,
         )
-        search = searches.get(key) or searches.setdefault(key, _Search(job, in_order))
+        if (search := searches.get(key)) is None:
+            spans = [None] if job.spans is None else filter(None, job.spans)
+            search = searches[key] = _Search(job, [span_of(names) for names in spans])
         if chosen := search.next_hosts():
             placements = tuple(host.add(job) for host in chosen)
             starts.append(CpuStart(job.id, placements, *_reasons(chosen, placements[0])))
@@ -126,10 +129,11 @@ def place_cpu_jobs(plan: Plan, draft: Draft) -> Plan:
 def _hosts(draft: Draft) -> dict[str, _Host]:
     """As the draft leaves them. One that a job has, or is to have, to itself is closed."""
     context, gpu_ids_on = draft.context, draft.context.hardware.gpu_ids_on
-    hosts = {
-        node.name: _Host(node, bool(gpu_ids_on[node.name]), is_closed=bool(node.unavailable))
-        for node in context.snapshot.nodes
-    }
+    hosts = {}
+    for node in context.snapshot.nodes:
+        has_gpus = bool(gpu_ids_on[node.name])
+        room = room_without_gpus(Share(node.cpus, node.memory_gb), has_gpus)
+        hosts[node.name] = _Host(node, has_gpus, room, is_closed=bool(node.unavailable))
     for job, parts in draft.shares.items():
         for part, share in parts:
             host = hosts[part.node]
@@ -140,7 +144,7 @@ def _hosts(draft: Draft) -> dict[str, _Host]:
         for name in reservation.nodes if reservation.job.whole_nodes else ():
             hosts[name].is_closed = True
     for cpu_job in context.snapshot.cpu_jobs:
-        for name in hosts.keys() & cpu_job.nodes:
+        for name in filter(hosts.__contains__, cpu_job.nodes):
             hosts[name].add(cpu_job)
     return hosts
 
@@ -151,24 +155,29 @@ def _queue(draft: Draft) -> Sequence[CpuJob]:
     return by_use(queue, snapshot, policy) if policy.order == QueueOrder.FAIR else queue
 
 
+class _Span:
+    """Some of the nodes, with those that each of the preferences could find at all."""
+
+    def __init__(self, hosts: Sequence[_Host]) -> None:
+        self.hosts = hosts
+        with_gpus = [host for host in hosts if host.has_gpus and not host.is_closed]
+        idle = [host for host in with_gpus if host.idle_cpus > 0]
+        self.by_preference = [host for host in hosts if not host.has_gpus], idle, idle, with_gpus
+
+
 class _Search:
     """For jobs with the same needs. Nodes only fill up in a round, so none is looked at twice."""
 
-    def __init__(self, job: CpuJob, hosts: Sequence[_Host]) -> None:
-        self._job = job
-        large = [host for host in hosts if host.could_hold(job)]
-        spans = [large]
-        if job.spans is not None:
-            spans = [[host for host in large if host.node.name in span] for span in job.spans]
-        self._spans = [span for span in spans if len(span) >= job.node_count]
-        self._passed: dict[tuple[int, int], int] = defaultdict(int)
+    def __init__(self, job: CpuJob, spans: Sequence[_Span]) -> None:
+        self._job, self._spans = job, spans
+        self._passed: dict[tuple[int, _Span], int] = defaultdict(int)
         self._why_none = ""
 
     def next_hosts(self) -> list[_Host]:
-        found: list[dict[_Host, None]] = [{} for _ in self._spans]
+        found: dict[_Span, dict[_Host, None]] = {span: {} for span in self._spans}
         for preference in range(0 if self._why_none else len(_PREFERENCES)):
-            for number, chosen in enumerate(found):
-                for host in self._fitting(preference, number):
+            for span, chosen in found.items():
+                for host in self._fitting(preference, span):
                     chosen[host] = None
                     if len(chosen) == self._job.node_count:
                         return list(chosen)
@@ -178,37 +187,42 @@ class _Search:
         """Says why they wait, and keeps the emptiest nodes for the first unless others do."""
         if self._why_none:
             return self._why_none
-        self._why_none = self._explain()
-        if self._available and all(map(reserved.isdisjoint, self._available)):
-            emptiest = (sorted(span, key=_load)[: self._job.node_count] for span in self._available)
+        count = self._job.node_count
+        large = [
+            [host for host in span.hosts if host.could_hold(self._job)] for span in self._spans
+        ]
+        large = [hosts for hosts in large if len(hosts) >= count]
+        available = [[host for host in hosts if not host.node.unavailable] for hosts in large]
+        available = [hosts for hosts in available if len(hosts) >= count]
+        if available and all(map(reserved.isdisjoint, available)):
+            emptiest = (sorted(hosts, key=_load)[:count] for hosts in available)
             for host in min(emptiest, key=lambda hosts: sum(host.cpus for host in hosts)):
                 host.is_closed = True
                 reserved.add(host)
+        self._why_none = self._explain(large, available)
         return self._why_none
 
-    @cached_property
-    def _available(self) -> list[list[_Host]]:
-        spans = ([host for host in span if not host.node.unavailable] for span in self._spans)
-        return [span for span in spans if len(span) >= self._job.node_count]
+    def _fitting(self, preference: int, span: _Span) -> Iterator[_Host]:
+        hosts, suits, job = span.by_preference[preference], _PREFERENCES[preference], self._job
+        is_first = True
+        for index in range(self._passed[preference, span], len(hosts)):
+            if suits(hosts[index], job) and hosts[index].is_open_to(job):
+                if is_first:
+                    self._passed[preference, span], is_first = index, False
+                yield hosts[index]
+        if is_first:
+            self._passed[preference, span] = len(hosts)
 
-    def _fitting(self, preference: int, number: int) -> Iterator[_Host]:
-        span, suits, job = self._spans[number], _PREFERENCES[preference], self._job
-        for index in range(self._passed[preference, number], len(span)):
-            if suits(span[index], job) and span[index].is_open_to(job):
-                yield span[index]
-            elif index == self._passed[preference, number]:
-                self._passed[preference, number] += 1
-
-    def _explain(self) -> str:
+    def _explain(self, large: list[list[_Host]], available: list[list[_Host]]) -> str:
         job = self._job
         needs = "1 core" if job.cpus == 1 else f"{job.cpus} cores"
         needs += f" and {job.memory_gb or 0:.4g} GB of memory" * bool(job.memory_gb)
         needs = "an empty node" if job.whole_nodes else needs
         needs += f", {job.node_count} times" * (job.node_count > 1)
-        if not self._spans:
+        if not large:
             return f"No such node at present: it needs {needs}, on the nodes that it may use."
-        if not self._available:
-            cause = next(host.node.unavailable for host in self._spans[0] if host.node.unavailable)
+        if not available:
+            cause = next(host.node.unavailable for host in large[0] if host.node.unavailable)
             return f"The nodes that it needs are unavailable: {cause}."
         return f"It needs {needs}, and the nodes that it may use are full."
 

@@ -24,6 +24,7 @@ class Walk:
 
     The jobs `over_quota` do not start. Each is the first that does not fit a quota, or is behind
     that job under the same quota and would otherwise use the quota up as it came free.
+    `used` are the options that it took.
     """
 
     assignments: Sequence[GpuAssignment]
@@ -31,6 +32,7 @@ class Walk:
     reservations: Sequence[Reservation]
     is_cheapest: bool
     over_quota: Mapping[Job, AccountKey]
+    used: frozenset[Option]
 
     @property
     def reservation(self) -> Reservation | None:
@@ -76,7 +78,8 @@ def walk_queue(priced: Options, is_backfill: bool) -> Walk:
             reservations.append(reservation)
             placer.reserve(reservation)
     assignments = list(placer.assignments.values())
-    return Walk(assignments, frozenset(due), reservations, placer.is_cheapest, over_quota)
+    used = frozenset(placer.used)
+    return Walk(assignments, frozenset(due), reservations, placer.is_cheapest, over_quota, used)
 
 
 class _Placer:
@@ -87,6 +90,7 @@ class _Placer:
         self._candidates_of = context.candidates_of
         self.assignments: dict[tuple[str, ...], GpuAssignment] = {}
         self.assigned: set[str] = set()
+        self.used: set[Option] = set()
         self.is_cheapest = True
         self._capacity = capacity
         self._rng = rng
@@ -118,6 +122,7 @@ class _Placer:
             if assignment:
                 self.assignments[assignment.gpu_ids] = assignment
                 self.assigned.update(assignment.gpu_ids)
+                self.used.add(option)
                 if len(option.classes) > 1 or option.price > self._least_price[job_class]:
                     self.is_cheapest = False
                 return True

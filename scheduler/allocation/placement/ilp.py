@@ -5,11 +5,11 @@ x[o]  how many times option o is used        s[c, u]  how many jobs of class c a
 minimise    Σ price[o] · x[o] − M · Σ u · s[c, u]                  (waiting outweighs any price)
 
 subject to  Σ jobs[o, c]  · x[o] = Σ s[c, u]                       for each waiting class c
-            Σ nodes[o] · ⌊part[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋  for each GPU class and part size
-            g Σ x[o] over the options that join h ≤ jobs[h]          for each running class h Σ
-            watts[o] · x[o] ≤ headroom                           under a power cap Σ takes[o] · x[o]
-            ≤ spare                              for each GPU class Σ charges[o, q] · x[o] ≤ left[q]
-            for each quota q
+            Σ nodes[o] · ⌊part[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋  for each GPU class and size g
+            Σ x[o] over the options that join h ≤ jobs[h]          for each running class h
+            Σ watts[o] · x[o] ≤ headroom                           under a power cap
+            Σ takes[o] · x[o] ≤ spare                              for each GPU class
+            Σ charges[o, q] · x[o] ≤ left[q]                       for each quota q
 
 The relaxation is solved first, and is mostly whole already. Where it is not, a small program is
 solved exactly. Of a large one the whole parts are kept, and only the rest is solved exactly.
@@ -35,6 +35,8 @@ _MOST_OPTIONS_SOLVED_EXACTLY = 150
 # One more start may push a chain of jobs onto costlier places. Longer chains are not worth it.
 _LONGEST_CHAIN = 8
 _WHOLE = 1e-5
+_MOST_OPTIONS_ON_ALL_TWINS = 3000
+_JOBS_PER_TWIN = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,8 @@ class Solution:
 def solve(problem: Problem, solver: Solver) -> Solution:
     contending = {problem.class_of[job] for job in (*problem.walk.due, *problem.urgency)}
     options = [option for option in problem.options if contending.issuperset(option.classes)]
+    if problem.context.hardware.has_twins and len(options) > _MOST_OPTIONS_ON_ALL_TWINS:
+        options = _on_few_twins(options, problem)
     program = _Program(problem, options)
     solver.relax(program.model)
     if program.is_whole():
@@ -64,6 +68,25 @@ def solve(problem: Problem, solver: Solver) -> Solution:
         solver.relax(program.model)
     rest = program.rest()
     return rest.solution(solver.solve(rest.model, program.gap))
+
+
+def _on_few_twins(options: Sequence[Option], problem: Problem) -> list[Option]:
+    """A class of jobs keeps a few of the twin GPU classes that it may use alone, each other ones.
+
+    Twins have one price, so this costs little. The walk's stay, so that the due jobs still fit.
+    """
+    alike: dict[tuple[JobClass, int], list[Option]] = defaultdict(list)
+    kept = []
+    for option in options:
+        is_alone = not option.is_shared and option.classes[0].candidates.template
+        if is_alone and option not in problem.walk.used:
+            alike[option.classes[0], id(option.curve.points)].append(option)
+        else:
+            kept.append(option)
+    for turn, ((job_class, _), twins) in enumerate(alike.items()):
+        count = min(len(twins), math.ceil(len(job_class.jobs) / _JOBS_PER_TWIN))
+        kept += [twins[(turn + number) % len(twins)] for number in range(count)]
+    return kept
 
 
 def _is_whole(value: float) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from scheduler.allocation.common.hardware import Shape
 from scheduler.allocation.costs.candidates import Candidates, Pricer
 from scheduler.allocation.costs.pairs import Pair, allowed_curves, sharing_shapes
+from scheduler.allocation.costs.twins import on_twin
 from scheduler.allocation.model.snapshot import MAX_JOBS_PER_GPU, AccountKey, Job
 from scheduler.allocation.placement.job_kinds import sort_into_kinds
 from scheduler.allocation.placement.matching import likely_pairs
@@ -130,10 +131,20 @@ def _may_be_joined(assignment: GpuAssignment, context: RoundContext) -> bool:
 
 def _options(matches: Sequence[_Match], pricer: Pricer) -> list[Option]:
     pairs = [Pair(first.candidates, second.candidates, shape) for first, second, shape in matches]
-    curves = allowed_curves(pairs, pricer)
+    first_twin = pricer.hardware.first_twin
+    priced = [
+        Pair(first.template, second.template, Shape(first_twin[shape.gpu_class]))
+        if first.template and second.template
+        else Pair(first, second, shape)
+        for first, second, shape in pairs
+    ]
     return [
-        (Option.joining if partner.shape else Option.on_free_gpus)(curve, partner, newcomer)
-        for (partner, newcomer, _), curve in zip(matches, curves, strict=True)
+        (Option.joining if partner.shape else Option.on_free_gpus)(
+            on_twin(curve, shape) if pricer.hardware.has_twins else curve, partner, newcomer
+        )
+        for (partner, newcomer, shape), curve in zip(
+            matches, allowed_curves(priced, pricer), strict=True
+        )
         if curve
     ]
 
@@ -141,19 +152,30 @@ def _options(matches: Sequence[_Match], pricer: Pricer) -> list[Option]:
 def _likely_matches(
     group: _Group, gpus: Mapping[Shape, float], wanted: int, pricer: Pricer
 ) -> list[_Match]:
-    """`gpus` are the free ones that the group can hope for."""
+    """`gpus` are the free ones that the group can hope for. Twin classes are drawn as one."""
     classes, shapes = [*group.newcomers, *group.joinable], list(gpus)
-    most_kinds = min(_MAX_KINDS, math.ceil(2 * math.sqrt(wanted / len(shapes))))
-    kinds = sort_into_kinds([each.candidates for each in classes], shapes, most_kinds, pricer)
+    firsts = [Shape(pricer.hardware.first_twin[shape.gpu_class]) for shape in shapes]
+    columns = list(dict.fromkeys(firsts))
+    number_of, column_of = {s: n for n, s in enumerate(shapes)}, list(map(columns.index, firsts))
+    twins = [{n for n, own in enumerate(column_of) if own == c} for c in range(len(columns))]
+    with_gpus = {number_of[shape] for shape in shapes if gpus[shape]}
+    usable = [
+        {number_of[shape] for shape in ([each.shape] if each.shape else group.newcomers[each])}
+        for each in classes
+    ]
+
+    most_kinds = min(_MAX_KINDS, math.ceil(2 * math.sqrt(wanted / len(columns))))
+    own = [each.candidates.template or each.candidates for each in classes]
+    kinds = sort_into_kinds(own, columns, most_kinds, pricer)
     counts = np.array([len(each.jobs) for each in classes], dtype=float)
-    running_in = np.array([shapes.index(each.shape) if each.shape else -1 for each in classes])
-    shapes_of = group.newcomers | {each: [each.shape] for each in group.joinable if each.shape}
+    running_in = np.array([column_of[number_of[c.shape]] if c.shape else -1 for c in classes])
+    free = np.bincount(column_of, [*gpus.values()])
     matches: dict[_Match, None] = {}
-    free = np.array([*gpus.values()])
-    for *rows, column in likely_pairs(kinds, counts, running_in, free, wanted):
-        newcomer, partner, shape = classes[min(rows)], classes[max(rows)], shapes[column]
+    for turn, (*rows, column) in enumerate(likely_pairs(kinds, counts, running_in, free, wanted)):
+        newcomer, partner = classes[min(rows)], classes[max(rows)]
+        common = usable[rows[0]] & usable[rows[1]] & twins[column]
+        places = sorted(common if partner.shape else common & with_gpus)
         are_two = partner is not newcomer or len(partner.jobs) > 1
-        has_gpu = newcomer.shape is None and (partner.shape or gpus[shape])
-        if are_two and has_gpu and shape in shapes_of[newcomer] and shape in shapes_of[partner]:
-            matches[_Match(partner, newcomer, shape)] = None
+        if are_two and places and newcomer.shape is None:
+            matches[_Match(partner, newcomer, shapes[places[turn % len(places)]])] = None
     return list(matches)

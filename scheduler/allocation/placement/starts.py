@@ -23,7 +23,7 @@ def price_options(context: RoundContext) -> Options:
     priced = options_alone(context, context.queue, context.capacity)
     if (trial := context.trial) and len(priced.class_of[trial.job].jobs) == 1:
         for option in priced.options:
-            if option.curve is trial.curve:
+            if option.curve is trial.curve and option.classes[0].jobs[0] is trial.job:
                 option.price = 0.0
     if not context.pricing.is_baseline:
         priced.options.extend(sharing_options(priced))

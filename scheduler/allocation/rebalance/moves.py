@@ -7,7 +7,7 @@ cost, by waiting for its place to be vacated.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,6 +26,8 @@ from scheduler.allocation.state.power_limits import least_watts, measured, pace,
 _REPAIR = 10.0
 # A still better GPU often comes free before a move has paid off, so its cost counts double.
 _CAUTION = 2.0
+# A site with many pools has dozens of shapes, and too many chains through them all.
+_MOST_BRANCHES = 4
 
 
 class _Move(NamedTuple):
@@ -68,6 +70,7 @@ class Mover:
         self._settled: set[GpuAssignment] = set()
         # By the shape left and the shape taken, best last. None is a place of no use to others.
         self._edges: dict[Shape | None, dict[Shape, list[_Move]]] = defaultdict(dict)
+        self._best_few: dict[Shape | None, list[_Move]] = {}
 
     def choose(
         self, assignments: Sequence[GpuAssignment], closed: frozenset[str], most: int
@@ -84,11 +87,17 @@ class Mover:
         for edges in self._edges.values():
             for moves in edges.values():
                 moves.sort(key=lambda move: move.gain)
-        while len(self._moves.stops) < most:
-            chain = max(self._chains(), key=lambda chain: chain.gain, default=None)
+        # Chains only get worse as others are carried out, so only the best is looked at again.
+        gains = dict.fromkeys(self._edges, math.inf)
+        while gains and len(self._moves.stops) < most:
+            left = max(gains, key=gains.__getitem__)
+            chain = max(self._chains(left), key=lambda chain: chain.gain, default=None)
             if chain is None or chain.gain <= 0:
-                break
-            self._carry_out(chain)
+                del gains[left]
+            elif chain.gain < gains[left]:
+                gains[left] = chain.gain
+            else:
+                self._carry_out(chain)
         for each in assignments:
             if len(each.jobs) > 1 and not each.is_new and each not in self._settled:
                 self._part(each)
@@ -127,7 +136,8 @@ class Mover:
         most_price = price if len(assignment.jobs) > 1 and not too_slow else math.inf
         own_pace = pace(assignment, index) if floor else 1.0
         for there in candidates.choices:
-            if there is here.base or there.best.price >= most_price:
+            is_twin = there.points is here.base.points
+            if there is here.base or there.best.price >= most_price or (is_twin and not too_slow):
                 continue
             if not self._costs.fits_quotas(job, here.shape.gpus / len(assignment.jobs), there):
                 continue
@@ -150,27 +160,31 @@ class Mover:
             if moves:
                 yield moves[-1]
 
-    def _chains(self) -> Iterator[_Chain]:
-        best = {left: list(self._best(left)) for left in list(self._edges)}
-        for left, firsts in best.items():
-            for first in firsts:
-                if first.gain > 0:
-                    yield from self._extensions((first,), left, best)
+    def _promising(self, left: Shape | None) -> list[_Move]:
+        """The best few of those to free GPUs, and of the others."""
+        if left not in self._best_few:
+            moves = sorted(self._best(left), key=lambda move: -move.gain)
+            to_free = [move for move in moves if self._free.fits(move.to.shape)]
+            others = [move for move in moves if not self._free.fits(move.to.shape)]
+            self._best_few[left] = to_free[:_MOST_BRANCHES] + others[:_MOST_BRANCHES]
+        return self._best_few[left]
 
-    def _extensions(
-        self,
-        chain: tuple[_Move, ...],
-        start: Shape | None,
-        best: Mapping[Shape | None, list[_Move]],
-    ) -> Iterator[_Chain]:
+    def _chains(self, left: Shape | None) -> Iterator[_Chain]:
+        for first in self._promising(left):
+            if first.gain > 0:
+                yield from self._extensions((first,), left)
+
+    def _extensions(self, chain: tuple[_Move, ...], start: Shape | None) -> Iterator[_Chain]:
         """The chain if it is complete, and what it grows into, up to three moves."""
         end, starts = chain[-1].to.shape, sum(move.assignment.is_new for move in chain)
         is_complete = starts <= 1 if end == start else not starts and self._free.fits(end)
         if is_complete and self._added_w(chain) <= self._headroom_w:
             yield _Chain(sum(move.gain for move in chain), chain, end == start)
         elif end != start and len(chain) < 3 and all(m.assignment.shape != end for m in chain):
-            for move in best.get(end, ()):
-                yield from self._extensions((*chain, move), start, best)
+            onward = [move for move in self._promising(end) if move.to.shape != start]
+            back = self._edges.get(end, {}).get(start, [])[-1:] if start else []
+            for move in (*onward, *back):
+                yield from self._extensions((*chain, move), start)
 
     def _added_w(self, chain: Sequence[_Move]) -> float:
         if not self._pricing.is_capped:
@@ -180,6 +194,7 @@ class Mover:
 
     def _carry_out(self, chosen: _Chain) -> None:
         _, chain, is_ring = chosen
+        self._best_few.clear()
         self._headroom_w -= max(0.0, self._added_w(chain))
         for number, move in enumerate(chain):
             self._settled.add(move.assignment)

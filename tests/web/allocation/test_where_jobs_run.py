@@ -154,7 +154,7 @@ def test_a_partition_gives_its_defaults_and_keeps_its_limits(partitions, submit,
     assert show(submit(partition="pairs"))["gpus"] == 2
     assert show(submit(partition="pairs", gpus=1))["gpus"] == 1
     assert "at most 1 h" in refusal(partition="short", time_limit_s=3601)
-    assert "only for the projects speech" in refusal(partition="owners")
+    assert "owners is not open to project vision" in refusal(partition="owners")
     assert "It has: owners, pairs, short." in refusal(partition="a100")
     assert "closed to its project" in refusal(gpus=4)
 
