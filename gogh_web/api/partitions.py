@@ -65,7 +65,8 @@ class PartitionViewSet(_SetByAdmins):
     serializer_class = serializer_for(membership.SeenPartition)
 
     def list(self, request: Request) -> Response:
-        page = self.paginate_queryset(membership.partitions_seen_by(user_of(request)))
+        seen: Any = membership.partitions_seen_by(user_of(request))
+        page = self.paginate_queryset(seen)
         return self.get_paginated_response(self.get_serializer(page, many=True).data)
 
     def retrieve(self, request: Request, name: str) -> Response:

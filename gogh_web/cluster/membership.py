@@ -84,10 +84,10 @@ class Membership:
             else FeatureLine(each.name, "given", each.nodes, [])
             for each in stored
         ]
-        given = {line.name for line in lines if line.kind == "given"}
+        given = {line.name: line.nodes for line in lines if line.kind == "given"}
         for name in features.names():
-            if name not in given:
-                nodes = {features.nodes[place.node_id].name for place in features.having(name)}
+            places = features.having(name) - features.on_nodes(given.get(name, ()))
+            if nodes := {features.nodes[place.node_id].name for place in places}:
                 lines.append(FeatureLine(name, "automatic", sorted(nodes), []))
         return lines
 

@@ -93,7 +93,7 @@ def _in_the_sites_zone(read: Callable[[str], str], text: str) -> str:
 _INPUTS: dict[kinds.Kind, tuple[Callable[[str], Any], forms.Widget]] = {
     kinds.COUNT: (kinds.COUNT.read, forms.NumberInput()),
     kinds.INTEGER: (kinds.INTEGER.read, forms.NumberInput()),
-    kinds.RANGE: (kinds.COUNT.read, forms.NumberInput({"min": 0, "placeholder": "default"})),
+    kinds.RANGE: (kinds.COUNT.read, forms.NumberInput({"min": 0, "placeholder": "auto"})),
     kinds.AMOUNT: (kinds.AMOUNT.read, forms.NumberInput({"step": "any"})),
     kinds.CODE: (str, forms.TextInput(CODE)),
     kinds.PATTERN: (str, forms.TextInput(CODE)),

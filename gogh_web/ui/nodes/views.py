@@ -141,6 +141,7 @@ def _entries(
     claims = GpuClaim.objects.filter(HELD_SEAT, gpu__node__in=nodes)
     online = [node for node in nodes if node.status == "online"]
     claims = claims.filter(Q(part__attempt__ended_at=None) | Q(gpu__node__in=online))
+    seats: list[tuple[int, int | None, int]]
     seats = list(claims.values_list("gpu__node", "gpu", "part__attempt__job"))
     parts = Part.objects.filter(node__in=nodes, ended_at=None, attempt__gpu_type="")
     parts = parts.filter(Q(attempt__ended_at=None) | Q(node__in=online)).order_by("pk")

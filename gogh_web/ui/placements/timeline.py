@@ -57,7 +57,7 @@ def timeline(viewer: User, nodes: Sequence[NodeStatus], length: timedelta) -> Ti
     gpu_ids = [status.gpu.pk for entry in nodes for status in entry.gpus]
     claims = GpuClaim.objects.filter(gpu__in=gpu_ids)
     parts = Part.objects.filter(node__in=[entry.node for entry in nodes], attempt__gpu_type="")
-    runs = [
+    runs: list[Any] = [
         *((("gpu", pk), *run) for pk, *run in _latest(claims, "gpu", "part__attempt", since)),
         *((("node", pk), *run) for pk, *run in _latest(parts, "node", "attempt", since)),
     ]
