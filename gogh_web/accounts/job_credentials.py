@@ -38,7 +38,7 @@ def find(secret: str) -> JobCredential | None:
         is_active=True,
         jobs__attempts__key=match[1],
         jobs__attempts__ended_at=None,
-        jobs__attempts__parts__node=match[2],
+        jobs__attempts__parts__node=int(match[2]),
         jobs__attempts__parts__ended_at=None,
         jobs__attempts__parts__node__token_digest__gt="",
     )

@@ -1,14 +1,7 @@
 """Expands Slurm's patterns in the names of a job's output files."""
 
-import re
-
+from gogh_common import output_names
 from gogh_web.jobs.models import Part
-
-WIDEST_PADDING = 10
-# What Slurm gives a job that is not in an array, and scripts have come to expect.
-NO_ARRAY_INDEX = 4_294_967_294
-
-_PATTERN = re.compile(r"%([0-9]{0,4})(.)")
 
 
 def path_for(pattern: str, part: Part) -> str:
@@ -26,32 +19,19 @@ def shared_by_tasks(part: Part) -> list[str]:
 
 
 def _letters(pattern: str) -> set[str]:
-    return set() if "\\" in pattern else {letter for _, letter in _PATTERN.findall(pattern)}
+    return (
+        set()
+        if "\\" in pattern
+        else {letter for _, letter in output_names.PATTERN.findall(pattern)}
+    )
 
 
 def _expand(pattern: str, part: Part) -> str:
-    """A backslash turns patterns off, and an unknown one stays as it is."""
-    if "\\" in pattern:
-        return pattern.replace("\\", "")
     job, node = part.attempt.job, part.node
-    values: dict[str, int | str] = {
-        "%": "%",
-        "A": job.array_id or job.pk,
-        "a": NO_ARRAY_INDEX if job.array_index is None else job.array_index,
-        "j": job.pk,
-        "J": job.pk,
+    others: dict[str, int | str] = {
         "N": node.hostname.partition(".")[0] or node.name,
         "n": part.rank,
-        "s": "batch",
-        "t": 0,
         "u": job.user.unix_name or job.user.username,
         "x": job.name,
     }
-
-    def replacement(match: re.Match[str]) -> str:
-        value = values.get(match[2], match[0])
-        if isinstance(value, str):
-            return value
-        return str(value).zfill(min(WIDEST_PADDING, int(match[1] or 0)))
-
-    return _PATTERN.sub(replacement, pattern)
+    return output_names.expand(pattern, job.pk, job.array_id, job.array_index, others)

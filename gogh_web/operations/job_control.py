@@ -75,7 +75,7 @@ def act_on(user: User, action: str, job: Job) -> None:
     if act_on_all(user, action, Job.objects.filter(pk=job.pk)):
         return
     job.refresh_from_db(fields=["state", "held_by"])
-    if action == "hold" and job.state != JobState.QUEUED:
+    if action == "hold" and job.state != JobState.QUEUED and not job.held_by:
         raise WrongStateError(f"Only a queued job can be held, and {its_state(job)}.")
     if action == "release" and job.held_by == Holder.ADMIN and not job.is_final:
         raise PermissionDenied("An admin has held this job, and only an admin may release it.")

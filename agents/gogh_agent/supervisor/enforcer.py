@@ -150,7 +150,8 @@ class Enforcer:
                 self._former_cores = frozenset()
         if launch.yields or self._yields:
             # At every look, since each new session starts at the usual priority.
-            priority.set_idle(tree, launch.cgroup and Path(launch.cgroup.path), launch.yields)
+            path = Path(launch.cgroup.path) if launch.cgroup else None
+            priority.set_idle(tree, path, launch.yields)
             self._yields = launch.yields
         wants_cpu = not launch.assignment.gpu_uuids and self._wants_cpu(tree, now_s)
         read_bytes, written_bytes, disk_bytes = self._count(tree)

@@ -4,15 +4,15 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from gogh_web.accounts.models import User
-from gogh_web.jobs.models import Job, JobArray, JobEvent
+from gogh_web.jobs.models import Attempt, Job, JobArray, JobEvent
 from gogh_web.jobs.transitions.steps import NO_PLACE, batches, lock_jobs
 from gogh_web.jobs.wording import AWAITS_A_ROUND, hold_sentence
 from gogh_web.tasks import dispatch, registry
-from scheduler.lifecycle import Holder, JobState
+from scheduler.lifecycle import EndReason, Holder, JobState
 
 
 @transaction.atomic(savepoint=False)
@@ -36,11 +36,16 @@ def enqueue(
 
 @transaction.atomic
 def hold(job_ids: Collection[int], user: User) -> list[int]:
-    """An admin's hold on another's job takes the place of its owner's. Returns those it held."""
+    """Holds the jobs that are queued, or are being requeued, and returns those.
+
+    An admin's hold on another's job takes the place of its owner's.
+    """
     lock_jobs(job_ids)
     held = []
     for batch in batches(sorted(job_ids)):
-        queued = Job.objects.filter(pk__in=batch, state=JobState.QUEUED)
+        leaving = Attempt.objects.filter(ended_at=None, stop_reason=EndReason.REQUEUED)
+        may_wait = Q(state=JobState.QUEUED) | Q(pk__in=leaving.values("job"))
+        queued = Job.objects.filter(may_wait, pk__in=batch)
         queued = queued.exclude(held_by=Holder.ADMIN)
         by_holder = {
             Holder.OWNER: queued.filter(user=user, held_by=""),

@@ -64,6 +64,17 @@ def test_a_checkpointable_job_saves_first_and_gets_its_whole_limit(node, submit,
     assert run_again(node, job).time_limit_s == 100
 
 
+def test_a_job_can_be_held_as_it_is_requeued(node, submit, requeue, api):
+    job = submit()
+    node.start_jobs()
+    requeue(job)
+    assert [api.post(f"/api/v1/jobs/{job}/hold/").status_code for _ in range(2)] == [200, 200]
+    node.end(job)
+    assert node.start_jobs() == []
+    api.post(f"/api/v1/jobs/{job}/release/")
+    assert node.start_jobs() == [job]
+
+
 @pytest.mark.parametrize("order", [("cancel", "requeue"), ("requeue", "cancel")])
 def test_a_cancellation_wins(node, submit, api, show, order):
     job = submit()
