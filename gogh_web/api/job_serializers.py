@@ -303,3 +303,10 @@ class LogQuery(serializers.Serializer):
     offset = serializers.IntegerField(
         default=0, min_value=-(2**62), max_value=2**62, help_text="Bytes; negative from the end."
     )
+    tail = serializers.IntegerField(
+        required=False,
+        min_value=0,
+        max_value=2**62,
+        help_text="In place of `offset`: begin this many lines before the end of all the output "
+        "from `attempt` on, which is then by default the first.",
+    )

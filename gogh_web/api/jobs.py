@@ -241,7 +241,12 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         job = self.get_object()
         if wanted["rank"] >= job.max_nodes:
             raise ValidationError({"rank": [f"Must be below its max_nodes, {job.max_nodes}."]})
-        piece = logs.read(job, wanted.get("attempt"), wanted["offset"], wanted["rank"])
+        if "tail" not in wanted:
+            piece = logs.read(job, wanted.get("attempt"), wanted["offset"], wanted["rank"])
+        elif wanted["offset"]:
+            raise ValidationError({"tail": ["Give either this or an offset."]})
+        else:
+            piece = logs.read_tail(job, wanted["tail"], wanted.get("attempt", 1), wanted["rank"])
         return Response(LogPieceSerializer(piece).data)
 
     @extend_schema(responses=JobEventSerializer(many=True))

@@ -84,22 +84,66 @@ def _drop_middles(new: Iterable[LogChunk]) -> None:
             chunk.part.log_chunks.filter(end__range=ends, start__gte=LOG_HEAD_BYTES).delete()
 
 
-def read(job: Job, number: int | None = None, offset: int = 0, rank: int = 0) -> LogPiece:
-    """Output of attempt `number` (by default the last). A negative offset counts from the end.
-
-    A superseded attempt is read only when asked for, and leads on to the one that won.
+class _Attempts:
+    """One rank's parts. A superseded attempt is read only when asked for, and leads on to the
+    one that won.
     """
-    # The job was read first, so if it is final then this list of attempts is complete.
-    parts = Part.objects.filter(attempt__job=job, rank=rank).select_related("attempt")
-    by_number = {part.attempt.number: part for part in parts}
-    lost = {n for n, part in by_number.items() if part.attempt.end_reason == EndReason.SUPERSEDED}
-    counted = by_number.keys() - lost
-    number = number or max(counted or by_number, default=1)
-    if any(part.log_expired_at for part in by_number.values()):
+
+    def __init__(self, job: Job, rank: int) -> None:
+        # The job was read first, so if it is final then this list of attempts is complete.
+        parts = Part.objects.filter(attempt__job=job, rank=rank).select_related("attempt")
+        self.parts = {part.attempt.number: part for part in parts}
+        self.counted = {
+            number
+            for number, part in self.parts.items()
+            if part.attempt.end_reason != EndReason.SUPERSEDED
+        }
+
+    def after(self, number: int) -> int | None:
+        is_lost = number in self.parts and number not in self.counted
+        winner = max(self.counted, default=None) if is_lost else None
+        return min((later for later in self.counted if later > number), default=winner)
+
+    def read_so_far(self, number: int | None) -> list[Part]:
+        """Those that a reader passes through from this attempt on, without waiting."""
+        passed = []
+        while number is not None:
+            if part := self.parts.get(number):
+                passed.append(part)
+            number = self.after(number) if part is None or _is_closed(part) else None
+        return passed
+
+
+def read_tail(job: Job, lines: int, number: int = 1, rank: int = 0) -> LogPiece:
+    """From the start of the last `lines` lines of all the output from attempt `number` on."""
+    offset = 0
+    for part in reversed(_Attempts(job, rank).read_so_far(number)):
+        number, (offset, lines) = part.attempt.number, _start_of_last(part, lines)
+        if not lines:
+            break
+    return read(job, number, offset, rank)
+
+
+def _start_of_last(part: Part, lines: int) -> tuple[int, int]:
+    """The offset of its last lines, and how many it has too few. Its end always ends a line."""
+    if not lines or not part.log_end:
+        return part.log_end, lines
+    last_byte = part.log_end - 1
+    for chunk in part.log_chunks.filter(start__lt=last_byte).order_by("-end").iterator(8):
+        data = bytes(chunk.data[: last_byte - chunk.start])
+        if (count := data.count(b"\n")) >= lines:
+            return chunk.start + len(data.rsplit(b"\n", lines)[0]) + 1, 0
+        lines -= count
+    return 0, lines - 1
+
+
+def read(job: Job, number: int | None = None, offset: int = 0, rank: int = 0) -> LogPiece:
+    """Output of attempt `number` (by default the last). A negative offset counts from the end."""
+    attempts = _Attempts(job, rank)
+    number = number or max(attempts.counted or attempts.parts, default=1)
+    if any(part.log_expired_at for part in attempts.parts.values()):
         return LogPiece(number, "", 0, number, 0, more=False, finished=True, expired=True)
-    part = by_number.get(number)
-    winner = max(counted, default=None) if number in lost else None
-    following = min((later for later in counted if later > number), default=winner)
+    part, following = attempts.parts.get(number), attempts.after(number)
     if part is None and following:  # that attempt was on fewer nodes
         return LogPiece(number, "", 0, following, 0, more=True, finished=False)
     if part is None:

@@ -98,6 +98,11 @@ def test_installed_they_run_jobs_and_serve_pages_with_a_node_on_the_oldest_pytho
         job = site.wait_for_state(json.loads(submitted.stdout)["id"])
         output = (tmp_path / f"slurm-{job['id']}.out").read_text()
         assert (job["state"], output) == ("succeeded", f"1\n{environments.OLDEST_PYTHON}\n")
+        folder = site.gogh("slurm-path").stdout.strip()
+        assert (
+            site.run(f"{folder}/sacct", "-nXPo", "state", "-j", job["id"]).stdout == "COMPLETED\n"
+        )
+        assert site.run(f"{folder}/sbatch", "--hold", "job.sh").stdout.startswith("Submitted")
         check_pages(site, ["/", f"/jobs/{job['id']}/", "/energy/"])
 
 

@@ -241,7 +241,7 @@ def test_what_srun_and_scontrol_do_not_support_is_named(start):
     job = start(
         ONE_NODE,
         "srun --mpi=pmix echo ran; srun --container-image=x echo ran; srun -N2 echo ran\n"
-        "srun --gpus=3 echo ran; scontrol requeue 7; srun --cpu-bind=cores --mpi=none echo fine",
+        "srun --gpus=3 echo ran; scontrol suspend 7; srun --cpu-bind=cores --mpi=none echo fine",
     )
     assert job.finish() == ["fine"]
     for named in (
@@ -249,7 +249,7 @@ def test_what_srun_and_scontrol_do_not_support_is_named(start):
         "--container-image=x is not supported: GOGH starts no containers",
         "needs 2 nodes, and can have 1",
         "needs 3 GPUs a node, and the job has 2",
-        "scontrol: error: 'requeue 7' is not supported",
+        "scontrol: error: 'suspend' is not supported",
         "srun: warning: --cpu-bind=cores is ignored",
     ):
         assert named in job.errors

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from gogh_agent.devices.vendors import visible_variable
-from gogh_agent.slurm import allocation, environment, gang
+from gogh_agent.slurm import allocation, environment, gang, whole_nodes
 from gogh_agent.slurm.environment import number
 from gogh_agent.slurm.node_names import Nodes
 from gogh_agent.system import unix_accounts
@@ -27,6 +27,7 @@ def main(command: list[str]) -> int:
     hostnames = variables.pop(environment.HOSTNAMES, "").split()
     addresses = variables["SLURM_JOB_NODELIST"].split(",")
     rank = number(variables, "SLURM_NODEID")
+    whole_nodes.hide_spare_gpus(variables)
     _complete(variables)
     job = _allocation(variables, addresses, secret)
     if len(addresses) > 1:
@@ -75,6 +76,7 @@ def _allocation(variables: dict[str, str], nodes: list[str], secret: str) -> all
     cores = max(
         tasks * (number(variables, "SLURM_CPUS_PER_TASK") or 1),
         gpus * (number(variables, "SLURM_CPUS_PER_GPU") or 1),
+        whole_nodes.cores_for_steps(variables),
     )
     return allocation.Allocation(nodes, [0], secret, cores, gpus, os.getpid(), os.getppid())
 

@@ -179,15 +179,17 @@ class Client:
         unsuccessful = self.list(array=array_id, state=["failed", "cancelled"], limit=1)
         return unsuccessful[0] if unsuccessful else self.get(seen)
 
-    def logs(self, job: Job | int | str, *, follow: bool = False, rank: int = 0) -> Iterator[str]:
-        """The output of all of its attempts, in pieces: so far, or with `follow` to its end."""
-        route = f"jobs/{self._id(job)}/log/"
-        position = jobs.LogPosition()
+    def logs(
+        self, job: Job | int | str, *, follow: bool = False, rank: int = 0, tail: int | None = None
+    ) -> Iterator[str]:
+        """The output of all of its attempts, in pieces: so far, or with `follow` to its end.
+
+        With `tail`, it begins that many lines before the present end.
+        """
+        job_id, position = self._id(job), jobs.LogPosition(tail=tail)
         began_s = heard_s = time.monotonic()
         while True:
-            piece = self._server.get(
-                route, attempt=position.attempt, offset=position.offset, rank=rank
-            )
+            piece = position.read(self._server, job_id, rank)
             position.pass_over(piece)
             if piece["expired"]:
                 yield "[gogh: the log has expired]\n"

@@ -14,6 +14,7 @@ _OF_THE_RANKS = {
     for name in (
         *("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "NPROC_PER_NODE"),
         *("WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_ADDR", "RDZV_CONF"),
+        *("GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"),
     )
 }
 _SERVER_SECRETS = {"DATABASE_URL", "REDIS_URL"}

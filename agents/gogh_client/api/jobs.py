@@ -58,9 +58,18 @@ def with_values(server: Transport, job_id: int) -> Document:
 class LogPosition:
     """Where to read a job's output next. An attempt that takes over again is not read twice."""
 
-    def __init__(self, attempt: int = 1) -> None:
+    def __init__(self, attempt: int = 1, tail: int | None = None) -> None:
         self.attempt, self.offset = attempt, 0
+        self._tail = tail
         self._ends: dict[int, int] = {}
+
+    def read(self, server: Transport, job_id: int, rank: int | None) -> Document:
+        """With a `tail`, the server says in which attempt the first piece lies."""
+        query = {"attempt": self.attempt, "offset": self.offset, "rank": rank, "tail": self._tail}
+        piece = server.get(f"jobs/{job_id}/log/", **query)
+        if self._tail is not None:
+            self.attempt, self._tail = piece["attempt"], None
+        return piece
 
     def pass_over(self, piece: Document) -> None:
         self._ends[self.attempt] = piece["end_offset"]

@@ -9,11 +9,13 @@ import sys
 from collections.abc import Sequence
 
 from gogh_client.api.errors import GoghError
-from gogh_client.cli import arguments, terminal
+from gogh_client.cli import terminal
 from gogh_client.cli.errors import EXIT_INTERRUPTED, exit_code
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    from gogh_client.cli import arguments  # Slurm's commands use this package without it
+
     if argv is None:
         # What is loaded stays until the exit, where collecting it takes a tenth of a short run.
         atexit.register(gc.freeze)

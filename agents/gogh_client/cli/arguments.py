@@ -98,6 +98,7 @@ def _logs(logs: Parser) -> None:
     logs.add_argument("job", type=_reference, metavar="ID")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
     number = functools.partial(logs.add_argument, type=values.whole_number, metavar="N")
+    number("-n", "--tail", help="only the last N lines so far, over all attempts")
     number("--attempt", default=1, help="begin at this attempt, such as a replica's (default: 1)")
     number("--rank", help="which node's output, if the job has several (default: 0)")
 
@@ -106,7 +107,8 @@ def _update(update: Parser) -> None:
     _ids(update, "+")
     update.epilog = (
         "What you do not give stays as it is. A time limit includes the time already used. "
-        "--time-limit none removes the limit, and --dependency '' the dependency."
+        "--time-limit none removes the limit, and '' a dependency, partition, constraint or list "
+        "of nodes. Only a queued job can change its dependency, begin time or nodes."
     )
     job_arguments.add(update, "What to change", (OPTIONS[name] for name in UPDATE_OPTIONS))
 
@@ -236,7 +238,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
     "nodes": (
         "cluster:nodes",
         None,
-        "List the nodes, their GPUs, and how their cores and memory are shared.",
+        "List the nodes, with their GPUs, cores, memory, partitions and features.",
     ),
     "energy": ("energy:energy", _energy, "Show the GPUs' energy and its cost over a period."),
     "shares": ("site:shares", _shares, "Show fair shares, quotas and use; admins set them."),

@@ -59,6 +59,8 @@ def workload(record: Mapping[str, Any]) -> str:
 
 
 def place(attempt: Mapping[str, Any], simulated: bool) -> str:
+    if not attempt["gpus"]:
+        return f"{', '.join(share['node'] for share in attempt['shares'])} (no GPU)"
     cards = ", ".join(f"{gpu['node']}:{gpu['index']}" for gpu in attempt["gpus"])
     return f"{'simulated ' if simulated else ''}{attempt['gpu_type']} ({cards})"
 

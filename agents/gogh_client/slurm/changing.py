@@ -43,19 +43,23 @@ _CHANGES: dict[str, tuple[str, Callable[[str], Any]]] = {
 
 
 def act(line: CommandLine, verb: str, words: list[str]) -> int:
-    action = verb.removeprefix("u")
-    server, exit_code = finding.connect(), 0
     if not words:
         raise UsageError(f"too few arguments for keyword:{verb}")
-    for text in split(words):
-        found = named(server, text)
-        problem = _obstacle(action, found)
-        if not problem:
-            chosen = [job for job in found if (job.state == "queued") != (action == "requeue")]
-            refusals = finding.act(server, action, chosen)
-            problem = _cause(refusals[0][1]) if refusals else ""
-        exit_code |= _report(problem, text)
-    return exit_code
+    server = finding.connect()
+    return max(_report(_act_on(server, verb, text), text) for text in split(words) or [""])
+
+
+def _act_on(server: Server, verb: str, text: str) -> str:
+    """What went wrong, if anything."""
+    actions = ["requeue", "hold"] if verb == "requeuehold" else [verb.removeprefix("u")]
+    found = named(server, text)
+    if problem := _obstacle(actions[0], found):
+        return problem
+    chosen = [job for job in found if (job.state == "queued") != (actions[0] == "requeue")]
+    for action in actions:
+        if refusals := finding.act(server, action, chosen):
+            return _cause(refusals[0][1])
+    return ""
 
 
 def update(line: CommandLine, verb: str, words: list[str]) -> int:

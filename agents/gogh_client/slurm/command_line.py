@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pwd
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from gogh_client.cli import terminal
 from gogh_client.cli.errors import CommandError, UsageError
@@ -53,7 +53,7 @@ class CommandLine:
                 self._given.setdefault(option.name, []).append(option)
             if rest:
                 self.words.append(rest.pop(0).text)
-        answer(self._given, Vocabulary(honoured))
+        answer(self._given, _help_lines(Vocabulary(honoured)))
         self.typed = set(self._given)
         for variable, name in (variables or {}).items():
             if value := os.environ.get(variable):
@@ -93,27 +93,22 @@ class CommandLine:
             raise UsageError(f"Unrecognized option: {self.words[0]}")
 
 
-def answer(given: Iterable[str], honoured: Vocabulary) -> None:
+def answer(given: Container[str], help_lines: Iterable[str]) -> None:
     """Prints the version or the help, if one of them is among the options given."""
-    given = set(given)
     if "version" in given:
         terminal.print_lines([VERSION])
-    elif given & {"help", "usage"}:
-        letters = {name: f"-{letter}," for letter, name in honoured.letters.items()}
-        values = {"=": "=VALUE", "?": "[=VALUE]", "": ""}
-        terminal.print_lines(
-            [
-                f"GOGH's {terminal.program} takes these of Slurm's options. "
-                "See docs/slurm-commands.md.",
-                *(
-                    f"  {letters.get(name, ''):3} --{name}{values[takes]}"
-                    for name, takes in sorted(honoured.takes.items())
-                ),
-            ]
-        )
+    elif "help" in given or "usage" in given:
+        terminal.print_lines([*help_lines, "This is GOGH's command. See docs/slurm-commands.md."])
     else:
         return
     raise AnsweredError
+
+
+def _help_lines(honoured: Vocabulary) -> Iterator[str]:
+    yield f"{terminal.program} takes these of Slurm's options:"
+    letters = {name: f"-{letter}," for letter, name in honoured.letters.items()}
+    for name in sorted(honoured.takes, key=str.lower):
+        yield f"  {letters.get(name, ''):3} --{name}{'=VALUE' * bool(honoured.takes[name])}"
 
 
 def split(texts: Iterable[str]) -> list[str]:

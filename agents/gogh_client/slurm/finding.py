@@ -90,7 +90,8 @@ def act(server: Server, action: str, jobs: Sequence[Job]) -> list[tuple[Job, Ref
     """Cancels, holds, releases or requeues them. Returns a refusal for each job or array."""
     outlive_own_job()
     changed = set()
-    for start in range(0, len(jobs), _IDS_PER_ACTION):
+    # A site may keep the bulk route from a job's credential.
+    for start in range(0, len(jobs), _IDS_PER_ACTION) if jobs[1:] else ():
         job_ids = [job.id for job in jobs[start : start + _IDS_PER_ACTION]]
         changed.update(server.post(f"jobs/{action}/", {"ids": job_ids})["jobs"])
     # The bulk route passes over what it may not change, and that of one job says why.

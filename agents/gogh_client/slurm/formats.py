@@ -15,6 +15,7 @@ from gogh_client.slurm.command_line import CommandLine
 # The variables for the two kinds of format, and for the order, after the command's name.
 VARIABLES = {"FORMAT": "format", "FORMAT2": "Format", "SORT": "sort"}
 _DEFAULT_WIDTH = 20
+_NEVER_CUT = ("TIME", "TIME_LIMIT", "TIME_LEFT")
 
 
 class Heading(NamedTuple):
@@ -62,6 +63,8 @@ class Layout(NamedTuple):
         for piece in pieces:
             found = re.fullmatch(r"(\.?)(#|[0-9]{0,4})(.?)(.*)", piece, re.DOTALL)
             assert found
+            if not found[3]:
+                raise UsageError(f"Invalid format specification: %{piece} lacks a field's letter.")
             heading = named(found[3], headings, by_letter=True)
             width = None if found[2] == "#" else int(found[2] or 0)
             columns.append(Column(heading, width, bool(found[1]), found[4]))
@@ -84,7 +87,9 @@ class Layout(NamedTuple):
             texts = [heading.text, *map(terminal.plain, cells(heading))]
             size = max(map(len, texts)) if width is None else width
             pad = str.rjust if is_right else str.ljust
-            written.append([pad(text[: size or None], size) + suffix for text in texts])
+            cut = 1 if heading.text in _NEVER_CUT else len(texts)
+            texts[:cut] = [text[: size or None] for text in texts[:cut]]
+            written.append([pad(text, size) + suffix for text in texts])
         rows = list(zip(*written))[0 if has_header else 1 :]
         terminal.write("".join(f"{self.prefix}{''.join(row)}\n" for row in rows))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import pwd
 from collections.abc import Callable, Iterable
 from operator import attrgetter as get
 from typing import Any, NamedTuple
@@ -35,16 +37,30 @@ class Style(NamedTuple):
     span: Callable[[float], str]
 
     def cells(self, field: Field, jobs: Iterable[Job]) -> list[str]:
-        missing, write = {
+        ways: dict[int, tuple[str, Callable[[Any], str]]] = {
             TEXT: (self.no_text, str),
             MOMENT: (self.no_moment, formats.moment),
             SPAN: ("UNLIMITED", self.span),
-        }[field.kind]
+        }
+        missing, write = ways[field.kind]
         return [missing if value is None else write(value) for value in map(field.read, jobs)]
 
 
 def _or_none(name: str) -> Callable[[Job], Any]:
     return lambda job: getattr(job, name) or None
+
+
+@functools.cache
+def _uid(name: str) -> int | None:
+    """On this machine."""
+    try:
+        return pwd.getpwnam(name).pw_uid
+    except KeyError:
+        return None
+
+
+def _owner_and_uid(job: Job) -> str:
+    return job.owner if _uid(job.owner) is None else f"{job.owner}({_uid(job.owner)})"
 
 
 def _cpus(job: Job) -> int:
@@ -119,7 +135,9 @@ FIELDS = [
     Field(lambda job: job.array_id or job.id, "F/ArrayJobID:ARRAY_JOB_ID", "", "ArrayJobId"),
     Field(get("tasks"), "K/ArrayTaskID:ARRAY_TASK_ID", "", "ArrayTaskId"),
     Field(lambda job: "batch" if job.is_step else job.name, "j/Name:NAME", "JobName:10", "JobName"),
-    Field(get("owner"), "u/UserName:USER", "User*:9", "UserId"),
+    Field(get("owner"), "u/UserName:USER", "User*:9"),
+    Field(lambda job: _uid(job.owner), "U/UserID:UID", "UID*:6"),
+    Field(_owner_and_uid, scontrol="UserId"),
     Field(get("project"), "a/Account:ACCOUNT", "Account:10", "Account"),
     Field(get("partition"), "P/Partition:PARTITION", "Partition*:10", "Partition"),
     Field(lambda _: CLUSTER, "Cluster:CLUSTER", "Cluster:10"),

@@ -208,7 +208,7 @@ class Job:
 
 def states_named(words: Iterable[str]) -> set[str]:
     names = {**{code: name for name, code in STATES.items()}, **{name: name for name in STATES}}
-    found = set()
+    found: set[str] = set()
     for word in words:
         if word.upper() not in (*names, "ALL"):
             valid = ",".join(list(STATES)[:9])

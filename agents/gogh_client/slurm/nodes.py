@@ -7,6 +7,7 @@ from collections import Counter
 from gogh_client.api.transport import Document
 from gogh_client.cli.server import Server
 from gogh_client.slurm.command_line import CLUSTER
+from gogh_common import hostlist
 
 # Each state's long name, by its short one.
 STATES = {
@@ -41,7 +42,7 @@ class Node:
         entries = []
         for name in self.gpus:
             own = (gpu for gpu in self.document["gpus"] if gpu["gpu_type"] == name)
-            indices = ",".join(str(gpu["index"]) for gpu in own if gpu["jobs"])
+            indices = hostlist.compress(str(gpu["index"]) for gpu in own if gpu["jobs"]).strip("[]")
             entries.append(f"gpu:{name}:{self.held_gpus[name]}(IDX:{indices or 'N/A'})")
         return ",".join(entries) or "gpu:0"
 
@@ -70,7 +71,7 @@ class Partition:
 
 
 def fetch(server: Server) -> tuple[list[Node], list[Partition]]:
-    """Where no partition is the default, one named after the cluster stands for all nodes."""
+    """Until the site has partitions, one that is named after the cluster has all nodes."""
     listed, _ = server.listing("nodes/", "name")
     joined = (each for each in listed if each["status"] in ("online", "silent"))
     nodes = [Node(each) for each in joined if not each["observes"]]
@@ -78,6 +79,4 @@ def fetch(server: Server) -> tuple[list[Node], list[Partition]]:
         Partition(each, [node for node in nodes if each["name"] in node.document["partitions"]])
         for each in server.listing("partitions/", "name")[0]
     ]
-    if not any(each.is_default or each.name == CLUSTER for each in partitions):
-        partitions.insert(0, Partition({"name": CLUSTER, "is_default": True}, nodes))
-    return nodes, partitions
+    return nodes, partitions or [Partition({"name": CLUSTER, "is_default": True}, nodes)]

@@ -19,13 +19,13 @@ from gogh_common.sbatch import times
 
 _HONOURED = """
     A/accounts= L/allclusters X/allocations a/allusers array b/brief delimiter= E/endtime= o/format=
-    fields= h/help e/helpformat j/jobs= local l/long name= noconvert n/noheader N/nodelist=
-    p/parsable P/parsable2 r/partition= S/starttime= s/state= u/user= uid= units=
+    expand-patterns fields= h/help e/helpformat j/jobs= local l/long name= noconvert n/noheader
+    N/nodelist= p/parsable P/parsable2 r/partition= S/starttime= s/state= u/user= uid= units=
 """
 _LACKING = """
-    x/associations= B/batch-script c/completion C/constraints= D/duplicates env-vars expand-patterns
-    federation f/file= F/flags= g/gid= group= json? I/ncpus= i/nnodes= q/qos= R/reason=
-    k/timelimit-min= K/timelimit-max= T/truncate use-local-uid W/wckeys= whole-hetjob? yaml?
+    x/associations= B/batch-script c/completion C/constraints= D/duplicates env-vars federation
+    f/file= F/flags= g/gid= group= json? I/ncpus= i/nnodes= q/qos= R/reason= k/timelimit-min=
+    K/timelimit-max= T/truncate use-local-uid W/wckeys= whole-hetjob? yaml?
 """
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _BRIEF = "JobID,State,ExitCode"

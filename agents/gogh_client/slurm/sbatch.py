@@ -16,24 +16,34 @@ from gogh_client.cli.errors import CommandError, UsageError
 from gogh_client.cli.server import Server
 from gogh_client.slurm import command_line, finding
 from gogh_client.slurm.finding import JobId
-from gogh_common.sbatch import header, vocabulary
+from gogh_common.sbatch import header, input_variables, vocabulary
 from gogh_common.sbatch.options import Option, Word, parse
 
 WAIT_RETRY_S = 3600.0
 # These are about the command, and the rest about the job.
 _OWN = ("wrap", "wait", "test-only")
+_HELP = [
+    "Usage: sbatch [OPTIONS] [SCRIPT [ARGUMENT...]]",
+    "With no script, it reads one from standard input.",
+    "      --wrap=COMMAND  run this with sh, in place of a script",
+    "      --parsable      print only the job's id",
+    "  -Q, --quiet         do not print it",
+    "  -W, --wait          wait for the job, and exit with its code",
+    "      --test-only     check the request, and queue nothing",
+    "The options about the job are those of #SBATCH lines.",
+]
 
 
 def main(words: list[str]) -> int:
     typed, rest = parse((Word(text, "") for text in words), vocabulary.SBATCH)
     given = {option.name: option.value for option in typed}
-    command_line.answer(given, vocabulary.SBATCH)
+    command_line.answer(given, _HELP)
     options = _as_submit(typed, [word.text for word in rest], given.get("wrap"))
     request = job_request.for_job(options)
     if "name" not in options.sources and not rest:
         request["name"] = "wrap" if "wrap" in given else "sbatch"
     scripted, _ = parse((header.read(request.get("script", "")) or [[]])[0], vocabulary.SBATCH)
-    asked = {*given, *(option.name for option in scripted)}
+    asked = {*given, *(option.name for option in (*scripted, *input_variables.read(os.environ)))}
     server = finding.connect(options.sources)
     if "test-only" in asked:
         job = _send(server, "jobs/check/", request)
@@ -60,7 +70,7 @@ def _as_submit(typed: list[Option], words: list[str], wrap: str | None) -> Names
     ]
     if wrap is not None and words:
         raise UsageError("Script arguments not permitted with --wrap option")
-    options.wrap = wrap
+    options.wrap, options.heeded = wrap, ("wait", "test-only")
     if wrap is None:
         options.words = [_script(words[0]), *words[1:]] if words else [scripts.STANDARD_INPUT]
     return options
@@ -68,10 +78,12 @@ def _as_submit(typed: list[Option], words: list[str], wrap: str | None) -> Names
 
 def _script(name: str) -> str:
     """As Slurm does, it looks on PATH too, and reads a pipe such as `<(...)` or /dev/stdin."""
+    if name in (scripts.STANDARD_INPUT, "/dev/stdin"):
+        return scripts.STANDARD_INPUT
     path = name if os.access(name, os.F_OK) else shutil.which(name, os.R_OK)
     if path is None or Path(path).is_dir() or not os.access(path, os.R_OK):
         raise CommandError(f"Unable to open file {name}")
-    if Path(path).is_file():
+    if Path(path).is_file() and not path.startswith("/dev/fd/"):
         return str(Path(path).absolute())
     os.dup2(os.open(path, os.O_RDONLY), 0)
     return scripts.STANDARD_INPUT

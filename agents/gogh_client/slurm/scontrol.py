@@ -15,7 +15,7 @@ _HONOURED = "a/all d/details h/help hide local o/oneliner Q/quiet"
 _LACKING = "federation F/future json? sibling u/uid= yaml?"
 # Each one's `module:function`, which is loaded only when it is needed.
 _VERBS = {
-    **dict.fromkeys(("hold", "uhold", "release", "requeue"), "changing:act"),
+    **dict.fromkeys(("hold", "uhold", "release", "requeue", "requeuehold"), "changing:act"),
     "update": "changing:update",
     "ping": "showing:ping",
 }
@@ -58,7 +58,7 @@ def _meant(word: str, known: Iterable[str], before: str) -> str:
         if word and name.startswith(word.lower()):
             return name
     problem = f"{before + word!r} is not supported" if word else "a word is missing"
-    raise UsageError(f"{problem}. GOGH has `scontrol {before}` with {', '.join(known)}.")
+    raise UsageError(f"{problem}. GOGH has scontrol {before}{'|'.join(known)}.")
 
 
 def _call(handler: str, line: CommandLine, verb: str, words: list[str]) -> int | None:

@@ -53,7 +53,7 @@ def show_jobs(line: CommandLine, _: str, words: list[str]) -> None:
         found = finding.find(server, since=finding.timestamp(time.time() - squeue.REMEMBERED_S))
     shown = found if "_" in "".join(words) else jobs.fold(found)
     cells = {name: _STYLE.cells(_FIELDS[name], shown) for name in _JOB.split()}
-    records = []
+    records: list[Record] = []
     for index, job in enumerate(shown):
         absent = {"ArrayJobId", "ArrayTaskId"} if job.array_id is None else set()
         absent |= set() if job.run else {"BatchHost"}

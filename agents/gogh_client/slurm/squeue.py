@@ -14,12 +14,13 @@ from gogh_client.slurm.job_fields import FIELDS, Style
 REMEMBERED_S = 300
 
 _HONOURED = """
-    A/account= a/all r/array o/format= O/Format= helpformat helpFormat hide j/jobs= l/long local me
-    n/name= h/noheader w/nodelist= only-job-state p/partition= S/sort= start t/states= u/user=
+    A/account= a/all r/array expand-patterns o/format= O/Format= helpformat helpFormat hide j/jobs=
+    l/long local me n/name= h/noheader w/nodelist= only-job-state p/partition= S/sort= start
+    t/states= u/user=
 """
 _LACKING = """
-    array-unique expand-patterns federation i/iterate= json? L/licenses= noconvert P/priority q/qos=
-    R/reservation= sibling s/steps? yaml?
+    array-unique federation i/iterate= json? L/licenses= noconvert P/priority q/qos= R/reservation=
+    sibling s/steps? yaml?
 """
 _VARIABLES = {
     **formats.VARIABLES,

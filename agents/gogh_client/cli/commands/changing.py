@@ -18,6 +18,7 @@ from gogh_client.cli.commands import submitting
 from gogh_client.cli.errors import UsageError
 from gogh_client.cli.server import Server
 from gogh_common import quantities
+from gogh_common.job_options.table import OPTIONS
 
 _FILTERS = ("name", "state", "project", "user", "all")
 _DONE = {"cancel": "cancelled", "hold": "held", "release": "released", "requeue": "requeued"}
@@ -58,9 +59,10 @@ class _Targets:
 
 def update(options: Namespace) -> int:
     change = job_request.given(options, arguments.UPDATE_OPTIONS)
-    terms = " and ".join(_term(field, value) for field, value in change.items())
+    terms = _series([_term(field, value) for field, value in change.items()], "and")
     if not change:
-        raise UsageError("Give --time-limit, --priority or --dependency.")
+        flags = [OPTIONS[name].flag for name in arguments.UPDATE_OPTIONS]
+        raise UsageError(f"Give {_series(flags, 'or')}.")
     targets = _Targets(options, "change")
 
     def act(job: Document, is_array: bool) -> Document:
@@ -212,7 +214,14 @@ def _outcome(action: str, job: Document) -> str:
     return outcomes.get(job["state"], f"had already {job['state']}")
 
 
+def _series(words: list[str], last_joint: str) -> str:
+    return f" {last_joint} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 def _term(field: str, value: Any) -> str:
     if field == "time_limit_s":
         return f"a time limit of {quantities.duration(value)}" if value else "no time limit"
-    return f"{field} {'none' if value == '' else value}"
+    if field == "begin":
+        return f"the begin time {figures.local_time(value)}"
+    noun = {"nodelist": "node list", "exclude": "excluded nodes"}.get(field, field)
+    return f"no {noun}" if value == "" else f"{noun} {value}"

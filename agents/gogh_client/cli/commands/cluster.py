@@ -9,7 +9,7 @@ from urllib.parse import quote
 from gogh_client.api.transport import Document
 from gogh_client.cli import terminal
 from gogh_client.cli.server import Server
-from gogh_common import quantities
+from gogh_common import hostlist, quantities
 
 _NODE_HEADINGS = (
     "NODE",
@@ -24,6 +24,7 @@ _NODE_HEADINGS = (
     "NOTE",
 )
 _HOST_HEADINGS = ("NODE", "CORES", "HOST MEMORY", "STORAGE", "CORES BY JOB", "NOTE")
+_SET_HEADINGS = ("NODES", "PARTITIONS", "FEATURES")
 
 
 def nodes(options: Namespace) -> None:
@@ -36,8 +37,10 @@ def nodes(options: Namespace) -> None:
         for node in listed:
             if not node["access"]["open_to_you"]:
                 terminal.note(f"{node['name']} does not run your jobs. {node['access']['summary']}")
-        if hosts := [_host_row(node) for node in listed if node["gpus"]]:
+        if hosts := [_host_row(node) for node in listed if node["cpus"]]:
             terminal.print_lines(["", *terminal.table([_HOST_HEADINGS, *hosts])])
+        if sets := _set_rows(listed):
+            terminal.print_lines(["", *terminal.table([_SET_HEADINGS, *sets])])
     else:
         terminal.note("No nodes yet. Jobs wait until an admin adds one and starts `gogh-agent`.")
 
@@ -78,7 +81,10 @@ def _change_node(options: Namespace, action: str, fields: Document, outcome: str
 
 def _node_rows(node: Document) -> Iterator[list[str]]:
     if not node["gpus"]:
-        yield [node["name"], node["status"], *["-"] * 7, "it has reported no GPUs"]
+        jobs = ",".join(str(share["job"]) for share in node["shares"]) or "-"
+        notes = ["no GPU" if node["cpus"] else "it has not reported yet"]
+        notes += [f"drained: {node['drained']}"] * bool(node["drained"])
+        yield [node["name"], node["status"], "-", "-", jobs, *["-"] * 4, "; ".join(notes)]
     for gpu in node["gpus"]:
         notes = ["simulated" if gpu["energy_method"] == "simulated" else "", gpu["unavailable"]]
         if gpu["foreign_names"] and not gpu["unavailable"]:
@@ -109,7 +115,7 @@ def _node_rows(node: Document) -> Iterator[list[str]]:
 def _host_row(node: Document) -> list[str]:
     """Of each resource: how much is given out, how much there is, and how that is enforced."""
     shares, enforcement = node["shares"], node["enforcement"]
-    unconfined = enforcement["devices_problem"]
+    unconfined = enforcement["devices_problem"] if node["gpus"] else ""
     unconfined = unconfined and f"jobs are not confined to their GPUs: {unconfined}"
 
     def cell(field: str, unit: str, control: str) -> str:
@@ -127,6 +133,15 @@ def _host_row(node: Document) -> list[str]:
         " ".join(f"{share['job']}:{share['cpus']}" for share in shares) or "-",
         "; ".join(filter(None, [enforcement["problem"], unconfined])),
     ]
+
+
+def _set_rows(listed: list[Document]) -> list[list[str]]:
+    """Nodes with the same partitions and features share a row."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for node in filter(lambda node: node["features"] or node["partitions"], listed):
+        cells = tuple(",".join(node[field]) or "-" for field in ("partitions", "features"))
+        alike.setdefault(cells, []).append(node["name"])
+    return [[hostlist.compress(names), *cells] for cells, names in alike.items()]
 
 
 def _reading(value: float | None) -> str:

@@ -25,6 +25,9 @@ def estimate(options: Namespace) -> None:
 
 def _lines(answer: Document) -> Iterator[str]:
     outlooks = answer["gpu_types"]
+    if not answer["gpus"]:
+        yield "A job with no GPU has no speed or energy to estimate."
+        return
     if not outlooks:
         yield "The cluster has no GPUs yet, so there is nothing to estimate."
         return

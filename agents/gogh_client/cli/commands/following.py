@@ -21,7 +21,7 @@ def logs(options: Namespace) -> None:
     server = Server()
     emit: Callable[[str], None] = texts.append if options.json else terminal.write
     job_id = jobs.id_of(server, options.job)
-    reader = LogReader(server, job_id, emit, options.attempt, options.rank)
+    reader = LogReader(server, job_id, emit, options.attempt, options.rank, options.tail)
     reader.catch_up()
     if options.follow:
         server.retry_s = OUTAGE_RETRY_S
@@ -29,7 +29,7 @@ def logs(options: Namespace) -> None:
     if options.json:
         log = {"id": job_id, "text": "".join(texts), "skipped_bytes": reader.skipped_bytes}
         terminal.print_json({**log, "expired": True} if reader.expired else log)
-    elif not reader.has_output and not reader.finished:
+    elif not reader.has_output and not reader.finished and options.tail != 0:
         terminal.note(f"No output yet. `gogh logs -f {options.job}` waits for it.")
 
 
@@ -43,11 +43,12 @@ class LogReader:
         emit: Callable[[str], None],
         attempt: int = 1,
         rank: int | None = None,
+        tail: int | None = None,
     ) -> None:
         self._server = server
-        self._route = f"jobs/{job_id}/"
+        self._job_id = job_id
         self._emit = emit
-        self._at = jobs.LogPosition(attempt)
+        self._at = jobs.LogPosition(attempt, tail)
         self._rank = rank
         self._wait_reason = ""
         self._is_unreachable = False
@@ -86,12 +87,10 @@ class LogReader:
             pause(jobs.pause_s(now_s - began_s, now_s - heard_s))
 
     def job(self) -> Document:
-        return self._server.get(self._route)
+        return self._server.get(f"jobs/{self._job_id}/")
 
     def _read_piece(self) -> bool:
-        piece = self._server.get(
-            f"{self._route}log/", attempt=self._at.attempt, offset=self._at.offset, rank=self._rank
-        )
+        piece = self._at.read(self._server, self._job_id, self._rank)
         if piece["expired"]:
             self.expired = True
             terminal.note("The log has expired: this site deletes it some time after a job ends.")

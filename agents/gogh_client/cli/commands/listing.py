@@ -88,7 +88,7 @@ def _array_row(task: Document, asked: list[str] | None) -> list[str]:
         f"{task['array_id']}_[{terminal.shortened(task['array'], 16)}]",
         *_ownership(task),
         state,
-        f"{figures.gpu_counts(task)} each",
+        f"{figures.gpu_counts(task)} each" if task["gpus"] else "0",
         *["-"] * 3,
         summary,
     ]
@@ -122,4 +122,4 @@ def _gpus(job: Document) -> str:
     live = [attempt for attempt in job["attempts"] if not attempt["ended_at"]]
     shown = live or [jobs.last_attempt(job)]
     held = Counter(one["gpu_type"] for one in shown for _ in one["gpus"])
-    return ", ".join(f"{count} {gpu_type}" for gpu_type, count in held.items())
+    return ", ".join(f"{count} {gpu_type}" for gpu_type, count in held.items()) or "0"

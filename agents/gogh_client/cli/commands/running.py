@@ -107,9 +107,11 @@ def _closing_line(job: Document) -> str:
     if not job["started_at"]:
         return f"{outcome}.{reason}"
     took = quantities.duration(figures.elapsed_s(job))
-    gpu_type = jobs.last_attempt(job)["gpu_type"]
-    where = f"a simulated {gpu_type}" if job["simulated"] else gpu_type
     speed = figures.job_speed(job)
     energy = figures.energy(job["energy_j"], job["simulated"])
     limit = f" Time limit: {figures.time_limit(job)}." if figures.may_need_extension(job) else ""
+    last = jobs.last_attempt(job)
+    if not last["gpus"]:
+        return f"{outcome} after {took} on {figures.place(last, job['simulated'])}.{reason}{limit}"
+    where = f"a simulated {last['gpu_type']}" if job["simulated"] else last["gpu_type"]
     return f"{outcome} after {took} on {where}.{reason}{limit} Speed {speed}, energy {energy}."

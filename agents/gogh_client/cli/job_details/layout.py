@@ -19,7 +19,7 @@ def describe(
     job: Document, profile: Document | None, used: Document | None, page_url: str
 ) -> list[str]:
     rows = [*_status(job), *_request(job), *_results(job)]
-    if profile:
+    if profile and job["gpus"]:
         rows.append(("Profile", profile["summary"]))
     rows.append(("Page", page_url))
     by_number = {one["number"]: one for one in used["attempts"]} if used else {}
@@ -70,11 +70,11 @@ def _request(job: Document) -> Rows:
     yield "Workload", figures.workload(job)
     types = " or ".join(job["gpu_types"]) or "any type"
     spread = details.spread(job["min_nodes"], job["max_nodes"])
-    yield "GPUs", f"{figures.gpu_counts(job)} of {types}{spread}"
-    deadline = job["deadline"] and figures.local_time(job["deadline"])
+    yield "GPUs", (f"{figures.gpu_counts(job)} of {types}" if job["gpus"] else "none") + spread
+    times = {name: job[name] and figures.local_time(job[name]) for name in ("deadline", "begin")}
     # A floor is in what its owner counts, which is never traffic.
     work_unit = None if job["unit"] == figures.TRAFFIC_UNIT else job["unit"]
-    for option, text in details.rows({**job, "deadline": deadline, "work_unit": work_unit}):
+    for option, text in details.rows({**job, **times, "work_unit": work_unit}):
         yield option.label, text
 
 
@@ -94,8 +94,11 @@ def _results(job: Document) -> Rows:
     if job["work_done"] is not None:
         total = f" of {quantities.number(job['total_work'])}" if job["total_work"] else ""
         yield "Work done", f"{quantities.number(job['work_done'])}{total} {job['unit']}"
-    yield "Speed", _speed(job)
-    yield "Energy", figures.energy(job["energy_j"], job["simulated"])
+    if job["gpus"]:
+        yield "Speed", _speed(job)
+        yield "Energy", figures.energy(job["energy_j"], job["simulated"])
+    elif job["measured_throughput"] is not None:
+        yield "Speed", f"{figures.job_speed(job)}, measured"
 
 
 def _attempt(attempt: Document, job: Document) -> Rows:
@@ -104,7 +107,9 @@ def _attempt(attempt: Document, job: Document) -> Rows:
     yield f"Attempt {attempt['number']}", figures.place(attempt, simulated) + replica
     yield "  Placement", attempt["placement_reason"]
     limit_w = attempt["power_limit_w"]
-    yield "  Power limit", quantities.quantity(limit_w, "W") if limit_w else "the card's default"
+    if attempt["gpus"]:
+        limit = quantities.quantity(limit_w, "W") if limit_w else "the card's default"
+        yield "  Power limit", limit
     for share in attempt["shares"]:
         yield "  Share", _share(share)
     if attempt["share_reason"]:
@@ -127,7 +132,8 @@ def _attempt(attempt: Document, job: Document) -> Rows:
         if attempt["peak_may_be_preallocated"]:
             peak += ", which may be a preallocated share of the GPU and more than it needs"
         yield "  Peak memory", peak
-    yield "  Energy", figures.energy(attempt["energy_j"], simulated)
+    if attempt["gpus"]:
+        yield "  Energy", figures.energy(attempt["energy_j"], simulated)
 
 
 def _share(share: Document) -> str:
