@@ -224,7 +224,10 @@ SPECTACULAR_SETTINGS = {
         "gogh_web.api.schema.add_errors",
         "gogh_web.api.schema.drop_python_patterns",
     ],
-    "ENUM_NAME_OVERRIDES": {"ControlEnum": "gogh_web.api.nodes.CONTROLS"},
+    "ENUM_NAME_OVERRIDES": {
+        "ControlEnum": "gogh_web.api.nodes.CONTROLS",
+        "WarningToEnum": "gogh_web.operations.job_control.SIGNAL_TARGETS",
+    },
 }
 
 LOGGING = {

@@ -19,6 +19,7 @@ from gogh_web.jobs.request_fields import Strict
 from gogh_web.jobs.transitions.steering import MOST_SIGNALS
 from scheduler.lifecycle import Holder, JobState
 
+SIGNAL_TARGETS = [each.value for each in SignalTarget]
 ACTIONS: dict[str, Callable[[Collection[int], User], list[int]]] = {
     "cancel": transitions.cancel_all,
     "hold": transitions.hold,
@@ -34,7 +35,7 @@ class WrongStateError(APIException):
 class SignalRequest(Strict):
     signal = serializers.CharField(max_length=16, help_text="A name such as USR1, or a number.")
     to = serializers.ChoiceField(
-        [each.value for each in SignalTarget],
+        SIGNAL_TARGETS,
         required=False,
         help_text="By default a batch script's steps, and all of any other job's processes.",
     )
