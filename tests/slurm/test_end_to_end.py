@@ -27,7 +27,7 @@ def test_a_batch_script_saved_on_windows_runs_unchanged_on_two_nodes(tmp_path):
         submitted = stack.gogh("submit", "--json", "job.sh", cwd=folder)
         job_id = json.loads(submitted.stdout)["id"]
         job = stack.wait_for_state(job_id, "failed")
-    assert "line 3: --partition=gpu is ignored" in submitted.stderr
+    assert "Warning" not in submitted.stderr
     assert (job["name"], job["exit_code"], job["time_limit_s"]) == ("train", 3, 60)
     assert (folder / f"train-{job_id}.err").read_text() == "goodbye\n"
     assert sorted((folder / f"slurm-{job_id}.out").read_text().splitlines()) == [

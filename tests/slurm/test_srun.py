@@ -28,7 +28,16 @@ ONE_NODE = "--gres=gpu:2"
 
 class Job:
     def __init__(
-        self, folder, header, body, *, interpreter=("bash",), devices=None, hostnames=(), **fields
+        self,
+        folder,
+        header,
+        body,
+        *,
+        interpreter=("bash",),
+        devices=None,
+        hostnames=(),
+        held=0,
+        **fields,
     ):
         self.folder = folder
         text = script(header, body)
@@ -36,10 +45,11 @@ class Job:
         request = sbatch.read(text).request
         nodes, self.port = request["min_nodes"], network.free_port([])
         self.parts = []
+        gpus = held or request.get("gpus", nodes) // nodes
         for rank in range(nodes):
             gang = Gang(rank, nodes, ADDRESSES[0], self.port, True, ADDRESSES, SECRET, [*hostnames])
             assignment = Assignment(
-                *("key", 7, [*interpreter, "job.sh"], ["uuid"] * (request["gpus"] // nodes), 4),
+                *("key", 7, [*interpreter, "job.sh"], ["uuid"] * gpus, 4),
                 environment=request["environment"],
                 gang=gang if nodes > 1 else None,
                 **fields,
@@ -167,6 +177,33 @@ def test_a_signal_to_everybody_is_heard_once_by_each_task(start, tmp_path):
     for process in everyone:
         processes.send(process, signal.SIGUSR1)
     assert job.finish() == ["once", "once"]
+
+
+def test_closest_gives_each_task_a_gpu_of_its_own_unless_the_step_says_otherwise(start):
+    show = "sh -c 'echo $SLURM_PROCID $CUDA_VISIBLE_DEVICES'"
+    body = f"srun {show} | sort; srun -n1 {show}; srun --gpu-bind=none {show} | sort"
+    job = start("-n 2 --gres=gpu:2 --gpu-bind=closest", body)
+    assert (job.finish(), job.errors) == (["0 0", "1 1", "0 0,1", "0 0,1", "1 0,1"], "")
+
+
+@pytest.mark.parametrize(("option", "seen"), [("--mem=0", "0 1"), ("--exclusive", "0,1 2")])
+def test_a_script_sees_all_the_gpus_of_a_whole_node_only_if_it_is_exclusive(start, option, seen):
+    show = "echo $CUDA_VISIBLE_DEVICES $SLURM_GPUS_ON_NODE"
+    job = start(f"--gres=gpu:1 {option}", f"{show}; srun sh -c '{show}'", held=2)
+    assert job.finish() == [seen, seen]
+
+
+def test_the_steps_of_an_exclusive_job_share_all_the_cores_of_its_node(start):
+    step = "srun -n1 -c2 sh -c 'touch $SLURM_STEP_ID; until [ -e 0 -a -e 1 ]; do sleep .05; done'"
+    job = start("--exclusive", f"{step} & {step}; wait")
+    assert (job.finish(), job.errors) == ([], "")
+
+
+def test_a_job_with_no_gpu_has_steps_and_submitits_make_no_noise(start):
+    options = "--unbuffered --output %j_%t.out --error %j_%t.err -vv --cpu-bind none -p a -C b"
+    body = f"srun {options} sh -c 'echo ${{CUDA_VISIBLE_DEVICES}}none'; cat 7_*.out"
+    job = start("--gpus-per-node=0 --ntasks-per-node=2", body, devices=[""])
+    assert (job.finish(), job.errors) == (["none", "none"], "")
 
 
 def test_a_warning_to_srun_spares_its_tasks_children(start, tmp_path):
