@@ -125,11 +125,13 @@ class NodeSerializer(QuickModelSerializer):
     """`drained` is why it takes no new job, if an admin said so. It is `empty` if it holds none.
 
     `host_energy_problem` says why its processors and memory are not metered, if they are not.
+    `trouble` is why it takes no job without GPUs just now, if something has gone wrong on it.
     Its `features` are those of any of its GPUs, and those that admins have given it.
     """
 
     status = serializers.ChoiceField(["invited", "new", "online", "silent", "revoked"])
     empty = serializers.SerializerMethodField()
+    trouble = serializers.SerializerMethodField()
     features = serializers.ListField(child=serializers.CharField())
     partitions = serializers.ListField(child=serializers.CharField())
     access = AccessSerializer(source="*")
@@ -143,6 +145,7 @@ class NodeSerializer(QuickModelSerializer):
             "name",
             "status",
             "drained",
+            "trouble",
             "empty",
             "observes",
             "features",
@@ -160,6 +163,9 @@ class NodeSerializer(QuickModelSerializer):
             "shares",
             "gpus",
         ]
+
+    def get_trouble(self, node: Node) -> str:
+        return node_admin.trouble_of(node)
 
     def get_empty(self, node: Any) -> bool:
         return not node.live_parts

@@ -7,6 +7,7 @@ ValidationError, and changes nothing.
 from collections.abc import Sequence
 
 from django.db import transaction
+from django.utils import timezone
 
 from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.enrolment import user_named
@@ -18,6 +19,7 @@ from gogh_web.tasks import dispatch, registry
 from scheduler.errors import InputError
 
 DOWN = "declared down"
+RESTING = "jobs with no GPU keep failing to launch on it"
 HOW_TO_REPLACE = (
     "Choose another name. If you are replacing its machine or its token, say so: with --replace,"
     ' with "replace" in the API, or on the Nodes page.'
@@ -37,6 +39,15 @@ def gpu_of(node: Node, index: int) -> Gpu:
         has = ", ".join(map(str, gpus)) or "none"
         raise InputError(f"{node} has no GPU {index}; it has {has}")
     return gpus[index]
+
+
+def is_resting(node: Node) -> bool:
+    return node.resting_until is not None and timezone.now() < node.resting_until
+
+
+def trouble_of(node: Node) -> str:
+    """What keeps jobs with no GPU off it, or empty. Each GPU gives its own reason."""
+    return node.problem or RESTING * is_resting(node)
 
 
 @transaction.atomic
@@ -106,6 +117,10 @@ def resume(actor: User | None, node: Node, index: int | None = None) -> None:
     target = node if index is None else gpu_of(node, index)
     gpus = node.gpus.all() if index is None else node.gpus.filter(pk=target.pk)
     undone = {target.drained, *(gpu.rest_reason for gpu in gpus if gpu.is_resting)} - {""}
+    if index is None and is_resting(node):
+        undone.add(RESTING)
+        Node.objects.filter(pk=node.pk).update(resting_until=None)
+        node.resting_until = None
     if undone:
         target.drained = ""
         target.save(update_fields=["drained"])

@@ -61,7 +61,7 @@ class NodeSet(Strict):
 
 class PartitionChange(NodeSet):
     is_default = serializers.BooleanField(
-        required=False, help_text="For jobs that name none. It takes over from the earlier default."
+        required=False, help_text="For batch scripts that name none, in place of any other."
     )
     max_time_s = Amount(max_value=MAX_DURATION_S, help_text="The longest time limit. Null: any.")
     projects = serializers.ListField(

@@ -194,6 +194,7 @@ def _jobs_on(node: Node, index: int | None = None) -> set[int]:
 def _outages(node: Node) -> list[str]:
     jobs = _jobs_on(node)
     notes = wording.outages(node, list(node.gpus.filter(present=True)), jobs)
+    notes += filter(None, [node_admin.trouble_of(node)])
     if node.lost_at and jobs:
         notes.append(f"unreachable jobs: {', '.join(map(str, sorted(jobs)))}")
     return notes

@@ -64,7 +64,7 @@ def _add_fields(parser: CommandParser, needs_nodes: bool) -> None:
     parser.add_argument("name")
     parser.add_argument("--nodes", required=needs_nodes, help="such as gpu[01-04],big1")
     parser.add_argument(
-        "--default", action=BooleanOptionalAction, help="for the jobs that name no partition"
+        "--default", action=BooleanOptionalAction, help="for batch scripts that name none"
     )
     parser.add_argument("--max-time", metavar="TIME|none", help="the longest time limit: 12h, 7d")
     parser.add_argument("--projects", metavar="NAME,...|all", help="the projects that may use it")

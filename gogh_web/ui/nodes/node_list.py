@@ -11,6 +11,7 @@ from django.utils import timezone
 from gogh_web.cluster.membership import Membership
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
+from gogh_web.operations.node_admin import trouble_of
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class NodeLine:
     def gpus(self) -> int:
         return sum(self.gpu_counts.values())
 
+    @property
+    def trouble(self) -> str:
+        return trouble_of(self.node)
+
 
 class Condition(NamedTuple):
     label: str
@@ -41,7 +46,9 @@ CONDITIONS = {
     "online": Condition("Online", lambda line: line.status == "online"),
     "silent": Condition("Silent", lambda line: line.status == "silent"),
     "drained": Condition("Drained", lambda line: bool(line.node.drained)),
-    "troubled": Condition("With a GPU out of service", lambda line: line.gpus_out > 0),
+    "troubled": Condition(
+        "With a fault or a GPU out", lambda line: bool(line.gpus_out or line.trouble)
+    ),
     "joining": Condition("Joining", lambda line: line.status in ("invited", "new")),
     "revoked": Condition("Revoked", lambda line: line.status == "revoked"),
 }

@@ -35,7 +35,7 @@ class PartitionForm(forms.Form):
         required=False,
         help_text="For each node of a job that gives no number. If empty, 1, or 0 with no GPUs.",
     )
-    is_default = forms.BooleanField(label="Use it for jobs that name none", required=False)
+    is_default = forms.BooleanField(label="Use it for batch scripts that name none", required=False)
 
     def clean_max_time_s(self) -> float | None:
         try:

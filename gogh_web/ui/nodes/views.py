@@ -59,7 +59,11 @@ class NodeEntry:
 
     @property
     def is_resting(self) -> bool:
-        return any(gpu.is_resting for gpu, _ in self.gpus)
+        return node_admin.is_resting(self.node) or any(gpu.is_resting for gpu, _ in self.gpus)
+
+    @property
+    def trouble(self) -> str:
+        return node_admin.trouble_of(self.node)
 
 
 @never_cache

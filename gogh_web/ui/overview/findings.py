@@ -9,6 +9,7 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
 from gogh_web.cluster.models import Gpu, Node
+from gogh_web.operations.node_admin import trouble_of
 from gogh_web.tasks import lag
 from gogh_web.ui.nodes.node_list import out_of_service, unreachable_jobs
 from gogh_web.ui.templatetags.quantities import elapsed, power
@@ -44,7 +45,7 @@ def findings(nodes: Sequence[Node], capped_w: float | None, cap_w: float | None)
 
 
 def _of_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
-    silent, drained, awaited = [], [], []
+    silent, drained, awaited, troubled = [], [], [], []
     for node in nodes:
         if node.status in ("new", "invited"):
             awaited.append(node.name)
@@ -52,7 +53,11 @@ def _of_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
             drained.append(f"{node.name} ({node.drained})")
         elif node.last_seen_at and node.status == "silent":
             silent.append(f"{node.name} (for {elapsed(node.last_seen_at)})")
+        elif node.status == "online" and (trouble := trouble_of(node)):
+            troubled.append(f"{node.name} ({trouble})")
     link = reverse("nodes")
+    if troubled:
+        yield _about(troubled, "node", "turning jobs away", link, is_problem=True)
     if silent:
         yield _about(silent, "node", "silent", link, is_problem=True)
     if drained:

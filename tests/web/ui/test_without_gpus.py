@@ -1,10 +1,12 @@
 """The pages with jobs and nodes that have no GPU."""
 
 import csv
+from datetime import timedelta
 
 import pytest
 from django.utils import timezone
 
+from gogh_web.cluster.models import Node
 from gogh_web.cluster.node_sets import Partition
 from gogh_web.jobs.models import Job
 from gogh_web.planning import history
@@ -83,3 +85,15 @@ def test_the_requeue_button_runs_an_ended_job_again(client, plain, submit, show)
     assert "Requeue</button>" in client.get(f"/jobs/{job}/").text
     page = client.post(f"/jobs/{job}/requeue/", follow=True)
     assert (show(job)["state"], "already ended" in page.text) == ("queued", False)
+
+
+def test_a_resting_node_says_so_everywhere_and_can_be_resumed(client, people, plain, api, submit):
+    Node.objects.update(resting_until=timezone.now() + timedelta(minutes=5))
+    job = submit(gpus=0)
+    assert plain.start_jobs() == []
+    client.force_login(people.admin)
+    for page in (client.get("/"), client.get("/nodes/"), api.get("/api/v1/nodes/plain/")):
+        assert "keep failing to launch" in page.text
+    assert "Resume plain" in client.get("/nodes/").text
+    client.post("/nodes/", {"action": "resume", "node": "plain"})
+    assert plain.start_jobs() == [job]
