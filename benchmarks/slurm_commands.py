@@ -3,7 +3,8 @@
     python -m benchmarks.slurm_commands
 
 It needs root, and the packages that `tests.slurm.compare_with_slurm` names. The jobs are held, and
-are not tasks of an array, so each has a row of its own.
+are not tasks of an array, so each has a row of its own. Slurm's `sacct -S` leaves held jobs
+out, so it has less to print than GOGH's.
 """
 
 import argparse
@@ -48,6 +49,7 @@ def measure(run: Callable[[str], str], fill: Callable[[int], object]) -> Times:
         fill(size)
         assert run("squeue -h").count("\n") == size
         times |= {(command, size): median_s(command) for command in (*COMMANDS, SUBMIT)}
+    run("scancel --me")
     return times
 
 

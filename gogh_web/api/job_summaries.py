@@ -65,7 +65,7 @@ class SummaryQuery(serializers.Serializer):
     )
     array_index = serializers.IntegerField(required=False, min_value=0, max_value=2**31 - 1)
     state = _several(serializers.ChoiceField([state.value for state in JobState]), "")
-    user = _several(serializers.CharField(), "A user's name, or else their Unix account's.")
+    user = _several(serializers.CharField(), "A user's name, or a Unix name that you may see.")
     mine = serializers.BooleanField(default=False, help_text="Counts you among the `user`s.")
     project = _several(serializers.CharField(), "")
     name = _several(serializers.CharField(trim_whitespace=False), "The whole name.")
@@ -85,7 +85,7 @@ class SummaryPage(serializers.Serializer):
         help_text=f"Each has the job's {', '.join((*_OWN, *_TIMES, *_RELATED))}, `starts` and "
         "`energy_j`. `run` has the nodes, GPUs, cores, memory and times of the attempt that "
         "stands for it. Times are in seconds since 1970. A field that is null or empty is left "
-        "out.",
+        "out, and so is another user's `unix_name`, unless you are an admin.",
     )
 
 
@@ -94,6 +94,9 @@ def page(user: User, wanted: dict[str, Any]) -> dict[str, Any]:
     names = (*_TIMES, *_OWN, *_RELATED)
     columns = _matching(user, wanted).values_list(*_TIMES, *_OWN, *_RELATED.values())
     summaries = [_summary(zip(names, row, strict=True)) for row in columns[:PAGE_SIZE]]
+    for summary in () if user.is_superuser else summaries:
+        if summary["user"] != user.username:
+            summary.pop("unix_name", None)
     _add_runs({summary["id"]: summary for summary in summaries})
     return {
         "now": time.time(),
@@ -109,7 +112,7 @@ def _matching(user: User, wanted: dict[str, Any]) -> QuerySet[Job]:
         jobs = jobs.filter(Q(pk__in=ids) | Q(array__in=ids))
     if wanted.get("user") or wanted["mine"]:
         own = [user.pk] if wanted["mine"] else []
-        jobs = jobs.filter(user__in=[*own, *_user_ids(wanted.get("user", []))])
+        jobs = jobs.filter(user__in=[*own, *_user_ids(wanted.get("user", []), user)])
     if "since" in wanted:
         jobs = jobs.filter(Q(ended_at=None) | Q(ended_at__gte=wanted["since"]))
     lookups = {
@@ -123,9 +126,11 @@ def _matching(user: User, wanted: dict[str, Any]) -> QuerySet[Job]:
     return jobs.filter(**{lookups[name]: wanted[name] for name in given})
 
 
-def _user_ids(names: list[str]) -> list[int]:
+def _user_ids(names: list[str], asker: User) -> list[int]:
     named = dict(User.objects.filter(username__in=names).values_list("username", "pk"))
     by_account = User.objects.filter(unix_name__in=set(names) - named.keys())
+    if not asker.is_superuser:
+        by_account = by_account.filter(pk=asker.pk)
     return [*named.values(), *by_account.values_list("pk", flat=True)]
 
 

@@ -12,7 +12,10 @@ GOGH_PYTHON=${GOGH_SLURM_PYTHON-} gogh_start "$@"
 if [[ $GOGH_PACKAGES =~ ^(.*)/lib(64)?/(python3\.[0-9]+)/site-packages/ ]]; then
     GOGH_PYTHON=${BASH_REMATCH[1]}/bin/${BASH_REMATCH[3]} gogh_start "$@"
 fi
-for GOGH_PYTHON in "$GOGH_PACKAGES/../.venv/bin/python" /usr/bin/python3.{9..19}; do
+if [ -f "$GOGH_PACKAGES/pyproject.toml" ]; then
+    GOGH_PYTHON=$GOGH_PACKAGES/../.venv/bin/python gogh_start "$@"
+fi
+for GOGH_PYTHON in /usr/bin/python3.{9..19}; do
     gogh_start "$@"
 done
 for GOGH_PYTHON in python3.{9..19}; do

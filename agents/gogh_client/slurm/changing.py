@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -63,34 +64,30 @@ def _act_on(server: Server, verb: str, text: str) -> str:
 
 
 def update(line: CommandLine, verb: str, words: list[str]) -> int:
-    settings = [word.partition("=") for word in words if word.lower() != "job"]
-    if settings and words[0].lower() == "job" and not settings[0][1]:
-        settings[0] = ("jobid", "=", settings[0][0])
-    ids = split(value for key, _, value in settings if key.lower() in ("job", "jobid"))
+    if words[1:] and words[0].lower() == "job":
+        words = [words[1] if "=" in words[1] else f"JobId={words[1]}", *words[2:]]
+    ids = [word for word in words if word.lower().startswith(("job=", "jobid="))]
     if not ids:
         raise UsageError(
             "GOGH's `scontrol update` is for jobs, and needs JobId=ID. "
             "For a node, use `gogh drain` or `gogh resume`."
         )
-    change, sources, step_s = {}, {}, 0
-    for key, equals, value in settings:
-        if key.lower() in ("job", "jobid"):
-            continue
-        sign = value[:1] if value[:1] in ("+", "-") else key[-1:]
-        is_step = key.lower().startswith("time") and sign in ("+", "-")
-        name = _setting(key.rstrip("+-") if is_step else key, equals + value)
+    change, sources, step_s = {}, {}, None
+    for word in (word for word in words if word not in ids):
+        step = re.fullmatch(r"(time\w*)(?:([+-])=|=([+-]))(.*)", word, re.IGNORECASE)
+        name, value = _setting(f"{step[1]}={step[4]}" if step else word)
         field, read = _CHANGES[name]
         try:
-            change[field], sources[field] = read(value.lstrip("+-") if is_step else value), name
+            change[field], sources[field] = read(value), name
         except ValueError as problem:
-            raise UsageError(f"{key}={value} {problem}") from None
-        if is_step:
-            step_s = (change[field] or 0) * (1 if sign == "+" else -1)
-            change[field] = ...
-    if not change:
+            raise UsageError(f"{word} {problem}") from None
+        if step:
+            step_s = (change.pop(field) or 0) * int(f"{step[2] or step[3]}1")
+    if not sources:
         raise SlurmError("No changes specified")
     server = finding.connect(sources)
-    return max(_report(_change(server, text, change, step_s), text) for text in ids)
+    texts = split(word.partition("=")[2] for word in ids) or [""]
+    return max(_report(_change(server, text, change, step_s), text) for text in texts)
 
 
 def named(server: Server, text: str) -> list[Job]:
@@ -105,29 +102,31 @@ def named(server: Server, text: str) -> list[Job]:
     return found
 
 
-def _setting(key: str, rest: str) -> str:
+def _setting(word: str) -> tuple[str, str]:
+    """Its full name and its value."""
+    key, equals, value = word.partition("=")
     for name in _CHANGES:
-        if rest and len(key) > 2 and name.lower().startswith(key.lower()):
-            return name
+        if equals and len(key) > 2 and name.lower().startswith(key.lower()):
+            return name, value
     raise SlurmError(
-        f"Update of this parameter is not supported: {key}{rest}. "
-        f"GOGH can change {', '.join(_CHANGES)}."
+        f"Update of this parameter is not supported: {word}. GOGH can change {', '.join(_CHANGES)}."
     )
 
 
-def _change(server: Server, text: str, change: dict[str, Any], step_s: int) -> str:
-    """What went wrong, if anything. A time limit of `...` is the job's own and `step_s`."""
+def _change(server: Server, text: str, change: dict[str, Any], step_s: int | None) -> str:
+    """What went wrong, if anything. `step_s` is added to each job's time limit."""
     found = named(server, text)
     if problem := _obstacle("update", found):
         return problem
     live = [job for job in found if job.is_live]
-    is_stepped = change.get("time_limit_s") is ...
-    is_whole = len(found) > 1 and text == str(found[0].array_id) and not is_stepped
+    is_whole = len(found) > 1 and text == str(found[0].array_id) and step_s is None
     for job in live[:1] if is_whole else live:
-        own = {"whole_array": True} if is_whole else {}
-        if is_stepped:
-            if not job.time_limit_s or job.time_limit_s + step_s <= 0:
-                return "That would leave no time limit, or there is none to change"
+        own: dict[str, Any] = {"whole_array": True} if is_whole else {}
+        if step_s is not None:
+            if not job.time_limit_s:
+                return "There is no time limit to add to or take from"
+            if job.time_limit_s + step_s <= 0:
+                return "That would leave no time"
             own = {"time_limit_s": job.time_limit_s + step_s}
         try:
             server.patch(f"jobs/{job.id}/", {**change, **own})

@@ -23,7 +23,7 @@ _LACKING = "c/cron i/interactive q/qos= R/reservation= sibling= wckey="
 
 def main(words: list[str]) -> int:
     line = CommandLine(words, _HONOURED, _LACKING)
-    ids = [JobId.parse(text) for text in split(" ".join(line.words).split())]
+    ids = [JobId.parse(text) for word in line.words for text in split(word.split()) or [word]]
     if not ids and not any(name in line for name in _FILTERS):
         raise UsageError("No job identification provided")
     # An empty filter, as from a variable that is not set, must not match every job.

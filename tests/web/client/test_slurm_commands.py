@@ -173,22 +173,36 @@ def test_people_see_and_change_only_what_they_may(sh, people, node, batch):
     assert sh("squeue -h") == ""
 
 
-def test_a_user_goes_by_either_name_and_my_login_means_me(sh, people, node, batch):
+def test_my_login_means_me_and_only_admins_know_others_by_unix_name(sh, people, node, batch):
     mine = batch()
     sh.log_in(people.teammate)
     theirs = batch()
     User.objects.filter(username="teammate").update(unix_name="tm")
     sh.log_in(people.owner)
     assert sh(f"squeue -h -o %i -u {pwd.getpwuid(os.getuid()).pw_name}") == f"{mine}\n"
+    assert (sh("squeue -h -o %u -u teammate"), sh("squeue -h -u tm")) == ("teammate\n", "")
+    sh.log_in(people.admin)
     for name in ("teammate", "tm"):
         assert sh(f"squeue -h -o '%i %u' -u {name}") == f"{theirs} tm\n"
 
 
 def test_an_empty_filter_cancels_nothing(sh, node, batch):
     batch()
-    for words in ("''", "-n ''", "-u ''", "-p ,", "--state=", "-w ''", "-A ''"):
+    for words in ("--me ''", "-n ''", "-u ''", "-p ,", "--state=", "-w ''", "-A ''"):
         sh.complaint(f"scancel {words}")
     assert Job.objects.live().count() == 1
+
+
+def test_update_changes_a_whole_array_or_the_tasks_that_it_names(sh, node, batch):
+    array = batch("--array 1-3 --time 10")
+    sh(f"scontrol update job {array} TimeLimit=20 Features=v100 Nice=5")
+    sh(f"scontrol update JobId={array}_[2-3] TimeLimit-=5 StartTime=now+1hour")
+    assert sh("squeue -h -S i -o '%K %l %f %y %r'").splitlines() == [
+        "1 20:00 v100 5 None",
+        "2-3 15:00 v100 5 BeginTime",
+    ]
+    assert "Features: No node has" in sh.complaint(f"scontrol update JobId={array} Features=k80")
+    assert "no time" in sh.complaint(f"scontrol update JobId={array}_1 TimeLimit=-20")
 
 
 def test_what_gogh_lacks_is_named(sh):
