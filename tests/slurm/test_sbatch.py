@@ -53,7 +53,7 @@ def test_a_variable_is_named_in_its_error_and_makes_no_batch_script():
         ("--reservation=course", {"constraint": "course"}),
         ("-C a|b --reservation=r -M east,west", {"constraint": "a|b&r&(east|west)"}),
         ("--clusters=gogh", {}),
-        ("--gres=gpu:1,gpumem:20g", {"gpus": 1, "gpu_memory_gb": 20}),
+        ("--gres=gpu:1,gpumem:48g", {"gpus": 1, "gpu_memory_gb": 44.64}),
         ("-n 2 --tres-per-task=cpu=3,gres/gpu:h1=2", {"cpus": 6, "gpus": 4, "gpu_types": ["h1"]}),
         ("--gpus=0 --mem-per-gpu=1G", {"gpus": 0}),
         ("-N 2 -n 2 -m cyclic", {"min_nodes": 2, "max_nodes": 2}),

@@ -19,6 +19,8 @@ MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 _SCRATCH_VARIABLE = "GOGH_MIN_SCRATCH_MB"
 # For `gogh_agent.slurm.whole_nodes`.
 _EXCLUSIVE_VARIABLE, _GPUS_SHOWN_VARIABLE = "GOGH_SLURM_EXCLUSIVE", "GOGH_SLURM_GPUS_SHOWN"
+# Sites count the memory that a card is sold with. With ECC, an A40 reports 45 of its 48 GB.
+_REPORTED_SHARE = 0.93
 
 _COUNTS = (
     *("ntasks", "ntasks-per-node", "ntasks-per-gpu"),
@@ -96,10 +98,8 @@ class Resources:
     def _node_range(self, listed: int) -> tuple[int, int]:
         """Only a job that counts all its GPUs, and nothing by the node, leaves a choice."""
         option = self._options.get("nodes")
-        if option:
-            fewest, most = option.read(values.node_range)
-        else:
-            fewest, most = min(listed, self._tasks or listed) or 1, math.inf
+        unstated = min(listed, self._tasks or listed) or 1, math.inf
+        fewest, most = option.read(values.node_range) if option else unstated
         per_node = self._gpus.get("gpus-per-node") or self._gpus.get("gres")
         needed = [fewest]
         if per_node:
@@ -206,7 +206,7 @@ class Resources:
         options = self._options
         gres = options["gres"].read(values.gres) if "gres" in options else values.Gres()
         if gres.gpu_memory_mb and self._gpus_per_node:
-            self.request["gpu_memory_gb"] = gres.gpu_memory_mb / 1024
+            self.request["gpu_memory_gb"] = round(_REPORTED_SHARE * gres.gpu_memory_mb / 1024, 2)
         tmp_mb = options["tmp"].read(values.memory_mb) if "tmp" in options else 0
         if scratch_mb := max(tmp_mb, gres.scratch_mb):
             self.variables[_SCRATCH_VARIABLE] = str(scratch_mb)
