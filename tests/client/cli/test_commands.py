@@ -32,12 +32,12 @@ def test_run_prints_the_log_and_exits_with_the_jobs_code(stack):
 
 
 def test_a_script_runs_here_with_my_environment_and_no_execute_bit(stack, tmp_path):
-    (tmp_path / "job").write_text('#!/bin/sh\n#SBATCH -p gpu\necho "$1 $MINE $GIVEN $PWD"\n')
+    (tmp_path / "job").write_text('#!/bin/sh\n#SBATCH -q high\necho "$1 $MINE $GIVEN $PWD"\n')
     variables = {**stack.environment, "MINE": "mine"}
     words = ("run", "--json", "--env", "GIVEN=a=b", "job", "--gpus")
     result = stack.gogh(*words, cwd=tmp_path, env=variables)
     job = json.loads(result.stdout)
-    assert "job, line 2: --partition=gpu is ignored" in result.stderr
+    assert "job, line 2: --qos=high is ignored" in result.stderr
     logged = json.loads(stack.gogh("logs", "--json", job["id"]).stdout)
     assert logged["text"] == f"--gpus mine a=b {tmp_path}\n"
     assert "GOGH_HOME" not in job["environment"]

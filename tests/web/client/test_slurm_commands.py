@@ -202,6 +202,8 @@ def test_update_changes_a_whole_array_or_the_tasks_that_it_names(sh, node, batch
         "2-3 15:00 v100 5 BeginTime",
     ]
     assert "Features: No node has" in sh.complaint(f"scontrol update JobId={array} Features=k80")
+    sh("scontrol hold name=wrap")
+    assert sh("squeue -ho %r") == "JobHeldUser\n" * 2
     assert "no time" in sh.complaint(f"scontrol update JobId={array}_1 TimeLimit=-20")
 
 
