@@ -130,7 +130,7 @@ def outcome(path: Path, folder: Path) -> tuple[str, str]:
         verdict = sbatch_sites.judge(header)
     except RefusedError as error:
         # On the script's own site, a plugin or other nodes would have let these run.
-        is_valid = re.search("unrecognized option|never starts|node configuration", str(error))
+        is_valid = re.search("unrecognized option|never starts|node config|thread spec", str(error))
         return "changed" if is_valid else "left out", str(error)
     try:
         found = "; ".join(differences(verdict, *started(header, verdict, folder)))
