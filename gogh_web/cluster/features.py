@@ -62,13 +62,16 @@ class Features:
             types, too_small_gb = wanted_gpus([name], {p.gpu_type for p in self.gpus_at}, None)
             size = _MEMORY.fullmatch(name)
             own_name = f"gpu{int(size[1] or size[2])}" if size else name
-            given = self._given.get(name, Places()) | self.nicknamed(name)
-            self._having[name] = given.union(
+            matching = Places(
                 place
                 for place, own in self._own.items()
                 if own_name in own
                 or (place.gpu_type in types and (place.memory_gb or 1e9) > (too_small_gb or 0))
             )
+            # An admin's `v100` on a node of several types means just the cards that are so.
+            told = {place.node_id for place in matching}
+            given = self._given.get(name, Places()) | self.nicknamed(name)
+            self._having[name] = matching.union(p for p in given if p.node_id not in told)
         return self._having[name]
 
     def of_node(self, node_id: int) -> list[str]:

@@ -122,7 +122,8 @@ def _why_not(field: str, job: Job, rules: PlacementRules) -> str:
         "nodelist": f"These nodes{among}",
         "exclude": f"The other nodes{among}",
     }
-    return f"{nodes[field]} do not have the GPUs, cores or memory that the job asks for."
+    lack = "do not have the GPUs, cores or memory that the job asks for, or do not run your jobs"
+    return f"{nodes[field]} {lack}."
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """Turns a user's request into queued jobs, or a change to a service."""
 
+import contextlib
 import hashlib
 import json
 import shlex
@@ -10,6 +11,7 @@ from django.db import IntegrityError, transaction
 from rest_framework import status
 from rest_framework.exceptions import APIException, ValidationError
 
+from gogh_common import quantities
 from gogh_web.accounts.models import Project, User
 from gogh_web.catalog import labelling
 from gogh_web.cluster.placement_rules import PlacementRules
@@ -62,7 +64,7 @@ def submit(
             job.idempotency_key, job.request_digest = idempotency_key, digest
             rules = PlacementRules()
             placement.settle(job, rules, gave_gpus="gpus" in data)
-            admission.check_quotas(job, feasibility.check(job, rules))
+            admission.check_quotas(job, _fewest_gpus(job, rules))
             _admit(job, fields, original, notes)
         return job, True
     except IntegrityError:
@@ -110,6 +112,17 @@ def _with_command(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"command": command_for(fields["script"], path), "script_path": path}
 
 
+def _fewest_gpus(job: Job, rules: PlacementRules) -> int:
+    """A job with no time limit, whose nodes are all in partitions with one, gets the longest."""
+    if not (job.partition or job.time_limit_s or job.service):
+        limits_s = {p.max_time_s for p in rules.partitions.values() if p.admits(job.project.name)}
+        for shorter_s in sorted(filter(None, limits_s), reverse=True):
+            with contextlib.suppress(ValidationError):
+                return feasibility.check(job, rules)
+            job.time_limit_s = shorter_s
+    return feasibility.check(job, rules)
+
+
 def _admit(job: Job, fields: dict[str, Any], original: Job | None, told: Sequence[str]) -> None:
     admission.check_priority(job, job.priority, job.user)
     array, indices = (
@@ -120,6 +133,8 @@ def _admit(job: Job, fields: dict[str, Any], original: Job | None, told: Sequenc
     if "script" in fields:
         job.script = original.script if original else Script.objects.create(text=fields["script"])
     notes = [f"It is a copy of {original}.", *told] if original else []
+    if job.time_limit_s and not fields.get("time_limit_s"):
+        notes.append(f"It has its partition's time limit, {quantities.duration(job.time_limit_s)}.")
     if original and original.dependency_id and not job.dependency_id:
         notes.append("It does not have that job's dependency, which can never be met.")
     if original and job.priority < original.priority:
@@ -147,6 +162,9 @@ def _array_for(job: Job, text: str, original: Job | None) -> tuple[JobArray, lis
 def project_of(user: User, name: str | None) -> Project:
     wanted = {"name": name} if name else {"pk": user.default_project_id}
     project = user.usable_projects().filter(**wanted).first()
+    if project is None and name:  # Slurm reads an account's name in any case
+        alike = list(user.usable_projects().filter(name__iexact=name)[:2])
+        project = alike[0] if len(alike) == 1 else None
     if project is None:
         yours = ", ".join(user.projects.values_list("name", flat=True)) or "none"
         cause = f"You are not in a project named {name}" if name else "You have no default project"

@@ -12,6 +12,7 @@ from gogh_agent.slurm.layout import Layout
 from gogh_common import hostlist, sbatch
 from gogh_web.jobs import arrays
 from gogh_web.jobs.dependencies import grammar
+from scheduler import constraints
 from scheduler.errors import InputError
 from tests.properties.inputs import damaged, examples, read_or_refused
 from tests.slurm.headers import ACCEPTED, script
@@ -178,3 +179,18 @@ def test_any_dependency_is_our_error_or_is_read_again_as_it_is_shown(text):
     with read_or_refused(InputError):
         conditions = grammar.parse(text).conditions
         assert grammar.parse(",".join(map(str, conditions))).conditions == conditions
+
+
+@given(st.sets(st.from_regex(r"(gpu|a1b|)0{0,2}[0-9]{0,2}(-ib|x)?", fullmatch=True).filter(bool)))
+def test_a_compressed_list_of_hosts_expands_to_the_same_hosts(names):
+    assert sorted(hostlist.expand(hostlist.compress(names))) == sorted(names)
+
+
+@given(st.text("ab1&|,()[]* ", max_size=12))
+def test_any_constraint_is_read_or_refused_in_words(text):
+    try:
+        sets = constraints.select(text, lambda name: frozenset([name]))
+    except InputError as error:
+        assert "constraint" in str(error)
+    else:
+        assert set().union(*sets) <= set(constraints.features_in(text))

@@ -61,7 +61,7 @@ class _Actions:
         job, curve, point = assignment.jobs[index], assignment.curve, choice.point
         is_shared, context = len(assignment.jobs) > 1, self._draft.context
         members = tuple([context.candidates_of[each] for each in assignment.jobs])
-        key = curve, point.limit_w, choice.cause, index, members
+        key = curve, point.limit_w, choice.cause, index, members[index].template or members
         if key not in self._known:
             self._known[key] = (
                 _setting(assignment, choice, index),

@@ -134,7 +134,7 @@ def _comparisons(
     partner_alone = members[1 - index].curves[curve.shape].best.price if is_shared else 0.0
     price, score = point.price - partner_alone, point.score - partner_alone
     others: dict[str, PowerPoint] = {}
-    for other in candidates.choices:
+    for other in (candidates.template or candidates).choices:
         if curve.origin and not curve.is_starved:
             other = with_input_rates(other, (math.inf,), pricing)
         name = place(other.shape)

@@ -99,6 +99,7 @@ class _Placer:
         self._spare = dict(capacity.spare)
         self._headroom_w = capacity.headroom_w
         self._quotas = capacity.quotas.copy()
+        self._used_up: set[Shape] = set()
         self._reserved: frozenset[str] = frozenset()
         self._started_alone: dict[tuple[JobClass, Shape], list[GpuAssignment]] = defaultdict(list)
         self._joinable: dict[JobClass, list[Job]] = {}
@@ -113,6 +114,8 @@ class _Placer:
     def place(self, job: Job, job_class: JobClass) -> bool:
         options = self._options.get(job_class, [])
         for option in self._shuffled(options, self._rng) if self._rng else options:
+            if not option.is_shared and option.curve.shape in self._used_up:
+                continue
             if option.joins:
                 assignment = self._join(job, option, option.joins)
             elif option.is_shared:
@@ -169,6 +172,8 @@ class _Placer:
         if not self._quotas.allows(charges := option.charges):
             return None
         if not (gpu_ids := self._free.take(shape, self._admits(option))):
+            if not self._claims:
+                self._used_up.add(shape)
             return None
         self._headroom_w -= option.watts
         self._quotas.take(charges)

@@ -169,7 +169,7 @@ def _likely_matches(
     kinds = sort_into_kinds(own, columns, most_kinds, pricer)
     counts = np.array([len(each.jobs) for each in classes], dtype=float)
     running_in = np.array([column_of[number_of[c.shape]] if c.shape else -1 for c in classes])
-    free = np.bincount(column_of, [*gpus.values()])
+    free = np.bincount(column_of, [*gpus.values()]).astype(float)
     matches: dict[_Match, None] = {}
     for turn, (*rows, column) in enumerate(likely_pairs(kinds, counts, running_in, free, wanted)):
         newcomer, partner = classes[min(rows)], classes[max(rows)]

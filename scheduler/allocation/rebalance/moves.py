@@ -76,6 +76,8 @@ class Mover:
         self, assignments: Sequence[GpuAssignment], closed: frozenset[str], most: int
     ) -> Moves:
         """No job may move onto the `closed` GPUs."""
+        if all(each.is_new for each in assignments):  # every chain moves a running job
+            return self._moves
         has_free_gpus = bool(self._free)
         for assignment in assignments:
             vacates = len(assignment.jobs) == 1 and closed.isdisjoint(assignment.gpu_ids)
@@ -114,9 +116,11 @@ class Mover:
     def _alternatives_to_start(self, assignment: GpuAssignment) -> Iterator[_Move]:
         job, here = assignment.jobs[0], assignment.curve
         candidates = self._candidates_of[job]
+        if len(assignment.jobs) > 1 or job.service:
+            return
         others = [curve for curve in candidates.choices if curve is not here.base]
         # With other GPUs to be had, a later round would not let it wait for the vacated ones.
-        if len(assignment.jobs) > 1 or job.service or any(self._free.fits(o.shape) for o in others):
+        if any(self._free.fits(other.shape) for other in others):
             return
         for there in others:
             if not self._costs.fits_quotas(job, here.shape.gpus, there):

@@ -26,6 +26,7 @@ def lab():
         node.report()
     Feature.objects.create(name="Rack1", nodes=["old1", "new1"])
     Feature.objects.create(name="rack2", nodes=["lab-17", "both", "not-joined"])
+    Feature.objects.create(name="a100", nodes=["new1", "both"])
     return nodes
 
 
@@ -169,6 +170,14 @@ def test_only_an_admin_raises_a_limit_past_the_partitions(
     for limit_s, status in [(7200, 403), (None, 403), (3600, 200)]:
         assert api.patch(route, {"time_limit_s": limit_s}).status_code == status
     assert api_as(people.admin).patch(route, {"time_limit_s": 7200}).status_code == 200
+
+
+def test_a_job_with_no_limit_gets_the_longest_with_which_it_has_nodes(lab, submit, show, story):
+    Partition.objects.create(name="long", nodes=["old1", "old2", "both"], max_time_s=7200)
+    Partition.objects.create(name="big", nodes=["new1"], max_time_s=3600)
+    small, large = submit(project="VISION"), submit(gpus=4)
+    assert [show(job)["time_limit_s"] for job in (small, large)] == [7200, 3600]
+    assert "It has its partition's time limit, 1 h" in story(large)[0]
 
 
 def test_a_queued_job_can_be_sent_elsewhere_but_not_nowhere(partitions, submit, api, show):
