@@ -28,6 +28,8 @@ def request(options: Namespace, script: Script | None) -> tuple[Document, bool, 
     from gogh_common import sbatch
 
     extra = [*(options.sbatch or []), *_shared_options(options)]
+    if options.whole_nodes and script:
+        extra.append("--exclusive")  # which changes how its lines count memory and cores
     try:
         # --parsable changes nothing, but makes a batch script of one with no directives.
         directives = sbatch.read(
@@ -109,8 +111,6 @@ def _shared_options(options: Namespace) -> list[str]:
     """Those of ours that sbatch has too, and that its other options are counted by."""
     given = {name: getattr(options, name) for name in ("array", "dependency", *PLACEMENT)}
     words = [f"--{name}={value}" for name, value in given.items() if value is not None]
-    if options.whole_nodes:
-        words.append("--exclusive")
     if options.time_limit_s:
         is_lifted = options.time_limit_s == values.NO_LIMIT
         words.append("--time=0" if is_lifted else f"--time=0:{math.ceil(options.time_limit_s)}")
