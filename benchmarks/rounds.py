@@ -9,6 +9,7 @@ missed.
 
 Each case runs twice: with no profiles, and with one for every workload, on Synergy's servers with
 storage bandwidth shared out too. The bound knows of no host, so only the first is held to it.
+Further cases add users with quotas, or partitions, features and jobs with no GPU.
 """
 
 import argparse
