@@ -60,9 +60,7 @@ class Command(BaseCommand):
             text += f": {', '.join(type(usual))}; repeat it or use commas to compare several"
             text += f" (default: {usual})"
             add(flag, type=_names(type(usual)), action="extend", metavar="NAME", help=text)
-        add(
-            "--trace", type=Path, metavar="FILE", help="Trace CSV, a Gavel trace or sacct's output"
-        )
+        add("--trace", type=Path, metavar="FILE", help="Trace CSV, a Gavel trace or sacct's output")
         add(
             "--load",
             type=_number(0.001, 1000),
