@@ -36,6 +36,7 @@ class EndReason(StrEnum):
     COMPLETED = "completed"
     EXIT_CODE = "exit_code"
     CANCELLED = "cancelled"
+    IDLE = "idle"  # an interactive job that nobody used any more
     TIME_LIMIT = "time_limit"
     OUT_OF_MEMORY = "out_of_memory"
     GPU_OUT_OF_MEMORY = "gpu_out_of_memory"
@@ -74,6 +75,7 @@ _CAUSES_FIRST = (
     EndReason.GPU_OUT_OF_MEMORY,
     EndReason.OUT_OF_MEMORY,
     EndReason.TIME_LIMIT,
+    EndReason.IDLE,
     EndReason.SUPERSEDED,
     EndReason.MOVED,
     EndReason.RETIRED,
@@ -176,7 +178,7 @@ def _judge_run(end: AttemptEnd) -> Verdict:
     match end.reason:
         case EndReason.COMPLETED:
             return Verdict(JobState.SUCCEEDED)
-        case EndReason.CANCELLED:
+        case EndReason.CANCELLED | EndReason.IDLE:
             return Verdict(JobState.CANCELLED)
         case EndReason.MOVED:
             return Verdict(JobState.QUEUED)

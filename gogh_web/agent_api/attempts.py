@@ -9,7 +9,7 @@ from gogh_web.catalog import measurements, recognition, series
 from gogh_web.cluster.models import Gpu
 from gogh_web.energy.waste.unused_gpus import UnusedTime, note_use
 from gogh_web.infra.report_bounds import plausible, storable
-from gogh_web.jobs import logs, progress, time_limits, transitions
+from gogh_web.jobs import idleness, logs, progress, time_limits, transitions
 from gogh_web.jobs.models import HELD_SEAT, Attempt, Part
 from gogh_web.jobs.transitions import steering
 from gogh_web.tasks import dispatch, registry
@@ -25,6 +25,7 @@ _REASONS = {
     Outcome.LAUNCH_FAILED: EndReason.LAUNCH_FAILED,
     Outcome.NODE_FAULT: EndReason.NODE_FAULT,
     Outcome.LOST: EndReason.NODE_LOST,
+    Outcome.INTERRUPTED: EndReason.CANCELLED,
     Outcome.STOPPED: None,
 }
 
@@ -69,6 +70,7 @@ def take_figures(part: Part, report: AttemptReport, unused: UnusedTime, now: dat
     if part.ended_at is None:
         _take_progress(part, report, now)
         unused.add_to(attempt, now)
+        idleness.follow(attempt, _moment(attempt, report.quiet_s, now), now)
 
 
 def take_news(part: Part, report: AttemptReport | None, now: datetime) -> bool:
@@ -81,6 +83,8 @@ def take_news(part: Part, report: AttemptReport | None, now: datetime) -> bool:
         _take_ending(part, report.ending, _moment(attempt, report.ending.ago_s, now))
     elif report and part.ready and not attempt.go:
         transitions.let_gang_go(attempt)
+    elif report and idleness.is_over(attempt, now):
+        return transitions.ask_to_stop(attempt, EndReason.IDLE, "It is still idle; stopping.")
     elif not report and part.accepted:
         detail = f"{part.node.name} no longer knows the attempt"
         transitions.end_part(part, EndReason.NODE_LOST, now, detail=detail)

@@ -16,15 +16,17 @@ from gogh_common.protocol import (
     Script,
     Signal,
     SignalTarget,
+    Stdin,
     TimeWarning,
+    TunnelRequest,
 )
 from gogh_web.accounts import job_credentials
 from gogh_web.cluster.features import Features
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.cluster.placement_rules import PlacementRules, Where
 from gogh_web.infra import rows
-from gogh_web.jobs import output_paths
-from gogh_web.jobs.models import Attempt, Job, Part
+from gogh_web.jobs import idleness, output_paths, tunnels
+from gogh_web.jobs.models import Attempt, Job, Part, Tunnel
 from scheduler.lifecycle import EndReason
 
 # After any other ending, a command may have run though its start was never reported.
@@ -61,7 +63,24 @@ def desired_state_for(
         receipts=[_receipt(key, known.get(key)) for key in reported_keys],
         report_interval_s=settings.REPORT_INTERVAL_S,
         output_interval_s=output_interval_s,
+        tunnels=[_tunnel_request(tunnel, node) for tunnel in tunnels.awaiting(node)],
     )
+
+
+def _tunnel_request(tunnel: Tunnel, node: Node) -> TunnelRequest:
+    attempt = tunnel.part.attempt
+    job = attempt.job
+    where = Assignment(
+        key=attempt.key,
+        job_id=job.pk,
+        command=[],
+        gpu_uuids=[],
+        cpus=0,
+        directory=job.directory,
+        user=job.user.unix_name,
+        as_agent=job.user_id == node.first_admin_id,
+    )
+    return TunnelRequest(tunnels.ticket(tunnel.key, tunnels.NODE), where, tunnel.is_for_files)
 
 
 def _should_run(part: Part) -> bool:
@@ -124,6 +143,11 @@ def _assignment(part: Part, gpu_uuids: list[str], rules: PlacementRules | None) 
         partition=_partition(attempt, rules),
         credential=job_credentials.issue(attempt.key, part.node_id),
         signals=_signals(part),
+        stdin=Stdin(job.stdin) if job.stdin and part.rank == 0 else None,
+        interactive=job.interactive,
+        notice=idleness.notice(attempt),
+        image=job.image,
+        mounts=job.mounts,
     )
 
 

@@ -45,6 +45,7 @@ _JOB_COLUMNS = (
     *("total_work", "shown_total_work", "saved_work", "time_limit_s", "not_before"),
     *("min_throughput", "min_speed_share", "deadline", "checkpointable", "destination"),
     *("gpu_memory_gb", "outgrew_gpu_memory_gb", "may_share", "must_run_alone", "requeue"),
+    *("interactive", "image"),
     *("service", "required_rate", "max_replicas"),
     *("cpus", "memory_gb", "profile", "held_memory_gb", "ran_for"),
     *("user_id", "user_name", "priority", "min_nodes", "has_reservation"),
@@ -267,7 +268,7 @@ def _seconds(moment: datetime | None) -> float | None:
 
 def _sharing_group(row: Any, sharing: str) -> str | None:
     runs_alone = row.may_share is False or row.must_run_alone or row.gpus > 1 or row.service
-    if sharing == "off" or runs_alone or row.whole_nodes:
+    if sharing == "off" or runs_alone or row.whole_nodes or row.interactive:
         return None
     if sharing == "site":
         return "*"  # no project has this name

@@ -12,7 +12,7 @@ from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
-from rest_framework.exceptions import NotFound, ValidationError
+from rest_framework.exceptions import NotFound, PermissionDenied, ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
@@ -37,13 +37,21 @@ from gogh_web.cluster.models import Site
 from gogh_web.jobs import logs, usage
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import Change, JobRequest
-from gogh_web.operations import job_changes, job_control, resubmission, selection, submission
+from gogh_web.operations import (
+    connecting,
+    job_changes,
+    job_control,
+    resubmission,
+    selection,
+    submission,
+)
 from gogh_web.operations.environments import erasing
 from scheduler.lifecycle import JobState
 
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 LogPieceSerializer = serializer_for(logs.LogPiece)
 JobProfileSerializer = serializer_for(job_profile.JobProfile)
+OpenedTunnelSerializer = serializer_for(connecting.OpenedTunnel)
 JobUsageSerializer = serializer_for(usage.JobUsage)
 
 _KEY_PARAMETER = OpenApiParameter(IDEMPOTENCY_HEADER, location=OpenApiParameter.HEADER)
@@ -239,6 +247,10 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         """A piece of the job's output. To follow it, ask again with the `next_` values."""
         wanted = read_query(LogQuery, request)
         job = self.get_object()
+        if not job.shows_log_to(user_of(request)):
+            raise PermissionDenied(
+                "Only its owner may read the log of a job that is interactive or has a terminal."
+            )
         if wanted["rank"] >= job.max_nodes:
             raise ValidationError({"rank": [f"Must be below its max_nodes, {job.max_nodes}."]})
         if "tail" not in wanted:
@@ -248,6 +260,13 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         else:
             piece = logs.read_tail(job, wanted["tail"], wanted.get("attempt", 1), wanted["rank"])
         return Response(LogPieceSerializer(piece).data)
+
+    @extend_schema(request=connecting.TunnelWanted, responses={201: OpenedTunnelSerializer})
+    @action(detail=True, methods=["post"])
+    def tunnel(self, request: Request, pk: str) -> Response:
+        """Ask your job's node for an SSH connection through the relay. It needs an API token."""
+        opened = connecting.open_tunnel(request.auth, self.get_object(), request.data)
+        return Response(OpenedTunnelSerializer(opened).data, status.HTTP_201_CREATED)
 
     @extend_schema(responses=JobEventSerializer(many=True))
     @action(detail=True, filter_backends=[], pagination_class=None)

@@ -105,6 +105,8 @@ class Node(models.Model):
     last_seen_at = models.DateTimeField(null=True)
     lost_at = models.DateTimeField(null=True)
     last_sent_part_id = models.BigIntegerField(default=0)
+    tunnel_asked_at = models.DateTimeField(null=True)
+    container_runtime = models.CharField(max_length=100, blank=True)
 
     objects = NodeQuerySet.as_manager()
 

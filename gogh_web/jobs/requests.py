@@ -17,6 +17,7 @@ from gogh_web.jobs.batch_options import (
     QueuePosition,
     batch_contradictions,
 )
+from gogh_web.jobs.container_options import ContainerOptions
 from gogh_web.jobs.request_fields import (
     MAX_DURATION_S,
     Amount,
@@ -27,6 +28,7 @@ from gogh_web.jobs.request_fields import (
     Verbatim,
     limit_size,
 )
+from gogh_web.jobs.session_options import SessionOptions, session_contradictions
 from scheduler.formats.limits import MAX_MODEL_LENGTH
 
 MAX_ARGUMENTS = 10_000
@@ -153,7 +155,9 @@ class WorkRequest(NodeChoice):
         return attrs
 
 
-class JobRequest(FieldsBuiltOnce, WorkRequest, Scale, BatchOptions):
+class JobRequest(
+    FieldsBuiltOnce, WorkRequest, Scale, BatchOptions, SessionOptions, ContainerOptions
+):
     """A job. Only `command` is required, or else `script`."""
 
     default_error_messages = Strict.default_error_messages
@@ -250,6 +254,7 @@ def _contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if not fields.get("command") and not fields.get("script"):
         yield "command", "This field is required."
     yield from batch_contradictions(fields)
+    yield from session_contradictions(fields)
     if not fields["environment"].keys() >= set(fields.get("explicit_variables", ())):
         yield "explicit_variables", "Each must be a name in environment."
     for name, needed in _ONLY_WITH.items():

@@ -2,6 +2,9 @@
 
 import signal
 
+from django.conf import settings
+
+from gogh_common import quantities
 from gogh_common.protocol import SaveOutcome
 from gogh_web.accounts.models import User
 from gogh_web.jobs.models import Attempt, Job, Part
@@ -18,6 +21,7 @@ TRESPASS_ADVICE = (
 _SENTENCES = {
     EndReason.COMPLETED: "Exited with code 0",
     EndReason.CANCELLED: "Cancelled",
+    EndReason.IDLE: "Ended, because it was idle for too long",
     EndReason.OUT_OF_MEMORY: "Ran out of memory",
     EndReason.GPU_OUT_OF_MEMORY: "Ran out of GPU memory",
     EndReason.EVICTED: "Stopped because the GPU that it shared ran short of memory",
@@ -53,6 +57,7 @@ _SAVES: dict[str, str] = {
     ),
 }
 _SIGNAL_EXIT_BASE = 128
+_LONGEST_IDLE_NOTICE_S = 1800
 
 
 def about(attempt: Attempt, sentence: str) -> str:
@@ -99,6 +104,20 @@ def _after_a_move(attempt: Attempt) -> str:
     if result in ("", SaveOutcome.SAVED, SaveOutcome.FINISHED):
         follows = f"It will resume from its checkpoint{when}."
     return f"{_save_sentence(job, result)} {follows}".lstrip()
+
+
+def idle_sentence(attempt: Attempt) -> str:
+    """Of one that has been warned."""
+    limit_s = settings.IDLE_SESSION_S
+    return (
+        f"Job {attempt.job_id} has been idle for {quantities.duration(limit_s - idle_notice_s())}, "
+        f"and will be ended in {quantities.duration(idle_notice_s())}. "
+        "To keep it, type in its terminal or run something in it."
+    )
+
+
+def idle_notice_s() -> float:
+    return min(_LONGEST_IDLE_NOTICE_S, settings.IDLE_SESSION_S / 2)
 
 
 def handler_sentence(job: Job, has_handler: bool) -> str:

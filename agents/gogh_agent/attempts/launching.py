@@ -13,7 +13,7 @@ from gogh_agent.store.attempt_folder import FOLDER_VARIABLE, HOOKS_VARIABLE, Att
 from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.system import network
 from gogh_agent.system.machine import Machine
-from gogh_common.protocol import Assignment
+from gogh_common.protocol import Assignment, Stdin
 
 MOST_CPUS_VARIABLE = "GOGH_MAX_CPUS"
 
@@ -40,6 +40,7 @@ def plan_launch(
         **({} if switches else {"PATH": os.defpath, **inherited_environment()}),
         "PYTHONUNBUFFERED": "1",
         "TMPDIR": temporary,
+        **({"TERM": "xterm-256color"} if assignment.stdin is Stdin.TERMINAL else {}),
         **distributed.on_one_node(assignment, master_port),
         **distributed.for_misleading_hostname(assignment),
         **assignment.environment,
@@ -87,6 +88,7 @@ def revised(launch: Launch, desired: Assignment, cores: list[int]) -> Launch:
         storage_mb_s=desired.storage_mb_s,
         vacate=launch.assignment.vacate or desired.vacate,
         signals=desired.signals,
+        notice=desired.notice,
         gang=desired.gang if launch.is_held and desired.gang else launch.assignment.gang,
     )
     environment = {**launch.environment, **distributed.in_gang(assignment)}

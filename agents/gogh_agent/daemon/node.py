@@ -15,6 +15,7 @@ from gogh_agent.attempts.core_sharing import CoreAllocator, Cores
 from gogh_agent.attempts.launcher import Launcher
 from gogh_agent.attempts.metering import Metering
 from gogh_agent.attempts.registry import AttemptRegistry
+from gogh_agent.attempts.tunnels import Tunnels
 from gogh_agent.daemon import reports
 from gogh_agent.devices.backend import Backend
 from gogh_agent.devices.power_limits import PowerLimits
@@ -61,6 +62,7 @@ class Node:
         self._log_enforcement()
         self._launcher = Launcher(self._machine.house_supervisors)
         self._launcher.prepare()
+        self._tunnels = Tunnels(self._registry, server, self._switches)
 
     def observe(self) -> None:
         now_s = time.monotonic()
@@ -145,6 +147,7 @@ class Node:
             self._reconciled = None
             self._reconcile(desired)
             self._reconciled = desired
+        self._tunnels.answer(desired_state.tunnels)
 
     def _reconcile(self, desired: Mapping[str, Assignment]) -> None:
         # Before any new job starts, so that its cores have been given up.

@@ -114,6 +114,8 @@ class AttemptFolder:
         self.progress_path = path / "progress"
         self.programs_path = path / "programs"
         self.usage_path = path / "usage"
+        self.tickets_path = path / "tickets"
+        self.activity_path = path / "activity"
         self.errors_path = path / "supervisor-errors"
         self.claim: Claim | None = None
         self.start: Start | None = None
@@ -156,15 +158,7 @@ class AttemptFolder:
 
     def wake_agent(self) -> bool:
         """Returns whether an agent is running."""
-        try:
-            descriptor = os.open(wake_path(self.path.parent.parent), os.O_WRONLY | os.O_NONBLOCK)
-            try:
-                os.write(descriptor, b".")
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return True
+        return write_to_pipe(wake_path(self.path.parent.parent), b".")
 
 
 def attempts_path(state_directory: Path) -> Path:
@@ -177,6 +171,19 @@ def power_limits_path(state_directory: Path) -> Path:
 
 def wake_path(state_directory: Path) -> Path:
     return state_directory / "wake"
+
+
+def write_to_pipe(path: Path, data: bytes) -> bool:
+    """Returns whether any process has the named pipe open. It never waits."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            os.write(descriptor, data)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return True
 
 
 def open_pipe(path: Path) -> int:

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from gogh_agent.store.attempt_folder import CHECKPOINTS_VARIABLE, Launch
+from gogh_agent.system.unix_accounts import Account
 
 # In the home of the account that a job runs as, for those that name no directory.
 JOBS_FOLDER = "gogh-jobs"
@@ -18,6 +19,14 @@ def agents_home() -> Path:
 
 def resolve(path: str, start: Path, home: Path) -> Path:
     return home / path[2:] if path.startswith("~/") else start / path
+
+
+def settled(launch: Launch, account: Account | None) -> Launch:
+    """The launch with all that depends on the account that it runs as."""
+    if account is None:
+        return launch
+    launch = dataclasses.replace(launch, environment=account.environment(launch.environment))
+    return located(launch, account.home, account.home / JOBS_FOLDER)
 
 
 def located(launch: Launch, home: Path, jobs_folder: Path) -> Launch:

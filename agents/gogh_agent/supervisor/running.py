@@ -100,7 +100,7 @@ class Supervisor:
         self._wait_for_gang()
         self._started_s = started_s = time.monotonic()
         with self._enforcer.starting(self._launch) as enter_share:
-            self._command = starter.start(self._launch, job_ends, enter_share)
+            self._command = starter.start(self._launch, None, job_ends, enter_share)
         for writer in job_ends:
             os.close(writer)
         if self._launch.cgroup and not self._enforcer.has_cgroup_for(self._command.pid):

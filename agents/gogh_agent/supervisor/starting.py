@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import os
 import select
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from gogh_agent import slurm
 from gogh_agent.measure.speed import rich_bars
-from gogh_agent.store import job_paths, scratch
+from gogh_agent.store import containers, job_paths, scratch
 from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.store.job_folder import JobFolder
 from gogh_agent.supervisor import diagnosis, preparation, script
@@ -21,6 +20,7 @@ from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Result
 from gogh_agent.supervisor.run_as_user import UserProcess
 from gogh_agent.supervisor.signals import Signals
 from gogh_agent.supervisor.streams.output_file import OutputFile
+from gogh_agent.supervisor.streams.standard_input import StandardInput
 from gogh_agent.system import unix_accounts
 from gogh_agent.system.processes import Process
 from gogh_common.protocol import Outcome
@@ -55,7 +55,7 @@ class Starter:
         except unix_accounts.AccountError as error:
             raise NotStarted(Result(Outcome.COULD_NOT_START, NOT_EXECUTABLE, str(error))) from None
         self._home = self.account.home if self.account else job_paths.agents_home()
-        self.launch = self._settled(launch)
+        self.launch = job_paths.settled(launch, self.account)
         # Otherwise the command's own process makes the checks, which saves a fork.
         assignment = launch.assignment
         self._checks_ahead = bool(assignment.gang or assignment.output or assignment.error)
@@ -104,20 +104,29 @@ class Starter:
             os.fchown(writer, self.account.uid, self.account.gid)
         return reader, writer
 
-    def start(self, launch: Launch, streams: list[int], enter_share: Callable[[], None]) -> Process:
+    def start(
+        self,
+        launch: Launch,
+        stdin: StandardInput | None,
+        streams: list[int],
+        enter_share: Callable[[], None],
+    ) -> Process:
         """`streams` are standard output and, if it is another, standard error."""
-        launch = self._settled(launch)
+        launch = job_paths.settled(launch, self.account)
         rich_bars.provide(launch)
         # Only the command's own process may read the script's file, so it says what it found.
         findings, reporting = os.pipe()
         os.set_blocking(findings, False)
 
         def execute() -> Result:
+            if stdin is not None:
+                stdin.become_own()
             refusal = None if self._checks_ahead else preparation.prepare(launch)
             return refusal or _execute(launch, streams, reporting)
 
         try:
-            command = UserProcess(self.account, execute, [*streams, reporting], enter_share)
+            kept = [*streams, reporting, *([stdin.inner] if stdin else [])]
+            command = UserProcess(self.account, execute, kept, enter_share)
             self._wait_for(command, f"its program, or its directory {launch.directory},")
         finally:
             with contextlib.suppress(BlockingIOError):
@@ -144,13 +153,6 @@ class Starter:
 
     def _add_note(self, note: str) -> None:
         self.note = f"{self.note} {note}".strip()
-
-    def _settled(self, launch: Launch) -> Launch:
-        if self.account is None:
-            return launch
-        environment = self.account.environment(launch.environment)
-        launch = dataclasses.replace(launch, environment=environment)
-        return job_paths.located(launch, self._home, self._home / job_paths.JOBS_FOLDER)
 
     def _wait_for(self, child: UserProcess, subject: str) -> None:
         until_s = time.monotonic() + _TIMEOUT_S
@@ -182,6 +184,7 @@ def _execute(launch: Launch, streams: list[int], reporting: int) -> Result:
         launch = rich_bars.with_reporter(launch)
         launch = script.from_copy(launch) if needs_copy else launch
         command, environment = launch.assignment.command, launch.environment
+        command, environment = containers.inside(launch, command, environment)
         if launch.assignment.slurm:
             command = slurm.wrap(command)
             environment = {**environment, **slurm.variables(launch.assignment, os.uname().nodename)}

@@ -96,6 +96,14 @@ _COMMON = [
         not_in_form="A browser has no current directory, so an empty Directory does this.",
     ),
     Option(
+        "snapshot",
+        kinds.SWITCH,
+        "Snapshot",
+        "Send the directory as it is now, less what git ignores, and run in that copy.",
+        fields=(),
+        not_in_form="A browser has no current directory to send.",
+    ),
+    Option(
         "idempotency_key",
         kinds.CODE,
         "Idempotency key",
@@ -199,6 +207,32 @@ _OUTPUT = [
         "Mail on",
         "When to send mail to your address.",
         sbatch="--mail-type",
+    ),
+]
+_SESSIONS = [
+    Option(
+        "interactive",
+        kinds.SWITCH,
+        "Interactive",
+        "Someone works in it, as in a notebook. It is never moved and shares no GPU, only you can "
+        "read its log, and it is ended once it has been idle for long.",
+    ),
+    Option(
+        "stdin",
+        kinds.one_of("terminal", "pipe", "none"),
+        "Standard input",
+        "What it reads, through gogh attach. By default, none, but gogh run passes on its own.",
+    ),
+]
+_SOFTWARE = [
+    Option("image", kinds.CODE, "Image", "A container image to run it in, with Apptainer."),
+    Option(
+        "mounts",
+        kinds.NAMES,
+        "Mounts",
+        "Further folders of the node that its container sees.",
+        flag="--mount",
+        needs="image",
     ),
 ]
 _SIGNALS = [
@@ -434,6 +468,8 @@ GROUPS = {
     "Where it runs": _PLACEMENT,
     "Arrays, dependencies and retries": _QUEUEING,
     "Output and mail": _OUTPUT,
+    "Shells and notebooks": _SESSIONS,
+    "Containers": _SOFTWARE,
     "Signals and batch scripts": _SIGNALS,
     "GPUs, nodes and memory": _RESOURCES,
     "Speed and deadline": _SPEED,

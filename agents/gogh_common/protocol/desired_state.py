@@ -80,6 +80,13 @@ class ArrayTask:
     last: int
 
 
+class Stdin(str, Enum):
+    """What a job reads. Its owner writes to it through a tunnel."""
+
+    TERMINAL = "terminal"  # which is its output too
+    PIPE = "pipe"
+
+
 @dataclass(frozen=True)
 class Assignment:
     """An attempt that should run on this node. An empty `directory` lets the node make one.
@@ -105,7 +112,9 @@ class Assignment:
     the node stops it once it is no longer used, or after that long.
 
     The job calls the API with its `credential`. `signals` are all that it has been sent, in order,
-    so the list only grows.
+    so the list only grows. A new `notice` is shown on its terminal and in its log.
+
+    With an `image` it runs in a container, which also sees the `mounts`.
     """
 
     key: str
@@ -147,6 +156,23 @@ class Assignment:
     partition: str = ""
     credential: str = field(default="", repr=False)
     signals: list[Signal] = field(default_factory=list)
+    stdin: Stdin | None = None
+    interactive: bool = False
+    notice: str = ""
+    image: str = ""
+    mounts: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class TunnelRequest:
+    """An attempt's owner waits at the server's relay. The `ticket` opens the other end, once.
+
+    `attempt` has only what says where it ran and as whom. If it `has_ended`, its files are wanted.
+    """
+
+    ticket: str = field(repr=False)
+    attempt: Assignment
+    has_ended: bool = False
 
 
 @dataclass(frozen=True)
@@ -174,4 +200,5 @@ class DesiredState:
     receipts: list[Acknowledgement]
     report_interval_s: float = 5.0
     output_interval_s: float = 0.0
+    tunnels: list[TunnelRequest] = field(default_factory=list)
     protocol_version: int = PROTOCOL_VERSION

@@ -20,6 +20,7 @@ class Outcome(str, Enum):
 
     EXITED = "exited"  # by itself, with any code or signal
     STOPPED = "stopped"  # it was no longer assigned, or ended after being told to vacate
+    INTERRUPTED = "interrupted"  # by Ctrl-C on its terminal
     TIME_LIMIT = "time_limit"
     OUT_OF_MEMORY = "out_of_memory"
     GPU_OUT_OF_MEMORY = "gpu_out_of_memory"
@@ -275,6 +276,7 @@ class AttemptReport:
 
     A checkpointable job's count began at `work_from`, and it `has_handler` for its warning or not.
     Both are None until they are known. A replica is `serving` once it is ready for requests.
+    Nobody and nothing has worked in an interactive job for `quiet_s`.
     """
 
     key: str
@@ -310,6 +312,7 @@ class AttemptReport:
     work_from: float | None = None
     has_handler: bool | None = None
     serving: bool = False
+    quiet_s: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Node
 from gogh_web.infra.client_file import site_url
 from gogh_web.jobs.models import Job, Mail, Part
+from gogh_web.jobs.wording import idle_sentence
 from scheduler.lifecycle import EndReason, JobState
 
 MOST_LISTED = 20
@@ -37,6 +38,9 @@ def compose(mail: Mail) -> EmailMessage | None:
     if job is None:
         assert mail.recipient and mail.outage_at
         return _about_outage(mail.recipient, mail.outage_at)
+    if mail.about_idleness:
+        warned = job.attempts.filter(ended_at=None, idle_warned_at__isnull=False).first()
+        return _about_job(job, "is idle", idle_sentence(warned)) if warned else None
     jobs = Job.objects.filter(Q(pk=job.pk) | Q(array=job.pk)).order_by("pk")
     if mail.about_start:
         has_started = jobs.filter(started_at__isnull=False).exists()

@@ -40,6 +40,12 @@ def add(job: Job) -> None:
         Mail.objects.create(job=job, about_start=about_start)
 
 
+def add_idle_warning(job: Job) -> None:
+    """It is sent unasked, since whoever forgot a session is not looking at it."""
+    Mail.objects.create(job=job, about_idleness=True)
+    dispatch.request(registry.MAIL)
+
+
 def add_outage(owner_ids: Collection[int], lost_at: datetime) -> None:
     """For these owners and the admins. It waits for the nodes that fell silent with this one."""
     if not settings.SMTP_URL:
@@ -78,7 +84,7 @@ def _due() -> QuerySet[Mail]:
     tasks = Job.objects.filter(array=OuterRef("job"))
     ended = Q(job__ended_at__isnull=False) & ~Exists(tasks.live())
     started = Q(job__started_at__isnull=False) | Exists(tasks.filter(started_at__isnull=False))
-    happened = ended | Q(started, about_start=True) | Q(job=None)
+    happened = ended | Q(started, about_start=True) | Q(job=None) | Q(about_idleness=True)
     due = Mail.objects.filter(happened, not_before__lte=timezone.now())
     return due.order_by("failed_tries", "job", "-about_start")
 
@@ -118,6 +124,6 @@ def _note_failure(mail: Mail, is_hopeless: bool) -> None:
         return
     cause = "the address was refused" if is_hopeless else "the mail server would not take it"
     message = f"The mail about its {'start' if mail.about_start else 'end'} was given up: {cause}."
-    if mail.job:
+    if mail.job and not mail.about_idleness:
         mail.job.add_event(message)
     mail.delete()

@@ -17,6 +17,7 @@ from gogh_web.jobs.models.attempt import (
 )
 from gogh_web.jobs.models.job import Job, JobEvent, JobQuerySet
 from gogh_web.jobs.models.submitted import Dependency, JobArray, Mail, Script
+from gogh_web.jobs.models.tunnel import Tunnel
 from gogh_web.jobs.models.workload import Family, ProgramRun, Workload
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "ProgramRun",
     "Script",
     "Series",
+    "Tunnel",
     "UsageHistory",
     "Workload",
     "new_key",

@@ -61,7 +61,8 @@ class Attempt(models.Model):
 
     `save_result` is what it made of its warning, as a `SaveOutcome`, or would make of one while it
     has no handler. `signals` are those that people have sent it.
-    A replica has been ready for requests from `serving_since`.
+    A replica has been ready for requests from `serving_since`. An interactive job was last used at
+    `active_at`.
 
     One that was `asked_to_profile` is `profiling` until its node says otherwise. `share_reason` is
     why it has its present shares of its nodes.
@@ -103,6 +104,8 @@ class Attempt(models.Model):
     placed_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
     serving_since = models.DateTimeField(null=True)
+    active_at = models.DateTimeField(null=True)
+    idle_warned_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
 
     work_done = models.FloatField(null=True)

@@ -11,7 +11,7 @@ from django.db.models import Q
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from gogh_common.protocol import Checkpointing, TimeWarning
+from gogh_common.protocol import Checkpointing, Stdin, TimeWarning
 from gogh_web.accounts.models import Project, User
 from gogh_web.cluster.gpu_groups import Shape
 from gogh_web.jobs.models.attempt import Attempt, Endpoint, sum_of_known
@@ -129,6 +129,10 @@ class Job(models.Model):
     script = models.ForeignKey(Script, models.PROTECT, null=True, related_name="+")
     script_path = models.TextField(blank=True)
     slurm = models.BooleanField(default=False)
+    interactive = models.BooleanField(default=False)
+    stdin = models.CharField(max_length=8, blank=True)
+    image = models.TextField(blank=True)
+    mounts = models.JSONField(default=list)
     retries = models.PositiveIntegerField(default=0)
     warning_signal = models.CharField(max_length=16, blank=True)
     warning_s = models.FloatField(default=TimeWarning.before_s)
@@ -310,6 +314,10 @@ class Job(models.Model):
 
     def may_be_changed_by(self, user: User) -> bool:
         return user.is_superuser or self.user_id == user.pk
+
+    def shows_log_to(self, user: User) -> bool:
+        """A terminal echoes what is typed, and a notebook prints the token that opens it."""
+        return self.user_id == user.pk or not (self.interactive or self.stdin == Stdin.TERMINAL)
 
 
 class JobEvent(models.Model):

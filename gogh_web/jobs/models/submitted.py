@@ -39,6 +39,7 @@ class Mail(models.Model):
 
     job = models.ForeignKey("jobs.Job", models.CASCADE, null=True, related_name="+")
     about_start = models.BooleanField(default=False)
+    about_idleness = models.BooleanField(default=False)
     recipient = models.OneToOneField("accounts.User", models.CASCADE, null=True, related_name="+")
     outage_at = models.DateTimeField(null=True)
     failed_tries = models.PositiveIntegerField(default=0)

@@ -1,0 +1,17 @@
+"""What is done to a pseudo-terminal beyond reading and writing."""
+
+from __future__ import annotations
+
+import fcntl
+import struct
+import termios
+
+
+def resize(terminal: int, rows: int, columns: int) -> None:
+    size = struct.pack("4H", min(rows, 0xFFFF), min(columns, 0xFFFF), 0, 0)
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, size)
+
+
+def control(terminal: int) -> None:
+    """Makes it the controlling terminal of this process, which must lead a session."""
+    fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)

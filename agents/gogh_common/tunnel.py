@@ -1,0 +1,166 @@
+"""A byte stream between a user and a job. Both ends call the server's relay, which joins them.
+
+Each end makes an HTTP request with its ticket, and the answer 101 turns that connection into the
+stream. SSH runs over it. The tickets have told both ends who the other is, so SSH checks no key.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import http.client
+import json
+import select
+import socket
+import ssl
+import threading
+import time
+import urllib.request
+from collections.abc import Callable
+from urllib.parse import unquote, urlsplit
+
+from gogh_common import tls
+
+PROTOCOL = "gogh-ssh"
+RELAY_PATH = "/api/v1/relay/"
+# SSH subsystems, beside SFTP. The first takes the offset in the output at which to go on.
+TERMINAL, INPUT, PORTS = "gogh-terminal", "gogh-input", "gogh-ports"
+# A submitter's $SHELL may be missing on the node, and a service account's refuses logins.
+START_SHELL = 'grep -qxFs "$SHELL" /etc/shells || export SHELL=/bin/bash; exec "$SHELL"'
+SSH_OPTIONS = {
+    "config": None,
+    "gss_host": None,
+    "encryption_algs": ["aes128-gcm@openssh.com", "aes256-gcm@openssh.com"],
+    "compression_algs": None,
+    # Proxies close a connection that has been quiet for 30 to 60 s.
+    "keepalive_interval": 10,
+    "keepalive_count_max": 3,
+    "max_pktsize": 256 * 1024,
+}
+
+_TIMEOUT_S = 30.0
+_PIECE_BYTES = 256 * 1024
+_CHECK_INTERVAL_S = 5.0
+
+
+class TunnelError(Exception):
+    """`status` is that of the server's answer, or 0 if none came."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Upgrade(http.client.HTTPResponse):
+    """It is read unbuffered, since the other end's first bytes follow at once."""
+
+    def __init__(self, link: socket.socket, *arguments: int, method: str | None = None) -> None:
+        super().__init__(link, method=method)
+        self.fp.close()
+        self.fp = link.makefile("rb", buffering=0)  # type: ignore[assignment]
+
+
+def proxy_for(url: str) -> str:
+    """The HTTP proxy that this process's variables name for the server, if any."""
+    parts = urlsplit(url)
+    if tls.is_loopback(url) or urllib.request.proxy_bypass(parts.netloc):
+        return ""
+    return urllib.request.getproxies().get(parts.scheme, "")
+
+
+def dial(url: str, ticket: str, ca_file: str | None, proxy: str) -> socket.socket:
+    """Returns a plain socket once the other end has come."""
+    server = urlsplit(url)
+    request = _connection(server.scheme, server.netloc, ca_file, proxy)
+    request.response_class = _Upgrade
+    headers = {"Authorization": f"Bearer {ticket}", "Connection": "Upgrade", "Upgrade": PROTOCOL}
+    try:
+        request.request("GET", server.path + RELAY_PATH, headers=headers)
+        link, reply = request.sock, request.getresponse()
+        if reply.status != 101:
+            with contextlib.closing(request):
+                raise TunnelError(_refusal(reply), reply.status)
+    except (OSError, http.client.HTTPException) as error:
+        request.close()
+        raise TunnelError(f"Cannot reach the relay at {url}: {error}.") from None
+    link.settimeout(None)
+    if not isinstance(link, ssl.SSLSocket):
+        return link
+    near, far = socket.socketpair()  # asyncio takes no socket that is already encrypted
+    threading.Thread(target=pump, args=[link, far], daemon=True).start()
+    return near
+
+
+def _connection(
+    scheme: str, host: str, ca_file: str | None, proxy: str
+) -> http.client.HTTPConnection:
+    through = urlsplit(proxy if "//" in proxy else f"//{proxy}")
+    first = through.netloc.rpartition("@")[2] or host
+    request = http.client.HTTPConnection(first, timeout=_TIMEOUT_S)
+    if scheme == "https":
+        context = tls.context(ca_file)
+        request = http.client.HTTPSConnection(first, timeout=_TIMEOUT_S, context=context)
+    if proxy:
+        login = base64.b64encode(unquote(through.netloc.rpartition("@")[0]).encode()).decode()
+        request.set_tunnel(host, headers={"Proxy-Authorization": f"Basic {login}"} if login else {})
+    return request
+
+
+def _refusal(reply: http.client.HTTPResponse) -> str:
+    try:
+        return str(json.loads(reply.read(4096))["detail"])
+    except (ValueError, TypeError, KeyError):
+        return f"The relay answered {reply.status} {reply.reason}."
+
+
+def pump(
+    first: socket.socket, second: socket.socket, may_go_on: Callable[[], bool] = lambda: True
+) -> None:
+    """Copies both ways until either end closes, and then closes both.
+
+    One thread serves both directions, since two may not share a TLS socket.
+    """
+    unsent = {first: memoryview(b""), second: memoryview(b"")}
+    check_at_s = time.monotonic() + _CHECK_INTERVAL_S
+    with first, second, contextlib.suppress(OSError, EOFError):
+        first.setblocking(False)
+        second.setblocking(False)
+        while True:
+            obstacles = [_move(first, second, unsent), _move(second, first, unsent)]
+            if all(obstacles):
+                _wait([obstacle for obstacle in obstacles if obstacle])
+            if time.monotonic() >= check_at_s:
+                if not may_go_on():
+                    return
+                check_at_s = time.monotonic() + _CHECK_INTERVAL_S
+
+
+def _move(
+    source: socket.socket, sink: socket.socket, unsent: dict[socket.socket, memoryview]
+) -> tuple[socket.socket, int] | None:
+    """Passes one piece on, or returns the socket and the event that this has to wait for."""
+    awaited, event = source, select.POLLIN
+    try:
+        if not unsent[sink]:
+            unsent[sink] = memoryview(source.recv(_PIECE_BYTES))
+            if not unsent[sink]:
+                raise EOFError
+        awaited, event = sink, select.POLLOUT
+        unsent[sink] = unsent[sink][sink.send(unsent[sink]) :]
+    except ssl.SSLWantReadError:
+        return awaited, select.POLLIN
+    except ssl.SSLWantWriteError:
+        return awaited, select.POLLOUT
+    except BlockingIOError:
+        return awaited, event
+    return None
+
+
+def _wait(obstacles: list[tuple[socket.socket, int]]) -> None:
+    events: dict[socket.socket, int] = {}
+    for link, event in obstacles:
+        events[link] = events.get(link, 0) | event
+    poller = select.poll()
+    for link, event in events.items():
+        poller.register(link, event)
+    poller.poll(1000 * _CHECK_INTERVAL_S)
