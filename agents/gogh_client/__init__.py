@@ -9,6 +9,7 @@ __all__ = [
     "LoginError",
     "NotFoundError",
     "RefusedError",
+    "SnapshotError",
     "UnreachableError",
     "step",
     "track",
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         LoginError,
         NotFoundError,
         RefusedError,
+        SnapshotError,
         UnreachableError,
     )
 else:

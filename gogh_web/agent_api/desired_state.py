@@ -13,6 +13,7 @@ from gogh_common.protocol import (
     Checkpointing,
     DesiredState,
     Gang,
+    Origin,
     Script,
     Signal,
     SignalTarget,
@@ -148,7 +149,15 @@ def _assignment(part: Part, gpu_uuids: list[str], rules: PlacementRules | None) 
         notice=idleness.notice(attempt),
         image=job.image,
         mounts=job.mounts,
+        snapshot=f"job {job.pk} of {job.submitted_at.isoformat()}" if job.snapshot_id else "",
+        origin=_origin(job) if job.origin else None,
     )
+
+
+def _origin(job: Job) -> Origin:
+    """A variable that its owner has set is never left out."""
+    inherited = [name for name in job.origin["variables"] if name not in job.explicit_variables]
+    return Origin(job.origin["directory"], job.origin["system"], inherited)
 
 
 def _partition(attempt: Attempt, rules: PlacementRules | None) -> str:

@@ -23,6 +23,8 @@ from scheduler.lifecycle import EndReason
 
 HEARTBEAT_S = 3.0
 GANG_PATIENCE_S = 60.0
+# A gang has that much longer to fetch its snapshot.
+SLOWEST_DOWNLOAD_BYTES_PER_S = 1e6
 OUTAGE = timedelta(seconds=4 * HEARTBEAT_S)
 
 logger = logging.getLogger(__name__)
@@ -95,12 +97,18 @@ def _listening_since(site: Site, period_s: float) -> datetime | None:
 
 def _end_gangs_unready_since(cutoff: datetime) -> None:
     overdue = Attempt.objects.filter(ended_at=None, go=False, placed_at__lt=cutoff)
-    for attempt_id, job_id in overdue.values_list("pk", "job"):
+    for attempt_id, job_id, size_bytes in overdue.values_list(
+        "pk", "job", "job__snapshot__size_bytes"
+    ):
+        extra_s = (size_bytes or 0) // SLOWEST_DOWNLOAD_BYTES_PER_S
+        due = overdue.filter(pk=attempt_id, placed_at__lt=cutoff - timedelta(seconds=extra_s))
         with transaction.atomic():
             transitions.lock_jobs([job_id])
-            if attempt := overdue.filter(pk=attempt_id).first():
+            if attempt := due.first():
                 late = attempt.parts.filter(ready=False).values_list("node__name", flat=True)
-                detail = f"{', '.join(late)} did not get ready within {GANG_PATIENCE_S:g} s"
+                detail = (
+                    f"{', '.join(late)} did not get ready within {GANG_PATIENCE_S + extra_s:g} s"
+                )
                 if attempt.stop_reason:
                     transitions.end_attempt(attempt, None, timezone.now())
                 else:

@@ -13,7 +13,7 @@ from gogh_web.energy.waste import unused_gpus
 from gogh_web.infra import rows
 from gogh_web.infra.serializing import QuickModelSerializer
 from gogh_web.jobs.mail import outbox
-from gogh_web.jobs.models import Attempt, Endpoint, GpuClaim, Job, JobEvent, Part
+from gogh_web.jobs.models import Attempt, DirectorySnapshot, Endpoint, GpuClaim, Job, JobEvent, Part
 from scheduler.lifecycle import Holder, JobState
 
 
@@ -121,6 +121,14 @@ class AttemptSerializer(QuickModelSerializer):
         ]
 
 
+class SnapshotSerializer(QuickModelSerializer):
+    """Without its digest, by which a job's credential could run in another job's files."""
+
+    class Meta:
+        model = DirectorySnapshot
+        fields = ["files", "size_bytes", "expired_at"]
+
+
 class JobSerializer(QuickModelSerializer):
     state = serializers.ChoiceField([state.value for state in JobState])
     unreachable_since = serializers.DateTimeField(
@@ -137,6 +145,10 @@ class JobSerializer(QuickModelSerializer):
     user = serializers.CharField(source="user.username")
     project = serializers.CharField(source="project.name")
     command = serializers.ListField(child=serializers.CharField())
+    snapshot = SnapshotSerializer(allow_null=True)
+    source_directory = serializers.CharField(
+        help_text="The directory that its snapshot was made of, or else its `directory`."
+    )
     environment = serializers.SerializerMethodField(
         help_text="Its variables' names, and null for all but the owner. The values are null "
         "unless the query has environment=true, and once they are erased."
@@ -188,6 +200,8 @@ class JobSerializer(QuickModelSerializer):
             "user",
             "command",
             *BY_FIELD,
+            "snapshot",
+            "source_directory",
             "environment_erased_at",
             "variant",
             "time_given_back_s",
@@ -248,7 +262,7 @@ class JobSerializer(QuickModelSerializer):
 
 def attach_details(jobs: Sequence[Job]) -> None:
     """Read all that `JobSerializer` shows, in a fixed number of queries."""
-    for name in ("user", "project", "workload", "array", "dependency"):
+    for name in ("user", "project", "workload", "array", "dependency", "snapshot"):
         rows.attach(jobs, name)
     attempts = rows.attach(jobs, "attempts")
     rows.attach(rows.attach(attempts, "forecasts"), "partner")

@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet
 from gogh_web.accounts.models import Project
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.jobs.models import Attempt, Family, Job, Workload
+from gogh_web.jobs.requests import source_directory
 from gogh_web.jobs.transitions.steps import batches, lock_jobs
 from scheduler import catalog
 from scheduler.identity import labels
@@ -27,7 +28,8 @@ def label_for(project: Project, fields: Mapping[str, Any]) -> Workload:
         files[fields["script_path"]] = fields["script"]
     invocation = Invocation("")
     if "command" in fields:
-        invocation = invocation_of(fields["command"], fields.get("directory", ""), files)
+        invocation = invocation_of(fields["command"], source_directory(fields), files)
+    invocation = labels.in_image(invocation, fields.get("image", ""))
     batch_size = fields.get("batch_size")
     batch_size = invocation.batch_size if batch_size is None else batch_size
     if fields.get("model"):

@@ -114,7 +114,10 @@ def settle(part: Part) -> None:
 def _store(attempt: Attempt, program: Program) -> ProgramRun:
     job = attempt.job
     command = [storable(word, MAX_TEXT_LENGTH) for word in program.command]
-    invocation = invocation_of(command, storable(program.directory, 4096), program.files)
+    # Each job has a copy of its snapshot, so a program goes by the path of the original.
+    directory = storable(program.directory, 4096) or job.source_directory
+    invocation = invocation_of(command, directory, program.files)
+    invocation = labels.in_image(invocation, job.image)
     family = labelling.family_for(job.project, invocation)
     return ProgramRun.objects.create(
         attempt=attempt,

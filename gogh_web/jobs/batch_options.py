@@ -38,7 +38,7 @@ MAX_ARRAY_BYTES = 64 * 1024 * 1024
 _CATCHABLE = {each.name.removeprefix("SIG") for each in signal.Signals} - {"KILL", "STOP"}
 _STORED_PER_TASK = (
     *("command", "directory", "checkpoint_directory", "progress_pattern", "gpu_types"),
-    *("output", "error", "script_path", "explicit_variables"),
+    *("output", "error", "script_path", "explicit_variables", "origin"),
     *("partition", "constraint", "nodelist", "exclude"),
 )
 

@@ -155,6 +155,19 @@ class WorkRequest(NodeChoice):
         return attrs
 
 
+class Origin(Strict):
+    """Where a job was submitted. Its node leaves out the variables that hold only there."""
+
+    directory = Verbatim(max_length=4096, help_text="The current one, or the snapshot's.")
+    system = serializers.CharField(max_length=32, default="linux", help_text="Or darwin, or other.")
+    variables = serializers.ListField(
+        child=Verbatim(max_length=200),
+        default=list,
+        max_length=1000,
+        help_text="The names in `environment` that describe that machine, or hold paths on it.",
+    )
+
+
 class JobRequest(
     FieldsBuiltOnce, WorkRequest, Scale, BatchOptions, SessionOptions, ContainerOptions
 ):
@@ -170,6 +183,13 @@ class JobRequest(
         help_text="The names in `environment` that were set for this job, and not just inherited. "
         "Once their values are erased, a copy of the job is refused without them.",
     )
+    snapshot = serializers.RegexField(
+        "^[0-9a-f]{64}$",
+        required=False,
+        error_messages={"invalid": "Must be the `digest` that POST /api/v1/snapshots/ gave."},
+        help_text="The `digest` of a directory that you have sent. The job runs in a copy of it.",
+    )
+    origin = Origin(required=False)
     max_gpus = Count(1, MAX_GPUS, allow_null=True)
     deadline = serializers.DateTimeField(required=False, allow_null=True)
     min_throughput = Amount(help_text="A floor, in steps per second.")
@@ -250,6 +270,11 @@ class JobRequest(
         return attrs
 
 
+def source_directory(fields: Mapping[str, Any]) -> str:
+    """Of a checked request, as `Job.source_directory`."""
+    return (fields.get("origin", {}) if "snapshot" in fields else fields).get("directory", "")
+
+
 def _contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if not fields.get("command") and not fields.get("script"):
         yield "command", "This field is required."
@@ -271,7 +296,10 @@ def _contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if fields["checkpointable"] and not (
         fields.get("directory") or fields.get("checkpoint_directory")
     ):
-        yield "checkpointable", "Needs a directory or a checkpoint_directory that every node sees."
+        places = "a" if fields.get("snapshot") else "a directory or a"
+        yield "checkpointable", f"Needs {places} checkpoint_directory that every node sees."
+    if fields.get("snapshot") and fields.get("directory"):
+        yield "directory", "A job with a snapshot runs in its copy of that."
     if fields["service"]:
         yield from ((name, cause) for name, cause in _NOT_FOR_SERVICES.items() if fields.get(name))
         if fields.get("requeue") is False:

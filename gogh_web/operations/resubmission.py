@@ -13,6 +13,7 @@ from gogh_web.jobs.models import Job
 from gogh_web.jobs.request_fields import Strict, Verbatim
 from gogh_web.operations import submission
 from gogh_web.operations.environments import copying
+from gogh_web.operations.job_control import WrongStateError
 from scheduler.lifecycle import EndReason
 
 
@@ -47,6 +48,10 @@ def resubmit(user: User, job: Job, data: Any, idempotency_key: str = "") -> Copy
     if job.user_id != user.pk:
         raise PermissionDenied("Only its owner may resubmit a job.")
     changes = Resubmission.read(data)
+    if job.snapshot and job.snapshot.expired_at:
+        raise WrongStateError(
+            f"The snapshot of job {job.pk} has expired. Submit it again with --snapshot."
+        )
     request = _request_for(job)
     if "array" in changes:
         if job.array_id is None:
@@ -70,7 +75,7 @@ def _dependency_warnings(original: Job) -> list[str]:
 
 def _request_for(job: Job) -> dict[str, Any]:
     """It leaves out a hold, a deadline that has passed, and a dependency that ended the job."""
-    names = {"command", "script_path", *BY_FIELD}
+    names = {"command", "script_path", "origin", *BY_FIELD}
     request = {
         field.name: getattr(job, field.name)
         for field in Job._meta.fields
@@ -83,6 +88,8 @@ def _request_for(job: Job) -> dict[str, Any]:
         request["model"] = job.workload.model
     if job.script:
         request["script"] = job.script.text
+    if job.snapshot:
+        request["snapshot"] = job.snapshot.digest
     if job.array_id:
         request["array"] = str(job.array_index)
     if job.dependency and job.end_reason != EndReason.DEPENDENCY:

@@ -18,9 +18,10 @@ from gogh_web.cluster.placement_rules import PlacementRules
 from gogh_web.fairness import admission
 from gogh_web.jobs import arrays, transitions
 from gogh_web.jobs.dependencies import storing
+from gogh_web.jobs.directory_snapshots import storing as snapshot_store
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Job, JobArray, Script
-from gogh_web.jobs.requests import JobRequest, Scale
+from gogh_web.jobs.requests import JobRequest, Scale, source_directory
 from gogh_web.operations import feasibility, placement
 from scheduler.commands import command_for
 from scheduler.lifecycle import Holder
@@ -28,9 +29,12 @@ from scheduler.lifecycle import Holder
 NAMELESS_SCRIPT = "script"
 
 # A request's fields that are not stored as they are.
-_RESOLVED = {"name", "project", "model", "config_files", "array", "dependency", "script", "held"}
+_RESOLVED = {
+    *("name", "project", "model", "config_files", "array", "dependency", "script", "held"),
+    "snapshot",
+}
 # These do not change what runs, and a file may be edited between two tries of one request.
-_NOT_COMPARED = {"config_files", "explicit_variables"}
+_NOT_COMPARED = {"config_files", "explicit_variables", "origin"}
 
 
 class KeyReusedError(APIException):
@@ -58,9 +62,12 @@ def submit(
     digest = _request_digest(fields, original)
     if earlier := _earlier_job(user, idempotency_key, digest, fields):
         return earlier, False
+    snapshot = snapshot_store.whole(user, fields["snapshot"]) if "snapshot" in fields else None
     try:
         with transaction.atomic():
             job = _job_from(user, fields, original)
+            if snapshot:
+                job.snapshot = snapshot_store.hold(snapshot)
             job.idempotency_key, job.request_digest = idempotency_key, digest
             rules = PlacementRules()
             placement.settle(job, rules, gave_gpus="gpus" in data)
@@ -206,7 +213,7 @@ def _request_digest(fields: dict[str, Any], original: Job | None) -> str:
 
 def _command_digest(fields: dict[str, Any]) -> str:
     command = fields.get("command") or _with_command(fields)["command"]
-    run = [command, fields.get("directory", ""), fields["gpus"]]
+    run = [command, source_directory(fields), fields["gpus"]]
     return _digest([*run, fields["script"]] if "script" in fields else run)
 
 

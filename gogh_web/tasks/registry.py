@@ -42,6 +42,12 @@ PLAN = Task("plan", "gogh_web.planning.runs.run_next", TRAINING_QUEUE, 10)
 EXPIRE_LOGS = Task(
     "expire_logs", "gogh_web.jobs.log_retention.expire_old_logs", TRAINING_QUEUE, 600
 )
+EXPIRE_SNAPSHOTS = Task(
+    "expire_snapshots",
+    "gogh_web.jobs.directory_snapshots.expiry.expire_old_snapshots",
+    TRAINING_QUEUE,
+    600,
+)
 ERASE_ENVIRONMENTS = Task(
     "erase_environments",
     "gogh_web.operations.environments.erasing.erase_expired",
@@ -62,6 +68,7 @@ TASKS = (
     RETRAIN,
     PLAN,
     EXPIRE_LOGS,
+    EXPIRE_SNAPSHOTS,
     ERASE_ENVIRONMENTS,
     SETTLE_JOBS,
 )

@@ -64,9 +64,19 @@ def plan_launch(
     launch = Launch(
         assignment, "", environment, cores, service_port, master_port, cgroup, scratch=temporary
     )
+    if assignment.snapshot:
+        launch = dataclasses.replace(launch, network_variables=_network_variables())
     if switches:
         return dataclasses.replace(launch, switches=True)
     return job_paths.located(launch, job_paths.agents_home(), folder.path.parent.parent / "jobs")
+
+
+def _network_variables() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.lower().endswith("_proxy") or name.startswith("SSL_CERT_")
+    }
 
 
 def _core_counts(assignment: Assignment, cpus: int) -> dict[str, str]:

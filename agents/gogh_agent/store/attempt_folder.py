@@ -45,7 +45,8 @@ class Launch:
     `directory`.
 
     A job that `borrows` has no GPU, on a node that has some. It `yields` while some of its cores
-    belong to a job with a GPU. `scratch` is its temporary folder.
+    belong to a job with a GPU. `scratch` is its temporary folder. `network_variables` are the
+    agent's own, which name its proxy and the system's certificate authorities.
     """
 
     assignment: Assignment
@@ -63,6 +64,7 @@ class Launch:
     yields: bool = False
     scratch: str = ""
     server: Server | None = None
+    network_variables: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def reported_port(self) -> int | None:

@@ -100,6 +100,8 @@ def explain_failure_to_start(launch: Launch, error: Exception) -> Result:
     ):
         problem = "does not exist" if missing else f"cannot be entered: {error.strerror}"
         detail = f"the directory {launch.directory} {problem}"
+        if missing and launch.assignment.directory:
+            detail += ". If the nodes do not share your files, submit it with --snapshot"
     elif not missing:
         detail = f"the program {program} cannot be run: {error.strerror}"
         if "/" not in program and "/" in str(error.filename):
@@ -111,4 +113,6 @@ def explain_failure_to_start(launch: Launch, error: Exception) -> Result:
         detail = f"the program {program} names an interpreter that does not exist"
     else:
         detail = f"the program {program} does not exist"
+        if launch.assignment.snapshot and not program.startswith("/"):
+            detail += " in its snapshot, which leaves out what git ignores"
     return Result(Outcome.COULD_NOT_START, NOT_FOUND if missing else NOT_EXECUTABLE, detail)

@@ -45,10 +45,12 @@ def choose(launch: Launch) -> Version:
         return Version(launch)
     place = command.index(stored.path)
     script, saved, note = stored, None, ""
-    if _has_file(stored):
+    if _has_file(stored, launch):
         saved, written_s = _read(Path(launch.directory, stored.path), launch.switches)
         script, note = _compare(stored, saved, written_s, launch.assignment.slurm)
     interpreter = _interpreter(command[:place], stored, script)
+    if interpreter == ["python"] and launch.assignment.origin and not _has_python(launch):
+        interpreter = ["python3"]  # The name was chosen on another machine.
     assignment = dataclasses.replace(
         launch.assignment, command=[*interpreter, *command[place:]], script=script
     )
@@ -89,13 +91,15 @@ def remove_copy(launch: Launch) -> None:
 def _beside_original(launch: Launch) -> Path | None:
     """Where a copy goes if it can, so that it finds whatever lies beside the file."""
     script = launch.assignment.script
-    if script is None or launch.assignment.slurm or not _has_file(script):
+    if script is None or launch.assignment.slurm or not _has_file(script, launch):
         return None
     return _original(launch, script).with_name(copy_name(launch))
 
 
-def _has_file(script: Script) -> bool:
-    """The server and `gogh submit -` give these names to text that came from no file."""
+def _has_file(script: Script, launch: Launch) -> bool:
+    if launch.assignment.snapshot and script.path.startswith("/"):
+        return False  # It is not in the snapshot, so it may have been edited since.
+    # The server and `gogh submit -` give these names to text that came from no file.
     return script.path != "script" and Path(script.path).name != "stdin"
 
 
@@ -154,6 +158,11 @@ def _interpreter(submitted: list[str], stored: Script, script: Script) -> list[s
     if shebang and submitted == (earlier or ["sh"]):
         return shebang
     return submitted or shebang or ["python3" if script.path.endswith(".py") else "sh"]
+
+
+def _has_python(launch: Launch) -> bool:
+    folders = launch.environment.get("PATH", os.defpath).split(os.pathsep)
+    return any(os.access(Path(launch.directory, folder, "python"), os.X_OK) for folder in folders)
 
 
 def _is_misread(saved: bytes, script: Script, interpreter: list[str]) -> bool:

@@ -15,8 +15,9 @@ from gogh_agent.measure.speed import rich_bars
 from gogh_agent.store import containers, job_paths, scratch
 from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.store.job_folder import JobFolder
-from gogh_agent.supervisor import diagnosis, preparation, script
+from gogh_agent.supervisor import diagnosis, origin, preparation, script
 from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Result
+from gogh_agent.supervisor.directory_snapshot import unpacking
 from gogh_agent.supervisor.run_as_user import UserProcess
 from gogh_agent.supervisor.signals import Signals
 from gogh_agent.supervisor.streams.output_file import OutputFile
@@ -46,6 +47,7 @@ class Starter:
     ) -> None:
         self.note = ""
         self._may_leave_copy = False
+        self._fitting = origin.Fitting()
         self._signals = signals
         self._interruption = interruption
         try:
@@ -72,11 +74,20 @@ class Starter:
                 raise NotStarted(Result(Outcome.LAUNCH_FAILED, None, shortage))
         if stored_script is not None:
             folder.store_script(stored_script.path, script.content(stored_script), self.account)
+        if self.launch.assignment.snapshot:
+            child = unpacking.Unpacking(self.launch, self.account)
+            self._see_through(child, "its snapshot", unpacking.TIMEOUT_S)
+        if self.launch.assignment.origin:
+            self._fit_variables()
         if self._checks_ahead:
             checking = UserProcess(self.account, lambda: preparation.prepare(self.launch))
             self._wait_for(checking, f"its program, or its directory {self.launch.directory},")
             os.waitpid(checking.process.pid, 0)
         return hooks
+
+    def settled(self, launch: Launch) -> Launch:
+        """A revision of the launch, with the directory and the variables that the command gets."""
+        return self._fitting.applied_to(job_paths.settled(launch, self.account))
 
     def open_output(self, name: str, warn: Callable[[str], None]) -> OutputFile | None:
         assignment = self.launch.assignment
@@ -112,7 +123,7 @@ class Starter:
         enter_share: Callable[[], None],
     ) -> Process:
         """`streams` are standard output and, if it is another, standard error."""
-        launch = job_paths.settled(launch, self.account)
+        launch = self.settled(launch)
         rich_bars.provide(launch)
         # Only the command's own process may read the script's file, so it says what it found.
         findings, reporting = os.pipe()
@@ -145,6 +156,28 @@ class Starter:
         if self.account and not (assignment.directory or assignment.gang or assignment.service):
             self._attempt(Path(self.launch.directory).rmdir)
 
+    def _fit_variables(self) -> None:
+        # This process has the variables that the agent hands down.
+        defaults = self.account.environment({}) if self.account else dict(os.environ)
+        with os.fdopen(os.memfd_create("variables"), "r+b", buffering=0) as answer:
+
+            def fit() -> None:
+                answer.write(json.dumps(origin.fit(self.launch, defaults)).encode())
+
+            fitting = UserProcess(self.account, fit, [answer.fileno()])
+            self._see_through(fitting, "a path in its variables", _TIMEOUT_S)
+            answer.seek(0)
+            self._fitting = origin.Fitting(*json.load(answer))
+        self.launch = self._fitting.applied_to(self.launch)
+        self._add_note(self._fitting.note)
+
+    def _see_through(self, child: UserProcess, subject: str, timeout_s: float) -> None:
+        """A child that was killed gives no answer, just as one that has succeeded."""
+        self._wait_for(child, subject, timeout_s)
+        if os.waitpid(child.process.pid, 0)[1]:
+            detail = f"the process that prepared {subject} was killed"
+            raise NotStarted(Result(Outcome.LAUNCH_FAILED, None, detail))
+
     def _attempt(self, work: Callable[[], None]) -> None:
         with contextlib.suppress(OSError):
             child = UserProcess(self.account, work)
@@ -154,8 +187,8 @@ class Starter:
     def _add_note(self, note: str) -> None:
         self.note = f"{self.note} {note}".strip()
 
-    def _wait_for(self, child: UserProcess, subject: str) -> None:
-        until_s = time.monotonic() + _TIMEOUT_S
+    def _wait_for(self, child: UserProcess, subject: str, timeout_s: float = _TIMEOUT_S) -> None:
+        until_s = time.monotonic() + timeout_s
         sources = [child.descriptor, self._signals.descriptor]
         while True:
             ready = select.select(sources, [], [], max(0.0, until_s - time.monotonic()))[0]
@@ -164,7 +197,7 @@ class Starter:
                     break
                 continue
             self._signals.clear_descriptor()
-            detail = f"{subject} gave no answer in {_TIMEOUT_S:g} s"
+            detail = f"{subject} gave no answer in {timeout_s:g} s"
             result = self._interruption() if ready else Result(Outcome.LAUNCH_FAILED, None, detail)
             if result is not None:
                 child.abandon()

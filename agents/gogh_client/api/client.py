@@ -13,7 +13,7 @@ from datetime import datetime
 from typing import Any
 
 from gogh_client.api import jobs, logins
-from gogh_client.api.environment import for_copy, inherited
+from gogh_client.api.environment import add_origin, for_copy, inherited
 from gogh_client.api.errors import LoginError, UnreachableError
 from gogh_client.api.references import Reference
 from gogh_client.api.transport import Document, Transport
@@ -82,12 +82,14 @@ class Client:
         directory: str | os.PathLike[str] = ".",
         environment: Mapping[str, str] | None = None,
         clean_env: bool = False,
+        snapshot: bool = False,
         idempotency_key: str | None = None,
         **fields: object,
     ) -> Job:
         """Queue a job, or an array, of which the first task is returned.
 
         It runs in this directory with this process's variables, and `environment` on top of them.
+        With `snapshot`, the directory is sent as it is now, and the job runs in a copy of that.
         `fields` are the REST API's other fields.
         """
         if isinstance(command, (str, bytes)):
@@ -101,15 +103,24 @@ class Client:
             "dependency": dependency,
             **fields,
         }
+        place = logins.expanded(os.fspath(directory)).absolute()
         request = {
             **{key: _plain(value) for key, value in given.items() if value is not None},
             "command": [_plain(word) for word in command],
-            "directory": str(logins.expanded(os.fspath(directory)).absolute()),
+            "directory": str(place),
             "environment": {**({} if clean_env else inherited(os.environ)), **(environment or {})},
         }
         if environment:
             request["explicit_variables"] = sorted(environment)
         config_files.add_to(request)
+        add_origin(request, place if snapshot else None)
+        if snapshot:
+            from gogh_client.api.directory_snapshots import sending
+
+            told: builtins.list[str] = []
+            sending.attach(self._server, request, place, told.append)
+            for warning in told:
+                warnings.warn(warning, stacklevel=2)
         return self._create("jobs/", request, idempotency_key)
 
     def resubmit(

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 _SET_ON_THE_NODE = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "OMP_NUM_THREADS", "TMPDIR"}
@@ -29,6 +32,16 @@ _SESSION = {
 _SESSION_PREFIXES = ("SSH_", "TERM_", "XDG_SESSION_", "VSCODE_")
 # Slurm's describe the submitter's own allocation, and frameworks would take their rank from them.
 _WITHHELD_PREFIXES = ("GOGH_", "SLURM_", "SLURMD_", *_SESSION_PREFIXES)
+# These describe one machine or its software. They hold on a node that shares its files.
+_OF_THE_MACHINE = re.compile(
+    "PATH|HOME|USER|USERNAME|LOGNAME|SHELL|LANG|LANGUAGE|LC_.*|NAME|HOSTTYPE|MACHTYPE|OSTYPE"
+    "|VIRTUAL_ENV.*|_?CONDA_(PREFIX.*|DEFAULT_ENV|PROMPT_MODIFIER|SHLVL|EXE|PYTHON_EXE|ROOT)|_CE_.*"
+    "|PYENV_.*|XDG_.*|DESKTOP_.*|GDMSESSION|GNOME_.*|GTK_.*|KDE_.*|SESSION_MANAGER|WSL.*"
+    "|__CF.*|XPC_.*|DYLD_.*|HOMEBREW_.*|ITERM_.*|COMMAND_MODE|SECURITYSESSIONID|LaunchInstanceID"
+)
+_OWN_PROXY = re.compile(r"(?i)\w+_proxy=(.*[/@])?(localhost|127\.[\d.]+|\[::1\])(:\d+)?/?")
+_MOST_OF_THE_MACHINE = 1000
+_LONGEST_NAME = 200
 
 
 def inherited(variables: Mapping[str, str]) -> dict[str, str]:
@@ -45,6 +58,33 @@ def inherited(variables: Mapping[str, str]) -> dict[str, str]:
         and not name.startswith(_WITHHELD_PREFIXES)
         and _is_text(name, value)
     }
+
+
+def add_origin(request: dict[str, Any], sent_directory: Path | None) -> None:
+    """Lets the node leave out what holds only here, unless the job runs in this very directory."""
+    try:
+        here = sent_directory or Path.cwd()
+    except OSError:
+        here = Path("/")
+    if not sent_directory and request.get("directory") == str(here) and sys.platform == "linux":
+        return
+    names = _of_this_machine(request["environment"], request.get("explicit_variables", ()))
+    if names or sent_directory:
+        directory = os.fsencode(os.path.realpath(here)).decode(errors="replace")
+        request["origin"] = {"directory": directory, "system": sys.platform, "variables": names}
+
+
+def _of_this_machine(variables: Mapping[str, str], explicit: Collection[str]) -> list[str]:
+    """A path that this machine lacks was meant for the node."""
+
+    def is_local(name: str, value: str) -> bool:
+        if _OF_THE_MACHINE.fullmatch(name) or _OWN_PROXY.fullmatch(f"{name}={value}"):
+            return True
+        paths = (part for part in value.split(":") if re.match("/[^/]", part))
+        return len(name) <= _LONGEST_NAME and any(map(os.path.exists, paths))
+
+    names = (name for name in variables.keys() - set(explicit) if is_local(name, variables[name]))
+    return sorted(names)[:_MOST_OF_THE_MACHINE]
 
 
 def for_copy(job: Mapping[str, Any], changes: Mapping[str, str | None]) -> dict[str, Any]:

@@ -15,6 +15,10 @@ class LoginError(GoghError):
     """There is no usable login, or the server does not accept its token."""
 
 
+class SnapshotError(GoghError):
+    """A directory cannot be sent as a snapshot."""
+
+
 class UnreachableError(GoghError):
     """No answer came from GOGH. `maybe_delivered` is false if the request never left."""
 

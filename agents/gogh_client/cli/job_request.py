@@ -13,12 +13,14 @@ from gogh_client.api import environment, logins
 from gogh_client.api.transport import Document
 from gogh_client.cli import batch, scripts, terminal
 from gogh_client.cli.errors import CommandError, UsageError
+from gogh_client.cli.server import Server
 from gogh_common import config_files
 from gogh_common.job_options import kinds
 from gogh_common.job_options.table import OPTIONS
 
 
 def for_job(options: Namespace) -> Document:
+    """With --snapshot, this sends the directory."""
     request = _request(options)
     if "command" not in request:
         raise UsageError(f"Give a command, as in `{options.parser.prog} -- python train.py`.")
@@ -29,7 +31,22 @@ def for_job(options: Namespace) -> Document:
                 f"Warning: the array's tasks share one file, {name}, and each adds to it. "
                 "Put %a in its name for a file each."
             )
+    sent_directory = Path(request["directory"]) if options.snapshot else None
+    # Only `sbatch` heeds any options. As in Slurm, it passes the variables on as they are.
+    if not options.heeded:
+        environment.add_origin(request, sent_directory)
+    if sent_directory:
+        _send_snapshot(request, sent_directory)
     return request
+
+
+def _send_snapshot(request: Document, directory: Path) -> None:
+    from gogh_client.api.directory_snapshots import sending
+
+    def warn(warning: str) -> None:
+        terminal.note(f"Warning: {warning}")
+
+    sending.attach(Server(), request, directory, warn, terminal.note)
 
 
 def for_estimate(options: Namespace) -> Document:
@@ -91,14 +108,26 @@ def _request(options: Namespace) -> Document:
     request.pop("explicit_variables", None)
     if explicit := {*from_script.get("explicit_variables", ()), *own.get("environment", ())}:
         request["explicit_variables"] = sorted(explicit)
+    if options.snapshot and script:
+        _run_from_copy(request, script, directory)
     config_files.add_to(request)
     if options.new_directory:
         if options.directory or from_script.get("directory"):
             raise UsageError("Give either a directory or --new-directory.")
-        del request["directory"]
-    if "checkpoint_directory" in request:
+        if not options.snapshot:
+            del request["directory"]
+    if "checkpoint_directory" in request and not options.snapshot:
         request["checkpoint_directory"] = str(directory / request["checkpoint_directory"])
     return request
+
+
+def _run_from_copy(request: Document, script: scripts.Script, directory: Path) -> None:
+    """A script within the directory goes by its relative path. Of any other, the text is stored."""
+    path, root = script.path.parent.resolve() / script.path.name, directory.resolve()
+    if path.is_relative_to(root):
+        request["command"][len(script.interpreter)] = word = f"./{path.relative_to(root)}"
+        if "script_path" in request:
+            request["script_path"] = word
 
 
 def _what_runs(options: Namespace) -> tuple[Document, scripts.Script | None]:

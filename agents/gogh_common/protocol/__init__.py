@@ -20,6 +20,8 @@ from gogh_common.protocol.report import *  # noqa: F403
 REPORT_PATH = "/api/v1/agent/report/"
 WAIT_PATH = "/api/v1/agent/wait/"
 JOIN_PATH = "/api/v1/agent/join/"
+# With a job's credential, this gives the snapshot of its directory, in pieces.
+SNAPSHOT_PATH = "/api/v1/snapshots/own/"
 LONG_POLL_S = 20.0
 ONLY_OBSERVING = "its agent only observes"
 # The unit of a speed that is read from the GPUs' counters.

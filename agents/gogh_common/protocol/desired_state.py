@@ -80,6 +80,18 @@ class ArrayTask:
     last: int
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where a job was submitted: from which `directory`, and on which `system`, as Python names it.
+
+    The `variables` were inherited there, and describe that machine or hold paths on it.
+    """
+
+    directory: str
+    system: str = "linux"
+    variables: list[str] = field(default_factory=list)
+
+
 class Stdin(str, Enum):
     """What a job reads. Its owner writes to it through a tunnel."""
 
@@ -115,6 +127,9 @@ class Assignment:
     so the list only grows. A new `notice` is shown on its terminal and in its log.
 
     With an `image` it runs in a container, which also sees the `mounts`.
+
+    With a `snapshot` it has no `directory`, and the node unpacks its owner's files in the one that
+    it makes. The text tells this job's directory from that of another site's job with its id.
     """
 
     key: str
@@ -161,6 +176,8 @@ class Assignment:
     notice: str = ""
     image: str = ""
     mounts: list[str] = field(default_factory=list)
+    snapshot: str = ""
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)

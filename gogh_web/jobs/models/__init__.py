@@ -15,6 +15,11 @@ from gogh_web.jobs.models.attempt import (
     UsageHistory,
     new_key,
 )
+from gogh_web.jobs.models.directory_snapshot import (
+    DirectorySnapshot,
+    SnapshotChunk,
+    SnapshotListing,
+)
 from gogh_web.jobs.models.job import Job, JobEvent, JobQuerySet
 from gogh_web.jobs.models.submitted import Dependency, JobArray, Mail, Script
 from gogh_web.jobs.models.tunnel import Tunnel
@@ -24,6 +29,7 @@ __all__ = [
     "HELD_SEAT",
     "Attempt",
     "Dependency",
+    "DirectorySnapshot",
     "Endpoint",
     "Family",
     "GpuClaim",
@@ -38,6 +44,8 @@ __all__ = [
     "ProgramRun",
     "Script",
     "Series",
+    "SnapshotChunk",
+    "SnapshotListing",
     "Tunnel",
     "UsageHistory",
     "Workload",

@@ -15,6 +15,7 @@ from gogh_common.protocol import Checkpointing, Stdin, TimeWarning
 from gogh_web.accounts.models import Project, User
 from gogh_web.cluster.gpu_groups import Shape
 from gogh_web.jobs.models.attempt import Attempt, Endpoint, sum_of_known
+from gogh_web.jobs.models.directory_snapshot import DirectorySnapshot
 from gogh_web.jobs.models.submitted import Dependency, JobArray, Script
 from gogh_web.jobs.models.workload import Workload
 from scheduler.lifecycle import EndReason, JobState
@@ -71,6 +72,9 @@ class Job(models.Model):
     A task of an array has no `environment` of its own: read `variables`. `explicit_variables` are
     the names that its owner set for it, and did not merely pass on. `output` and `error` are
     patterns. The `settled` fields are for sorting, and `totals` keeps them.
+
+    With a `snapshot` it has no `directory`. `origin` is empty, or has the fields of the protocol's
+    `Origin`.
     """
 
     user = models.ForeignKey(User, models.PROTECT, related_name="jobs")
@@ -79,6 +83,8 @@ class Job(models.Model):
     command = models.JSONField()
     command_digest = models.CharField(max_length=64, db_index=True)
     directory = models.TextField(blank=True)
+    snapshot = models.ForeignKey(DirectorySnapshot, models.PROTECT, null=True, related_name="jobs")
+    origin = models.JSONField(default=dict)
     environment = models.JSONField(default=dict)
     explicit_variables = models.JSONField(default=list)
     environment_erased_at = models.DateTimeField(null=True)
@@ -210,6 +216,11 @@ class Job(models.Model):
     @property
     def shape(self) -> Shape:
         return Shape(self.gpus, self.max_gpus, self.max_nodes, self.min_nodes)
+
+    @property
+    def source_directory(self) -> str:
+        """Where its owner keeps its files."""
+        return self.origin.get("directory", "") if self.snapshot_id else self.directory
 
     @property
     def reference(self) -> str:

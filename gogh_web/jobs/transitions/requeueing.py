@@ -40,6 +40,8 @@ def requeue_obstacle(job: Job) -> str:
     if not job.is_final:
         cancelled = job.attempts.filter(ended_at=None, stop_reason=EndReason.CANCELLED)
         return "it is being cancelled." if cancelled.exists() else ""
+    if job.snapshot and job.snapshot.expired_at:
+        return "its snapshot has expired. Submit it again with --snapshot."
     if job.environment_erased_at and job.erased_variables:
         return f"the values of its environment were erased. {_RESUBMIT}"
     if not job.user.usable_projects().filter(pk=job.project_id).exists():
@@ -57,6 +59,8 @@ def _requeue(job: Job, user: User) -> bool:
     if not job.is_final:
         attempt = job.attempts.get(ended_at=None)
         return ask_to_stop(attempt, EndReason.REQUEUED, f"Requeued by {user}; stopping.")
+    if job.snapshot and not job.snapshot.renew():
+        return False
     if last := job.attempts.order_by("number").last():
         job.attempts.filter(pk=last.pk).update(stop_reason=EndReason.REQUEUED)
     anew = {"spent_s": 0.0, "retries_used": 0, "saved_work": 0.0}

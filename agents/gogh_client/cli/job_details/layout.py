@@ -10,6 +10,7 @@ from gogh_client.api.transport import Document
 from gogh_client.cli import figures, terminal
 from gogh_client.cli.job_details import usage
 from gogh_common import quantities
+from gogh_common.directory_snapshots import size_text
 from gogh_common.job_options import details
 
 Rows = Iterator[tuple[str, str]]
@@ -64,7 +65,7 @@ def _request(job: Document) -> Rows:
     yield "Command", shlex.join(job["command"])
     if job["script_path"]:
         yield "Script", f"stored: `gogh show --script {job['id']}`"
-    yield "Directory", job["directory"] or "a new one on the node"
+    yield "Directory", _directory(job)
     if job["environment"]:
         yield "Environment", _environment(job)
     yield "Workload", figures.workload(job)
@@ -76,6 +77,17 @@ def _request(job: Document) -> Rows:
     work_unit = None if job["unit"] == figures.TRAFFIC_UNIT else job["unit"]
     for option, text in details.rows({**job, **times, "work_unit": work_unit}):
         yield option.label, text
+
+
+def _directory(job: Document) -> str:
+    if not (snapshot := job["snapshot"]):
+        return job["directory"] or "a new one on the node"
+    source = f" of {job['source_directory']}" if job["source_directory"] else ""
+    content = f"{figures.counted(snapshot['files'], 'file')}, {size_text(snapshot['size_bytes'])}"
+    expiry = (
+        snapshot["expired_at"] and f"; it expired on {figures.local_time(snapshot['expired_at'])}"
+    )
+    return f"a snapshot{source}: {content}{expiry or ''}"
 
 
 def _environment(job: Document) -> str:
