@@ -17,6 +17,9 @@ loglevel = "warning"
 
 
 def post_worker_init(worker: Any) -> None:
+    from gogh_web.agent_api import relay
+
+    worker.relay = relay.take_over
     threading.Thread(target=_end_long_polls_on_exit, args=(worker,), daemon=True).start()
 
 

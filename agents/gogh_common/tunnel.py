@@ -23,20 +23,6 @@ from gogh_common import tls
 
 PROTOCOL = "gogh-ssh"
 RELAY_PATH = "/api/v1/relay/"
-# SSH subsystems, beside SFTP. The first takes the offset in the output at which to go on.
-TERMINAL, INPUT, PORTS = "gogh-terminal", "gogh-input", "gogh-ports"
-# A submitter's $SHELL may be missing on the node, and a service account's refuses logins.
-START_SHELL = 'grep -qxFs "$SHELL" /etc/shells || export SHELL=/bin/bash; exec "$SHELL"'
-SSH_OPTIONS = {
-    "config": None,
-    "gss_host": None,
-    "encryption_algs": ["aes128-gcm@openssh.com", "aes256-gcm@openssh.com"],
-    "compression_algs": None,
-    # Proxies close a connection that has been quiet for 30 to 60 s.
-    "keepalive_interval": 10,
-    "keepalive_count_max": 3,
-    "max_pktsize": 256 * 1024,
-}
 
 _TIMEOUT_S = 30.0
 _PIECE_BYTES = 256 * 1024

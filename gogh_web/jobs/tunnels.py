@@ -14,7 +14,7 @@ from gogh_web.accounts.models import ApiToken
 from gogh_web.cluster.models import Node
 from gogh_web.jobs.models import Part, Tunnel
 
-USER, NODE = "user", "node"
+USER, NODE, BOTH = "user", "node", "both"
 LIFETIME = timedelta(seconds=20)
 
 
@@ -40,7 +40,7 @@ def awaiting(node: Node) -> Iterable[Tunnel]:
     """Nearly every report gets this answer with no query."""
     if node.tunnel_asked_at is None or node.tunnel_asked_at < timezone.now() - LIFETIME:
         return ()
-    asked = pending().filter(part__node=node).exclude(waiting_end=NODE)
+    asked = pending().filter(part__node=node).exclude(waiting_end__in=[NODE, BOTH])
     return asked.select_related("part__attempt__job__user")
 
 

@@ -13,6 +13,7 @@ import selectors
 import socket
 import termios
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from typing import Any
 from gunicorn import http
 from gunicorn.workers.gthread import ThreadWorker
 
+from gogh_common.tunnel import RELAY_PATH
 from gogh_web.infra.outages import may_have_missed_reports
 from gogh_web.middleware.incoming import PIECE_BYTES, IncomingRequest
 
@@ -37,7 +39,12 @@ Connection = Any  # gunicorn's TConn
 
 
 class Worker(ThreadWorker):
-    """gunicorn's `nr_conns` leaves out the connections that wait here."""
+    """gunicorn's `nr_conns` leaves out the connections that wait here, and those of tunnels.
+
+    `relay` is given a tunnel's connection and two of its headers, and says whether it keeps it.
+    """
+
+    relay: Callable[[socket.socket, str, str], bool]
 
     def init_process(self) -> None:
         files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -47,6 +54,7 @@ class Worker(ThreadWorker):
         self._arriving: dict[Connection, IncomingRequest] = {}
         self._closing_until_s: dict[Connection, float] = {}
         self._served: dict[Connection, IncomingRequest] = {}
+        self._taken_over: set[Connection] = set()
         self._waiting_bytes = 0
         self._swept_s: float | None = None
         super().init_process()
@@ -67,6 +75,12 @@ class Worker(ThreadWorker):
         self._make_room()
 
     def handle_request(self, req: Any, conn: Connection) -> bool:
+        if req.path == RELAY_PATH:
+            headers = dict(req.headers)
+            given = [headers.get(name, "") for name in ("AUTHORIZATION", "UPGRADE")]
+            if self.relay(conn.sock, *given):
+                self._taken_over.add(conn)
+            return False
         if self._served[conn].is_whole:
             req._expected_100_continue = False  # its body has come
         else:
@@ -82,6 +96,9 @@ class Worker(ThreadWorker):
             super().finish_request(conn, fs)
             return
         self.nr_conns -= 1
+        if conn in self._taken_over:
+            self._taken_over.remove(conn)
+            return
         try:
             conn.sock.shutdown(socket.SHUT_WR)
             conn.sock.setblocking(False)
@@ -105,7 +122,7 @@ class Worker(ThreadWorker):
             self._drop(incoming.connection)
         for conn in [one for one, until_s in self._closing_until_s.items() if until_s < now_s]:
             self._drop(conn)
-        for conn in self._served if is_full else ():
+        for conn in self._served.keys() - self._taken_over if is_full else ():
             _cut_if_unread(conn.sock)
 
     def _receive(self, conn: Connection, _descriptor: int) -> None:

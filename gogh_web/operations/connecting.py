@@ -51,7 +51,8 @@ def open_tunnel(token: object, job: Job, data: Any) -> OpenedTunnel:
         raise NotReachableError(f"Job {job.pk}'s node, {part.node}, is {part.node.status}.")
     if part.ended_at and part.node_id not in access.node_ids_open_to(job.user):
         raise PermissionDenied(f"Job {job.pk} ran on {part.node}, which is no longer open to you.")
-    if tunnels.pending().filter(token__user=job.user).count() >= MOST_PENDING_PER_USER:
+    unanswered = tunnels.pending().filter(token__user=job.user).exclude(waiting_end=tunnels.BOTH)
+    if unanswered.count() >= MOST_PENDING_PER_USER:
         raise Throttled(1)
     tunnel = tunnels.ask(part, token)
     ticket = tunnels.ticket(tunnel.key, tunnels.USER)

@@ -61,7 +61,7 @@ class Stack:
     def __exit__(self, *_):
         try:
             if self.token:
-                self._cancel_jobs()
+                self.cancel_jobs()
         except OSError:
             pass  # the test left the server down
         finally:
@@ -70,7 +70,7 @@ class Stack:
             for log in sorted(self.home.glob("*.log")):
                 print(f"--- {log.name}\n{log.read_text(errors='replace')[-4000:]}")
 
-    def _cancel_jobs(self):
+    def cancel_jobs(self):
         live = "jobs/?state=queued&state=running&page_size=500"
         for job in self.get(live)["results"]:
             self.request("POST", f"jobs/{job['id']}/cancel/")

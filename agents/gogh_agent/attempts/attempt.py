@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from gogh_agent.attempts.activity import Activity
 from gogh_agent.attempts.launching import MOST_CPUS_VARIABLE
 from gogh_agent.attempts.process_handle import ProcessHandle
 from gogh_agent.attempts.replica import Replica
@@ -68,6 +69,7 @@ class Attempt:
         self.handle = ProcessHandle(folder, launch)
         self.receipt = Acknowledgement(self.key, log_offset=0, speed_samples=0, complete=False)
         self.partners: list[Attempt] = []
+        self.visited_s = -math.inf
         self._meters = meters
         self._readings = HostReadings(folder, ledger)
         self._builder = SpeedSampleBuilder(
@@ -96,6 +98,7 @@ class Attempt:
         self._looked_s = time.monotonic()
         port, checkpointing = launch.service_port, launch.assignment.checkpointing
         self.replica = Replica(port, launch.assignment.health_path) if port else None
+        self._activity = Activity(folder.activity_path) if launch.assignment.interactive else None
         self.resuming = ResumeTracker(checkpointing.signal) if checkpointing else None
 
     @property
@@ -174,6 +177,9 @@ class Attempt:
         if not self.gpu_uuids:
             since_s, self._looked_s = max(started_s, self._looked_s), now_s
             self.note_work(max(0.0, now_s - since_s), self._readings.wants_cpu, now_s)
+        if self._activity:
+            gpus_idle_s = self.ledger.idle_s if self.gpu_uuids else math.inf
+            self._activity.look(now_s, gpus_idle_s, self._readings.wants_cpu)
         if self.resuming and not self.launch.assignment.vacate:
             self.resuming.look(supervisor, started_s, now_s)
         if self.replica:
@@ -207,7 +213,8 @@ class Attempt:
         # A service's speed is its request rate, which memory traffic does not give.
         if started_s is None or self.launch.assignment.service:
             return printed
-        return self._traffic.merge(printed, started_s, math.inf if ended_s is None else ended_s)
+        until_s = math.inf if ended_s is None else ended_s
+        return self._traffic.merge(printed, started_s, until_s, self.visited_s)
 
     def _withdraw(self, series: int) -> None:
         self._withdrawn.add(series)
@@ -317,6 +324,7 @@ class Attempt:
             work_from=work_from,
             has_handler=self.resuming.has_handler if self.resuming else None,
             serving=self.replica is not None and self.replica.is_ready,
+            quiet_s=self._activity.quiet_s(now_s) if self._activity else 0.0,
         )
 
     def _advancing_series(self, now_s: float) -> int | None:

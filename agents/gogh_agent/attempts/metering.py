@@ -14,6 +14,7 @@ from gogh_agent.devices.backend import GpuProcess, GpuSample
 from gogh_agent.devices.energy import LONGEST_INTEGRATION_S, Foreign, Holder, Meter
 from gogh_agent.devices.foreign_use import ForeignUse
 from gogh_agent.store.state import GpuLedger
+from gogh_agent.system import processes
 from gogh_common.protocol import UNUSED_PERCENT
 
 # A GPU's utilisation is a mean over up to a second, so at first it is that of the job before.
@@ -91,7 +92,11 @@ class Metering:
                 owned = owners.unmapped
             until_s = math.inf if ended_s is None else ended_s
             holders.append(Holder(key, started_s, until_s, ownership.utilization_percent(owned)))
-            attempt.note_gpu_memory(uuid, ownership.memory_gb(owned))
+            # What `gogh exec` runs is billed to the job, but says nothing of its workload.
+            working = [process for process in owned if not processes.is_in_session(process.pid)]
+            if len(working) < len(owned) and not attempt.launch.assignment.interactive:
+                meter.used_by_others_s = attempt.visited_s = now_s
+            attempt.note_gpu_memory(uuid, ownership.memory_gb(working))
             is_alone = len(assigned) == 1 and not (owners.foreign or trespassers)
             may_be_its = not owned and (is_alone or bool(owners.unmapped))
             is_used = _is_used(sample, owned, may_be_its, now_s - started_s)

@@ -15,8 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import subprocess
 
-# What the host tells its supervisor: that the owner's input has ended.
-END_OF_INPUT = b"E"
+# What the host tells its supervisor.
+READY, END_OF_INPUT = b"R", b"E"
 
 _PACKAGES = Path(__file__).resolve().parents[2]
 _CODE = (
@@ -61,14 +61,21 @@ def spawn(
     with os.fdopen(os.memfd_create("start"), "r+b") as settings:
         settings.write(wire.encode(start))
         settings.seek(0)
-        return subprocess.Popen(
-            [sys.executable, "-I", "-X", "utf8", "-c", _CODE, _PACKAGES],
-            cwd="/",
-            env={name: value for name, value in os.environ.items() if name.startswith("SSL_CERT_")},
-            stdin=settings,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
-            pass_fds=[descriptor for descriptor in passed if descriptor is not None],
-            start_new_session=True,
-            preexec_fn=enter_share,
-        )
+        try:
+            return subprocess.Popen(
+                [sys.executable, "-I", "-X", "utf8", "-c", _CODE, _PACKAGES],
+                cwd="/",
+                env={
+                    name: value
+                    for name, value in os.environ.items()
+                    if name.startswith("SSL_CERT_")
+                },
+                stdin=settings,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                pass_fds=[descriptor for descriptor in passed if descriptor is not None],
+                start_new_session=True,
+                preexec_fn=enter_share,
+            )
+        except subprocess.SubprocessError:
+            raise OSError("the session host could not join the job's cgroup") from None

@@ -10,7 +10,7 @@ import math
 import operator
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gogh_agent.store.attempt_folder import Launch
@@ -55,27 +55,21 @@ class Enforcer:
         self._yields = False
         self._cpu_s = 0.0
 
-    @contextlib.contextmanager
-    def starting(self, launch: Launch) -> Iterator[Callable[[], None]]:
-        """A child forked in this block that calls what it yields starts within its share."""
+    def begin(self, launch: Launch) -> None:
         if launch.cgroup is not None:
             with contextlib.suppress(OSError):
                 self._cgroup = cgroup.Cgroup(launch.cgroup)
         self._apply(launch, time.monotonic())
+        self._launch, self.due_s = launch, time.monotonic() + _FIRST_LOOK_S
 
-        def enter() -> None:
-            if self._cgroup is not None:
-                self._cgroup.join()
-            if launch.borrows:
-                priority.volunteer_for_oom_kill()
-
+    def enter(self) -> None:
+        """A child that calls this before it drops root is within the job's share."""
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, allowed & self._cores or allowed)
-        try:
-            yield enter
-        finally:
-            os.sched_setaffinity(0, allowed)
-        self._launch, self.due_s = launch, time.monotonic() + _FIRST_LOOK_S
+        if self._cgroup is not None:
+            self._cgroup.join()
+        if self._launch is not None and self._launch.borrows:
+            priority.volunteer_for_oom_kill()
 
     def has_cgroup_for(self, pid: int) -> bool:
         """If the process is not in the cgroup, enforcement falls back to affinity."""
@@ -153,7 +147,8 @@ class Enforcer:
             path = Path(launch.cgroup.path) if launch.cgroup else None
             priority.set_idle(tree, path, launch.yields)
             self._yields = launch.yields
-        wants_cpu = not launch.assignment.gpu_uuids and self._wants_cpu(tree, now_s)
+        is_asked = launch.assignment.interactive or not launch.assignment.gpu_uuids
+        wants_cpu = is_asked and self._wants_cpu(tree, now_s)
         read_bytes, written_bytes, disk_bytes = self._count(tree)
         cost_s = time.process_time() - began_s
         memory = self._cgroup.memory() if self._cgroup else None

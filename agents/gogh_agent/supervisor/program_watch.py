@@ -37,7 +37,7 @@ _UTILITY = re.compile(
 # What libraries start on a program's behalf.
 _WORKER = re.compile(
     r"multiprocessing|loky|/compile_worker/|-packages/(?:wandb|ray)/|-m wandb"
-    r"|gogh_agent[./]slurm|^ray::"
+    r"|gogh_agent[./](?:slurm|sessions)|^ray::"
 )
 
 
@@ -97,13 +97,13 @@ class ProgramWatch:
             self._turn_to(best, now_s)
 
     def _candidates(self) -> list[_Candidate]:
-        """Parents come first. Forks of the supervisor are left out."""
+        """Parents come first. Forks of the supervisor are left out, and so are sessions."""
         own = read("/proc/self/cmdline")
         ancestors: dict[int, frozenset[int]] = {}
         found = []
         for pid in Tree(os.getpid()).threads:
             status, line = processes.status(pid), read(f"/proc/{pid}/cmdline")
-            if status is None or not line or line == own:
+            if status is None or not line or line == own or processes.is_in_session(pid):
                 continue
             parent = status.parent_pid
             ancestors[pid] = ancestors.get(parent, frozenset()) | {parent}

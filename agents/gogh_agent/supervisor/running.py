@@ -21,6 +21,7 @@ from gogh_agent.supervisor import diagnosis
 from gogh_agent.supervisor.diagnosis import Result
 from gogh_agent.supervisor.enforcer import Enforcer
 from gogh_agent.supervisor.program_watch import ProgramWatch
+from gogh_agent.supervisor.session_host import SessionHost
 from gogh_agent.supervisor.signals import Signals
 from gogh_agent.supervisor.starting import NotStarted, Starter
 from gogh_agent.supervisor.stopping import warning
@@ -28,11 +29,13 @@ from gogh_agent.supervisor.stopping.checkpoint_stop import CheckpointStop
 from gogh_agent.supervisor.stopping.checkpoints import Checkpoints
 from gogh_agent.supervisor.stopping.deadlines import Deadlines
 from gogh_agent.supervisor.streams.relay import Relay
+from gogh_agent.supervisor.streams.standard_input import StandardInput
 from gogh_agent.system import atomic_files, prctl, processes
 from gogh_agent.system.bounded_log import LogWriter
-from gogh_common.protocol import Outcome, SaveOutcome
+from gogh_common.protocol import Outcome, SaveOutcome, Stdin
 
 _TERMINATED = Result(Outcome.LOST, None, "its supervisor was told to terminate")
+_CTRL_C = 128 + signal.SIGINT
 _USAGE_BYTES = 256 * 1024
 _KILL_INTERVAL_S = 0.05
 _HANDLER_INTERVAL_S = 1.0
@@ -52,6 +55,7 @@ class Supervisor:
         self._enforcer = Enforcer(lambda usage: usage_log.write(usage.to_line()))
         self._share_problem = ""
         self._signals_sent = 0
+        self._notice = ""
         self._oom_kills = diagnosis.OomKills()
         self._kernel_killed = False
         self._exit_code: int | None = None
@@ -92,15 +96,20 @@ class Supervisor:
         hooks = starter.prepare()
         is_split = assignment.error not in ("", assignment.output)
         job_ends = []
+        stdin = StandardInput(self._launch, starter.account) if assignment.stdin else None
         for name in [assignment.output, assignment.error] if is_split else [assignment.output]:
-            reader, writer = starter.pipe()
+            if stdin and stdin.is_terminal and not job_ends:
+                reader, writer = stdin.outer, os.dup(stdin.inner)
+            else:
+                reader, writer = starter.pipe()
             self._relay.add_stream(reader, starter.open_output(name, self._note))
             job_ends.append(writer)
+        self._session_host = SessionHost(self._folder, self._relay, stdin)
         prctl.become_subreaper()
         self._wait_for_gang()
         self._started_s = started_s = time.monotonic()
-        with self._enforcer.starting(self._launch) as enter_share:
-            self._command = starter.start(self._launch, None, job_ends, enter_share)
+        self._enforcer.begin(self._launch)
+        self._command = starter.start(self._launch, stdin, job_ends, self._enforcer.enter)
         for writer in job_ends:
             os.close(writer)
         if self._launch.cgroup and not self._enforcer.has_cgroup_for(self._command.pid):
@@ -180,6 +189,10 @@ class Supervisor:
         self._take_revision()
         self._keep_share()
         self._pass_on_news()
+        if self._exit_code is not None:
+            self._session_host.wind_up()
+        elif self._kill_at_s == math.inf:
+            self._session_host.update(self._launch, self._enforcer.enter)
         if self._kill_at_s == math.inf:
             self._programs.update()
         if self._enforcer.memory_overrun and self._kill_at_s > now_s + _KILL_INTERVAL_S:
@@ -223,6 +236,9 @@ class Supervisor:
             self._server = self._launch.server
             with contextlib.suppress(OSError):
                 JobFolder.of(self._launch).store_login(self._launch, self._account)
+        if assignment.notice not in ("", self._notice):
+            self._note(assignment.notice)
+        self._notice = assignment.notice
         for sent in assignment.signals[self._signals_sent :]:
             self._signals_sent += 1
             with contextlib.suppress(ValueError):
@@ -285,6 +301,7 @@ class Supervisor:
                 self._checkpoint_stop.note_term(has_exited=self._exit_code is not None)
             self._kill_at_s = time.monotonic() + self._launch.assignment.stop_grace_s
             processes.signal_descendants(signal.SIGTERM, signal.SIGCONT)
+            warning.hang_up_on_shells()
 
     def _timeout_s(self) -> float:
         if self._checkpoint_stop is not None and self._kill_at_s == math.inf:
@@ -305,6 +322,8 @@ class Supervisor:
             self._interruption = self._interruption or _TERMINATED
         if self._interruption is not None:
             return self._interruption._replace(exit_code=self._exit_code)
+        if self._launch.assignment.stdin is Stdin.TERMINAL and self._exit_code == _CTRL_C:
+            return Result(Outcome.INTERRUPTED, self._exit_code)
         output, quiet_s = self._relay.last_output, self._exited_s - self._relay.last_output_s
         result = diagnosis.explain_exit(self._exit_code, output, self._kernel_killed, quiet_s)
         if result.outcome in diagnosis.OF_GPUS and not self._launch.assignment.gpu_uuids:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from gogh_agent.system.procfs import read
 
+SESSION_HOST_NAME = "gogh-session"
+
 _LONGEST_AGO_S = 366 * 86_400.0
 
 
@@ -101,6 +103,15 @@ def everyone() -> list[Status]:
     return [found for found in map(status, pids) if found is not None]
 
 
+def outside_sessions() -> list[Status]:
+    """Without session hosts. What was started through one then descends from no supervisor."""
+    return [found for found in everyone() if found.name != SESSION_HOST_NAME]
+
+
+def is_in_session(pid: int) -> bool:
+    return any(found.name == SESSION_HOST_NAME for found in lineage(pid))
+
+
 def by_parent(among: list[Status]) -> dict[int, list[Status]]:
     children: dict[int, list[Status]] = {}
     for candidate in among:
@@ -168,6 +179,10 @@ def shell_code(return_code: int) -> int:
 def cpu_ticks(pid: int, with_children: bool = False) -> int:
     """Children count only once they have been waited for."""
     return sum(map(int, _stat_fields(pid)[11 : 15 if with_children else 13]))
+
+
+def has_terminal(pid: int) -> bool:
+    return _stat_fields(pid)[4:5] not in ([], [b"0"])
 
 
 def _stat_fields(pid: int) -> list[bytes]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import signal
 import struct
 import termios
 
@@ -15,3 +16,5 @@ def resize(terminal: int, rows: int, columns: int) -> None:
 def control(terminal: int) -> None:
     """Makes it the controlling terminal of this process, which must lead a session."""
     fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+    for number in (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
+        signal.signal(number, signal.SIG_DFL)  # The agent's shell may have had them ignored.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import os
+import re
 from collections.abc import Callable, Sequence
 
 from gogh_client.api.references import Reference
@@ -32,7 +33,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         from gogh_client.cli import completion
 
         completion.answer(parser, STATES)
-    options, unknown = parser.parse_known_args(argv)
+    # argparse would take a second -- out of the command too.
+    end = list(argv).index("--") if argv[:1] == ["exec"] and "--" in argv else len(argv)
+    options, unknown = parser.parse_known_args(argv[:end])
+    if argv[end:]:
+        options.program += argv[end + 1 :]
     if "words" in options:
         options, unknown = job_arguments.reread(parser, list(argv), options, unknown)
     if unknown:
@@ -76,6 +81,55 @@ def _states(text: str) -> list[str]:
 def _estimate(parser: Parser) -> None:
     job_arguments.add_all(parser)
     parser.usage = "%(prog)s [options] [-- COMMAND...]"
+
+
+def _shell(shell: Parser) -> None:
+    job_arguments.add_all(shell)
+    shell.usage = "%(prog)s [options] [-- COMMAND...]"
+    shell.epilog = "Enter, ~ and . leave it running, and `gogh attach ID` goes back to it."
+
+
+def _job(parser: Parser) -> None:
+    parser.add_argument("job", type=_reference, metavar="ID")
+
+
+def _rank(parser: Parser) -> None:
+    summary = "which of its nodes, or of a service's replicas (default: 0)"
+    parser.add_argument("--rank", type=values.whole_number, metavar="N", help=summary)
+
+
+def _exec(parser: Parser) -> None:
+    parser.usage = "%(prog)s [--rank N] ID [-- COMMAND...]"
+    _rank(parser)
+    _job(parser)
+    parser.add_argument("program", nargs="*", help="by default, a shell")
+
+
+def _forward(forward: Parser) -> None:
+    _rank(forward)
+    _job(forward)
+    summary = "the job's port. By default, it has the same number here if that is free"
+    forward.add_argument("port", type=_ports, metavar="[LOCAL:]PORT", help=summary)
+
+
+def _ports(text: str) -> tuple[int | None, int]:
+    match = re.fullmatch(r"(?:([0-9]{1,5}):)?([1-9][0-9]{0,4})", text)
+    if not match or max(map(int, match.groups("0"))) > 65_535:
+        raise values.BadValueError(
+            f"{text!r} is not a port such as 8888, or a pair such as 9000:8888."
+        )
+    return int(match[1]) if match[1] else None, int(match[2])
+
+
+def _cp(cp: Parser) -> None:
+    cp.epilog = "ID:PATH is a path in a job, from its directory: `gogh cp 12:results .`"
+    _rank(cp)
+    cp.add_argument("sources", nargs="+", metavar="SOURCE")
+    cp.add_argument("target", metavar="TARGET")
+
+
+def _ssh_proxy(parser: Parser) -> None:
+    parser.add_argument("host", metavar="gogh-ID")
 
 
 def _ls(ls: Parser) -> None:
@@ -210,7 +264,18 @@ def _limit_option(parser: Parser, what: str) -> None:
 # Each command's handler, the function that adds its options, and its summary.
 _COMMANDS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
     "submit": ("submitting:submit", job_arguments.add_all, "Queue a job; print its id."),
-    "run": ("running:run", job_arguments.add_all, "Submit, follow the log, exit with its code."),
+    "run": ("running:run", job_arguments.add_all, "Run a job here, with its input and exit code."),
+    "shell": ("running:shell", _shell, "Open a terminal in a new job."),
+    "attach": ("running:attach", _job, "Go back to a job's terminal, or give it input."),
+    "exec": ("executing:execute", _exec, "Run a command, or a shell, inside a running job."),
+    "forward": ("forwarding:forward", _forward, "Bring a job's port to this machine."),
+    "cp": ("copying:copy", _cp, "Copy files from a job's node, or into a running job."),
+    "ssh-config": (
+        "openssh:config",
+        None,
+        "Print the settings by which `ssh gogh-ID` reaches a job.",
+    ),
+    "ssh-proxy": ("openssh:proxy", _ssh_proxy, "Carry ssh's connection to a job. See ssh-config."),
     "estimate": (
         "estimates:estimate",
         _estimate,

@@ -17,6 +17,7 @@ STDERR = 2
 
 # What remarks begin with. Slurm's commands put their own names here.
 program = "gogh"
+is_raw = False
 _in_mid_line = False
 
 
@@ -29,11 +30,15 @@ def plain(text: str) -> str:
 
 def write(text: str, descriptor: int = STDOUT) -> None:
     """Unbuffered, so that the two streams stay in order and nothing is left to fail at exit."""
-    global _in_mid_line
-    if text:
-        _in_mid_line = not text.endswith("\n")
     encoding = sys.stdout.encoding if sys.stdout else "utf-8"
-    data = memoryview(text.encode(encoding, "backslashreplace"))
+    write_bytes(text.encode(encoding, "backslashreplace"), descriptor)
+
+
+def write_bytes(content: bytes, descriptor: int = STDOUT) -> None:
+    global _in_mid_line
+    if content:
+        _in_mid_line = not content.endswith(b"\n")
+    data = memoryview(content)
     try:
         while data:
             try:
@@ -48,9 +53,29 @@ def write(text: str, descriptor: int = STDOUT) -> None:
 
 def note(message: str) -> None:
     """A remark on a line of its own, even after a job's progress bar."""
-    start = "\n" if _in_mid_line else ""
+    # A terminal that is handed over to a job's does not return by itself.
+    end = "\r\n" if is_raw else "\n"
+    start = end if _in_mid_line else ""
     with contextlib.suppress(CommandError):
-        write(f"{start}{program}: {plain(message)}\n", STDERR)
+        write(f"{start}{program}: {plain(message)}{end}", STDERR)
+
+
+def is_in_foreground() -> bool:
+    """Whether standard input may be read. Reading a terminal would stop a background process."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return True
+
+
+def is_interactive() -> bool:
+    return os.isatty(0) and os.isatty(STDOUT) and is_in_foreground()
+
+
+def size() -> tuple[int, int]:
+    """Columns and rows."""
+    columns, rows = os.get_terminal_size(STDOUT)
+    return columns or 80, rows or 24
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -92,9 +92,16 @@ class TrafficCounter:
         return ledger.moved_gb if is_whole and ledger.moved_gb else None
 
     def merge(
-        self, printed: Sequence[ProgressEvent], started_s: float, ended_s: float
+        self,
+        printed: Sequence[ProgressEvent],
+        started_s: float,
+        ended_s: float,
+        visited_s: float = -1.0,
     ) -> list[ProgressEvent]:
-        """The job's new events: those of its output, or else its traffic's."""
+        """The job's new events: those of its output, or else its traffic's.
+
+        Its traffic is unknown up to `visited_s`, when a command of `gogh exec` last used its GPUs.
+        """
         events = [event for one in printed for event in self._hear(one)]
         meters, ledger = self._meters(), self._ledger
         since_s = max(ledger.read_until_s, started_s)
@@ -105,7 +112,8 @@ class TrafficCounter:
             ledger.read_until_s = until_s
             self._follow_program(since_s, until_s)
             loads = [meter.load(since_s, until_s, 0.0) for meter in meters]
-            events += self._count(_traffic(meters, loads), since_s, until_s)
+            traffic = None if visited_s > since_s else _traffic(meters, loads)
+            events += self._count(traffic, since_s, until_s)
         return events
 
     def _hear(self, event: ProgressEvent) -> list[ProgressEvent]:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from gogh_agent import slurm
 from gogh_agent.system import processes
+from gogh_agent.system.process_tree import Tree
 from gogh_agent.system.processes import Process, Status
 from gogh_common.protocol import SignalTarget
 
@@ -34,7 +35,7 @@ def signal_named(name: str) -> int:
 
 
 def send(name: str, to: SignalTarget, command: Process) -> None:
-    tree = processes.oldest_first(os.getpid(), processes.everyone())
+    tree = processes.oldest_first(os.getpid(), processes.outside_sessions())
     number = signal_named(name)
     if to is SignalTarget.COMMAND:
         _send_as_another(command, number)
@@ -45,6 +46,14 @@ def send(name: str, to: SignalTarget, command: Process) -> None:
         warned = _all_who_can_take(number, tree)
     for process in warned:
         processes.send(process, number)
+
+
+def hang_up_on_shells() -> None:
+    """A shell that prompts ignores TERM. It is told from others by also ignoring Ctrl-Z."""
+    for pid in filter(processes.has_terminal, Tree(os.getpid()).threads):
+        status = processes.status(pid)
+        if status and processes.ignores(pid, signal.SIGTSTP) and _is_shell(status):
+            processes.send(status.process, signal.SIGHUP)
 
 
 def _send_as_another(process: Process, number: int) -> None:
@@ -88,7 +97,7 @@ class SaveSignal:
     def __init__(self, signal_number: int, supervisor_pid: int | None = None) -> None:
         self._signal = signal_number
         root_pid = supervisor_pid or os.getpid()
-        everyone = [status for status in processes.everyone() if not status.dead]
+        everyone = [status for status in processes.outside_sessions() if not status.dead]
         self._tree = processes.oldest_first(root_pid, everyone)
         self._shells: list[Process] = []
         self._launchers: list[Process] = []

@@ -13,15 +13,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gogh_agent.supervisor.run_as_user import UserProcess
+from gogh_agent.supervisor.streams.buffered_pipe import PATIENCE_S, BufferedPipe
 from gogh_agent.supervisor.streams.file_writer import GAP_NOTE, READ_BYTES, FileWriter
 from gogh_agent.system.unix_accounts import Account
-
-PATIENCE_S = 10.0
 
 _BUFFER_BYTES = 4 * 1024 * 1024
 
 
-class OutputFile:
+class OutputFile(BufferedPipe):
     """The supervisor's side of one file. `opening` reports whether the file could be opened."""
 
     def __init__(
@@ -34,11 +33,9 @@ class OutputFile:
     ) -> None:
         self.path = path
         self._warn = warn
-        self._pending = bytearray()
-        self._moved_s = 0.0
-        self._has_gap = self._is_gone = False
         self._causes: set[str] = set()
-        source, self.descriptor = os.pipe()
+        source, sink = os.pipe()
+        super().__init__(sink, _BUFFER_BYTES, GAP_NOTE)
         self.error_pipe, error_pipe = os.pipe()
         # Where the agent's account writes for everyone, the submitter could not read a private one.
         writer = FileWriter(
@@ -47,43 +44,6 @@ class OutputFile:
         self.opening = UserProcess(account, writer.open, [source, error_pipe], then=writer.copy)
         os.close(source)
         os.close(error_pipe)
-        os.set_blocking(self.descriptor, False)
-
-    @property
-    def has_pending(self) -> bool:
-        return bool(self._pending)
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether the job should wait for it. A file that has stalled is not waited for."""
-        is_full = len(self._pending) >= _BUFFER_BYTES
-        return is_full and time.monotonic() < self._moved_s + PATIENCE_S
-
-    def write(self, data: bytes) -> None:
-        if self._is_gone:
-            return
-        if len(self._pending) >= _BUFFER_BYTES and not self.is_behind:
-            self._has_gap = True
-            self._report(f"it has taken nothing for {PATIENCE_S:g} s")
-            return
-        if not self._pending:
-            self._moved_s = time.monotonic()
-        self._pending += data
-        self.pass_on()
-
-    def pass_on(self) -> None:
-        try:
-            del self._pending[: os.write(self.descriptor, self._pending[:READ_BYTES])]
-        except BlockingIOError:
-            return
-        except BrokenPipeError:
-            self._pending, self._is_gone = bytearray(), True
-            self._report("the process that wrote it was killed")
-            return
-        self._moved_s = time.monotonic()
-        if self._has_gap:
-            self._pending += GAP_NOTE
-            self._has_gap = False
 
     def read_errors(self, data: bytes) -> None:
         for cause in data.decode(errors="replace").splitlines():

@@ -9,7 +9,8 @@ import re
 from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.system import terminals
 from gogh_agent.system.unix_accounts import Account
-from gogh_common.protocol import SIZE_VARIABLE, Stdin
+from gogh_common.protocol import Stdin
+from gogh_common.shells import SIZE_VARIABLE
 
 
 class StandardInput:

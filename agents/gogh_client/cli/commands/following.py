@@ -50,9 +50,7 @@ class LogReader:
         self._emit = emit
         self._at = jobs.LogPosition(attempt, tail)
         self._rank = rank
-        self._wait_reason = ""
-        self._is_unreachable = False
-        self._extension_s = 0.0
+        self._commentary = Commentary()
         self._watching = False
         self.finished = False
         self.expired = False
@@ -82,7 +80,7 @@ class LogReader:
             if more or self.finished:
                 continue
             if now_s - max(heard_s, explained_s) > EXPLAIN_AFTER_S:
-                self._explain_wait()
+                self._commentary.tell(self.job())
                 explained_s = now_s
             pause(jobs.pause_s(now_s - began_s, now_s - heard_s))
 
@@ -122,8 +120,19 @@ class LogReader:
         verb = "starts" if number > self._at.attempt else "goes on"
         terminal.note(f"Attempt {number} {verb} here{where}.")
 
-    def _explain_wait(self) -> None:
-        job = self.job()
+
+class Commentary:
+    """Says what has changed for a job that someone is waiting for."""
+
+    def __init__(self) -> None:
+        self._wait_reason = ""
+        self._is_unreachable = False
+        self._extension_s = 0.0
+        self._begins_s = time.monotonic() + EXPLAIN_AFTER_S
+
+    def tell(self, job: Document) -> None:
+        if time.monotonic() < self._begins_s:
+            return
         if job["state"] == "queued" and job["reason"] != self._wait_reason:
             self._wait_reason = job["reason"]
             start = figures.expected_start(job)

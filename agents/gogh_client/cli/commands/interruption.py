@@ -9,6 +9,7 @@ import os
 import signal
 import time
 
+from gogh_client.api.errors import GoghError
 from gogh_client.api.transport import Document
 from gogh_client.cli import terminal
 from gogh_client.cli.server import Server
@@ -22,8 +23,8 @@ class Leaving(KeyboardInterrupt):
 
 
 class Interruption:
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, server: Server, may_cancel: bool = True) -> None:
+        self._server, self._may_cancel = server, may_cancel
         self._signal: int | None = None
         self.job: Document | None = None
         self.cancelled = False
@@ -44,6 +45,11 @@ class Interruption:
             self._server.post("jobs/cancel/", {"array": self.job["array_id"]})
         self.cancelled = True
 
+    def fail(self, error: GoghError) -> None:
+        """For another thread: the job cannot go on, so it is cancelled or left."""
+        terminal.note(str(error))
+        signal.raise_signal(signal.SIGTERM)
+
     def pause(self, pause_s: float) -> None:
         """Sleep, but not through a signal."""
         if self.cancelled:
@@ -58,11 +64,15 @@ class Interruption:
         job_id = self.job["id"]
         if self.cancelled:
             return f"Job {job_id} was cancelled, and is still stopping."
-        return f"Job {job_id} was not cancelled: `gogh logs -f {job_id}`, `gogh cancel {job_id}`."
+        way_back = "attach" if self.job["stdin"] else "logs -f"
+        return (
+            f"Job {job_id} was not cancelled: `gogh {way_back} {job_id}`, `gogh cancel {job_id}`."
+        )
 
     def leave(self) -> int:
         """The exit code of a command that the signal had ended."""
-        assert self._signal is not None
+        if self._signal is None:  # the user has detached
+            return 0
         # Python drops its handlers as it exits, and a repeated signal would then end it.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -75,6 +85,8 @@ class Interruption:
     def _on_signal(self, number: int, frame: object) -> None:
         if self._signal is None:
             self._signal = number
+            if not self._may_cancel:
+                raise Leaving
             if number == signal.SIGINT:
                 terminal.note("Cancelling the job. Press Ctrl-C again to leave without waiting.")
             elif number == signal.SIGTERM:

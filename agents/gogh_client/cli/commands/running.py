@@ -1,38 +1,78 @@
-"""`gogh run`: a job that behaves like a local command, Ctrl-C and exit code included."""
+"""`gogh run`, `shell` and `attach`: a job that behaves like a local command, input included."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import functools
-import os
-import termios
+import threading
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Callable
 
 from gogh_client.api import jobs
 from gogh_client.api.errors import GoghError
 from gogh_client.api.references import label
-from gogh_client.api.transport import Document
+from gogh_client.api.transport import Document, Transport
 from gogh_client.cli import figures, job_request, terminal
 from gogh_client.cli.commands import submitting
-from gogh_client.cli.commands.following import OUTAGE_RETRY_S, LogReader
+from gogh_client.cli.commands.following import OUTAGE_RETRY_S, Commentary, LogReader
 from gogh_client.cli.commands.interruption import Interruption, Leaving
-from gogh_client.cli.errors import exit_code
+from gogh_client.cli.errors import CommandError, exit_code
 from gogh_client.cli.server import Server
+from gogh_client.cli.sessions import choice
+from gogh_client.cli.sessions.local_input import LocalInput
 from gogh_common import quantities
+from gogh_common.shells import START_SHELL
 
 
 def run(options: Namespace) -> int:
     request = job_request.for_job(options)
-    server = Server(sources=options.sources)
-    interruption = Interruption(server)
+    server, source = Server(sources=options.sources), LocalInput()
+    choice.settle(request, source, server.login, options.json)
+    submit = functools.partial(submitting.send, server, request, options.idempotency_key)
+    return _in_foreground(server, Interruption(server), submit, source, options.json)
+
+
+def shell(options: Namespace) -> int:
+    """A shell is never started a second time, since nobody would be there."""
+    if not options.words[options.words[:1] == ["--"] :]:
+        options.words, options.name = ["--", "sh", "-c", START_SHELL], options.name or "shell"
+    options.stdin, options.interactive = options.stdin or "terminal", True
+    options.requeue, options.profile = bool(options.requeue), False
+    return run(options)
+
+
+def attach(options: Namespace) -> int:
+    server = Server()
+    job = jobs.find(server, options.job)
+    if job["state"] not in jobs.LIVE_STATES:
+        raise CommandError(f"Job {label(job)} has ended. `gogh logs {label(job)}` has its output.")
+    if not job["stdin"]:
+        raise CommandError(
+            f"Job {label(job)} has no terminal and no input. `gogh exec {label(job)}` opens a "
+            f"shell in it, and `gogh logs -f {label(job)}` follows its output."
+        )
+    interruption = Interruption(server, may_cancel=False)
+    return _in_foreground(server, interruption, lambda: job, LocalInput(), options.json)
+
+
+def _in_foreground(
+    server: Server,
+    interruption: Interruption,
+    get_job: Callable[[], Document],
+    source: LocalInput,
+    as_json: bool,
+) -> int:
     try:
-        job = interruption.job = submitting.send(server, request, options.idempotency_key)
-        if _has_input():
-            terminal.note("Warning: the job does not get this standard input. Give it a file.")
+        job = interruption.job = get_job()
         server.retry_s = OUTAGE_RETRY_S
-        outcome = _follow_all(server, job, interruption, options.json)
+        if job["stdin"] == "pipe":
+            feeding = [Transport(server.login, OUTAGE_RETRY_S), job["id"], source, interruption]
+            threading.Thread(target=_feed, args=feeding, daemon=True).start()
+        if job["stdin"] == "terminal":
+            outcome = _attach(server, job["id"], interruption)
+        else:
+            outcome = _follow_all(server, job, interruption, as_json)
     except Leaving:
         terminal.note(interruption.aftermath())
         return interruption.leave()
@@ -45,7 +85,7 @@ def run(options: Namespace) -> int:
             interruption.act()
         terminal.note(f"{error} {interruption.aftermath()}")
         return interruption.leave() if interruption.cancelled else exit_code(error)
-    if options.json:
+    if as_json:
         terminal.print_json(outcome)
     if outcome["state"] == "cancelled" and interruption.cancelled:
         return interruption.leave()
@@ -60,6 +100,43 @@ def exit_code_of(job: Document) -> int:
     return code if 0 < code < 256 else 1
 
 
+def _attach(server: Server, job_id: int, interruption: Interruption) -> Document:
+    from gogh_client.cli.sessions import attaching, keyboard  # asyncssh is slow to load
+
+    attachment, commentary = attaching.Attachment(server, job_id, interruption.act), Commentary()
+
+    def on_wait(job: Document) -> None:
+        interruption.act()
+        commentary.tell(job)
+
+    try:
+        ended = attachment.follow(on_wait)
+    except keyboard.DetachedError:
+        raise Leaving from None
+    if (ended["attempt"] or 0) > attachment.attempt:  # it was over before it could be reached
+        LogReader(server, job_id, terminal.write, attachment.attempt + 1).follow()
+    return _close(ended)
+
+
+def _feed(server: Transport, job_id: int, source: LocalInput, interruption: Interruption) -> None:
+    try:
+        source.read(0)  # an inherited pipe often stays silent, and needs no connection
+        from gogh_client.cli.sessions.feeding import Feeder
+
+        Feeder(source).feed(server, job_id)
+    except GoghError as error:
+        interruption.fail(error)
+    except RuntimeError:  # the job has ended, and Python is exiting
+        return
+
+
+def _close(ended: Document) -> Document:
+    for warning in ended["warnings"]:
+        terminal.note(f"Warning: {warning}")
+    terminal.note(_closing_line(ended))
+    return ended
+
+
 def _follow_all(server: Server, job: Document, interruption: Interruption, quiet: bool) -> Document:
     """The job as it ended. An array's tasks are read in turn; the first failure stands for it."""
     write = functools.partial(
@@ -69,11 +146,7 @@ def _follow_all(server: Server, job: Document, interruption: Interruption, quiet
     def follow(task: Document) -> Document:
         reader = LogReader(server, task["id"], write)
         reader.follow(interruption.act, interruption.pause)
-        ended = reader.job()
-        for warning in ended["warnings"]:
-            terminal.note(f"Warning: {warning}")
-        terminal.note(_closing_line(ended))
-        return ended
+        return _close(reader.job())
 
     if job["array_id"] is None:
         return follow(job)
@@ -90,13 +163,6 @@ def _follow_all(server: Server, job: Document, interruption: Interruption, quiet
     terminal.note(f"Array {job['array_id']}: {counts}.")
     states = ("cancelled", "failed") if interruption.cancelled else ("failed", "cancelled")
     return next((task for state in states for task in ended if task["state"] == state), ended[0])
-
-
-def _has_input() -> bool:
-    """Whether a file or a pipe holds bytes that a local command would have read."""
-    with contextlib.suppress(OSError):
-        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
-    return False
 
 
 def _closing_line(job: Document) -> str:

@@ -1,0 +1,87 @@
+"""Starts a job's session host when its owner calls, and gives it the job's terminal or input."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import socket
+from collections.abc import Callable
+
+from gogh_agent.sessions.spawning import END_OF_INPUT, READY, HostStart, spawn
+from gogh_agent.store.attempt_folder import AttemptFolder, Launch, open_pipe
+from gogh_agent.supervisor.streams.buffered_pipe import BufferedPipe
+from gogh_agent.supervisor.streams.relay import Relay
+from gogh_agent.supervisor.streams.standard_input import StandardInput
+from gogh_agent.system import atomic_files, processes
+
+_BUFFER_BYTES = 64 * 1024
+_GAP_NOTE = b"\r\n[gogh] Some output is missing here. The job's log has it.\r\n"
+
+
+class SessionHost:
+    """The host is the supervisor's child, so it has the job's cgroup and ends with the job.
+
+    The job does not depend on it: one that dies is started again for the next ticket.
+    """
+
+    def __init__(self, folder: AttemptFolder, relay: Relay, stdin: StandardInput | None) -> None:
+        self._folder, self._relay, self._stdin = folder, relay, stdin
+        self._tickets = open_pipe(folder.tickets_path)
+        self._activity = atomic_files.open_private(folder.activity_path, os.O_RDWR)
+        self._link, self._far_end = socket.socketpair()
+        self._screen = BufferedPipe(self._link.fileno(), _BUFFER_BYTES, _GAP_NOTE)
+        self._host: processes.Process | None = None
+        self._was_ready = self._has_started = False
+        self._output_s = 0.0
+        self._terminal = stdin.outer if stdin and stdin.is_terminal else None
+        relay.listen(self._link.fileno(), self._hear)
+        if self._terminal is not None:
+            relay.screen = self._screen
+
+    def update(self, launch: Launch, enter_share: Callable[[], None]) -> None:
+        """Call while the command runs. A terminal's host starts unasked, to be ready sooner."""
+        if launch.assignment.interactive and self._relay.last_output_s > self._output_s + 0.1:
+            self._output_s = self._relay.last_output_s
+            with contextlib.suppress(OSError):
+                os.utime(self._activity)
+        is_called = bool(select.select([self._tickets], [], [], 0)[0])
+        if not (is_called or (self._terminal is not None and not self._has_started)):
+            return
+        if self._host is not None and processes.is_alive(self._host):
+            return
+        try:
+            if self._host is not None and not self._was_ready:
+                raise OSError(self._last_error())
+            self._start(launch, enter_share)
+        except OSError as error:
+            self._relay.note(f"The node cannot let you into this job: {error}")
+            self._host = None
+            with contextlib.suppress(BlockingIOError):
+                os.read(self._tickets, _BUFFER_BYTES)
+
+    def wind_up(self) -> None:
+        """Call once the command has exited. The host ends when it has had all the output."""
+        if self._stdin is not None:
+            self._stdin.release()
+        if not (self._relay.reads(self._terminal) or self._screen.has_pending):
+            self._link.shutdown(socket.SHUT_WR)
+
+    def _start(self, launch: Launch, enter_share: Callable[[], None]) -> None:
+        self._has_started, self._was_ready = True, False
+        stdin = self._stdin.writable_end if self._stdin else None
+        start = HostStart(launch, self._tickets, self._far_end.fileno(), stdin, self._activity)
+        errors = atomic_files.open_private(self._folder.errors_path, os.O_WRONLY | os.O_APPEND)
+        try:
+            self._host = processes.identify(spawn(start, errors, enter_share).pid)
+        finally:
+            os.close(errors)
+
+    def _last_error(self) -> str:
+        lines = self._folder.errors_path.read_text(errors="replace").splitlines()
+        return lines[-1][:300] if lines else "its session host was killed"
+
+    def _hear(self, data: bytes) -> None:
+        self._was_ready = self._was_ready or READY in data
+        if END_OF_INPUT in data and self._stdin is not None:
+            self._stdin.end_input()

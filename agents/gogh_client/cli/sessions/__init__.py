@@ -1,0 +1,1 @@
+"""Connections into a job: SSH, in a tunnel through the server."""

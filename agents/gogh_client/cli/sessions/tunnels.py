@@ -1,0 +1,74 @@
+"""Opens a tunnel to a job, and waits for a job that cannot be reached yet."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from gogh_client.api import jobs, logins
+from gogh_client.api.errors import RefusedError
+from gogh_client.api.transport import Document, Transport
+from gogh_common import tunnel
+
+_CONFLICT = 409
+# No answer, a job that is not running there, and a server or a node that may come back.
+_PASSING = (0, _CONFLICT, 503, 504)
+_LONGEST_PAUSE_S = 1.0
+
+
+class Opened(NamedTuple):
+    link: socket.socket
+    attempt: int
+
+
+def open_one(server: Transport, job_id: int, **wanted: object) -> Opened:
+    given = {name: value for name, value in wanted.items() if value}
+    asked = server.post(f"jobs/{job_id}/tunnel/", given)
+    url, ca_file = server.login.url, logins.ca_file_of(server.login)
+    try:
+        link = tunnel.dial(url, asked["ticket"], ca_file, tunnel.proxy_for(url))
+    except tunnel.TunnelError as error:
+        if error.status in _PASSING:
+            raise RefusedError(str(error), _CONFLICT) from None
+        raise RefusedError(str(error), error.status) from None
+    return Opened(link, asked["attempt"])
+
+
+class Reconnector:
+    """Gives one tunnel after another, for as long as the job lives. `job` is its last state.
+
+    `on_wait` hears of the job whenever there is no tunnel to be had.
+    """
+
+    def __init__(
+        self,
+        server: Transport,
+        job_id: int,
+        rank: int | None = None,
+        on_wait: Callable[[Document], None] = lambda job: None,
+    ) -> None:
+        self._server, self._job_id, self._rank, self._on_wait = server, job_id, rank, on_wait
+        self.finished_attempt = 0
+
+    def __iter__(self) -> Iterator[Opened]:
+        while opened := self._next():
+            yield opened
+
+    def _next(self) -> Opened | None:
+        began_s, is_worth_asking = time.monotonic(), not self.finished_attempt
+        while True:
+            try:
+                if is_worth_asking:
+                    return open_one(self._server, self._job_id, rank=self._rank)
+            except RefusedError as error:
+                if error.status != _CONFLICT:
+                    raise
+            self.job = job = self._server.get(f"jobs/{self._job_id}/")
+            if job["state"] not in jobs.LIVE_STATES:
+                return None
+            self._on_wait(job)
+            is_worth_asking = job["state"] == "running" and job["attempt"] > self.finished_attempt
+            waited_s = time.monotonic() - began_s
+            time.sleep(min(_LONGEST_PAUSE_S, jobs.pause_s(waited_s, waited_s)))
