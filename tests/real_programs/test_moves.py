@@ -1,6 +1,7 @@
 """The Trainer and Lightning go through a real move, as they come and with the manual's recipes.
 
-Their steps are slow in the first attempt, so that all are under way when the urgent job comes.
+Their steps are slow in the first attempt, so that all are under way when the urgent job comes. So
+are the first of the second, since a jump in a count can be told from steps only at a like speed.
 """
 
 import re
@@ -18,9 +19,10 @@ CHECKOUT = Path(__file__).parents[2]
 MANUAL = CHECKOUT / "docs/checkpoints.md"
 STEPS = 600
 PACE = """
-import os, time
+import itertools, os, time
+taken = itertools.count()
 def pace(step):
-    time.sleep(0.3 if os.environ["GOGH_ATTEMPT"] == "1" else 0.1 if step < 60 else 0.002)
+    time.sleep(0.3 if os.environ["GOGH_ATTEMPT"] == "1" or next(taken) < 15 else 0.002)
     with open("steps", "a") as steps:
         print(step, file=steps)
 """

@@ -72,7 +72,7 @@ def test_a_partition_without_gpus_asks_for_none(node, submit, show):
     with_gpu = submit(slurm=True, gpus=1)
     assert running() == [script, with_gpu]
     shares = show(script)["attempts"][0]["shares"]
-    assert [(share["node"], share["cpus"]) for share in shares] == [("c1", 8), ("c2", 8)]
+    assert {share["node"]: share["cpus"] for share in shares} == {"c1": 8, "c2": 8}
 
 
 def test_they_count_in_fair_share_and_not_against_a_quota(node, people, submit, api):

@@ -65,7 +65,7 @@ def test_fields_that_contradict_each_other_are_refused(api):
         ({"script": " \n", "script_path": "true"}, "script: The script is empty"),
         ({"script": "é" * 600_000, "script_path": "true"}, "script: Longer than 1 MiB"),
         ({"script_path": "true"}, "script_path: Only for a job with script"),
-        ({"min_nodes": 2}, "min_nodes: Each node gives it a GPU"),
+        ({"gpus": 1, "min_nodes": 2}, "min_nodes: Each node gives it a GPU"),
         ({"gpus": 4, "min_nodes": 4, "max_nodes": 2}, "max_nodes: Must not be below"),
         ({"service": True, "array": "1-2"}, "array: A service"),
         ({"mail_on": ["always"]}, "mail_on: "),

@@ -36,7 +36,7 @@ def test_arguments_reach_the_node_exactly_as_given(node, submit):
         ({"command": ["echo", ["nested"]]}, "command", "valid string"),
         ({"command": ["echo", *["x" * 100_000] * 11]}, "command", "1 MiB"),
         ({"gpu": 2}, "gpu", "No such field"),
-        ({"gpus": 0}, "gpus", "greater than or equal to 1"),
+        ({"gpus": -1}, "gpus", "greater than or equal to 0"),
         ({"gpus": 2}, "gpus", "the most that it could get is 1"),
         ({"gpu_types": ["H100"]}, "gpu_types", "no h100. It has: v100"),
         ({"gpu_memory_gb": 40}, "gpu_memory_gb", "has 16 GB"),
