@@ -49,15 +49,20 @@ def update_node(node: Node, report: Report, now: datetime) -> None:
         "host_energy_problem": storable(host.problem, 500) if host else "its agent has not said",
         "agent_account": storable(report.identity.account, 64),
         "switches_users": report.identity.switches,
+        "container_runtime": storable(report.container_runtime, 100),
         "observes": report.observing,
         "last_seen_at": now,
         "lost_at": None,
     }
-    was = (node.whole, node.switches_users, node.observes, node.problem)
+    was = _for_placing(node)
     for name, value in fields.items():
         setattr(node, name, value)
-    if (node.whole, node.switches_users, node.observes, node.problem) != was:
+    if _for_placing(node) != was:
         dispatch.request(registry.ALLOCATE)
+
+
+def _for_placing(node: Node) -> object:
+    return node.whole, node.switches_users, node.observes, node.problem, node.container_runtime
 
 
 def update_gpus(

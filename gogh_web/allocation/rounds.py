@@ -14,6 +14,7 @@ from gogh_web.allocation import baseline, expected_starts, forecasts, policy, sl
 from gogh_web.allocation.locations import locations_after
 from gogh_web.allocation.models import Round
 from gogh_web.catalog import serving
+from gogh_web.cluster.models import Node
 from gogh_web.fairness import metering
 from gogh_web.jobs import readiness, transitions
 from gogh_web.jobs.models import Job
@@ -162,9 +163,12 @@ def _new_reasons(plan: Plan, snapshot: Snapshot, kept_back: Mapping[int, str]) -
         if job.service and replicas[job.id] > 0
     }
     reasons.update(plan.waits)
+    stored = list(Job.objects.open_to_starts().values_list("pk", "reason", "image"))
+    with_image = [job_id for job_id, _, image in stored if image and job_id in reasons]
+    if with_image and not Node.objects.in_service().exclude(container_runtime="").exists():
+        reasons.update(dict.fromkeys(with_image, "No node has Apptainer, which its image needs."))
     reasons.update(kept_back)
-    stored = Job.objects.open_to_starts().values_list("pk", "reason")
-    outdated = {job_id: old for job_id, old in stored if reasons.get(job_id, old) != old}
+    outdated = {job_id: old for job_id, old, _ in stored if reasons.get(job_id, old) != old}
     explained = [job_id for job_id, old in outdated.items() if old != AWAITS_A_ROUND]
     put_off = set(random.sample(explained, max(0, len(explained) - MOST_REASONS_REVISED)))
     return {job_id: reasons[job_id] for job_id in outdated if job_id not in put_off}

@@ -127,6 +127,7 @@ class NodeSerializer(QuickModelSerializer):
     `host_energy_problem` says why its processors and memory are not metered, if they are not.
     `trouble` is why it takes no job without GPUs just now, if something has gone wrong on it.
     Its `features` are those of any of its GPUs, and those that admins have given it.
+    Jobs with an image go only to a node with a `container_runtime`.
     """
 
     status = serializers.ChoiceField(["invited", "new", "online", "silent", "revoked"])
@@ -154,6 +155,7 @@ class NodeSerializer(QuickModelSerializer):
             "hostname",
             "address",
             "agent_version",
+            "container_runtime",
             "last_seen_at",
             "cpus",
             "memory_gb",

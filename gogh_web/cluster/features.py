@@ -13,6 +13,9 @@ from gogh_web.cluster.models import Gpu, Node
 from gogh_web.cluster.node_sets import Feature
 from scheduler.hardware import find_spec, model_of, wanted_gpus
 
+# Of a node that runs containers.
+APPTAINER = "apptainer"
+
 _MEMORY = re.compile(r"(?:gpu|gpumem|vram)[-_:]?(\d{1,4})(?:gb?)?|(\d{1,4})gb?")
 # ECC and the driver take up to this much of the memory that a card is sold with.
 _LEAST_REPORTED = 0.9
@@ -97,6 +100,11 @@ class Features:
         return Places(p for p in places if p.gpu_type and len(self.on_node[p.node_id]) == 1)
 
     @cached_property
+    def with_containers(self) -> Places:
+        node_ids = (pk for pk, node in self.nodes.items() if node.container_runtime)
+        return Places(place for pk in node_ids for place in self.on_node[pk])
+
+    @cached_property
     def _stored(self) -> list[Feature]:
         return list(Feature.objects.all())
 
@@ -110,7 +118,10 @@ class Features:
 
     @cached_property
     def _own(self) -> dict[Place, set[str]]:
-        return {place: _own_features(place, place not in self._unlinked) for place in self.places}
+        own = {place: _own_features(place, place not in self._unlinked) for place in self.places}
+        for place in self.with_containers:
+            own[place].add(APPTAINER)
+        return own
 
     @cached_property
     def _named(self) -> dict[str, list[int]]:

@@ -65,7 +65,7 @@ class Membership:
         nodes = Node.objects.filter(cpus__gt=0).exclude(token_digest="")
         gpus = Gpu.objects.filter(present=True, node__in=nodes).order_by()
         self.features = Features(
-            list(nodes.values_list("pk", "name", "hostname", named=True)),
+            list(nodes.values_list("pk", "name", "hostname", "container_runtime", named=True)),
             list(gpus.values_list(*_GPU_COLUMNS, named=True)),
         )
 

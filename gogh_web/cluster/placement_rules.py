@@ -1,4 +1,4 @@
-"""Where a job may run, by its partition, constraint and node lists. For submission and rounds."""
+"""Where a job may run, by its partition, constraint, node lists and image."""
 
 import re
 from collections import defaultdict
@@ -29,6 +29,7 @@ class Where(NamedTuple):
     exclude: str = ""
     whole_nodes: bool = False
     least_cpus: int = 0
+    image: bool = False
 
 
 def names_cpus(partition: str) -> bool:
@@ -53,7 +54,8 @@ class PlacementRules:
         """Of a job, or of a row with its columns."""
         open_names = self._open_names(job.partition, project, job.time_limit_s)
         whole = job.whole_nodes, (job.cpus or 0) * job.whole_nodes
-        return Where(job.partition, open_names, job.constraint, job.nodelist, job.exclude, *whole)
+        nodes = job.constraint, job.nodelist, job.exclude
+        return Where(job.partition, open_names, *nodes, *whole, image=bool(job.image))
 
     def spans(self, where: Where) -> Spans | None:
         """None if it may run anywhere."""
@@ -96,6 +98,8 @@ class PlacementRules:
     def _find(self, where: Where) -> Spans | None:
         features = self.features
         spans = self._of_partitions(where)
+        if where.image:
+            spans = [span & features.with_containers for span in spans]
         if where.constraint:
             matching = constraints.select(where.constraint, features.having)
             spans = [span & each for span in spans for each in matching]

@@ -30,7 +30,7 @@ POLL_S = 0.02
 JOULES_PER_KWH = 3.6e6
 _DECIDING = {
     *("gpus", "min_nodes", "max_nodes", "gpu_types", "cpus", "memory_gb"),
-    *("partition", "constraint", "nodelist", "exclude"),
+    *("partition", "constraint", "nodelist", "exclude", "image"),
 }
 
 

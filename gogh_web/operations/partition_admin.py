@@ -34,7 +34,10 @@ NAME = r"\w[\w.:=@+-]{0,63}"
 _NODE_NAME = r"\w[\w.@+-]{0,254}"
 _MOST_GPUS_OF_A_NODE = 1024
 _MOST_JOBS_TOLD = 20
-_WHERE = ("partition", "constraint", "nodelist", "exclude", "whole_nodes", "cpus", "time_limit_s")
+_WHERE = (
+    *("partition", "constraint", "nodelist", "exclude", "image"),
+    *("whole_nodes", "cpus", "time_limit_s"),
+)
 
 
 class NodeNames(serializers.ListField):

@@ -1,5 +1,6 @@
 """Settles where a request may run: its partition, what that gives by default, and its nodes."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
@@ -7,7 +8,7 @@ from django.utils.text import Truncator
 from rest_framework.exceptions import ValidationError
 
 from gogh_common import hostlist, quantities
-from gogh_web.cluster.features import Features, Places
+from gogh_web.cluster.features import APPTAINER, Features, Places
 from gogh_web.cluster.node_sets import Feature
 from gogh_web.cluster.placement_rules import PlacementRules, Where, names_cpus
 from gogh_web.jobs.models import Job
@@ -18,6 +19,9 @@ _NEEDS_A_GPU = (
     *("deadline", "service"),
 )
 _LONGEST_LIST = 300
+_NO_APPTAINER = "needs Apptainer, and no node has that. Ask an admin to install it."
+_MENTIONS_AN_IMAGE = re.compile(r"(?m)^[^#\n]*--container-image")
+_ALWAYS_RUNS_AN_IMAGE = re.compile(r"(?m)^srun\s[^#\n]*--container-image")
 
 
 def settle(job: Job, rules: PlacementRules, gave_gpus: bool) -> None:
@@ -35,6 +39,21 @@ def settle(job: Job, rules: PlacementRules, gave_gpus: bool) -> None:
     for field in () if job.gpus else _NEEDS_A_GPU:
         if getattr(job, field):
             refuse(field, "Only for a job with a GPU, and this one has none.")
+
+
+def constrain_for_steps(job: Job, script: str, rules: PlacementRules) -> None:
+    """A batch script whose `srun` names an image gets the constraint `apptainer`.
+
+    Where no node has that, one that names an image only in some cases may still run.
+    """
+    script = "\n".join([script, *job.command]).replace("\\\n", " ")
+    if job.image or not job.slurm or not _MENTIONS_AN_IMAGE.search(script):
+        return
+    if not rules.features.with_containers:
+        if rules.features.nodes and _ALWAYS_RUNS_AN_IMAGE.search(script):
+            refuse("detail", f"The script's `srun --container-image` {_NO_APPTAINER}")
+    elif APPTAINER not in constraints.features_in(job.constraint):
+        job.constraint = f"{job.constraint}&{APPTAINER}" if job.constraint else APPTAINER
 
 
 def _resolve_nicknames(job: Job, features: Features) -> None:
@@ -84,7 +103,7 @@ def usable_spans(
     if found := [span for span in offered if fits(span, job.whole_nodes)]:
         return found
     so_far = Where(where.partition, where.open_partitions)
-    for field in ("partition", "constraint", "nodelist", "exclude", "whole_nodes"):
+    for field in ("partition", "constraint", "nodelist", "exclude", "image", "whole_nodes"):
         spans = rules.spans(so_far := so_far._replace(**{field: getattr(where, field)}))
         if spans is not None and not any(fits(span, so_far.whole_nodes) for span in spans):
             break
@@ -113,6 +132,8 @@ def _why_not(field: str, job: Job, rules: PlacementRules) -> str:
         names = hostlist.expand(job.nodelist)
         if unknown := [name for name in names if not features.on_nodes([name])]:
             return f"This cluster has no node {_listed([hostlist.compress(unknown)])}."
+    if field == "image" and not features.with_containers:
+        return f"It {_NO_APPTAINER}"
     if field == "whole_nodes":
         kind = "enough GPUs, all of one type," if job.gpus else "no GPU"
         return f"Too few of the nodes that it may use{among} have {kind} to be its alone."
@@ -121,6 +142,7 @@ def _why_not(field: str, job: Job, rules: PlacementRules) -> str:
         "constraint": f"The nodes{among} that match it",
         "nodelist": f"These nodes{among}",
         "exclude": f"The other nodes{among}",
+        "image": "Of the nodes that it may use, those with Apptainer",
     }
     lack = "do not have the GPUs, cores or memory that the job asks for, or do not run your jobs"
     return f"{nodes[field]} {lack}."

@@ -12,6 +12,7 @@ from scheduler.identity.relevance import Relevance, relevance
 
 # Holds the program's folder among its arguments. No real argument's name has a capital.
 PLACE = "Place"
+IMAGE = "Image"
 RECENT_JOBS = 12
 _JOBS_PER_CHANGE = 4
 _LONGEST_NAME = 60
@@ -50,6 +51,14 @@ class Family:
 
     def label(self, arguments: Mapping[str, str], batch_size: int) -> Workload:
         return Workload(self.model, batch_size, self.scope, _name(self.relevant(arguments)))
+
+
+def in_image(invocation: Invocation, image: str) -> Invocation:
+    """Another image has other libraries, so it counts as an argument that is likely to matter."""
+    if not image:
+        return invocation
+    name = image.removeprefix("docker://").removeprefix("./")
+    return replace(invocation, arguments={**invocation.arguments, IMAGE: name})
 
 
 def family_names(invocation: Invocation) -> list[str]:
@@ -122,4 +131,6 @@ def _word(key: str, value: str) -> str:
         return value
     if key == PLACE:
         return f"in:{value}"
+    if key == IMAGE:
+        return f"image:{value}"
     return f"{key}={value}" if value else f"+{key}"

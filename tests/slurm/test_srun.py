@@ -277,13 +277,13 @@ def test_only_a_caller_with_the_secret_is_heard_and_a_silent_one_delays_nobody()
 def test_what_srun_and_scontrol_do_not_support_is_named(start):
     job = start(
         ONE_NODE,
-        "srun --mpi=pmix echo ran; srun --container-image=x echo ran; srun -N2 echo ran\n"
+        "srun --mpi=pmix echo ran; srun --container-save=x echo ran; srun -N2 echo ran\n"
         "srun --gpus=3 echo ran; scontrol suspend 7; srun --cpu-bind=cores --mpi=none echo fine",
     )
     assert job.finish() == ["fine"]
     for named in (
         "srun: error: --mpi=pmix is not supported",
-        "--container-image=x is not supported: GOGH starts no containers",
+        "--container-save=x is not supported: an image is read-only",
         "needs 2 nodes, and can have 1",
         "needs 3 GPUs a node, and the job has 2",
         "scontrol: error: 'suspend' is not supported",

@@ -13,7 +13,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gogh_agent.cli import gpu_checks
+from gogh_agent.cli import container_check, gpu_checks
 from gogh_agent.cli.options import read_token
 from gogh_agent.daemon.reports import agent_version
 from gogh_agent.daemon.server_link import LinkError, ServerLink
@@ -52,7 +52,7 @@ def doctor(options: Namespace) -> None:
 def examine(options: Namespace, token_file: Path | None) -> tuple[list[Finding], list[GpuReport]]:
     """The first finding is about the driver."""
     findings, gpus = gpu_checks.examine(options)
-    return [*findings, *_of_server(options, token_file)], gpus
+    return [*findings, *container_check.examine(options), *_of_server(options, token_file)], gpus
 
 
 def show(findings: Sequence[Finding]) -> None:

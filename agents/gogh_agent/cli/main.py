@@ -51,11 +51,14 @@ def _run(options: argparse.Namespace) -> None:
     if os.geteuid() == 0 and options.trust_first_admin:
         logger.warning("The agent runs as root, and so will every job of the first admin")
     scratch_parent = (options.scratch_dir or scratch.default_parent(directory.path)).resolve()
+    host = HostOptions(
+        scratch_parent, options.cgroup, options.storage_mb_s, options.data_dir, options.apptainer
+    )
     node = Node(
         directory,
         backend,
         sets_limits=not options.no_power_limits,
-        host=HostOptions(scratch_parent, options.cgroup, options.storage_mb_s, options.data_dir),
+        host=host,
         server=Server(link.url, str(options.ca_file.absolute()) if options.ca_file else ""),
         trust_first_admin=options.trust_first_admin,
     )

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from gogh_agent.daemon.reports import agent_version
+from gogh_agent.system import apptainer
 from gogh_agent.system.atomic_files import AgentError
 from gogh_agent.system.cgroup_delegation import AUTO
 
@@ -98,6 +99,7 @@ def to_run(options: argparse.Namespace) -> list[str]:
         ("--token-file", options.token_file),
         ("--state-dir", options.state_dir),
         ("--scratch-dir", options.scratch_dir),
+        ("--apptainer", options.apptainer),
         ("--simulate", options.simulate),
         ("--address", options.address),
         ("--cgroup", None if cgroup == AUTO else cgroup),
@@ -165,6 +167,12 @@ def _add_node_options(parser: _Parser) -> None:
         help="where jobs get their TMPDIR (default: /tmp, or /var/tmp if /tmp is in memory)",
     )
     parser.add_argument(
+        "--apptainer",
+        type=_apptainer,
+        metavar="PROGRAM",
+        help="runs the jobs that have an image (default: `apptainer`, if it is on PATH)",
+    )
+    parser.add_argument(
         "--no-gpus", action="store_true", help="offer no GPU, and run only jobs that need none"
     )
     parser.add_argument(
@@ -211,6 +219,12 @@ def _address(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a host name or IP address, without port")
     return text
+
+
+def _apptainer(text: str) -> Path:
+    if runtime := apptainer.find(Path(text)):
+        return Path(runtime.path)
+    raise argparse.ArgumentTypeError(f"{text!r} is not Apptainer, or cannot be run")
 
 
 def _bandwidth(text: str) -> float:

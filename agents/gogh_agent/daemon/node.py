@@ -20,8 +20,9 @@ from gogh_agent.daemon import reports
 from gogh_agent.devices.backend import Backend
 from gogh_agent.devices.power_limits import PowerLimits
 from gogh_agent.store.attempt_folder import Server
+from gogh_agent.store.containers import RUNTIME_VARIABLE
 from gogh_agent.store.state import StateDirectory
-from gogh_agent.system import unix_accounts
+from gogh_agent.system import apptainer, unix_accounts
 from gogh_agent.system.disk_space import DiskSpace
 from gogh_agent.system.machine import HostOptions, Machine
 from gogh_common.protocol import Assignment, DesiredState, Outcome, Report
@@ -42,6 +43,7 @@ class Node:
         self._directory = directory
         self._backend = backend
         self._server = server
+        self._apptainer = host.apptainer
         self._metering = Metering(directory.state.gpus)
         self._meters = self._metering.meters
         self._limits = PowerLimits(directory.path, backend, directory.state.gpus, sets_limits)
@@ -114,7 +116,7 @@ class Node:
     def report(self) -> Report:
         cpus = len(self._machine.topology().cores)
         gpus = [self._limits.describe(meter.report()) for meter in self._meters.values()]
-        problem = self._disk.problem()
+        problem, runtime = self._disk.problem(), apptainer.find(self._apptainer)
         return dataclasses.replace(
             reports.begin(self._directory, self._backend.simulated, cpus),
             gpus=[dataclasses.replace(gpu, problem=gpu.problem or problem) for gpu in gpus],
@@ -123,6 +125,7 @@ class Node:
             storage_mb_s=self._machine.storage_mb_s,
             enforcement=self._machine.enforcement,
             identity=self._identity,
+            container_runtime=f"Apptainer {runtime.version}" if runtime else "",
         )
 
     def apply(self, desired_state: DesiredState, answered: Report) -> None:
@@ -196,6 +199,9 @@ class Node:
         )
         borrows = bool(self._meters) and not assignment.gpu_uuids
         launch = dataclasses.replace(cores.applied_to(launch), borrows=borrows, server=self._server)
+        if (assignment.image or assignment.slurm) and (runtime := apptainer.find(self._apptainer)):
+            environment = {**launch.environment, RUNTIME_VARIABLE: runtime.path}
+            launch = dataclasses.replace(launch, environment=environment)
         return self._registry.add(folder, launch)
 
     def _switches(self, assignment: Assignment) -> bool:

@@ -31,6 +31,7 @@ class Allocation:
 
     `nodes` are the names in the node list. They are the addresses too, if there are no `addresses`.
     `first_only` are the first node's names and addresses that other nodes cannot use.
+    `directory` and `python_path` are the script's as it started.
     """
 
     nodes: list[str]
@@ -43,6 +44,8 @@ class Allocation:
     addresses: list[str] = field(default_factory=list)
     hostnames: list[str] = field(default_factory=list)
     first_only: list[str] = field(default_factory=list)
+    directory: str = ""
+    python_path: str = ""
 
     def address_of(self, node: int) -> str:
         return (self.addresses or self.nodes)[node]

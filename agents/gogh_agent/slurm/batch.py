@@ -14,6 +14,7 @@ from gogh_agent.devices.vendors import visible_variable
 from gogh_agent.slurm import allocation, environment, gang, whole_nodes
 from gogh_agent.slurm.environment import number
 from gogh_agent.slurm.node_names import Nodes
+from gogh_agent.store import containers
 from gogh_agent.system import unix_accounts
 
 _HERE = Path(__file__).resolve().parent
@@ -51,6 +52,9 @@ def main(command: list[str]) -> int:
         )
         variables.update(environment.naming(job.nodes, rank))
     variables[allocation.VARIABLE] = job.publish()
+    if containers.CONTAINER_VARIABLE in variables:
+        # The node's Python is not in the image.
+        variables = containers.forwarded({**variables, "GOGH_SLURM_PYTHON": "python3"})
     return _become(command, variables)
 
 
@@ -78,7 +82,9 @@ def _allocation(variables: dict[str, str], nodes: list[str], secret: str) -> all
         gpus * (number(variables, "SLURM_CPUS_PER_GPU") or 1),
         whole_nodes.cores_for_steps(variables),
     )
-    return allocation.Allocation(nodes, [0], secret, cores, gpus, os.getpid(), os.getppid())
+    job = allocation.Allocation(nodes, [0], secret, cores, gpus, os.getpid(), os.getppid())
+    python_path = variables.get("PYTHONPATH", "")
+    return dataclasses.replace(job, directory=str(Path.cwd()), python_path=python_path)
 
 
 def _become(command: list[str], variables: dict[str, str]) -> int:

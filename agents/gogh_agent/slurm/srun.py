@@ -11,7 +11,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gogh_agent.devices.vendors import VENDORS
-from gogh_agent.slurm import allocation, environment, gang, link, node_names, srun_options, tasks
+from gogh_agent.slurm import (
+    allocation,
+    environment,
+    gang,
+    link,
+    node_names,
+    srun_options,
+    step_containers,
+    tasks,
+)
 from gogh_agent.slurm.allocation import Allocation, Bookings
 from gogh_agent.slurm.layout import Layout, Part
 from gogh_agent.slurm.step import Rules, Step
@@ -37,14 +46,17 @@ def main(arguments: list[str]) -> int:
         raise option.error("is not supported: srun starts steps in its own job alone.")
     layout = Layout(options, variables, job)
     rules = _rules(options)
+    directory = Path.cwd() / (options["chdir"].value or "" if "chdir" in options else "")
+    container, named = step_containers.choose(options, variables, job, str(directory))
     _warn(warnings)
     parts = _wait_for(layout, bookings)
     # Also on the first node alone, where a server may be told which address to listen on.
-    command, exported = _redirected(command, _exported(options, variables), job)
+    command, exported = _redirected(command, {**_exported(options, variables), **named}, job)
 
-    directory = Path.cwd() / (options["chdir"].value or "" if "chdir" in options else "")
+    # The image has a PATH of its own.
+    program = command[0] if container else _program(command[0], variables, directory)
     launch = {
-        "command": [_program(command[0], variables, directory), *command[1:]],
+        "command": [program, *command[1:]],
         "directory": str(directory),
         "variables": exported,
     }
@@ -59,7 +71,8 @@ def main(arguments: list[str]) -> int:
             {"id": task, "gpus": gpus, "variables": own[task], "reads": task in readers}
             for task, gpus in part.gpus.items()
         ]
-        host.send({**launch, "tasks": on_node})
+        inside = step_containers.for_node(container, part.node)
+        host.send({**launch, "tasks": on_node, "container": inside})
     return Step(job, links, streams, rules, has_readers=bool(readers)).follow()
 
 

@@ -55,7 +55,8 @@ _VARIABLES = {
     "SLURM_WAIT": "wait",
     "SLURM_WORKING_DIR": "chdir",
 }
-_SRUN = Vocabulary(_HONOURED, _HARMLESS, _SHARED, _REFUSED, vocabulary.CONTAINER_OPTIONS)
+_FOR_CONTAINERS = (vocabulary.PYXIS, *vocabulary.REFUSED_FOR_CONTAINERS.values())
+_SRUN = Vocabulary(_HONOURED, _HARMLESS, _SHARED, _REFUSED, *_FOR_CONTAINERS)
 
 
 def read(
@@ -63,8 +64,7 @@ def read(
 ) -> tuple[dict[str, Option], list[str], list[str]]:
     """The options by name, the command, and warnings."""
     parsed, rest = parse([Word(text, "") for text in arguments], _SRUN)
-    given = (*_implied(variables), *parsed)
-    options = {name: one for option in given for name, one in vocabulary.by_meaning(option)}
+    options = vocabulary.by_name((*_implied(variables), *parsed))
     moot = Vocabulary(_ON_SEVERAL_NODES if number(variables, "SLURM_JOB_NUM_NODES") == 1 else "")
     warnings = [
         warning for name, one in options.items() if name not in moot and (warning := _judge(one))
@@ -81,8 +81,9 @@ def _judge(option: Option) -> str | None:
     values = _HARMLESS_VALUES.get(option.name, ())
     if (option.value or "").lower() in values or vocabulary.is_harmless(option):
         return None
-    if option.name in Vocabulary(vocabulary.CONTAINER_OPTIONS):
-        raise option.error(f"is not supported: {vocabulary.NO_CONTAINERS}.")
+    for advice, names in vocabulary.REFUSED_FOR_CONTAINERS.items():
+        if option.name in Vocabulary(names):
+            raise option.error(f"is not supported: {advice}.")
     if option.name in Vocabulary(_REFUSED):
         raise option.error("is not supported by GOGH's srun.")
     if option.name in Vocabulary(_SHARED):

@@ -16,9 +16,10 @@ import traceback
 from typing import Optional
 
 from gogh_agent.devices.vendors import visible_variable
-from gogh_agent.slurm import HOST_NAME
+from gogh_agent.slurm import HOST_NAME, step_containers
 from gogh_agent.slurm.link import Link, Message
-from gogh_agent.system import prctl, processes
+from gogh_agent.store.containers import Container, ContainerError
+from gogh_agent.system import container_processes, prctl, processes
 
 # These are for the tasks alone: they would kill helpers, such as a data loader's workers.
 _WARNINGS = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG, signal.SIGXCPU}
@@ -72,10 +73,13 @@ class _Host:
             # What the script has changed holds on every node.
             if variables.get(name) == first:
                 variables[name] = here
+        variables = {name: value for name, value in variables.items() if value is not None}
+        container = Container.from_json(launch["container"]) if launch.get("container") else None
+        if container and len(launch["tasks"]) > 1:
+            with contextlib.suppress(OSError, ContainerError):
+                step_containers.pull_ahead(container, variables, launch["directory"])
         for task in launch["tasks"]:
-            self._start(
-                launch, task, {key: value for key, value in variables.items() if value is not None}
-            )
+            self._start(launch, task, {**variables}, container)
         self._selector.register(self._link, selectors.EVENT_READ)
         while self._running:
             # Tasks whose output has ended are about to.
@@ -95,7 +99,9 @@ class _Host:
         while True:
             self._link.receive()
 
-    def _start(self, launch: Message, task: Message, variables: dict[str, str]) -> None:
+    def _start(
+        self, launch: Message, task: Message, variables: dict[str, str], container: Container | None
+    ) -> None:
         variables.update(task["variables"])
         visible = variables.get(visible_variable(variables), "")
         if task["gpus"] is not None:
@@ -103,9 +109,12 @@ class _Host:
             visible = ",".join(devices[slot] for slot in task["gpus"] if slot < len(devices))
             variables[visible_variable(variables)] = visible
         variables["SLURM_STEP_GPUS"] = visible
+        command = launch["command"]
         try:
+            if container is not None:
+                command, variables = container.around(command, variables, launch["directory"])
             process = subprocess.Popen(
-                launch["command"],
+                command,
                 cwd=launch["directory"],
                 env=variables,
                 stdin=subprocess.PIPE if task["reads"] else subprocess.DEVNULL,
@@ -115,11 +124,10 @@ class _Host:
                 preexec_fn=_hear_signals,
             )
         except OSError as error:
-            problem = f"srun: error: {error.filename or launch['command'][0]}: {error.strerror}\n"
-            self._link.send(
-                {"kind": "output", "task": task["id"], "stream": 2}, os.fsencode(problem)
-            )
-            self._link.send({"kind": "exit", "task": task["id"], "code": _NOT_STARTED})
+            self._refuse(task["id"], f"{error.filename or command[0]}: {error.strerror}")
+            return
+        except ContainerError as error:
+            self._refuse(task["id"], str(error))
             return
         self._running[process.pid] = task["id"], process
         for stream, pipe in enumerate((process.stdin, process.stdout, process.stderr)):
@@ -134,14 +142,22 @@ class _Host:
             else:
                 self._inputs[descriptor] = b""
 
+    def _refuse(self, task_id: int, problem: str) -> None:
+        text = os.fsencode(f"srun: error: {problem}\n")
+        self._link.send({"kind": "output", "task": task_id, "stream": 2}, text)
+        self._link.send({"kind": "exit", "task": task_id, "code": _NOT_STARTED})
+
     def _handle(self, message: Message, data: bytes) -> None:
         if message["kind"] == "signal" and message["number"] in _WARNINGS:
             for pid in self._running:
-                processes.send(processes.identify(pid), message["number"])
+                task = container_processes.program_of(processes.identify(pid))
+                processes.send(task, message["number"])
+        elif message["kind"] == "signal" and message["number"] == signal.SIGKILL:
+            processes.signal_descendants(signal.SIGKILL)
         elif message["kind"] == "signal":
             # A TERM from this node's supervisor reached the tasks too, and is still pending here.
             if not (message["unless_heard"] and message["number"] in signal.sigpending()):
-                processes.signal_descendants(message["number"])
+                container_processes.signal_descendants(message["number"])
         elif data:
             self._owes_more = True
             for descriptor in self._inputs:

@@ -13,6 +13,7 @@ import warnings  # noqa: F401  `os.get_exec_path` would import it once the right
 from pathlib import Path
 
 from gogh_agent.store.attempt_folder import CHECKPOINTS_VARIABLE, Launch
+from gogh_agent.store.containers import Container, ContainerError
 from gogh_agent.supervisor import diagnosis, script
 from gogh_agent.supervisor.diagnosis import NOT_EXECUTABLE, Result
 from gogh_agent.supervisor.stopping import warning
@@ -33,9 +34,14 @@ def prepare(launch: Launch) -> Result | None:
             raise ValueError("the command is empty")
         _require(Path(launch.directory), stat.S_IFDIR, errno.ENOTDIR, launch.directory)
         launch = script.choose(launch).launch
-        _find_program(launch)
+        if assignment.image:
+            Container.of(launch, launch.environment).check(launch.environment)
+        else:
+            _find_program(launch)
         for signalled in filter(None, [assignment.checkpointing, assignment.time_warning]):
             warning.signal_named(signalled.signal)
+    except ContainerError as error:
+        return Result(Outcome.COULD_NOT_START, NOT_EXECUTABLE, str(error))
     except (OSError, ValueError) as error:
         return diagnosis.explain_failure_to_start(launch, error)
     return _make_checkpoint_directory(launch) if assignment.checkpointing else None

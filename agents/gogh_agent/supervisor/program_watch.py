@@ -33,6 +33,7 @@ _UTILITY = re.compile(
     r"|tar|(?:un|g|gun|b|p)?zip2?|pigz|xz|zstd|rsync|scp|ssh|wget|curl|aws|gsutil|rclone|git(?:-.*)?"
     r"|pip[\d.]*|uv|conda|mamba|micromamba|make|ninja|cmake|cc1(?:plus)?|gcc|g\+\+|ld|nvcc|cicc|ptxas"
     r"|nvidia-smi|nvitop|tensorboard|wandb(?:-.*)?|gpu_stats|raylet|gcs_server|gogh"
+    r"|apptainer|Apptainer runtime parent.*|starter|(?:mk|un)squashfs|squashfuse\w*|fuse-overlayfs"
 )
 # What libraries start on a program's behalf.
 _WORKER = re.compile(

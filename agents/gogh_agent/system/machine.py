@@ -20,6 +20,7 @@ class HostOptions(NamedTuple):
     cgroup: str = cgroup_delegation.AUTO
     storage_mb_s: float | None = None
     data_directories: Sequence[Path] = ()
+    apptainer: Path | None = None
 
 
 class Machine:

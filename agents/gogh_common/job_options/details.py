@@ -38,7 +38,7 @@ def spread(fewest: int, most: int) -> str:
 
 def _is_in_effect(option: kinds.Option, job: Job, value: object) -> bool:
     if option.needs:
-        return bool(job[option.needs]) and value not in (None, "")
+        return bool(job[option.needs]) and value not in (None, "", [])
     if option.kind is kinds.OFF_SWITCH:
         return not value
     return value is not None if option.kind is kinds.YES_OR_NO else bool(value)

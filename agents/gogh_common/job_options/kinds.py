@@ -96,6 +96,10 @@ def _duration(read: Callable[[str], float], hint: str) -> Kind:
 NAME = Kind("NAME")
 NAMES = Kind("NAME,...", values.names, ",".join, ", ".join, repeats=True)
 CODE = Kind("TEXT", is_code=True)
+IMAGE = Kind("IMAGE", hint="Such as torch.sif or docker://pytorch/pytorch:latest.", is_code=True)
+MOUNTS = NAMES._replace(
+    metavar="SOURCE[:TARGET[:ro]],...", hint="Such as /data,/models:/mnt:ro.", is_code=True
+)
 PATTERN = Kind("REGEX", is_code=True)
 PATH = Kind("PATH", is_code=True)
 # The server also takes spellings such as sigusr1, so the check is left to it.

@@ -225,13 +225,20 @@ _SESSIONS = [
     ),
 ]
 _SOFTWARE = [
-    Option("image", kinds.CODE, "Image", "A container image to run it in, with Apptainer."),
+    Option(
+        "image",
+        kinds.IMAGE,
+        "Image",
+        "The container that it runs in: a file or folder on the node, or a name in a registry.",
+        sbatch="--container-image",
+    ),
     Option(
         "mounts",
-        kinds.NAMES,
+        kinds.MOUNTS,
         "Mounts",
-        "Further folders of the node that its container sees.",
+        "The node's folders that its container sees, besides its directory and your home.",
         flag="--mount",
+        sbatch="--container-mounts",
         needs="image",
     ),
 ]

@@ -324,6 +324,7 @@ class Report:
     newer than the last. `address` is how other machines reach the node. `storage_mb_s` is how fast
     its jobs together can read their data, if the agent was told. An `observing` agent meters, and
     runs nothing. `problem` says why the node can start no job, not even one without a GPU.
+    `container_runtime` is the name and version of what runs its containers, if it has that.
     """
 
     state_id: str
@@ -342,4 +343,5 @@ class Report:
     observing: bool = False
     host_energy: HostEnergy | None = None
     problem: str = ""
+    container_runtime: str = ""
     protocol_version: int = PROTOCOL_VERSION

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gogh_common.sbatch import gpu_binding, placement, times, values, vocabulary
+from gogh_common.sbatch import gpu_binding, placement, pyxis, times, values, vocabulary
 from gogh_common.sbatch.options import Option, SbatchError
 from gogh_common.sbatch.resources import GPU_OPTIONS, MEMORY_OPTIONS, Resources, gpus_of
 
@@ -40,6 +40,8 @@ _DECIDED_BY = {
     "time_limit_s": ("time",),
     "priority": ("nice",),
     "mail_on": ("mail-type",),
+    "image": ("container-image",),
+    "mounts": ("container-mounts",),
 }
 
 
@@ -70,8 +72,11 @@ def translate(
     export = values.Export(everything=True, variables={})
     if option := options.get("export"):
         export = option.read(lambda text: values.export(text, os.environ))
+    if container := pyxis.read(options, os.environ):
+        export = export._replace(variables={**container.variables, **export.variables})
     request = {
         "slurm": True,
+        **({"image": container.image, "mounts": container.mounts} if container else {}),
         **{key: options[name].value for name, key in _AS_WRITTEN.items() if name in options},
         **where,
         **resources.request,
@@ -108,7 +113,7 @@ def _names_a_type(option: Option) -> bool:
 def _latest(layers: Sequence[Sequence[Option]]) -> dict[str, Option]:
     options: dict[str, Option] = {}
     for layer in layers:
-        given = {name: one for option in layer for name, one in vocabulary.by_meaning(option)}
+        given = vocabulary.by_name(layer)
         overruled, gres = _overruled(given), options.get("gres")
         options = {name: one for name, one in options.items() if name not in overruled}
         if gres and "gres" in overruled and (rest := values.gres_but_gpus(gres.value or "")):

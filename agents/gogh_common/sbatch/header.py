@@ -10,6 +10,7 @@ from gogh_common.script_text import as_unix
 
 _DIRECTIVE = re.compile(r"#(SBATCH|SLURM(?=\s+-))")
 _INDENTED = re.compile(r"\s+#SBATCH\s+-")
+_BEFORE_IMAGE_NAME = re.compile(r"--container-image[= ]\s*[\w.:@/-]+$")
 _OF_ANOTHER_SCHEDULER = re.compile(r"#(PBS|BSUB)\s+-")
 
 
@@ -41,19 +42,22 @@ def read(script_text: str) -> tuple[list[Word], list[str]] | None:
 
 
 def _split(text: str, place: str) -> Iterator[str]:
-    """Not as a shell would: a backslash counts in single quotes too, and a # within a word."""
+    """Not as a shell would: a backslash counts in single quotes too, and a # within a word.
+
+    The exception is the # after an image's registry, where a comment would leave a wrong name.
+    """
     pieces: list[str] = []
     quote = ""
-    characters = iter(text)
-    for character in characters:
+    characters = enumerate(text)
+    for index, character in characters:
         if character == "\\":
-            pieces.append(next(characters, ""))
+            pieces.append(next(characters, (0, ""))[1])
         elif character == quote:
             quote = ""
         elif not quote and character in "\"'":
             quote = character
             pieces.append("")  # quotation marks make a word, even an empty one
-        elif not quote and character == "#":
+        elif not quote and character == "#" and not _BEFORE_IMAGE_NAME.search(text, 0, index):
             break
         elif quote or not character.isspace():
             pieces.append(character)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gogh_common.sbatch.options import Option, Vocabulary
 
@@ -28,18 +28,24 @@ _BOOKKEEPING = {
     "mail goes to your account's address": "mail-user=",
     "a job whose dependency can no longer be met is always cancelled": "kill-on-invalid-dep=",
 }
-# Slurm's own, and those of the plugins Pyxis, Shifter, Sarus and Singularity.
-CONTAINER_OPTIONS = """
-    container= container-id= container-image= container-mounts= container-workdir= container-name=
-    container-save= container-env= container-writable container-readonly container-remap-root
-    no-container-remap-root container-mount-home no-container-mount-home container-entrypoint
-    no-container-entrypoint container-entrypoint-log image= volume= module= environment= edf= uenv=
-    singularity-container= singularity-bind= singularity-args=
+# The last line asks for what GOGH does anyway.
+PYXIS = """
+    container-image= container-mounts= container-workdir= container-env= no-container-mount-home
+    container-mount-home container-readonly no-container-remap-root no-container-entrypoint
 """
-NO_CONTAINERS = "GOGH starts no containers. Run `apptainer exec` or the like in the script"
+# The rest of Pyxis's, Slurm's own, and those of the plugins Shifter, Sarus and Singularity.
+REFUSED_FOR_CONTAINERS = {
+    "an image is read-only, and no container outlives its command. Mount a folder to write to": """
+        container-name= container-save= container-writable""",
+    "a container runs as its job's account": "container-remap-root",
+    "put the entry point before the command": "container-entrypoint container-entrypoint-log",
+    "use --container-image and --container-mounts": """
+        container= container-id= image= volume= module= environment= edf= uenv=
+        singularity-container= singularity-bind= singularity-args=""",
+}
 _ON_SEVERAL_NODES = "contiguous segment= spread-segments consolidate-segments"
 _REFUSED = {
-    NO_CONTAINERS: CONTAINER_OPTIONS,
+    **REFUSED_FOR_CONTAINERS,
     "choose the nodes with --constraint or --nodelist": f"""
         {_ON_SEVERAL_NODES} batch= cluster-constraint=""",
     "GOGH does not know nodes' sockets and threads. Ask for cores with --cpus-per-task": """
@@ -83,9 +89,10 @@ _SAME_AS = {
     "nodefile": "nodelist",
     "no-requeue": "requeue",
     "oversubscribe": "exclusive",
+    "no-container-mount-home": "container-mount-home",
 }
 
-SBATCH = Vocabulary(_HONOURED, _HARMLESS, *_BOOKKEEPING.values(), *_REFUSED.values())
+SBATCH = Vocabulary(_HONOURED, PYXIS, _HARMLESS, *_BOOKKEEPING.values(), *_REFUSED.values())
 
 
 def by_meaning(option: Option) -> Iterator[tuple[str, Option]]:
@@ -104,6 +111,16 @@ def by_meaning(option: Option) -> Iterator[tuple[str, Option]]:
             yield name, Option(name, found[2].replace("=", ":"), option.place)
     else:
         yield _SAME_AS.get(option.name, option.name), option
+
+
+def by_name(options: Iterable[Option]) -> dict[str, Option]:
+    """The last of each, except that Pyxis's lists add up."""
+    found: dict[str, Option] = {}
+    for name, option in (each for written in options for each in by_meaning(written)):
+        if name in found and name in ("container-mounts", "container-env"):
+            option = option._replace(value=f"{found[name].value},{option.value}")
+        found[name] = option
+    return found
 
 
 def moot(most_nodes: int, shares_out_tasks: bool) -> set[str]:

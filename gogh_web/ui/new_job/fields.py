@@ -96,6 +96,8 @@ _INPUTS: dict[kinds.Kind, tuple[Callable[[str], Any], forms.Widget]] = {
     kinds.RANGE: (kinds.COUNT.read, forms.NumberInput({"min": 0, "placeholder": "auto"})),
     kinds.AMOUNT: (kinds.AMOUNT.read, forms.NumberInput({"step": "any"})),
     kinds.CODE: (str, forms.TextInput(CODE)),
+    kinds.IMAGE: (str, forms.TextInput(CODE)),
+    kinds.MOUNTS: (kinds.MOUNTS.read, forms.TextInput(CODE)),
     kinds.PATTERN: (str, forms.TextInput(CODE)),
     kinds.PATH: (_path, forms.TextInput(CODE)),
     kinds.VARIABLES: (_variables, forms.Textarea({**CODE, "rows": 3})),

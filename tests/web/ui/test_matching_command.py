@@ -71,7 +71,11 @@ SERVICE = {
     "max_replicas": "3",
 }
 BATCH = {"slurm": "on", "array": "1-3", "gpus": "4", "min_nodes": "2", "whole_nodes": "on"}
+SESSION = {"interactive": "on", "stdin": "terminal"}
+CONTAINER = {"image": "nvcr.io#nvidia/pytorch:25.01-py3", "mounts": "/data, /my models:/mnt:ro"}
 OTHERS = [
+    {"stdin": "pipe"},
+    {"image": "torch.sif", "environment": "PYTHONPATH=src"},
     {"gpus": "0"},
     {"gpus": "0", "min_nodes": "2"},
     {"gpus": "1", "partition": "cpu"},
@@ -111,6 +115,7 @@ def check(client, people):
         from_command = job_request.for_job(arguments.parse(printed.split("\0")[:-1]))
         form = JobForm(people.owner, typed)
         assert form.is_valid()
+        from_command.pop("origin", None)  # a browser is on no machine that a node could know
         if "slurm" in typed:  # a browser has no host or directory for SLURM_SUBMIT_* to name
             assert all(name.startswith("SLURM_") for name in from_command.pop("environment"))
             if "min_nodes" not in typed:
@@ -122,8 +127,9 @@ def check(client, people):
 
 
 def test_the_command_makes_the_forms_request_for_every_field(check, people):
-    assert {"key", *TRAINING, *SERVICE, *BATCH} == set(JobForm(people.owner).fields)
-    for typed in (TRAINING, SERVICE, BATCH, *OTHERS):
+    samples = (TRAINING, SERVICE, BATCH, SESSION, CONTAINER)
+    assert {"key"}.union(*samples) == set(JobForm(people.owner).fields)
+    for typed in (*samples, *OTHERS):
         check(typed)
 
 

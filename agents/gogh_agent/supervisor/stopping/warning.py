@@ -13,7 +13,7 @@ import signal
 from collections.abc import Callable
 
 from gogh_agent import slurm
-from gogh_agent.system import processes
+from gogh_agent.system import container_processes, processes
 from gogh_agent.system.process_tree import Tree
 from gogh_agent.system.processes import Process, Status
 from gogh_common.protocol import SignalTarget
@@ -23,7 +23,7 @@ _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "tcsh",
 _LAUNCHERS = {
     *("pt_elastic", "torchrun", "torch.distributed.run", "torch.distributed.launch"),
     *("accelerate", "deepspeed", "deepspeed.launcher.launch", "mpirun", "mpiexec", "timeout"),
-    "srun",
+    *("srun", "apptainer"),
 }
 
 
@@ -38,12 +38,13 @@ def send(name: str, to: SignalTarget, command: Process) -> None:
     tree = processes.oldest_first(os.getpid(), processes.outside_sessions())
     number = signal_named(name)
     if to is SignalTarget.COMMAND:
-        _send_as_another(command, number)
+        _send_as_another(container_processes.program_of(command), number)
         return
     if to is SignalTarget.STEPS:
-        warned = [process for process in tree if slurm.is_task(process.pid)]
+        tasks = (process for process in tree if slurm.is_task(process.pid))
+        warned = list(map(container_processes.program_of, tasks))
     else:
-        warned = _all_who_can_take(number, tree)
+        warned = _all_who_can_take(number, container_processes.without_runtime(tree))
     for process in warned:
         processes.send(process, number)
 
@@ -98,7 +99,7 @@ class SaveSignal:
         self._signal = signal_number
         root_pid = supervisor_pid or os.getpid()
         everyone = [status for status in processes.outside_sessions() if not status.dead]
-        self._tree = processes.oldest_first(root_pid, everyone)
+        self._tree = container_processes.without_runtime(processes.oldest_first(root_pid, everyone))
         self._shells: list[Process] = []
         self._launchers: list[Process] = []
         listeners = self._find(processes.catches, root_pid, everyone)
@@ -153,8 +154,9 @@ class SaveSignal:
 
     def _listeners(self, status: Status) -> list[Status]:
         pid = status.process.pid
-        is_shell, is_launcher = _is_shell(status), _is_launcher(status)
-        itself = [status] if self._survives(pid, self._signal) else []
+        is_runtime = container_processes.is_runtime(pid)
+        is_shell, is_launcher = _is_shell(status), is_runtime or _is_launcher(status)
+        itself = [status] if not is_runtime and self._survives(pid, self._signal) else []
         if itself and not is_shell and not is_launcher:
             return itself
         shells = len(self._shells)
