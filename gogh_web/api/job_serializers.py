@@ -154,6 +154,7 @@ class JobSerializer(QuickModelSerializer):
         "unless the query has environment=true, and once they are erased."
     )
     explicit_variables = serializers.SerializerMethodField(help_text="Null for all but the owner.")
+    origin = serializers.SerializerMethodField(help_text="Null for all but the owner.")
     model = serializers.CharField(source="workload.model")
     variant = serializers.CharField(
         source="workload.variant", help_text="What tells it from other work of the same program."
@@ -202,6 +203,7 @@ class JobSerializer(QuickModelSerializer):
             *BY_FIELD,
             "snapshot",
             "source_directory",
+            "origin",
             "environment_erased_at",
             "variant",
             "time_given_back_s",
@@ -236,6 +238,9 @@ class JobSerializer(QuickModelSerializer):
 
     def get_explicit_variables(self, job: Job) -> list[str] | None:
         return job.explicit_variables if self._is_the_callers(job) else None
+
+    def get_origin(self, job: Job) -> dict[str, Any] | None:
+        return job.origin if self._is_the_callers(job) else None
 
     def get_array_states(self, job: Job) -> dict[str, int] | None:
         return self.context["array_states"].get(job.array_id)

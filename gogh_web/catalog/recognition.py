@@ -3,6 +3,7 @@
 The caller has locked the job.
 """
 
+import posixpath
 from collections.abc import Sequence
 
 from django.db.models import QuerySet, Sum
@@ -114,8 +115,7 @@ def settle(part: Part) -> None:
 def _store(attempt: Attempt, program: Program) -> ProgramRun:
     job = attempt.job
     command = [storable(word, MAX_TEXT_LENGTH) for word in program.command]
-    # Each job has a copy of its snapshot, so a program goes by the path of the original.
-    directory = storable(program.directory, 4096) or job.source_directory
+    directory = _original(storable(program.directory, 4096), job)
     invocation = invocation_of(command, directory, program.files)
     invocation = labels.in_image(invocation, job.image)
     family = labelling.family_for(job.project, invocation)
@@ -126,6 +126,14 @@ def _store(attempt: Attempt, program: Program) -> ProgramRun:
         batch_size=invocation.batch_size if job.batch_size is None else job.batch_size,
         arguments=family.as_core().arguments_of(invocation),
     )
+
+
+def _original(directory: str, job: Job) -> str:
+    """Each job has its own copy of a snapshot, so a program goes by its path in the original."""
+    _, own_folder, within = f"{directory}/".partition(f"jobs/{job.pk}/")
+    if job.snapshot_id and (own_folder or not directory):
+        return posixpath.join(job.source_directory, within)
+    return directory
 
 
 def _has_rows(job: Job) -> bool:

@@ -1,7 +1,9 @@
 """Jobs go through the whole loop, with real agents, on both stacks."""
 
 import csv
+import hashlib
 import json
+import os
 import re
 import socket
 import sys
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.terminal import Terminal
 from tests.support.waiting import wait_for
 
 CHECKOUT = Path(__file__).parents[2]
@@ -80,6 +83,19 @@ def test_a_training_script_is_measured_and_its_second_run_is_placed_by_that(stac
     assert energy["idle_energy_j"] > 0
 
 
+def test_a_shell_and_commands_in_it_pass_through_the_server(stack):
+    """In the cluster form, a tunnel's two ends often reach different web processes."""
+    with Terminal(stack, "shell") as shell:
+        job_id = shell.job_id()
+        shell.open_prompt()
+        for _ in range(4):
+            assert (
+                stack.gogh("exec", job_id, "--", "printenv", "GOGH_JOB_ID").stdout == f"{job_id}\n"
+            )
+        shell.sendline("exit 3")
+        assert shell.exit_code() == 3
+
+
 def test_bad_requests_get_a_reason_and_the_queue_moves_on(stack):
     no_program = stack.submit(["no-such-program"])
     no_directory = stack.submit(["true"], directory="/no/such/directory")
@@ -102,6 +118,20 @@ def test_cancelling_ends_the_processes(stack):
     pid = int(wait_for(lambda: stack.log(job_id), "the job's first line"))
     assert stack.cancel(job_id)["state"] == "cancelled"
     assert not Path(f"/proc/{pid}").exists()
+
+
+def test_an_array_runs_in_a_snapshot_that_later_edits_do_not_reach(stack, tmp_path):
+    weights = os.urandom(9 * 2**20)  # more than one request's body may hold
+    (tmp_path / "weights").write_bytes(weights)
+    (tmp_path / "job.sh").write_text("sha256sum <weights")
+    flags = ["--snapshot", "--hold", "--array", "0-1"]
+    array = int(stack.gogh("submit", *flags, "job.sh", cwd=tmp_path).stdout)
+    (tmp_path / "job.sh").write_text("echo edited")
+    (tmp_path / "weights").unlink()
+    stack.gogh("release", array)
+    for task in (array, array + 1):
+        assert stack.wait_for_state(task)["state"] == "succeeded"
+        assert stack.log(task).split()[0] == hashlib.sha256(weights).hexdigest()
 
 
 def test_web_processes_load_neither_torch_nor_the_solver(stack):

@@ -7,10 +7,12 @@ import pytest
 from django.test import Client
 
 from gogh_common import wire
+from gogh_common.directory_snapshots import Entry
 from gogh_web.accounts.models import ApiToken, Project, User
 from gogh_web.catalog import store
 from gogh_web.cluster.node_sets import Partition
 from gogh_web.energy import ledger
+from gogh_web.jobs.directory_snapshots import storing
 from gogh_web.operations import estimates, user_admin
 from gogh_web.planning.inputs import Inputs, Options, TextFile
 from gogh_web.planning.models import Plan
@@ -59,6 +61,7 @@ def private_site(people, node, submit, api_as, settings, monkeypatch):
         "theirs_waiting": submit_theirs(may_share=False),
         "token": ApiToken.issue(people.owner, "hush-token")[0].pk,
         "plan": Plan.of(Inputs(Options(1000), TextFile("prices", "")), name="hush-plan").pk,
+        "snapshot": storing.begin(people.owner, [Entry("hush-file")])[0].digest,
         "owner": "hush-owner",
         "owner_id": people.owner.pk,
         "project": "hush-project",

@@ -3,7 +3,7 @@
 A row is the request, the statuses in the order of ROLES, and a body if it needs one. The owner's
 jobs are {running}, {waiting} and {service}. {theirs} is the outsider's, and shares a GPU with
 {running}; {theirs_waiting} waits for that GPU. The node whose token is used runs none of them.
-{plan} is queued.
+{plan} is queued, and {snapshot} is the owner's.
 """
 
 ROLES = ("owner", "teammate", "outsider", "admin", "anonymous", "node")
@@ -93,6 +93,13 @@ TABLE = [
     ("GET /api/v1/jobs/summaries/", api(*users(200))),
     ("GET /api/v1/jobs/summaries/?id={running}&id={theirs}&user={owner}", api(*users(200))),
     ("POST /api/v1/jobs/{running}/resubmit/", api(201, 403, 404, 403)),
+    ("POST /api/v1/jobs/{running}/tunnel/", api(201, 403, 404, 403)),
+    # Snapshots of directories
+    ("GET /api/v1/snapshots/", api(*users(200))),
+    ("POST /api/v1/snapshots/", api(*users(201)), {"entries": [{"path": "a"}]}),
+    ("POST /api/v1/snapshots/{snapshot}/chunks/", api(200, 404, 404, 404), {"chunks": []}),
+    ("POST /api/v1/jobs/", api(201, 400, 400, 400), {"command": ["ls"], "snapshot": "{snapshot}"}),
+    ("GET /api/v1/snapshots/own/", api(*users(403))),
     # Accounts
     ("GET /api/v1/me/", api(*users(200))),
     ("PATCH /api/v1/me/", api(*users(200)), {"email": "a@example.org"}),

@@ -99,6 +99,9 @@ def _request(options: Namespace) -> Document:
     for field in sources.keys() - own.keys():
         options.sources.setdefault(field, sources[field])
     directory = _directory(options.directory or from_script.get("directory"))
+    if options.snapshot and "SLURM_SUBMIT_DIR" not in from_script.get("explicit_variables", ()):
+        # Scripts change to it. The node sets it to the copy.
+        from_script.get("environment", {}).pop("SLURM_SUBMIT_DIR", None)
     request = {**from_script, **own, "directory": str(directory)}
     request["environment"] = {
         **({} if options.clean_env or clean else environment.inherited(os.environ)),

@@ -63,7 +63,13 @@ def test_an_admins_job_is_no_admin_and_every_other_route_is_closed(inside, peopl
         if inside.generic(method, path, "{}", "application/json").status_code < 401:
             opened.add((method, path.split("/")[3]))
     reads = {("GET", name) for name in ("jobs", "nodes", "partitions", "shares", "me")}
-    assert ("GET", "jobs") in opened <= reads | {("POST", "jobs"), ("POST", "estimate")}
+    submitting = {
+        ("POST", "jobs"),
+        ("POST", "estimate"),
+        ("GET", "snapshots"),
+        ("POST", "snapshots"),
+    }
+    assert ("GET", "jobs") in opened <= reads | submitting
     assert inside.get("/jobs/").status_code == 302
 
 

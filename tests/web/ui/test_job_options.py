@@ -10,8 +10,10 @@ from gogh_web.api.job_serializers import JobSerializer
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import JobRequest, WorkRequest
 from gogh_web.ui.new_job.form import JobForm
+from tests.support.scripted_node import ScriptedNode
 
 WHAT_RUNS = {"command", "config_files", "script", "script_path"}
+WHERE_FROM = {"snapshot", "origin"}
 OPTIONS = table.OPTIONS.values()
 JOBS = [
     "--total-work 900 --time-limit 90min --array 1-2 --dependency singleton --priority -5"
@@ -22,11 +24,12 @@ JOBS = [
     " --checkpoint-signal usr2 --checkpoint-grace 5m --continuations 2",
     "--partition gpu --constraint v100 --nodelist node-a --exclude n[1-2] --whole-nodes --begin 2h",
     "--service --rate 2.5 --max-replicas 3 --health-path /up --drain 0",
+    "--interactive --stdin pipe --image docker://ubuntu:24.04 --mount /data:/data:ro",
 ]
 
 
 def test_the_api_takes_shows_and_stores_the_tables_fields_and_takes_no_other():
-    assert set(JobRequest().fields) == {*table.BY_FIELD, *WHAT_RUNS}
+    assert set(JobRequest().fields) == {*table.BY_FIELD, *WHAT_RUNS, *WHERE_FROM}
     assert set(JobSerializer().fields) >= set(table.BY_FIELD)
     stored = {field.name for field in Job._meta.fields}
     assert table.BY_FIELD.keys() - stored == {"model", "held"}  # as `workload` and `held_by`
@@ -55,7 +58,8 @@ def test_the_form_shows_every_option_that_sets_a_field(client, people):
 
 
 @pytest.fixture
-def submitted(api, node):
+def submitted(api):
+    ScriptedNode("node-a", ["v100"], container_runtime="Apptainer 1.4.5")
     requests = (arguments.parse(["submit", *flags.split(), "--", "true"]) for flags in JOBS)
     answers = [api.post("/api/v1/jobs/", job_request.for_job(each)) for each in requests]
     assert [answer.status_code for answer in answers] == [201] * len(JOBS)
