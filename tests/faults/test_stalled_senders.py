@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.end_to_end.test_tls import TlsStack
 from tests.faults.stallers import Stallers
 from tests.support.stack import EmbeddedStack
+from tests.support.tls_stack import TlsStack
 from tests.support.waiting import wait_for
 
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"

@@ -88,8 +88,11 @@ def test_a_debugger_works_and_the_log_has_plain_line_ends(stack):
     assert stack.log(job_id).endswith("\nafter 43\n")
 
 
-def test_ctrl_c_ends_a_run_for_good_whatever_its_retries(stack):
-    with Terminal(stack, "run", "--retries", 2, "--", "sh", "-c", "echo go; sleep 300") as run:
+@pytest.mark.parametrize("trap", ["", "trap 'exit 1' INT;"])
+def test_ctrl_c_ends_a_run_for_good_and_the_script_around_it(stack, trap):
+    job = f"{trap} echo go; while :; do sleep 0.1; done"
+    script = f'for n in 1 2; do gogh run --retries 2 -- sh -c "{job}"; done'
+    with Terminal(stack, "-c", script, program="/bin/bash") as run:
         job_id = run.job_id()
         run.expect("go\r")
         run.sendintr()

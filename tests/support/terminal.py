@@ -13,7 +13,7 @@ class Terminal(pexpect.spawn):
     """Use one as a context manager."""
 
     def __init__(self, stack, *words, program=BIN / "gogh", environment=None, **options):
-        variables = {**stack.environment, "GOGH_URL": stack.url, "GOGH_TOKEN": stack.token}
+        variables = {"GOGH_URL": stack.url, "GOGH_TOKEN": stack.token, **stack.environment}
         variables.update({"TERM": "xterm", "SHELL": "/bin/bash", **(environment or {})})
         options = {"timeout": 60, "dimensions": (30, 100), "cwd": stack.home, **options}
         words = [str(word) for word in words]

@@ -39,7 +39,9 @@ def main() -> None:
         prctl.hide_memory()
     prctl.become_subreaper()
     job_input = JobInput(start)
-    sessions = Sessions(job_paths.settled(launch, account), job_input, key, start.link is None)
+    if has_ended := start.link is None:
+        launch = job_paths.settled(launch, account)
+    sessions = Sessions(launch, job_input, key, has_ended)
     loop.run_until_complete(_serve(start, job_input, sessions, ca_file))
     os._exit(0)
 

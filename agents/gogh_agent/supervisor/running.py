@@ -104,7 +104,7 @@ class Supervisor:
                 reader, writer = starter.pipe()
             self._relay.add_stream(reader, starter.open_output(name, self._note))
             job_ends.append(writer)
-        self._session_host = SessionHost(self._folder, self._relay, stdin)
+        self._session_host = SessionHost(self._folder, self._relay, stdin, starter.settled)
         prctl.become_subreaper()
         self._wait_for_gang()
         self._started_s = started_s = time.monotonic()

@@ -25,8 +25,14 @@ class SessionHost:
     The job does not depend on it: one that dies is started again for the next ticket.
     """
 
-    def __init__(self, folder: AttemptFolder, relay: Relay, stdin: StandardInput | None) -> None:
-        self._folder, self._relay, self._stdin = folder, relay, stdin
+    def __init__(
+        self,
+        folder: AttemptFolder,
+        relay: Relay,
+        stdin: StandardInput | None,
+        settled: Callable[[Launch], Launch],
+    ) -> None:
+        self._folder, self._relay, self._stdin, self._settled = folder, relay, stdin, settled
         self._tickets = open_pipe(folder.tickets_path)
         self._activity = atomic_files.open_private(folder.activity_path, os.O_RDWR)
         self._link, self._far_end = socket.socketpair()
@@ -53,7 +59,7 @@ class SessionHost:
         try:
             if self._host is not None and not self._was_ready:
                 raise OSError(self._last_error())
-            self._start(launch, enter_share)
+            self._start(self._settled(launch), enter_share)
         except OSError as error:
             self._relay.note(f"The node cannot let you into this job: {error}")
             self._host = None

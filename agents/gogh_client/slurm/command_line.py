@@ -93,6 +93,10 @@ class CommandLine:
             raise UsageError(f"Unrecognized option: {self.words[0]}")
 
 
+def spelled(options: Iterable[Option]) -> list[str]:
+    return [f"--{name}" if value is None else f"--{name}={value}" for name, value, _ in options]
+
+
 def answer(given: Container[str], help_lines: Iterable[str]) -> None:
     """Prints the version or the help, if one of them is among the options given."""
     if "version" in given:

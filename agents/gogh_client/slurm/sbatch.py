@@ -63,11 +63,7 @@ def main(words: list[str]) -> int:
 
 def _as_submit(typed: list[Option], words: list[str], wrap: str | None) -> Namespace:
     options = arguments.parse(["submit", "--slurm"])
-    options.sbatch = [
-        f"--{name}" if value is None else f"--{name}={value}"
-        for name, value, _ in typed
-        if name not in _OWN
-    ]
+    options.sbatch = command_line.spelled([one for one in typed if one.name not in _OWN])
     if wrap is not None and words:
         raise UsageError("Script arguments not permitted with --wrap option")
     options.wrap, options.heeded = wrap, ("wait", "test-only")

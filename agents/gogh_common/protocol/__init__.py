@@ -26,8 +26,6 @@ LONG_POLL_S = 20.0
 ONLY_OBSERVING = "its agent only observes"
 # The unit of a speed that is read from the GPUs' counters.
 TRAFFIC_UNIT = "GB moved"
-# Such as 24x80: the size that a job's terminal has before anyone has attached.
-SIZE_VARIABLE = "GOGH_TERMINAL_SIZE"
 # A display, or the driver itself, can keep an unused GPU this busy.
 UNUSED_PERCENT = 2
 

@@ -15,7 +15,7 @@ from gogh_web.catalog import job_profile
 from gogh_web.catalog.models import Forecast
 from gogh_web.energy import reports
 from gogh_web.energy.waste import unused_gpus
-from gogh_web.jobs import transitions, usage
+from gogh_web.jobs import idleness, transitions, usage
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, Job, new_key
 from gogh_web.operations import selection
@@ -99,11 +99,14 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         "may_release": job.held_by == Holder.OWNER or bool(job.held_by and viewer.is_superuser),
         "resubmission_key": new_key() if is_owner else "",
         "warnings": [
+            *filter(None, (idleness.notice(run) for run in job.attempts.all() if not run.ended_at)),
             *unused_gpus.warnings(job),
             *(outbox.warnings(job) if is_owner and not job.is_final else []),
         ],
         "array_states": selection.array_statuses([job]).get(job.array_id or 0),
         "awaited": _awaited(viewer, job),
+        "shows_log": job.shows_log_to(viewer),
+        "may_enter": is_owner and job.state == JobState.RUNNING,
         "log": _log_start(job, request.GET.get("attempt", ""), request.GET.get("rank", "")),
     }
     response = render(request, "jobs/detail.html", context)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gogh_agent.supervisor.streams import output_file
+from gogh_agent.supervisor.streams import buffered_pipe, output_file
 from gogh_agent.system import processes
 from gogh_common.protocol import Gang, Outcome
 
@@ -118,7 +118,8 @@ def test_a_job_that_waits_for_its_file_is_still_held_to_its_time_limit(node, stu
 
 
 def test_a_file_that_stalls_is_given_up_with_a_note_and_leaves_no_process(node, stuck, monkeypatch):
-    monkeypatch.setattr(output_file, "PATIENCE_S", 0.2)
+    for module in (buffered_pipe, output_file):
+        monkeypatch.setattr(module, "PATIENCE_S", 0.2)
     notes = []
     file = output_file.OutputFile(Path(stuck), appends=False, account=None, warn=notes.append)
     assert file.opening.hear()

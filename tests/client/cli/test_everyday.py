@@ -205,7 +205,7 @@ def test_term_cancels_a_run_and_a_hangup_leaves_its_job(stack, client, number, s
 def test_ctrl_c_cancels_the_job_and_ends_the_shells_loop(terminal, client, pipe):
     terminal.type(f"for n in 1 2; do gogh run sh -c '{LONG_JOB}' {pipe}; done\n", until="up2")
     (job,) = client.list(limit=1)
-    terminal.type("\x03", until="Cancelling")
+    terminal.type("\x03", until="Cancelling" if pipe else "cancelled")
     assert client.wait(job, timeout_s=60).state == "cancelled"
     terminal.type("echo code $?.\n", until="code 130.")
     assert client.list(limit=1)[0].id == job.id

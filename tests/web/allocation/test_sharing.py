@@ -38,6 +38,7 @@ def pair(node, pair_cell, submit):
         ("cautious", {"may_share": True}, True),
         ("project", {}, True),
         ("project", {"may_share": False}, False),
+        ("site", {"interactive": True}, False),
         ("off", {"may_share": True}, False),
     ],
 )

@@ -33,17 +33,15 @@ _LOG_BYTES = 256 * 1024
 def forward(options: Namespace) -> None:
     server = Server()
     job_id = jobs.id_of(server, options.job)
-    local_port, port = options.port
     job = server.get(f"jobs/{job_id}/")
     if job["state"] not in jobs.LIVE_STATES:
         raise CommandError(f"Job {job_id} has ended.")
-    with _listen(local_port, port) as listener:
-        forwarding = _Forwarding(server, job_id, port, listener, options.json)
-        server.retry_s = OUTAGE_RETRY_S
-        tunnels = Reconnector(server, job_id, options.rank, Commentary().tell)
-        for opened in tunnels:
-            with contextlib.suppress(*BROKEN):
-                asyncio.run(forwarding.serve(opened.link))
+    forwarding = _Forwarding(server, job_id, options)
+    server.retry_s = OUTAGE_RETRY_S
+    tunnels = Reconnector(server, job_id, options.rank, Commentary().tell)
+    for opened in tunnels:
+        with contextlib.suppress(*BROKEN):
+            asyncio.run(forwarding.serve(opened.link))
     terminal.note(f"Job {job_id} has ended. {tunnels.job['reason']}")
 
 
@@ -61,12 +59,11 @@ def _listen(asked: int | None, port: int) -> socket.socket:
 class _Forwarding:
     """The listener outlives each connection to the job, so callers wait through a break."""
 
-    def __init__(
-        self, server: Server, job_id: int, port: int, listener: socket.socket, as_json: bool
-    ) -> None:
-        self._server, self._job_id, self._port, self._listener = server, job_id, port, listener
-        self._local_port, self._as_json = listener.getsockname()[1], as_json
-        self._is_announced = False
+    def __init__(self, server: Server, job_id: int, options: Namespace) -> None:
+        self._server, self._job_id, self._as_json = server, job_id, options.json
+        self._local_port, self._port = options.port
+        self._listener: socket.socket | None = None
+        self._link = ""
         self._problem = ""
 
     async def serve(self, link: socket.socket) -> None:
@@ -74,8 +71,9 @@ class _Forwarding:
             await first_of(self._accept(), self._connection.wait_closed())
 
     async def _accept(self) -> None:
-        self._announce()
+        # First, since a job on this very machine must get its port before it is taken here.
         await self._wait_for_port()
+        self._listener = self._listener or self._open_listener()
         sock = self._listener.dup()
         with contextlib.closing(
             await asyncio.start_server(self._pass_on, sock=sock, limit=ssh.PIECE_BYTES)
@@ -83,12 +81,14 @@ class _Forwarding:
             await self._show_link()
             await asyncio.Event().wait()
 
-    def _announce(self) -> None:
-        if not self._is_announced:
-            self._is_announced, address = True, f"{_LOOPBACK}:{self._local_port}"
-            document = {"id": self._job_id, "port": self._port, "local_port": self._local_port}
-            line = f"Port {self._port} of job {self._job_id} is at {address}. Ctrl-C stops this."
-            terminal.print_result(self._as_json, document, [line])
+    def _open_listener(self) -> socket.socket:
+        listener = _listen(self._local_port, self._port)
+        self._local_port = listener.getsockname()[1]
+        document = {"id": self._job_id, "port": self._port, "local_port": self._local_port}
+        address = f"{_LOOPBACK}:{self._local_port}"
+        line = f"Port {self._port} of job {self._job_id} is at {address}. Ctrl-C stops this."
+        terminal.print_result(self._as_json, document, [line])
+        return listener
 
     async def _wait_for_port(self) -> None:
         began_s = time.monotonic()
@@ -98,7 +98,7 @@ class _Forwarding:
             if self._port in ports:
                 return
             waited_s = time.monotonic() - began_s
-            if ports or waited_s > _EXPLAIN_AFTER_S:
+            if waited_s > (_LOOK_S if ports else _EXPLAIN_AFTER_S):
                 self._complain(f"{ssh.not_listening(self._port, ports)} Waiting for it.")
             await asyncio.sleep(min(jobs.LONGEST_PAUSE_S, jobs.pause_s(waited_s, waited_s)))
 
@@ -109,7 +109,9 @@ class _Forwarding:
             route = f"jobs/{self._job_id}/log/"
             log = await asyncio.to_thread(self._server.get, route, offset=-_LOG_BYTES)
             if paths := re.findall(printed, log["text"]):
-                terminal.note(f"Open http://{_LOOPBACK}:{self._local_port}{paths[-1]}")
+                if paths[-1] != self._link:
+                    terminal.note(f"Open http://{_LOOPBACK}:{self._local_port}{paths[-1]}")
+                self._link = paths[-1]
                 return
             await asyncio.sleep(_LOOK_S)
 

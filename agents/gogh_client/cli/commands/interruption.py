@@ -9,7 +9,6 @@ import os
 import signal
 import time
 
-from gogh_client.api.errors import GoghError
 from gogh_client.api.transport import Document
 from gogh_client.cli import terminal
 from gogh_client.cli.server import Server
@@ -45,9 +44,15 @@ class Interruption:
             self._server.post("jobs/cancel/", {"array": self.job["array_id"]})
         self.cancelled = True
 
-    def fail(self, error: GoghError) -> None:
+    def note_ctrl_c(self) -> None:
+        """The key went to the job. The script that runs this command should have had it too."""
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        os.killpg(0, signal.SIGINT)
+        self._signal, self.cancelled = signal.SIGINT, True
+
+    def fail(self, cause: str) -> None:
         """For another thread: the job cannot go on, so it is cancelled or left."""
-        terminal.note(str(error))
+        terminal.note(cause)
         signal.raise_signal(signal.SIGTERM)
 
     def pause(self, pause_s: float) -> None:

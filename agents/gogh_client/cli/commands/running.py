@@ -25,10 +25,10 @@ from gogh_common import quantities
 from gogh_common.shells import START_SHELL
 
 
-def run(options: Namespace) -> int:
+def run(options: Namespace, may_be_terminal: bool = True) -> int:
     request = job_request.for_job(options)
     server, source = Server(sources=options.sources), LocalInput()
-    choice.settle(request, source, server.login, options.json)
+    choice.settle(request, source, server.login, may_be_terminal and not options.json)
     submit = functools.partial(submitting.send, server, request, options.idempotency_key)
     return _in_foreground(server, Interruption(server), submit, source, options.json)
 
@@ -108,6 +108,8 @@ def _attach(server: Server, job_id: int, interruption: Interruption) -> Document
     def on_wait(job: Document) -> None:
         interruption.act()
         commentary.tell(job)
+        if attachment.was_interrupted and job["state"] == "queued":  # for a retry
+            server.post(f"jobs/{job_id}/cancel/", {})
 
     try:
         ended = attachment.follow(on_wait)
@@ -115,6 +117,8 @@ def _attach(server: Server, job_id: int, interruption: Interruption) -> Document
         raise Leaving from None
     if (ended["attempt"] or 0) > attachment.attempt:  # it was over before it could be reached
         LogReader(server, job_id, terminal.write, attachment.attempt + 1).follow()
+    if attachment.was_interrupted and ended["state"] == "cancelled":
+        interruption.note_ctrl_c()
     return _close(ended)
 
 
@@ -124,10 +128,9 @@ def _feed(server: Transport, job_id: int, source: LocalInput, interruption: Inte
         from gogh_client.cli.sessions.feeding import Feeder
 
         Feeder(source).feed(server, job_id)
-    except GoghError as error:
-        interruption.fail(error)
-    except RuntimeError:  # the job has ended, and Python is exiting
-        return
+    except Exception as error:  # or the job would wait for its input for ever
+        if threading.main_thread().is_alive():
+            interruption.fail(f"The job cannot be given its input. {error}")
 
 
 def _close(ended: Document) -> Document:

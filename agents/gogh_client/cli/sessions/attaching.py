@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import os
+import time
 from collections.abc import Callable
 
 import asyncssh
@@ -20,14 +22,22 @@ from gogh_common import ssh
 # Small, so that Ctrl-C stops a flood of output at once on a slow link.
 _WINDOW_BYTES = 256 * 1024
 _SIGNALS_S = 0.1
+_CTRL_C = b"\x03"
+# A command that ends this soon after Ctrl-C has ended because of it.
+_DYING_S = 30.0
 
 
 class Attachment:
-    """`between` is called often, to act on signals. `attempt` is the last one that was shown."""
+    """`between` is called often, to act on signals. `attempt` is the last one that was shown.
+
+    It `was_interrupted` if Ctrl-C was the last key before it ended.
+    """
 
     def __init__(self, server: Server, job_id: int, between: Callable[[], None]) -> None:
         self._server, self._job_id, self._between = server, job_id, between
         self.attempt = self._offset = 0
+        self.was_interrupted = False
+        self._ctrl_c_at_s = -math.inf
 
     def follow(self, on_wait: Callable[[Document], None]) -> Document:
         """Returns the job once it has ended. Raises DetachedError."""
@@ -35,6 +45,7 @@ class Attachment:
         for opened in tunnels:
             if asyncio.run(self._show(opened)):
                 tunnels.finished_attempt = opened.attempt
+                self.was_interrupted = time.monotonic() < self._ctrl_c_at_s + _DYING_S
             elif self.attempt == opened.attempt:
                 terminal.note(f"The connection to job {self._job_id} broke. Trying again.")
         if self.attempt and tunnels.finished_attempt != self.attempt:
@@ -55,10 +66,15 @@ class Attachment:
                 self._begin(opened.attempt, offset, int(await process.stdout.readuntil(b"\n")))
                 if is_local_terminal:
                     local.enter_context(keyboard.raw(process))
-                sending = keyboard.send_keys if is_local_terminal else _send_as_typed
-                await first_of(self._print(process), sending(process), self._heed_signals())
+                    sending = keyboard.send_keys(process, self._hear)
+                else:
+                    sending = _send_as_typed(process)
+                await first_of(self._print(process), sending, self._heed_signals())
                 return process.exit_status == 0
         return False
+
+    def _hear(self, keys: bytes) -> None:
+        self._ctrl_c_at_s = time.monotonic() if keys.endswith(_CTRL_C) else -math.inf
 
     def _begin(self, attempt: int, asked_offset: int, offset: int) -> None:
         if self.attempt not in (0, attempt):

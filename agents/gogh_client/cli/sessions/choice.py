@@ -14,7 +14,9 @@ from gogh_common.shells import SIZE_VARIABLE
 _JOB_CREDENTIAL = "goghjob_"
 
 
-def settle(request: Document, source: LocalInput, login: logins.Login, as_json: bool) -> None:
+def settle(
+    request: Document, source: LocalInput, login: logins.Login, may_be_terminal: bool
+) -> None:
     """Completes the request. Unless the user chose, it follows what standard input is."""
     if login.token.startswith(_JOB_CREDENTIAL) and request.get("stdin", "none") != "none":
         raise UsageError("A job cannot attach to another. Give it GOGH_URL and GOGH_TOKEN.")
@@ -23,7 +25,7 @@ def settle(request: Document, source: LocalInput, login: logins.Login, as_json: 
         if not is_one or login.token.startswith(_JOB_CREDENTIAL):
             if not os.isatty(0) and source.has_some():
                 terminal.note("Warning: the job does not get this standard input. Give it a file.")
-        elif terminal.is_interactive() and not as_json:
+        elif may_be_terminal and terminal.is_interactive():
             request["stdin"] = "terminal"
         elif not source.is_empty():
             request["stdin"] = "pipe"

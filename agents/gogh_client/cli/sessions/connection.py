@@ -21,8 +21,9 @@ BROKEN = (OSError, asyncssh.Error, asyncio.IncompleteReadError)
 async def connect(link: socket.socket) -> AsyncIterator[asyncssh.SSHClientConnection]:
     """None of the user's SSH settings or keys are used."""
     os.environ.setdefault("USER", "gogh")  # asyncssh wants a name, which a container may lack
-    connection = await asyncssh.run_client(
-        link,
+    connection = await asyncssh.connect(
+        "job",
+        sock=link,
         username="gogh",
         known_hosts=None,
         client_keys=None,

@@ -8,7 +8,7 @@ import os
 import signal
 import termios
 import tty
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import asyncssh
@@ -47,10 +47,13 @@ def raw(process: asyncssh.SSHClientProcess) -> Iterator[None]:
             termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
-async def send_keys(process: asyncssh.SSHClientProcess) -> None:
+async def send_keys(
+    process: asyncssh.SSHClientProcess, hear: Callable[[bytes], None] = lambda keys: None
+) -> None:
     """Raises DetachedError, also if this terminal closes."""
     escape = Escape()
     while keys := await read_input():
+        hear(keys)
         with contextlib.suppress(OSError):  # it has ended, and its last output is still to come
             process.stdin.write(escape.filter(keys))
     raise DetachedError
