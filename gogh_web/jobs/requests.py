@@ -17,7 +17,7 @@ from gogh_web.jobs.batch_options import (
     QueuePosition,
     batch_contradictions,
 )
-from gogh_web.jobs.container_options import ContainerOptions
+from gogh_web.jobs.container_options import ContainerOptions, ImageOption
 from gogh_web.jobs.request_fields import (
     MAX_DURATION_S,
     Amount,
@@ -85,7 +85,7 @@ class Change(Scale, QueuePosition, NodeChoice):
     )
 
 
-class WorkRequest(NodeChoice):
+class WorkRequest(NodeChoice, ImageOption):
     """The part of a request that decides how fast it runs."""
 
     command = serializers.ListField(

@@ -71,6 +71,7 @@ def submit(
             job.idempotency_key, job.request_digest = idempotency_key, digest
             rules = PlacementRules()
             placement.settle(job, rules, gave_gpus="gpus" in data)
+            placement.constrain_for_steps(job, fields.get("script", ""), rules)
             admission.check_quotas(job, _fewest_gpus(job, rules))
             _admit(job, fields, original, notes)
         return job, True

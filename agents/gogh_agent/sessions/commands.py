@@ -110,15 +110,7 @@ class Commands:
     async def _copy(
         self, source: int, sink: asyncssh.SSHWriter, until: asyncio.Future[int] | None = None
     ) -> None:
-        while True:
-            try:
-                data = await asyncio.wait_for(descriptors.read(source), until and _LAST_OUTPUT_S)
-            except asyncio.TimeoutError:
-                if until and until.done():
-                    return
-                continue
-            if not data:
-                return
+        while data := await _read(source, until):
             self._note_activity()
             sink.write(data)
             await sink.drain()
@@ -128,6 +120,18 @@ class Commands:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if exit_code := self._exits.pop(ended[0], None):
                     exit_code.set_result(processes.shell_code(os.waitstatus_to_exitcode(ended[1])))
+
+
+async def _read(source: int, until: asyncio.Future[int] | None) -> bytes:
+    """Empty at the end, and also if nothing comes for a moment once `until` is done."""
+    reading = asyncio.ensure_future(descriptors.read(source))
+    try:
+        await asyncio.wait([reading, until or reading], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([reading], timeout=_LAST_OUTPUT_S)
+        return reading.result() if reading.done() else b""
+    finally:
+        reading.cancel()
+        await asyncio.wait([reading])
 
 
 def _terminal(channel: asyncssh.SSHServerProcess) -> tuple[list[int], list[int]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gogh_agent.store.attempt_folder import Launch
+from gogh_agent.system import atomic_files
 from gogh_common import wire
 
 TYPE_CHECKING = False
@@ -58,7 +59,7 @@ def spawn(
     import subprocess  # Few supervisors need it, and each would carry it.
 
     passed = (start.tickets, start.link, start.stdin, start.activity)
-    with os.fdopen(os.memfd_create("start"), "r+b") as settings:
+    with atomic_files.nameless() as settings:
         settings.write(wire.encode(start))
         settings.seek(0)
         try:

@@ -14,7 +14,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO
 
 VARIABLE = "GOGH_SLURM_ALLOCATION"
 
@@ -52,19 +51,10 @@ class Allocation:
 
     def publish(self) -> str:
         """Returns the value for `VARIABLE`."""
-        with _nameless_file() as memory:
+        with atomic_files.nameless() as memory:
             os.fchmod(memory.fileno(), 0o600)
             memory.write(b"%0*d" % (_STEP_COUNT_BYTES, 0) + json.dumps(asdict(self)).encode())
             return f"/proc/{os.getpid()}/fd/{keep_open(memory.fileno())}"
-
-
-def _nameless_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("allocation"), "wb")  # noqa: PTH123
-    # Conda's Pythons lack it, being built for a C library older than the call.
-    import tempfile
-
-    return tempfile.TemporaryFile()
 
 
 def keep_open(descriptor: int) -> int:

@@ -17,7 +17,7 @@ from gogh_agent.store.attempt_folder import (
     Start,
 )
 from gogh_agent.store.job_folder import JobFolder
-from gogh_agent.supervisor import diagnosis
+from gogh_agent.supervisor import container_errors, diagnosis
 from gogh_agent.supervisor.diagnosis import Result
 from gogh_agent.supervisor.enforcer import Enforcer
 from gogh_agent.supervisor.program_watch import ProgramWatch
@@ -30,7 +30,7 @@ from gogh_agent.supervisor.stopping.checkpoints import Checkpoints
 from gogh_agent.supervisor.stopping.deadlines import Deadlines
 from gogh_agent.supervisor.streams.relay import Relay
 from gogh_agent.supervisor.streams.standard_input import StandardInput
-from gogh_agent.system import atomic_files, prctl, processes
+from gogh_agent.system import atomic_files, container_processes, prctl, processes
 from gogh_agent.system.bounded_log import LogWriter
 from gogh_common.protocol import Outcome, SaveOutcome, Stdin
 
@@ -95,7 +95,7 @@ class Supervisor:
         assignment = self._launch.assignment
         hooks = starter.prepare()
         is_split = assignment.error not in ("", assignment.output)
-        job_ends = []
+        job_ends: list[int] = []
         stdin = StandardInput(self._launch, starter.account) if assignment.stdin else None
         for name in [assignment.output, assignment.error] if is_split else [assignment.output]:
             if stdin and stdin.is_terminal and not job_ends:
@@ -195,6 +195,7 @@ class Supervisor:
             self._session_host.update(self._launch, self._enforcer.enter)
         if self._kill_at_s == math.inf:
             self._programs.update()
+            container_processes.resume(self._command)
         if self._enforcer.memory_overrun and self._kill_at_s > now_s + _KILL_INTERVAL_S:
             # No grace: a job that is still growing would use it to take its neighbours' memory.
             self._kill_at_s, self._deadlines = now_s, Deadlines()
@@ -300,7 +301,7 @@ class Supervisor:
             if self._checkpoint_stop is not None:
                 self._checkpoint_stop.note_term(has_exited=self._exit_code is not None)
             self._kill_at_s = time.monotonic() + self._launch.assignment.stop_grace_s
-            processes.signal_descendants(signal.SIGTERM, signal.SIGCONT)
+            container_processes.signal_descendants(signal.SIGTERM, signal.SIGCONT)
             warning.hang_up_on_shells()
 
     def _timeout_s(self) -> float:
@@ -325,6 +326,8 @@ class Supervisor:
         if self._launch.assignment.stdin is Stdin.TERMINAL and self._exit_code == _CTRL_C:
             return Result(Outcome.INTERRUPTED, self._exit_code)
         output, quiet_s = self._relay.last_output, self._exited_s - self._relay.last_output_s
+        if failure := container_errors.explain(self._launch, self._exit_code, output):
+            return failure
         result = diagnosis.explain_exit(self._exit_code, output, self._kernel_killed, quiet_s)
         if result.outcome in diagnosis.OF_GPUS and not self._launch.assignment.gpu_uuids:
             return Result(Outcome.EXITED, self._exit_code)

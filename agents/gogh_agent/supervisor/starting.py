@@ -22,7 +22,7 @@ from gogh_agent.supervisor.run_as_user import UserProcess
 from gogh_agent.supervisor.signals import Signals
 from gogh_agent.supervisor.streams.output_file import OutputFile
 from gogh_agent.supervisor.streams.standard_input import StandardInput
-from gogh_agent.system import unix_accounts
+from gogh_agent.system import atomic_files, unix_accounts
 from gogh_agent.system.processes import Process
 from gogh_common.protocol import Outcome
 
@@ -159,7 +159,7 @@ class Starter:
     def _fit_variables(self) -> None:
         # This process has the variables that the agent hands down.
         defaults = self.account.environment({}) if self.account else dict(os.environ)
-        with os.fdopen(os.memfd_create("variables"), "r+b", buffering=0) as answer:
+        with atomic_files.nameless() as answer:
 
             def fit() -> None:
                 answer.write(json.dumps(origin.fit(self.launch, defaults)).encode())

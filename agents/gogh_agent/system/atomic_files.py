@@ -6,7 +6,7 @@ import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from gogh_common import wire
 
@@ -24,6 +24,16 @@ class AgentError(Exception):
 @dataclass(frozen=True)
 class _Header:
     format: int
+
+
+def nameless() -> IO[bytes]:
+    """A file that is gone once it is closed. Each write reaches it at once."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("gogh"), "r+b", buffering=0)  # noqa: PTH123
+    # Conda's Pythons lack it, being built for a C library older than the call.
+    import tempfile
+
+    return tempfile.TemporaryFile(buffering=0)
 
 
 def open_private(path: Path, flags: int) -> int:

@@ -231,6 +231,7 @@ _SOFTWARE = [
         "Image",
         "The container that it runs in: a file or folder on the node, or a name in a registry.",
         sbatch="--container-image",
+        affects_speed=True,
     ),
     Option(
         "mounts",

@@ -111,7 +111,7 @@ def test_a_copy_has_the_same_request_and_only_the_owner_makes_one(
 
     copy, again = (api.post(path, headers={"Idempotency-Key": "k"}) for _ in range(2))
     assert (copy.status_code, again.status_code, Job.objects.count()) == (201, 200, 3)
-    asked = set(JobRequest().fields) - {"script", "config_files"}
+    asked = set(JobRequest().fields) - {"script", "config_files", "origin"}
     assert {name: copy.json()[name] for name in asked} == {name: original[name] for name in asked}
     assert api.get(f"{JOBS}{copy.json()['id']}/script/").json()["text"] == "echo hi"
     Job.objects.update(deadline=timezone.now(), end_reason="dependency")

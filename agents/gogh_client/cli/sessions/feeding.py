@@ -8,6 +8,8 @@ import contextlib
 import queue
 import threading
 
+import asyncssh
+
 from gogh_client.api.transport import Transport
 from gogh_client.cli.sessions.connection import BROKEN, connect, first_of
 from gogh_client.cli.sessions.local_input import LocalInput
@@ -33,6 +35,7 @@ class Feeder:
 
     async def _feed(self, opened: Opened) -> None:
         async with connect(opened.link) as connection:
+            process: asyncssh.SSHClientProcess[bytes]
             process = await connection.create_process(subsystem=ssh.INPUT)
             offset = int(await process.stdout.readuntil(b"\n"))
 
