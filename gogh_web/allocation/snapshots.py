@@ -189,6 +189,7 @@ def _jobs(
             stop_s=row.stop_grace_s + row.checkpoint_grace_s * row.checkpointable,
             past_run=last_runs.get(command_of(row)) if row.time_limit_s else None,
             has_reservation=row.has_reservation,
+            is_interactive=row.interactive,
             moves_lose_work=row.moves_lose_work
             or stored[row.workload_id].moves_lose_work
             or row.whole_nodes,  # a move does not wait for jobs with no GPU to leave its nodes

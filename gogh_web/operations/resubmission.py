@@ -61,7 +61,18 @@ def resubmit(user: User, job: Job, data: Any, idempotency_key: str = "") -> Copy
     request.update(environment=copied.variables, explicit_variables=copied.explicit)
     request["priority"] = admission.permitted_priority(job, job.priority, user)
     copy, is_new = submission.submit(user, request, idempotency_key, job, copied.warnings)
-    return Copy(copy, is_new, [*copied.warnings, *_dependency_warnings(job)])
+    return Copy(
+        copy, is_new, [*copied.warnings, *_dependency_warnings(job), *_input_warnings(copy)]
+    )
+
+
+def _input_warnings(copy: Job) -> list[str]:
+    """An empty input in its place could give a wrong result."""
+    if not copy.stdin:
+        return []
+    return [
+        f"If it reads its standard input, it waits until `gogh attach {copy.pk}` gives it some."
+    ]
 
 
 def _dependency_warnings(original: Job) -> list[str]:

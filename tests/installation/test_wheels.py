@@ -103,6 +103,9 @@ def test_installed_they_run_jobs_and_serve_pages_with_a_node_on_the_oldest_pytho
             site.run(f"{folder}/sacct", "-nXPo", "state", "-j", job["id"]).stdout == "COMPLETED\n"
         )
         assert site.run(f"{folder}/sbatch", "--hold", "job.sh").stdout.startswith("Submitted")
+        assert site.gogh("run", "--gpu-type", "k80", "--", "cat", input="piped").stdout == "piped"
+        site.gogh("cp", f"{job['id']}:job.sh", "copy.sh")
+        assert (tmp_path / "copy.sh").read_text() == BATCH_SCRIPT
         check_pages(site, ["/", f"/jobs/{job['id']}/", "/energy/"])
 
 

@@ -43,7 +43,8 @@ def test_a_shell_outlives_its_client_and_shows_what_was_missed(stack):
         job_id = shell.job_id()
         shell.open_prompt()
         shell.ask("kept=42; (sleep 0.5; echo mean''while) &")
-        shell.kill(signal.SIGKILL)
+        shell.kill(signal.SIGTERM)
+        assert shell.exit_code() == 128 + signal.SIGTERM
     with Terminal(stack, "attach", job_id) as again:
         again.expect("meanwhile")
         again.sendline("echo is-$kept")
@@ -55,6 +56,15 @@ def test_a_shell_outlives_its_client_and_shows_what_was_missed(stack):
     assert stack.get(f"jobs/{job_id}/")["state"] == "running"
     # A shell that prompts ignores TERM, and would otherwise be killed after its grace.
     assert stack.cancel(job_id)["exit_code"] == 128 + signal.SIGHUP
+
+
+def test_closing_the_window_ends_the_client_and_not_the_shell(stack):
+    with Terminal(stack, "shell") as shell:
+        job_id = shell.job_id()
+        shell.open_prompt()
+        shell.ptyproc.fileobj.close()
+        wait_for(lambda: not shell.isalive(), "the client to exit", 30)
+    assert stack.get(f"jobs/{job_id}/")["state"] == "running"
 
 
 def test_a_broken_connection_is_mended_with_no_output_lost_or_repeated(stack, network):

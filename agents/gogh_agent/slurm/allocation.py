@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from gogh_agent.system import atomic_files
+
 VARIABLE = "GOGH_SLURM_ALLOCATION"
 
 # Above those that scripts and shells choose for themselves.

@@ -161,6 +161,7 @@ class Job:
     priority: int = 0
     not_before_s: float = 0.0
     has_reservation: bool = False  # by the last plan
+    is_interactive: bool = False  # someone waits for it, so it takes a GPU as soon as one is free
 
     checkpointable: bool = False
     moves_lose_work: bool = False  # then only a higher priority stops it

@@ -76,7 +76,7 @@ def _may_wait(assignment: GpuAssignment, context: RoundContext) -> bool:
     job = assignment.jobs[0]
     if job.checkpointable or job.service or job.priority > 0 or job.deadline_s is not None:
         return False
-    if context.trial == (job, assignment.curve.base):
+    if job.is_interactive or context.trial == (job, assignment.curve.base):
         return False
     if len(assignment.jobs) > 1 or len(assignment.gpu_ids) > 1:
         return False

@@ -39,6 +39,7 @@ def test_a_job_waits_for_a_much_better_card_and_says_so():
         {"time_limit_s": 120.0},
         {"remaining_work": 3000.0},
         {"deadline_s": 1e6, "remaining_work": 1e6},
+        {"is_interactive": True},
         {"gpus": 2},
     ],
 )

@@ -56,7 +56,7 @@ def test_a_job_with_no_gpu_is_shown_without_the_figures_of_gpus(sh, monkeypatch)
     node = ScriptedNode("cpu1", [])
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr(
-        "gogh_client.cli.commands.interruption.Interruption.pause",
+        "gogh_client.cli.interruption.Interruption.pause",
         lambda *_: node.end(*node.start_jobs()),
     )
     sh("gogh run --gpus 0 -- true")

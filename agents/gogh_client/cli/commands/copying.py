@@ -25,7 +25,7 @@ from gogh_client.cli.sessions.connection import BROKEN, connect
 _IN_A_JOB = re.compile(r"([0-9]+(?:_[0-9]+)?):(.*)", re.DOTALL)
 # A job that ends takes its connections with it, and its files can then be read again.
 _TRIES = 4
-_CONFLICT = 409
+_NO_ANSWER = 504
 
 
 def copy(options: Namespace) -> int:
@@ -43,7 +43,7 @@ def copy(options: Namespace) -> int:
             link = tunnels.open_one(server, job_id, rank=options.rank, files=not is_upload).link
             failures = asyncio.run(_copy(link, paths, target[1], is_upload))
         except RefusedError as error:
-            if error.status != _CONFLICT or not tries_left:
+            if error.status not in tunnels.PASSING or error.status == _NO_ANSWER or not tries_left:
                 raise
         except BROKEN as error:
             if not tries_left:

@@ -10,14 +10,14 @@ from collections import Counter
 from collections.abc import Callable
 
 from gogh_client.api import jobs
-from gogh_client.api.errors import GoghError
+from gogh_client.api.errors import GoghError, RefusedError
 from gogh_client.api.references import label
 from gogh_client.api.transport import Document, Transport
 from gogh_client.cli import figures, job_request, terminal
 from gogh_client.cli.commands import submitting
 from gogh_client.cli.commands.following import OUTAGE_RETRY_S, Commentary, LogReader
-from gogh_client.cli.commands.interruption import Interruption, Leaving
 from gogh_client.cli.errors import CommandError, exit_code
+from gogh_client.cli.interruption import Interruption, Leaving
 from gogh_client.cli.server import Server
 from gogh_client.cli.sessions import choice
 from gogh_client.cli.sessions.local_input import LocalInput
@@ -70,7 +70,7 @@ def _in_foreground(
             feeding = [Transport(server.login, OUTAGE_RETRY_S), job["id"], source, interruption]
             threading.Thread(target=_feed, args=feeding, daemon=True).start()
         if job["stdin"] == "terminal":
-            outcome = _attach(server, job["id"], interruption)
+            outcome = _attach(server, job, interruption)
         else:
             outcome = _follow_all(server, job, interruption, as_json)
     except Leaving:
@@ -100,10 +100,15 @@ def exit_code_of(job: Document) -> int:
     return code if 0 < code < 256 else 1
 
 
-def _attach(server: Server, job_id: int, interruption: Interruption) -> Document:
+def _attach(server: Server, job: Document, interruption: Interruption) -> Document:
     from gogh_client.cli.sessions import attaching, keyboard  # asyncssh is slow to load
 
-    attachment, commentary = attaching.Attachment(server, job_id, interruption.act), Commentary()
+    job_id, is_shell, commentary = (
+        job["id"],
+        job["requeue"] is False and not job["profile"],
+        Commentary(),
+    )
+    attachment = attaching.Attachment(server, job_id, interruption, is_shell)
 
     def on_wait(job: Document) -> None:
         interruption.act()
@@ -115,6 +120,11 @@ def _attach(server: Server, job_id: int, interruption: Interruption) -> Document
         ended = attachment.follow(on_wait)
     except keyboard.DetachedError:
         raise Leaving from None
+    except RefusedError as error:
+        if is_shell or attachment.attempt or not interruption.may_cancel:
+            raise
+        terminal.note(f"{error} The job cannot read this terminal, and its log follows.")
+        return _follow_all(server, job, interruption, quiet=False)
     if (ended["attempt"] or 0) > attachment.attempt:  # it was over before it could be reached
         LogReader(server, job_id, terminal.write, attachment.attempt + 1).follow()
     if attachment.was_interrupted and ended["state"] == "cancelled":

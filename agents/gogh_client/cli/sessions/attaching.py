@@ -13,6 +13,7 @@ import asyncssh
 
 from gogh_client.api.transport import Document
 from gogh_client.cli import terminal
+from gogh_client.cli.interruption import Interruption, Leaving
 from gogh_client.cli.server import Server
 from gogh_client.cli.sessions import keyboard
 from gogh_client.cli.sessions.connection import BROKEN, connect, first_of, read_input, write_output
@@ -28,13 +29,17 @@ _DYING_S = 30.0
 
 
 class Attachment:
-    """`between` is called often, to act on signals. `attempt` is the last one that was shown.
+    """`attempt` is the last one that was shown.
 
-    It `was_interrupted` if Ctrl-C was the last key before it ended.
+    It `was_interrupted` if Ctrl-C was the last key before it ended. Once a shell has been shown, a
+    signal only detaches from it.
     """
 
-    def __init__(self, server: Server, job_id: int, between: Callable[[], None]) -> None:
-        self._server, self._job_id, self._between = server, job_id, between
+    def __init__(
+        self, server: Server, job_id: int, interruption: Interruption, is_shell: bool
+    ) -> None:
+        self._is_shell = is_shell
+        self._server, self._job_id, self._interruption = server, job_id, interruption
         self.attempt = self._offset = 0
         self.was_interrupted = False
         self._ctrl_c_at_s = -math.inf
@@ -43,7 +48,9 @@ class Attachment:
         """Returns the job once it has ended. Raises DetachedError."""
         tunnels = Reconnector(self._server, self._job_id, on_wait=on_wait)
         for opened in tunnels:
-            if asyncio.run(self._show(opened)):
+            with self._interruption.deferring():
+                has_ended = asyncio.run(first_of(self._show(opened), self._heed_signals()))
+            if has_ended:
                 tunnels.finished_attempt = opened.attempt
                 self.was_interrupted = time.monotonic() < self._ctrl_c_at_s + _DYING_S
             elif self.attempt == opened.attempt:
@@ -69,7 +76,7 @@ class Attachment:
                     sending = keyboard.send_keys(process, self._hear)
                 else:
                     sending = _send_as_typed(process)
-                await first_of(self._print(process), sending, self._heed_signals())
+                await first_of(self._print(process), sending)
                 return process.exit_status == 0
         return False
 
@@ -82,6 +89,7 @@ class Attachment:
         if offset > asked_offset:
             terminal.note(f"Some output is missing here. `gogh logs {self._job_id}` has it.")
         self.attempt, self._offset = attempt, offset
+        self._interruption.may_cancel &= not self._is_shell
 
     async def _print(self, process: asyncssh.SSHClientProcess) -> None:
         while data := await process.stdout.read(ssh.PIECE_BYTES):
@@ -90,9 +98,12 @@ class Attachment:
         await process.wait_closed()
 
     async def _heed_signals(self) -> None:
-        while True:
-            self._between()
-            await asyncio.sleep(_SIGNALS_S)
+        try:
+            while True:
+                self._interruption.act()
+                await asyncio.sleep(_SIGNALS_S)
+        except Leaving:
+            raise keyboard.DetachedError from None
 
 
 async def _send_as_typed(process: asyncssh.SSHClientProcess) -> None:

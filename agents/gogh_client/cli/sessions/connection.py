@@ -38,13 +38,12 @@ async def connect(link: socket.socket) -> AsyncIterator[asyncssh.SSHClientConnec
         connection.close()
 
 
-async def first_of(*work: Awaitable[None]) -> None:
-    """Runs them all until one ends or fails."""
+async def first_of(*work: Awaitable[object]) -> object:
+    """Runs them all until one ends or fails, and gives its result."""
     tasks = [asyncio.ensure_future(each) for each in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
+        return next(task for task in tasks if task in done).result()
     finally:
         for task in tasks:
             task.cancel()

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from gogh_client.api import jobs, logins
 from gogh_client.api.errors import RefusedError
 from gogh_client.api.transport import Document, Transport
+from gogh_client.cli import terminal
 from gogh_common import tunnel
 
 _CONFLICT = 409
 # No answer, a job that is not running there, and a server or a node that may come back.
-_PASSING = (0, _CONFLICT, 503, 504)
+PASSING = (0, _CONFLICT, 503, 504)
 _LONGEST_PAUSE_S = 1.0
 
 
@@ -30,8 +31,6 @@ def open_one(server: Transport, job_id: int, **wanted: object) -> Opened:
     try:
         link = tunnel.dial(url, asked["ticket"], ca_file, tunnel.proxy_for(url))
     except tunnel.TunnelError as error:
-        if error.status in _PASSING:
-            raise RefusedError(str(error), _CONFLICT) from None
         raise RefusedError(str(error), error.status) from None
     return Opened(link, asked["attempt"])
 
@@ -58,13 +57,17 @@ class Reconnector:
 
     def _next(self) -> Opened | None:
         began_s, is_worth_asking = time.monotonic(), not self.finished_attempt
+        problem = ""
         while True:
             try:
                 if is_worth_asking:
                     return open_one(self._server, self._job_id, rank=self._rank)
             except RefusedError as error:
-                if error.status != _CONFLICT:
+                if error.status not in PASSING:
                     raise
+                if error.status != _CONFLICT and str(error) != problem:
+                    terminal.note(f"{error} Trying again.")
+                    problem = str(error)
             self.job = job = self._server.get(f"jobs/{self._job_id}/")
             if job["state"] not in jobs.LIVE_STATES:
                 return None

@@ -5,9 +5,11 @@ A first signal only asks, so that a submission on its way is cancelled, or at le
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import time
+from collections.abc import Iterator
 
 from gogh_client.api.transport import Document
 from gogh_client.cli import terminal
@@ -23,10 +25,11 @@ class Leaving(KeyboardInterrupt):
 
 class Interruption:
     def __init__(self, server: Server, may_cancel: bool = True) -> None:
-        self._server, self._may_cancel = server, may_cancel
+        self._server, self.may_cancel = server, may_cancel
         self._signal: int | None = None
         self.job: Document | None = None
         self.cancelled = False
+        self._is_deferring = self._must_leave = False
         signal.signal(signal.SIGINT, self._on_signal)
         signal.signal(signal.SIGTERM, self._on_signal)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
@@ -34,7 +37,7 @@ class Interruption:
 
     def act(self) -> None:
         """Do what a signal has asked for."""
-        if self._signal == signal.SIGHUP:
+        if self._signal == signal.SIGHUP or self._must_leave:
             raise Leaving
         if self._signal is None or self.cancelled or self.job is None:
             return
@@ -43,6 +46,15 @@ class Interruption:
         else:
             self._server.post("jobs/cancel/", {"array": self.job["array_id"]})
         self.cancelled = True
+
+    @contextlib.contextmanager
+    def deferring(self) -> Iterator[None]:
+        """Meanwhile only `act` raises. An exception at any other point could hang asyncio."""
+        self._is_deferring = True
+        try:
+            yield
+        finally:
+            self._is_deferring = False
 
     def note_ctrl_c(self) -> None:
         """The key went to the job. The script that runs this command should have had it too."""
@@ -90,15 +102,20 @@ class Interruption:
     def _on_signal(self, number: int, frame: object) -> None:
         if self._signal is None:
             self._signal = number
-            if not self._may_cancel:
-                raise Leaving
-            if number == signal.SIGINT:
+            if not self.may_cancel:
+                self._leave_soon()
+            elif number == signal.SIGINT:
                 terminal.note("Cancelling the job. Press Ctrl-C again to leave without waiting.")
             elif number == signal.SIGTERM:
                 terminal.note("Cancelling the job.")
             elif self.job is not None:
-                raise Leaving
+                self._leave_soon()
         elif number == signal.SIGINT:  # TERM often comes twice: `timeout` sends it to the group too
+            self._leave_soon()
+
+    def _leave_soon(self) -> None:
+        self._must_leave = True
+        if not self._is_deferring:
             raise Leaving
 
 
