@@ -85,7 +85,9 @@ async def _copy(
                         f"To copy several files, {os.fsdecode(target)} must be a folder."
                     )
                 transfer = sftp.put if is_upload else sftp.get
-                await transfer(found, target, recurse=True, preserve=True, error_handler=note)
+                await transfer(
+                    found, target, recurse=True, preserve=True, sparse=False, error_handler=note
+                )
             except (asyncssh.SFTPError, OSError) as error:
                 note(error, path)
     return failures

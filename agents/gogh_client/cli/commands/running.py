@@ -39,6 +39,9 @@ def shell(options: Namespace) -> int:
         options.words, options.name = ["--", "sh", "-c", START_SHELL], options.name or "shell"
     options.stdin, options.interactive = options.stdin or "terminal", True
     options.requeue, options.profile = bool(options.requeue), False
+    if any((count or 0) > 1 for count in (options.max_nodes, *(options.min_nodes or ()))):
+        # As in a batch job, the first node has the shell, and the others wait for `srun`.
+        options.slurm, options.output = True, options.output or ""
     return run(options)
 
 
@@ -84,7 +87,7 @@ def _in_foreground(
         with contextlib.suppress(GoghError, Leaving):
             interruption.act()
         terminal.note(f"{error} {interruption.aftermath()}")
-        return interruption.leave() if interruption.cancelled else exit_code(error)
+        return (interruption.cancelled and interruption.leave()) or exit_code(error)
     if as_json:
         terminal.print_json(outcome)
     if outcome["state"] == "cancelled" and interruption.cancelled:
@@ -121,7 +124,11 @@ def _attach(server: Server, job: Document, interruption: Interruption) -> Docume
     except keyboard.DetachedError:
         raise Leaving from None
     except RefusedError as error:
-        if is_shell or attachment.attempt or not interruption.may_cancel:
+        if attachment.attempt or not interruption.may_cancel:
+            raise
+        if is_shell:  # which would hold its GPU for nobody
+            server.post(f"jobs/{job_id}/cancel/", {})
+            interruption.cancelled = True
             raise
         terminal.note(f"{error} The job cannot read this terminal, and its log follows.")
         return _follow_all(server, job, interruption, quiet=False)

@@ -15,7 +15,7 @@ from gogh_common import tunnel
 
 _CONFLICT = 409
 # No answer, a job that is not running there, and a server or a node that may come back.
-PASSING = (0, _CONFLICT, 503, 504)
+PASSING = (0, _CONFLICT, 502, 503, 504)
 _LONGEST_PAUSE_S = 1.0
 
 
