@@ -19,10 +19,9 @@ from gogh_agent.devices.backend import NoGpusError
 from gogh_agent.devices.discovery import open_backend, sample_once_checked
 from gogh_agent.devices.no_gpus import NoGpus
 from gogh_agent.measure.rapl import HostMeter
-from gogh_agent.store import scratch
 from gogh_agent.store.attempt_folder import Server
 from gogh_agent.store.state import StateDirectory
-from gogh_agent.system import permissions
+from gogh_agent.system import permissions, temporary_disk
 from gogh_agent.system.atomic_files import AgentError
 from gogh_agent.system.machine import HostOptions
 from gogh_common import tls
@@ -50,7 +49,9 @@ def _run(options: argparse.Namespace) -> None:
         return
     if os.geteuid() == 0 and options.trust_first_admin:
         logger.warning("The agent runs as root, and so will every job of the first admin")
-    scratch_parent = (options.scratch_dir or scratch.default_parent(directory.path)).resolve()
+    scratch_parent = (
+        options.scratch_dir or temporary_disk.default_parent(directory.path)
+    ).resolve()
     host = HostOptions(
         scratch_parent, options.cgroup, options.storage_mb_s, options.data_dir, options.apptainer
     )

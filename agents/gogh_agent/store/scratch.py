@@ -8,30 +8,15 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from gogh_agent.system import cgroup_delegation
 from gogh_agent.system.unix_accounts import Account
 
 # From sbatch's --tmp.
 _LEAST_VARIABLE = "GOGH_MIN_SCRATCH_MB"
 _MIB = 1024 * 1024
-_USUAL_PARENTS = (Path("/tmp"), Path("/var/tmp"))
-_NOT_A_LOCAL_DISK = ("tmpfs", "ramfs", "nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs")
 _NAME_LENGTH = 12
 # Neither program follows a link. Unlike `shutil.rmtree`, they manage a tree of any depth.
 _REMOVE = 'rm -rf --one-file-system -- "$1"'
 _UNLOCK = 'find "$1" -xdev -type d ! -perm -700 -exec chmod u+rwx {} ";"'
-
-
-def default_parent(last_resort: Path) -> Path:
-    """On a disk if possible, since files in memory would count against the jobs' shares."""
-    kinds = {Path(mount.point): mount.kind for mount in cgroup_delegation.mounts()}
-
-    def is_off_disk(path: Path) -> bool:
-        points = (one for one in (path, *path.parents) if one in kinds)
-        return kinds.get(next(points, path)) in _NOT_A_LOCAL_DISK
-
-    usable = [path.resolve() for path in _USUAL_PARENTS if os.access(path, os.W_OK | os.X_OK)]
-    return min(usable, key=is_off_disk, default=last_resort)
 
 
 def make(parent: Path, wanted_name: str = "") -> Path:
