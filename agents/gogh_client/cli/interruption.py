@@ -24,8 +24,8 @@ class Leaving(KeyboardInterrupt):
 
 
 class Interruption:
-    def __init__(self, server: Server, may_cancel: bool = True) -> None:
-        self._server, self.may_cancel = server, may_cancel
+    def __init__(self, server: Server, is_for_shell: bool = False, may_cancel: bool = True) -> None:
+        self._server, self.is_for_shell, self.may_cancel = server, is_for_shell, may_cancel
         self._signal: int | None = None
         self.job: Document | None = None
         self.cancelled = False

@@ -25,12 +25,12 @@ from gogh_common import quantities
 from gogh_common.shells import START_SHELL
 
 
-def run(options: Namespace, may_be_terminal: bool = True) -> int:
+def run(options: Namespace, may_be_terminal: bool = True, is_shell: bool = False) -> int:
     request = job_request.for_job(options)
     server, source = Server(sources=options.sources), LocalInput()
     choice.settle(request, source, server.login, may_be_terminal and not options.json)
     submit = functools.partial(submitting.send, server, request, options.idempotency_key)
-    return _in_foreground(server, Interruption(server), submit, source, options.json)
+    return _in_foreground(server, Interruption(server, is_shell), submit, source, options.json)
 
 
 def shell(options: Namespace) -> int:
@@ -42,7 +42,7 @@ def shell(options: Namespace) -> int:
     if any((count or 0) > 1 for count in (options.max_nodes, *(options.min_nodes or ()))):
         # As in a batch job, the first node has the shell, and the others wait for `srun`.
         options.slurm, options.output = True, options.output or ""
-    return run(options)
+    return run(options, is_shell=True)
 
 
 def attach(options: Namespace) -> int:
@@ -106,12 +106,8 @@ def exit_code_of(job: Document) -> int:
 def _attach(server: Server, job: Document, interruption: Interruption) -> Document:
     from gogh_client.cli.sessions import attaching, keyboard  # asyncssh is slow to load
 
-    job_id, is_shell, commentary = (
-        job["id"],
-        job["requeue"] is False and not job["profile"],
-        Commentary(),
-    )
-    attachment = attaching.Attachment(server, job_id, interruption, is_shell)
+    job_id, commentary = job["id"], Commentary()
+    attachment = attaching.Attachment(server, job_id, interruption)
 
     def on_wait(job: Document) -> None:
         interruption.act()
@@ -126,7 +122,7 @@ def _attach(server: Server, job: Document, interruption: Interruption) -> Docume
     except RefusedError as error:
         if attachment.attempt or not interruption.may_cancel:
             raise
-        if is_shell:  # which would hold its GPU for nobody
+        if interruption.is_for_shell:  # which would hold its GPU for nobody
             server.post(f"jobs/{job_id}/cancel/", {})
             interruption.cancelled = True
             raise

@@ -35,10 +35,7 @@ class Attachment:
     signal only detaches from it.
     """
 
-    def __init__(
-        self, server: Server, job_id: int, interruption: Interruption, is_shell: bool
-    ) -> None:
-        self._is_shell = is_shell
+    def __init__(self, server: Server, job_id: int, interruption: Interruption) -> None:
         self._server, self._job_id, self._interruption = server, job_id, interruption
         self.attempt = self._offset = 0
         self.was_interrupted = False
@@ -89,7 +86,7 @@ class Attachment:
         if offset > asked_offset:
             terminal.note(f"Some output is missing here. `gogh logs {self._job_id}` has it.")
         self.attempt, self._offset = attempt, offset
-        self._interruption.may_cancel &= not self._is_shell
+        self._interruption.may_cancel &= not self._interruption.is_for_shell
 
     async def _print(self, process: asyncssh.SSHClientProcess) -> None:
         while data := await process.stdout.read(ssh.PIECE_BYTES):
