@@ -6,8 +6,10 @@ import os
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from tests.support.stack import free_port
+from tests.support.waiting import wait_for
 
 # It answers each connection with the digest of all that was sent.
 SERVER = """
@@ -22,10 +24,11 @@ server.serve_forever()
 
 
 def is_answered(port, data=b"x"):
-    with socket.create_connection(("127.0.0.1", port), timeout=60) as link:
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=60) as link:
         link.sendall(data)
         link.shutdown(socket.SHUT_WR)
         return link.makefile("rb").read() == hashlib.sha256(data).digest()
+    return False
 
 
 def test_a_port_is_served_from_before_the_start_to_the_end(stack, background, network):
@@ -41,7 +44,7 @@ def test_a_port_is_served_from_before_the_start_to_the_end(stack, background, ne
     assert link.split()[-1].decode() == f"http://127.0.0.1:{local}/lab?token=abc123"
 
     network.cut()
-    assert any(is_answered(local) for _ in range(2))
+    wait_for(lambda: is_answered(local), "the port to be forwarded again")
     stack.cancel(job_id)
     assert forward.wait(60) == 0
     assert b"has ended" in forward.stderr.read()

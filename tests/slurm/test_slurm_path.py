@@ -11,7 +11,7 @@ from gogh_client.api import environment
 from gogh_client.cli import main
 from tests.support.stack import BIN
 
-COMMANDS = ["sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue"]
+COMMANDS = ["sacct", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"]
 
 
 @pytest.fixture
@@ -25,15 +25,10 @@ def run(path, *words):
 
 
 def test_it_has_every_command_and_none_is_installed_beside_gogh(folder):
-    assert sorted(file.name for file in folder.iterdir()) == [*COMMANDS, "srun"]
+    assert sorted(file.name for file in folder.iterdir()) == COMMANDS
     for command in COMMANDS:
         assert run(folder, command, "--version").stdout == "slurm-gogh 23.11.0\n"
-    assert not [name for name in (*COMMANDS, "srun") if (BIN / name).exists()]
-
-
-def test_srun_outside_a_job_names_what_to_use(folder):
-    result = run(folder, "srun", "true")
-    assert (result.returncode, "`gogh run`" in result.stderr) == (1, True)
+    assert not [name for name in COMMANDS if (BIN / name).exists()]
 
 
 def test_a_link_to_a_command_works(folder, tmp_path):

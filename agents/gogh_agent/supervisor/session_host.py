@@ -35,15 +35,11 @@ class SessionHost:
         self._folder, self._relay, self._stdin, self._settled = folder, relay, stdin, settled
         self._tickets = open_pipe(folder.tickets_path)
         self._activity = atomic_files.open_private(folder.activity_path, os.O_RDWR)
-        self._link, self._far_end = socket.socketpair()
-        self._screen = BufferedPipe(self._link.fileno(), _BUFFER_BYTES, _GAP_NOTE)
+        self._link: tuple[socket.socket, socket.socket] | None = None
         self._host: processes.Process | None = None
-        self._was_ready = self._has_started = False
+        self._was_ready = False
         self._output_s = 0.0
         self._terminal = stdin.outer if stdin and stdin.is_terminal else None
-        relay.listen(self._link.fileno(), self._hear)
-        if self._terminal is not None:
-            relay.screen = self._screen
 
     def update(self, launch: Launch, enter_share: Callable[[], None]) -> None:
         """Call while the command runs. A terminal's host starts unasked, to be ready sooner."""
@@ -52,7 +48,7 @@ class SessionHost:
             with contextlib.suppress(OSError):
                 os.utime(self._activity)
         is_called = bool(select.select([self._tickets], [], [], 0)[0])
-        if not (is_called or (self._terminal is not None and not self._has_started)):
+        if not (is_called or (self._terminal is not None and self._link is None)):
             return
         if self._host is not None and processes.is_alive(self._host):
             return
@@ -70,18 +66,29 @@ class SessionHost:
         """Call once the command has exited. The host ends when it has had all the output."""
         if self._stdin is not None:
             self._stdin.release()
-        if not (self._relay.reads(self._terminal) or self._screen.has_pending):
-            self._link.shutdown(socket.SHUT_WR)
+        screen = self._relay.screen
+        if self._link and not (
+            screen and (screen.has_pending or self._relay.reads(self._terminal))
+        ):
+            self._link[0].shutdown(socket.SHUT_WR)
 
     def _start(self, launch: Launch, enter_share: Callable[[], None]) -> None:
-        self._has_started, self._was_ready = True, False
+        self._link, self._was_ready = self._link or self._open_link(), False
         stdin = self._stdin.writable_end if self._stdin else None
-        start = HostStart(launch, self._tickets, self._far_end.fileno(), stdin, self._activity)
+        start = HostStart(launch, self._tickets, self._link[1].fileno(), stdin, self._activity)
         errors = atomic_files.open_private(self._folder.errors_path, os.O_WRONLY | os.O_APPEND)
         try:
             self._host = processes.identify(spawn(start, errors, enter_share).pid)
         finally:
             os.close(errors)
+
+    def _open_link(self) -> tuple[socket.socket, socket.socket]:
+        """Both ends stay open here, so that output waits for the next host."""
+        near, far = socket.socketpair()
+        self._relay.listen(near.fileno(), self._hear)
+        if self._terminal is not None:
+            self._relay.screen = BufferedPipe(near.fileno(), _BUFFER_BYTES, _GAP_NOTE)
+        return near, far
 
     def _last_error(self) -> str:
         lines = self._folder.errors_path.read_text(errors="replace").splitlines()

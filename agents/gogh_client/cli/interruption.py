@@ -35,6 +35,10 @@ class Interruption:
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
             signal.signal(signal.SIGHUP, self._on_signal)
 
+    @property
+    def has_come(self) -> bool:
+        return self._signal is not None
+
     def act(self) -> None:
         """Do what a signal has asked for."""
         if self._signal == signal.SIGHUP or self._must_leave:

@@ -137,6 +137,7 @@ def _attach(server: Server, job: Document, interruption: Interruption) -> Docume
 
 def _feed(server: Transport, job_id: int, source: LocalInput, interruption: Interruption) -> None:
     try:
+        source.is_wanted = lambda: not interruption.has_come  # what follows is for the shell
         source.read(0)  # an inherited pipe often stays silent, and needs no connection
         from gogh_client.cli.sessions.feeding import Feeder
 

@@ -9,6 +9,7 @@ import select
 import stat
 import termios
 import time
+from collections.abc import Callable
 
 from gogh_client.cli import terminal
 from gogh_client.cli.errors import CommandError
@@ -23,6 +24,7 @@ class LocalInput:
     """A file's position is left alone, so a loop that reads it around `gogh run` goes on."""
 
     def __init__(self) -> None:
+        self.is_wanted: Callable[[], bool] = lambda: True
         self._file_start: int | None = None
         self._kept, self._end, self._is_over = bytearray(), 0, False
         try:
@@ -49,7 +51,7 @@ class LocalInput:
             _check_within(offset, max(0, os.fstat(0).st_size - self._file_start))
             return os.pread(0, _PIECE_BYTES, self._file_start + offset)
         while offset >= self._end and not self._is_over:
-            data = _read_more()
+            data = self._read_more()
             self._kept += data
             self._end, self._is_over = self._end + len(data), not data
             del self._kept[: -KEPT_MIB * 2**20]
@@ -62,6 +64,18 @@ class LocalInput:
             )
         return bytes(self._kept[start : start + _PIECE_BYTES])
 
+    def _read_more(self) -> bytes:
+        with contextlib.suppress(OSError, termios.error):
+            while select.select([0], [], []) and os.isatty(0) and not self._is_line_ours():
+                time.sleep(_NOT_OURS_S)
+            return os.read(0, _PIECE_BYTES)
+        return b""
+
+    def _is_line_ours(self) -> bool:
+        """In `gogh run ... | less` the keys are the pager's, which takes them one at a time."""
+        is_by_line = termios.tcgetattr(0)[3] & termios.ICANON
+        return bool(is_by_line) and terminal.is_in_foreground() and self.is_wanted()
+
 
 def _check_within(offset: int, size: int) -> None:
     if offset > size:
@@ -69,16 +83,3 @@ def _check_within(offset: int, size: int) -> None:
             f"The job has read {offset:,} bytes already, and this input has only {size:,}. "
             "Give it the same input again, from the start."
         )
-
-
-def _read_more() -> bytes:
-    with contextlib.suppress(OSError, termios.error):
-        while select.select([0], [], []) and os.isatty(0) and not _is_line_ours():
-            time.sleep(_NOT_OURS_S)
-        return os.read(0, _PIECE_BYTES)
-    return b""
-
-
-def _is_line_ours() -> bool:
-    """In `gogh run ... | less` the keys are the pager's, which takes them one at a time."""
-    return terminal.is_in_foreground() and bool(termios.tcgetattr(0)[3] & termios.ICANON)
