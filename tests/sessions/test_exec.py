@@ -43,7 +43,10 @@ def test_its_progress_is_not_the_jobs_speed_and_its_program_not_the_workload(sta
         "    while time.monotonic() < until: pass"
     )
     assert "step 59/60" in stack.gogh("exec", job_id, "--", sys.executable, "-c", code).stdout
+    on_its_gpu = ["-m", "gogh_agent.demo_workload", "--model=demo-vision", "--batch-size=32"]
+    stack.gogh("exec", job_id, "--", sys.executable, *on_its_gpu, "--steps=60")
     job = stack.cancel(job_id)
+    assert job["attempts"][0]["peak_gpu_memory_gb"] is None
     assert (job["speed_source"], job["work_done"], job["model"]) == (None, None, before["model"])
 
 

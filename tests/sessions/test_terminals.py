@@ -128,6 +128,15 @@ def test_all_of_a_short_runs_output_is_shown_once(stack, lines):
     assert numbers == [str(number) for number in range(1, lines + 1)]
 
 
+def test_a_process_that_is_left_behind_does_not_hold_the_terminal(stack):
+    code = "(trap '' TERM HUP; sleep 3; echo leftover) & echo go; read line"
+    with Terminal(stack, "run", "--", "sh", "-c", code) as run:
+        run.expect("go\r")
+        run.sendline()
+        assert run.exit_code() == 0
+    assert ("leftover" in run.before, "broke" in run.before) == (False, False)
+
+
 def test_a_program_that_is_missing_is_named(stack):
     with Terminal(stack, "run", "--", "no-such-program") as run:
         assert run.exit_code() == 127

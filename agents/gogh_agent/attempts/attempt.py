@@ -69,6 +69,8 @@ class Attempt:
         self.handle = ProcessHandle(folder, launch)
         self.receipt = Acknowledgement(self.key, log_offset=0, speed_samples=0, complete=False)
         self.partners: list[Attempt] = []
+        # The pids that `gogh exec` has had on its GPUs, and when the last was there.
+        self.visitors: set[int] = set()
         self.visited_s = -math.inf
         self._meters = meters
         self._readings = HostReadings(folder, ledger)

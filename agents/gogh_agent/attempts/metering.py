@@ -93,7 +93,9 @@ class Metering:
             until_s = math.inf if ended_s is None else ended_s
             holders.append(Holder(key, started_s, until_s, ownership.utilization_percent(owned)))
             # What `gogh exec` runs is billed to the job, but says nothing of its workload.
-            working = [process for process in owned if not processes.is_in_session(process.pid)]
+            pids = {process.pid for process in owned}
+            attempt.visitors.update(filter(processes.is_in_session, pids - attempt.visitors))
+            working = [process for process in owned if process.pid not in attempt.visitors]
             if len(working) < len(owned) and not attempt.launch.assignment.interactive:
                 meter.used_by_others_s = attempt.visited_s = now_s
             attempt.note_gpu_memory(uuid, ownership.memory_gb(working))

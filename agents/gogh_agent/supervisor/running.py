@@ -190,7 +190,7 @@ class Supervisor:
         self._keep_share()
         self._pass_on_news()
         if self._exit_code is not None:
-            self._session_host.wind_up()
+            self._session_host.wind_up(self._exited_s)
         elif self._kill_at_s == math.inf:
             self._session_host.update(self._launch, self._enforcer.enter)
         if self._kill_at_s == math.inf:
@@ -311,6 +311,8 @@ class Supervisor:
         due_s = min(self._deadlines.due_s, self._kill_at_s, self._enforcer.due_s)
         if self._kill_at_s == math.inf:
             due_s = min(due_s, self._programs.due_s)
+        elif self._exit_code is not None and self._relay.screen:
+            return _KILL_INTERVAL_S  # No signal tells that its terminal has gone quiet.
         remaining_s = due_s - time.monotonic()
         return max(0.0, min(remaining_s, diagnosis.OOM_CHECK_INTERVAL_S))
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 import select
 import socket
+import time
 from collections.abc import Callable
 
 from gogh_agent.sessions.spawning import END_OF_INPUT, READY, HostStart, spawn
@@ -15,6 +16,8 @@ from gogh_agent.supervisor.streams.relay import Relay
 from gogh_agent.supervisor.streams.standard_input import StandardInput
 from gogh_agent.system import atomic_files, processes
 
+# What the command leaves in the background may hold its terminal until it is killed.
+_LAST_OUTPUT_S = 0.5
 _BUFFER_BYTES = 64 * 1024
 _GAP_NOTE = b"\r\n[gogh] Some output is missing here. The job's log has it.\r\n"
 
@@ -62,14 +65,14 @@ class SessionHost:
             with contextlib.suppress(BlockingIOError):
                 os.read(self._tickets, _BUFFER_BYTES)
 
-    def wind_up(self) -> None:
+    def wind_up(self, exited_s: float) -> None:
         """Call once the command has exited. The host ends when it has had all the output."""
         if self._stdin is not None:
             self._stdin.release()
         screen = self._relay.screen
-        if self._link and not (
-            screen and (screen.has_pending or self._relay.reads(self._terminal))
-        ):
+        is_quiet = time.monotonic() > max(exited_s, self._relay.last_output_s) + _LAST_OUTPUT_S
+        may_print = self._relay.reads(self._terminal) and not is_quiet
+        if self._link and not (may_print or (screen and screen.has_pending)):
             self._link[0].shutdown(socket.SHUT_WR)
 
     def _start(self, launch: Launch, enter_share: Callable[[], None]) -> None:
