@@ -1,6 +1,7 @@
 """The `gogh` command on a real pseudo-terminal, as a person would use it."""
 
 import re
+import signal
 
 import pexpect
 
@@ -16,6 +17,8 @@ class Terminal(pexpect.spawn):
         variables = {"GOGH_URL": stack.url, "GOGH_TOKEN": stack.token, **stack.environment}
         variables.update({"TERM": "xterm", "SHELL": "/bin/bash", **(environment or {})})
         options = {"timeout": 60, "dimensions": (30, 100), "cwd": stack.home, **options}
+        # A test run in the background inherits that Ctrl-C is ignored, which no terminal does.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         words = [str(word) for word in words]
         super().__init__(str(program), words, env=variables, encoding="utf-8", **options)
         self.delaybeforesend = None
