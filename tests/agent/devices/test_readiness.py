@@ -71,7 +71,7 @@ def test_a_failure_is_the_nodes_only_if_its_gpu_does_not_work(nvml, new_node):
         assert (failed.outcome, failed.exit_code) == (Outcome.NODE_FAULT, 3)
         assert failed.detail.startswith(cause)
     # No report has the failure without the problem, so the server places nothing more there.
-    first = next(one for one in node.server.reports if "803" in repr(one.attempts))
+    first = next(one for one in node.server.reports if "error 803" in repr(one.attempts))
     assert "803" in problems(first)[1]
 
     assert ending(healthy, "echo error 999 > cuda").outcome == Outcome.EXITED
