@@ -80,6 +80,13 @@ def test_input_and_commands_reach_a_job_through_tls(site):
         client.wait(client.cancel(job))
 
 
+def test_a_node_that_finds_its_authority_in_ssl_cert_file_lets_the_owner_in(site):
+    """It uses the node and the login of the tests before."""
+    site.stop("agent")
+    site.run_agent(SSL_CERT_FILE=str(site.ca_file))
+    assert site.run(BIN / "gogh", "run", "--", "cat", input="typed").stdout == "typed"
+
+
 def test_a_chunked_body_is_taken_and_a_sender_of_too_much_hears_why(site):
     status, text = site.ask("POST", "/api/v1/tokens/", iter([b'{"name": ', b'"chunked"}']))
     assert (status, json.loads(text)["name"]) == (201, "chunked")

@@ -82,7 +82,14 @@ class TlsStack(Stack):
         """Returns what `join` printed."""
         trust = ["--ca-file", self.ca_file]
         joined = self.join(self.url, *trust, check=True)
-        options = ["--server", self.url, *trust, *self.agent_options, "--trust-first-admin"]
-        self.spawn("agent", BIN / "gogh-agent", *options, "--state-dir", self.home / "agent")
-        wait_for(lambda: "Connected" in self.output("agent"), "the agent to report", 60)
+        self.run_agent(*trust)
         return joined.stdout
+
+    def run_agent(self, *trust, **variables):
+        earlier = self.output("agent") if (self.home / "agent.log").exists() else ""
+        options = ["--server", self.url, *trust, *self.agent_options, "--trust-first-admin"]
+        options += ["--state-dir", self.home / "agent"]
+        self.spawn("agent", BIN / "gogh-agent", *options, environment=variables)
+        wait_for(
+            lambda: "Connected" in self.output("agent")[len(earlier) :], "the agent to report", 60
+        )

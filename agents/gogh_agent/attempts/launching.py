@@ -64,8 +64,12 @@ def plan_launch(
     launch = Launch(
         assignment, "", environment, cores, service_port, master_port, cgroup, scratch=temporary
     )
-    if assignment.snapshot:
-        launch = dataclasses.replace(launch, network_variables=_network_variables())
+    return on_this_node(launch, folder, switches)
+
+
+def on_this_node(launch: Launch, folder: AttemptFolder, switches: bool) -> Launch:
+    """Adds how the node reaches the server, and the directories unless they depend on the user."""
+    launch = dataclasses.replace(launch, network_variables=_network_variables())
     if switches:
         return dataclasses.replace(launch, switches=True)
     return job_paths.located(launch, job_paths.agents_home(), folder.path.parent.parent / "jobs")

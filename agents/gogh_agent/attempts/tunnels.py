@@ -7,9 +7,9 @@ import os
 import subprocess
 from collections.abc import Callable, Sequence
 
+from gogh_agent.attempts import launching
 from gogh_agent.attempts.registry import AttemptRegistry
 from gogh_agent.sessions.spawning import HostStart, Ticket, spawn
-from gogh_agent.store import job_paths
 from gogh_agent.store.attempt_folder import REVISED_SIGNAL, Launch, Server, write_to_pipe
 from gogh_agent.system import processes
 from gogh_common import tunnel
@@ -56,10 +56,11 @@ class Tunnels:
         return True
 
     def _serve_files(self, attempt: Assignment, line: bytes) -> None:
-        launch = Launch(attempt, "", {}, [], switches=self._switches(attempt), server=self._server)
-        if not launch.switches:
-            jobs_folder = self._registry.folder_for(attempt.key).path.parent.parent / "jobs"
-            launch = job_paths.located(launch, job_paths.agents_home(), jobs_folder)
+        launch = launching.on_this_node(
+            Launch(attempt, "", {}, [], server=self._server),
+            self._registry.folder_for(attempt.key),
+            self._switches(attempt),
+        )
         reader, writer = os.pipe()
         try:
             os.write(writer, line)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -68,7 +67,7 @@ def spawn(
                 cwd="/",
                 env={
                     name: value
-                    for name, value in os.environ.items()
+                    for name, value in start.launch.network_variables.items()
                     if name.startswith("SSL_CERT_")
                 },
                 stdin=settings,
