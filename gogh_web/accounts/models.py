@@ -55,9 +55,12 @@ class ApiToken(models.Model):
         return cls.objects.create(user=user, name=name, digest=digest_of(secret)), secret
 
     @classmethod
+    def usable(cls) -> "models.QuerySet[ApiToken]":
+        return cls.objects.filter(revoked_at=None, user__is_active=True)
+
+    @classmethod
     def find(cls, secret: str) -> "ApiToken | None":
-        usable = cls.objects.filter(revoked_at=None, user__is_active=True)
-        return usable.select_related("user").filter(digest=digest_of(secret)).first()
+        return cls.usable().select_related("user").filter(digest=digest_of(secret)).first()
 
     def revoke(self) -> None:
         ApiToken.objects.filter(pk=self.pk, revoked_at=None).update(revoked_at=timezone.now())

@@ -140,9 +140,8 @@ def _own_address() -> tuple[socket.AddressFamily, str]:
 
 def _is_allowed(asked: Tunnel) -> bool:
     """An outage of the database closes no session."""
-    usable = ApiToken.objects.filter(pk=asked.token_id, revoked_at=None, user__is_active=True)
     try:
-        return usable.exists()
+        return ApiToken.usable().filter(pk=asked.token_id).exists()
     except Error:
         return True
     finally:

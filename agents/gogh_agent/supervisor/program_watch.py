@@ -101,12 +101,17 @@ class ProgramWatch:
         """Parents come first. Forks of the supervisor are left out, and so are sessions."""
         own = read("/proc/self/cmdline")
         ancestors: dict[int, frozenset[int]] = {}
+        in_sessions: set[int] = set()
         found = []
         for pid in Tree(os.getpid()).threads:
             status, line = processes.status(pid), read(f"/proc/{pid}/cmdline")
-            if status is None or not line or line == own or processes.is_in_session(pid):
+            if status is None:
                 continue
             parent = status.parent_pid
+            if status.name == processes.SESSION_HOST_NAME or parent in in_sessions:
+                in_sessions.add(pid)
+            if not line or line == own or pid in in_sessions:
+                continue
             ancestors[pid] = ancestors.get(parent, frozenset()) | {parent}
             text = line[:_LONGEST_COMMAND_BYTES].rstrip(b"\0").decode(errors="replace")
             command = text.split("\0")

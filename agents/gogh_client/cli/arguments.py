@@ -142,14 +142,14 @@ def _ls(ls: Parser) -> None:
 
 
 def _show(show: Parser) -> None:
-    show.add_argument("job", type=_reference, metavar="ID")
+    _job(show)
     add = show.add_mutually_exclusive_group().add_argument
     add("--script", action="store_true", help="print its stored script instead")
     add("--env", action="store_true", help="print its variables, with their values (owner only)")
 
 
 def _logs(logs: Parser) -> None:
-    logs.add_argument("job", type=_reference, metavar="ID")
+    _job(logs)
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
     number = functools.partial(logs.add_argument, type=values.whole_number, metavar="N")
     number("-n", "--tail", help="only the last N lines so far, over all attempts")
@@ -177,7 +177,7 @@ def _resubmit(resubmit: Parser) -> None:
 
 
 def _scale(scale: Parser) -> None:
-    scale.add_argument("job", type=_reference, metavar="ID")
+    _job(scale)
     job_arguments.add(scale, "What to change", (OPTIONS[name] for name in SCALE_OPTIONS))
 
 

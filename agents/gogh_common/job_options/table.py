@@ -224,7 +224,7 @@ _SESSIONS = [
         "What it reads, through gogh attach. By default, none, but gogh run passes on its own.",
     ),
 ]
-_SOFTWARE = [
+_CONTAINERS = [
     Option(
         "image",
         kinds.IMAGE,
@@ -477,7 +477,7 @@ GROUPS = {
     "Arrays, dependencies and retries": _QUEUEING,
     "Output and mail": _OUTPUT,
     "Shells and notebooks": _SESSIONS,
-    "Containers": _SOFTWARE,
+    "Containers": _CONTAINERS,
     "Signals and batch scripts": _SIGNALS,
     "GPUs, nodes and memory": _RESOURCES,
     "Speed and deadline": _SPEED,
