@@ -74,7 +74,7 @@ class Job(models.Model):
     patterns. The `settled` fields are for sorting, and `totals` keeps them.
 
     With a `snapshot` it has no `directory`. `origin` is empty, or has the fields of the protocol's
-    `Origin`.
+    `Origin`. `resubmitted_as` is the id of its latest copy.
     """
 
     user = models.ForeignKey(User, models.PROTECT, related_name="jobs")
@@ -169,6 +169,7 @@ class Job(models.Model):
     submitted_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
+    resubmitted_as = models.BigIntegerField(null=True)
     settled = models.BooleanField(default=False)
     settled_energy_mj = models.BigIntegerField(null=True)
     settled_ran = models.DurationField(null=True)

@@ -8,12 +8,14 @@ class JobArray(models.Model):
     """Its id is its first task's. At most `limit` of its tasks run at once.
 
     Its tasks are told that there are `count`, from index `first` to `last`. A resubmitted task is
-    told what it was the first time, so that it does the same share of the work.
+    told what it was the first time, so that it does the same share of the work. A copy that keeps
+    its original's limit shares it, and `limit_of` is then the id of the first array that had it.
     """
 
     id = models.BigIntegerField(primary_key=True)
     text = models.TextField()
     limit = models.PositiveIntegerField(null=True)
+    limit_of = models.BigIntegerField(null=True)
     count = models.PositiveIntegerField()
     first = models.PositiveIntegerField()
     last = models.PositiveIntegerField()
