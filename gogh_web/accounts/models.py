@@ -18,8 +18,18 @@ plain_name = RegexValidator(
 )
 
 
+class ProjectQuerySet(models.QuerySet["Project"]):
+    def current(self) -> "ProjectQuerySet":
+        return self.filter(retired_at=None)
+
+
 class Project(models.Model):
+    """A retired one takes no new jobs or members. Its members still see its jobs and bills."""
+
     name = models.CharField(max_length=64, unique=True, validators=[plain_name])
+    retired_at = models.DateTimeField(null=True, blank=True)
+
+    objects = ProjectQuerySet.as_manager()
 
     def __str__(self) -> str:
         return self.name

@@ -52,6 +52,10 @@ class Site(models.Model):
 
 
 class NodeQuerySet(models.QuerySet["Node"]):
+    def current(self) -> "NodeQuerySet":
+        """All but the retired. Those have no token, so they are never in service or metered."""
+        return self.filter(retired_at=None)
+
     def in_service(self) -> "NodeQuerySet":
         """The nodes that the cluster has for jobs, whether or not they can take one just now."""
         return self.filter(observes=False, cpus__gt=0).exclude(token_digest="")
@@ -68,6 +72,7 @@ class Node(models.Model):
     `lost_at` is when its silence was found to be too long, until it reports again. No part after
     `last_sent_part_id` has been in its desired state. It `has_new_token` until a report comes with
     that. Meanwhile a machine that had jobs goes on reporting with the `former_token_digest`.
+    A retired node's token is set aside as `retired_token_digest`, in case it is restored.
     """
 
     name = models.CharField(max_length=100, unique=True, validators=[plain_name])
@@ -107,6 +112,8 @@ class Node(models.Model):
     last_sent_part_id = models.BigIntegerField(default=0)
     tunnel_asked_at = models.DateTimeField(null=True)
     container_runtime = models.CharField(max_length=100, blank=True)
+    retired_at = models.DateTimeField(null=True)
+    retired_token_digest = models.CharField(max_length=64, blank=True)
 
     objects = NodeQuerySet.as_manager()
 
@@ -129,8 +136,15 @@ class Node(models.Model):
         return secret
 
     def revoke_token(self) -> None:
-        self.token_digest = self.former_token_digest = self.invitation_digest = ""
-        self.save(update_fields=["token_digest", "former_token_digest", "invitation_digest"])
+        digests = [
+            "token_digest",
+            "former_token_digest",
+            "retired_token_digest",
+            "invitation_digest",
+        ]
+        for digest in digests:
+            setattr(self, digest, "")
+        self.save(update_fields=digests)
 
     def running_job_ids(self) -> list[int]:
         """The jobs that it was sent, and that are not known to have ended or been given up."""
@@ -158,6 +172,8 @@ class Node(models.Model):
 
     @property
     def status(self) -> str:
+        if self.retired_at:
+            return "retired"
         if not self.token_digest:
             return "invited" if self.invitation_digest else "revoked"
         if self.last_seen_at is None:
