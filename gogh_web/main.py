@@ -64,6 +64,8 @@ def main() -> None:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (InputError, ImproperlyConfigured) as error:
         _fail(str(error))
+    except MemoryError:
+        _fail("ran out of memory: give it smaller files, or run it on a machine with more memory")
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 _MOST_HOSTS = 65536
 _MOST_BRACKETS = 8
+_LONGEST_FILE = 2**24
 _HOST = re.compile(r"(?:[^,\s\[\]]|\[[0-9,-]+\])+")
 
 
@@ -21,7 +22,11 @@ def expand(text: str) -> list[str]:
 def of_option(value: str) -> list[str]:
     """srun also takes `host*2` for `host,host`, and a value with a / for a file of hosts."""
     if "/" in value:
-        value = re.sub(r"#.*", "", Path(value).read_text(encoding="utf-8-sig"))
+        with Path(value).open(encoding="utf-8-sig") as file:
+            text = file.read(_LONGEST_FILE + 1)
+        if len(text) > _LONGEST_FILE:
+            raise ValueError(f"{value} is too large to be a list of hosts")
+        value = re.sub(r"#.*", "", text)
     return _bounded(copy for name in expand(value) for copy in _repeated(name))
 
 

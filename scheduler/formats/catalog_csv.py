@@ -11,7 +11,7 @@ from scheduler.formats.limits import MAX_MODEL_LENGTH, MAX_PROJECT_LENGTH, MAX_U
 from scheduler.formats.numbers import format_number
 from scheduler.formats.rows import Row
 from scheduler.formats.table import Columns, parse_table, safe_cells
-from scheduler.formats.text_files import quoted, read_text
+from scheduler.formats.text_files import quoted, read_text, within_memory
 from scheduler.hardware import MAX_GPU_TYPE_LENGTH
 
 # An export has each of these groups only if a row fills one of its columns.
@@ -68,8 +68,8 @@ class Queries:
     rows: tuple[Query, ...]
 
 
-def parse_catalog_csv(path: Path, text: str) -> list[Observation]:
-    return [_observation(row) for row in parse_table(path, text, COLUMNS).rows]
+def parse_catalog_csv(path: Path, text: str, decimal_mark: str = "") -> list[Observation]:
+    return [_observation(row) for row in parse_table(path, text, COLUMNS, decimal_mark).rows]
 
 
 def write_catalog_csv(
@@ -86,10 +86,11 @@ def write_catalog_csv(
         writer.writerow(safe_cells(cells[column] for column in header))
 
 
-def read_queries(path: Path) -> Queries:
+def read_queries(path: Path, decimal_mark: str = "") -> Queries:
     """Read settings to estimate: Catalog CSV that needs no throughput."""
-    table = parse_table(path, read_text(path), _QUERY_COLUMNS)
-    return Queries(table.header, tuple(_query(row) for row in table.rows))
+    with within_memory(path):
+        table = parse_table(path, read_text(path), _QUERY_COLUMNS, decimal_mark)
+        return Queries(table.header, tuple(_query(row) for row in table.rows))
 
 
 def write_answers(

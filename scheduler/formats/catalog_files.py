@@ -10,7 +10,7 @@ from scheduler.catalog import Observation, Source
 from scheduler.errors import InputError
 from scheduler.formats import catalog_csv, gavel, zeus
 from scheduler.formats.table import count_known_columns
-from scheduler.formats.text_files import quoted, read_text
+from scheduler.formats.text_files import quoted, read_text, within_memory
 from scheduler.hardware import MAX_GPU_TYPE_LENGTH, site_types_of
 
 FORMATS = ("csv", "gavel", "zeus")
@@ -20,12 +20,24 @@ _JSON_START = re.compile(r'\s*(\{|\[\s*[\[{"\]])')
 _COLUMNS_THAT_TELL = 2
 
 
-def read_catalog(path: Path, gpu_type: str | None = None) -> list[Observation]:
-    """Read Catalog CSV, Gavel JSON or Zeus CSV. `gpu_type` names the GPU of a Zeus file."""
-    return parse_catalog(path, read_text(path), gpu_type)
+def read_catalog(
+    path: Path, gpu_type: str | None = None, decimal_mark: str = ""
+) -> list[Observation]:
+    """Read Catalog CSV, Gavel JSON or Zeus CSV. `gpu_type` names the GPU of a Zeus file.
+
+    `decimal_mark` is "point" or "comma", for a table that does not state its own.
+    """
+    with within_memory(path):
+        return parse_catalog(path, read_text(path), gpu_type, decimal_mark)
 
 
-def parse_catalog(path: Path, text: str, gpu_type: str | None = None) -> list[Observation]:
+def read_catalogs(paths: Iterable[Path], decimal_mark: str = "") -> list[Observation]:
+    return [row for path in paths for row in read_catalog(path, decimal_mark=decimal_mark)]
+
+
+def parse_catalog(
+    path: Path, text: str, gpu_type: str | None = None, decimal_mark: str = ""
+) -> list[Observation]:
     """The same for a file's text. `path` is not opened: it names the file and a Zeus file's GPU."""
     if gpu_type is not None:
         gpu_type = gpu_type.strip().lower()
@@ -41,8 +53,8 @@ def parse_catalog(path: Path, text: str, gpu_type: str | None = None) -> list[Ob
             f"whose header needs {', '.join(catalog_csv.COLUMNS.required)}"
         )
     if own_columns < len(catalog_csv.COLUMNS.required) and zeus_columns > own_columns:
-        return zeus.parse_zeus(path, text, gpu_type)
-    return catalog_csv.parse_catalog_csv(path, text)
+        return zeus.parse_zeus(path, text, gpu_type, decimal_mark)
+    return catalog_csv.parse_catalog_csv(path, text, decimal_mark)
 
 
 def under_site_types(rows: Sequence[Observation], site_types: Collection[str]) -> list[Observation]:

@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from unicodedata import category, normalize
 
+# The decimal marks, by the names that files and options give them.
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+
 # Spaces of any width and apostrophes only ever separate thousands.
 _SPACER = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 # Digits before an exponent are never grouped, so 1.599E+03 reads one way.
@@ -27,6 +30,16 @@ _CURRENCY = re.compile(
     r"|(?<![a-zA-Z])(?:(?!GPU|PER|NET|VAT|TAX|TSD|TYS|MIO|MIL|MLN)[A-Z]{3}"
     rf"|(?i:{'|'.join(_USUAL_CODES)}|euro|kr|zł|kč|ft|lei|fr|rs|rp|rm)\.?)(?![a-zA-Z])"
 )
+# The currencies that a sign may stand for.
+_SIGNS = {
+    **{"$": "USD CAD AUD NZD SGD HKD TWD MXN ARS CLP COP", "£": "GBP EGP", "¥": "JPY CNY"},
+    **{"us$": "USD", "c$": "CAD", "ca$": "CAD", "a$": "AUD", "au$": "AUD", "nz$": "NZD"},
+    **{"s$": "SGD", "hk$": "HKD", "nt$": "TWD", "r$": "BRL", "€": "EUR", "euro": "EUR"},
+    **{"円": "JPY", "元": "CNY TWD", "₩": "KRW", "원": "KRW", "₹": "INR", "₽": "RUB", "₺": "TRY"},
+    **{"₪": "ILS", "₴": "UAH", "₫": "VND", "฿": "THB", "kr": "SEK NOK DKK ISK", "zł": "PLN"},
+    **{"kč": "CZK", "ft": "HUF", "lei": "RON", "fr": "CHF", "rs": "INR PKR LKR NPR"},
+    **{"rp": "IDR", "rm": "MYR", "rmb": "CNY"},
+}
 _PER_HOUR = re.compile(r"(/|\bper\b) ?(gpu[- /]?)?(hour|hr|h|std)\b\.?|\bhourly\b", re.IGNORECASE)
 _PER_PIECE = re.compile(r"(/|\bper\b) ?(gpu|card|unit|piece)\b|\beach\b", re.IGNORECASE)
 
@@ -77,6 +90,27 @@ def parse_number(text: str, decimal_mark: str | None, *, whole: bool = False) ->
             f"could be {low:.12g} or {high:.12g}: write {plain} or {high:.12g}"
         )
     return readings[decimal_mark]
+
+
+def parse_typed(text: str, least: float = 0, most: float = math.inf) -> float:
+    """A number from a form or an option. `5.000` reads both ways, unless the bounds rule one out.
+
+    The bounds are those of a likely value, and refuse nothing.
+    """
+    likely = [mark for mark, value in _readings(text.strip()).items() if least <= value <= most]
+    return parse_number(text.strip(), likely[0] if len(likely) == 1 else None)
+
+
+def typed_form(value: float) -> str:
+    """What a field shows, so that it reads back one way: 200, and 1.1250 for 1.125."""
+    text = f"{value:.15g}"
+    return f"{text}0" if is_ambiguous(text) else text
+
+
+def may_be_one_currency(first: str, second: str) -> bool:
+    """Of two signs or codes: `$` may be USD or CAD, but not `€`. An empty one may be any."""
+    ours, theirs = ({*_SIGNS.get(name.lower(), name.upper()).split()} for name in (first, second))
+    return not (ours and theirs) or bool(ours & theirs)
 
 
 def is_ambiguous(text: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from scheduler.errors import InputError
 from scheduler.formats.numbers import (
+    DECIMAL_MARKS,
     NumberError,
     decimal_mark_of,
     parse_number,
@@ -100,7 +101,7 @@ class PriceList:
     is_hourly: bool = False
 
 
-def parse_prices(path: Path, text: str) -> PriceList:
+def parse_prices(path: Path, text: str, decimal_mark: str = "") -> PriceList:
     table = parse_table(path, text, COLUMNS)
     _check_heading(path, text, table)
     rows = _without_totals(table.rows)
@@ -110,7 +111,7 @@ def parse_prices(path: Path, text: str) -> PriceList:
         raise rows[MAX_OFFERS].error(f"a price list has at most {MAX_OFFERS} rows of prices")
     if table.delimiter == ",":
         _check_unsplit(path, text, table)
-    stated_mark = stated_decimal_mark(text)
+    stated_mark = stated_decimal_mark(text) or DECIMAL_MARKS.get(decimal_mark)
     numbers = (split_money(row.cell(column)).rest for row in rows for column in _MOST)
     mark = stated_mark or decimal_mark_of(numbers)
     prices = read_price_cells(replace(table, rows=rows), _PRICES, mark, bool(stated_mark))

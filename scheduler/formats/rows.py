@@ -9,9 +9,11 @@ from pathlib import Path
 from scheduler.errors import InputError
 from scheduler.formats.limits import FORBIDDEN_CHARACTER, MAX_WHOLE_NUMBER
 from scheduler.formats.numbers import (
+    DECIMAL_MARKS,
     AmbiguousNumberError,
     NumberError,
     decimal_mark_of,
+    is_ambiguous,
     parse_number,
 )
 from scheduler.formats.text_files import quoted
@@ -22,9 +24,12 @@ _YES = {"true", "yes", "y", "t", "1", "1.0"}
 _NO = {"false", "no", "n", "f", "0", "0.0"}
 # A column named for its unit may repeat the unit in its cells, as in "150 W".
 _UNITS = {"_mb_s": "mb/s", "_w": "w", "_gb": "gb", "_s": "s"}
-# A line of the file, and no option, so that it works for uploads and saved plans too.
+# A file's own line overrules the option, so that files with different marks can be read together.
 _STATED_MARK = re.compile(r'^[#" ]*decimal ?= ?(point|comma)\b', re.IGNORECASE | re.MULTILINE)
-_HOW_TO_STATE_MARK = ", or start the file with the line decimal=point or decimal=comma"
+_HOW_TO_STATE_MARK = (
+    ", or choose the decimal mark (--decimal-mark), "
+    "or start the file with the line decimal=point or decimal=comma"
+)
 
 Record = tuple[int, list[str]]  # a row's number in the file, and its cells
 
@@ -99,23 +104,42 @@ class Row:
 def stated_decimal_mark(text: str) -> str | None:
     """The mark that the file's line `decimal=point` or `decimal=comma` names, if it has one."""
     found = _STATED_MARK.search(text)
-    if found is None:
-        return None
-    return "," if found[1].lower() == "comma" else "."
+    return DECIMAL_MARKS[found[1].lower()] if found else None
 
 
 def make_rows(
-    path: Path, text: str, records: Sequence[Record], positions: Mapping[str, int], delimiter: str
+    path: Path,
+    text: str,
+    records: Sequence[Record],
+    positions: Mapping[str, int],
+    delimiter: str,
+    decimal_mark: str = "",
 ) -> tuple[Row, ...]:
-    """Rows that share one reading of the decimal mark."""
+    """Rows that share one reading of the decimal mark. `decimal_mark` is the user's, by name."""
     known_cells = {
         _without_unit(cells[index], column)
         for _, cells in records
         for column, index in positions.items()
         if index < len(cells)
     }
-    mark = stated_decimal_mark(text) or _decimal_mark(known_cells, delimiter)
+    mark = (
+        stated_decimal_mark(text)
+        or _chosen_mark(path, decimal_mark, known_cells)
+        or _decimal_mark(known_cells, delimiter)
+    )
     return tuple(Row(path, line, cells, positions, mark) for line, cells in records)
+
+
+def _chosen_mark(path: Path, name: str, cells: set[str]) -> str | None:
+    """One option covers several files, and must not turn another file's 7.176 into 7176."""
+    mark = DECIMAL_MARKS.get(name)
+    if mark and decimal_mark_of(cells) not in (mark, None) and any(map(is_ambiguous, cells)):
+        example = min(cell for cell in cells if decimal_mark_of([cell]))
+        raise InputError(
+            f"{path}: the decimal {name} was chosen, but {quoted(example)} has the other mark: "
+            "start this file with the line decimal=point or decimal=comma"
+        )
+    return mark
 
 
 def _decimal_mark(cells: set[str], delimiter: str) -> str | None:

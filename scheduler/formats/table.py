@@ -71,8 +71,8 @@ def count_known_columns(text: str, columns: Columns) -> int:
     return len(columns.required) - len(_find_header(text, columns).missing)
 
 
-def parse_table(path: Path, text: str, columns: Columns) -> Table:
-    """Read the table in `text`, which came from `path`."""
+def parse_table(path: Path, text: str, columns: Columns, decimal_mark: str = "") -> Table:
+    """Read the table in `text`, which came from `path`. `decimal_mark` is "point" or "comma"."""
     found = _find_header(text, columns)
     if found.missing:
         raise InputError(
@@ -90,7 +90,7 @@ def parse_table(path: Path, text: str, columns: Columns) -> Table:
     if records and _is_row_of_units(records[0][1], positions):
         _, units = records.pop(0)
         headings = [" ".join(pair).strip() for pair in zip_longest(headings, units, fillvalue="")]
-    rows = make_rows(path, text, records, positions, found.delimiter)
+    rows = make_rows(path, text, records, positions, found.delimiter, decimal_mark)
     return Table(header, rows, tuple(headings), found.line, found.delimiter)
 
 

@@ -18,7 +18,7 @@ from scheduler.formats.table import (
     parse_table,
     read_records,
 )
-from scheduler.formats.text_files import quoted, read_text
+from scheduler.formats.text_files import quoted, read_text, within_memory
 
 COLUMNS = Columns(
     required=("arrival_s", "model", "batch_size", "gpus", "work"),
@@ -67,24 +67,25 @@ class TraceJob:
 
 def read_trace(path: Path) -> list[TraceJob]:
     """The trace's jobs, in file order."""
-    return _parse_trace(path, read_text(path))
+    return _parse_trace(path, read_text(path), decimal_mark="")
 
 
-def parse_jobs(path: Path, text: str) -> list[TraceJob] | sacct.Accounting:
+def parse_jobs(path: Path, text: str, decimal_mark: str = "") -> list[TraceJob] | sacct.Accounting:
     """Read Trace CSV, a Gavel trace or the output of sacct, whichever the text is."""
-    if _is_trace_csv(text) or not sacct.is_sacct(text):
-        return _parse_trace(path, text)
-    return sacct.parse(path, text)
+    with within_memory(path):
+        if _is_trace_csv(text) or not sacct.is_sacct(text):
+            return _parse_trace(path, text, decimal_mark)
+        return sacct.parse(path, text)
 
 
 def _is_trace_csv(text: str) -> bool:
     return count_known_columns(text, COLUMNS) >= _COLUMNS_THAT_TELL
 
 
-def _parse_trace(path: Path, text: str) -> list[TraceJob]:
+def _parse_trace(path: Path, text: str, decimal_mark: str) -> list[TraceJob]:
     if not _is_trace_csv(text):
-        return _parse_gavel_trace(path, text)
-    jobs = [_csv_job(row) for row in parse_table(path, text, COLUMNS).rows]
+        return _parse_gavel_trace(path, text, decimal_mark)
+    jobs = [_csv_job(row) for row in parse_table(path, text, COLUMNS, decimal_mark).rows]
     if not jobs:
         raise InputError(f"{path}: has a header and no jobs")
     return jobs
@@ -132,7 +133,7 @@ def _priority(row: Row) -> int:
     return int(whole[1])
 
 
-def _parse_gavel_trace(path: Path, text: str) -> list[TraceJob]:
+def _parse_gavel_trace(path: Path, text: str, decimal_mark: str) -> list[TraceJob]:
     delimiter = "\t" if "\t" in text else max(DELIMITERS, key=text.count)
     records = [_without_padding(record) for record in read_records(path, text, delimiter)]
     while records and _is_title(records[0]):
@@ -148,7 +149,8 @@ def _parse_gavel_trace(path: Path, text: str) -> list[TraceJob]:
                 f"{path}, row {line}: has {len(cells)} fields, "
                 f"and a Gavel trace has 7 in every row or 10 in every row; {_NOR_CSV}"
             )
-    return [_gavel_job(row) for row in make_rows(path, text, records, _LAYOUTS[width], delimiter)]
+    rows = make_rows(path, text, records, _LAYOUTS[width], delimiter, decimal_mark)
+    return [_gavel_job(row) for row in rows]
 
 
 def _without_padding(record: Record) -> Record:

@@ -35,9 +35,11 @@ _NAME_PARTS = ("dataset", "network", "optimizer")
 _FILE_NAME = re.compile(r"summary_power_([a-z0-9][a-z0-9_-]*)( ?\(\d+\))?\.[a-z]+")
 
 
-def parse_zeus(path: Path, text: str, gpu_type: str | None = None) -> list[Observation]:
+def parse_zeus(
+    path: Path, text: str, gpu_type: str | None = None, decimal_mark: str = ""
+) -> list[Observation]:
     """The GPU type is `gpu_type`, else the row's own, else the one in the file's name."""
-    rows = parse_table(path, text, COLUMNS).rows
+    rows = parse_table(path, text, COLUMNS, decimal_mark).rows
     return [_observation(row, gpu_type or _gpu_type(row)) for row in rows]
 
 

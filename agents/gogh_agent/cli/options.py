@@ -31,6 +31,7 @@ _COMMANDS = (
     "`gogh-agent unit` prints a systemd unit."
 )
 _SYSTEM_TOKEN_FILE = Path("/etc/gogh/node-token")
+_LONGEST_TOKEN_FILE = 2**16
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,12 +45,13 @@ def home() -> Path:
 
 def read_token(path: Path) -> str:
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(_LONGEST_TOKEN_FILE + 1)
     except OSError as error:
         raise AgentError(f"cannot read the token file {path}: {error.strerror}") from None
     encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     token = content.decode(encoding, errors="replace").strip()
-    if not re.fullmatch(r"[!-~]+", token):
+    if len(content) > _LONGEST_TOKEN_FILE or not re.fullmatch(r"[!-~]+", token):
         raise AgentError(f"the token file {path} must hold the node's token and nothing else")
     return token
 

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from gogh_client.api.errors import LoginError
 
 FORMAT = 1
+_LONGEST_FILE = 2**16
 
 
 # A dataclass would load `inspect`, which would slow the start of every command.
@@ -77,7 +78,8 @@ def reread(login: Login) -> Login:
 
 def read(file: Path) -> Login | None:
     try:
-        content = json.loads(file.read_bytes())
+        with file.open("rb") as stream:
+            content = json.loads(stream.read(_LONGEST_FILE))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

@@ -8,6 +8,7 @@ from django.core.management import CommandParser
 
 from gogh_web.catalog import transfer
 from gogh_web.management.base import SiteCommand, tell
+from gogh_web.management.decimal_mark import add_decimal_mark
 from scheduler.formats.catalog_files import FORMATS, read_catalog
 
 
@@ -19,20 +20,21 @@ class Command(SiteCommand):
         importing = actions.add_parser("import", help="add all of the files' rows, or none")
         importing.add_argument("files", nargs="+", type=Path, metavar="FILE")
         importing.add_argument("--gpu-type", help="a Zeus file's GPU, if its name does not tell")
+        add_decimal_mark(importing)
         exporting = actions.add_parser("export", help="write the measured and imported rows")
         exporting.add_argument("--format", choices=FORMATS, default="csv")
         exporting.add_argument("--output", type=Path, help="default: standard output")
 
     def handle(self, *args: Any, action: str, **options: Any) -> None:
         if action == "import":
-            self.import_files(options["files"], options["gpu_type"])
+            self.import_files(options["files"], options["gpu_type"], options["decimal_mark"])
         else:
             self.export(options["format"], options["output"])
 
-    def import_files(self, paths: list[Path], gpu_type: str | None) -> None:
+    def import_files(self, paths: list[Path], gpu_type: str | None, decimal_mark: str) -> None:
         observations = []
         for path in paths:
-            rows = read_catalog(path, gpu_type)
+            rows = read_catalog(path, gpu_type, decimal_mark)
             tell(f"{path}: {len(rows)} rows")
             observations += rows
         self.stdout.write(transfer.outcome(transfer.add(None, paths, observations)))

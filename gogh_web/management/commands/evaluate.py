@@ -6,9 +6,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
+from gogh_web.management.decimal_mark import add_decimal_mark
 from scheduler.errors import InputError
 from scheduler.estimation.row_filter import usable_rows
-from scheduler.formats.catalog_files import read_catalog
+from scheduler.formats.catalog_files import read_catalogs
 
 
 class Command(BaseCommand):
@@ -36,6 +37,7 @@ class Command(BaseCommand):
         )
         parser.add_argument("--seeds", type=int, default=1, metavar="N", help="(default: 1)")
         parser.add_argument("--one-gpu", action="store_true", help="use only one-GPU rows")
+        add_decimal_mark(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
         paths, plot = options["files"] + options["catalog"], options["plot"]
@@ -45,7 +47,7 @@ class Command(BaseCommand):
             raise InputError("--folds must be at least 2, and --seeds at least 1")
         if plot and (plot.is_dir() or not plot.parent.is_dir()):
             raise InputError(f"{plot}: the plot needs a file name in a folder that exists")
-        rows = usable_rows([row for path in paths for row in read_catalog(path)])
+        rows = usable_rows(read_catalogs(paths, options["decimal_mark"]))
         rows = [row for row in rows if row.setting.gpus == 1 or not options["one_gpu"]]
 
         from scheduler.estimation.evaluation import report

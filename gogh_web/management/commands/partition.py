@@ -16,7 +16,7 @@ from gogh_web.management.settable import flag, refusals_by_flag
 from gogh_web.operations import partition_admin, sinfo_import
 from scheduler.errors import InputError
 from scheduler.formats.sinfo_table import COMMAND
-from scheduler.formats.text_files import read_text, text_of
+from scheduler.formats.text_files import read_stream, read_text
 from scheduler.text_tables import table
 
 _FLAGS = {"max_time_s": "--max-time", "is_default": "--default"}
@@ -97,7 +97,7 @@ def _output(name: str) -> tuple[Path, str]:
     if name != "-":
         return Path(name), read_text(Path(name))
     path = Path("standard input")
-    return path, text_of(path, sys.stdin.buffer.read())
+    return path, read_stream(path, sys.stdin.buffer)
 
 
 def _listing(partitions: list[SeenPartition], as_json: bool) -> str:

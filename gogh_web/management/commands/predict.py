@@ -9,10 +9,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
+from gogh_web.management.decimal_mark import add_decimal_mark
 from scheduler.catalog import Observation, Source
 from scheduler.estimation.row_filter import RowFilter, on_its_host
 from scheduler.formats.catalog_csv import read_queries, write_answers
-from scheduler.formats.catalog_files import read_catalog
+from scheduler.formats.catalog_files import read_catalogs
 
 COLUMNS = ("throughput", "low", "high", "power_w")
 DETAILS = ("power_low_w", "power_high_w", "fit_probability", "unit", "source")
@@ -42,11 +43,13 @@ class Command(BaseCommand):
         )
         parser.add_argument("--details", action="store_true", help=f"add {', '.join(DETAILS)}")
         parser.add_argument("--seed", type=int, default=0, help="for training (default: 0)")
+        add_decimal_mark(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        catalog = [row for path in options["catalog"] for row in read_catalog(path)]
-        observed = [row for path in options["observed"] for row in read_catalog(path)]
-        queries = read_queries(options["query"])
+        mark = options["decimal_mark"]
+        catalog = read_catalogs(options["catalog"], mark)
+        observed = read_catalogs(options["observed"], mark)
+        queries = read_queries(options["query"], mark)
 
         from scheduler.estimation.estimator import Estimator
         from scheduler.estimation.training.fitting import train_apart
