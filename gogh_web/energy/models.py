@@ -87,7 +87,7 @@ class HostInterval(models.Model):
 
 
 class Tariff(models.Model):
-    """Never changed. It holds from `starts_at` until the next one, with bands in `time_zone`."""
+    """It holds from `starts_at` until the next one, with bands in `time_zone`."""
 
     starts_at = models.DateTimeField(unique=True)
     currency = models.CharField(max_length=3)
@@ -105,6 +105,18 @@ class Rate(models.Model):
 
     tariff = models.ForeignKey(Tariff, models.CASCADE, related_name="rates")
     price_per_kwh = models.DecimalField(max_digits=12, decimal_places=6)
+
+
+class TariffCorrection(models.Model):
+    """The energy from `since` to `until` was priced anew. The terms are in words."""
+
+    since = models.DateTimeField()
+    until = models.DateTimeField()
+    old_terms = models.TextField()
+    new_terms = models.TextField()
+    reason = models.CharField(max_length=200, blank=True)
+    corrected_at = models.DateTimeField()
+    corrected_by = models.CharField(max_length=150, blank=True)
 
 
 class Horizon(models.Model):
