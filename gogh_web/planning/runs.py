@@ -26,7 +26,7 @@ class WithdrawnError(Exception):
 
 
 def run_next(lease: Lease) -> None:
-    """One plan a turn, so that mail and training get theirs.
+    """One plan a turn, so that training gets its own.
 
     Only the lease's holder works on plans, so one that is found running has lost its worker.
     """
@@ -70,6 +70,8 @@ def _outcome(plan: Plan, progress: _Reporter) -> dict[str, Any]:
         return {"state": PlanState.CANCELLED}
     except InputError as error:
         return _failure(str(error))
+    except MemoryError:
+        return _failure("the planner ran out of memory: give smaller files, or replay fewer jobs")
     except (OperationalError, InterfaceError):
         raise  # it is run again once the database is back
     except Exception as error:

@@ -60,11 +60,11 @@ _done_here: set[Task] = set()
 def _register(task: Task) -> None:
     @app.task(name=task.task_name)
     def run() -> None:
-        from gogh_web.tasks import dispatch
+        from gogh_web.tasks import dispatch, running
 
         try:
             if task not in _done_here or dispatch.is_due(task):
-                dispatch.perform_rested(task)
+                running.begin(task)
                 _done_here.add(task)
         except db.OperationalError as error:
             logger.warning("%s waits for the database: %s", task.name, error)

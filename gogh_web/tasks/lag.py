@@ -52,17 +52,17 @@ def lags() -> list[Lag]:
 def stalled() -> list[Stall]:
     """The queues whose work is not getting done, scheduling first. It takes one query.
 
-    Training or a plan may rightly keep its queue waiting for long. Nothing may keep the rounds so.
+    Training and plans may rightly keep each other waiting for long, but no other task.
     """
     every = lags()
-    busy = {lag.task.queue for lag in every if lag.is_running}
+    is_busy = any(lag.is_running for lag in every if lag.task.is_long)
     worst: dict[str, Lag] = {}
     for lag in sorted(every, key=lambda lag: lag.lag_s):
         queue = lag.task.queue
         if queue == SCHEDULING_QUEUE:
             is_late = lag.lag_s > SCHEDULING_PATIENCE_S
         else:
-            is_late = lag.lag_s > TRAINING_PATIENCE_S and queue not in busy
+            is_late = lag.lag_s > TRAINING_PATIENCE_S and not (lag.task.is_long and is_busy)
         if is_late:
             worst[queue] = lag
     stalls = [Stall(queue, lag.lag_s, _sentence(lag)) for queue, lag in worst.items()]

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from django.db import OperationalError, connection
 
-from gogh_web.tasks import dispatch
+from gogh_web.tasks import dispatch, running
 from gogh_web.tasks.registry import SCHEDULING_QUEUE, TASKS
 
 PAUSE_AFTER_ERROR_S = 2.0
@@ -24,7 +24,7 @@ def work(queue: str) -> NoReturn:
             for task in tasks:
                 if task.name in wanted or time.monotonic() >= due_at[task]:
                     due_at[task] = time.monotonic() + task.period_s
-                    dispatch.perform_rested(task)
+                    running.begin(task)
         except OperationalError as error:
             logger.warning("background work waits for the database: %s", error)
             connection.close()

@@ -12,13 +12,17 @@ TRAINING_QUEUE = "training"
 
 @dataclass(frozen=True)
 class Task:
-    """One with a `shortest_period_s` rests between runs, and so takes many requests in one."""
+    """One with a `shortest_period_s` rests between runs, and so takes many requests in one.
+
+    One that `is_long` may take minutes, so its worker does it beside the others.
+    """
 
     name: str
     function: str
     queue: str
     period_s: float
     shortest_period_s: float = 0.0
+    is_long: bool = False
 
     @property
     def task_name(self) -> str:
@@ -33,12 +37,13 @@ ESTIMATE = Task("estimate", "gogh_web.catalog.inference.estimate_wanted", SCHEDU
 REFINE = Task("refine", "gogh_web.catalog.inference.refine", SCHEDULING_QUEUE, 60)
 FILL_MAPS = Task("fill_maps", "gogh_web.catalog.sheet_filling.fill_wanted", SCHEDULING_QUEUE, 30)
 WATCH_NODES = Task("watch_nodes", "gogh_web.agent_api.silence.end_lost_work", SCHEDULING_QUEUE, 5)
-# Beside the rounds, since training or a plan can keep the other queue busy for many minutes.
 ROLL_UP = Task("roll_up", "gogh_web.energy.rollup.keep_up", SCHEDULING_QUEUE, 5)
-RETRAIN = Task("retrain", "gogh_web.catalog.retraining.retrain_if_due", TRAINING_QUEUE, 60)
+RETRAIN = Task(
+    "retrain", "gogh_web.catalog.retraining.retrain_if_due", TRAINING_QUEUE, 60, is_long=True
+)
 # Off the scheduling queue, where a slow mail server would hold up the rounds.
 MAIL = Task("mail", "gogh_web.jobs.mail.outbox.send_due", TRAINING_QUEUE, 15)
-PLAN = Task("plan", "gogh_web.planning.runs.run_next", TRAINING_QUEUE, 10)
+PLAN = Task("plan", "gogh_web.planning.runs.run_next", TRAINING_QUEUE, 10, is_long=True)
 EXPIRE_LOGS = Task(
     "expire_logs", "gogh_web.jobs.log_retention.expire_old_logs", TRAINING_QUEUE, 600
 )
