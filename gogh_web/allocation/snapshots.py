@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import namedtuple
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import datetime
@@ -59,11 +60,13 @@ def take(
     profiles: Callable[[], Profiles] = Profiles,
     kept_back: Collection[int] = (),
     needed: Collection[int] | None = None,
+    supposed: Job | None = None,
 ) -> core.Snapshot:
     """The queries may see different moments. What does not agree is left out, its GPUs held.
 
     `profiles` is asked after the attempts are read, so that it knows every speed that they show.
-    The jobs that are `kept_back` do not wait in it, and nor need any but the `needed`.
+    The jobs that are `kept_back` do not wait in it, and nor need any but the `needed`. A
+    `supposed` job is not stored, and waits with the others.
     """
     if needed is None or len(needed) > MOST_NAMED:
         live = _live_jobs()
@@ -75,6 +78,8 @@ def take(
         for row in sorted(live, key=attrgetter("id"))
         if row.state == JobState.RUNNING or row.id not in kept_back
     }
+    if supposed:
+        rows[supposed.pk] = _row_of(supposed)
     held = holdings.read()
     all_nodes = Node.objects.in_bulk()
     all_gpus = _all_gpus(all_nodes)
@@ -133,6 +138,12 @@ def _live_jobs() -> QuerySet[Any, Any]:
         has_hints=Exists(Adoption.objects.all()),  # which spares most sites a query
     )
     return live.values_list(*_JOB_COLUMNS)
+
+
+def _row_of(job: Job) -> Any:
+    annotated = {"project_name": job.project.name, "user_name": job.user.username}
+    values = vars(job) | annotated | {"ran_for": None, "has_hints": True}
+    return namedtuple("Row", _JOB_COLUMNS)._make(values[name] for name in _JOB_COLUMNS)
 
 
 def _ran_for() -> Subquery:
