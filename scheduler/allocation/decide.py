@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.emit.actions import write_plan
+from scheduler.allocation.emit.sleep import choose_sleep
 from scheduler.allocation.model.plan import Plan, Policy
 from scheduler.allocation.model.snapshot import Snapshot
 from scheduler.allocation.model.validate import validate
@@ -18,6 +19,7 @@ from scheduler.allocation.placement.node_shares import divide_nodes
 from scheduler.allocation.placement.problem import find_due_jobs
 from scheduler.allocation.placement.starts import choose_starts, price_options, warn_of_fallback
 from scheduler.allocation.placement.waiting import put_off_starts
+from scheduler.allocation.placement.waking import await_wake_ups
 from scheduler.allocation.rebalance.stops import choose_stops
 from scheduler.allocation.round.context import RoundContext
 from scheduler.allocation.state.power_limits import choose_limits
@@ -40,8 +42,9 @@ def no_garbage_collection() -> Iterator[None]:
 def decide(snapshot: Snapshot, estimates: Estimates, policy: Policy) -> Plan:
     """Say which jobs start, move or get another power limit or share, and why the others wait.
 
-    The steps are those of "Inside a round" in docs/allocation.md. Pass a long-lived
-    `EstimateCache` as the estimates, and a round reuses what earlier ones worked out.
+    It also says which nodes wake or sleep. The steps are those of "Inside a round" in
+    docs/allocation.md. Pass a long-lived `EstimateCache` as the estimates, and a round reuses what
+    earlier ones worked out.
     """
     estimate_cache = estimates if isinstance(estimates, EstimateCache) else EstimateCache(estimates)
     context = RoundContext(snapshot, estimate_cache, policy)
@@ -54,14 +57,16 @@ def decide(snapshot: Snapshot, estimates: Estimates, policy: Policy) -> Plan:
         plan = write_plan(limited)
         if is_valid(plan, limited):
             break
-    return place_cpu_jobs(plan, limited)
+    complete = place_cpu_jobs(plan, limited)
+    return choose_sleep(complete, limited)
 
 
 def place_on_nodes(chosen: Draft) -> Draft:
     starting = put_off_starts(chosen)
     on_nodes = assign_nodes(starting)
     backfilled = backfill(on_nodes)
-    return divide_nodes(backfilled)
+    ready = await_wake_ups(backfilled)
+    return divide_nodes(ready)
 
 
 def fit_power_limits(draft: Draft) -> Draft:

@@ -24,6 +24,7 @@ from scheduler.simulation.outcome import Outcome
 from scheduler.simulation.physics import Attempt, Physics
 from scheduler.simulation.profiling import WINDOW_S, Profiler
 from scheduler.simulation.readings import COUNTER_BIAS, Counters, Meter
+from scheduler.simulation.sleeping import SleepingNodes
 from scheduler.simulation.submissions import Submissions
 from scheduler.simulation.timekeeping import Timekeeper
 from scheduler.simulation.yardsticks import as_simulated
@@ -92,7 +93,12 @@ class _Simulation:
             learner.estimate_cache if learner else EstimateCache(self._fleet.truth)
         )
         self._physics = Physics(self._fleet)
-        self._outcome = Outcome(self._fleet, scenario.trace, self._physics.segments)
+        begin_s = min(job.arrival_s for job in scenario.trace)
+        self._nodes = SleepingNodes(self._fleet.host_power, self._fleet.gpus, begin_s)
+        self._may_sleep = self._fleet.host_power.may_sleep
+        self._outcome = Outcome(
+            self._fleet, scenario.trace, self._physics.segments, self._nodes.sleeps
+        )
         self._profiler = Profiler(self._physics)
         self._timekeeper = Timekeeper(self._outcome, policy.move_cost_s)
         self._hosts_matter = self._fleet.truth.hosts_matter
@@ -122,13 +128,15 @@ class _Simulation:
         self._awaited = set(scenario.until or range(len(scenario.trace)))
         self._round_is_due = False
         self._quiet_round_s = math.inf
+        self._node_round_s = math.inf
 
     def run(self) -> Outcome:
         trace = self._scenario.trace
         arrivals = sorted(range(len(trace)), key=lambda job: (trace[job].arrival_s, job))[::-1]
         while self._awaited:
             arrival_s = trace[arrivals[-1]].arrival_s if arrivals else math.inf
-            self._now_s = min(arrival_s, self._next_event_s(), self._quiet_round_s)
+            round_s = min(self._quiet_round_s, self._node_round_s)
+            self._now_s = min(arrival_s, self._next_event_s(), round_s)
             if self._now_s == math.inf:
                 break
             while self._next_event_s() <= self._now_s:
@@ -138,6 +146,8 @@ class _Simulation:
                 self._arrive(arrivals.pop())
             self._follow_changes()
             self._run_rounds()
+            if self._may_sleep:
+                self._follow_nodes()
             if self._accounts:
                 self._accounts.note_holdings(self._running.values(), self._now_s)
         if not self._awaited:
@@ -282,6 +292,15 @@ class _Simulation:
                 self._expect(self._now_s + FAILURE_S, self._fail, attempt)
         self._physics.changed.clear()
 
+    def _follow_nodes(self) -> None:
+        """A round is due when a node is ready, and when one has been idle for long enough."""
+        busy = {node for attempt in self._physics.attempts.values() for node in attempt.nodes}
+        self._nodes.note_jobs(busy, self._now_s)
+        changes_s = self._nodes.changes_s(self._policy.sleep_after_s)
+        self._node_round_s = min(
+            (at_s for at_s in changes_s if at_s > self._now_s), default=math.inf
+        )
+
     # Rounds
 
     def _run_rounds(self) -> None:
@@ -289,12 +308,13 @@ class _Simulation:
         if is_quiet:
             self._quiet_round_s = math.inf
         is_due, self._round_is_due = self._round_is_due, False
-        if not (is_due or is_quiet) or not self._could_change():
+        is_for_nodes = self._node_round_s <= self._now_s
+        if not is_for_nodes and not ((is_due or is_quiet) and self._could_change()):
             return
         for _ in range(_MOST_ROUNDS_AT_ONCE):
             plan = self._round()
             self._round_is_due = False
-            if not plan.stops:
+            if not (plan.stops or (plan.wakes and not self._fleet.host_power.wake_s)):
                 break
         has_acted = plan.starts or plan.stops or plan.limits
         turn_may_come = self._takes_turns and self._waiting and self._running
@@ -331,6 +351,7 @@ class _Simulation:
         if self._accounts:
             self._accounts.note_turns(plan, self._now_s)
         self._reserve_for(plan.reserved_for)
+        self._nodes.carry_out(plan, self._now_s)
         if not self._running:
             self._wait_reasons = dict(plan.waits)
         for change in plan.limits:
@@ -379,6 +400,7 @@ class _Simulation:
             seed=self._scenario.seed * 1_000_003 + self._outcome.rounds,
             power_cap_w=self._scenario.power_cap_w,
             fair_shares=self._accounts.fair_shares(self._now_s) if self._accounts else {},
+            sleepers=self._nodes.sleepers(self._now_s),
         )
 
     def _start(self, start: Start) -> None:

@@ -11,6 +11,7 @@ from scheduler.errors import InputError
 from scheduler.hardware import find_spec, usual_idle_power_w
 from scheduler.hosts.shares import Share, proportional, total
 from scheduler.simulation.servers import GPUS_PER_NODE, HostResources, Server, filled, gpu_counts
+from scheduler.simulation.sleeping import HostPower
 from scheduler.simulation.truth import Truth
 
 # For a type that is not in the table of specifications.
@@ -27,6 +28,7 @@ class Fleet:
         gpus_per_node: int = GPUS_PER_NODE,
         idle_power_w: float | Mapping[str, float] | None = None,
         host: HostResources | None = None,
+        host_power: HostPower | None = None,
     ) -> None:
         if isinstance(hardware, Mapping):
             hardware = filled(hardware, gpus_per_node, host)
@@ -50,11 +52,18 @@ class Fleet:
             idle_power_w = {gpu_type: usual_idle_power_w(gpu_type) for gpu_type in by_type}
         elif not isinstance(idle_power_w, Mapping):
             idle_power_w = dict.fromkeys(by_type, idle_power_w)
-        self.gpus = tuple(
+        gpus = tuple(
             _gpu(server.gpu_type, name, index, truth, idle_power_w[server.gpu_type])
             for name, server in servers.items()
             for index in range(server.gpus)
         )
+        self.host_power = host_power or HostPower()
+        savings_w = self.host_power.savings_w(gpus)
+        self.gpus = tuple(
+            replace(gpu, host_w=savings_w.get(gpu.node, 0.0) / servers[gpu.node].gpus)
+            for gpu in gpus
+        )
+        self.host_count = len(servers)
         self.is_pooled = False
         self._set_nodes([server.host.node(name, server.gpus) for name, server in servers.items()])
 

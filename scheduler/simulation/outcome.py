@@ -13,6 +13,7 @@ from scheduler.formats.table import safe_cells
 from scheduler.formats.traces import TraceJob
 from scheduler.simulation.fleet import Fleet
 from scheduler.simulation.physics import Segment
+from scheduler.simulation.sleeping import Sleep
 
 RUN_COLUMNS = ("job", "gpu_id", "gpu_type", "start_s", "end_s", "power_limit_w", "partner")
 SHARE_COLUMNS = ("cpus", "memory_gb")
@@ -30,6 +31,9 @@ class Summary:
     makespan_s: float
     job_energy_j: float
     cluster_energy_j: float
+    site_energy_j: float
+    asleep_share: float
+    wake_ups: int
     modelled_energy_share: float
     peak_power_w: float
     gpu_hours: float
@@ -56,6 +60,7 @@ class Outcome:
     fleet: Fleet
     trace: Sequence[TraceJob]
     segments: list[Segment]
+    sleeps: list[Sleep] = field(default_factory=list)
     finished_s: dict[int, float] = field(default_factory=dict)
     unfinished: dict[int, str] = field(default_factory=dict)
     over_time_limit: set[int] = field(default_factory=set)
@@ -67,6 +72,10 @@ class Outcome:
     @property
     def begin_s(self) -> float:
         return min(job.arrival_s for job in self.trace)
+
+    def sleeps_while_jobs_ran(self) -> list[Sleep]:
+        end_s = max((segment.end_s for segment in self.segments), default=self.begin_s)
+        return [s._replace(end_s=min(s.end_s, end_s)) for s in self.sleeps if s.start_s < end_s]
 
     def completion_times_s(self) -> list[float]:
         """From arrival to end, of the jobs that finished, shortest first."""
@@ -80,6 +89,12 @@ class Outcome:
             above_idle_w = segment.power_w - idle_w[segment.gpu_ids[0]] * gpus_held(segment)
             changes_w[segment.start_s] += above_idle_w
             changes_w[segment.end_s] -= above_idle_w
+        node_idle_w: dict[str, float] = defaultdict(float)
+        for gpu in self.fleet.gpus:
+            node_idle_w[gpu.node] += gpu.idle_power_w
+        for node, start_s, end_s in self.sleeps_while_jobs_ran():
+            changes_w[start_s] -= node_idle_w[node]
+            changes_w[end_s] += node_idle_w[node]
         times_s = sorted(changes_w)
         return list(zip(times_s, accumulate(map(changes_w.__getitem__, times_s)), strict=True))
 
@@ -92,17 +107,25 @@ class Outcome:
         starved_s = sum(each.working_s for each in segments if each.is_starved)
         slow = [each for each in segments if each.is_under_floor]
         held_s = sum(_duration_s(each) for each in segments if each.job in self.finished_s)
+        makespan_s, hosts = steps[-1][0] - self.begin_s, self.fleet.host_power
+        cluster_energy_j = math.fsum(
+            power_w * (until_s - from_s) for (from_s, power_w), (until_s, _) in pairwise(steps)
+        )
+        node_s = self.fleet.host_count * makespan_s
+        asleep_s = math.fsum(end_s - start_s for _, start_s, end_s in self.sleeps_while_jobs_ran())
+        host_energy_j = hosts.idle_w * (node_s - asleep_s) + hosts.asleep_w * asleep_s
         return Summary(
             jobs=len(self.trace),
             jobs_finished=len(times_s),
             mean_jct_s=fmean(times_s) if times_s else 0.0,
             p99_jct_s=times_s[math.ceil(0.99 * len(times_s)) - 1] if times_s else 0.0,
             mean_wait_s=max(0.0, round(_share(sum(times_s) - held_s, len(times_s)), 6)),
-            makespan_s=steps[-1][0] - self.begin_s,
+            makespan_s=makespan_s,
             job_energy_j=job_energy_j,
-            cluster_energy_j=math.fsum(
-                power_w * (until_s - from_s) for (from_s, power_w), (until_s, _) in pairwise(steps)
-            ),
+            cluster_energy_j=cluster_energy_j,
+            site_energy_j=cluster_energy_j + host_energy_j,
+            asleep_share=_share(asleep_s, node_s),
+            wake_ups=sum(sleep.end_s < math.inf for sleep in self.sleeps),
             modelled_energy_share=_share(modelled_j, job_energy_j),
             peak_power_w=max(power_w for _, power_w in steps),
             gpu_hours=sum(_duration_s(each) * gpus_held(each) for each in segments) / 3600,

@@ -10,6 +10,7 @@ from plotly import graph_objects, subplots
 from plotly.colors import qualitative
 
 from scheduler.simulation.outcome import Outcome, Summary, energy_j
+from scheduler.simulation.sleeping import HostPower
 from scheduler.text_tables import percent, table
 
 Outcomes = Mapping[str, Outcome]
@@ -17,6 +18,7 @@ Outcomes = Mapping[str, Outcome]
 _J_PER_KWH = 3.6e6
 _POINTS = 300
 _STARVED = "running time starved of input"
+_SITE, _ASLEEP, _WAKE_UPS = "site energy (kWh)", "nodes' time asleep", "wake-ups"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d2733; margin: 2rem auto; max-width: 70rem;
        padding: 0 1rem; }
@@ -37,6 +39,9 @@ _FIGURES: dict[str, Callable[[Summary], str]] = {
     "job energy (kWh)": lambda each: _amount(each.job_energy_j / _J_PER_KWH),
     "of which modelled": lambda each: percent(each.modelled_energy_share),
     "cluster energy (kWh)": lambda each: _amount(each.cluster_energy_j / _J_PER_KWH),
+    _SITE: lambda each: _amount(each.site_energy_j / _J_PER_KWH),
+    _ASLEEP: lambda each: percent(each.asleep_share),
+    _WAKE_UPS: lambda each: f"{each.wake_ups:,}",
     "peak power (W)": lambda each: _amount(each.peak_power_w),
     "mean JCT (s)": lambda each: _amount(each.mean_jct_s),
     "99th percentile JCT (s)": lambda each: _amount(each.p99_jct_s),
@@ -89,6 +94,8 @@ def _title(outcomes: Outcomes) -> str:
 
 def _notes(outcomes: Outcomes) -> list[str]:
     notes = ["JCT is the time from a job's arrival to its end. Cluster energy adds idle GPUs."]
+    if any(each.fleet.host_power != HostPower() for each in outcomes.values()):
+        notes.append("Site energy adds the hosts, awake and asleep. Their draw is modelled.")
     if any(outcome.fleet.is_pooled for outcome in outcomes.values()):
         notes.append("opt is a yardstick: it pools each GPU type's nodes into one.")
     if not all(job.reports for outcome in outcomes.values() for job in outcome.trace):
@@ -102,13 +109,14 @@ def _notes(outcomes: Outcomes) -> list[str]:
 
 def _rows(outcomes: Outcomes) -> list[list[str]]:
     summaries = [outcome.summary() for outcome in outcomes.values()]
-    hosts_matter = next(iter(outcomes.values())).fleet.truth.hosts_matter
+    fleet = next(iter(outcomes.values())).fleet
+    is_shown = dict.fromkeys((_ASLEEP, _WAKE_UPS), fleet.host_power.may_sleep)
+    is_shown |= {_STARVED: fleet.truth.hosts_matter, _SITE: fleet.host_power != HostPower()}
     rows = [
-        [name, *map(show, summaries)]
-        for name, show in _FIGURES.items()
-        if hosts_matter or name != _STARVED
+        [name, *map(show, summaries)] for name, show in _FIGURES.items() if is_shown.get(name, True)
     ]
-    for name, key in _COMPARED.items():
+    compared = _COMPARED | ({"site energy": "site_energy_j"} if is_shown[_SITE] else {})
+    for name, key in compared.items():
         first, *others = (getattr(each, key) for each in summaries)
         if others and first:
             changes = (f"{other / first - 1:+.1%}" for other in others)

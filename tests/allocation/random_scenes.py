@@ -3,7 +3,13 @@
 import random
 from dataclasses import replace
 
-from scheduler.allocation.model.snapshot import AccountKey, FairShareState, Service
+from scheduler.allocation.model.snapshot import (
+    AccountKey,
+    FairShareState,
+    PowerState,
+    Service,
+    Sleeper,
+)
 from scheduler.catalog import TRAFFIC_UNIT, Source, Workload
 from tests.allocation.scenes import LATER_S, MEMORY_GB, SETTABLE, job, node, scene
 from tests.support.table_estimates import estimate_of
@@ -150,3 +156,20 @@ def with_unlike_cards(snapshot, seed):
         )
 
     return replace(snapshot, gpus=tuple(map(card, snapshot.gpus)))
+
+
+def with_sleepers(snapshot, seed):
+    """Some nodes have no job, and are asleep, waking or idle."""
+    rng = random.Random(seed)
+    states = {each.name: rng.choice([None, *PowerState]) for each in snapshot.nodes}
+    return replace(
+        snapshot,
+        gpus=tuple(replace(gpu, host_w=90.0) for gpu in snapshot.gpus),
+        running=tuple(each for each in snapshot.running if states[each.gpu_ids[0][0]] is None),
+        waiting=tuple(replace(j, submitted_s=rng.choice([0, LATER_S])) for j in snapshot.waiting),
+        sleepers={
+            name: Sleeper(state, 360.0, 90.0 * state, None if state else 0.0)
+            for name, state in states.items()
+            if state is not None
+        },
+    )

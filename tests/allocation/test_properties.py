@@ -25,6 +25,8 @@ from tests.allocation.random_scenes import (
     random_scene,
     with_everything,
     with_many_users,
+    with_sleepers,
+    with_unlike_cards,
 )
 from tests.allocation.scenes import gpus_of, job
 
@@ -116,6 +118,20 @@ def test_no_plan_breaks_a_quota_or_enters_a_closed_node(seed, name, most_exact):
     assert plan.status is not SolverStatus.GREEDY
     assert_is_sound(plan, snapshot)
     assert set(plan.expected_starts_s) <= {wait.job_id for wait in plan.waits}
+
+
+@examples
+@given(seeds, st.sampled_from([PolicyName.GOGH] * 3 + list(PolicyName)), st.booleans())
+def test_sleeping_nodes_get_no_job_and_never_stall_the_queue(seed, name, is_varied):
+    snapshot = with_everything(random_scene(seed, [1, 2, 4], [1, 1, 1, 2, 4], 10), seed)
+    if is_varied:
+        snapshot = with_unlike_cards(with_many_users(snapshot, seed), seed)
+    snapshot, policy = with_sleepers(snapshot, seed), Policy(name, foresight=50)
+    plan = decide(snapshot, RandomEstimates(seed), policy)
+    assert plan.status is not SolverStatus.GREEDY
+    assert_is_sound(plan, snapshot)
+    if decide(replace(snapshot, sleepers={}), RandomEstimates(seed), policy).starts:
+        assert plan.starts or plan.wakes or any("waking" in each.reason for each in plan.waits)
 
 
 def assert_solves_a_crowded_scene(seed):

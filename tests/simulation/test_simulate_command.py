@@ -10,10 +10,8 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from scheduler.errors import InputError
+from tests.simulation.conftest import ONE_TYPE, TRUTH_HEADER
 
-TRUTH_HEADER = "model,batch_size,gpu_type,throughput,power_w,power_limit_w,partner_model\n"
-TRACE_HEADER = "arrival_s,model,batch_size,gpus,work,min_throughput,deadline_s\n"
-ONE_TYPE = "a,,V100,10,200,,\n"
 # Speeds and watts by model, type, power limit and partner.
 MIXED = {
     ("a", "v100", 100, ""): (8, 100),
@@ -32,19 +30,6 @@ MIXED_TRUTH = "".join(
 )
 MIXED_JOBS = [(400 * job, "abb"[job % 3], 4000 + 9000 * (job % 4)) for job in range(16)]
 MIXED_TRACE = "".join(f"{at_s},{model},,1,{work},,\n" for at_s, model, work in MIXED_JOBS)
-
-
-@pytest.fixture
-def simulate(tmp_path):
-    def run(cluster, truth, trace, *options):
-        (tmp_path / "truth.csv").write_text(TRUTH_HEADER + truth)
-        (tmp_path / "trace.csv").write_text(TRACE_HEADER + trace)
-        files = ["--truth", tmp_path / "truth.csv", "--trace", tmp_path / "trace.csv"]
-        out = io.StringIO()
-        call_command("simulate", "--cluster", cluster, *map(str, [*files, *options]), stdout=out)
-        return json.loads(out.getvalue()) if "--json" in options else out.getvalue()
-
-    return run
 
 
 @pytest.mark.parametrize("policy", ["gogh", "min-power", "type-blind", "fastest-first"])

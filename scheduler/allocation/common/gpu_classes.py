@@ -9,6 +9,8 @@ from scheduler.allocation.model.snapshot import Gpu
 
 LIMIT_STEP_W = 25
 MAX_LIMITS = 8
+# So that prices do not follow every reading of a host's idle power.
+_HOST_STEP_W = 5.0
 # Down to this share of the default, a limit costs most jobs a few percent of their speed.
 MILD_SHARE = 2 / 3
 
@@ -29,6 +31,7 @@ class GpuClass(NamedTuple):
     is_exclusive: bool = False
     desktop_gb: float = 0.0
     members: frozenset["GpuClass"] = frozenset()
+    host_w: float = 0.0
 
     @property
     def plain(self) -> frozenset["GpuClass"]:
@@ -53,6 +56,7 @@ def plain_class(gpus: Sequence[Gpu]) -> GpuClass:
         _limits_w([gpu]),
         is_exclusive=gpu.is_exclusive,
         desktop_gb=gpu.desktop_gb,
+        host_w=_host_w(gpus),
     )
 
 
@@ -78,7 +82,12 @@ def mixed_class(members: frozenset[GpuClass], gpus: Sequence[Gpu]) -> GpuClass:
         max(filter(None, (each.default_limit_w for each in members)), default=None),
         _limits_w(gpus),
         members=members,
+        host_w=_host_w(gpus),
     )
+
+
+def _host_w(gpus: Sequence[Gpu]) -> float:
+    return _HOST_STEP_W * round(fmean(gpu.host_w for gpu in gpus) / _HOST_STEP_W)
 
 
 def _limits_w(gpus: Sequence[Gpu]) -> tuple[float, ...]:

@@ -1,5 +1,7 @@
 """Figures and places, as a plan's reasons write them."""
 
+from collections.abc import Sequence
+
 from scheduler.allocation.common.hardware import Shape
 from scheduler.hosts.shares import Share
 
@@ -23,3 +25,9 @@ def host_share(share: Share) -> str:
     if not share.storage_mb_s:
         return f"{cores} and {memory} GB of memory"
     return f"{cores}, {memory} GB of memory and {share.storage_mb_s:,.0f} MB/s of storage"
+
+
+def waking(nodes: Sequence[str]) -> str:
+    if len(nodes) == 1:
+        return f"Its node, {nodes[0]}, is waking from sleep."
+    return f"Its nodes {', '.join(nodes[:-1])} and {nodes[-1]} are waking from sleep."

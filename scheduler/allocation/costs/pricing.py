@@ -2,6 +2,7 @@
 
 Under `gogh` a price is (watts above idle + λ) × the time for the work. The work is taken to be what
 the job does in one second on its fastest GPU, so prices do not depend on anyone's unit of work.
+On a node that would otherwise sleep, the watts include the GPU's share of the awake node.
 """
 
 import math
@@ -54,7 +55,7 @@ class Pricing(NamedTuple):
     def watts(self, estimate: Estimate, gpu_class: GpuClass, gpus: float) -> float:
         """The price of a second of holding so many GPUs, or half of one."""
         active_power_w = max(estimate.power_w - gpu_class.idle_power_w, _MIN_ACTIVE_POWER_W)
-        return (active_power_w + self.backlog_price_w) * gpus
+        return (active_power_w + gpu_class.host_w + self.backlog_price_w) * gpus
 
     def work(
         self, estimate: Estimate, gpu_class: GpuClass, gpus: float, best: float, at_risk: bool

@@ -28,6 +28,13 @@ from scheduler.hosts.shares import Share
 def write_plan(draft: Draft) -> Plan:
     context, actions = draft.context, _Actions(draft)
     starts = actions.starts
+    waking_s = {
+        job.id: context.now_s + context.wake_costs.ready_in_s(each.gpu_ids)
+        for each in draft.waking
+        for job in each.jobs
+        if not job.service
+    }
+    gathering = (each.job.id for each in draft.reservations if each.gathers_gpus)
     return Plan(
         starts=tuple(starts[job] for job in context.wanted if job in starts),
         waits=tuple(waits(draft, starts)),
@@ -36,8 +43,8 @@ def write_plan(draft: Draft) -> Plan:
         limits=tuple(actions.limits),
         budgets_w=context.budget.per_gpu_w(draft.limits),
         shares=tuple(_share_changes(draft)),
-        reserved_for=frozenset(each.job.id for each in draft.reservations if each.gathers_gpus),
-        expected_starts_s=expected_starts_s(draft),
+        reserved_for=frozenset([*gathering, *waking_s]),
+        expected_starts_s={**expected_starts_s(draft), **waking_s},
         turns=tuple(user for user, job in context.oldest.items() if job in starts),
         slowdowns=slowdowns(draft.limits, context.candidates_of),
     )

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from scheduler.allocation.common.hardware import GpuClass
+from scheduler.allocation.common.wording import waking
 from scheduler.allocation.costs.candidates import Candidates, Obstacle
 from scheduler.allocation.emit.wait_reasons import (
     beyond_quota,
@@ -61,6 +62,9 @@ def _put_off(draft: Draft) -> Iterator[tuple[Job, str]]:
             start.jobs[0],
             f"It waits briefly for a GPU of type {type_names(better)}, on which {why}.",
         )
+    for start in draft.waking:
+        reason = waking(draft.context.wake_costs.unready_nodes(start.gpu_ids))
+        yield from ((job, reason) for job in start.jobs)
     for job, leaver in draft.displaced.items():
         yield (
             job,

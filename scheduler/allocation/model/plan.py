@@ -55,6 +55,9 @@ class Policy:
     once it has been that for `patience_s`. The first `foresight` waiting jobs get expected starts.
     A job that cannot move may wait for a better GPU until `longest_wait_s` after its submission.
     `divide_node` divides one node among its jobs, unless `hosts` is proportional.
+
+    A node that may sleep does so once it has been idle for `sleep_after_s`. `spare_gpus` says how
+    many free GPUs of each type are kept awake, where the type "" is any.
     """
 
     name: PolicyName = PolicyName.GOGH
@@ -72,6 +75,8 @@ class Policy:
     foresight: int = 0
     longest_wait_s: float = 900.0
     divide_node: Divider = tune
+    sleep_after_s: float = 600.0
+    spare_gpus: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,9 +188,10 @@ class Plan:
 
     A service is in `starts` once for each new replica, and in `waits` while its replicas, old and
     new, are not sure to meet its rate. Under a power cap, `budgets_w` has the most that each GPU
-    with a job is expected to draw. `reserved_for` has the jobs that GPUs are gathered for, and
+    with a job is expected to draw. `reserved_for` has the jobs that GPUs are gathered or woken for.
     `expected_starts_s` has the waiting jobs whose start can be foreseen. `turns` are the users
     whose oldest waiting job starts. `slowdowns` has each job with a time limit that then runs.
+    The nodes in `wakes` are to be woken, and those in `sleeps` to be put to sleep.
     """
 
     starts: tuple[Start, ...]
@@ -200,3 +206,5 @@ class Plan:
     turns: tuple[AccountKey, ...] = ()
     slowdowns: Mapping[int, Slowdown] = field(default_factory=dict)
     cpu_starts: tuple[CpuStart, ...] = ()
+    wakes: frozenset[str] = frozenset()
+    sleeps: frozenset[str] = frozenset()

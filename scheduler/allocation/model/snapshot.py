@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 from scheduler.catalog import Workload
@@ -26,7 +27,8 @@ class Gpu:
     what a job can have, which leaves out the `desktop_gb` that a desktop holds.
 
     `nvlink_peers` are the ids of the GPUs that NVLink joins it to. A node's GPUs with the same
-    `socket` are near the same cores.
+    `socket` are near the same cores. `host_w` is its share of what its node would save by
+    sleeping, and 0 on a node that never sleeps.
     """
 
     id: str
@@ -43,6 +45,7 @@ class Gpu:
     nvlink_peers: frozenset[str] = frozenset()
     socket: int | None = None
     desktop_gb: float = 0.0
+    host_w: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +60,26 @@ class Node:
     memory_gb: float
     storage_mb_s: float = 0.0
     unavailable: str = ""
+
+
+class PowerState(IntEnum):
+    """A node's, the readiest first."""
+
+    AWAKE = 0
+    WAKING = 1
+    ASLEEP = 2
+
+
+class Sleeper(NamedTuple):
+    """A node that sleeps when it is idle, which `saves_w`. If woken now, it is ready in `wake_s`.
+
+    `idle_since_s` is None while anything keeps it awake.
+    """
+
+    state: PowerState
+    saves_w: float
+    wake_s: float
+    idle_since_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,7 +248,7 @@ class Snapshot:
     A service stands in `waiting` for as long as it lives, since it may need more replicas, and
     each of its replicas is in `running`. `power_cap_w` bounds the draw of all the GPUs together.
     An account with no entry in `fair_shares` has the defaults. Jobs with no GPU are only in
-    `cpu_jobs`, whether they wait or run.
+    `cpu_jobs`, whether they wait or run. A node that is not in `sleepers` is always awake.
     """
 
     now_s: float
@@ -237,3 +260,4 @@ class Snapshot:
     power_cap_w: float | None = None
     fair_shares: Mapping[AccountKey, FairShareState] = field(default_factory=dict)
     cpu_jobs: tuple[CpuJob, ...] = ()
+    sleepers: Mapping[str, Sleeper] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from scheduler.allocation.model.cpu_rules import cpu_violations
 from scheduler.allocation.model.plan import Plan, Start
 from scheduler.allocation.model.share_rules import share_violations
+from scheduler.allocation.model.sleep_rules import sleep_violations
 from scheduler.allocation.model.snapshot import (
     MAX_JOBS_PER_GPU,
     SHARING_MEMORY_MARGIN,
@@ -29,7 +30,7 @@ def validate(plan: Plan, snapshot: Snapshot) -> list[str]:
     waiting = {job.id: job for job in snapshot.waiting}
     gpus = {gpu.id: gpu for gpu in snapshot.gpus}
     violations = [*_mentions(plan, snapshot, waiting), *_changes(plan, snapshot, gpus)]
-    violations += cpu_violations(plan, snapshot)
+    violations += [*cpu_violations(plan, snapshot), *sleep_violations(plan, snapshot)]
     if not plan.starts:
         return [*violations, *share_violations(plan, snapshot)]
     occupants = _occupants(plan, snapshot, waiting)

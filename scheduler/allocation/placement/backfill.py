@@ -39,7 +39,8 @@ def _borrowers(draft: Draft, reservation: Reservation) -> Sequence[GpuAssignment
     others = (job for job in limited if job is not reservation.job)
     short = [job for job in others if _stay_s(job, context.candidates_of[job], classes) <= window_s]
 
-    idle = reservation.gpu_ids.difference(*(each.gpu_ids for each in draft.new))
+    taken = context.capacity.unready, *(each.gpu_ids for each in draft.new)
+    idle = reservation.gpu_ids.difference(*taken)
     capacity = context.capacity.only(idle)
     capacity.headroom_w = draft.headroom_w()
     capacity.claims = capacity.claims and Claims(context.node_jobs.with_new(draft.new))

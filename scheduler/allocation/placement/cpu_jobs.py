@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from scheduler.allocation.common.wording import host_share
+from scheduler.allocation.common.wording import host_share, waking
 from scheduler.allocation.model.plan import CpuStart, Placement, Plan, QueueOrder, Wait
-from scheduler.allocation.model.snapshot import CpuJob, Node
+from scheduler.allocation.model.snapshot import CpuJob, Node, PowerState
 from scheduler.allocation.placement.draft import Draft
 from scheduler.allocation.queue.fair_share import by_use
 from scheduler.eligibility import PART_WITHOUT_GPUS, room_without_gpus
@@ -30,6 +30,7 @@ class _Host:
     node: Node
     has_gpus: bool
     room: Share
+    state: PowerState
     gpu_cpus: int = 0
     gpu_memory_gb: float = 0.0
     cpus: int = 0
@@ -76,12 +77,16 @@ _PREFERENCES: tuple[Callable[[_Host, CpuJob], bool], ...] = (
     _Host.has_idle_cores_for,  # a node with no GPU
     lambda host, job: host.has_idle_cores_for(job) and host.stays_small_with(job),
     _Host.has_idle_cores_for,
+    _Host.has_idle_cores_for,  # a node that is not awake
     _Host.stays_small_with,
 )
 
 
 def place_cpu_jobs(plan: Plan, draft: Draft) -> Plan:
-    """Walks their queue. The first job that finds no room closes nodes to the jobs behind it."""
+    """Walks their queue. The first job that finds no room closes nodes to the jobs behind it.
+
+    The plan's `wakes` are then all the nodes of the jobs that wait for a wake-up.
+    """
     snapshot = draft.context.snapshot
     if not snapshot.cpu_jobs:
         return plan
@@ -90,7 +95,7 @@ def place_cpu_jobs(plan: Plan, draft: Draft) -> Plan:
     in_order = sorted(hosts.values(), key=lambda h: -h.idle_cpus if h.has_gpus else h.idle_cpus)
     span_of = cache(lambda names: _Span([h for h in in_order if not names or h.node.name in names]))
     searches: dict[object, _Search] = {}
-    starts, waits, reserved = [], [], set[_Host]()
+    starts, waits, reserved, awaited = [], [], set[_Host](), set[str]()
     nodes_of = {job: job.nodes for job in snapshot.cpu_jobs if job.nodes}
     for job in _queue(draft):
         if job.not_before_s > snapshot.now_s:
@@ -109,6 +114,10 @@ def place_cpu_jobs(plan: Plan, draft: Draft) -> Plan:
             search = searches[key] = _Search(job, [span_of(names) for names in spans])
         if chosen := search.next_hosts():
             placements = tuple(host.add(job) for host in chosen)
+            if unready := [host.node.name for host in chosen if host.state]:
+                waits.append(Wait(job.id, waking(unready)))
+                awaited.update(host.node.name for host in chosen)
+                continue
             starts.append(CpuStart(job.id, placements, *_reasons(chosen, placements[0])))
             nodes_of[job] = tuple(host.node.name for host in chosen)
         else:
@@ -122,6 +131,7 @@ def place_cpu_jobs(plan: Plan, draft: Draft) -> Plan:
         plan,
         cpu_starts=tuple(starts),
         waits=(*plan.waits, *waits),
+        wakes=frozenset(awaited),
         slowdowns={**plan.slowdowns, **slowdowns},
     )
 
@@ -133,7 +143,9 @@ def _hosts(draft: Draft) -> dict[str, _Host]:
     for node in context.snapshot.nodes:
         has_gpus = bool(gpu_ids_on[node.name])
         room = room_without_gpus(Share(node.cpus, node.memory_gb), has_gpus)
-        hosts[node.name] = _Host(node, has_gpus, room, is_closed=bool(node.unavailable))
+        sleeper = context.snapshot.sleepers.get(node.name)
+        state = sleeper.state if sleeper else PowerState.AWAKE
+        hosts[node.name] = _Host(node, has_gpus, room, state, is_closed=bool(node.unavailable))
     for job, parts in draft.shares.items():
         for part, share in parts:
             host = hosts[part.node]
@@ -143,6 +155,9 @@ def _hosts(draft: Draft) -> dict[str, _Host]:
     for reservation in draft.reservations:
         for name in reservation.nodes if reservation.job.whole_nodes else ():
             hosts[name].is_closed = True
+    for start in draft.waking:
+        for name, _ in context.hardware.by_node(start.gpu_ids):
+            hosts[name].is_closed |= start.jobs[0].whole_nodes
     for cpu_job in context.snapshot.cpu_jobs:
         for name in filter(hosts.__contains__, cpu_job.nodes):
             hosts[name].add(cpu_job)
@@ -160,9 +175,12 @@ class _Span:
 
     def __init__(self, hosts: Sequence[_Host]) -> None:
         self.hosts = hosts
-        with_gpus = [host for host in hosts if host.has_gpus and not host.is_closed]
+        awake = [host for host in hosts if not host.state]
+        unready = sorted((h for h in hosts if h.state), key=lambda h: (h.state, h.has_gpus))
+        with_gpus = [host for host in awake if host.has_gpus and not host.is_closed]
         idle = [host for host in with_gpus if host.idle_cpus > 0]
-        self.by_preference = [host for host in hosts if not host.has_gpus], idle, idle, with_gpus
+        without_gpus = [host for host in awake if not host.has_gpus]
+        self.by_preference = without_gpus, idle, idle, unready, with_gpus
 
 
 class _Search:

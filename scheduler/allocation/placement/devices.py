@@ -12,7 +12,7 @@ from scheduler.allocation.state.gpu_assignments import GpuAssignment
 def assign_devices(problem: Problem, solution: Solution) -> list[GpuAssignment]:
     """Counts that do not pack onto the nodes are dropped, and what is left over is filled."""
     devices = _Devices(problem, solution.is_lifted)
-    for option in sorted(solution.uses, key=_largest_then_fastest):
+    for option in sorted(solution.uses, key=_hardest_to_place):
         for _ in range(solution.uses[option]):
             if not devices.use(option):
                 break
@@ -55,11 +55,11 @@ class _Devices:
     def _book(self, option: Option, joined: tuple[str, ...]) -> tuple[str, ...] | None:
         claims, shape = self._claims, option.curve.shape
         if claims is None:
-            return joined or self._free.take(shape)
+            return joined or self._free.take(shape, None, option.deepest)
         if option.joins:
             fits = claims.book_partner(option.joins.candidates, shape, joined[0])
             return joined if fits else None
-        if gpu_ids := self._free.take(shape, claims.admits(option.members, shape)):
+        if gpu_ids := self._free.take(shape, claims.admits(option.members, shape), option.deepest):
             claims.book(option.members, shape, gpu_ids)
         return gpu_ids
 
@@ -79,7 +79,7 @@ class _Devices:
                         break
 
 
-def _largest_then_fastest(option: Option) -> tuple[int, int, float]:
-    """Within a class, the jobs that have waited longest get the fastest places."""
-    shape = option.curve.shape
-    return -shape.gpus_per_node, -shape.nodes, -option.curve.best.estimates[-1].throughput
+def _hardest_to_place(option: Option) -> tuple[int, int, int, float]:
+    """Within a class, the jobs that have waited longest get the readiest and fastest places."""
+    shape, throughput = option.curve.shape, option.curve.best.estimates[-1].throughput
+    return option.deepest, -shape.gpus_per_node, -shape.nodes, -throughput

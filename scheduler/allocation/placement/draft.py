@@ -19,9 +19,10 @@ from scheduler.hosts.shares import Share
 class Draft:
     """`starts` are the waiting jobs chosen to start, and `incoming` the moved jobs that restart.
 
-    Both are on the `taken` GPUs, and `node_jobs` includes them. Two kinds of chosen job wait after
-    all: the `patient` ones for a better GPU, and the `displaced` ones for the GPUs of a job that
-    is to move. `backfilled` jobs borrow the GPUs of a reservation.
+    Both are on the `taken` GPUs, and `node_jobs` includes them. Three kinds of chosen job wait
+    after all: the `patient` ones for a better GPU, the `displaced` ones for the GPUs of a job that
+    is to move, and the `waking` ones for their nodes. `backfilled` jobs borrow the GPUs of a
+    reservation. Running jobs will move to the `awaited` GPUs, once those are awake.
     """
 
     context: RoundContext
@@ -39,6 +40,8 @@ class Draft:
     shares: Mapping[Job, Sequence[tuple[NodeJob, Share]]] = field(default_factory=dict)
     stops: Sequence[Stop] = ()
     displaced: Mapping[Job, Job] = field(default_factory=dict)
+    waking: Sequence[GpuAssignment] = ()
+    awaited: frozenset[str] = frozenset()
     limits: Mapping[GpuAssignment, Choice] = field(default_factory=dict)
 
     @property
@@ -46,14 +49,14 @@ class Draft:
         return [*self.incoming, *self.starts]
 
     def left_waiting(self) -> list[Job]:
-        """The jobs that wait for GPUs, and not for a quota or a move."""
-        others = {job for each in self.starts for job in each.jobs}
+        """The jobs that wait for GPUs, and not for a quota, a move or a wake-up."""
+        others = {job for each in (*self.starts, *self.waking) for job in each.jobs}
         others.update(self.over_quota, self.displaced)
         return [job for job in self.context.queue if job not in others]
 
     def quotas_left(self) -> Quotas:
         quotas = self.context.capacity.quotas.copy()
-        for assignment in self.starts if quotas.left else ():
+        for assignment in (*self.starts, *self.waking) if quotas.left else ():
             for job in assignment.jobs:
                 if not job.gpu_ids:
                     quotas.charge(job, len(assignment.gpu_ids) / len(assignment.jobs))
@@ -61,4 +64,6 @@ class Draft:
 
     def headroom_w(self) -> float:
         incoming = self.context.incoming.assignments
-        return self.context.budget.headroom_w([*self.running, *incoming, *self.starts])
+        return self.context.budget.headroom_w(
+            [*self.running, *incoming, *self.starts, *self.waking]
+        )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from scheduler.allocation.common.hardware import Shape
 from scheduler.allocation.costs.quotas import Charges
-from scheduler.allocation.model.snapshot import AccountKey, Job
+from scheduler.allocation.model.snapshot import AccountKey, Job, PowerState
 from scheduler.allocation.placement.options import JobClass, Option, Options
 from scheduler.allocation.queue.reservations import Reservation, Reserver
 from scheduler.allocation.state.gpu_assignments import GpuAssignment
@@ -99,7 +99,7 @@ class _Placer:
         self._spare = dict(capacity.spare)
         self._headroom_w = capacity.headroom_w
         self._quotas = capacity.quotas.copy()
-        self._used_up: set[Shape] = set()
+        self._used_up: set[tuple[Shape, PowerState]] = set()
         self._reserved: frozenset[str] = frozenset()
         self._started_alone: dict[tuple[JobClass, Shape], list[GpuAssignment]] = defaultdict(list)
         self._joinable: dict[JobClass, list[Job]] = {}
@@ -114,7 +114,7 @@ class _Placer:
     def place(self, job: Job, job_class: JobClass) -> bool:
         options = self._options.get(job_class, [])
         for option in self._shuffled(options, self._rng) if self._rng else options:
-            if not option.is_shared and option.curve.shape in self._used_up:
+            if not option.is_shared and (option.curve.shape, option.deepest) in self._used_up:
                 continue
             if option.joins:
                 assignment = self._join(job, option, option.joins)
@@ -149,11 +149,12 @@ class _Placer:
         self._free = self._capacity.free_gpus(without=self.assigned | self._reserved)
 
     def _shuffled(self, options: Sequence[Option], rng: random.Random) -> list[Option]:
-        """Fewest nodes first, then a GPU class with a chance in proportion to its free GPUs."""
+        """Awake and few nodes first, then a class with a chance in proportion to its free GPUs."""
 
-        def draw(option: Option) -> tuple[int, float]:
+        def draw(option: Option) -> tuple[PowerState, int, float]:
             shape = option.curve.shape
-            return shape.nodes, rng.expovariate(self._free.parts(shape.gpu_class) or 1e-9)
+            free = self._free.parts(shape.gpu_class, 1, option.deepest)
+            return option.deepest, shape.nodes, rng.expovariate(free or 1e-9)
 
         return sorted(options, key=draw)
 
@@ -171,9 +172,9 @@ class _Placer:
             return None
         if not self._quotas.allows(charges := option.charges):
             return None
-        if not (gpu_ids := self._free.take(shape, self._admits(option))):
+        if not (gpu_ids := self._free.take(shape, self._admits(option), option.deepest)):
             if not self._claims:
-                self._used_up.add(shape)
+                self._used_up.add((shape, option.deepest))
             return None
         self._headroom_w -= option.watts
         self._quotas.take(charges)

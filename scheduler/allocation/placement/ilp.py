@@ -5,7 +5,8 @@ x[o]  how many times option o is used        s[c, u]  how many jobs of class c a
 minimise    Σ price[o] · x[o] − M · Σ u · s[c, u]                  (waiting outweighs any price)
 
 subject to  Σ jobs[o, c]  · x[o] = Σ s[c, u]                       for each waiting class c
-            Σ nodes[o] · ⌊part[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋  for each GPU class and size g
+            Σ nodes[o] · ⌊part[o] / g⌋ · x[o] ≤ Σ ⌊free[node] / g⌋  for each GPU class and size g,
+                                                                   also over the awake nodes alone
             Σ x[o] over the options that join h ≤ jobs[h]          for each running class h
             Σ watts[o] · x[o] ≤ headroom                           under a power cap
             Σ takes[o] · x[o] ≤ spare                              for each GPU class
@@ -19,6 +20,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import pulp
 
@@ -201,10 +203,15 @@ class _Program:
         for gpu_class in by_class:
             within = (own for other, own in by_class.items() if gpu_class.covers(other))
             shapes = {option: option.curve.shape for own in within for option in own}
-            for g in sorted({1, *(shape.gpus_per_node for shape in set(shapes.values()))}):
-                parts = {o: s.nodes * (s.gpus // s.nodes // g) for o, s in shapes.items()}
-                free = unreserved.parts(gpu_class, g)
-                self._at_most(parts, free, if_lifted=all_free.parts(gpu_class, g) - free)
+            sizes = sorted({1, *(shape.gpus_per_node for shape in set(shapes.values()))})
+            for g, state in product(sizes, sorted({option.deepest for option in shapes})):
+                parts = {
+                    option: shape.nodes * (shape.gpus // shape.nodes // g)
+                    for option, shape in shapes.items()
+                    if option.deepest <= state
+                }
+                free = unreserved.parts(gpu_class, g, state)
+                self._at_most(parts, free, if_lifted=all_free.parts(gpu_class, g, state) - free)
 
     def _a_running_job_is_joined_once(self) -> None:
         uses_of: dict[JobClass, dict[pulp.LpVariable, float]] = defaultdict(dict)

@@ -33,7 +33,7 @@ class _Item(NamedTuple):
 
 
 def assign_nodes(draft: Draft) -> Draft:
-    """Joins, jobs on several nodes and the jobs of a class that does not pack keep their GPUs."""
+    """Joins, jobs on several or sleeping nodes, and a class that does not pack keep their GPUs."""
     assignments, node_jobs, capacity = draft.starts, draft.node_jobs, draft.context.capacity
     running = (node_job.job for own in node_jobs.on.values() for node_job in own)
     jobs = chain((job for assignment in assignments for job in assignment.jobs), running)
@@ -42,14 +42,15 @@ def assign_nodes(draft: Draft) -> Draft:
     by_class: dict[GpuClass, list[GpuAssignment]] = defaultdict(list)
     for assignment in assignments:
         shape = assignment.shape
-        if shape.nodes == 1 and not assignment.jobs[0].gpu_ids:
+        is_ready = assignment.gpu_ids[0] not in capacity.unready
+        if shape.nodes == 1 and is_ready and not assignment.jobs[0].gpu_ids:
             by_class[shape.gpu_class].append(assignment)
     reserved, gpus = reserved_gpu_ids(draft.reservations), node_jobs.hardware.gpus
     packed = {assignment: assignment.gpu_ids for assignment in assignments}
     for gpu_class, own in by_class.items():
         moving = set(own)
         others = [_on_gpus(each, packed[each]) for each in assignments if each not in moving]
-        taken = {*reserved, *(gpu_id for each in others for gpu_id in each.gpu_ids)}
+        taken = {*reserved, *capacity.unready, *(g for each in others for g in each.gpu_ids)}
         free = capacity.free_by_node(gpu_class, without=taken)
         if len(free) > 1:
             nearby = (t for t in others if any(gpus[gpu_id].node in free for gpu_id in t.gpu_ids))

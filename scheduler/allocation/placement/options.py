@@ -9,7 +9,7 @@ from scheduler.allocation.common.hardware import Shape
 from scheduler.allocation.costs.candidates import Candidates
 from scheduler.allocation.costs.power_curves import PowerCurve
 from scheduler.allocation.costs.quotas import Charges
-from scheduler.allocation.model.snapshot import AccountKey, Job
+from scheduler.allocation.model.snapshot import AccountKey, Job, PowerState
 from scheduler.allocation.round.context import RoundContext
 from scheduler.allocation.state.free_capacity import FreeCapacity
 from scheduler.hosts.shares import NOTHING, Share
@@ -19,13 +19,14 @@ from scheduler.hosts.shares import NOTHING, Share
 class JobClass:
     """Jobs that the allocator cannot tell apart, in queue order. Running ones have a `shape`.
 
-    They are under the same `quotas`.
+    They are under the same `quotas`, and spread the cost of a wake-up over about `length_s`.
     """
 
     candidates: Candidates
     jobs: list[Job]
     shape: Shape | None = None
     quotas: tuple[AccountKey, ...] = ()
+    length_s: float = 0.0
 
 
 @dataclass(slots=True, eq=False)
@@ -36,7 +37,8 @@ class Option:
     draw. The curve's jobs are the running one, if any, and then those of the `classes`.
 
     An option that `has_larger_share` counts on more of the host than is guaranteed. Where a GPU
-    class has such options, each of its options `takes` from what its nodes can spare.
+    class has such options, each of its options `takes` from what its nodes can spare. It may
+    use nodes in any state up to the `deepest`, and its price includes waking those.
     """
 
     curve: PowerCurve
@@ -46,6 +48,7 @@ class Option:
     joins: JobClass | None = None
     takes: Share = NOTHING
     has_larger_share: bool = False
+    deepest: PowerState = PowerState.AWAKE
 
     @property
     def members(self) -> list[Candidates]:
@@ -90,12 +93,13 @@ class Options(NamedTuple):
 
 def options_alone(context: RoundContext, queue: Iterable[Job], capacity: FreeCapacity) -> Options:
     """Sorts the jobs into classes, and lists the free GPUs that each class could have to itself."""
-    classes: dict[tuple[Candidates, tuple[AccountKey, ...]], JobClass] = {}
-    class_of = {}
+    classes: dict[tuple[Candidates, tuple[AccountKey, ...], float], JobClass] = {}
+    class_of, wake_costs = {}, context.wake_costs
     for job in queue:
-        key = context.candidates_of[job], capacity.quotas.over(job)
+        length_s = capacity.unready and wake_costs.length_s(job, context.ranks.remaining_s(job))
+        key = context.candidates_of[job], capacity.quotas.over(job), length_s or 0.0
         if (job_class := classes.get(key)) is None:
-            job_class = classes[key] = JobClass(key[0], [], quotas=key[1])
+            job_class = classes[key] = JobClass(key[0], [], None, *key[1:])
         class_of[job] = job_class
         job_class.jobs.append(job)
     free, claims = capacity.free_gpus(), capacity.claims

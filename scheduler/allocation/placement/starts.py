@@ -13,13 +13,14 @@ from scheduler.allocation.placement.host_options import larger_share_options
 from scheduler.allocation.placement.options import Options, options_alone
 from scheduler.allocation.placement.partners import sharing_options
 from scheduler.allocation.placement.problem import Problem
+from scheduler.allocation.placement.waking import with_wake_ups
 from scheduler.allocation.round.context import RoundContext
 
 logger = logging.getLogger(__name__)
 
 
 def price_options(context: RoundContext) -> Options:
-    """Each job alone, with a partner, and with a larger share of the host."""
+    """Each job alone, with a partner, with a larger share of the host, and on a sleeping node."""
     priced = options_alone(context, context.queue, context.capacity)
     if (trial := context.trial) and len(priced.class_of[trial.job].jobs) == 1:
         for option in priced.options:
@@ -28,7 +29,7 @@ def price_options(context: RoundContext) -> Options:
     if not context.pricing.is_baseline:
         priced.options.extend(sharing_options(priced))
         priced.options.extend(larger_share_options(priced))
-    return priced
+    return with_wake_ups(priced)
 
 
 def choose_starts(problem: Problem) -> Iterator[Draft]:

@@ -2,7 +2,8 @@
 
 A move goes to free GPUs, or to those of a job that moves too. So moves come in short chains: a path
 that ends on free GPUs, or a ring. A job that is about to start can be part of a ring at little
-cost, by waiting for its place to be vacated.
+cost, by waiting for its place to be vacated. A path that ends on a sleeping node must also pay for
+waking it, and its jobs run on until the node is ready.
 """
 
 import math
@@ -51,10 +52,14 @@ class _Chain(NamedTuple):
 
 @dataclass(slots=True)
 class Moves:
-    """`put_off` has the starts that wait instead, each with the job whose GPUs it is to get."""
+    """`put_off` has the starts that wait instead, each with the job whose GPUs it is to get.
+
+    The `awaited` GPUs are destinations that are not awake yet.
+    """
 
     stops: list[Stop] = field(default_factory=list)
     put_off: dict[GpuAssignment, Job] = field(default_factory=dict)
+    awaited: set[str] = field(default_factory=set)
 
 
 class Mover:
@@ -66,6 +71,7 @@ class Mover:
         self._headroom_w = draft.headroom_w()
         self._costs = costs
         self._pricing = draft.context.pricing
+        self._wake_costs = draft.context.wake_costs
         self._moves = Moves()
         self._settled: set[GpuAssignment] = set()
         # By the shape left and the shape taken, best last. None is a place of no use to others.
@@ -91,7 +97,7 @@ class Mover:
                 moves.sort(key=lambda move: move.gain)
         # Chains only get worse as others are carried out, so only the best is looked at again.
         gains = dict.fromkeys(self._edges, math.inf)
-        while gains and len(self._moves.stops) < most:
+        while gains and len(self._moves.stops) + len(self._moves.awaited) < most:
             left = max(gains, key=gains.__getitem__)
             chain = max(self._chains(left), key=lambda chain: chain.gain, default=None)
             if chain is None or chain.gain <= 0:
@@ -183,7 +189,10 @@ class Mover:
         end, starts = chain[-1].to.shape, sum(move.assignment.is_new for move in chain)
         is_complete = starts <= 1 if end == start else not starts and self._free.fits(end)
         if is_complete and self._added_w(chain) <= self._headroom_w:
-            yield _Chain(sum(move.gain for move in chain), chain, end == start)
+            gain = sum(move.gain for move in chain)
+            if end != start and self._wake_costs.unready:
+                gain -= _CAUTION * self._wake_costs.energy_j(end, self._free.states_for(end)[0])
+            yield _Chain(gain, chain, end == start)
         elif end != start and len(chain) < 3 and all(m.assignment.shape != end for m in chain):
             onward = [move for move in self._promising(end) if move.to.shape != start]
             back = self._edges.get(end, {}).get(start, [])[-1:] if start else []
@@ -200,16 +209,20 @@ class Mover:
         _, chain, is_ring = chosen
         self._best_few.clear()
         self._headroom_w -= max(0.0, self._added_w(chain))
+        self._settled.update(move.assignment for move in chain)
+        free = () if is_ring else self._free.take(chain[-1].to.shape) or ()
+        if any(gpu_id in self._wake_costs.unready for gpu_id in free):
+            self._moves.awaited.update(free)
+            return
         for number, move in enumerate(chain):
-            self._settled.add(move.assignment)
             follower = chain[(number + 1) % len(chain)]
             if move.assignment.is_new:
                 self._moves.put_off[move.assignment] = follower.job
                 continue
             is_last = number == len(chain) - 1 and not is_ring
-            destination = self._free.take(move.to.shape) if is_last else follower.assignment.gpu_ids
+            destination = free if is_last else follower.assignment.gpu_ids
             reason = _reason(move, chain[number - 1].job if number or is_ring else None)
-            self._moves.stops.append(Stop(move.job.id, reason, destination=destination or ()))
+            self._moves.stops.append(Stop(move.job.id, reason, destination=destination))
 
     def _part(self, assignment: GpuAssignment) -> None:
         """Of a pair that does harm and has nowhere to go, the later goes back to the queue."""

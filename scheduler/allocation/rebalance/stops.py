@@ -26,6 +26,7 @@ def choose_stops(draft: Draft) -> Draft:
         starts = [each for each in draft.starts if each not in moves.put_off]
         displaced = {each.jobs[0]: leaver for each, leaver in moves.put_off.items()}
         draft = divide_nodes(replace(draft, starts=starts, displaced=displaced))
+    draft = replace(draft, awaited=frozenset(moves.awaited))
     if not moves.stops:
         return draft
     leaving = {(stop.job_id, stop.replica) for stop in moves.stops}
@@ -48,7 +49,7 @@ def _choose(draft: Draft) -> Moves:
     costs = MoveCosts(context.now_s, context.pricing, draft.quotas_left())
     moves = _moves(draft, crowded, costs)
     if policy.order.takes_turns and not moves.stops:
-        moves.stops += take_turns(draft, crowded, costs)
+        moves.stops += take_turns(draft, crowded.union(context.capacity.unready), costs)
     return moves
 
 
@@ -62,7 +63,9 @@ def _moves(draft: Draft, crowded: set[str], costs: MoveCosts) -> Moves:
     closed = context.hardware.unavailable_ids.union(crowded, gathered)
     taken = draft.taken | reserved_gpu_ids(draft.reservations) | crowded
     if context.pricing.hosts is not HostPolicy.PROPORTIONAL:
-        moves = StarvedMover(draft, taken, closed, costs).choose(movable, most)
+        moves = StarvedMover(draft, taken, closed.union(context.capacity.unready), costs).choose(
+            movable, most
+        )
         if moves.stops:
             return moves
     return Mover(draft, taken, costs).choose(movable, closed, most)

@@ -8,6 +8,7 @@ from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.costs.candidates import Pricer
 from scheduler.allocation.costs.pricing import Pricing
 from scheduler.allocation.costs.quotas import Quotas
+from scheduler.allocation.costs.wake_costs import WakeCosts
 from scheduler.allocation.model.plan import Policy, PolicyName, QueueOrder
 from scheduler.allocation.model.snapshot import Job, Snapshot
 from scheduler.allocation.queue.fair_share import in_fair_order, oldest_jobs
@@ -39,7 +40,8 @@ class RoundContext:
         self.now_s = now_s = snapshot.now_s
         self.policy = policy
         self.hardware = estimate_cache.begin_round(snapshot)
-        self.capacity = FreeCapacity(self.hardware, snapshot.running)
+        self.wake_costs = WakeCosts(snapshot, self.hardware, policy)
+        self.capacity = FreeCapacity(self.hardware, snapshot.running, self.wake_costs.unready)
         self.pricing = Pricing.of(policy, self._backlog(), snapshot.power_cap_w is not None)
         self.pricer = Pricer(estimate_cache, self.hardware, self.pricing, now_s)
         waiting, running = self._size_services()
@@ -132,15 +134,16 @@ class RoundContext:
         self.running, others = running_assignments(running, candidates_of, self.pricer)
         self.budget = PowerBudget(self.snapshot.power_cap_w, hardware, others)
         headroom_w = self.budget.headroom_w(self.running)
+        unready = self.wake_costs.unready
         self.incoming = incoming = find_incoming_moves(
-            running, self.wanted, self.node_jobs, headroom_w, claims, quotas
+            running, self.wanted, self.node_jobs, headroom_w, claims, quotas, unready
         )
         self.node_jobs.add_incoming(incoming.moving)
         self.queue = self.wanted
         if incoming.gpu_ids:
             moved = {*incoming.delayed, *(each.jobs[0] for each in incoming.assignments)}
             self.queue = [job for job in self.wanted if job not in moved]
-            self.capacity = FreeCapacity(hardware, running, incoming.gpu_ids)
+            self.capacity = FreeCapacity(hardware, running, unready, incoming.gpu_ids)
             headroom_w -= sum(each.curve.least_watts for each in incoming.assignments)
         self.capacity.claims = claims and claims.afresh()
         self.capacity.quotas = quotas

@@ -1,6 +1,6 @@
 """Sees moved jobs to their destinations, which are kept for them until they are vacated."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from scheduler.allocation.costs.quotas import Quotas
@@ -27,6 +27,7 @@ def find_incoming_moves(
     headroom_w: float,
     claims: Claims | None,
     quotas: Quotas,
+    unready: Collection[str],
 ) -> IncomingMoves:
     """A destination that can no longer be had is given up, and its job queues like any other.
 
@@ -37,15 +38,14 @@ def find_incoming_moves(
     if not movers:
         return incoming
     staying = {gpu_id for job in running if not job.stopping for gpu_id in job.gpu_ids}
+    closed = staying.union(hardware.unavailable_ids, unready)
     occupied = {gpu_id for job in running for gpu_id in job.gpu_ids}
     for job in movers:
         gpu_ids, shape = job.destination, hardware.shape_of(job.destination, job)
         curve = next((each for each in candidates_of[job].choices if each.shape == shape), None)
         if curve is None or (job.gpu_ids and not job.stopping):
             continue
-        if any(
-            g in staying or g in incoming.gpu_ids or g in hardware.unavailable_ids for g in gpu_ids
-        ):
+        if any(gpu_id in closed or gpu_id in incoming.gpu_ids for gpu_id in gpu_ids):
             continue
         if not quotas.allows(charges := quotas.charges(job, len(gpu_ids) - len(job.gpu_ids))):
             continue
