@@ -29,15 +29,15 @@ def test_the_cluster_form_keeps_its_promises_through_every_kind_of_fault(site):
 
 
 @contextmanager
-def training_worker_kept_busy(site):
-    """A locked row stands for a long training."""
+def kept_busy(site, task):
+    """A locked row stands for a long run of the task."""
 
     def lock_while_due(connection):
         """An earlier tick may take the flag first, and a killed worker may hold the lease."""
         connection.rollback()
-        want(site, registry.PLAN)
+        want(site, task)
         return connection.execute(
-            f"SELECT FROM duties_duty WHERE name = '{registry.PLAN.name}' AND wanted"
+            f"SELECT FROM duties_duty WHERE name = '{task.name}' AND wanted"
             " AND (lease_token = '' OR lease_expires_at < now()) FOR UPDATE"
         ).rowcount
 
@@ -45,7 +45,7 @@ def training_worker_kept_busy(site):
         wait_for(
             lambda: lock_while_due(connection), "the background task to be free", interval_s=0.3
         )
-        remind(site, registry.PLAN)
+        remind(site, task)
         blocked = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
         wait_for(lambda: site.query(blocked), "the worker to begin the task", interval_s=0.3)
         yield
@@ -60,28 +60,37 @@ def remind(site, kind):
         app.send_task(kind.task_name, connection=connection)
 
 
-def test_a_worker_that_takes_a_task_while_redis_is_away_consumes_again(site):
+def wait_for_mail(site, what):
     def mail_runs():
         return site.query(f"SELECT runs FROM duties_duty WHERE name = '{registry.MAIL.name}'")[0][0]
 
+    runs = mail_runs()
+    want(site, registry.MAIL)
+    remind(site, registry.MAIL)
+    wait_for(lambda: mail_runs() > runs, what, interval_s=0.3)
+
+
+def test_a_plan_does_not_hold_up_mail(site):
+    with kept_busy(site, registry.PLAN):
+        wait_for_mail(site, "mail to be sent beside the plan")
+
+
+def test_a_worker_that_takes_a_task_while_redis_is_away_consumes_again(site):
     site.stack.stop("beat")  # so that the queue holds only what this sends
     queue = redis.Redis.from_url(site.redis.url)
     wait_for(lambda: not queue.llen(registry.TRAINING_QUEUE), "the worker to catch up")
-    with training_worker_kept_busy(site):
+    with kept_busy(site, registry.SETTLE_JOBS):
         remind(site, registry.MAIL)
         wait_for(lambda: not queue.llen(registry.TRAINING_QUEUE), "the worker to fetch ahead")
         time.sleep(1)  # It gives no sign of having filed the message.
         site.redis.kill()
     time.sleep(2)  # Nor of going on to it, which is when it would acknowledge it.
     site.redis.start()
-    runs = mail_runs()
-    want(site, registry.MAIL)
-    remind(site, registry.MAIL)
-    wait_for(lambda: mail_runs() > runs, "the worker to consume again", interval_s=0.3)
+    wait_for_mail(site, "the worker to consume again")
 
 
 def test_a_busy_training_worker_obeys_term(site):
-    with training_worker_kept_busy(site):
+    with kept_busy(site, registry.SETTLE_JOBS):
         worker = killing.with_children(site.stack.processes["training"].pid)
         site.stack.stop("training")
         killing.wait_until_gone(worker, "the worker's child to end")

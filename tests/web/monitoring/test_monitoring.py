@@ -109,7 +109,7 @@ def test_being_ready_names_what_it_lacks_and_no_more(client, settings):
 
 def test_work_has_stalled_until_a_run_ends_well():
     assert lag.stalled() == []
-    dispatch.request(registry.ALLOCATE, registry.MAIL)
+    dispatch.request(registry.ALLOCATE, registry.PLAN)
     assert lag.stalled() == []
     TaskState.objects.update(done_at=timezone.now() - timedelta(hours=1))
     assert [stall.queue for stall in lag.stalled()] == ["scheduling", "training"]
@@ -120,3 +120,10 @@ def test_work_has_stalled_until_a_run_ends_well():
     assert "Jobs may not start" in lag.stalled()[0].sentence
     dispatch.perform(registry.ALLOCATE)
     assert [stall.queue for stall in lag.stalled()] == ["training"]
+
+
+def test_a_long_task_is_no_excuse_for_late_mail():
+    dispatch.request(registry.MAIL)
+    TaskState.objects.update(done_at=timezone.now() - timedelta(hours=1))
+    with lease_on(registry.PLAN.name):
+        assert [stall.queue for stall in lag.stalled()] == ["training"]
