@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 from django.core.management.base import BaseCommand, CommandError
 
 from gogh_web.management.base import positive_integer
+from gogh_web.management.decimal_mark import add_decimal_mark
 from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, QueueOrder
-from scheduler.catalog import Observation
 from scheduler.errors import InputError
 from scheduler.formats import sacct
-from scheduler.formats.catalog_files import read_catalog, under_site_types
+from scheduler.formats.catalog_files import read_catalogs, under_site_types
 from scheduler.formats.text_files import read_text
 from scheduler.formats.traces import TraceJob, parse_jobs
 from scheduler.hardware import parse_cluster, variants
@@ -33,6 +33,7 @@ from scheduler.simulation.servers import (
     MEMORY_GB_PER_GPU,
     HostResources,
 )
+from scheduler.simulation.sleeping import ASLEEP_W, WAKE_S, HostPower
 from scheduler.simulation.truth import Truth
 
 GENERATED_JOBS = 2000
@@ -68,7 +69,14 @@ class Command(BaseCommand):
             help="in place of a trace, generate this share of the load that type-blind can serve",
         )
         add("--jobs", type=positive_integer, metavar="N", help=f"for --load ({GENERATED_JOBS})")
+        add(
+            "--daily-cycle",
+            type=_number(0, 1),
+            metavar="SHARE",
+            help="for --load: how far it rises above its mean each day, and falls below it",
+        )
         add("--seed", type=int, default=0, metavar="N", help="(default: 0)")
+        add_decimal_mark(parser)
 
         add = parser.add_argument_group("the cluster and its jobs").add_argument
         for flag, kind, default, unit, text in (
@@ -104,6 +112,20 @@ class Command(BaseCommand):
             text += " (default: %(default)g)" * (default is not None)
             add(flag, type=kind, default=default, metavar=unit, help=text)
 
+        add = parser.add_argument_group("hosts and sleeping nodes").add_argument
+        for flag, unit, text in (
+            ("--host-idle-power", "WATTS", "an awake node's draw without its GPUs (default: 0)"),
+            (
+                "--sleep-after",
+                "SECONDS",
+                "a node sleeps once it is idle for so long (default: never)",
+            ),
+            ("--wake-time", "SECONDS", f"until a woken node is ready (default: {WAKE_S:g})"),
+            ("--sleep-power", "WATTS", f"a sleeping node's draw (default: up to {ASLEEP_W:g})"),
+        ):
+            add(flag, type=_number(0, 1e9), metavar=unit, help=text)
+        add("--spare-gpus", type=positive_integer, metavar="N", help="free GPUs to keep awake")
+
         add = parser.add_argument_group("the policy gogh").add_argument
         add(
             "--speed-price",
@@ -127,7 +149,8 @@ class Command(BaseCommand):
         scenario = _scenario(options, lambda line: self.stderr.write(line, style_func=str))
         if len(set(options["hosts"] or ())) > 1 and not scenario.fleet.truth.hosts_matter:
             self.stderr.write(_NO_PIPELINES, style_func=str)
-        known = under_site_types(_rows(options["catalog"]), scenario.fleet.counts)
+        rows = read_catalogs(options["catalog"], options["decimal_mark"])
+        known = under_site_types(rows, scenario.fleet.counts)
         catalog = None if options["oracle"] else comparison.StartingCatalog(known, options["seed"])
 
         outcomes: dict[str, Outcome] = {}
@@ -184,6 +207,8 @@ def _policies(options: dict[str, Any]) -> dict[str, Policy]:
             exploration=not options["no_exploration"],
             hosts=host,
             order=order,
+            sleep_after_s=options["sleep_after"] or 0.0,
+            spare_gpus=(("", options["spare_gpus"] or 0),),
         )
     return policies
 
@@ -205,23 +230,27 @@ def _check_outputs(options: dict[str, Any], policies: int) -> None:
 def _scenario(options: dict[str, Any], tell: Callable[[str], None]) -> Scenario:
     if (options["trace"] is None) == (options["load"] is None):
         raise InputError("give either --trace FILE, or --load SHARE to generate jobs")
-    if options["trace"] and options["jobs"]:
-        raise InputError("--jobs goes with --load: a trace is replayed whole")
+    for name in ("jobs", "daily_cycle"):
+        if options["trace"] and options[name]:
+            raise InputError(f"{_flag(name)} goes with --load: a trace is replayed whole")
     counts = parse_cluster(options["cluster"])
-    truth = Truth(_rows(options["truth"]))
+    truth = Truth(read_catalogs(options["truth"], options["decimal_mark"]))
     counts = _under_truths_names(counts, truth)
     host = HostResources(
         options["cpus_per_node"], options["memory_per_node"], options["storage_bandwidth"] or 0.0
     )
-    fleet = Fleet(counts, truth, options["gpus_per_node"], options["idle_power"], host)
+    fleet = Fleet(
+        counts, truth, options["gpus_per_node"], options["idle_power"], host, _host_power(options)
+    )
     idle_w = sum(gpu.idle_power_w for gpu in fleet.gpus)
     if (options["power_cap"] or math.inf) <= idle_w:
         raise InputError(f"--power-cap must be above the {idle_w:g} W that the GPUs draw when idle")
     seed = options["seed"]
     if options["trace"]:
-        trace = _trace(options["trace"], fleet, seed, tell)
+        trace = _trace(options["trace"], options["decimal_mark"], fleet, seed, tell)
     else:
-        trace = load.generate(fleet, options["load"], options["jobs"] or GENERATED_JOBS, seed)
+        jobs, cycle = options["jobs"] or GENERATED_JOBS, options["daily_cycle"] or 0.0
+        trace = load.generate(fleet, options["load"], jobs, seed, cycle)
     return Scenario(
         fleet,
         trace,
@@ -233,6 +262,26 @@ def _scenario(options: dict[str, Any], tell: Callable[[str], None]) -> Scenario:
     )
 
 
+def _host_power(options: dict[str, Any]) -> HostPower:
+    idle_w = options["host_idle_power"] or 0.0
+    if options["sleep_after"] is None:
+        for name in ("sleep_power", "spare_gpus"):
+            if options[name] is not None:
+                raise InputError(
+                    f"{_flag(name)} goes with --sleep-after: without it no node sleeps"
+                )
+        return HostPower(idle_w)
+    if HostPolicy.OPT in (options["hosts"] or ()):
+        raise InputError("--sleep-after does not go with --hosts opt, which pools the nodes")
+    wake_s, asleep_w = options["wake_time"], options["sleep_power"]
+    wake_s = WAKE_S if wake_s is None else wake_s
+    return HostPower(idle_w, True, wake_s, min(ASLEEP_W, idle_w) if asleep_w is None else asleep_w)
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
 def _under_truths_names(counts: dict[str, int], truth: Truth) -> dict[str, int]:
     named: Counter[str] = Counter()
     for name, count in counts.items():
@@ -242,18 +291,16 @@ def _under_truths_names(counts: dict[str, int], truth: Truth) -> dict[str, int]:
     return named
 
 
-def _trace(path: Path, fleet: Fleet, seed: int, tell: Callable[[str], None]) -> list[TraceJob]:
-    jobs = parse_jobs(path, read_text(path))
+def _trace(
+    path: Path, decimal_mark: str, fleet: Fleet, seed: int, tell: Callable[[str], None]
+) -> list[TraceJob]:
+    jobs = parse_jobs(path, read_text(path), decimal_mark)
     if not isinstance(jobs, sacct.Accounting):
         return jobs
     trace, assumptions = from_slurm.replay(jobs, fleet, seed)
     for line in assumptions:
         tell(f"{path.name}: {line}")
     return trace
-
-
-def _rows(paths: list[Path]) -> list[Observation]:
-    return [row for path in paths for row in read_catalog(path)]
 
 
 def _document(policy: Policy, outcome: Outcome, is_oracle: bool) -> dict[str, object]:
