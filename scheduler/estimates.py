@@ -1,8 +1,8 @@
 """The boundary between estimation and its users. Importing it loads no torch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 from scheduler.catalog import DEFAULT_UNIT, Setting, Source
 
@@ -28,6 +28,21 @@ class Estimate:
     source: Source
     fit_probability: float = 1.0
     unit: str = DEFAULT_UNIT
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Estimate":
+        return cls(**{**stored, "source": Source(stored["source"])})
+
+    def within(self, limit_w: float | None) -> "Estimate":
+        """As a forecast under this power limit, though a card may have been seen to overshoot."""
+        if limit_w is None or max(self.power_w, self.power_high_w) <= limit_w:
+            return self
+        return replace(
+            self,
+            power_w=min(self.power_w, limit_w),
+            power_low_w=min(self.power_low_w, limit_w),
+            power_high_w=limit_w,
+        )
 
 
 class Estimates(Protocol):

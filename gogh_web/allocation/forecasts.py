@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from django.db.models import Exists, OuterRef
+
 from gogh_web.allocation.locations import AttemptKey, Location, by_gpu
 from gogh_web.catalog.models import Forecast
 from gogh_web.catalog.profiles import at_input_rate, input_rate_of
@@ -49,6 +51,7 @@ def expectations(
         if is_placed or cpus:
             limited = at_input_rate(estimate, input_rate, location.gpu.idle_power_w)
             limit_w = setting.power_limit_w
+            limited = limited.within(limit_w or location.gpu.default_limit_w)
             expected.append(Expectation(attempt, partner, limit_w, cpus, limited, None))
     initial = serving.estimator.estimate_initial(list(wanting_initial.values()))
     for number, estimate in zip(wanting_initial, initial, strict=True):
@@ -58,11 +61,13 @@ def expectations(
 
 def record(expected: Sequence[Expectation], model_id: int | None) -> None:
     """A setting that an attempt has had before keeps its first forecast."""
-    live = Attempt.objects.filter(ended_at=None).values_list("job_id", "replica", "pk")
-    attempt_ids = {AttemptKey(job_id, replica): pk for job_id, replica, pk in live}
+    has_begun = Exists(Attempt.objects.filter(job=OuterRef("job"), started_at__isnull=False))
+    live = Attempt.objects.filter(ended_at=None).values_list("job_id", "replica", "pk", has_begun)
+    attempt_ids = {AttemptKey(job_id, replica): pk for job_id, replica, pk, _ in live}
+    mid_run = {job_id for job_id, _, _, begun in live if begun}
     present = {None, *attempt_ids}  # one may have ended since the plan was checked
     forecasts = [
-        _forecast(expectation, attempt_ids, model_id)
+        _forecast(expectation, attempt_ids, model_id, expectation.attempt.job_id not in mid_run)
         for expectation in expected
         if {expectation.attempt, expectation.partner} <= present
     ]
@@ -86,7 +91,10 @@ def _new_settings(
 
 
 def _forecast(
-    expected: Expectation, attempt_ids: Mapping[AttemptKey, int], model_id: int | None
+    expected: Expectation,
+    attempt_ids: Mapping[AttemptKey, int],
+    model_id: int | None,
+    before_start: bool,
 ) -> Forecast:
     estimate, initial = expected.estimate, expected.initial
     is_comparable = initial is not None and initial.unit == estimate.unit
@@ -96,6 +104,7 @@ def _forecast(
         power_limit_w=expected.power_limit_w,
         cpus=expected.cpus,
         model_version_id=model_id,
+        before_start=before_start,
         source=estimate.source,
         unit=estimate.unit,
         initial_throughput=initial.throughput if initial and is_comparable else None,

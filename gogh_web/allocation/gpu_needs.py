@@ -30,7 +30,7 @@ class GpuNeed(NamedTuple):
 
 def of(rows: Collection[Any], gpus: Collection[Gpu], pools: Pools) -> dict[int, GpuNeed]:
     """By job id, for the rows of a snapshot and the GPUs in service."""
-    seen = past_runs.memory()
+    seen = past_runs.memory(rows)
     site_types = {gpu.gpu_type for gpu in gpus}
 
     @functools.cache

@@ -1,15 +1,17 @@
 """What earlier runs of the live jobs' commands have shown: their peak memory, and their work."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from django.db.models import Case, Max, Min, Q, QuerySet, When
 
+from gogh_web.allocation.prospects import SUPPOSED_ID
 from gogh_web.infra.rows import Fixed
-from gogh_web.jobs.models import Attempt, Job, JobQuerySet
+from gogh_web.jobs.models import Attempt, Job
 from scheduler.allocation.model.snapshot import PastRun
 from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.gpu_memory import Peak, need_gb
@@ -41,10 +43,11 @@ def command_of(row: Any) -> Command:
     return row.workload_id, row.command_digest, None if row.workload_named else row.array_index
 
 
-def memory() -> dict[Command, PastMemory]:
+def memory(rows: Iterable[Any] = ()) -> dict[Command, PastMemory]:
     """Only a run that finished has shown its whole peak."""
     found: dict[Command, PastMemory] = {}
-    for workload, digest, task, card_gb, peak_gb, outgrew_gb in _peaks_gb():
+    peaks = [*_live_peaks_gb(), *chain.from_iterable(map(_peaks_gb, _supposed(rows)))]
+    for workload, digest, task, card_gb, peak_gb, outgrew_gb in peaks:
         past = found.setdefault((workload, digest, task), PastMemory())
         # On unified memory, a job can take more than its card has.
         past.peaks.append(Peak(peak_gb, max(card_gb or math.inf, peak_gb)))
@@ -62,36 +65,49 @@ def smallest_cards_gb(workload_ids: Collection[int]) -> dict[tuple[int, int], fl
     return {(workload, gpus): card_gb for workload, gpus, card_gb in found if card_gb}
 
 
-def latest() -> dict[Command, PastRun]:
+def latest(rows: Iterable[Any] = ()) -> dict[Command, PastRun]:
     """Of the jobs that have a time limit."""
     runs = {}
-    for workload, digest, task, work, unit, speed, started_at, ended_at in _latest():
+    found = [*_live_latest(), *chain.from_iterable(map(_latest, _supposed(rows)))]
+    for workload, digest, task, work, unit, speed, started_at, ended_at in found:
         ran_s = (ended_at - started_at).total_seconds()
         overhead_s = max(0.0, ran_s - work / speed) if speed else 0.0
         runs[workload, digest, task] = PastRun(work, unit == TRAFFIC_UNIT, overhead_s)
     return runs
 
 
-def _finished(like: JobQuerySet) -> Any:
+def _supposed(rows: Iterable[Any]) -> list[list[str]]:
+    """The command of a job that is only asked about, which no query of the live jobs would find."""
+    return [[row.command_digest] for row in rows if row.id == SUPPOSED_ID]
+
+
+def _finished(digests: Any) -> Any:
     finished = Attempt.objects.filter(
-        end_reason=EndReason.COMPLETED, job__command_digest__in=like.values("command_digest")
+        end_reason=EndReason.COMPLETED, job__command_digest__in=digests
     )
     task = Case(When(job__workload_named=False, then="job__array_index"))
     return finished.order_by().annotate(task=task)
 
 
 @Fixed
-def _peaks_gb() -> QuerySet[Any, Any]:
-    finished = _finished(Job.objects.live()).filter(peak_gpu_memory_gb__gt=0)
+def _live_peaks_gb() -> QuerySet[Any, Any]:
+    return _peaks_gb(Job.objects.live().values("command_digest"))
+
+
+@Fixed
+def _live_latest() -> QuerySet[Any, Any]:
+    return _latest(Job.objects.live().exclude(time_limit_s=None).values("command_digest"))
+
+
+def _peaks_gb(digests: Any) -> QuerySet[Any, Any]:
+    finished = _finished(digests).filter(peak_gpu_memory_gb__gt=0)
     return finished.values_list(*_COMMAND_COLUMNS, _CARD_GB).annotate(
         peak_gb=Max("peak_gpu_memory_gb"), outgrew_gb=Max("job__outgrew_gpu_memory_gb")
     )
 
 
-@Fixed
-def _latest() -> QuerySet[Any, Any]:
-    finished = _finished(Job.objects.live().exclude(time_limit_s=None))
-    finished = finished.filter(work_done__gt=0, started_at__isnull=False)
+def _latest(digests: Any) -> QuerySet[Any, Any]:
+    finished = _finished(digests).filter(work_done__gt=0, started_at__isnull=False)
     last = finished.values(*_COMMAND_COLUMNS).annotate(last=Max("pk")).values("last")
     figures = ("work_done", "unit", "measured_throughput", "started_at", "ended_at")
     return finished.filter(pk__in=last).values_list(*_COMMAND_COLUMNS, *figures)

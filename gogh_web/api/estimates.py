@@ -20,7 +20,7 @@ JobEstimateSerializer = serializer_for(estimates.JobEstimate)
 @extend_schema(request=WorkRequest, responses=JobEstimateSerializer)
 @api_view(["POST"])
 def estimate(request: Request) -> Response:
-    """A job's speed, duration and energy on each GPU type, without submitting it."""
+    """Where a job would run, and its duration and energy on each GPU type. Nothing is submitted."""
     outlook = estimates.estimate_job(user_of(request), request.data)
     return Response(JobEstimateSerializer(outlook).data)
 

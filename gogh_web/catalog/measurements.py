@@ -80,7 +80,7 @@ def record_does_not_fit(attempt: Attempt, remedy: Remedy, at: datetime) -> None:
 
 
 def _left_gpu_idle(speed_sample: SpeedSample, report: AttemptReport) -> bool:
-    """Its speed then says nothing of the GPU. A simulated GPU is busy with any command."""
+    """Its speed then says nothing of the GPU."""
     percent = speed_sample.utilization_percent
     return report.used_gpu is False or (percent is not None and percent < IDLE_PERCENT)
 

@@ -45,7 +45,8 @@ class ModelVersion(models.Model):
     """One training of P1 and P2: on the site's rows, or on those and one `project`'s.
 
     Of each one's promoted versions, the newest serves and two keep weights. The site's serves the
-    projects that have none. The errors are mean relative errors on the same held-out rows.
+    projects that have none. The errors are mean relative errors on the same held-out rows. One is
+    `withdrawn` if it may have learnt from a row that an admin has since removed.
     """
 
     created_at = models.DateTimeField(default=timezone.now)
@@ -58,6 +59,7 @@ class ModelVersion(models.Model):
     serving_error = models.FloatField(null=True)
     training_s = models.FloatField()
     promoted = models.BooleanField()
+    withdrawn = models.BooleanField(default=False)
     weights = models.BinaryField(default=b"")
 
     @classmethod
@@ -68,13 +70,16 @@ class ModelVersion(models.Model):
     @classmethod
     def serving_at(cls, promotion_id: int | None) -> dict[str, int]:
         """The versions that a promotion stands for, by project. The site's has no name."""
-        promoted = cls.objects.filter(promoted=True, pk__lte=promotion_id or 0)
+        promoted = cls.objects.filter(promoted=True, withdrawn=False, pk__lte=promotion_id or 0)
         newest = promoted.values_list("project__name").annotate(newest=models.Max("pk"))
         return {name or "": pk for name, pk in newest}
 
 
 class Forecast(models.Model):
     """What was expected of an attempt, alone or beside `partner`, stored before it ran so.
+
+    It was made `before_start` if no attempt of its job had started. Any other was made mid-run, and
+    could use the job's own measurements.
 
     There is one for each power limit that it was given. Where its profile says that its host can
     hold it back there is one for each core count too, and only those have `cpus`.
@@ -94,6 +99,7 @@ class Forecast(models.Model):
     cpus = models.PositiveIntegerField(null=True)
     model_version = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
+    before_start = models.BooleanField(default=True)
     source = models.CharField(max_length=16)
     unit = models.CharField(max_length=32)
     initial_throughput = models.FloatField(null=True)
@@ -123,22 +129,12 @@ class Forecast(models.Model):
         ]
 
 
-class EstimateCache(models.Model):
-    """A workload's estimates alone on each GPU type, left by a worker for the web processes.
+class EstimateRequest(models.Model):
+    """A web process's question about a job that is not stored, kept until it has the answer."""
 
-    `basis` names the model and the Catalog that they came from.
-    """
-
-    workload = models.ForeignKey(Workload, models.CASCADE, related_name="+")
-    gpus = models.PositiveIntegerField()
-    wanted = models.BooleanField(default=True, db_index=True)
-    basis = models.CharField(max_length=100, blank=True)
-    by_gpu_type = models.JSONField(default=dict)
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["workload", "gpus"], name="one_cache_per_workload")
-        ]
+    job = models.TextField()
+    answer = models.JSONField(null=True)
+    asked_at = models.DateTimeField(default=timezone.now)
 
 
 class EstimateSheet(models.Model):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gogh_web.accounts.models import Project
 from gogh_web.catalog import store
 from gogh_web.catalog.models import ModelVersion
 from scheduler.allocation.common.estimate_cache import EstimateCache
@@ -32,6 +33,7 @@ class Serving:
     extent: store.Extent
     estimate_cache: EstimateCache
     rows_when_emptied: int
+    project_names: dict[int, str]
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
         return self.row_filter.estimates(self.estimator).estimate(settings)
@@ -41,17 +43,29 @@ _serving: Serving | None = None
 
 
 def current() -> Serving:
-    """New rows refine the estimator in place (P2). A new site model or a deletion rebuilds it."""
+    """New rows refine the estimator in place (P2). A new site model or a deletion rebuilds it.
+
+    So does a project that is renamed or gone, since the estimator knows projects by name.
+    """
     global _serving
     model_id = ModelVersion.serving_id()
-    if _serving is None or not _has_models(_serving, model_id) or not _caught_up(_serving):
+    names = dict(Project.objects.values_list("pk", "name"))
+    if (
+        _serving is None
+        or not _serving.project_names.items() <= names.items()
+        or not _has_models(_serving, model_id)
+        or not _caught_up(_serving)
+    ):
         rows = store.load()
         row_filter = RowFilter(list(rows.values()))
         estimator = Estimator(load_model(model_id), row_filter.passed)
         estimator.warm_up()
         extent = store.Extent(len(rows), max(rows, default=0))
         estimate_cache = EstimateCache(row_filter.estimates(estimator))
-        _serving = Serving(estimator, row_filter, model_id, extent, estimate_cache, extent.rows)
+        _serving = Serving(
+            estimator, row_filter, model_id, extent, estimate_cache, extent.rows, names
+        )
+    _serving.project_names = names
     return _serving
 
 

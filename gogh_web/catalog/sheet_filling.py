@@ -50,7 +50,9 @@ def _take_a_turn(sheet: EstimateSheet) -> None:
         sheet.wanted = sheet.done < len(places)
         if time.monotonic() >= deadline:
             break
-    sheet.save(update_fields=["answers", "done", "wanted"])
+    # It is gone if rows were removed meanwhile.
+    same = EstimateSheet.objects.filter(pk=sheet.pk, asked_at=sheet.asked_at)
+    same.update(answers=sheet.answers, done=sheet.done, wanted=sheet.wanted)
 
 
 def _setting(place: Place, workloads: Mapping[int, catalog.Workload]) -> Setting:

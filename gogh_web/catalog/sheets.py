@@ -11,7 +11,6 @@ from django.utils import timezone
 
 from gogh_web.catalog.models import CatalogEntry, EstimateSheet, ModelVersion
 from gogh_web.tasks import dispatch, registry
-from scheduler.catalog import Source
 from scheduler.estimates import Estimate
 
 # A busy site's Catalog changes all the time, and an open page must not keep the worker at it.
@@ -50,10 +49,7 @@ def estimates_for(places: Sequence[Place]) -> Sheet:
         finished = EstimateSheet.objects.filter(digest=digest, wanted=False)
         finished.update(wanted=True, done=0, basis=basis, asked_at=now)
         dispatch.request(registry.FILL_MAPS)
-    estimates = {
-        place: Estimate(**{**stored, "source": Source(stored["source"])})
-        for place, stored in zip(places, sheet.answers, strict=False)
-    }
+    estimates = dict(zip(places, map(Estimate.from_dict, sheet.answers), strict=False))
     is_whole = len(sheet.answers) == len(places)
     return Sheet(estimates, None if is_whole else (now - sheet.asked_at).total_seconds())
 

@@ -1,6 +1,5 @@
 """Moves observations between the core's form and the database."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 
@@ -164,8 +163,3 @@ def _entry(row: Observation, workloads: dict[catalog.Workload, Workload]) -> Cat
         **{name: getattr(setting, name) for name in _SETTING_COLUMNS},
         **{name: getattr(row, name) for name in _FIGURE_COLUMNS},
     )
-
-
-def basis_of(model_id: int | None, extent: Extent, gpu_types: list[str]) -> str:
-    """A digest of all that cached estimates depend on."""
-    return hashlib.sha256(repr((model_id, extent, gpu_types)).encode()).hexdigest()

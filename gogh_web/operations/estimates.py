@@ -1,59 +1,45 @@
-"""A job's speed, time and energy on each GPU type. Web processes get the speeds from a worker."""
+"""A quote: where a job would run, and its time and energy from start to end on each GPU type."""
 
-import time
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 from typing import Any
 
-from rest_framework import status
-from rest_framework.exceptions import APIException
-
 from gogh_web.accounts.models import User
-from gogh_web.catalog import labelling, profiles, store
-from gogh_web.catalog.models import EstimateCache, ModelVersion
+from gogh_web.allocation import prospects
+from gogh_web.allocation.prospects import NoWorkerError, Prospect, Prospects
+from gogh_web.catalog import earlier_runs, labelling
+from gogh_web.catalog.earlier_runs import EarlierRun
 from gogh_web.cluster import gpu_groups
-from gogh_web.cluster.models import Gpu, GpuQuerySet, Node, Site
+from gogh_web.cluster.models import Site
 from gogh_web.cluster.placement_rules import PlacementRules
-from gogh_web.jobs.models import Attempt, Job, Workload
+from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import WorkRequest
-from gogh_web.operations import feasibility, placement
+from gogh_web.operations import placement
+from gogh_web.operations.quoted_runs import set_against
+from gogh_web.operations.submission import fewest_gpus
 from gogh_web.operations.submission import project_of
-from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import TRAFFIC_UNIT, Source
-from scheduler.estimates import Estimate
-from scheduler.hosts.profile import Profile
-from scheduler.hosts.shares import Share, proportional
-from scheduler.lifecycle import EndReason
+from scheduler.estimation import whole_runs
+from scheduler.estimation.whole_runs import Range
 
-WORKER_PATIENCE_S = 20.0
-POLL_S = 0.02
+__all__ = ["JobEstimate", "NoWorkerError", "Outlook", "Range", "estimate_job"]
+
 JOULES_PER_KWH = 3.6e6
-_DECIDING = {
-    *("gpus", "min_nodes", "max_nodes", "gpu_types", "cpus", "memory_gb"),
-    *("partition", "constraint", "nodelist", "exclude", "image"),
-}
-
-
-class NoWorkerError(APIException):
-    status_code = status.HTTP_503_SERVICE_UNAVAILABLE
-    default_detail = "No worker answered in time. Is `gogh-server worker` running?"
-
-
-@dataclass(frozen=True)
-class Range:
-    """An expected value and its 80% interval."""
-
-    expected: float
-    low: float
-    high: float
+# These name the workload, and the rest of a request is stored as it is.
+_NAMING = {"command", "directory", "config_files", "project", "model"}
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """A job alone on one GPU type. Power is one GPU's, energy all of the job's.
+    """A job alone on one GPU type, at the `power_limit_w` that GOGH would set, if any.
 
-    One that is `held_back` would wait for its input pipeline, with its GPUs' share of a node or
-    what it fixed. The figures allow for that.
+    Duration and energy are from its start to its end, and always estimates. Speed and power are
+    those of its steady steps, and `source` is where they come from. Power is one GPU's, and energy
+    all of the job's. `unlimited_throughput` is its speed at the default limit.
+
+    One that is `held_back` would wait for its input pipeline, and the figures allow for that. If
+    it `shares_gpu`, the intervals allow for the partner. GOGH would not use a type that is
+    `ruled_out`, as by the job's speed floor.
     """
 
     gpu_type: str
@@ -65,10 +51,29 @@ class Outlook:
     duration_s: Range | None
     energy_kwh: Range | None
     held_back: bool
+    gpus: int = 1
+    power_limit_w: float | None = None
+    unlimited_throughput: float = 0.0
+    shares_gpu: bool = False
+    ruled_out: bool = False
+
+    @property
+    def is_guess(self) -> bool:
+        return self.source in (Source.P1, Source.PRIOR)
+
+    @property
+    def energy_j(self) -> Range | None:
+        return self.energy_kwh and _times(self.energy_kwh, JOULES_PER_KWH)
 
 
 @dataclass(frozen=True)
 class JobEstimate:
+    """`gpu_type` is the one that GOGH would choose, which comes first. Then the least energy does.
+
+    The job `starts_now`, or else would wait. The time outside its steps comes from so many
+    `earlier_runs`, and with none it is left out of the expected values.
+    """
+
     model: str
     variant: str
     batch_size: int
@@ -76,129 +81,110 @@ class JobEstimate:
     total_work: float | None
     simulated: bool
     gpu_types: list[Outlook]
+    gpu_type: str | None
+    starts_now: bool
+    earlier_runs: int
+
+    @property
+    def has_totals(self) -> bool:
+        return any(outlook.duration_s for outlook in self.gpu_types)
+
+    @property
+    def is_silent(self) -> bool:
+        return any(outlook.unit == TRAFFIC_UNIT for outlook in self.gpu_types)
+
+    @property
+    def typical_energy_j(self) -> float | None:
+        """What its energies take their unit from."""
+        return next((each.energy_j.expected for each in self.gpu_types if each.energy_j), None)
 
 
 def estimate_job(user: User, data: Any) -> JobEstimate:
-    """What a request would do on each GPU type that could run it, least energy first."""
     fields = WorkRequest.read(data)
-    project = project_of(user, fields.get("project"))
-    workload = labelling.expected(labelling.label_for(project, fields))
-    asked = {name: fields[name] for name in fields.keys() & _DECIDING}
-    # It has no time limit yet, so it is taken to be short enough for every partition.
-    job = Job(user=user, project=project, workload=workload, time_limit_s=1.0, **asked)
-    rules = PlacementRules()
-    placement.settle(job, rules, gave_gpus="gpus" in data)
-    feasibility.check(job, rules)
-
-    gpus = job.gpus
-    groups = gpu_groups.usable_by(job, user) if gpus else []
-    usable = {gpu_type for gpu_type, _ in job.shape.fits(groups)}
-    usable_gpus = Gpu.objects.in_service().filter(node__in={group.node_id for group in groups})
-    cached = _cached(workload, gpus) if gpus else {}
-    unconstrained = {name: value for name, value in cached.items() if name in usable}
-    estimates = _on_hosts(job, unconstrained, usable_gpus)
-    total_work = _total_work(workload, fields, {each.unit for each in estimates.values()})
-    ranked = sorted(estimates, key=lambda name: _energy_per_unit_j(estimates[name]))
+    job = _supposed_job(user, fields, gave_gpus="gpus" in data)
+    runs = earlier_runs.find(job.workload, job.gpus, fields) if job.gpus else []
+    # By this, the allocator knows the memory that the command needs and the work that it does.
+    job.command_digest = next((run.job.command_digest for run in runs if run.is_repeat), "")
+    has_gpus = job.gpus and gpu_groups.usable_by(job, user)
+    found = prospects.of(job) if has_gpus else Prospects([], {})
+    outlooks = [_outlook(prospect, found, runs, job.total_work) for prospect in found.on_types]
+    outlooks.sort(key=lambda each: (each.gpu_type != found.chosen_type, _energy_rank(each)))
     return JobEstimate(
-        model=workload.model,
-        variant=workload.variant,
-        batch_size=workload.batch_size,
-        gpus=gpus,
-        total_work=total_work,
+        model=job.workload.model,
+        variant=job.workload.variant,
+        batch_size=job.workload.batch_size,
+        gpus=job.gpus,
+        total_work=_total_work(job.total_work, runs, outlooks),
         simulated=Site.is_simulated(),
-        gpu_types=[
-            _outlook(name, estimates[name], unconstrained[name], gpus, total_work)
-            for name in ranked
-        ],
+        gpu_types=outlooks,
+        gpu_type=found.chosen_type,
+        starts_now=found.starts_now,
+        earlier_runs=len(runs),
     )
 
 
-def _total_work(workload: Workload, fields: dict[str, Any], units: set[str]) -> float | None:
-    """What was declared, or else what the project's last finished run of the very command did."""
-    if fields.get("total_work") and TRAFFIC_UNIT not in units:
-        return fields["total_work"]
-    command = fields.get("command", [])
-    same = Job.objects.filter(workload=workload, command=command, gpus=fields["gpus"])
-    finished = Attempt.objects.filter(
-        job__in=same, end_reason=EndReason.COMPLETED, work_done__gt=0, unit__in=units
+def _supposed_job(user: User, fields: dict[str, Any], gave_gpus: bool) -> Job:
+    """Refuses what a submission would."""
+    project = project_of(user, fields.get("project"))
+    label = labelling.label_for(project, fields)
+    job = Job(
+        user=user,
+        project=project,
+        label=label,
+        workload=labelling.expected(label),
+        workload_named=bool(fields.get("model")),
+        **{name: fields[name] for name in fields.keys() - _NAMING},
     )
-    return finished.order_by("-pk").values_list("work_done", flat=True).first()
+    rules = PlacementRules()
+    placement.settle(job, rules, gave_gpus)
+    fewest_gpus(job, rules)
+    return job
 
 
-def _cached(workload: Workload, gpus: int) -> dict[str, Estimate]:
-    cache, _ = EstimateCache.objects.get_or_create(workload=workload, gpus=gpus)
-    gpu_types = Gpu.objects.in_service().types()
-    if cache.basis != store.basis_of(ModelVersion.serving_id(), store.extent(), gpu_types):
-        EstimateCache.objects.filter(pk=cache.pk).update(wanted=True)
-        dispatch.request(registry.ESTIMATE)
-        deadline = time.monotonic() + WORKER_PATIENCE_S
-        while EstimateCache.objects.filter(pk=cache.pk, wanted=True).exists():
-            if time.monotonic() > deadline:
-                raise NoWorkerError
-            time.sleep(POLL_S)
-        cache.refresh_from_db()
-    return {
-        gpu_type: Estimate(**{**stored, "source": Source(stored["source"])})
-        for gpu_type, stored in cache.by_gpu_type.items()
-    }
+def _total_work(
+    declared: float | None, runs: Sequence[EarlierRun], outlooks: Sequence[Outlook]
+) -> float | None:
+    units = {outlook.unit for outlook in outlooks}
+    if declared and TRAFFIC_UNIT not in units:
+        return declared
+    return next((run.work * run.scale for run in runs if run.work and run.unit in units), None)
 
 
-def _on_hosts(
-    job: Job, estimates: dict[str, Estimate], usable_gpus: GpuQuerySet
-) -> dict[str, Estimate]:
-    """Each estimate on the poorest node that the job could get, so that it is what is promised."""
-    profile = profiles.load(job.workload).of(job.workload.as_core())
-    if profile is None:
-        return estimates
-    on_node: dict[Node, list[Gpu]] = defaultdict(list)
-    for gpu in usable_gpus.select_related("node"):
-        on_node[gpu.node].append(gpu)
-    fed = dict(estimates)
-    for gpu_type, estimate in estimates.items():
-        of_type = {
-            node: [gpu for gpu in own if gpu.gpu_type == gpu_type] for node, own in on_node.items()
-        }
-        widest = max(of_type.values(), key=len)
-        gpus = min(job.gpus, len(widest))
-        shares = {
-            proportional(node.whole, gpus, len(on_node[node]))
-            for node, own in of_type.items()
-            if len(own) >= gpus
-        }
-        input_rate = min(_input_rate(job, profile, estimate.unit, share, gpus) for share in shares)
-        fed[gpu_type] = profiles.at_input_rate(
-            estimate, input_rate, widest[0].expected_idle_power_w
-        )
-    return fed
-
-
-def _input_rate(job: Job, profile: Profile, unit: str, fair: Share, gpus_per_node: int) -> float:
-    share = Share(job.cpus or fair.cpus, job.memory_gb or fair.memory_gb, fair.storage_mb_s)
-    return profiles.input_rate_of(profile, unit, [share], gpus_per_node) * job.gpus / gpus_per_node
-
-
-def _energy_per_unit_j(estimate: Estimate) -> float:
-    return estimate.power_w / estimate.throughput if estimate.throughput else float("inf")
+def _energy_rank(outlook: Outlook) -> float:
+    if outlook.energy_kwh:
+        return outlook.energy_kwh.expected
+    speed = outlook.throughput.expected
+    return outlook.gpus * outlook.power_w.expected / speed if speed else float("inf")
 
 
 def _outlook(
-    gpu_type: str, estimate: Estimate, unconstrained: Estimate, gpus: int, total_work: float | None
+    prospect: Prospect, found: Prospects, runs: Sequence[EarlierRun], declared: float | None
 ) -> Outlook:
-    duration_s = energy_kwh = None
-    if total_work and estimate.low:
-        speeds = (estimate.throughput, estimate.high, estimate.low)
-        duration_s = Range(*(total_work / speed for speed in speeds))
-        # The interval is the duration's. Power is known far better, and rises with speed.
-        kwh_per_s = gpus * estimate.power_w / JOULES_PER_KWH
-        energy_kwh = Range(*(total_work / speed * kwh_per_s for speed in speeds))
+    estimate = prospect.estimate
+    place = whole_runs.Place(estimate, prospect.gpus, prospect.idle_power_w, prospect.most_power_w)
+    totals = None
+    if estimate.low and runs:
+        like = [run for run in runs if run.gpu_type == prospect.gpu_type] or runs
+        totals = whole_runs.of_runs([set_against(run, prospect, found) for run in like], place)
+    elif estimate.low and declared and estimate.unit != TRAFFIC_UNIT:
+        totals = whole_runs.of_steps(declared, place)
     return Outlook(
-        gpu_type=gpu_type,
+        gpu_type=prospect.gpu_type,
         source=estimate.source,
         unit=estimate.unit,
         fit_probability=estimate.fit_probability,
         throughput=Range(estimate.throughput, estimate.low, estimate.high),
         power_w=Range(estimate.power_w, estimate.power_low_w, estimate.power_high_w),
-        duration_s=duration_s,
-        energy_kwh=energy_kwh,
-        held_back=estimate.throughput < unconstrained.throughput,
+        duration_s=totals.duration_s if totals else None,
+        energy_kwh=_times(totals.energy_j, 1 / JOULES_PER_KWH) if totals else None,
+        held_back=prospect.held_back,
+        gpus=prospect.gpus,
+        power_limit_w=prospect.power_limit_w,
+        unlimited_throughput=found.unlimited[prospect.gpu_type].throughput,
+        shares_gpu=prospect.shares_gpu,
+        ruled_out=not prospect.is_allowed,
     )
+
+
+def _times(span: Range, factor: float) -> Range:
+    return Range(*(value * factor for value in astuple(span)))

@@ -13,8 +13,6 @@ from scheduler.estimation.gp.statistical import StatisticalModel
 _READING_SPREAD = 0.03
 # The draw of a pair is modelled. This is the prior spread of that model, weighted as two rows.
 _PAIR_SPREAD = 0.1
-# A card can overshoot a very low limit by this much.
-_OVERSHOOT = 1.1
 # In log watts: a project that draws within this of the site's rows may use the site's others.
 _AGREEMENT = 0.1
 
@@ -38,7 +36,7 @@ def estimate_power_w(
                 bias, pair_spread = pair_errors[workload.scope]
                 power_w, spread = power_w * math.exp(bias), math.hypot(0.7 * spread, pair_spread)
             if place.power_limit_w or priors.gpu(place.gpu_type).spec:
-                most_w = _OVERSHOOT * priors.limit_w(place)
+                most_w = priors.limit_w(place)
             power_w = min(power_w, most_w)
         margin = math.exp(NORMAL_80 * min(spread, 2.0))
         results.append((power_w, power_w / margin, min(power_w * margin, most_w)))

@@ -24,7 +24,7 @@ class RowFilter:
     """A Catalog's host profiles, and which of its rows pass. A later row may change that.
 
     Build the estimator on `passed`, give it all later rows through `add`, and ask it through
-    `estimates`.
+    `estimates`. `timed_on` has the workloads with a speed on each GPU type.
     """
 
     def __init__(self, rows: Sequence[Observation] = ()) -> None:
@@ -34,6 +34,7 @@ class RowFilter:
         self._rows: dict[Workload, list[Observation]] = defaultdict(list)
         self._is_starved: dict[Workload, list[bool]] = defaultdict(list)
         self._project_copies: dict[Workload, dict[Workload, None]] = defaultdict(dict)
+        self.timed_on: dict[str, set[Workload]] = defaultdict(set)
         self.passed = self._corrected([row for row in rows if self._admit(row)])
 
     def estimates(self, estimator: Estimates) -> Estimates:
@@ -62,6 +63,8 @@ class RowFilter:
             self._project_copies[workload.site_wide][workload] = None
         self._rows[workload].append(row)
         self._is_starved[workload].append(is_starved)
+        if row.throughput > 0 and self._counters.counts(row):
+            self.timed_on[row.setting.gpu_type].add(workload)
         return not is_starved
 
     def _affected_by(self, rows: Iterable[Observation]) -> set[Workload]:

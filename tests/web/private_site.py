@@ -13,7 +13,7 @@ from gogh_web.catalog import store
 from gogh_web.cluster.node_sets import Partition
 from gogh_web.energy import ledger
 from gogh_web.jobs.directory_snapshots import storing
-from gogh_web.operations import estimates, user_admin
+from gogh_web.operations import user_admin
 from gogh_web.planning.inputs import Inputs, Options, TextFile
 from gogh_web.planning.models import Plan
 from gogh_web.tasks import dispatch, registry
@@ -25,7 +25,7 @@ FOR_THE_OWNER = "hush-environment"
 
 @pytest.fixture(name="world")
 def private_site(people, node, submit, api_as, settings, monkeypatch):
-    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
     monkeypatch.setattr(ledger, "BOOKING_INTERVAL_S", 0)
     settings.SHARING = "site"
     User.objects.filter(pk=people.owner.pk).update(username="hush-owner")

@@ -15,7 +15,7 @@ from gogh_client.cli import batch, scripts, terminal
 from gogh_client.cli.errors import CommandError, UsageError
 from gogh_client.cli.server import Server
 from gogh_common import config_files
-from gogh_common.job_options import kinds
+from gogh_common.job_options import kinds, table
 from gogh_common.job_options.table import OPTIONS
 
 
@@ -50,16 +50,10 @@ def _send_snapshot(request: Document, directory: Path) -> None:
 
 
 def for_estimate(options: Namespace) -> Document:
-    """The fields that decide how fast a job runs, which are all that an estimate takes."""
     request = _request(options)
     if "script" in request:
         request.setdefault("config_files", {})[request["script_path"]] = request["script"]
-    if request.get("gpus") and "min_nodes" in request:
-        # Each node gives it a GPU, and an estimate takes no range of them.
-        request["gpus"] = max(request["gpus"], request["min_nodes"])
-    wanted = {name for name, option in OPTIONS.items() if option.affects_speed}
-    wanted |= {"command", "config_files"}
-    return {field: value for field, value in request.items() if field in wanted}
+    return table.for_estimate(request)
 
 
 def given(options: Namespace, names: Iterable[str]) -> Document:

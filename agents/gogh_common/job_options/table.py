@@ -5,6 +5,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from gogh_common.job_options import kinds
 from gogh_common.job_options.kinds import Option
 
@@ -60,6 +63,7 @@ _COMMON = [
         "How long it may run on its fastest GPU type. By default, there is no limit.",
         form_name="time_limit",
         sbatch="--time -t",
+        affects_speed=True,
     ),
     Option(
         "gpu_types",
@@ -151,6 +155,7 @@ _PLACEMENT = [
         "Whole nodes",
         "It gets all the GPUs of its nodes, and no other job runs there.",
         sbatch="--exclusive",
+        affects_speed=True,
     ),
 ]
 _QUEUEING = [
@@ -292,7 +297,9 @@ _RESOURCES = [
         flag="",
         row="",
     ),
-    Option("gpu_memory_gb", kinds.SIZE, "GPU memory", "Its peak memory on one GPU."),
+    Option(
+        "gpu_memory_gb", kinds.SIZE, "GPU memory", "Its peak memory on one GPU.", affects_speed=True
+    ),
     Option(
         "min_nodes",
         kinds.RANGE,
@@ -352,6 +359,7 @@ _RESOURCES = [
         "May share a GPU",
         "By default, it may share a GPU only if it is checkpointable or limited to an hour.",
         flag="--share",
+        affects_speed=True,
     ),
 ]
 _SPEED = [
@@ -377,12 +385,14 @@ _SPEED = [
         "Minimum speed",
         "The lowest speed that it accepts, in steps per second or as a share of its best.",
         fields=("min_throughput", "min_speed_share"),
+        affects_speed=True,
     ),
     Option(
         "deadline",
         kinds.DEADLINE,
         "Deadline",
         "When its total work should be done. It is not stopped if it is late.",
+        affects_speed=True,
     ),
     Option(
         "progress_pattern",
@@ -398,6 +408,7 @@ _CHECKPOINTS = [
         kinds.SWITCH,
         "Checkpointable",
         "It saves its state on a signal and resumes from it, so it may be moved.",
+        affects_speed=True,
     ),
     Option(
         "checkpoint_directory",
@@ -488,3 +499,10 @@ OPTIONS = {option.name: option for group in GROUPS.values() for option in group}
 # By the API's field. Where two options set one field, it is the later, which has the field's name.
 BY_FIELD = {field: option for option in OPTIONS.values() for field in option.fields}
 FLAGS = {field: each.flag for each in OPTIONS.values() if each.flag for field in each.fields}
+
+
+def for_estimate(request: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that decide where and how fast a job runs. An estimate takes no others."""
+    wanted = {field for each in OPTIONS.values() if each.affects_speed for field in each.fields}
+    wanted |= {"command", "config_files"}
+    return {field: value for field, value in request.items() if field in wanted}

@@ -8,9 +8,9 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
+from gogh_web.allocation import prospects
 from gogh_web.catalog import retraining, serving, store
-from gogh_web.catalog.models import CatalogEntry, EstimateCache, Forecast, ModelVersion
-from gogh_web.operations import estimates
+from gogh_web.catalog.models import CatalogEntry, EstimateRequest, Forecast, ModelVersion
 from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation.training import fitting
@@ -26,7 +26,7 @@ def estimate(api):
 
     def work():
         while not done.wait(0.02):
-            if EstimateCache.objects.filter(wanted=True).exists():
+            if EstimateRequest.objects.filter(answer__isnull=True).exists():
                 dispatch.perform(registry.ESTIMATE)
         connection.close()
 
@@ -118,7 +118,7 @@ def test_one_projects_measurements_do_not_reach_anothers(node, submit, estimate,
 
 
 def test_with_no_worker_an_estimate_says_so(node, api, monkeypatch):
-    monkeypatch.setattr(estimates, "WORKER_PATIENCE_S", 0.1)
+    monkeypatch.setattr(prospects, "WORKER_PATIENCE_S", 0.1)
     response = api.post("/api/v1/estimate/", {"model": "net"})
     assert response.status_code == 503
     assert "worker" in response.json()["detail"]

@@ -5,7 +5,6 @@ from django.core.management import call_command
 
 from gogh_web.catalog import retraining, serving, store
 from gogh_web.catalog.models import CatalogEntry, Forecast
-from gogh_web.operations import estimates
 from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Setting, Workload
 from scheduler.estimation.training import fitting
@@ -160,18 +159,20 @@ def test_a_starved_job_is_forecast_at_each_share_and_is_no_error(node, submit, p
     assert forecasts[0].power_w < forecasts[1].power_w
 
 
-def test_an_estimate_is_for_the_share_that_the_job_is_sure_of(api, profiled, monkeypatch):
+def test_an_estimate_is_for_the_share_that_the_job_would_get(api, profiled, monkeypatch):
     profiled(HUNGRY)
-    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
 
     def estimate(**fields):
         answer = api.post("/api/v1/estimate/", {"model": "train.py", "total_work": 600, **fields})
         (outlook,) = answer.json()["gpu_types"]
-        return round(outlook["duration_s"]["expected"]), outlook["held_back"]
+        speed = outlook["throughput"]
+        return round(outlook["duration_s"]["expected"]), outlook["held_back"], round(speed["low"])
 
-    assert estimate() == (30, True)
-    assert estimate(cpus=2) == (60, True)
-    assert estimate(cpus=8) == (20, False)
+    # The node is free, but a later job could leave it only the four cores that it is sure of.
+    assert estimate() == (20, False, 20)
+    assert estimate(cpus=2) == (60, True, 9)
+    assert estimate(cpus=8) == (20, False, 29)
 
 
 def test_a_floor_is_not_refused_for_speeds_that_more_cores_may_beat(profiled, submit):

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from gogh_common.protocol import Gang, Outcome
-from gogh_web.catalog import inference, store
+from gogh_web.catalog import store
 from gogh_web.cluster.models import Node, Site
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.operations import node_admin
@@ -167,7 +167,7 @@ def test_other_machines_are_not_sent_to_the_first_nodes_loopback_address(nodes, 
 
 
 def test_an_estimate_for_more_gpus_than_a_node_has_is_of_the_spread_job(nodes, api, monkeypatch):
-    monkeypatch.setattr(dispatch, "request", lambda *_: inference.estimate_wanted(None))
+    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
     settings = [Setting(Workload("net"), "v100", 2, spread=spread) for spread in (False, True)]
     store.add([Observation(settings[0], 20.0), Observation(settings[1], 12.0)])
     request = {"model": "net", "gpus": 2, "max_nodes": 2}

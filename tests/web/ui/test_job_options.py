@@ -37,8 +37,7 @@ def test_the_api_takes_shows_and_stores_the_tables_fields_and_takes_no_other():
 
 
 def test_an_estimate_takes_the_options_that_affect_speed():
-    affecting = {option.name for option in OPTIONS if option.affects_speed}
-    assert set(WorkRequest().fields) - WHAT_RUNS == affecting
+    assert set(WorkRequest().fields) == set(table.for_estimate(JobRequest().fields))
 
 
 def test_the_command_has_a_flag_for_each_field_and_none_besides_the_tables():

@@ -24,7 +24,7 @@ def logged_in(client, people):
 
 @pytest.fixture
 def preview(client, node, monkeypatch):
-    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
     work = {"command": "python train.py", "total_work": "1e6"}
     return lambda **typed: client.post("/jobs/new/estimate/", {**work, **typed})
 
@@ -54,7 +54,8 @@ def test_a_cost_follows_the_prices_of_the_hours_that_the_job_would_run_in():
 
 
 def test_only_a_slip_that_bears_on_speed_hides_the_estimate(preview):
-    assert " kWh<" in preview(time_limit="3", min_speed="fast").text
+    assert " kWh<" in preview(begin="some day", priority="high").text
+    assert "Minimum speed: " in preview(min_speed="fast").text
     assert "GPUs: A job" in preview(gpus="9").text
     assert "Command: No closing quotation" in preview(command="python 'a").text
     assert "<script" not in preview(model="<script>").text
@@ -63,7 +64,7 @@ def test_only_a_slip_that_bears_on_speed_hides_the_estimate(preview):
 def test_without_javascript_a_button_brings_both_previews(client, preview):
     typed = {"command": "python train.py", "total_work": "1000", "action": "estimate"}
     page = client.post("/jobs/new/", typed).text
-    assert " kWh<" in page
+    assert "Wh<" in page
     assert "--total-work 1000 --new-directory --clean-env -- python train.py" in page
     assert "Nothing was submitted" not in page
 

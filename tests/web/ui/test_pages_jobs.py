@@ -6,7 +6,6 @@ from django.utils import timezone
 
 from gogh_web.allocation import policy
 from gogh_web.jobs.models import Job
-from gogh_web.operations import estimates
 from gogh_web.tasks import dispatch, registry
 from gogh_web.ui.jobs import detail as job_pages
 from gogh_web.ui.jobs import table
@@ -30,7 +29,7 @@ def send(client):
 
 def test_the_form_submits_every_field(node, send):
     response = send(
-        command="python 'my train.py' --tag \"a|b\" $HOME \\;",
+        command="python 'my train.py' --tag \"a|b\" '$HOME' \\;",
         directory="/data",
         gpus="1",
         name="nightly",
@@ -172,11 +171,8 @@ def test_pages_show_limits_moves_ranks_deadlines_and_the_cap(client, submit):
 @pytest.mark.parametrize(
     ("field", "typed", "error"),
     [
-        ("command", "make && python train.py", "bash -c 'make && python train.py'"),
-        ("command", "python train.py|tee log", "bash -c"),
-        ("command", "python train.py >log", "bash -c"),
         ("command", "python 'train.py", "No closing quotation"),
-        ("command", "SEED=1 python train.py", "Environment"),
+        ("command", "python train.py $SEED", "Environment"),
         ("directory", "data", "absolute path"),
         ("gpus", "9", "the most that it could get is 1"),
         ("min_speed", "150%", "up to 100%"),
@@ -208,15 +204,15 @@ def test_a_double_click_makes_one_job_and_an_edited_form_another(send):
 def test_an_estimate_of_a_new_workload_is_called_a_guess_and_submits_nothing(
     node, send, monkeypatch
 ):
-    monkeypatch.setattr(estimates.time, "sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
     page = send(action="estimate", total_work="1000", time_limit="1h")
     assert "these figures are a rough guess" in page.text
-    assert " kWh<" in page.text
+    assert "Wh<" in page.text
     assert not Job.objects.exists()
 
 
 def test_an_estimate_with_no_worker_says_so(node, send, monkeypatch):
-    monkeypatch.setattr(estimates, "WORKER_PATIENCE_S", 0)
+    monkeypatch.setattr("gogh_web.allocation.prospects.WORKER_PATIENCE_S", 0)
     assert "No worker answered" in send(action="estimate").text
 
 
