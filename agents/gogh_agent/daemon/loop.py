@@ -25,6 +25,7 @@ from gogh_agent.daemon.server_link import LinkError, ServerLink
 from gogh_agent.measure.rapl import HostMeter
 from gogh_agent.store.attempt_folder import open_pipe, wake_path
 from gogh_agent.system import network
+from gogh_agent.system.machine_use import MachineUse
 from gogh_common.protocol import DesiredState, Report
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class Loop:
         self._address = address
         self._node = node
         self._host = host
+        self._machine_use = MachineUse()
         self._link = link
         self._wake = open_pipe(wake_path(state_directory))
         self._replies: queue.SimpleQueue[DesiredState | LinkError] = queue.SimpleQueue()
@@ -104,12 +106,15 @@ class Loop:
         self._watch.take_news()
         self._schedule.sent()
         try:
-            self._in_flight = dataclasses.replace(
-                self._node.report(), host_energy=self._host.report()
-            )
+            report = self._node.report()
         except OSError as error:
             self._back_off(f"cannot save the agent's state: {error}")
             return
+        # A simulated node has no machine of its own.
+        other_use = "" if report.attempts or report.simulated else self._machine_use.reason()
+        self._in_flight = dataclasses.replace(
+            report, host_energy=self._host.report(), other_use=other_use
+        )
         threading.Thread(target=self._exchange, args=[self._in_flight], daemon=True).start()
 
     def _exchange(self, report: Report) -> None:

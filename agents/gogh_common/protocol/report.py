@@ -325,6 +325,7 @@ class Report:
     its jobs together can read their data, if the agent was told. An `observing` agent meters, and
     runs nothing. `problem` says why the node can start no job, not even one without a GPU.
     `container_runtime` is the name and version of what runs its containers, if it has that.
+    While it has no attempts, `other_use` says what else should keep the machine from sleeping.
     """
 
     state_id: str
@@ -344,4 +345,5 @@ class Report:
     host_energy: HostEnergy | None = None
     problem: str = ""
     container_runtime: str = ""
+    other_use: str = ""
     protocol_version: int = PROTOCOL_VERSION
