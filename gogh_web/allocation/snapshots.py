@@ -168,7 +168,7 @@ def _jobs(
     stored = Workload.objects.select_related("project").defer("arguments").in_bulk(wanted)
     workloads = {pk: workload.as_core() for pk, workload in stored.items()}
     profile_of = {pk: profiles.of(workload) for pk, workload in workloads.items()}
-    last_runs = past_runs.latest() if any(row.time_limit_s for row in rows.values()) else {}
+    last_runs = past_runs.latest(rows.values()) if any(row.time_limit_s for row in rows.values()) else {}
     sharing, accounts = settings.SHARING, functools.cache(core.AccountKey.of)
     return {
         row.id: core.Job(

@@ -11,7 +11,6 @@ from scheduler.allocation.model.snapshot import Job
 from scheduler.allocation.state.gpu_assignments import GpuAssignment
 from scheduler.allocation.state.power_limits import Cause, Choice
 from scheduler.catalog import TRAFFIC_UNIT, Source
-from scheduler.estimates import Estimate
 
 TRIAL = "None of the running workloads has run on this type, so this job measures it."
 
@@ -48,7 +47,7 @@ def justification(
             "The Catalog says that this workload did not run on any type that it may use, so it "
             "is tried on the GPU with the most memory. No speed can be predicted."
         )
-    sentences = [_expectation(curve, point.estimates[index])]
+    sentences = [_expectation(curve, point, index)]
     if pricing.is_baseline:
         sentences.append(_BASELINES[pricing.name])
     elif candidates.waived is Obstacle.FLOOR:
@@ -91,11 +90,12 @@ def limit_reason(assignment: GpuAssignment, choice: Choice, index: int, pricing:
         why = "The job that shares its GPU has this limit."
     else:
         why = "The job is not known to be fast enough, so speed counts before energy."
-    expected = _expectation(assignment.curve, point.estimates[index])
+    expected = _expectation(assignment.curve, point, index)
     return f"Runs under {limit(point.limit_w)}. {why} {expected}"
 
 
-def _expectation(curve: PowerCurve, estimate: Estimate) -> str:
+def _expectation(curve: PowerCurve, point: PowerPoint, index: int) -> str:
+    estimate = point.estimates[index].within(point.limit_w or curve.shape.gpu_class.default_limit_w)
     origin = _ORIGINS[estimate.source]
     if estimate.source is Source.P2 and estimate.unit == TRAFFIC_UNIT:
         origin = "estimated from speeds that were read from counters"
@@ -170,7 +170,7 @@ def _comparisons(
 
 
 def _named(name: str, point: PowerPoint) -> str:
-    (estimate,) = point.estimates
+    estimate = point.estimates[0].within(point.limit_w)
     origin = _ORIGINS[estimate.source] if estimate.source.is_observed else "estimated"
     if point.is_starved:
         origin = "limited by its input"
