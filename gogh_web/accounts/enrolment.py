@@ -55,14 +55,13 @@ def require_projects(actor: User | None, wanted: Iterable[str], *, create: bool)
     if unknown and not create:
         raise UnknownProjectsError(unknown)
     for name in unknown:
+        names.check_free(Project(), name)  # of those that were just added
         record(actor, "project.add", ensure_project(name).name)
 
 
 def ensure_project(name: str) -> Project:
     """For a name that a person gave, call `require_projects` first."""
-    if name.isprintable() and (project := Project.objects.filter(name=name).first()):
-        return project
-    names.check_new(Project(), name)
+    Project(name=name).clean_fields()
     return Project.objects.get_or_create(name=name)[0]
 
 

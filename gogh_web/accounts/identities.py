@@ -9,7 +9,7 @@ from django.db import IntegrityError, transaction
 
 from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.enrolment import add_user
-from gogh_web.accounts.models import Project, SsoIdentity, User
+from gogh_web.accounts.models import Project, SsoIdentity, User, plain_name
 from gogh_web.accounts.oidc import Person
 from scheduler.errors import InputError
 
@@ -52,6 +52,7 @@ def _sign_up(person: Person) -> User:
         # Plain ASCII, so that nobody passes for someone else by a letter that looks the same.
         if not (name.isascii() and name.isprintable()):
             raise ValidationError("not plain")
+        plain_name(name)
         namesakes = User.objects.filter(username__iexact=name)
         if namesakes.exists() or Project.objects.filter(name__iexact=name).exists():
             raise InputError(taken)

@@ -91,10 +91,13 @@ class LoginLink(models.Model):
         return (base_url or settings.PUBLIC_URL) + reverse("login-link", args=[secret])
 
     @classmethod
-    def redeem(cls, secret: str) -> User | None:
+    def find(cls, secret: str) -> "LoginLink | None":
         usable = cls.objects.filter(expires_at__gt=timezone.now(), user__is_active=True)
-        link = usable.select_related("user").filter(digest=digest_of(secret)).first()
-        if link is None:
+        return usable.select_related("user").filter(digest=digest_of(secret)).first()
+
+    @classmethod
+    def redeem(cls, secret: str) -> User | None:
+        if (link := cls.find(secret)) is None:
             return None
         deleted, _ = cls.objects.filter(pk=link.pk).delete()
         return link.user if deleted else None

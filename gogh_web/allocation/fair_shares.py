@@ -1,6 +1,6 @@
 """Each user's and project's allowances beside its use."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from django.utils import timezone
@@ -16,9 +16,11 @@ from scheduler.allocation.model.snapshot import AccountKey
 class PartyShare:
     """`usage_gpu_h` is its past use, after decay. `used_fraction` is that over everybody's, and
     `fair_fraction` its shares over everybody's. Only users and projects in use count for the two.
+    One that is disabled or retired is not `active`, and is listed only while it is in use.
     """
 
     name: str
+    active: bool
     shares: float
     max_gpus: float | None
     max_priority: int
@@ -42,7 +44,7 @@ _LEAST_FRACTION = 1e-4
 
 
 def shares_seen_by(viewer: User | None) -> Shares:
-    users, projects = User.objects.filter(is_active=True), Project.objects.all()
+    users, projects = User.objects.all(), Project.objects.all()
     if viewer and not viewer.is_superuser:
         projects = viewer.projects.all()
         users = users.filter(projects__in=projects) | users.filter(pk=viewer.pk)
@@ -50,14 +52,14 @@ def shares_seen_by(viewer: User | None) -> Shares:
     use = accounts, metering.held_gpus(), half_life_s
     return Shares(
         half_life_s,
-        _rows("user", set(users.values_list("username", flat=True)), *use),
-        _rows("project", set(projects.values_list("name", flat=True)), *use),
+        _rows("user", dict(users.values_list("username", "is_active")), *use),
+        _rows("project", {each.name: not each.retired_at for each in projects}, *use),
     )
 
 
 def _rows(
     kind: str,
-    names: Collection[str],
+    is_active: Mapping[str, bool],
     accounts: Mapping[AccountKey, Account],
     held: Mapping[AccountKey, float],
     half_life_s: float,
@@ -66,21 +68,24 @@ def _rows(
     own = {key.name: account for key, account in accounts.items() if key.kind == kind}
     used_s = {name: account.usage.at(now_s, half_life_s) for name, account in own.items()}
     all_s = sum(used_s.values())
-    active = {name for name in own if used_s[name] > _LEAST_FRACTION * all_s}
-    all_shares = sum(own[name].shares for name in active)
+    in_use = {name for name in own if used_s[name] > _LEAST_FRACTION * all_s}
+    all_shares = sum(own[name].shares for name in in_use)
     rows = []
-    for name in sorted(names, key=lambda name: (-used_s.get(name, 0.0), name)):
+    for name in sorted(is_active, key=lambda name: (-used_s.get(name, 0.0), name)):
+        if not (is_active[name] or name in in_use or AccountKey(kind, name) in held):
+            continue
         account = own.get(name, Account())
         rows.append(
             PartyShare(
                 name=name,
+                active=is_active[name],
                 shares=account.shares,
                 max_gpus=account.max_gpus,
                 max_priority=account.max_priority,
                 gpus_in_use=held.get(AccountKey(kind, name), 0.0),
                 usage_gpu_h=used_s.get(name, 0.0) / 3600,
-                fair_fraction=account.shares / all_shares if name in active else None,
-                used_fraction=used_s[name] / all_s if name in active else None,
+                fair_fraction=account.shares / all_shares if name in in_use else None,
+                used_fraction=used_s[name] / all_s if name in in_use else None,
             )
         )
     return rows

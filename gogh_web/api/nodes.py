@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import F, Prefetch
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers, viewsets
+from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
@@ -15,6 +15,7 @@ from rest_framework.response import Response
 from gogh_common.protocol import EnforcementMethod, Throttle
 from gogh_web.accounts.models import User
 from gogh_web.api.authentication import IsAdmin, user_of
+from gogh_web.api.housekeeping import Retirable
 from gogh_web.api.records import serializer_for
 from gogh_web.cluster import access, wording
 from gogh_web.cluster.membership import Membership
@@ -24,6 +25,7 @@ from gogh_web.infra.serializing import QuickModelSerializer
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
 from gogh_web.jobs.request_fields import Strict
 from gogh_web.operations import invitations, node_admin
+from gogh_web.operations.housekeeping import nodes as node_housekeeping
 from scheduler.errors import InputError
 
 CONTROLS = [control.value for control in EnforcementMethod]
@@ -130,7 +132,7 @@ class NodeSerializer(QuickModelSerializer):
     Jobs with an image go only to a node with a `container_runtime`.
     """
 
-    status = serializers.ChoiceField(["invited", "new", "online", "silent", "revoked"])
+    status = serializers.ChoiceField(["invited", "new", "online", "silent", "revoked", "retired"])
     empty = serializers.SerializerMethodField()
     trouble = serializers.SerializerMethodField()
     features = serializers.ListField(child=serializers.CharField())
@@ -227,10 +229,11 @@ def _attach_details(nodes: Sequence[Any], viewer: User) -> None:
             gpu.jobs = jobs[gpu.pk]
 
 
-class NodeViewSet(viewsets.ReadOnlyModelViewSet):
+class NodeViewSet(Retirable):
     """The nodes, their GPUs' last readings, and the jobs that hold them and share their hosts."""
 
     serializer_class = NodeSerializer
+    housekeeping = node_housekeeping
     queryset = (
         Node.objects.order_by("name")
         .select_related("first_admin")
@@ -302,6 +305,13 @@ class NodeViewSet(viewsets.ReadOnlyModelViewSet):
         body = InviteRequest.read(request.data)
         invitation = invitations.issue(user_of(request), name, site_url(), **body)
         return Response(InvitationSerializer(invitation).data, status=201)
+
+    @extend_schema(request=None, responses={204: None})
+    @invite.mapping.delete
+    def uninvite(self, request: Request, name: str) -> Response:
+        """Withdraw the invitation, and delete the node if it never joined. For admins."""
+        invitations.withdraw(user_of(request), _named(name))
+        return Response(status=204)
 
 
 def _named(name: str) -> Node:

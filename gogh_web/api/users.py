@@ -6,18 +6,21 @@ from contextlib import contextmanager
 from django.core import exceptions
 from django.db import transaction
 from drf_spectacular.utils import extend_schema
-from rest_framework import generics, mixins, serializers, status, viewsets
+from rest_framework import generics, serializers, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from gogh_web.accounts import names
 from gogh_web.accounts.addresses import site_url_of
 from gogh_web.accounts.enrolment import project_named, user_named
 from gogh_web.accounts.models import Project, User
 from gogh_web.api.authentication import IsAdmin, user_of
+from gogh_web.api.housekeeping import Retirable
 from gogh_web.jobs.request_fields import Strict
 from gogh_web.operations import user_admin
+from gogh_web.operations.housekeeping import projects, users
 from scheduler.errors import InputError
 
 _NAME = r"[\w.@+-]+"
@@ -67,6 +70,16 @@ class ManagedUserSerializer(UserSerializer):
         fields = [*UserSerializer.Meta.fields, "active"]
 
 
+class SavedUserSerializer(ManagedUserSerializer):
+    warnings = serializers.SerializerMethodField(help_text="Such as that no node runs their jobs.")
+
+    class Meta(ManagedUserSerializer.Meta):
+        fields = [*ManagedUserSerializer.Meta.fields, "warnings"]
+
+    def get_warnings(self, user: User) -> list[str]:
+        return user_admin.warnings_about(user)
+
+
 class UserDetails(Strict):
     admin = serializers.BooleanField(required=False)
     unix_name = serializers.CharField(
@@ -84,11 +97,15 @@ class NewUser(UserDetails):
         child=serializers.CharField(),
         required=False,
         max_length=100,
-        help_text="Made if new. The first is the default. With none, the user gets their own.",
+        help_text="The first is the default. With none, the user gets their own.",
+    )
+    create_projects = serializers.BooleanField(
+        default=True, help_text="False refuses a project that does not exist."
     )
 
 
 class UserChange(UserDetails):
+    username = serializers.CharField(required=False, help_text="A new name.")
     active = serializers.BooleanField(required=False, help_text="False disables the user.")
     default_project = serializers.CharField(required=False)
 
@@ -102,7 +119,7 @@ class ProjectSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = Project
-        fields = ["name", "members"]
+        fields = ["name", "members", "retired_at"]
 
 
 class NewProject(Strict):
@@ -120,22 +137,29 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet):
     lookup_field = "username"
     lookup_value_regex = _NAME
 
-    @extend_schema(request=NewUser)
+    @extend_schema(request=NewUser, responses={201: SavedUserSerializer})
     def create(self, request: Request) -> Response:
         """Add a user. They first log in by a link."""
         with _all_or_nothing():
             user = user_admin.add_user(user_of(request), **NewUser.read(request.data))
-        return Response(ManagedUserSerializer(user).data, status.HTTP_201_CREATED)
+        return Response(SavedUserSerializer(user).data, status.HTTP_201_CREATED)
 
-    @extend_schema(request=UserChange)
+    @extend_schema(request=UserChange, responses=SavedUserSerializer)
     def partial_update(self, request: Request, username: str) -> Response:
-        """Map, disable or promote a user. The last admin cannot be disabled or demoted."""
+        """Rename, map, disable or promote a user. The last admin cannot be disabled or demoted."""
         user, changes = self.get_object(), UserChange.read(request.data)
         with _all_or_nothing():
+            if "username" in changes:
+                users.rename(user_of(request), user, changes.pop("username"))
             if "default_project" in changes:
                 changes["default_project"] = project_named(changes["default_project"])
             user_admin.change_user(user_of(request), user, **changes)
-        return Response(ManagedUserSerializer(user).data)
+        return Response(SavedUserSerializer(user).data)
+
+    def destroy(self, request: Request, username: str) -> Response:
+        """Delete a user who has never had a job. Disable any other."""
+        users.delete(user_of(request), self.get_object())
+        return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(request=None, responses={201: LinkSerializer})
     @action(["POST"], detail=True)
@@ -145,12 +169,13 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet):
         return Response({"link": link}, status.HTTP_201_CREATED)
 
 
-class ProjectViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
+class ProjectViewSet(Retirable):
     """The projects and their members. For admins."""
 
     permission_classes = [IsAdmin]
     queryset = Project.objects.prefetch_related("members").order_by("name")
     serializer_class = ProjectSerializer
+    housekeeping = projects
     lookup_field = "name"
     lookup_value_regex = _NAME
 
@@ -159,9 +184,9 @@ class ProjectViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         """Add a project."""
         wanted = NewProject.read(request.data)
         with _all_or_nothing():
-            Project(name=wanted["name"]).full_clean()
+            names.check_new(Project(), wanted["name"])
             members = [user_named(name) for name in wanted["members"]]
-            project = user_admin.add_members(user_of(request), wanted["name"], members)
+            project = user_admin.add_members(user_of(request), wanted["name"], members, create=True)
         return Response(ProjectSerializer(project).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=None, responses={200: ProjectSerializer})

@@ -61,7 +61,7 @@ def _hand_over_name(old: Node) -> Node:
     old.name = f"{new.name[:_STEM]}-replaced-{old.pk}"
     old.token_digest, old.former_token_digest = old.former_token_digest, ""
     old.has_new_token, old.invitation_digest = False, ""
-    old.drained = f"another machine is now {new}; revoke this one when its jobs have ended"
+    old.drained = f"another machine is now {new}; retire this one when its jobs have ended"
     old.save()
     new.save()
     new.allowed_users.set(old.allowed_users.all())

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gogh_web.accounts.enrolment import add_user
 from gogh_web.accounts.models import ApiToken, User
+from gogh_web.accounts.secrets import digest_of
 from gogh_web.cluster.models import Node
 from gogh_web.infra import home
 
@@ -26,11 +27,15 @@ def admin_token(admin: User, directory: Path) -> str:
 
 def node_token_file(directory: Path) -> tuple[Node, Path]:
     path = directory / "node-token"
-    node, _ = Node.objects.get_or_create(name=LOCAL_NODE)
+    # An admin may have renamed or retired it, or have given its name to another machine.
+    secret = _saved(path)
+    holder = Node.with_token(secret)
+    holder = holder or Node.objects.filter(retired_token_digest=digest_of(secret)).first()
+    node = holder or Node.objects.exclude(first_admin=None).order_by("-pk").first()
+    node = node or Node.objects.get_or_create(name=LOCAL_NODE)[0]
     Node.objects.filter(pk=node.pk).update(first_admin=first_admin())
-    if holder := Node.with_token(_saved(path)):
-        return holder, path  # under another name, if an admin gave this one to another machine
-    home.write_private(path, node.issue_token())
+    if not holder and not node.retired_at:
+        home.write_private(path, node.issue_token())
     return node, path
 
 

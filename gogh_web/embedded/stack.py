@@ -58,7 +58,8 @@ def run(
         agent = _start_agent(url, token_file, directory, demo, agent_options)
         cleanup.callback(processes.stop, [agent])
         reported = Node.objects.filter(pk=node.pk, last_seen_at__gt=began)
-        _wait_for(reported, [*servers, agent], stopping)
+        if not node.retired_at:
+            _wait_for(reported, [*servers, agent], stopping)
         if not stopping.is_set():
             # Last, since nothing waits for it and it would take a core from those that are awaited.
             servers.append(_start_worker(TRAINING_QUEUE))
@@ -149,7 +150,9 @@ def _wait_for(sign_of_life: QuerySet, children: list[Child], stopping: threading
 def _describe(node: Node, demo: Demo | None) -> None:
     gpus = node.gpus.filter(present=True)
     summary = ", ".join(f"{gpus.filter(gpu_type=name).count()} x {name}" for name in gpus.types())
-    if demo:
+    if node.retired_at:
+        tell(f"This machine runs no jobs until you run `gogh-server node restore {node}`.")
+    elif demo:
         source = "a made-up model" if demo.is_modelled else "the imported measurements"
         tell(
             f"Simulated GPUs: {summary}. Commands really run; the demo's figures are from {source}."

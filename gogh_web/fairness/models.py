@@ -1,5 +1,7 @@
 """A user's or a project's allowances, and its use of the cluster."""
 
+from typing import Any
+
 from django.db import models
 from django.db.models import Q
 
@@ -39,9 +41,12 @@ class Account(models.Model):
     @classmethod
     def of(cls, key: AccountKey) -> "Account":
         """Its row, which is made if need be. Raises DoesNotExist for an unknown name."""
-        if key.kind == "user":
-            return cls.objects.get_or_create(user=User.objects.get(username=key.name))[0]
-        return cls.objects.get_or_create(project=Project.objects.get(name=key.name))[0]
+        return cls.objects.get_or_create(**_owner(key))[0]
+
+    @classmethod
+    def read(cls, key: AccountKey) -> "Account":
+        """Like `of`, but it stores nothing."""
+        return cls.objects.filter(**_owner(key)).first() or cls()
 
     @property
     def key(self) -> AccountKey:
@@ -55,3 +60,9 @@ class Account(models.Model):
         return FairShareState(
             self.shares, self.max_gpus, self.usage.at(now_s, half_life_s), self.turn_s
         )
+
+
+def _owner(key: AccountKey) -> dict[str, Any]:
+    if key.kind == "user":
+        return {"user": User.objects.get(username=key.name)}
+    return {"project": Project.objects.get(name=key.name)}

@@ -91,7 +91,7 @@ def _energy() -> Iterator[Metric]:
 
 
 def _nodes() -> Iterator[Metric]:
-    nodes = Node.objects.all()
+    nodes = Node.objects.current()
     counts = Counter(node.status for node in nodes)
     family = GaugeMetricFamily("gogh_nodes", "Nodes, by status.", labels=["status"])
     for status in NODE_STATUSES:

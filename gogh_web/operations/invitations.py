@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 
-from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
@@ -16,6 +15,7 @@ from gogh_web.accounts.secrets import digest_of, new_secret
 from gogh_web.cluster import replacement
 from gogh_web.cluster.models import Node
 from gogh_web.operations import node_admin
+from gogh_web.operations.housekeeping import nodes as housekeeping
 from scheduler.errors import InputError
 
 DEFAULT_HOURS = 1
@@ -47,11 +47,10 @@ def issue(
     """It replaces any earlier one. A node that exists keeps its token until this one is used."""
     if not 1 <= hours <= MOST_HOURS:
         raise InputError(f"an invitation lasts from 1 to {MOST_HOURS} hours")
-    try:
-        Node._meta.get_field("name").clean(name, None)
-    except ValidationError as error:
-        raise InputError(" ".join(error.messages)) from None
-    node = Node.objects.filter(name=name).first() or node_admin.add(actor, name)
+    node = Node.objects.filter(name=name).first() if name.isprintable() else None
+    node = node or node_admin.add(actor, name)
+    node_admin.lock(node)
+    node_admin.check_not_retired(node)
     if not replace:
         replacement.check_vacant(node, node_admin.HOW_TO_REPLACE)
     secret = new_secret("goghjoin")
@@ -63,6 +62,20 @@ def issue(
     command = shlex.join(words + ["--observe"] * observe)
     is_local = urlsplit(site_url).hostname in ("127.0.0.1", "localhost", "::1")
     return Invitation(name, secret, expires_at, command, _ONLY_LOCAL if is_local else "")
+
+
+@transaction.atomic
+def withdraw(actor: User | None, node: Node) -> str:
+    """A node that has a token keeps it. One that was only ever invited is deleted."""
+    node_admin.lock(node)
+    if not node.invitation_digest:
+        raise InputError(f"{node} has no invitation")
+    record(actor, "node.uninvite", node.name)
+    if not node.token_digest and not housekeeping.why_kept(node):
+        return " ".join(housekeeping.delete(actor, node))
+    node.invitation_digest = ""
+    node.save(update_fields=["invitation_digest"])
+    return f"The invitation of {node} is withdrawn."
 
 
 @transaction.atomic

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from django.db import transaction
 from django.utils import timezone
 
+from gogh_web.accounts import names
 from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.enrolment import user_named
 from gogh_web.accounts.models import User
@@ -41,6 +42,11 @@ def gpu_of(node: Node, index: int) -> Gpu:
     return gpus[index]
 
 
+def check_not_retired(node: Node) -> None:
+    if node.retired_at:
+        raise InputError(f"the node {node} is retired. Restore it, or rename it to free the name")
+
+
 def is_resting(node: Node) -> bool:
     return node.resting_until is not None and timezone.now() < node.resting_until
 
@@ -53,12 +59,13 @@ def trouble_of(node: Node) -> str:
 @transaction.atomic
 def add(actor: User | None, name: str) -> Node:
     node = Node(name=name)
-    Node._meta.get_field("name").clean(name, node)
-    if Node.objects.filter(name=name).exists():
+    if name.isprintable() and (namesake := Node.objects.filter(name=name).first()):
+        check_not_retired(namesake)
         raise InputError(
             f"a node named {name} already exists. Choose another name. To replace its machine or"
             f" its token, use `gogh-server node token {name} --replace`"
         )
+    names.check_new(node, name)
     node.save()
     record(actor, "node.add", name)
     return node
@@ -66,7 +73,8 @@ def add(actor: User | None, name: str) -> Node:
 
 @transaction.atomic
 def issue_token(actor: User | None, node: Node, replace: bool = False) -> str:
-    _lock(node)
+    lock(node)
+    check_not_retired(node)
     if not replace:
         replacement.check_vacant(node, HOW_TO_REPLACE)
     record(actor, "node.token", node.name, "to replace the earlier one" * replace)
@@ -83,7 +91,7 @@ def revoke(actor: User | None, node: Node) -> None:
 def drain(actor: User | None, node: Node, reason: str, index: int | None = None) -> None:
     """Nothing new starts on the node, or on its GPU of this index. What runs there goes on."""
     reason = _plain(reason)
-    _lock(node)
+    lock(node)
     target = node if index is None else gpu_of(node, index)
     target.drained = reason
     target.save(update_fields=["drained"])
@@ -95,7 +103,7 @@ def drain(actor: User | None, node: Node, reason: str, index: int | None = None)
 def declare_down(actor: User | None, node: Node, reason: str = "") -> list[int]:
     """Vouch that nothing runs on a silent node, and drain it. Returns the ids of its jobs."""
     reason = _plain(reason or DOWN)
-    _lock(node)
+    lock(node)
     if node.status == "online":
         raise InputError(
             f"{node} is reporting, so it is not down. Drain it, or wait until it shows as silent"
@@ -113,7 +121,7 @@ def declare_down(actor: User | None, node: Node, reason: str = "") -> list[int]:
 @transaction.atomic
 def resume(actor: User | None, node: Node, index: int | None = None) -> None:
     """End a drain, and any rest. A GPU's own drain outlasts its node's."""
-    _lock(node)
+    lock(node)
     target = node if index is None else gpu_of(node, index)
     gpus = node.gpus.all() if index is None else node.gpus.filter(pk=target.pk)
     undone = {target.drained, *(gpu.rest_reason for gpu in gpus if gpu.is_resting)} - {""}
@@ -132,7 +140,7 @@ def resume(actor: User | None, node: Node, index: int | None = None) -> None:
 @transaction.atomic
 def ignore_foreign_use(actor: User | None, node: Node, index: int | None, ignore: bool) -> str:
     """Let jobs start on the node's GPUs, or on one, whatever else uses them. Returns what holds."""
-    _lock(node)
+    lock(node)
     target = node if index is None else gpu_of(node, index)
     gpus = node.gpus.all() if index is None else node.gpus.filter(pk=target.pk)
     if not gpus.update(ignores_foreign_use=ignore):
@@ -149,7 +157,7 @@ def ignore_foreign_use(actor: User | None, node: Node, index: int | None, ignore
 def allow(actor: User | None, node: Node, usernames: Sequence[str], everyone: bool) -> None:
     """Let these users' jobs run as the node's agent, if it is not root."""
     users = _chosen(usernames, everyone)
-    _lock(node)
+    lock(node)
     if everyone:
         node.allows_everyone = True
         node.save(update_fields=["allows_everyone"])
@@ -162,7 +170,7 @@ def allow(actor: User | None, node: Node, usernames: Sequence[str], everyone: bo
 def disallow(actor: User | None, node: Node, usernames: Sequence[str], everyone: bool) -> None:
     """Undo `allow`. Without `everyone`, the users who were allowed by name remain."""
     users = _chosen(usernames, everyone)
-    _lock(node)
+    lock(node)
     if everyone:
         node.allows_everyone = False
         node.save(update_fields=["allows_everyone"])
@@ -186,6 +194,6 @@ def _chosen(usernames: Sequence[str], everyone: bool) -> list[User]:
     return [user_named(name) for name in usernames]
 
 
-def _lock(node: Node) -> None:
+def lock(node: Node) -> None:
     """A report holds this lock while it rewrites its GPUs' rows."""
     node.refresh_from_db(from_queryset=Node.objects.select_for_update(no_key=True))

@@ -18,6 +18,7 @@ from gogh_common import hostlist
 from gogh_common.job_options import values
 from gogh_web.accounts.audit.trail import differences, record
 from gogh_web.accounts.models import Project, User
+from gogh_web.accounts.names import check_free
 from gogh_web.cluster.membership import Membership, SeenPartition
 from gogh_web.cluster.models import Site
 from gogh_web.cluster.node_sets import Feature, Partition
@@ -129,7 +130,7 @@ def remove(actor: User | None, name: str, move_jobs_to: str = "") -> list[str]:
             raise InputError(f"the jobs of {name} need another partition than {name}")
         job_ids = _move_jobs(actor, name, move_jobs_to)
         partition.delete()
-        moved = f" Its jobs now name {move_jobs_to}: {_listed(job_ids)}." if job_ids else ""
+        moved = f" Its jobs now name {move_jobs_to}: {listed(job_ids)}." if job_ids else ""
         record(actor, "partition.remove", name, f"It had {described(partition)['nodes']}.{moved}")
         notes.append(f"Removed partition {name}.{moved}")
     return notes
@@ -164,7 +165,7 @@ def changing(nodes: Collection[str] = ()) -> Iterator[list[str]]:
             notes.append(f"These names match no node yet: {hostlist.compress(unmatched)}.")
         if stranded := _stranded() - stranded_before:
             notes.append(
-                f"These jobs now have no node that they may start on: {_listed(stranded)}. "
+                f"These jobs now have no node that they may start on: {listed(stranded)}. "
                 "A queued one waits until it or the site is changed, and a running one goes on."
             )
         dispatch.request(registry.ALLOCATE)
@@ -175,6 +176,8 @@ def save_partition(actor: User | None, name: str, fields: Mapping[str, Any]) -> 
     _check_name("partition", name)
     partition = Partition.objects.filter(name=name).first() or Partition(name=name)
     is_new, before = partition.pk is None, described(partition)
+    if is_new:
+        check_free(partition, name)
     for field, value in fields.items():
         setattr(partition, field, value)
     if not (detail := differences(before, described(partition))):
@@ -241,7 +244,7 @@ def _move_jobs(actor: User | None, name: str, successor: str) -> list[int]:
     job_ids = list(live.filter(partition__in=naming).values_list("pk", flat=True))
     if job_ids and not successor:
         raise InputError(
-            f"these live jobs name {name}: {_listed(job_ids)}. Say which partition they move to, "
+            f"these live jobs name {name}: {listed(job_ids)}. Say which partition they move to, "
             "or wait until they have ended"
         )
     transitions.lock_jobs(job_ids)
@@ -268,7 +271,7 @@ def _stranded() -> set[int]:
     }
 
 
-def _listed(job_ids: Collection[int]) -> str:
+def listed(job_ids: Collection[int]) -> str:
     more = len(job_ids) - _MOST_JOBS_TOLD
     first = ", ".join(map(str, sorted(job_ids)[:_MOST_JOBS_TOLD]))
     return f"{first} and {more:,} more" if more > 0 else first

@@ -13,9 +13,10 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from gogh_web.accounts import enrolment
+from gogh_web.accounts import enrolment, names
 from gogh_web.accounts.audit.trail import differences, record
 from gogh_web.accounts.models import ApiToken, LoginLink, Project, User
+from gogh_web.cluster import access
 from gogh_web.cluster.models import Node
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Job
@@ -33,10 +34,15 @@ def add_user(
     *,
     admin: bool = False,
     projects: Sequence[str] = (),
+    create_projects: bool = False,
     unix_name: str = "",
     email: str = "",
 ) -> User:
+    names.check_new(User(), User.normalize_username(username))
+    enrolment.require_projects(actor, projects, create=create_projects)
     user = enrolment.add_user(username, admin=admin, projects=projects)
+    for project in user.projects.all():
+        _check_not_retired(project)
     joined = ", ".join(project.name for project in user.projects.order_by("name"))
     record(actor, "user.add", user.username, f"{user.role}; projects: {joined}")
     map_user(actor, user, unix_name)
@@ -84,7 +90,24 @@ def map_user(actor: User | None, user: User, unix_name: str) -> None:
         dispatch.request(registry.ALLOCATE)
 
 
-def mapping_warning(user: User) -> str:
+def warnings_about(user: User) -> list[str]:
+    """What an admin who has just added or changed the user should know."""
+    return list(filter(None, [shared_account_warning(user), no_node_warning(user)]))
+
+
+def no_node_warning(user: User) -> str:
+    if not user.is_active or access.nodes_open_to(user).in_service().exists():
+        return ""
+    kinds = set(Node.objects.in_service().values_list("switches_users", flat=True))
+    remedies = {
+        True: f"give them a Unix account (gogh-server user map {user} ACCOUNT)",
+        False: f"allow them on a node (the Nodes page, or gogh-server node allow NODE {user})",
+    }
+    remedy = ", or ".join(text for kind, text in remedies.items() if kind in kinds)
+    return f"No node will run the jobs of {user} until you {remedy or 'add a node that runs jobs'}."
+
+
+def shared_account_warning(user: User) -> str:
     others = User.objects.filter(unix_name=user.unix_name).exclude(pk=user.pk).order_by("username")
     if not user.unix_name or not others:
         return ""
@@ -103,7 +126,7 @@ def set_email(actor: User | None, user: User, email: str) -> None:
 @transaction.atomic
 def set_admin(actor: User | None, user: User, admin: bool) -> None:
     if not admin:
-        _keep_an_admin_besides(user)
+        keep_an_admin_besides(user)
         # Or their jobs would go on starting as whoever ran `up`, which may be root.
         Node.objects.filter(first_admin=user).update(first_admin=None)
     if User.objects.filter(pk=user.pk, is_superuser=not admin).update(is_superuser=admin):
@@ -115,7 +138,7 @@ def set_admin(actor: User | None, user: User, admin: bool) -> None:
 def set_active(actor: User | None, user: User, active: bool) -> None:
     """A disabled user's running jobs go on, and their queued ones wait."""
     if not active:
-        _keep_an_admin_besides(user)
+        keep_an_admin_besides(user)
         _withdraw_credentials(user)
     if User.objects.filter(pk=user.pk, is_active=not active).update(is_active=active):
         record(actor, "user.enable" if active else "user.disable", user.username)
@@ -166,21 +189,29 @@ def disconnect_sso(actor: User | None, user: User) -> None:
 def set_default_project(actor: User | None, user: User, project: Project) -> None:
     if not user.usable_projects().contains(project):
         raise InputError(f"{user} is not a member of {project}")
+    _check_not_retired(project)
     _change(actor, "user.default_project", user, default_project=project)
 
 
+def take_other_default(actor: User | None, user: User) -> Project | None:
+    """For a user whose default project is gone: the first of their others, if they have one."""
+    if successor := user.projects.current().order_by("name").first():
+        set_default_project(actor, user, successor)
+    return successor
+
+
 @transaction.atomic
-def add_members(actor: User | None, name: str, users: Sequence[User]) -> Project:
-    """Makes the project if it is new."""
-    is_new = not Project.objects.filter(name=name).exists()
-    project = enrolment.ensure_project(name)
-    if is_new:
-        record(actor, "project.add", name)
+def add_members(
+    actor: User | None, name: str, users: Sequence[User], *, create: bool = False
+) -> Project:
+    enrolment.require_projects(actor, [name], create=create)
+    project = enrolment.project_named(name)
+    _check_not_retired(project)
     for user in users:
         if not project.members.contains(user):
             project.members.add(user)
             record(actor, "project.add_member", name, user.username)
-            if user.default_project not in set(user.usable_projects()):
+            if user.default_project not in set(user.usable_projects().current()):
                 set_default_project(actor, user, project)
     return project
 
@@ -192,9 +223,13 @@ def remove_members(actor: User | None, project: Project, users: Sequence[User]) 
         if project.members.contains(user):
             project.members.remove(user)
             record(actor, "project.remove_member", project.name, user.username)
-            successor = user.projects.order_by("name").first()
-            if successor and user.default_project_id == project.pk:
-                set_default_project(actor, user, successor)
+            if user.default_project_id == project.pk:
+                take_other_default(actor, user)
+
+
+def _check_not_retired(project: Project) -> None:
+    if project.retired_at:
+        raise InputError(f"the project {project} is retired. Restore it, or choose another")
 
 
 def _change(actor: User | None, action: str, user: User, **fields: object) -> bool:
@@ -207,7 +242,7 @@ def _change(actor: User | None, action: str, user: User, **fields: object) -> bo
     return bool(detail)
 
 
-def _keep_an_admin_besides(user: User) -> None:
+def keep_an_admin_besides(user: User) -> None:
     # The lock keeps two admins from each removing the other at once.
     admins = User.objects.select_for_update(no_key=True).filter(is_superuser=True, is_active=True)
     if list(admins.order_by("pk")) == [user]:

@@ -8,11 +8,11 @@ from django.views.generic import RedirectView
 
 from gogh_web.ui import fairness
 from gogh_web.ui.accounts import logins, own
-from gogh_web.ui.admin import audit, policy, projects, rounds, tokens, users
+from gogh_web.ui.admin import audit, housekeeping, policy, projects, rounds, tokens, users
 from gogh_web.ui.catalog import views as catalog
 from gogh_web.ui.energy import monthly, tariff
 from gogh_web.ui.energy import views as energy
-from gogh_web.ui.jobs import actions, detail, export, table
+from gogh_web.ui.jobs import actions, detail, export, log_download, table
 from gogh_web.ui.new_job import views as new_job
 from gogh_web.ui.nodes import partitions
 from gogh_web.ui.nodes import views as nodes
@@ -30,6 +30,7 @@ urlpatterns = [
     path("catalog/", catalog.page, name="catalog"),
     path("nodes/", nodes.page, name="nodes"),
     path("nodes/partitions/", partitions.page, name="partitions"),
+    path("nodes/<int:row_id>/manage/", housekeeping.page, {"kind": "node"}, name="manage-node"),
     path("favicon.ico", login_not_required(require_safe(_favicon))),
     # Jobs
     path("jobs/new/", new_job.page, name="new-job"),
@@ -40,6 +41,7 @@ urlpatterns = [
     path("jobs/selected/", actions.act_on_selected, name="selected-jobs"),
     path("jobs/erase-environment/", actions.erase_environments, name="erase-environments"),
     path("jobs/<int:job_id>/", detail.page, name="job"),
+    path("jobs/<int:job_id>/log.txt", log_download.download, name="job-log"),
     path("jobs/<int:job_id>/cancel/", actions.act, {"action": "cancel"}, name="cancel-job"),
     path("jobs/<int:job_id>/hold/", actions.act, {"action": "hold"}, name="hold-job"),
     path("jobs/<int:job_id>/release/", actions.act, {"action": "release"}, name="release-job"),
@@ -59,6 +61,7 @@ urlpatterns = [
     path("energy/report/", monthly.page, name="energy-report"),
     path("energy/tariff/", tariff.page, name="tariff"),
     path("energy/tariff/<int:tariff_id>/withdraw/", tariff.withdraw, name="withdraw-tariff"),
+    path("energy/tariff/<int:tariff_id>/correct/", tariff.correct, name="correct-tariff"),
     # The planner
     path("planner/", planner.page, name="planner"),
     path("planner/hints/drop/", planner.drop_hints, name="drop-hints"),
@@ -75,12 +78,20 @@ urlpatterns = [
     path("login/sso/return/", logins.sso_return, name="sso-return"),
     path("logout/", login_not_required(LogoutView.as_view()), name="logout"),
     path("account/", own.account, name="account"),
+    path("account/password/", own.password, name="password"),
     path("account/sso/connect/", logins.sso_connect, name="sso-connect"),
     path("account/tokens/<int:token_id>/revoke/", own.revoke_token, name="revoke-token"),
     # Admins
     path("users/", users.user_list, name="users"),
     path("users/<int:user_id>/", users.user_page, name="user"),
+    path("users/<int:row_id>/manage/", housekeeping.page, {"kind": "user"}, name="manage-user"),
     path("projects/", projects.page, name="projects"),
+    path(
+        "projects/<int:row_id>/manage/",
+        housekeeping.page,
+        {"kind": "project"},
+        name="manage-project",
+    ),
     path(
         "projects/<int:project_id>/remove/<int:user_id>/",
         projects.remove_member,

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.logins import log_in
 from tests.support.needs import program
 from tests.support.stack import EmbeddedStack
 
@@ -30,7 +31,7 @@ def logged_in(browser, stack):
     context = browser.new_context(base_url=stack.url)
     context.set_default_timeout(PATIENCE_MS)
     page = context.new_page()
-    page.goto(stack.login_link)
+    log_in(page, stack.login_link)
     expect(page).to_have_title("Overview · GOGH")
     page.close()
     return context

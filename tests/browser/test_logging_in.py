@@ -6,6 +6,7 @@ import socket
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.logins import log_in
 from tests.support.stack import BIN, Stack
 from tests.support.waiting import wait_for
 from tests.web.openid.provider import running_provider
@@ -42,21 +43,20 @@ def test_an_admin_adds_a_user_who_connects_single_sign_on_and_logs_in_with_it(br
     page = browser.new_page(base_url=site.url)
     console = []
     page.on("console", lambda message: console.append(message.text))
-    page.goto(site.login_link)
+    log_in(page, site.login_link)
     page.get_by_role("link", name="Admin", exact=True).click()
     page.get_by_role("link", name="Users", exact=True).click()
     page.get_by_text("Add a user").click()
     page.get_by_label("Name", exact=True).fill("newcomer")
     page.get_by_label("Unix account").fill("u1042")
     page.get_by_role("button", name="Add, and make a login link").click()
-    page.goto(page.locator("#secret").inner_text())
+    log_in(page, page.locator("#secret").inner_text())
 
     def log_in_at_the_provider():
         page.locator("[name=subject]").fill("id-1")
         page.get_by_role("button", name="Go on").click()
 
-    page.goto("/account/")
-    page.get_by_role("button", name="Connect").click()
+    page.get_by_role("button", name="Use single sign-on instead").click()
     log_in_at_the_provider()
     expect(page.get_by_text("You can now log in by single sign-on.")).to_be_visible()
 

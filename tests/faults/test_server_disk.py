@@ -84,12 +84,15 @@ def test_a_full_disk_is_named_loses_no_job_and_is_over_once_there_is_room(stack,
 def logged_in(stack):
     cookies = urllib.request.HTTPCookieProcessor(http.cookiejar.CookieJar())
     browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), cookies)
-    browser.open(stack.login_link)
+    send_form(browser, stack.login_link)
     return browser
 
 
 def submit_by_form(browser, stack, command):
-    url, fields = f"{stack.url}/jobs/new/", {"command": command, "gpus": 1}
+    send_form(browser, f"{stack.url}/jobs/new/", command=command, gpus=1)
+
+
+def send_form(browser, url, **fields):
     page = browser.open(url).read().decode()
     fields["csrfmiddlewaretoken"] = re.search(r'csrfmiddlewaretoken" value="(\w+)', page)[1]
     browser.open(url, urllib.parse.urlencode(fields).encode())

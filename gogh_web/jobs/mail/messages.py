@@ -59,7 +59,7 @@ def compose(mail: Mail) -> EmailMessage | None:
 
 def _about_outage(reader: User, since: datetime) -> EmailMessage | None:
     """None if the nodes are back. An admin hears of all jobs, and anyone else of their own."""
-    nodes = Node.objects.filter(lost_at__gte=since).order_by("name")
+    nodes = Node.objects.current().filter(lost_at__gte=since).order_by("name")
     parts = Part.objects.filter(node__in=nodes, ended_at=None)
     if not reader.is_superuser:
         parts = parts.filter(attempt__job__user=reader)

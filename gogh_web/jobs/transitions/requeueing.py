@@ -46,6 +46,8 @@ def requeue_obstacle(job: Job) -> str:
         return f"the values of its environment were erased. {_RESUBMIT}"
     if not job.user.usable_projects().filter(pk=job.project_id).exists():
         return f"its owner is no longer in the project {job.project}."
+    if job.project.retired_at:
+        return f"its project, {job.project}, is retired."
     parts = Part.objects.filter(attempt__job=job)
     if parts.exclude(log_expired_at=None).exists():
         return f"its log has expired. {_RESUBMIT}"

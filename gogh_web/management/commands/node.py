@@ -14,11 +14,14 @@ from gogh_web.cluster.membership import Membership
 from gogh_web.cluster.models import Node
 from gogh_web.infra.client_file import site_url
 from gogh_web.infra.console import tell
+from gogh_web.management import housekeeping
 from gogh_web.management.base import SiteCommand, positive_integer
+from gogh_web.management.decimal_mark import add_decimal_mark
 from gogh_web.management.settable import refusals_by_flag
 from gogh_web.operations import invitations, node_admin, partition_admin
+from gogh_web.operations.housekeeping import nodes as node_housekeeping
 from gogh_web.operations.node_admin import node_named
-from scheduler.formats.catalog_files import read_catalog
+from scheduler.formats.catalog_files import read_catalogs
 from scheduler.hardware import parse_cluster
 from scheduler.simulation.analytical import demo_truth
 from scheduler.simulation.node_file import describe_node
@@ -27,6 +30,7 @@ WAIT_INTERVAL_S = 1.0
 
 _ACTIONS_ON_A_NODE = {
     "invite": "print the command by which a machine joins as this node, once",
+    "uninvite": "withdraw a node's invitation, and delete the node if it never joined",
     "add": "add a node, and print its token",
     "token": "print a new token for a node, in place of the old one",
     "revoke": "revoke a node's token and invitation, which takes its GPUs out of the cluster",
@@ -44,7 +48,7 @@ _NAMES_FOR_NODES = {
 
 
 class Command(SiteCommand):
-    help = "Invite, drain and resume nodes, give them features, and say whose jobs they run."
+    help = "Invite, drain and retire nodes, give them features, and say whose jobs they run."
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
@@ -52,8 +56,16 @@ class Command(SiteCommand):
         listing.add_argument(
             "--long", action="store_true", help="add whose jobs each runs, and what is out and why"
         )
+        listing.add_argument("--retired", action="store_true", help="list the retired ones instead")
         for action, purpose in _ACTIONS_ON_A_NODE.items():
             actions.add_parser(action, help=purpose).add_argument("name")
+        housekeeping.add_actions(
+            actions,
+            rename="give a node another name, also in partitions, features and live jobs",
+            retire="take a node out of the cluster, and keep its history",
+            restore="undo `retire`",
+            delete="delete a node that has never reported",
+        )
         invite, drain = actions.choices["invite"], actions.choices["drain"]
         invite.add_argument("--observe", action="store_true", help="for an agent that only meters")
         invite.add_argument(
@@ -94,11 +106,12 @@ class Command(SiteCommand):
             metavar="FILE",
             help="Catalog files with what the GPUs really do (default: the demo's model)",
         )
+        add_decimal_mark(simulate)
 
     def handle(self, *args: Any, action: str, **options: Any) -> None:
         match action:
             case "list":
-                self.list_nodes(options["long"])
+                self.list_nodes(options["long"], options["retired"])
             case "features":
                 for line in Membership().feature_lines():
                     self.stdout.write(f"{line.name}\t{line.kind}\t{hostlist.compress(line.nodes)}")
@@ -106,7 +119,7 @@ class Command(SiteCommand):
                 self.set_feature(options["name"], options["nodes"], action == "nickname")
             case "simulate":
                 counts = parse_cluster(options["gpus"])
-                truth = [row for path in options["truth"] for row in read_catalog(path)]
+                truth = read_catalogs(options["truth"], options["decimal_mark"])
                 self.stdout.write(json.dumps(describe_node(counts, truth or demo_truth(counts))))
             case "invite":
                 self.invite(
@@ -121,6 +134,10 @@ class Command(SiteCommand):
 
     def act_on(self, node: Node, action: str, options: dict[str, Any]) -> None:
         match action:
+            case _ if action in housekeeping.ACTIONS:
+                housekeeping.perform(node_housekeeping, node, action, options)
+            case "uninvite":
+                tell(invitations.withdraw(None, node))
             case "token":
                 self.print_token(node, options["replace"])
             case "revoke":
@@ -147,8 +164,8 @@ class Command(SiteCommand):
                 change(None, node, options["users"], options["everyone"])
                 tell(f"{node}: {wording.access_sentence(node, for_admin=True)}")
 
-    def list_nodes(self, long: bool) -> None:
-        for node in Node.objects.order_by("name"):
+    def list_nodes(self, long: bool, retired: bool) -> None:
+        for node in Node.objects.filter(retired_at__isnull=not retired).order_by("name"):
             gpus = node.gpus.filter(present=True)
             columns = [node.name, node.status, str(gpus.count()), ",".join(gpus.types())]
             if long:

@@ -9,8 +9,11 @@ from gogh_web.accounts.models import User
 from gogh_web.infra.client_file import site_url
 from gogh_web.infra.console import tell
 from gogh_web.jobs.models import Job
+from gogh_web.management import housekeeping
 from gogh_web.management.base import SiteCommand
+from gogh_web.management.new_projects import ask_before_creating
 from gogh_web.operations import user_admin
+from gogh_web.operations.housekeeping import users
 
 _ACTIONS_ON_A_USER = {
     "add": "add a user, and print a link that logs them in",
@@ -28,7 +31,7 @@ _ACTIONS_ON_A_USER = {
 
 
 class Command(SiteCommand):
-    help = "Add users, map them to Unix accounts, and give them login links and API tokens."
+    help = "Add, rename and disable users, map them to Unix accounts, and let them log in."
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
@@ -36,13 +39,18 @@ class Command(SiteCommand):
         listing.add_argument("--long", action="store_true", help="add Unix account and e-mail")
         for action, purpose in _ACTIONS_ON_A_USER.items():
             actions.add_parser(action, help=purpose).add_argument("name")
+        housekeeping.add_actions(
+            actions,
+            rename="give the user another name, also in past jobs and bills",
+            delete="delete a user who has never had a job; `disable` is for the others",
+        )
         add = actions.choices["add"]
         add.add_argument("--admin", action="store_true")
         add.add_argument(
             "--project",
             action="append",
             default=[],
-            help="join this project, which is made if new; the first is the default (repeatable)",
+            help="join this project, which may be new; the first is the default (repeatable)",
         )
         add.add_argument("--unix", default="", metavar="NAME", help="their account on the nodes")
         add.add_argument("--email", default="", metavar="ADDRESS", help="for mail about their jobs")
@@ -67,22 +75,26 @@ class Command(SiteCommand):
             self.stdout.write("\t".join([user.username, user.role, projects, *more]))
 
     def add(self, options: dict[str, Any]) -> None:
+        ask_before_creating(options["project"])
         user = user_admin.add_user(
             None,
             options["name"],
             admin=options["admin"],
             projects=options["project"],
+            create_projects=True,
             unix_name=options["unix"],
             email=options["email"],
         )
-        _warn_of_sharing(user)
+        _warn_about(user)
         self.print_link(user)
 
     def act_on(self, user: User, action: str, options: dict[str, Any]) -> None:
         match action:
             case "map" | "unmap":
                 user_admin.map_user(None, user, options.get("unix_name", ""))
-                _warn_of_sharing(user)
+                _warn_about(user)
+            case "rename" | "delete":
+                housekeeping.perform(users, user, action, options)
             case "email":
                 user_admin.set_email(None, user, options["address"])
             case "link":
@@ -104,8 +116,8 @@ class Command(SiteCommand):
         self.stdout.write(link)
 
 
-def _warn_of_sharing(user: User) -> None:
-    if warning := user_admin.mapping_warning(user):
+def _warn_about(user: User) -> None:
+    for warning in user_admin.warnings_about(user):
         tell(warning)
 
 

@@ -14,11 +14,12 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_GET, require_POST
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from gogh_web.accounts import identities, login_limits, oidc
 from gogh_web.accounts.addresses import site_url_of
-from gogh_web.accounts.models import LoginLink
+from gogh_web.accounts.models import LoginLink, User
+from gogh_web.cluster.models import Node
 from gogh_web.ui.accounts.own import allow_password_reset
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.parts.forms import done
@@ -67,17 +68,26 @@ class PasswordLogin(LoginView):
 
 @login_not_required
 @never_cache
-@require_GET
+@require_http_methods(["GET", "HEAD", "POST"])
 def login_link(request: HttpRequest, secret: str) -> HttpResponse:
-    response: HttpResponse = redirect("overview")
-    if user := LoginLink.redeem(secret):
+    """Only its page's button spends it, since chat previews and mail scanners fetch links."""
+    if request.method != "POST" and (link := LoginLink.find(secret)):
+        return render(request, "accounts/link.html", {"person": link.user})
+    if request.method == "POST" and (user := LoginLink.redeem(secret)):
         login(request, user)
         allow_password_reset(request)
+        response = redirect("password" if _needs_a_password(user) else "overview")
         login_limits.remember_browser(response, user.username)
-    elif not request.user.is_authenticated:
-        response = render(request, "accounts/spent_link.html", status=410)
-    response["Referrer-Policy"] = "no-referrer"
-    return response
+        return response
+    if request.user.is_authenticated:
+        return redirect("overview")
+    return render(request, "accounts/spent_link.html", status=410)
+
+
+def _needs_a_password(user: User) -> bool:
+    """Not with single sign-on, nor as the admin for whom `up` prints a link at each start."""
+    has_sso = user.identities.filter(issuer=settings.OIDC_ISSUER).exists()
+    return not (has_sso or Node.objects.filter(first_admin=user).exists())
 
 
 @login_not_required

@@ -17,7 +17,9 @@ from gogh_web.accounts.models import ApiToken, User
 from gogh_web.cluster.models import Node
 from gogh_web.operations import user_admin
 from gogh_web.ui.context import viewer_of
+from gogh_web.ui.parts.edit_form import EditForm
 from gogh_web.ui.parts.forms import done
+from gogh_web.ui.parts.shown_once import redirect_showing, render_showing
 
 PASSWORD_RESET_S = 15 * 60
 _MAY_RESET_UNTIL = "may_reset_password_until"
@@ -29,7 +31,7 @@ class TokenForm(forms.Form):
     )
 
 
-class EmailForm(forms.Form):
+class EmailForm(EditForm):
     email = forms.EmailField(label="E-mail address", required=False, max_length=254)
 
 
@@ -46,39 +48,54 @@ def account(request: HttpRequest) -> HttpResponse:
 
     password_form = _password_form(request, sent.get("password"))
     if password_form.is_valid():
-        update_session_auth_hash(request, password_form.save())
-        request.session.pop(_MAY_RESET_UNTIL, None)
-        return done(request, "Your password is set.", "account")
+        return _save_password(request, password_form, "account")
 
     email_form = EmailForm(sent.get("email"), initial={"email": user.email})
     if email_form.is_valid():
-        User.objects.filter(pk=user.pk).update(email=email_form.cleaned_data["email"])
+        User.objects.filter(pk=user.pk).update(**email_form.changes())
         return done(request, "Your e-mail address is saved.", "account")
 
     if "disconnect" in sent:
         user_admin.disconnect_sso(user, user)
         return done(request, "Single sign-on is disconnected.", "account")
 
-    context: dict[str, Any] = {}
     token_form = TokenForm(sent.get("token"))
     if token_form.is_valid():
-        # No redirect follows, since the secret would have to be stored to survive one.
-        _, context["secret"] = ApiToken.issue(user, token_form.cleaned_data["name"])
-        token_form = TokenForm()
-    context.update(
-        has_password=user.has_usable_password(),
-        password_form=password_form,
-        email_form=email_form,
-        token_form=token_form,
-        tokens=user.tokens.filter(revoked_at=None).order_by("-pk"),
-        projects=user.projects.order_by("name"),
-        own_nodes=Node.objects.filter(first_admin=user),
-        site_url=site_url_of(request),
-        sends_mail=bool(settings.SMTP_URL),
-        issuer=settings.OIDC_ISSUER,
-        is_connected=user.identities.filter(issuer=settings.OIDC_ISSUER).exists(),
-    )
-    return render(request, "accounts/account.html", context)
+        _, secret = ApiToken.issue(user, token_form.cleaned_data["name"])
+        return redirect_showing(request, request.path, secret=secret)
+    context = {
+        "password_form": password_form,
+        "email_form": email_form,
+        "token_form": token_form,
+        "tokens": user.tokens.filter(revoked_at=None).order_by("-pk"),
+        "projects": user.projects.current().order_by("name"),
+        "own_nodes": Node.objects.current().filter(first_admin=user),
+        "site_url": site_url_of(request),
+        "sends_mail": bool(settings.SMTP_URL),
+        "issuer": settings.OIDC_ISSUER,
+        "is_connected": user.identities.filter(issuer=settings.OIDC_ISSUER).exists(),
+    }
+    return render_showing(request, "accounts/account.html", context)
+
+
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
+def password(request: HttpRequest) -> HttpResponse:
+    """Where a login link leads."""
+    form = _password_form(request, request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        return _save_password(request, form, "overview")
+    context = {"password_form": form, "has_sso": bool(settings.OIDC_ISSUER)}
+    return render(request, "accounts/password.html", context)
+
+
+def _save_password(request: HttpRequest, form: SetPasswordForm, then: str) -> HttpResponse:
+    # Saving the whole row would undo what an admin did while the password was being hashed.
+    user = form.save(commit=False)
+    user.save(update_fields=["password"])
+    update_session_auth_hash(request, user)
+    request.session.pop(_MAY_RESET_UNTIL, None)
+    return done(request, "Your password is set.", then)
 
 
 def _password_form(request: HttpRequest, data: Any) -> SetPasswordForm:
@@ -89,6 +106,7 @@ def _password_form(request: HttpRequest, data: Any) -> SetPasswordForm:
     for field in form.fields.values():
         field.help_text = ""
         field.widget.attrs.pop("autofocus", None)
+    form.fields["new_password1"].help_text = "At least 8 characters, and not a common password."
     return form
 
 

@@ -8,6 +8,7 @@ from django.core.exceptions import BadRequest
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
@@ -15,9 +16,12 @@ from gogh_web.accounts.addresses import site_url_of
 from gogh_web.accounts.models import Project, User
 from gogh_web.jobs.models import Job
 from gogh_web.operations import user_admin
+from gogh_web.ui.admin.project_choice import AsksBeforeCreating
 from gogh_web.ui.context import admin_of
-from gogh_web.ui.parts.forms import Names, refusals_into
+from gogh_web.ui.parts.edit_form import EditForm
+from gogh_web.ui.parts.forms import ProjectNames, refusals_into
 from gogh_web.ui.parts.listing import page_of, search_of
+from gogh_web.ui.parts.shown_once import redirect_showing, render_showing
 from scheduler.errors import InputError
 
 USERS_PER_PAGE = 50
@@ -36,16 +40,16 @@ class DetailsForm(forms.Form):
     )
 
 
-class NewUserForm(DetailsForm):
+class NewUserForm(DetailsForm, AsksBeforeCreating):
     username = forms.CharField(label="Name", max_length=150)
-    projects = Names(
+    projects = ProjectNames(
         required=False,
-        help_text="The first is the default. If empty, the user gets a project of their own.",
+        help_text="With commas between them, and the default first. If empty, they get their own.",
     )
     field_order = ["username", "projects"]
 
 
-class UserForm(DetailsForm):
+class UserForm(DetailsForm, EditForm):
     default_project = forms.ModelChoiceField(
         Project.objects.none(), required=False, to_field_name="name", empty_label=None
     )
@@ -54,7 +58,12 @@ class UserForm(DetailsForm):
     def __init__(self, user: User, data: Any) -> None:
         shown = {name: getattr(user, name) for name in self.field_order}
         super().__init__(data, initial={**shown, "admin": user.is_superuser})
-        self.fields["default_project"].queryset = user.usable_projects()  # type: ignore[attr-defined]
+        offered = user.usable_projects().current()
+        field: Any = self.fields["default_project"]
+        field.queryset = offered
+        if user.default_project not in set(offered):
+            # Or the browser would choose the first one, and saving would make that the default.
+            self.initial["default_project"], field.empty_label = None, "none"
 
 
 @never_cache
@@ -64,10 +73,10 @@ def user_list(request: HttpRequest) -> HttpResponse:
     form = NewUserForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
         with refusals_into(form):
-            user = user_admin.add_user(admin, **form.cleaned_data)
-            _warn_of_shared_account(request, user)
-            link = user_admin.issue_link(admin, user, site_url_of(request))
-            return _user_page(request, user, UserForm(user, None), link)
+            if form.may_create(form.cleaned_data["projects"]):
+                user = user_admin.add_user(admin, **form.cleaned_data, create_projects=True)
+                _warn_of_shared_account(request, user)
+                return _show_new_link(request, user)
     search = search_of(request)
     found = User.objects.filter(
         Q(username__icontains=search)
@@ -89,14 +98,12 @@ def user_page(request: HttpRequest, user_id: int) -> HttpResponse:
     form = UserForm(user, request.POST if action == "save" else None)
     if form.is_valid():
         with refusals_into(form):
-            user_admin.change_user(admin, user, **form.cleaned_data)
+            user_admin.change_user(admin, user, **form.changes())
             _warn_of_shared_account(request, user)
-            return _back_to(request, user, "Saved.")
+            return _back_to(request, user, "Saved." if form.changes() else "Nothing was changed.")
         user.refresh_from_db()
     elif action == "link":
-        # No redirect follows, since the link would have to be stored to survive one.
-        link = user_admin.issue_link(admin, user, site_url_of(request))
-        return _user_page(request, user, form, link)
+        return _show_new_link(request, user)
     elif action not in (None, "save"):
         try:
             return _back_to(request, user, _do_action(admin, user, action))
@@ -118,18 +125,21 @@ def _do_action(admin: User, user: User, action: str | None) -> str:
     raise BadRequest("no such action")
 
 
-def _user_page(
-    request: HttpRequest, user: User, form: UserForm, link: str = "", problem: str = ""
-) -> HttpResponse:
+def _show_new_link(request: HttpRequest, user: User) -> HttpResponse:
+    link = user_admin.issue_link(admin_of(request), user, site_url_of(request))
+    return redirect_showing(request, reverse("user", args=[user.pk]), link=link)
+
+
+def _user_page(request: HttpRequest, user: User, form: UserForm, problem: str = "") -> HttpResponse:
     context = {
         "person": user,
         "form": form,
-        "link": link,
+        "no_node_warning": user_admin.no_node_warning(user),
         "problem": problem,
-        "projects": user.projects.order_by("name"),
+        "projects": user.projects.current().order_by("name"),
         "live_jobs": Job.objects.live().filter(user=user).count(),
     }
-    return render(request, "admin/user.html", context)
+    return render_showing(request, "admin/user.html", context)
 
 
 def _back_to(request: HttpRequest, user: User, message: str) -> HttpResponse:
@@ -139,5 +149,5 @@ def _back_to(request: HttpRequest, user: User, message: str) -> HttpResponse:
 
 
 def _warn_of_shared_account(request: HttpRequest, user: User) -> None:
-    if warning := user_admin.mapping_warning(user):
+    if warning := user_admin.shared_account_warning(user):
         messages.warning(request, warning)

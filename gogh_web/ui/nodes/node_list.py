@@ -51,6 +51,7 @@ CONDITIONS = {
     ),
     "joining": Condition("Joining", lambda line: line.status in ("invited", "new")),
     "revoked": Condition("Revoked", lambda line: line.status == "revoked"),
+    "retired": Condition("Retired", lambda line: True),
 }
 
 
@@ -110,7 +111,13 @@ def matching(every: Sequence[NodeLine], search: str) -> list[NodeLine]:
     ]
 
 
+def having(found: Sequence[NodeLine], key: str) -> list[NodeLine]:
+    """A retired node is in no other condition."""
+    listed = (line for line in found if (line.status == "retired") == (key == "retired"))
+    return list(filter(CONDITIONS[key].holds, listed))
+
+
 def tabs(found: Sequence[NodeLine], chosen: str) -> list[tuple[str, str, int]]:
     """The key, label and count of each condition that some node is in."""
-    counted = [(key, each.label, sum(map(each.holds, found))) for key, each in CONDITIONS.items()]
+    counted = [(key, each.label, len(having(found, key))) for key, each in CONDITIONS.items()]
     return [(key, label, count) for key, label, count in counted if count or key in ("", chosen)]

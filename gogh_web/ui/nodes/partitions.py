@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from django import forms
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
@@ -14,14 +14,15 @@ from gogh_web.accounts.models import User
 from gogh_web.cluster.membership import Membership, SeenPartition, partitions_seen_by
 from gogh_web.operations import partition_admin, sinfo_import
 from gogh_web.ui.context import admin_of, viewer_of
-from gogh_web.ui.parts.forms import CODE, Names, refusals_into
+from gogh_web.ui.parts.edit_form import EditForm
+from gogh_web.ui.parts.forms import CODE, ProjectNames, refusals_into
 from scheduler.formats.sinfo_table import COMMAND
 from scheduler.formats.text_files import text_of
 
 _NODES_HELP = "Such as gpu[01-04],big1. They need not have joined yet."
 
 
-class PartitionForm(forms.Form):
+class PartitionForm(EditForm):
     """`partition_admin` checks the values, here and in the other forms."""
 
     name = forms.CharField()
@@ -29,7 +30,9 @@ class PartitionForm(forms.Form):
     max_time_s = forms.CharField(
         label="Longest time limit", required=False, help_text="Such as 12h or 7d. By default, any."
     )
-    projects = Names(required=False, help_text="Those that may use it. By default, all.")
+    projects = ProjectNames(
+        required=False, help_text="Those that may use it, with commas. By default, all."
+    )
     default_gpus = forms.IntegerField(
         label="Default GPUs",
         required=False,
@@ -45,10 +48,10 @@ class PartitionForm(forms.Form):
         return None if limit_s == values.NO_LIMIT else limit_s
 
     def perform(self, admin: User, action: str) -> list[str]:
-        fields = dict(self.cleaned_data)
         if action == "add":
-            return partition_admin.add(admin, fields)
-        return partition_admin.change(admin, fields.pop("name"), fields)
+            return partition_admin.add(admin, self.cleaned_data)
+        fields = {name: value for name, value in self.changes().items() if name != "name"}
+        return partition_admin.change(admin, self.cleaned_data["name"], fields)
 
 
 class RemovalForm(forms.Form):
@@ -104,7 +107,8 @@ def page(request: HttpRequest) -> HttpResponse:
         admin = admin_of(request)
         for key, (kind, actions) in _FORMS.items():
             if action in actions:
-                form = kind(request.POST, prefix=key, label_suffix="")
+                present = _present(admin, request.POST) if action == "change" else {}
+                form = kind(request.POST, prefix=key, label_suffix="", initial=present)
                 if form.is_valid():
                     with refusals_into(form):
                         notes = form.perform(admin, action)
@@ -127,6 +131,11 @@ def page(request: HttpRequest) -> HttpResponse:
     }
     is_refused = request.method == "POST" and not notes
     return render(request, "nodes/partitions.html", context, status=400 if is_refused else 200)
+
+
+def _present(admin: User, sent: QueryDict) -> dict[str, Any]:
+    named = (each for each in partitions_seen_by(admin) if each.name == sent.get("partition-name"))
+    return next(map(_typed, named), {})
 
 
 def _typed(partition: SeenPartition) -> dict[str, Any]:

@@ -1,18 +1,18 @@
 """The page of nodes: what is in service and why not, whose jobs each runs, and admins' controls."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from django import forms
 from django.db.models import Prefetch, Q
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from gogh_web.accounts.models import User
+from gogh_web.accounts.secrets import digest_of
 from gogh_web.cluster import access, wording
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.infra.client_file import site_url
@@ -23,20 +23,23 @@ from gogh_web.ui.nodes import node_list
 from gogh_web.ui.parts.forms import done
 from gogh_web.ui.parts.listing import page_of, search_of
 from gogh_web.ui.parts.occupants import Occupant, occupants
+from gogh_web.ui.parts.shown_once import redirect_showing, render_showing
+from gogh_web.ui.templatetags.quantities import clock
 from scheduler.errors import InputError
 
 NODES_PER_PAGE = 64
 MOST_SHOWN_WHOLE = 8
-ACTIONS = ("drain", "down", "resume", "ignore", "heed", "allow", "disallow", "invite")
+ACTIONS = ("drain", "down", "resume", "ignore", "heed", "allow", "disallow", "invite", "uninvite")
 
 
 class NodeAction(forms.Form):
-    """What any of the page's forms sends."""
+    """What any of the page's forms sends. `drains` are the node's, as the page showed them."""
 
     action = forms.ChoiceField(choices=[(name, name) for name in ACTIONS])
     node = forms.CharField()
     gpu = forms.IntegerField(required=False)
     reason = forms.CharField(required=False)
+    drains = forms.CharField(required=False)
     users = forms.CharField(required=False)
     everyone = forms.BooleanField(required=False)
     observe = forms.BooleanField(required=False)
@@ -62,6 +65,10 @@ class NodeEntry:
         return node_admin.is_resting(self.node) or any(gpu.is_resting for gpu, _ in self.gpus)
 
     @property
+    def drains(self) -> str:
+        return _drains(self.node, [gpu for gpu, _ in self.gpus])
+
+    @property
     def trouble(self) -> str:
         return node_admin.trouble_of(self.node)
 
@@ -77,14 +84,19 @@ def page(request: HttpRequest) -> HttpResponse:
             asked = _asked(request)
             if asked["action"] != "invite":
                 return done(request, _act(admin, asked), request.get_full_path())
-            # No redirect follows, since the token would have to be stored to survive one.
-            context["invitation"] = invitations.issue(
-                admin, asked["node"], site_url(), observe=asked["observe"], replace=asked["replace"]
-            )
+            return _invite(request, admin, asked)
         except InputError as error:
             context["refusal"] = str(error)
     context.update(_listed(request, viewer))
-    return render(request, "nodes/page.html", context, status=400 if "refusal" in context else 200)
+    return render_showing(request, "nodes/page.html", context, 400 if "refusal" in context else 200)
+
+
+def _invite(request: HttpRequest, admin: User, asked: dict[str, Any]) -> HttpResponse:
+    invitation = invitations.issue(
+        admin, asked["node"], site_url(), observe=asked["observe"], replace=asked["replace"]
+    )
+    shown = {**asdict(invitation), "expires_at": clock(invitation.expires_at)}
+    return redirect_showing(request, request.path, invitation=shown)
 
 
 def _listed(request: HttpRequest, viewer: User) -> dict[str, Any]:
@@ -95,16 +107,17 @@ def _listed(request: HttpRequest, viewer: User) -> dict[str, Any]:
     partition = search_of(request, "partition")
     found = node_list.matching(every, search)
     found = [line for line in found if not partition or partition in line.partitions]
-    lines = list(filter(node_list.CONDITIONS[status].holds, found))
+    lines = node_list.having(found, status)
     if name:
         lines = [line for line in every if line.node.name == name]
+    has_retired = any(line.node.retired_at for line in every)
     whole = [line.node.pk for line in lines] if len(lines) <= MOST_SHOWN_WHOLE else []
     nodes = Node.objects.filter(pk__in=whole).order_by("name").select_related("first_admin")
     nodes = nodes.prefetch_related("allowed_users", Prefetch("gpus", Gpu.objects.order_by("index")))
     return {
         "page": page_of(request, lines, NODES_PER_PAGE),
         "entries": _entries(viewer, list(nodes), lines) if whole else [],
-        "is_searchable": len(every) > MOST_SHOWN_WHOLE or search or status,
+        "is_searchable": len(every) > MOST_SHOWN_WHOLE or search or status or has_retired,
         "search": search,
         "status": status,
         "named": name,
@@ -124,6 +137,10 @@ def _asked(request: HttpRequest) -> dict[str, Any]:
 def _act(admin: User, asked: dict[str, Any]) -> str:
     node, index = node_admin.node_named(asked["node"]), asked["gpu"]
     subject = node.name if index is None else f"GPU {index} of {node}"
+    if asked["drains"] not in ("", _drains(node, node.gpus.all())):
+        raise InputError(f"someone drained or resumed {node} while the page was open")
+    if asked["action"] == "uninvite":
+        return invitations.withdraw(admin, node)
     if asked["action"] == "drain":
         node_admin.drain(admin, node, asked["reason"], index)
         return f"Nothing new will start on {subject}."
@@ -137,6 +154,11 @@ def _act(admin: User, asked: dict[str, Any]) -> str:
     change = node_admin.allow if asked["action"] == "allow" else node_admin.disallow
     change(admin, node, asked["users"].replace(",", " ").split(), asked["everyone"])
     return f"{node}: {wording.access_sentence(node, for_admin=True)}"
+
+
+def _drains(node: Node, gpus: Iterable[Gpu]) -> str:
+    reasons = sorted((gpu.pk, gpu.drained) for gpu in gpus if gpu.drained)
+    return digest_of(repr((node.drained, reasons)))
 
 
 def _entries(

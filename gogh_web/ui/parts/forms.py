@@ -14,6 +14,7 @@ from rest_framework import exceptions
 
 from gogh_web.api.errors import by_field
 from scheduler.errors import InputError
+from scheduler.formats.numbers import typed_form
 
 CODE = {"class": "code", "spellcheck": "false", "autocapitalize": "none"}
 
@@ -23,9 +24,16 @@ class Names(forms.CharField):
         return super().clean(value).replace(",", " ").split()
 
 
+class ProjectNames(forms.CharField):
+    """Only commas part them, so that “Computer Vision” is not taken for two."""
+
+    def clean(self, value: Any) -> list[str]:
+        return [name.strip() for name in super().clean(value).split(",") if name.strip()]
+
+
 def as_typed(value: object) -> object:
     """A stored value for a field to start with: 200, not 200.0."""
-    return f"{value:.12g}" if isinstance(value, float) else value
+    return typed_form(value) if isinstance(value, float) else value
 
 
 def done(request: HttpRequest, message: str, to: str) -> HttpResponse:

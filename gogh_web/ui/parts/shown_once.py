@@ -15,7 +15,7 @@ _COOKIE = "gogh_shown_once"
 _LIFETIME_S = 120
 
 
-def redirect_showing(request: HttpRequest, path: str, **secrets: str) -> HttpResponse:
+def redirect_showing(request: HttpRequest, path: str, **secrets: object) -> HttpResponse:
     """The page at `path` gets the secrets in its context once, if it uses `render_showing`."""
     response = redirect(path)
     response.set_signed_cookie(

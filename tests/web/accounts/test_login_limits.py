@@ -64,7 +64,7 @@ def test_strangers_close_an_account_to_new_browsers_but_not_to_its_user(people):
     assert log_in(PASSWORD).status_code == log_in(PASSWORD, browser=strangers).status_code == 429
 
     assert log_in(PASSWORD, browser=usual).status_code == 302
-    assert by_link.get(LoginLink.issue(people.owner)).status_code == 302
+    assert by_link.post(LoginLink.issue(people.owner)).status_code == 302
     assert log_in(PASSWORD, browser=by_link).status_code == 302
     statuses = [log_in("wrong", browser=usual).status_code for _ in range(TRIES_PER_CLIENT + 1)]
     assert statuses == [200] * TRIES_PER_CLIENT + [429]

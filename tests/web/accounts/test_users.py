@@ -90,7 +90,9 @@ def test_the_last_admin_cannot_lock_the_site(admin_api, admin_browser, people):
         refusal = admin_api.patch("/api/v1/users/admin/", {**change, "unix_name": "u1"})
         assert "last admin" in refusal.json()["detail"]
     for action in ("save", "disable"):
-        page = admin_browser.post(f"/users/{people.admin.pk}/", {"action": action})
+        page = admin_browser.post(
+            f"/users/{people.admin.pk}/", {"action": action, "initial-admin": "True"}
+        )
         assert "last admin" in page.text
     assert User.objects.get(username="admin").unix_name == ""
 
@@ -149,7 +151,7 @@ def test_an_admin_needs_only_the_pages_to_take_a_user_in(admin_browser, people):
     form = {"username": "new", "projects": "text, vision", "unix_name": "root"}
     assert "never run as root" in admin_browser.post("/users/", form).text
     assert "A name has" in admin_browser.post("/users/", {"username": "new", "projects": "/"}).text
-    page = admin_browser.post("/users/", {**form, "unix_name": "u7"})
+    page = admin_browser.post("/users/", {**form, "unix_name": "u7", "create": "text"}, follow=True)
     user = user_of_link(re.search(r'id="secret"[^>]*>([^<]+)<', page.text)[1])
     assert (user.username, user.unix_name, user.default_project.name) == ("new", "u7", "text")
     assert "no-store" in page["Cache-Control"]

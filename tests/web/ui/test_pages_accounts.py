@@ -11,27 +11,39 @@ PASSWORD = "sunflowers in a vase"
 
 def test_a_link_logs_in_once_and_then_says_how_to_get_another(client, people):
     link = LoginLink.issue(people.owner)
-    first = client.get(link)
-    assert (first["Location"], first["Referrer-Policy"]) == ("/", "no-referrer")
+    assert client.get(link)["Referrer-Policy"] == "same-origin"
+    assert client.post(link).status_code == 302
     assert client.get("/").status_code == 200
     assert client.get(link)["Location"] == "/", "whoever is logged in just goes on"
 
-    again = Client().get(link)
-    assert (again.status_code, again["Referrer-Policy"]) == (410, "no-referrer")
-    assert "gogh-server user link NAME" in again.text
+    for again in (Client().get(link), Client().post(link)):
+        assert (again.status_code, "gogh-server user link NAME" in again.text) == (410, True)
 
 
 def test_an_expired_link_logs_nobody_in(client, people):
     link = LoginLink.issue(people.owner)
     LoginLink.objects.update(expires_at=timezone.now())
-    assert client.get(link).status_code == 410
+    assert (client.get(link).status_code, client.post(link).status_code) == (410, 410)
     assert client.get("/").status_code == 302
 
 
-def test_a_link_checker_does_not_use_the_link_up(client, people):
+def test_a_preview_of_a_link_neither_uses_it_up_nor_logs_in(client, people):
     link = LoginLink.issue(people.owner)
-    client.head(link)
-    assert client.get(link).status_code == 302
+    assert client.head(link).status_code == 200
+    assert "Log in as owner" in client.get(link).text
+    assert client.get("/").status_code == 302
+    assert Client(enforce_csrf_checks=True).post(link).status_code == 403
+    assert client.post(link).status_code == 302
+
+
+def test_a_link_leads_to_choosing_a_password_except_for_the_admin_of_up(client, people, node):
+    Node.objects.update(first_admin=people.admin)
+    assert client.post(LoginLink.issue(people.admin)).url == "/"
+    asked = client.post(LoginLink.issue(people.owner)).url
+    assert "Choose a password" in client.get(asked).text
+    assert "too short" in client.post(asked, {"new_password1": "x", "new_password2": "x"}).text
+    assert client.post(asked, {"new_password1": PASSWORD, "new_password2": PASSWORD}).url == "/"
+    assert Client().login(username="owner", password=PASSWORD)
 
 
 def test_a_first_password_needs_no_old_one_but_a_change_does(client, people):
@@ -55,7 +67,7 @@ def test_a_first_password_needs_no_old_one_but_a_change_does(client, people):
 def test_a_link_lets_a_forgotten_password_be_replaced_once(client, people):
     people.owner.set_password("long forgotten")
     people.owner.save()
-    client.get(LoginLink.issue(people.owner))
+    client.post(LoginLink.issue(people.owner))
     form = {"action": "password", "new_password1": PASSWORD, "new_password2": PASSWORD}
     assert client.post("/account/", form).status_code == 302
     assert client.post("/account/", form).context["password_form"].errors["old_password"]
@@ -63,7 +75,9 @@ def test_a_link_lets_a_forgotten_password_be_replaced_once(client, people):
 
 def test_a_token_is_shown_once_and_works_until_its_owner_revokes_it(client, people):
     client.force_login(people.owner)
-    page = client.post("/account/", {"action": "token", "name": "laptop"})
+    made = client.post("/account/", {"action": "token", "name": "laptop"})
+    assert 'id="secret"' not in client.get(made.url, headers={"X-Refresh": "1"}).text
+    page = client.get(made.url)
     secret = re.search(r'id="secret"[^>]*>([^<]+)<', page.text)[1]
     assert "no-store" in page["Cache-Control"]
     assert "gogh login http://testserver" in page.text
