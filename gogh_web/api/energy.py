@@ -20,8 +20,8 @@ from gogh_web.accounts.models import Project
 from gogh_web.api.authentication import user_of
 from gogh_web.api.formats import WhateverIsAccepted, read_query
 from gogh_web.api.records import serializer_for
-from gogh_web.energy import figures, reports
-from gogh_web.energy.bills import periods, projects, sheets
+from gogh_web.energy import reports
+from gogh_web.energy.bills import periods, projects, sheets, site
 
 MOST_LISTED_JOBS = 1000
 
@@ -33,13 +33,12 @@ class InSiteZone(serializers.Serializer):
         return timezone.get_default_timezone_name()
 
 
-def _with_zone(record: type) -> type[serializers.Serializer]:
-    plain = serializer_for(record)
-    return type(plain.__name__, (InSiteZone, plain), {"__doc__": record.__doc__})
+def _with_zone(record: type, name: str) -> type[serializers.Serializer]:
+    return type(name, (InSiteZone, serializer_for(record)), {"__doc__": record.__doc__})
 
 
-EnergyReportSerializer = _with_zone(figures.EnergyReport)
-ProjectBillSerializer = _with_zone(projects.ProjectBill)
+EnergyReportSerializer = _with_zone(site.SiteBill, "EnergyReportSerializer")
+ProjectBillSerializer = _with_zone(projects.ProjectBill, "ProjectBillSerializer")
 
 
 class PeriodQuery(serializers.Serializer):
@@ -92,7 +91,9 @@ class SheetQuery(PeriodQuery):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if "project" in attrs and attrs["by"] not in sheets.PROJECT_BREAKDOWNS:
-            raise serializers.ValidationError({"by": ["A project's energy is by user or by job."]})
+            raise serializers.ValidationError(
+                {"by": ["A project's energy is by user, job or band."]}
+            )
         return super().validate(attrs)
 
 
@@ -102,7 +103,7 @@ def report(request: Request) -> Response:
     """The GPUs' energy over a period, with its cost and CO2, in total and in every breakdown."""
     query = read_query(ReportQuery, request)
     period = query["period"]
-    found = reports.report(user_of(request), period.since, period.until, query["most_jobs"])
+    found = site.bill(user_of(request), period.since, period.until, query["most_jobs"])
     return Response(EnergyReportSerializer(found).data)
 
 

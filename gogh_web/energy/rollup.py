@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
@@ -19,7 +19,6 @@ from gogh_web.energy.calendar import (
     EPOCH,
     QUARTER,
     Calendar,
-    Day,
     quarter_ceiling,
     quarter_floor,
 )
@@ -170,39 +169,3 @@ def _delete_some(model: type[EnergyInterval | HostInterval | Span], ids: list[in
     if ids:
         model.objects.filter(pk__in=ids).only("pk").delete()
     return len(ids)
-
-
-def price_past(since: datetime, horizon: Horizon) -> None:
-    """Give the first tariff's rates to the spans from then on. The caller holds the lock.
-
-    A day with several rates is summed anew from its quarter-hours, which must still be kept.
-    """
-    prices = Prices()
-    quarters = list(Span.objects.filter(is_day=False, start__gte=since))
-    for span in quarters:
-        span.rate_id = prices.rate_of(span.start)
-    Span.objects.bulk_update(quarters, ["rate"], batch_size=200)
-    for span in list(Span.objects.filter(is_day=True, start__gte=since)):
-        rate_ids = {prices.rate_of(quarter) for quarter in Day(span.start, span.end).quarters}
-        if len(rate_ids) == 1:
-            span.rate_id = rate_ids.pop()
-            span.save()
-            continue
-        assert span.start >= (horizon.detail_since or EPOCH)
-        span.delete()
-        within = [one for one in quarters if span.start <= one.start < span.end]
-        for rate_id in {one.rate_id for one in within}:
-            day = Span.objects.create(is_day=True, start=span.start, end=span.end, rate_id=rate_id)
-            _sum_into(day, [one.pk for one in within if one.rate_id == rate_id])
-
-
-def _sum_into(day: Span, quarter_ids: list[int]) -> None:
-    with connection.cursor() as cursor:
-        for tally in TALLIES:
-            table, key, columns = tally._meta.db_table, ", ".join(tally.KEY), raw.columns_of(tally)
-            cursor.execute(
-                f"INSERT INTO {table} (span_id, {key}, {', '.join(columns)})"
-                f" SELECT %s, {key}, {', '.join(f'SUM({name})' for name in columns)} FROM {table}"
-                f" WHERE span_id IN ({', '.join(['%s'] * len(quarter_ids))}) GROUP BY {key}",
-                [day.pk, *quarter_ids],
-            )

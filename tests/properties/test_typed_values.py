@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from gogh_client import GoghError
 from gogh_client.cli import arguments, templates
 from gogh_common.job_options import values
-from gogh_web.energy.bills import bands
-from gogh_web.energy.tariffs import TariffError
+from gogh_web.energy.tariffs import TariffError, bands
 from scheduler.identity.invocations import invocation_of
 from tests.properties.inputs import damaged, examples, read_or_refused
 

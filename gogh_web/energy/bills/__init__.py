@@ -1,1 +1,1 @@
-"""What an admin bills from: periods, a project's bill, reports as CSV, and tariffs as typed."""
+"""What an admin bills from: periods, a project's bill, energy by price band, and reports as CSV."""

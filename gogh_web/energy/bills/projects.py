@@ -6,15 +6,18 @@ from datetime import datetime
 from gogh_web.accounts.models import Project, User
 from gogh_web.cluster.models import Site
 from gogh_web.energy import breakdowns, reports
+from gogh_web.energy.bills import by_band
 from gogh_web.energy.database import snapshot
 from gogh_web.energy.figures import Amount, Row, Saving
 from gogh_web.energy.models import OwnerTally, TypeTally
 from gogh_web.energy.reading import Reading, Sums, regrouped
+from gogh_web.energy.tariffs import corrections
+from gogh_web.energy.tariffs.corrections import Correction
 
 
 @dataclass(frozen=True)
 class ProjectBill:
-    """What a project's jobs used. `users` and `jobs` each add up to `total`.
+    """What a project's jobs used. `users`, `jobs` and `bands` each add up to `total`.
 
     Idle and foreign energy belong to no project. `unmetered_gpu_s` and `unreported_gpu_s` are the
     whole site's, as in its report: any of that time may have been the project's.
@@ -31,6 +34,8 @@ class ProjectBill:
     unreported_gpu_s: float
     users: list[Row]
     jobs: list[Row]
+    bands: list[by_band.BandRow]
+    corrections: list[Correction]
 
 
 def find(viewer: User, name: str) -> Project | None:
@@ -56,4 +61,6 @@ def bill(project: Project, since: datetime, until: datetime, most_jobs: int | No
             unreported_gpu_s=reports.unreported_gpu_s(reading.since, reading.until),
             users=breakdowns.named_rows(reading.prices, by_user, User, "username"),
             jobs=breakdowns.job_rows(reading, whole, own, most_jobs),
+            bands=by_band.rows(reading.prices, whole),
+            corrections=corrections.during(reading.since, reading.until),
         )

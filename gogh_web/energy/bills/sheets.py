@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from django.utils import timezone
 
 from gogh_web.accounts.models import Project, User
-from gogh_web.energy import reports
-from gogh_web.energy.bills import projects
+from gogh_web.energy.bills import projects, site
+from gogh_web.energy.bills.by_band import BandRow
 from gogh_web.energy.bills.periods import Period
 from gogh_web.energy.figures import Amount, Row
+from gogh_web.energy.tariffs.corrections import Correction
 from scheduler.formats.table import safe_cells
 
 J_PER_KWH = 3.6e6
@@ -26,8 +27,9 @@ BREAKDOWNS = {
     "gpu-type": "gpu_types",
     "unix-account": "unix_accounts",
     "day": "days",
+    "band": "bands",
 }
-PROJECT_BREAKDOWNS = ("user", "job")
+PROJECT_BREAKDOWNS = ("user", "job", "band")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Sheet:
     rows: Sequence[Row]
     period: Period
     simulated: bool
+    corrections: Sequence[Correction]
     project: str = ""
 
     @property
@@ -50,10 +53,11 @@ def sheet(viewer: User, by: str, period: Period, project: Project | None = None)
     if project:
         bill = projects.bill(project, period.since, period.until, most_jobs)
         counted = Period(bill.counted_since, bill.counted_until).so_far()
-        return Sheet(by, getattr(bill, BREAKDOWNS[by]), counted, bill.simulated, project.name)
-    report = reports.report(viewer, period.since, period.until, most_jobs)
+        rows = getattr(bill, BREAKDOWNS[by])
+        return Sheet(by, rows, counted, bill.simulated, bill.corrections, project.name)
+    report = site.bill(viewer, period.since, period.until, most_jobs)
     counted = Period(report.since, report.until).so_far()
-    return Sheet(by, getattr(report, BREAKDOWNS[by]), counted, report.simulated)
+    return Sheet(by, getattr(report, BREAKDOWNS[by]), counted, report.simulated, report.corrections)
 
 
 def pieces(sheet: Sheet) -> Iterator[str]:
@@ -71,6 +75,10 @@ def _lines(sheet: Sheet) -> Iterator[Iterable[str]]:
         "until": timezone.localtime(sheet.period.until).isoformat(),
         "time_zone": timezone.get_default_timezone_name(),
         "simulated": str(sheet.simulated).lower(),
+        "tariff_corrected_at": "".join(
+            timezone.localtime(last.corrected_at).isoformat(timespec="seconds")
+            for last in sheet.corrections[-1:]
+        ),
     }
     blank = Row("", "", Amount(), 0, 0, 0, 0, None, 0, 0, None)
     yield [*_names(sheet, blank), *_figures(blank, currencies), *circumstances]
@@ -84,6 +92,9 @@ def _names(sheet: Sheet, row: Row) -> dict[str, str]:
     names = {"kind": row.kind, sheet.by.replace("-", "_"): row.name}
     if sheet.by == "job":
         names |= {"job_id": str(row.id or ""), "user": row.user, "project": row.project}
+    if sheet.by == "band":
+        price, pue = (row.price_per_kwh, row.pue) if isinstance(row, BandRow) else (None, None)
+        names |= {"price_per_kwh": _decimal(price), "pue": _decimal(pue)}
     return names | ({"project": sheet.project} if sheet.project else {})
 
 

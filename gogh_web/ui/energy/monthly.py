@@ -9,12 +9,12 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from gogh_web.accounts.models import Project, User
-from gogh_web.energy import reports, tariffs
-from gogh_web.energy.bills import periods, projects
+from gogh_web.energy import tariffs
+from gogh_web.energy.bills import periods, projects, site
 from gogh_web.energy.bills.periods import Period
-from gogh_web.energy.bills.sheets import BREAKDOWNS, PROJECT_BREAKDOWNS
+from gogh_web.energy.bills.sheets import BREAKDOWNS
 from gogh_web.ui.context import viewer_of
-from gogh_web.ui.energy.tables import Table
+from gogh_web.ui.energy.tables import Table, csv_url
 from gogh_web.ui.parts.columns import Columns
 
 MOST_JOBS = 20
@@ -40,6 +40,7 @@ def page(request: HttpRequest) -> HttpResponse:
         **_choices(viewer, month),
         **figures,
         "columns": Columns.fitting(figures["totals"].total),
+        "bands_csv_url": csv_url("band", period, figures.get("project", "")),
         "is_over": period.is_over,
         "tariffs": tariffs.during(period.since, period.so_far().until),
         "most_jobs": MOST_JOBS,
@@ -60,12 +61,14 @@ def _choices(viewer: User, month: date) -> dict[str, Any]:
 
 
 def _of_site(viewer: User, period: Period) -> dict[str, Any]:
-    report = reports.report(viewer, period.since, period.until, MOST_JOBS)
+    report = site.bill(viewer, period.since, period.until, MOST_JOBS)
     accounts = ["unix-account"] if report.by_unix_user else []
     shown = ["project", "user", "gpu-type", *accounts, "job", "day"]
     return {
         "report": report,
         "totals": report.totals,
+        "bands": report.bands,
+        "corrections": report.corrections,
         "period": Period(report.since, report.until).so_far(),
         "tables": [Table.of(by, getattr(report, BREAKDOWNS[by]), period) for by in shown],
     }
@@ -76,9 +79,11 @@ def _of_project(project: Project, period: Period) -> dict[str, Any]:
     return {
         "project": project.name,
         "totals": bill,
+        "bands": bill.bands,
+        "corrections": bill.corrections,
         "period": Period(bill.counted_since, bill.counted_until).so_far(),
         "tables": [
             Table.of(by, getattr(bill, BREAKDOWNS[by]), period, project.name)
-            for by in PROJECT_BREAKDOWNS
+            for by in ("user", "job")
         ],
     }

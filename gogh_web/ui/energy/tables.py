@@ -22,6 +22,12 @@ HEADINGS = {
 _OTHERS = {"project": "Other projects", "user": "In other projects", "job": "Other jobs"}
 
 
+def csv_url(by: str, period: Period, project: str = "") -> str:
+    query = {"by": by, "since": period.since.isoformat(), "until": period.until.isoformat()}
+    query |= {"project": project} if project else {}
+    return f"{reverse('energy-csv')}?{urlencode(query)}"
+
+
 @dataclass(frozen=True)
 class Table:
     """`rest` has the rows such as idle energy, which are shown under every page of named rows.
@@ -37,12 +43,10 @@ class Table:
 
     @classmethod
     def of(cls, by: str, rows: Sequence[Row], period: Period, project: str = "") -> "Table":
-        query = {"by": by, "since": period.since.isoformat(), "until": period.until.isoformat()}
-        query |= {"project": project} if project else {}
         named = [row for row in rows if row.kind == NAMED]
         rest = [row for row in rows if row.kind != NAMED]
         largest_j = max((row.amount.energy_j for row in named), default=0)
-        return cls(by, named, rest, largest_j, f"{reverse('energy-csv')}?{urlencode(query)}")
+        return cls(by, named, rest, largest_j, csv_url(by, period, project))
 
     @property
     def heading(self) -> str:

@@ -1,78 +1,62 @@
-"""The admins' page of tariffs: the one in force, the others, and a form for a new one."""
+"""The admins' pages of tariffs: all of them with a form for a new one, and a correction."""
 
 from typing import Any
 
-from django import forms
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_http_methods, require_POST
 
 from gogh_web.energy import tariffs
-from gogh_web.energy.bills import bands, new_tariffs
+from gogh_web.energy.tariffs import requests, timeline
 from gogh_web.ui.context import admin_of
+from gogh_web.ui.energy.tariff_forms import CorrectionForm, NewTariffForm
 from gogh_web.ui.parts.forms import done, refusals_into
-from gogh_web.ui.templatetags.bills import minute
-
-
-def _figure(label: str, help_text: str, required: bool = False) -> forms.CharField:
-    widget = forms.TextInput(attrs={"inputmode": "decimal"})
-    return forms.CharField(label=label, help_text=help_text, required=required, widget=widget)
-
-
-class TariffForm(forms.Form):
-    """`new_tariffs.add` checks the values."""
-
-    price_per_kwh = _figure("Price of a kWh", "It applies outside the bands.", required=True)
-    currency = forms.CharField(help_text="Three letters, such as EUR.")
-    carbon_g_per_kwh = _figure("Carbon intensity", "Grams of CO₂ per kWh, if you know it.")
-    pue = _figure("PUE", "A factor for cooling and other overhead. The default is 1.")
-    bands = forms.CharField(
-        label="Time-of-day bands",
-        required=False,
-        widget=forms.Textarea(attrs={"rows": 3, "class": "code", "spellcheck": "false"}),
-        help_text=(
-            "One band per line, with days, a start, an end and a price: "
-            f'<code class="unbroken">{bands.EXAMPLE}</code>. '
-            "Times are on a quarter-hour, and may run over midnight. No days means every day."
-        ),
-    )
-    starts_at = forms.CharField(
-        label="Starts",
-        required=False,
-        widget=forms.TextInput(attrs={"type": "datetime-local", "step": 900}),
-        help_text="A future quarter-hour, in the site’s time zone. The default is the next one.",
-    )
-    price_past = forms.BooleanField(
-        label="Also apply it to all past energy",
-        required=False,
-        help_text="Only the first tariff can do this, and it cannot be undone.",
-    )
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def page(request: HttpRequest) -> HttpResponse:
     admin, current, history = admin_of(request), tariffs.current(), tariffs.history()
-    is_sent = request.method == "POST"
-    initial = _typed((current or history[0]).terms) if history else {}
-    form = TariffForm(request.POST if is_sent else None, initial=initial)
+    latest = history[-1] if history else None
+    form = NewTariffForm(request.POST if request.method == "POST" else None, latest)
     if current and "price_past" not in request.POST:
         del form.fields["price_past"]
     if form.is_valid():
         with refusals_into(form):
-            given = {name: value for name, value in form.cleaned_data.items() if value}
-            given["bands"] = new_tariffs.typed_bands(given.get("bands", "").splitlines())
-            added = new_tariffs.add(admin, given)
-            start = minute(added.starts_at) if added.starts_at else "the beginning"
-            return done(request, f"The new tariff applies from {start}.", "tariff")
+            added = requests.add(admin, form.as_request())
+            return done(request, _when_it_applies(added), "tariff")
     context = {
         "current": current,
+        "pending": tariffs.pending(),
+        "latest": latest,
         "tariffs": history[::-1],
         "form": form,
         "zone": timezone.get_default_timezone_name(),
     }
-    return render(request, "energy/tariff.html", context, status=400 if is_sent else 200)
+    return render(request, "energy/tariff.html", context, status=400 if form.is_bound else 200)
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def correct(request: HttpRequest, tariff_id: int) -> HttpResponse:
+    """Nothing is saved but what the last preview showed."""
+    admin = admin_of(request)
+    if not (tariff := timeline.find(tariff_id)):
+        raise Http404
+    form = CorrectionForm(request.POST if request.method == "POST" else None, tariff)
+    if not tariff.starts_at or tariff != tariffs.history()[0]:
+        del form.fields["price_past"]
+    context: dict[str, Any] = {"tariff": tariff, "form": form}
+    if form.is_valid():
+        is_final = "apply" in request.POST and form.is_as_reviewed
+        with refusals_into(form):
+            # The preview shows the doubts, right above the button that accepts them.
+            asked = form.as_request() | {"preview": not is_final, "confirm_unusual": True}
+            outcome, doubts = requests.correct(admin, tariff_id, asked)
+            if is_final:
+                return done(request, f"The {outcome.tariff} is corrected.", "tariff")
+            context |= {"outcome": outcome, "doubts": doubts, "is_new": "apply" in request.POST}
+    return render(request, "energy/correction.html", context, status=400 if form.errors else 200)
 
 
 @require_POST
@@ -85,10 +69,8 @@ def withdraw(request: HttpRequest, tariff_id: int) -> HttpResponse:
     return done(request, "The tariff is withdrawn.", "tariff")
 
 
-def _typed(terms: tariffs.Terms) -> dict[str, Any]:
-    numbers = {name: getattr(terms, name) for name in ("price_per_kwh", "carbon_g_per_kwh", "pue")}
-    return {
-        **{name: tariffs.plain(number) for name, number in numbers.items() if number is not None},
-        "currency": terms.currency,
-        "bands": "\n".join(map(bands.written, terms.bands)),
-    }
+def _when_it_applies(added: tariffs.DatedTariff) -> str:
+    text = f"The new tariff applies from {tariffs.start_shown(added.starts_at)}"
+    if added.ends_at:
+        text += f", until a pending one takes over at {tariffs.start_shown(added.ends_at)}"
+    return f"{text}."

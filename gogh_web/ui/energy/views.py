@@ -11,6 +11,7 @@ from gogh_web.cluster.models import Gpu
 from gogh_web.energy import reports
 from gogh_web.energy.bills.periods import Period
 from gogh_web.energy.bills.sheets import BREAKDOWNS
+from gogh_web.energy.tariffs import corrections
 from gogh_web.energy.waste.advice import advice
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.energy import choice
@@ -51,6 +52,7 @@ def _figures(request: HttpRequest, period: Period) -> dict[str, Any]:
         "period": counted,
         "report": report,
         "totals": report.totals,
+        "corrections": corrections.during(report.since, report.until),
         "columns": Columns.fitting(report.totals.total),
         "only_observes": only_observes,
         "power": power_figure(counted, origin, only_observes),

@@ -1,13 +1,13 @@
 """Writes energy, cost and CO2 for bills, to a table's decimal places. Unknown is never zero."""
 
 from datetime import datetime
+from decimal import Decimal
 
 from django import template
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
 from gogh_web.energy import tariffs
-from gogh_web.energy.bills import new_tariffs
 from gogh_web.energy.bills.sheets import J_PER_KWH
 from gogh_web.energy.figures import Amount
 from gogh_web.ui.parts.columns import Columns
@@ -15,8 +15,8 @@ from gogh_web.ui.templatetags.quantities import UNKNOWN, energy, fill, number
 
 register = template.Library()
 register.filter("band_times", tariffs.describe_times)
-register.filter("exact", tariffs.plain)
-register.filter("tariff_state", new_tariffs.state)
+register.filter("exact", lambda number: tariffs.plain(Decimal(str(number))))
+register.filter("in_words", tariffs.describe)
 
 
 @register.filter
@@ -24,6 +24,18 @@ def cost(amount: Amount, columns: Columns) -> str:
     """With its currencies. Sums in different ones are never added."""
     sums = (f"{one.amount:z,.{columns.cost_places}f} {one.currency}" for one in amount.costs)
     return " + ".join(sums).replace("-", "−") or UNKNOWN
+
+
+@register.filter
+def own_cost(amount: Amount) -> str:
+    """For an amount that stands in no column with others of its size."""
+    return cost(amount, Columns.fitting(amount)) if amount.costs else "unpriced"
+
+
+@register.filter
+def checkable_kwh(amount: Amount, columns: Columns) -> str:
+    """With enough places that multiplying it out gives the cost that is printed."""
+    return f"{amount.energy_j / J_PER_KWH:,.{max(4, columns.kwh_places + 1)}f}"
 
 
 @register.simple_tag

@@ -8,7 +8,7 @@ import pytest
 
 from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.energy import tariffs
-from gogh_web.energy.bills import bands
+from gogh_web.energy.tariffs import bands
 from scheduler.errors import InputError
 
 NIGHTS = tariffs.Band((0, 4, 5, 6), 22 * 60, 6 * 60, Decimal("0.1"))

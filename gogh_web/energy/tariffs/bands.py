@@ -1,14 +1,17 @@
-"""A tariff's bands as people type them: `Mon-Fri 08:00-20:00 0.31`."""
+"""A tariff's figures and bands as people type them: `0,21`, `Mon-Fri 08:00-20:00 0.31`."""
 
+import math
 import re
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 
-from gogh_web.energy.tariffs import WEEKDAYS, Band, TariffError, describe_times, plain
+from gogh_web.energy.pricing import Band
+from gogh_web.energy.tariffs.terms import WEEKDAYS, TariffError, describe_times, plain
+from scheduler.formats.numbers import NumberError, parse_typed
 
 EXAMPLE = "Mon-Fri 08:00-20:00 0.31"
 
 _CLOCK = r"([0-9]{1,2}):([0-5][0-9])"
-_BAND = re.compile(rf"(?:([a-z,\- ]+) )?{_CLOCK} ?- ?{_CLOCK} ([0-9]+\.?[0-9]*|\.[0-9]+)", re.I)
+_BAND = re.compile(rf"(?:([a-z,\- ]+) )?{_CLOCK} ?- ?{_CLOCK} ([0-9.,]+)", re.I)
 _NUMBERS = {name.lower(): number for number, name in enumerate(WEEKDAYS)}
 
 
@@ -20,7 +23,25 @@ def read(text: str) -> Band:
     days, *clocks, price = match.groups()
     start_hour, start_minute, end_hour, end_minute = map(int, clocks)
     minutes = 60 * start_hour + start_minute, 60 * end_hour + end_minute
-    return Band(_weekdays(days or "Mon-Sun"), *minutes, Decimal(price))
+    try:
+        return Band(_weekdays(days or "Mon-Sun"), *minutes, read_number(price))
+    except NumberError as problem:
+        raise TariffError("bands", f"The price {price[:60]!r} {problem}.") from None
+
+
+def read_number(text: str, most: float = math.inf) -> Decimal:
+    """Any figure of a tariff. Raises NumberError.
+
+    A lone point is the decimal mark, as programs write it. If 1.444 was meant as thousands, the
+    price is questioned as too low.
+    """
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        number = Decimal(repr(parse_typed(text, most=most)))
+    if not number.is_finite():
+        raise NumberError("is not a number")
+    return number
 
 
 def written(band: Band) -> str:
