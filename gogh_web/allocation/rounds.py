@@ -10,9 +10,16 @@ from collections.abc import Mapping
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from gogh_web.allocation import baseline, expected_starts, forecasts, policy, slowdowns, snapshots
+from gogh_web.allocation import (
+    baseline,
+    expected_starts,
+    forecasts,
+    policy,
+    round_log,
+    slowdowns,
+    snapshots,
+)
 from gogh_web.allocation.locations import locations_after
-from gogh_web.allocation.models import Round
 from gogh_web.catalog import serving
 from gogh_web.cluster.models import Node
 from gogh_web.fairness import metering
@@ -39,7 +46,6 @@ from scheduler.allocation.model.snapshot import AccountKey, Snapshot
 from scheduler.allocation.model.validate import validate
 from scheduler.hosts.profiles import Profiles
 
-ROUNDS_KEPT = 1000
 # One freed GPU can change the reason of a whole queue, and the next round change it back.
 MOST_REASONS_REVISED = 500
 
@@ -52,8 +58,12 @@ class StalePlanError(Exception):
 
 def run_round(lease: Lease) -> None:
     chosen = policy.current().as_core()
-    with no_garbage_collection():
-        had_turns = _plan_and_act(lease, chosen) if Job.objects.live().exists() else []
+    had_turns = []
+    if Job.objects.live().exists():
+        with no_garbage_collection():
+            had_turns = _plan_and_act(lease, chosen)
+    else:
+        round_log.record()
     now_s = timezone.now().timestamp()
     metering.note_holdings(now_s, chosen.half_life_s)
     metering.note_turns(had_turns, now_s)
@@ -71,7 +81,7 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
     plan = _decide(snapshot, warm.estimate_cache, chosen)
     locations = locations_after(plan, snapshot)
     expected = forecasts.expectations(plan, locations, warm)
-    factors = baseline.changed(locations, snapshot, warm)
+    baselines = baseline.changed(locations, snapshot, warm)
     actions: list[Start | CpuStart | LimitChange | Stop | ShareChange]
     actions = [*plan.starts, *plan.cpu_starts, *plan.limits, *plan.stops, *plan.shares]
     acted_on = {action.job_id for action in actions}
@@ -81,8 +91,8 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
     )
     # Only the jobs acted on are locked while the plan is validated, since a lock on a running job
     # holds up its node's reports.
-    own_factors = {
-        runner: factors.pop(runner) for runner in [*factors] if runner.job_id in acted_on
+    own_baselines = {
+        runner: baselines.pop(runner) for runner in [*baselines] if runner.job_id in acted_on
     }
     slowed = slowdowns.changed(plan)
     own_slowed = {job_id: slowed.pop(job_id) for job_id in acted_on & slowed.keys()}
@@ -92,22 +102,24 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
                 transitions.lock_jobs(acted_on)
                 plan = _apply(plan, chosen, warm.row_filter.profiles)
                 forecasts.record(expected, warm.model_id)
-                baseline.store(own_factors)
+                baseline.store(own_baselines)
                 slowdowns.store(own_slowed)
-                _record_round(plan, time.monotonic() - began)
+                round_log.record(plan, time.monotonic() - began)
                 lease.renew()
+        else:
+            round_log.record(plan, time.monotonic() - began)
     except (StalePlanError, transitions.StateChangedError, IntegrityError) as error:
         logger.info("planning again: %s", error)
         dispatch.request(registry.ALLOCATE)
         return []
-    if reasons or new_starts or factors or slowed:
+    if reasons or new_starts or baselines or slowed:
         with transaction.atomic():
             transitions.lock_jobs(
-                [*reasons, *new_starts, *slowed, *(each.job_id for each in factors)]
+                [*reasons, *new_starts, *slowed, *(each.job_id for each in baselines)]
             )
             transitions.explain(reasons)
             expected_starts.store(new_starts)
-            baseline.store(factors)
+            baseline.store(baselines)
             slowdowns.store(slowed)
             lease.renew()
     return list(plan.turns)
@@ -172,15 +184,3 @@ def _new_reasons(plan: Plan, snapshot: Snapshot, kept_back: Mapping[int, str]) -
     explained = [job_id for job_id, old in outdated.items() if old != AWAITS_A_ROUND]
     put_off = set(random.sample(explained, max(0, len(explained) - MOST_REASONS_REVISED)))
     return {job_id: reasons[job_id] for job_id in outdated if job_id not in put_off}
-
-
-def _record_round(plan: Plan, duration_s: float) -> None:
-    latest = Round.objects.create(
-        duration_s=duration_s,
-        solver_status=plan.status,
-        started=len(plan.starts) + len(plan.cpu_starts),
-        waiting=len(plan.waits),
-        stopped=len(plan.stops),
-        adjusted=len(plan.limits) + len(plan.shares),
-    )
-    Round.objects.filter(pk__lte=latest.pk - ROUNDS_KEPT).delete()
