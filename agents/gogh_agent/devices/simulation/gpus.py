@@ -65,6 +65,9 @@ class SimulatedGpus:
 
     def sample(self, now_s: float) -> list[GpuSample]:
         everyone = self._jobs.read()
+        for job in everyone:
+            if job.gpu_uuids:
+                job.look_for_work(now_s)
         samples = []
         for index, gpu_uuid in enumerate(self._specs):
             jobs = [job for job in everyone if gpu_uuid in job.gpu_uuids]
@@ -123,7 +126,7 @@ class SimulatedGpus:
             gpu_type=spec.gpu_type,
             memory_total_gb=spec.memory_gb,
             memory_used_gb=float(sum(known_gb)) if len(known_gb) == len(present) else None,
-            utilization_percent=100.0 if present else 0.0,
+            utilization_percent=100.0 if any(job.is_busy(now_s) for job in present) else 0.0,
             power_w=self._power_w(gpu_uuid, jobs, now_s),
             power_limit_w=self.power_limit_w(gpu_uuid),
             default_power_limit_w=spec.max_power_w,
@@ -170,7 +173,7 @@ class SimulatedGpus:
 
     def _power_w(self, gpu_uuid: str, jobs: list[SimulatedJob], time_s: float) -> float:
         spec, limit_w = self._specs[gpu_uuid], self.power_limit_w(gpu_uuid)
-        workloads = [job.workload(time_s) for job in jobs if job.is_present(time_s)]
+        workloads = [job.workload(time_s) for job in jobs if job.draws_power(time_s)]
         if not workloads:
             return spec.idle_power_w
         if len(workloads) == 2 and workloads[0] and workloads[1]:

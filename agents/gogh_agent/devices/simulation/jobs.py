@@ -9,8 +9,17 @@ from pathlib import Path
 
 from gogh_agent.devices.simulation.truth import Workload
 from gogh_agent.store.attempt_folder import AttemptFolder, attempts_path
-from gogh_agent.system import atomic_files
+from gogh_agent.system import atomic_files, bounded_log, processes
+from gogh_agent.system.process_tree import Tree
 from gogh_agent.system.processes import Boot, current_boot
+
+# An ordinary command keeps its GPUs busy for this long after it last printed or computed.
+_BUSY_S = 10.0
+# They draw power for longer than that, as real ones do, and from the command's start.
+_POWERED_S = 60.0
+# An idle shell or editor also wakes now and then.
+_LEAST_CORE_SHARE = 0.2
+_SHORTEST_LOOK_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,9 @@ class SimulatedJob:
         self.gpu_uuids = gpu_uuids
         self.record: WorkloadRecord | None = None
         self._record_path = record_path(folder.path)
+        self._worked_s = -math.inf
+        self._printed_bytes = 0
+        self._computed: tuple[float, float] | None = None
 
     def refresh(self) -> None:
         self.folder.refresh()
@@ -59,6 +71,36 @@ class SimulatedJob:
             return False
         return started_s <= time_s < (math.inf if ended_s is None else ended_s)
 
+    def look_for_work(self, now_s: float) -> None:
+        """An ordinary command has no GPU code, so its output and its use of a core stand in."""
+        if self.record is not None or not self.is_present(now_s):
+            return
+        printed_bytes = sum(
+            map(bounded_log.size, (self.folder.log_path, self.folder.progress_path))
+        )
+        if self._has_computed(now_s) or printed_bytes != self._printed_bytes:
+            self._worked_s, self._printed_bytes = now_s, printed_bytes
+
+    def _has_computed(self, now_s: float) -> bool:
+        supervisor = self.folder.claim.supervisor if self.folder.claim else None
+        since_s, before_s = self._computed or (-math.inf, math.inf)
+        if supervisor is None or now_s - since_s < _SHORTEST_LOOK_S:
+            return False
+        ticks = Tree(supervisor.pid).cpu_ticks() - processes.cpu_ticks(supervisor.pid)
+        cpu_s = ticks / os.sysconf("SC_CLK_TCK")
+        self._computed = now_s, cpu_s
+        return cpu_s - before_s > _LEAST_CORE_SHARE * (now_s - since_s)
+
+    def is_busy(self, now_s: float) -> bool:
+        return self.record is not None or now_s < self._worked_s + _BUSY_S
+
+    def draws_power(self, time_s: float) -> bool:
+        return self.is_present(time_s) and (self.record is not None or time_s < self._rests_s)
+
+    @property
+    def _rests_s(self) -> float:
+        return max(self._worked_s, self.folder.started_s or 0.0) + _POWERED_S
+
     def workload(self, time_s: float) -> Workload | None:
         """None for an ordinary command."""
         if self.record is None or time_s < self.record.time_s:
@@ -67,7 +109,7 @@ class SimulatedJob:
 
     def changes_s(self) -> list[float]:
         announced_s = self.record.time_s if self.record else None
-        times_s = (self.folder.started_s, announced_s, self.folder.ended_s)
+        times_s = (self.folder.started_s, announced_s, self._rests_s, self.folder.ended_s)
         return [time_s for time_s in times_s if time_s is not None]
 
 
