@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import pairwise
 
 from django.db.models import Q
 
@@ -36,11 +37,21 @@ def changed(plan: Plan, now: datetime) -> dict[int, ExpectedStart]:
         job_id: ExpectedStart(job_id in reserved, starts.get(job_id))
         for job_id in (*stored, *starts, *reserved)
     }
-    return {
+    drifted = {
         job_id: new
         for job_id, new in planned.items()
         if _differ(stored.get(job_id, ExpectedStart()), new, now)
     }
+    # A start that is left a little off must not come out on the wrong side of another.
+    shown = {job_id: each.expected_start for job_id, each in (stored | drifted).items()}
+    return drifted | {job_id: planned[job_id] for job_id in _out_of_order(starts, shown)}
+
+
+def _out_of_order(starts: dict[int, datetime], shown: dict[int, datetime | None]) -> list[int]:
+    """All of them or none, since putting one right could put its neighbour wrong."""
+    in_order = sorted((start, shown[job_id] or start) for job_id, start in starts.items())
+    is_wrong = any(later < earlier for (_, earlier), (_, later) in pairwise(in_order))
+    return list(starts) if is_wrong else []
 
 
 def store(expected: dict[int, ExpectedStart]) -> None:

@@ -6,7 +6,7 @@ backfill, and shortages of cores, memory or watts all make the real start differ
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from scheduler.allocation.common.hardware import GpuClass, Shape
 from scheduler.allocation.placement.draft import Draft
@@ -21,18 +21,21 @@ def expected_starts_s(draft: Draft) -> dict[int, float]:
     if not most or not (waiting := draft.left_waiting()[:most]):
         return {}
     calendar = _Calendar(context, [*draft.running, *draft.new])
+    reserved = {each.job: each.gpu_ids for each in draft.reservations}
     starts_s = {}
     for job in waiting:
         if not (choices := context.candidates_of[job].choices):
             continue
         soonest_s = {curve: calendar.soonest_s(curve.shape) for curve in choices}
         curve = min(soonest_s, key=soonest_s.__getitem__)
-        if (start_s := soonest_s[curve]) == math.inf:
-            continue
-        length_s = expected_end_s(job, curve.best.estimates[0], now_s) - now_s
-        calendar.book(curve.shape, start_s + length_s)
+        start_s = soonest_s[curve]
+        # The GPUs that it gathers are lost to later jobs, even if nobody knows until when.
+        if start_s < math.inf or not reserved.get(job):
+            length_s = expected_end_s(job, curve.best.estimates[0], now_s) - now_s
+            calendar.book(curve.shape, start_s + length_s)
+        calendar.keep(reserved.get(job, ()), start_s)
         # One that could start now waits for something else, which has no date.
-        if start_s > now_s and not job.service:
+        if now_s < start_s < math.inf and not job.service:
             starts_s[job.id] = start_s
     return starts_s
 
@@ -60,12 +63,19 @@ class _Calendar:
         return self._free_s[self._parts(shape)[-1][shape.gpus_per_node - 1]]
 
     def book(self, shape: Shape, until_s: float) -> None:
-        changed = [shape.gpu_class, *self._hardware.overlapping.get(shape.gpu_class, ())]
-        for gpu_ids in self._parts(shape):
-            node = self._hardware.gpus[gpu_ids[0]].node
-            self._free_s.update(dict.fromkeys(gpu_ids[: shape.gpus_per_node], until_s))
+        parts = self._parts(shape)
+        self.keep([gpu_id for own in parts for gpu_id in own[: shape.gpus_per_node]], until_s)
+
+    def keep(self, gpu_ids: Collection[str], until_s: float) -> None:
+        hardware, free_s = self._hardware, self._free_s
+        if not (later := [gpu_id for gpu_id in gpu_ids if free_s[gpu_id] < until_s]):
+            return
+        free_s.update(dict.fromkeys(later, until_s))
+        changed = {hardware.class_of[gpu_id] for gpu_id in later}
+        changed.update(*[hardware.overlapping.get(gpu_class, ()) for gpu_class in changed])
+        for node in {hardware.gpus[gpu_id].node for gpu_id in later}:
             for gpu_class in changed:
-                self._nodes[gpu_class].get(node, []).sort(key=self._free_s.__getitem__)
+                self._nodes[gpu_class].get(node, []).sort(key=free_s.__getitem__)
         self._soonest = {s: own for s, own in self._soonest.items() if s.gpu_class not in changed}
 
     def _parts(self, shape: Shape) -> list[list[str]]:
