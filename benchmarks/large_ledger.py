@@ -25,6 +25,11 @@ TARIFF = tariffs.Terms(
     pue=Decimal("1.35"),
 )
 
+_SAVING_COLUMNS = {
+    "savings": "compared_mj, default_low_mj, default_mj, default_high_mj",
+    "saving_sums": "sum(compared_mj), sum(compared_mj) / 2, sum(default_mj), sum(compared_mj) * 2",
+}
+
 # Times are whole seconds of Unix time, and runs start and end on multiples of 20. A free card
 # draws 40 W, of which 10 are foreign on every 16th node. Every other node has RAPL.
 _STEPS = (
@@ -54,12 +59,12 @@ _STEPS = (
         WHERE s.a < r.b AND s.a > r.a - 100000 AND s.b > r.a AND r.a < r.b OFFSET 0) overlap
     GROUP BY 1, 2, 3, 4, 5, 6""",
     """INSERT INTO energy_jobtally
-        (span_id, job_id, user_id, project_id, jobs_mj, modelled_mj, compared_mj, default_mj)
-    SELECT span_id, job_id, user_id, project_id, sum(jobs_mj), 0, sum(compared_mj), sum(default_mj)
-    FROM used GROUP BY 1, 2, 3, 4 ORDER BY 1, 2""",
+        (span_id, job_id, gpu_type, user_id, project_id, jobs_mj, modelled_mj, {savings})
+    SELECT span_id, job_id, gpu_type, user_id, project_id, sum(jobs_mj), 0, {saving_sums}
+    FROM used GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2""",
     """INSERT INTO energy_ownertally
-        (span_id, user_id, project_id, jobs_mj, modelled_mj, compared_mj, default_mj)
-    SELECT span_id, user_id, project_id, sum(jobs_mj), 0, sum(compared_mj), sum(default_mj)
+        (span_id, user_id, project_id, jobs_mj, modelled_mj, {savings})
+    SELECT span_id, user_id, project_id, sum(jobs_mj), 0, {saving_sums}
     FROM used GROUP BY 1, 2, 3 ORDER BY 1, 2""",
     """CREATE TEMP TABLE lengths ON COMMIT DROP AS
     SELECT span_id, 1000 * sum(b - a) AS ms FROM stretches GROUP BY 1""",
@@ -80,9 +85,9 @@ _STEPS = (
     SELECT span_id, node_id, gpu_type, jobs_mj, idle_mj, foreign_mj, metered_ms, 0
     FROM boards ORDER BY 1, 2""",
     """INSERT INTO energy_typetally (span_id, gpu_type, jobs_mj, idle_mj, foreign_mj, metered_ms,
-        unmetered_ms, modelled_mj, compared_mj, default_mj)
+        unmetered_ms, modelled_mj, {savings})
     SELECT span_id, gpu_type, sum(jobs_mj), sum(idle_mj), sum(foreign_mj), sum(metered_ms), 0, 0,
-        sum(compared_mj), sum(default_mj)
+        {saving_sums}
     FROM boards GROUP BY 1, 2""",
     """INSERT INTO energy_accounttally (span_id, account, foreign_mj, modelled_mj)
     SELECT span_id, account, sum(foreign_mj), 0 FROM boards WHERE foreign_mj > 0 GROUP BY 1, 2""",
@@ -112,7 +117,6 @@ _STEPS = (
     """CREATE TEMP TABLE booked ON COMMIT DROP AS
     SELECT row_number() OVER (ORDER BY at, cards.id) AS id, at, cards.id AS gpu_id, cards.gpu_type,
         account, attempt_id, 10000 * coalesce(power_w, 0) AS jobs_mj,
-        10000 * default_w AS default_mj,
         10000 * (40 - foreign_w) * (attempt_id IS NULL)::int AS idle_mj,
         10000 * foreign_w * (attempt_id IS NULL)::int AS foreign_mj
     FROM cards CROSS JOIN generate_series({raw_since}::bigint, {end} - 10, 10) at
@@ -124,9 +128,8 @@ _STEPS = (
         jobs_mj + idle_mj + foreign_mj, jobs_mj, idle_mj, foreign_mj, 0, true FROM booked""",
     """SELECT setval(pg_get_serial_sequence('energy_energyinterval', 'id'), max(id))
     FROM booked""",
-    """INSERT INTO energy_energycharge
-        (interval_id, attempt_id, energy_mj, split_modelled, default_mj)
-    SELECT id, attempt_id, jobs_mj, false, default_mj FROM booked WHERE jobs_mj > 0""",
+    """INSERT INTO energy_energycharge (interval_id, attempt_id, energy_mj, split_modelled)
+    SELECT id, attempt_id, jobs_mj, false FROM booked WHERE jobs_mj > 0""",
     """INSERT INTO energy_accountcharge (interval_id, account, energy_mj, modelled_mj)
     SELECT id, account, foreign_mj, 0 FROM booked WHERE foreign_mj > 0""",
     """INSERT INTO energy_hostinterval (node_id, started_at, ended_at, energy_mj, rolled)
@@ -161,8 +164,9 @@ def fill(history: timedelta = timedelta(days=90)) -> None:
         )
         times = {"begin": begin, "end": end, "detail_since": horizon.detail_since}
         times["raw_since"] = max(begin, horizon.raw_since)
+        unix_times = {name: _unix(at) for name, at in times.items()}
         for step in _STEPS:
-            cursor.execute(step.format(**{name: _unix(at) for name, at in times.items()}))
+            cursor.execute(step.format(**_SAVING_COLUMNS, **unix_times))
     with connection.cursor() as cursor:
         tables = [name for name in connection.introspection.table_names() if "energy_" in name]
         cursor.execute(f"VACUUM ANALYZE {', '.join(tables)}, jobs_gpuclaim")

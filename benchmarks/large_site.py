@@ -235,7 +235,9 @@ class _Builder:
             current_throughput=speed,
             measured_throughput=speed,
             measured_s=ran_s,
+            default_low_factor=0.8,
             default_energy_factor=self._chance.uniform(0.9, 1.8),
+            default_high_factor=2.0,
         )
 
     def _forecast(self, attempt: Attempt) -> Forecast:

@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 
 UNKNOWN = "unknown"
-_ENERGY_UNITS_J = (("MWh", 3.6e9), ("kWh", 3.6e6), ("Wh", 3.6e3))
+KWH_J = 3.6e6
+_ENERGY_UNITS_J = (("MWh", 3.6e9), ("kWh", KWH_J), ("Wh", 3.6e3))
 _TIME_UNITS_S = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -37,12 +38,34 @@ def speed(throughput: float | None, unit: str | None) -> str:
     return quantity(throughput, f"{unit or 'steps'}/s")
 
 
-def energy(energy_j: float | None) -> str:
+def energy_unit(energy_j: float) -> tuple[str, float]:
+    """The name of the unit that suits this much, and its size in joules."""
+    fitting = (unit for unit in _ENERGY_UNITS_J if abs(energy_j) >= unit[1])
+    return next(fitting, _ENERGY_UNITS_J[-1])
+
+
+def energy(energy_j: float | None, like_j: float | None = None) -> str:
+    """In the unit that suits `like_j`, which is the largest figure of a table or a sentence."""
     if energy_j is None:
         return UNKNOWN
-    fitting = (unit for unit in _ENERGY_UNITS_J if energy_j >= unit[1])
-    name, size_j = next(fitting, _ENERGY_UNITS_J[-1])
+    name, size_j = energy_unit(like_j or energy_j)
     return quantity(energy_j / size_j, name)
+
+
+def energy_range(low_j: float, high_j: float, like_j: float | None = None) -> str:
+    name, size_j = energy_unit(like_j or max(abs(low_j), abs(high_j)))
+    ends = dict.fromkeys(number(end_j / size_j) for end_j in (low_j, high_j))
+    return f"{' to '.join(ends)} {name}"
+
+
+def saving_range(low_j: float, high_j: float, like_j: float | None = None) -> str:
+    """As in "2 to 5 kWh less". A negative saving is "more"."""
+    if low_j >= 0:
+        return f"{energy_range(low_j, high_j, like_j)} less"
+    if high_j <= 0:
+        return f"{energy_range(abs(high_j), -low_j, like_j)} more"
+    like_j = like_j or max(-low_j, high_j)
+    return f"{energy(-low_j, like_j)} more to {energy(high_j, like_j)} less"
 
 
 def duration(duration_s: float | None) -> str:

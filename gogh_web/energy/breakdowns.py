@@ -29,12 +29,19 @@ def saving(prices: Prices, sums: Sums) -> Saving | None:
         for rate_id, counts in sums.by_rate.items()
     }
     share = compared_mj / sums["jobs_mj"]
-    return Saving(prices.amount(saved_mj), compared_mj / 1000, share, sums["default_mj"] / 1000)
+    low_j, _, high_j = _saved_j(sums.flat())
+    default_j = sums["default_mj"] / 1000
+    return Saving(prices.amount(saved_mj), compared_mj / 1000, share, default_j, low_j, high_j)
+
+
+def _saved_j(counts: raw.Counts) -> list[float]:
+    """The least, the claimed and the most."""
+    return [(counts[column] - counts["compared_mj"]) / 1000 for column in raw.FACTORS]
 
 
 def row_of(prices: Prices, kind: str, name: str, sums: Sums, row_id: int | None = None) -> Row:
     counts = sums.flat()
-    saved_mj = counts["default_mj"] - counts["compared_mj"]
+    low_j, saved_j, high_j = _saved_j(counts) if counts["compared_mj"] else (None, None, None)
     return Row(
         kind=kind,
         name=name,
@@ -43,7 +50,9 @@ def row_of(prices: Prices, kind: str, name: str, sums: Sums, row_id: int | None 
         idle_j=counts["idle_mj"] / 1000,
         foreign_j=counts["foreign_mj"] / 1000,
         modelled_j=counts["modelled_mj"] / 1000,
-        saved_j=saved_mj / 1000 if counts["compared_mj"] else None,
+        saved_j=saved_j,
+        saved_low_j=low_j,
+        saved_high_j=high_j,
         metered_gpu_s=counts["metered_ms"] / 1000,
         unmetered_gpu_s=counts["unmetered_ms"] / 1000,
         host_j=counts["host_mj"] / 1000 if counts["host_ms"] else None,

@@ -37,13 +37,16 @@ class Saving:
     """An estimate: what default placement would have used, less what was. It may be negative.
 
     It covers `compared_j`, which is `compared_share` of the jobs' energy; for the rest there was
-    no estimate. Default placement would have used `default_j` for that part.
+    no estimate. Default placement would have used `default_j` for that part. The true saving is
+    likely to lie from `low_j` to `high_j`. All are revised as workloads are measured.
     """
 
     amount: Amount
     compared_j: float
     compared_share: float
     default_j: float
+    low_j: float
+    high_j: float
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,10 @@ class Row:
     may not see or that a limit cut off. "jobs", "idle" and "foreign" are the uses that the
     breakdown does not divide. These four come last, and only if they have energy.
 
-    `modelled_j` comes from splitting a shared GPU's draw, and `saved_j` is an estimate; rows of
-    nodes have neither. Rows of nodes, GPU types and days have the GPU time, and rows of nodes and
-    days `host_j` where it was read. A job's row has its `user` and `project`.
+    `modelled_j` comes from splitting a shared GPU's draw, and `saved_j` is an estimate, from
+    `saved_low_j` to `saved_high_j`; rows of nodes have neither. Rows of nodes, GPU types and days
+    have the GPU time, and rows of nodes and days `host_j` where it was read. A job's row has its
+    `user` and `project`.
     """
 
     kind: str
@@ -68,6 +72,8 @@ class Row:
     foreign_j: float
     modelled_j: float
     saved_j: float | None
+    saved_low_j: float | None
+    saved_high_j: float | None
     metered_gpu_s: float
     unmetered_gpu_s: float
     host_j: float | None

@@ -20,6 +20,7 @@ from gogh_web.energy.models import (
     HostInterval,
     HostMeter,
 )
+from gogh_web.jobs import stints
 from gogh_web.jobs.models import Payer
 
 BOOKING_INTERVAL_S = 10.0
@@ -194,19 +195,12 @@ def _enter(
                 attempt_id=claim.part.attempt_id,
                 energy_mj=energy_mj,
                 split_modelled=len(charged) > 1,
-                default_mj=_default_mj(energy_mj, claim.part.attempt.default_energy_factor),
             )
             for claim, energy_mj in charges_mj.items()
         )
         for account in accounts:
             account.interval = interval
         entries.accounts += accounts
-
-
-def _default_mj(energy_mj: int, factor: float | None) -> int | None:
-    if factor is None or not 0 < factor * energy_mj <= MOST_GROWTH_MJ:
-        return None
-    return round(energy_mj * factor)
 
 
 def _account_share(account: AccountEnergy, piece: int, pieces: int) -> AccountCharge:
@@ -226,3 +220,7 @@ def _charge_claims(growth: _Growth, report: GpuReport) -> None:
     for claim, energy_mj in growth.claims_mj.items():
         if energy_mj or report.energy_method != EnergyMethod.UNKNOWN:
             claim.energy_mj = (claim.energy_mj or 0) + energy_mj
+    charged = {claim.part.attempt: mj for claim, mj in growth.claims_mj.items() if mj}
+    for attempt, energy_mj in charged.items():
+        partner_id = next((other.job_id for other in charged if other != attempt), None)
+        stints.add(attempt, partner_id, energy_mj, sum(charged.values()))

@@ -40,16 +40,12 @@ class EnergyInterval(models.Model):
 
 
 class EnergyCharge(models.Model):
-    """An attempt's part of an interval's `jobs_mj`. Between partners, the split is modelled.
-
-    `default_mj` is the estimate of what default placement would have used, if there is one.
-    """
+    """An attempt's part of an interval's `jobs_mj`. Between partners, the split is modelled."""
 
     interval = models.ForeignKey(EnergyInterval, models.CASCADE, related_name="charges")
     attempt = models.ForeignKey(Attempt, models.PROTECT, related_name="charges")
     energy_mj = models.PositiveBigIntegerField()
     split_modelled = models.BooleanField(default=False)
-    default_mj = models.PositiveBigIntegerField(null=True)
 
 
 class AccountCharge(models.Model):
@@ -189,20 +185,25 @@ class NodeTally(BoardTally):
 
 
 class TypeTally(BoardTally):
-    """The whole cluster's. The last three columns are the sums of those of `ChargeTally`."""
+    """The whole cluster's. Its own columns are the sums of those of `ChargeTally`."""
 
     KEY = ("gpu_type",)
 
     modelled_mj = models.BigIntegerField()
     compared_mj = models.BigIntegerField()
     default_mj = models.BigIntegerField()
+    default_low_mj = models.BigIntegerField(default=0)
+    default_high_mj = models.BigIntegerField(default=0)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["span", "gpu_type"], name="type_tally_once")]
 
 
 class ChargeTally(Tally):
-    """For `compared_mj` of its energy, default placement would have used about `default_mj`."""
+    """For `compared_mj` of its energy, default placement would have used about `default_mj`.
+
+    That and its range are estimates, which `savings` revises.
+    """
 
     user = models.ForeignKey(User, models.PROTECT, related_name="+", db_index=False)
     project = models.ForeignKey(Project, models.PROTECT, related_name="+", db_index=False)
@@ -210,6 +211,8 @@ class ChargeTally(Tally):
     modelled_mj = models.BigIntegerField()
     compared_mj = models.BigIntegerField()
     default_mj = models.BigIntegerField()
+    default_low_mj = models.BigIntegerField(default=0)
+    default_high_mj = models.BigIntegerField(default=0)
 
     class Meta:
         abstract = True
@@ -225,14 +228,15 @@ class OwnerTally(ChargeTally):
 
 
 class JobTally(ChargeTally):
-    KEY = ("job_id", "user_id", "project_id")
+    KEY = ("job_id", "gpu_type", "user_id", "project_id")
 
     job = models.ForeignKey(Job, models.PROTECT, related_name="+")
+    gpu_type = models.CharField(max_length=64, default="")
 
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["span", "job", "user", "project"], name="job_tally_once"
+                fields=["span", "job", "gpu_type", "user", "project"], name="job_tally_once"
             )
         ]
 

@@ -54,10 +54,19 @@ _BOARD_SUMS = {
     "metered_ms": Sum(Greatest(LENGTH_MS - UNMETERED_MS, 0)),
     "unmetered_ms": Sum(UNMETERED_MS),
 }
+# The tallies' columns for default placement, and the attempt's factor that gives each.
+FACTORS = {
+    "default_low_mj": "default_low_factor",
+    "default_mj": "default_energy_factor",
+    "default_high_mj": "default_high_factor",
+}
 _SPLIT_SUMS = {
     "modelled_mj": Sum("energy_mj", filter=Q(split_modelled=True)),
-    "compared_mj": Sum("energy_mj", filter=Q(default_mj__isnull=False)),
-    "default_mj": Sum("default_mj"),
+    "compared_mj": Sum("energy_mj", filter=Q(attempt__default_energy_factor__isnull=False)),
+    **{
+        column: Sum(Cast(Round(F("energy_mj") * F(f"attempt__{factor}")), BigIntegerField()))
+        for column, factor in FACTORS.items()
+    },
 }
 
 
@@ -102,21 +111,28 @@ class Batch:
             accounts = AccountCharge.objects.filter(through_interval(which))
             columns = {"foreign_mj": Sum("energy_mj"), "modelled_mj": Sum("modelled_mj")}
             return _sums(accounts, ["account"], columns)
-        charges = EnergyCharge.objects.filter(through_interval(which))
         if tally is JobTally:
-            return job_sums(charges)
-        # The other two have a finer tally's key without its first part.
+            return job_sums(EnergyCharge.objects.filter(through_interval(which)))
+        # The other two are sums of finer tallies.
         found: Sums = defaultdict(Counts)
+        for (quarter, (_, gpu_type, *owner)), counts in self.sums(JobTally).items():
+            if tally is OwnerTally:
+                found[quarter, tuple(owner)].add(counts)
+            else:
+                found[quarter, (gpu_type,)].add({name: counts[name] for name in _SPLIT_SUMS})
         if tally is TypeTally:
-            found = _sums(charges, ["interval__gpu_type"], _SPLIT_SUMS)
-        finer: type[Tally] = JobTally if tally is OwnerTally else NodeTally
-        for (quarter, key), counts in self.sums(finer).items():
-            found[quarter, key[1:]].add(counts)
+            for (quarter, (_, gpu_type)), counts in self.sums(NodeTally).items():
+                found[quarter, (gpu_type,)].add(counts)
         return found
 
 
 def job_sums(charges: QuerySet[EnergyCharge]) -> Sums:
-    key = ["attempt__job_id", "attempt__job__user_id", "attempt__job__project_id"]
+    key = [
+        "attempt__job_id",
+        "interval__gpu_type",
+        "attempt__job__user_id",
+        "attempt__job__project_id",
+    ]
     return _sums(charges, key, {"jobs_mj": Sum("energy_mj"), **_SPLIT_SUMS})
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 
 from django.db.models import F, Max, Min, Q, Sum
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from gogh_web.energy import raw, samples
@@ -16,9 +17,12 @@ from gogh_web.energy.samples import COARSE_S, FINE_S, Sample
 from gogh_web.jobs.models import Job
 
 MOST_STEPS = 180
+SHORTEST_STEP_MS = 8000
 STEP_LENGTHS_S = (20, 60, 120, 300, 900, 1800, 3600, 2 * 3600, 6 * 3600, 12 * 3600, 24 * 3600)
 # How long it may take until every node has booked a moment.
 SETTLING = timedelta(seconds=LONGEST_BOOKING_INTERVAL_S + 20)
+
+_Run = tuple[datetime, datetime]
 
 
 def power(
@@ -106,7 +110,9 @@ def job_power(job: Job) -> list[JobPowerStep]:
         horizon = Horizon.read()
         raw_since, detail_since = horizon.raw_since or EPOCH, horizon.detail_since or EPOCH
         now = timezone.now()
-        attempts = list(job.attempts.values_list("pk", "placed_at", "ended_at"))
+        attempts = list(
+            job.attempts.values_list("pk", Coalesce("started_at", "placed_at"), "ended_at")
+        )
         charges = EnergyCharge.objects.filter(attempt__in=[0, *(pk for pk, _, _ in attempts)])
         kept = Q(span__is_day=True, span__start__lt=detail_since)
         kept |= Q(span__is_day=False, span__start__gte=detail_since, span__start__lt=raw_since)
@@ -128,25 +134,56 @@ def job_power(job: Job) -> list[JobPowerStep]:
             "split": Sum("energy_mj", filter=Q(split_modelled=True)),
         }
         fine = [
-            ("", Sample(first_ms, last_ms, list(counts.values())))
+            Sample(first_ms, last_ms, list(counts.values()))
             for (first_ms, last_ms), counts in raw.grouped(recent, ["first", "last"], columns)
         ]
-    runs = _merged([(placed_at, ended_at or now) for _, placed_at, ended_at in attempts])
+    runs = _merged([(started_at, ended_at or now) for _, started_at, ended_at in attempts])
     steps = []
     for (start, end), counts in sorted(older.items()):
         # A run that ended just before a bound is booked just after it.
-        within = [(max(start, a), min(end, b)) for a, b in runs if a < end and b > start]
+        within = _overlaps(runs, start, end)
         if length_s := sum((b - a).total_seconds() for a, b in within):
             power_w = counts["jobs_mj"] / 1000 / length_s
             steps += [JobPowerStep(a, b, power_w, counts["modelled_mj"] > 0) for a, b in within]
+    fine = [_while_running(sample, runs) for sample in fine]
     return steps + _fine_steps(fine, steps[-1].end if steps else EPOCH)
 
 
-def _fine_steps(fine: list[tuple[str, Sample]], after: datetime) -> list[JobPowerStep]:
+def _overlaps(runs: list[_Run], start: datetime, end: datetime) -> list[_Run]:
+    return [(max(start, a), min(end, b)) for a, b in runs if a < end and b > start]
+
+
+def _while_running(sample: Sample, runs: list[_Run]) -> Sample:
+    """A job's first interval began before the job did, and its last ended after it."""
+    start, end = _moment(sample.first_ms), _moment(sample.last_ms)
+    bounds_ms = [
+        (moment - EPOCH) // timedelta(milliseconds=1)
+        for run in _overlaps(runs, start, end)
+        for moment in run
+    ]
+    if len(set(bounds_ms)) < 2:
+        return sample
+    return Sample(min(bounds_ms), max(bounds_ms), sample.sums)
+
+
+def _without_slivers(steps: list[Sample]) -> list[Sample]:
+    """A node's reading is up to a second older than its report, so a short step's draw is noise."""
+    kept: list[Sample] = []
+    for step in steps:
+        lengths_ms = [one.last_ms - one.first_ms for one in (*kept[-1:], step)]
+        if kept and step.first_ms <= kept[-1].last_ms and min(lengths_ms) < SHORTEST_STEP_MS:
+            kept[-1].add(step)
+        else:
+            kept.append(step)
+    return kept
+
+
+def _fine_steps(fine: list[Sample], after: datetime) -> list[JobPowerStep]:
     if not fine:
         return []
-    length_ms = max(one.last_ms for _, one in fine) - min(one.first_ms for _, one in fine)
+    length_ms = max(one.last_ms for one in fine) - min(one.first_ms for one in fine)
     step_s = _step_s(timedelta(milliseconds=length_ms), 2 * MOST_STEPS, FINE_S)
+    spread = samples.spread([("", sample) for sample in fine], step_s)
     return [
         JobPowerStep(
             max(after, _moment(sample.first_ms)),
@@ -154,14 +191,14 @@ def _fine_steps(fine: list[tuple[str, Sample]], after: datetime) -> list[JobPowe
             sample.sums[0] / (sample.last_ms - sample.first_ms),
             sample.sums[1] > 0,
         )
-        for _, sample in sorted(samples.spread(fine, step_s).items())
+        for sample in _without_slivers([spread[key] for key in sorted(spread)])
         if _moment(sample.last_ms) > after
     ]
 
 
-def _merged(runs: list[tuple[datetime, datetime]]) -> list[tuple[datetime, datetime]]:
+def _merged(runs: list[_Run]) -> list[_Run]:
     """A service's replicas run side by side."""
-    merged: list[tuple[datetime, datetime]] = []
+    merged: list[_Run] = []
     for start, end in sorted(runs):
         if merged and start <= merged[-1][1]:
             merged[-1] = (merged[-1][0], max(end, merged[-1][1]))

@@ -33,11 +33,12 @@ STRAND = Task(
     "strand", "gogh_web.jobs.dependencies.stranding.cancel_stranded", SCHEDULING_QUEUE, 10
 )
 ALLOCATE = Task("allocate", "gogh_web.allocation.rounds.run_round", SCHEDULING_QUEUE, 5, 0.1)
-ESTIMATE = Task("estimate", "gogh_web.catalog.inference.estimate_wanted", SCHEDULING_QUEUE, 10)
+ESTIMATE = Task("estimate", "gogh_web.allocation.rehearsal.answer_requests", SCHEDULING_QUEUE, 10)
 REFINE = Task("refine", "gogh_web.catalog.inference.refine", SCHEDULING_QUEUE, 60)
 FILL_MAPS = Task("fill_maps", "gogh_web.catalog.sheet_filling.fill_wanted", SCHEDULING_QUEUE, 30)
 WATCH_NODES = Task("watch_nodes", "gogh_web.agent_api.silence.end_lost_work", SCHEDULING_QUEUE, 5)
 ROLL_UP = Task("roll_up", "gogh_web.energy.rollup.keep_up", SCHEDULING_QUEUE, 5)
+REVISE_SAVINGS = Task("revise_savings", "gogh_web.allocation.savings.revise", SCHEDULING_QUEUE, 10)
 RETRAIN = Task(
     "retrain", "gogh_web.catalog.retraining.retrain_if_due", TRAINING_QUEUE, 60, is_long=True
 )
@@ -69,6 +70,7 @@ TASKS = (
     WATCH_NODES,
     FILL_MAPS,
     ROLL_UP,
+    REVISE_SAVINGS,
     MAIL,
     RETRAIN,
     PLAN,

@@ -9,7 +9,7 @@ from gogh_web.accounts.models import Project, User
 from gogh_web.cluster.node_sets import Feature, Partition
 from gogh_web.energy import rollup
 from gogh_web.energy.models import EnergyCharge, EnergyInterval
-from gogh_web.jobs.models import GpuClaim
+from gogh_web.jobs.models import Attempt, GpuClaim
 
 FEW = large_site.Size(nodes=2, jobs=32, waiting=3, users=2, projects=1, workloads=8)
 MORE = large_site.Size(nodes=6, jobs=150, waiting=30, users=12, projects=6, workloads=36)
@@ -43,6 +43,8 @@ def fill(size, prefix=""):
             interval=interval,
             attempt_id=claim.part.attempt_id,
             energy_mj=2_000_000,
-            default_mj=2_600_000,
+        )
+        Attempt.objects.filter(pk=claim.part.attempt_id).update(
+            default_low_factor=1.1, default_energy_factor=1.3, default_high_factor=1.6
         )
     rollup.roll_up()

@@ -19,6 +19,15 @@ def attempt_of(user, name="train"):
     return Attempt.objects.create(job=job, number=1)
 
 
+def claim(job_id, factor, low=None, high=None):
+    """Default placement would have used so many times the job's energy."""
+    Attempt.objects.filter(job=job_id).update(
+        default_energy_factor=factor,
+        default_low_factor=low or factor,
+        default_high_factor=high or factor,
+    )
+
+
 def book(gpu, ended_at, idle_mj=0, jobs=None, accounts=None, length_s=10, factor=None, **fields):
     jobs, accounts = jobs or {}, accounts or {}
     jobs_mj, foreign_mj = sum(jobs.values()), sum(accounts.values())
@@ -34,12 +43,13 @@ def book(gpu, ended_at, idle_mj=0, jobs=None, accounts=None, length_s=10, factor
         **fields,
     )
     for attempt, energy_mj in jobs.items():
+        if factor:
+            claim(attempt.job_id, factor)
         EnergyCharge.objects.create(
             interval=interval,
             attempt=attempt,
             energy_mj=energy_mj,
             split_modelled=len(jobs) > 1,
-            default_mj=factor and round(factor * energy_mj),
         )
     for name, energy_mj in accounts.items():
         AccountCharge.objects.create(interval=interval, account=name, energy_mj=energy_mj)

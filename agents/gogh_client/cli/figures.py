@@ -30,8 +30,8 @@ def job_speed(job: Mapping[str, Any]) -> str:
     return f"{text} (read from counters)" if is_counted else text
 
 
-def energy(energy_j: float | None, simulated: bool = False) -> str:
-    text = quantities.energy(energy_j)
+def energy(energy_j: float | None, simulated: bool = False, like_j: float | None = None) -> str:
+    text = quantities.energy(energy_j, like_j)
     return f"{text} (simulated)" if simulated and energy_j is not None else text
 
 
@@ -76,6 +76,13 @@ def expected_start(job: Mapping[str, Any]) -> str:
         return ""
     wait_s = (moment(job["expected_start"]) - datetime.now(timezone.utc)).total_seconds()
     return f"in {duration(round(wait_s))} (estimated)" if wait_s >= 1 else "soon (estimated)"
+
+
+def unknown_start(job: Mapping[str, Any]) -> str:
+    """Empty unless it waits, and no start is known."""
+    if job["state"] != "queued" or job["expected_start"] or job["held"] or job["service"]:
+        return ""
+    return "unknown: it waits for more than GPUs, or a job ahead of it has no known end"
 
 
 def time_limit(job: Mapping[str, Any]) -> str:

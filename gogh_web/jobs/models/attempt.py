@@ -67,9 +67,10 @@ class Attempt(models.Model):
     One that was `asked_to_profile` is `profiling` until its node says otherwise. `share_reason` is
     why it has its present shares of its nodes.
 
-    `default_energy_factor` is the estimated energy of its work under default placement, over that
-    in its present setting, and null if no saving can be claimed. For `unused_gpu_s`, summed over
-    its GPUs, it held them without using them, which took `unused_mj`. That was last `unused_at`.
+    `default_energy_factor` is the estimated energy of its job's work on this GPU type under default
+    placement, over what it used, and null if no saving can be claimed. With its range, it is worked
+    out from the `baseline` and the `stints`. For `unused_gpu_s`, summed over its GPUs, it held them
+    without using them, which took `unused_mj`. That was last `unused_at`.
     """
 
     job = models.ForeignKey("jobs.Job", models.CASCADE, related_name="attempts")
@@ -127,7 +128,11 @@ class Attempt(models.Model):
     used_gpu = models.BooleanField(null=True)
     peak_gpu_memory_gb = models.FloatField(null=True)
 
+    baseline = models.JSONField(null=True)
+    stints = models.JSONField(default=list)
     default_energy_factor = models.FloatField(null=True)
+    default_low_factor = models.FloatField(null=True)
+    default_high_factor = models.FloatField(null=True)
     unused_gpu_s = models.FloatField(default=0)
     unused_mj = models.BigIntegerField(default=0)
     unused_at = models.DateTimeField(null=True)

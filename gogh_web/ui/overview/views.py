@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Count, prefetch_related_objects
+from django.db.models import prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -13,8 +13,10 @@ from gogh_web.accounts.models import User
 from gogh_web.allocation import policy
 from gogh_web.cluster.models import Node, Site
 from gogh_web.energy import reports
+from gogh_web.energy.figures import Saving
 from gogh_web.energy.waste.advice import advice
 from gogh_web.jobs.models import Attempt, Job
+from gogh_web.operations import selection
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.overview import last_day
 from gogh_web.ui.overview.findings import findings
@@ -30,19 +32,20 @@ SAVING_PERIOD = timedelta(days=30)
 
 @dataclass(frozen=True)
 class Saved:
-    """An estimate, whose sign is in `is_loss` alone. `coverage` is of the jobs' energy."""
+    """The sign of `estimate` is in `is_loss` alone. `most_j` is the far end of its range."""
 
     is_loss: bool
     energy_j: float
     costs: list[reports.Money]
     share: float | None
-    coverage: float
+    most_j: float
+    estimate: Saving
 
 
 @require_safe
 def page(request: HttpRequest) -> HttpResponse:
     viewer, palette = viewer_of(request), Palette.load()
-    nodes = list(Node.objects.order_by("name"))
+    nodes = list(Node.objects.current().order_by("name"))
     types = by_gpu_type(nodes)
     headline = Headline.of_all(list(types.values()))
     cap_w = policy.current().power_cap_w
@@ -55,6 +58,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "palette": palette,
         "headline": headline,
         "types": [(name, figures, energies_j.get(name)) for name, figures in types.items()],
+        "most_type_energy_j": max(energies_j.values(), default=None),
         "power_figure": last_day.power_figure(now, palette, origin),
         "saved": _saved(now),
         "cap_w": cap_w,
@@ -63,9 +67,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "problems": sum(finding.is_problem for finding in found),
         "running": Job.objects.filter(state=JobState.RUNNING).count(),
         "waiting": waiting(viewer),
-        "own_counts": dict(
-            own.live().values_list("state").annotate(Count("pk")).order_by("-state")
-        ),
+        "own_counts": selection.count_statuses(own.live()),
         "own_jobs": _own_jobs(viewer),
         "advice": advice(viewer)[:MOST_ADVICE],
     }
@@ -83,7 +85,8 @@ def _saved(now: datetime) -> Saved | None:
         energy_j=energy_j,
         costs=[reports.Money(cost.currency, sign * cost.amount) for cost in saving.amount.costs],
         share=energy_j / saving.default_j if saving.default_j else None,
-        coverage=saving.compared_share,
+        most_j=max(abs(saving.low_j), abs(saving.high_j)),
+        estimate=saving,
     )
 
 

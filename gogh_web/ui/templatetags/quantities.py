@@ -1,15 +1,41 @@
 """Writes numbers with their units. A missing reading is "unknown", never zero."""
 
+from collections.abc import Iterable
 from datetime import datetime
+from operator import attrgetter
 
 from django import template
 from django.utils import timezone
 
-from gogh_common.quantities import UNKNOWN, duration, energy, number, size, speed
+from gogh_common import quantities
+from gogh_common.quantities import KWH_J, UNKNOWN, duration, energy, number, size, speed
+from gogh_web.energy.figures import Saving
 
 register = template.Library()
 for shared in (duration, energy, number, size, speed):
     register.filter(shared.__name__, shared)
+
+
+@register.filter
+def kwh(energy_j: float | None) -> str:
+    """For the pages whose tables are in kWh, as a tariff is."""
+    return energy(energy_j, KWH_J)
+
+
+@register.filter
+def largest(rows: Iterable[object], name: str) -> float:
+    """Of one figure of a table's rows. Give it to `energy`, so that the column has one unit."""
+    return max((figure or 0.0 for figure in map(attrgetter(name), rows)), default=0.0)
+
+
+@register.filter
+def saving_range(saving: Saving, like_j: float | None = None) -> str:
+    return quantities.saving_range(saving.low_j, saving.high_j, like_j)
+
+
+@register.filter
+def saving_range_kwh(saving: Saving) -> str:
+    return saving_range(saving, KWH_J)
 
 
 @register.filter

@@ -17,12 +17,12 @@ from hypothesis import strategies as st
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.energy import figures, ledger, reports, rollup, series, tariffs
 from gogh_web.energy.calendar import QUARTER, midnight
-from gogh_web.energy.models import EnergyCharge, EnergyInterval, HostInterval, PowerSample, Span
+from gogh_web.energy.models import EnergyInterval, HostInterval, PowerSample, Span
 from gogh_web.energy.reading import Reading
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.tasks import dispatch, registry
 from tests.support.scripted_node import ScriptedNode
-from tests.web.bookings import KWH, assert_add_up, assert_balanced, attempt_of, book
+from tests.web.bookings import KWH, assert_add_up, assert_balanced, attempt_of, book, claim
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 NOON = datetime(2025, 6, 4, 12, tzinfo=UTC)
@@ -252,10 +252,9 @@ def test_the_saving_covers_only_the_energy_that_has_an_estimate(node, submit, pe
     for factor in (1.5, None):
         job = submit()
         node.start_jobs()
-        Attempt.objects.filter(job=job).update(default_energy_factor=factor)
+        claim(job, factor)
         node.draw(0, jobs_mj={job: 4000})
         node.end(job)
-    assert list(EnergyCharge.objects.order_by("pk").values_list("default_mj")) == [(6000,), (None,)]
     for stage in (rollup.expire, rollup.roll_up):
         stage()
         saving = reports.totals(NOON, timezone.now()).saving

@@ -116,6 +116,7 @@ def test_a_jobs_page_has_its_power_energy_and_cost(client, node, submit):
     assert "No power has been read yet" in client.get(f"/jobs/{job}/").text
     node.draw(0, jobs_mj={job: 18_000_000})
     Gpu.objects.update(booked_at=timezone.now() - timedelta(seconds=90))
+    Job.objects.get().attempts.update(started_at=timezone.now() - timedelta(seconds=90))
     node.report()
     page = client.get(f"/jobs/{job}/")
     assert '5 Wh <small class="unbroken">0.50 EUR' in page.text

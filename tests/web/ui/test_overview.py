@@ -11,10 +11,11 @@ from gogh_web.cluster.models import Gpu, Node
 from gogh_web.energy import ledger, rollup
 from gogh_web.energy.models import PowerSample
 from gogh_web.energy.reports import quarter_floor
-from gogh_web.jobs.models import Attempt, Job
+from gogh_web.jobs.models import Job
 from gogh_web.tasks.models import TaskState
 from gogh_web.ui.overview import last_day, waiting
 from tests.support.scripted_node import ScriptedNode
+from tests.web.bookings import claim
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +96,8 @@ def test_your_jobs_are_your_own_and_the_running_come_first(client, people, node,
     [
         (None, ["No job has been compared"]),
         (1.25, ["Saved in 30 days, estimated", "250 Wh", "20% less than default placement"]),
+        (1.25, ["Probably 150 to 550 Wh less"]),
+        (0.8, ["Probably 300 Wh more to 100 Wh less"]),
         (0.8, ["Extra energy in 30 days, estimated", "200 Wh", "25% more than default placement"]),
     ],
 )
@@ -104,7 +107,8 @@ def test_a_saving_is_an_estimate_and_a_loss_is_called_one(
     monkeypatch.setattr(ledger, "BOOKING_INTERVAL_S", 0)
     job = submit()
     node.start_jobs()
-    Attempt.objects.update(default_energy_factor=factor)
+    if factor:
+        claim(job, factor, factor - 0.1, factor + 0.3)
     node.draw(0, jobs_mj={job: 3_600_000_000})
     node.report()
     rollup.roll_up()

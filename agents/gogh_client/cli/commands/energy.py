@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 from urllib.parse import quote
 
 from gogh_client.api.transport import Document
@@ -12,8 +13,8 @@ from gogh_client.cli import figures, terminal
 from gogh_client.cli.errors import UsageError
 from gogh_client.cli.server import Server
 from gogh_common import quantities
+from gogh_common.quantities import KWH_J
 
-JOULES_PER_KWH = 3.6e6
 CSV_TIMEOUT_S = 300.0
 
 _PARTS = ("jobs_energy_j", "idle_energy_j", "foreign_energy_j")
@@ -22,8 +23,8 @@ _PARTS = ("jobs_energy_j", "idle_energy_j", "foreign_energy_j")
 def energy(options: Namespace) -> None:
     if options.csv and options.json:
         raise UsageError("Give --csv or --json, not both.")
-    if options.project and options.by not in (None, "user", "job"):
-        raise UsageError("A project's energy is --by user or --by job.")
+    if options.project and options.by not in (None, "user", "job", "band"):
+        raise UsageError("A project's energy is --by user, job or band.")
     server = Server()
     period = {name: getattr(options, name) for name in ("since", "until", "month")}
     by = options.by or ("user" if options.project else "project")
@@ -49,13 +50,20 @@ def _lines(report: Document, by: str | None) -> Iterator[str]:
     if totals["total"]["energy_j"]:
         kind = "Simulated" if report["simulated"] else "Measured"
         yield from (f"{kind} GPU energy{whose} {_period(report, totals)}", "")
-        yield from _breakdown(report, by, totals["total"]) if by else _summary(report)
-        yield from ("", *_bill(totals), _hosts(report))
+        # One unit throughout.
+        like_j = KWH_J if by else totals["total"]["energy_j"]
+        yield from _breakdown(report, by, totals["total"]) if by else _summary(report, like_j)
+        yield from ("", *_bill(totals, like_j), _hosts(report, like_j))
     else:
         yield f"No energy{whose} was metered {_period(report, totals)}."
     for field, cause in (("unmetered", "had no reading"), ("unreported", "is yet to be reported")):
         if gpu_s := totals.get(f"{field}_gpu_s"):
             yield f"{quantities.duration(gpu_s)} of GPU time {cause}. Its energy is unknown."
+    for one in report["corrections"]:
+        yield (
+            f"The tariff was corrected on {one['corrected_at'][:10]}, "
+            f"from {one['old_terms']} to {one['new_terms']}. {one['reason']}"
+        ).rstrip()
 
 
 def _period(report: Document, totals: Document) -> str:
@@ -65,30 +73,33 @@ def _period(report: Document, totals: Document) -> str:
     return f"from {since} to {until} ({report['time_zone']})"
 
 
-def _summary(report: Document) -> Iterator[str]:
-    rows = [_type_row(part["gpu_type"], part) for part in report["by_gpu_type"]]
+def _summary(report: Document, like_j: float) -> Iterator[str]:
+    rows = [_type_row(part["gpu_type"], part, like_j) for part in report["by_gpu_type"]]
     headings = ["GPU TYPE", "JOBS", "IDLE", "FOREIGN", "TOTAL"]
-    yield from terminal.table([headings, *rows, _type_row("all", report)])
+    yield from terminal.table([headings, *rows, _type_row("all", report, like_j)])
     if projects := report["by_project"]:
-        rows = [[part["project"], figures.energy(part["jobs_energy_j"])] for part in projects]
+        rows = [
+            [part["project"], quantities.energy(part["jobs_energy_j"], like_j)] for part in projects
+        ]
         yield from ("", *terminal.table([["PROJECT", "JOBS"], *rows]))
     if accounts := report["by_unix_user"]:
         headings = ["UNIX USER", "FOREIGN", "OF WHICH A MODELLED SPLIT"]
-        yield from ("", *terminal.table([headings, *map(_account_row, accounts)]))
+        rows = [_account_row(part, like_j) for part in accounts]
+        yield from ("", *terminal.table([headings, *rows]))
 
 
-def _account_row(part: Document) -> list[str]:
+def _account_row(part: Document, like_j: float) -> list[str]:
     modelled_j = part["modelled_energy_j"]
-    modelled = figures.energy(modelled_j) if modelled_j else "-"
-    return [part["name"], figures.energy(part["energy_j"]), modelled]
+    modelled = quantities.energy(modelled_j, like_j) if modelled_j else "-"
+    return [part["name"], quantities.energy(part["energy_j"], like_j), modelled]
 
 
-def _type_row(label: str, record: Document) -> list[str]:
+def _type_row(label: str, record: Document, like_j: float) -> list[str]:
     parts_j = [record[part] for part in _PARTS]
     if not any(parts_j):
         # A card that is switched on draws something, so this type gave no reading.
         return [label, *[quantities.UNKNOWN] * 4]
-    return [label, *map(figures.energy, [*parts_j, sum(parts_j)])]
+    return [label, *(quantities.energy(part_j, like_j) for part_j in [*parts_j, sum(parts_j)])]
 
 
 def _breakdown(report: Document, by: str, total: Document) -> Iterator[str]:
@@ -109,9 +120,9 @@ def _name(row: Document, by: str) -> str:
 def _amount_cells(amount: Document, total: Document) -> list[str]:
     if not amount["energy_j"]:
         return [quantities.UNKNOWN] * 3
-    energy_kwh, co2_kg = amount["energy_j"] / JOULES_PER_KWH, amount["co2_kg"]
+    energy_kwh, co2_kg = amount["energy_j"] / KWH_J, amount["co2_kg"]
     return [
-        f"{energy_kwh:,.{_places(total['energy_j'] / JOULES_PER_KWH, 3)}f}",
+        f"{energy_kwh:,.{_places(total['energy_j'] / KWH_J, 3)}f}",
         _cost(amount, total),
         quantities.UNKNOWN if co2_kg is None else f"{co2_kg:,.{_places(total['co2_kg'], 3)}f}",
     ]
@@ -127,28 +138,29 @@ def _places(total: float, usual: int) -> int:
     return usual if total >= 1 else 6
 
 
-def _bill(totals: Document) -> Iterator[str]:
-    total = totals["total"]
+def _bill(totals: Document, like_j: float) -> Iterator[str]:
+    total, write = totals["total"], partial(quantities.energy, like_j=like_j)
     if not total["costs"]:
         yield "No tariff covers this period, so cost and CO2 are unknown."
     else:
         co2 = quantities.quantity(total["co2_kg"], "kg")
-        overhead = f", with {figures.energy(total['overhead_j'])} of overhead by the PUE"
+        overhead = f", with {write(total['overhead_j'])} of overhead by the PUE"
         yield f"Cost {_cost(total, total)} and CO2 {co2}{overhead if total['overhead_j'] else ''}."
         if total["unpriced_j"]:
-            yield f"{figures.energy(total['unpriced_j'])} is unpriced: it had no tariff."
+            yield f"{write(total['unpriced_j'])} is unpriced: it had no tariff."
         if total["co2_kg"] is not None and total["no_co2_j"]:
-            yield f"CO2 leaves out {figures.energy(total['no_co2_j'])} with no carbon intensity."
+            yield f"CO2 leaves out {write(total['no_co2_j'])} with no carbon intensity."
     if saving := totals["saving"]:
         saved_j = saving["amount"]["energy_j"]
-        change = f"{figures.energy(abs(saved_j))} {'less' if saved_j >= 0 else 'more'}"
+        change = f"{write(abs(saved_j))} {'less' if saved_j >= 0 else 'more'}"
         share = f"{saving['compared_share']:.0%} of the jobs' energy"
         yield f"Estimated: {change} than default placement, over {share}."
+        yield f"Probably {quantities.saving_range(saving['low_j'], saving['high_j'], like_j)}."
 
 
-def _hosts(report: Document) -> str:
+def _hosts(report: Document, like_j: float) -> str:
     if not (host := report.get("host")):
         return "Only the GPU boards are covered."
     nodes = f"{host['nodes']} of {figures.counted(host['of_nodes'], 'node')}"
-    used = figures.energy(host["energy_j"])
+    used = quantities.energy(host["energy_j"], like_j)
     return f"Not in these totals: {used} in processors and memory, on {nodes}."

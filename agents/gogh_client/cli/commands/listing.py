@@ -47,7 +47,8 @@ def limit_of(options: Namespace) -> int:
 
 def _print_table(listed: list[Document], folds: bool, states: list[str] | None) -> None:
     arrays = {job["id"]: job for job in listed if folds and job["array_states"]}
-    rows = [_array_row(job, states) if job["id"] in arrays else _row(job) for job in listed]
+    most_j = max(job["energy_j"] or 0.0 for job in listed)
+    rows = [_array_row(job, states) if job["id"] in arrays else _row(job, most_j) for job in listed]
     terminal.print_lines(terminal.table([_HEADINGS, *rows]))
     if listed[0]["simulated"]:
         terminal.note("The GPUs are simulated, and so is their energy.")
@@ -56,7 +57,7 @@ def _print_table(listed: list[Document], folds: bool, states: list[str] | None) 
         terminal.note(f"An array takes one row. `gogh ls --array {newest}` lists its tasks.")
 
 
-def _row(job: Document) -> list[str]:
+def _row(job: Document, most_energy_j: float) -> list[str]:
     elapsed_s = figures.elapsed_s(job)
     # A service's figure would be that of one replica.
     throughput = None if job["service"] else job["measured_throughput"]
@@ -68,7 +69,7 @@ def _row(job: Document) -> list[str]:
         _gpus(job),
         "-" if elapsed_s is None else quantities.duration(elapsed_s),
         "-" if throughput is None else figures.job_speed(job),
-        "-" if energy_j is None else figures.energy(energy_j),
+        "-" if energy_j is None else quantities.energy(energy_j, most_energy_j),
         _reason(job),
     ]
 
