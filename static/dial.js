@@ -6,7 +6,7 @@ const slider = document.getElementById("dial");
 const price = document.getElementById("id_speed_price_w");
 
 function show() {
-  const priceW = Number(price.value || slider.dataset.defaultW);
+  const priceW = Number(price.value.replace(",", ".") || slider.dataset.defaultW);
   if (!(priceW >= 0)) return;
   const distances = STOPS_W.map((stopW) => Math.abs(stopW - priceW));
   slider.value = distances.indexOf(Math.min(...distances));

@@ -1,6 +1,5 @@
 """What the site asks of its allocator. A change holds from the next round, which it wakes."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -12,7 +11,10 @@ from rest_framework import serializers
 from gogh_web.accounts.audit.trail import differences, record
 from gogh_web.accounts.models import User
 from gogh_web.allocation.models import PolicyChoice
-from gogh_web.jobs.request_fields import Amount, Strict
+from gogh_web.cluster import idle_power
+from gogh_web.cluster.models import Gpu
+from gogh_web.infra.typed_numbers import LEAST_SITE_POWER_W, Number
+from gogh_web.jobs.request_fields import Strict
 from gogh_web.tasks import dispatch, registry
 from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, QueueOrder
 
@@ -58,15 +60,11 @@ class SitePolicy:
         )
 
 
-class Figure(serializers.FloatField):
-    def __init__(self, help_text: str, least: float = 0, most: float = 1e9) -> None:
-        super().__init__(allow_null=True, min_value=least, max_value=most, help_text=help_text)
-
-    def to_internal_value(self, data: Any) -> float:
-        value = super().to_internal_value(data)
-        if isinstance(data, bool) or math.isnan(value):
-            self.fail("invalid")
-        return value
+class Figure(Number):
+    def __init__(
+        self, help_text: str, least: float = 0, most: float = 1e9, likely_least: float = 0
+    ) -> None:
+        super().__init__(least, most, likely_least, allow_null=True, help_text=help_text)
 
 
 def _one_of(names: Iterable[StrEnum], help_text: str, note: str = "") -> serializers.ChoiceField:
@@ -90,7 +88,9 @@ class PolicyChange(Strict):
     moves = serializers.BooleanField(
         allow_null=True, help_text="Whether it may move checkpointable jobs."
     )
-    power_cap_w = Amount(max_value=1e9, help_text="The most that all GPUs may draw together.")
+    power_cap_w = Figure(
+        "The most that all GPUs may draw together.", 1, likely_least=LEAST_SITE_POWER_W
+    )
     hosts = _one_of(
         HOST_POLICIES,
         "How a node's cores, memory and storage bandwidth are shared out.",
@@ -110,6 +110,23 @@ class PolicyChange(Strict):
 
 def current() -> SitePolicy:
     return SitePolicy(**dict(PolicyChoice.objects.values_list("name", "value")))
+
+
+def warnings(chosen: SitePolicy) -> list[str]:
+    """What the site's hardware makes of it. A cap that stops all work may be meant, so it holds."""
+    if chosen.power_cap_w is None:
+        return []
+    gpus = list(Gpu.objects.in_service())
+    learned_w = idle_power.by_type(gpus)
+    idle_w = sum(
+        gpu.idle_power_w or learned_w.get(gpu.gpu_type) or gpu.expected_idle_power_w for gpu in gpus
+    )
+    if chosen.power_cap_w > idle_w:
+        return []
+    return [
+        f"No GPU job can start: the power cap is {chosen.power_cap_w:,.0f} W, and the GPUs draw "
+        f"about {idle_w:,.0f} W when they are idle. The cap covers all GPUs together."
+    ]
 
 
 @transaction.atomic

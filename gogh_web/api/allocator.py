@@ -11,7 +11,12 @@ from gogh_web.allocation.models import Round
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.records import serializer_for
 
-SitePolicySerializer = serializer_for(policy.SitePolicy)
+
+class SitePolicySerializer(serializer_for(policy.SitePolicy)):  # type: ignore[misc]
+    warnings = serializers.SerializerMethodField(help_text="Such as a cap that no job fits under.")
+
+    def get_warnings(self, chosen: policy.SitePolicy) -> list[str]:
+        return policy.warnings(chosen)
 
 
 class MaySetPolicy(IsAdmin):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from gogh_web.catalog.models import ModelVersion
 from gogh_web.cluster.models import Site
-from gogh_web.planning import history, site
+from gogh_web.planning import electricity, history, site
 from gogh_web.planning.inputs import THE_SITE, Inputs
 from scheduler.allocation.model.plan import Policy
 from scheduler.catalog import Observation, Setting
@@ -37,17 +37,25 @@ _SIMULATED_NOTE = (
 def document(inputs: Inputs, progress: Progress, until: datetime | None) -> dict[str, Any]:
     """The site's history is read up to `until`. With none, the site is not consulted at all."""
     progress(0.0, "Reading the inputs")
-    options, prices = inputs.options, inputs.prices.as_prices()
+    options, mark = inputs.options, inputs.options.decimal_mark
+    prices = inputs.prices.as_prices(mark)
+    prices = replace(prices, currency=prices.currency or options.currency)
     if until and (missing := site.lacks(inputs, until)):
         raise InputError(next(iter(missing.values())))
     notes = [_EXAMPLE_NOTE] if _EXAMPLE_MARK in inputs.prices.text.partition("\n")[0] else []
     if inputs.needs_site and Site.is_simulated():
         notes.append(_SIMULATED_NOTE)
+    electricity_price = options.electricity_price
+    if until and electricity_price is None:
+        electricity_price, about_tariff = electricity.site_price(prices.currency)
+        notes += about_tariff
 
-    rows = [row for file in inputs.truth for row in file.as_rows()] if inputs.truth else site.rows()
+    rows = [row for file in inputs.truth for row in file.as_rows(mark)]
+    if not inputs.truth:
+        rows = site.rows()
     model_of = _one_model(rows, is_sites=not inputs.truth)
     if inputs.trace:
-        jobs = inputs.trace.as_jobs()
+        jobs = inputs.trace.as_jobs(mark)
     else:
         assert until, "history needs the site"
         jobs, note = _history(options.days, until, rows, model_of)
@@ -66,7 +74,7 @@ def document(inputs: Inputs, progress: Progress, until: datetime | None) -> dict
         demand=options.demand,
         owned=_owned(inputs),
         power_limit_w=options.power_limit_w,
-        electricity_price=options.electricity_price,
+        electricity_price=electricity_price,
         horizon_years=options.horizon_years,
         replayed_jobs=options.replay_jobs,
         policy=policy,

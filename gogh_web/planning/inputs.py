@@ -19,7 +19,8 @@ HISTORY_DAYS = 90.0
 class Options:
     """`owned` is "site", counts as in "v100=8,k80=4", or empty. `days` are of the site's history.
 
-    With no `speed_price_w` it is the site's.
+    With no `speed_price_w` or `electricity_price` it is the site's. `currency` is the sign or code
+    that the budget was typed with, and `decimal_mark` is "point" or "comma" for the files.
     """
 
     budget: float
@@ -34,6 +35,8 @@ class Options:
     replay_jobs: int = REPLAYED_JOBS
     speed_price_w: float | None = None
     seed: int = 0
+    currency: str = ""
+    decimal_mark: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,14 @@ class TextFile:
     name: str
     text: str
 
-    def as_prices(self) -> PriceList:
-        return parse_prices(Path(self.name), self.text)
+    def as_prices(self, decimal_mark: str) -> PriceList:
+        return parse_prices(Path(self.name), self.text, decimal_mark)
 
-    def as_rows(self) -> list[Observation]:
-        return parse_catalog(Path(self.name), self.text)
+    def as_rows(self, decimal_mark: str) -> list[Observation]:
+        return parse_catalog(Path(self.name), self.text, decimal_mark=decimal_mark)
 
-    def as_jobs(self) -> Sequence[TraceJob] | Accounting:
-        return parse_jobs(Path(self.name), self.text)
+    def as_jobs(self, decimal_mark: str) -> Sequence[TraceJob] | Accounting:
+        return parse_jobs(Path(self.name), self.text, decimal_mark)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
 """Checks what a plan is asked with. Every file is parsed, so that its mistakes show at once."""
 
-import math
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,11 +10,18 @@ from django.core.files.uploadedfile import UploadedFile
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from gogh_web.infra.typed_numbers import LEAST_SITE_POWER_W, Number
 from gogh_web.jobs.request_fields import Strict
 from gogh_web.planning.inputs import THE_SITE, Inputs, Options, TextFile
 from scheduler.errors import InputError
-from scheduler.formats.numbers import NumberError, parse_money
-from scheduler.formats.text_files import quoted, text_of
+from scheduler.formats.numbers import (
+    DECIMAL_MARKS,
+    NumberError,
+    may_be_one_currency,
+    parse_money,
+    split_money,
+)
+from scheduler.formats.text_files import text_of
 from scheduler.hardware import parse_cluster
 
 MIB = 2**20
@@ -26,39 +31,42 @@ MOST_TRUTH_FILES = 16
 LONGEST_NAME = 200
 
 _Result = TypeVar("_Result")
+_PER_KWH = re.compile(r"(/|\bper\b) ?kwh", re.IGNORECASE)
+_THOUSANDS = re.compile(r"(?<=\d)[., ](?=\d{3}$)")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
-class Quantity(serializers.FloatField):
+class Quantity(Number):
     def __init__(self, least: float, most: float, help_text: str, **options: Any) -> None:
-        options.setdefault("required", False)
-        bounds = f"Must be a number from {least:g} to {most:,.0f}."
+        required = options.pop("required", False)
         super().__init__(
-            min_value=least,
-            max_value=most,
-            allow_null=not options["required"],
-            help_text=help_text,
-            error_messages=dict.fromkeys(("invalid", "min_value", "max_value"), bounds),
-            **options,
+            least, most, required=required, allow_null=not required, help_text=help_text, **options
         )
 
-    def to_internal_value(self, data: Any) -> float:
-        with suppress(NumberError):  # a phone's keypad may have only a comma
-            data = parse_money(data) if isinstance(data, str) and "," in data else data
-        value = super().to_internal_value(data)
-        if isinstance(data, bool) or math.isnan(value):
-            self.fail("invalid")
-        return value
 
-
-class Money(Quantity):
+class Budget(Quantity):
     """As text it may be written as a price list would have it."""
 
-    def to_internal_value(self, data: Any) -> float:
-        try:
-            return super().to_internal_value(parse_money(data) if isinstance(data, str) else data)
-        except NumberError as error:
-            raise serializers.ValidationError(f"{quoted(data)} {error}.") from None
+    def parse(self, text: str) -> float:
+        if split_money(text).is_hourly and not self._is_rent():
+            raise NumberError("is by the hour, so choose to rent (--hourly)")
+        return parse_money(text)
+
+    def _is_rent(self) -> bool:
+        return self.root.initial_data.get("hourly") in tuple(serializers.BooleanField.TRUE_VALUES)
+
+
+class KwhPrice(Quantity):
+    def parse(self, text: str) -> float:
+        return super().parse(split_money(_PER_KWH.sub("", text)).rest)
+
+
+class Count(serializers.IntegerField):
+    def to_internal_value(self, data: Any) -> int:
+        """Nobody writes a count with three decimals, so 5.000 is five thousand."""
+        return super().to_internal_value(
+            _THOUSANDS.sub("", data) if isinstance(data, str) else data
+        )
 
 
 _NAMED_TEXT = {
@@ -73,19 +81,23 @@ class File(serializers.Field):
     """An upload, a file's text, or its name and text."""
 
     def __init__(
-        self, unnamed: str, parse: Callable[[TextFile], object], most_bytes: int, **options: Any
+        self,
+        unnamed: str,
+        parse: Callable[[TextFile, str], object],
+        most_bytes: int,
+        **options: Any,
     ) -> None:
         super().__init__(**options)
         self._unnamed, self._parse, self._most_bytes = unnamed, parse, most_bytes
 
     def to_internal_value(self, data: Any) -> TextFile:
         file = _checked(text_file, data, self._unnamed, self._most_bytes)
-        _checked(self._parse, file)
+        _checked(self._parse, file, str(self.root.initial_data.get("decimal_mark")))
         return file
 
 
 class OptionsRequest(Strict):
-    budget = Money(0, 1e15, "In the price list's currency.", required=True)
+    budget = Budget(0, 1e15, "In the price list's currency.", required=True)
     hourly = serializers.BooleanField(
         required=False, help_text="The budget and the prices are by the hour."
     )
@@ -95,15 +107,20 @@ class OptionsRequest(Strict):
         max_length=2000,
         help_text='"site" for this site\'s nodes, or counts as in "v100=8,k80=4".',
     )
-    power_limit_w = Quantity(1, 1e12, "The room's, on the rated power of all that is in it.")
-    electricity_price = Money(0, 1e9, "Of a kWh.")
+    power_limit_w = Quantity(
+        1,
+        1e12,
+        "The room's, on the rated power of all that is in it.",
+        likely_least=LEAST_SITE_POWER_W,
+    )
+    electricity_price = KwhPrice(0, 1e9, "Of a kWh. By default, the site's tariff with its PUE.")
     horizon_years = Quantity(0.001, 100, "Total cost is over this long.")
     demand = Quantity(0.001, 1000, "The jobs arrive this many times as often as they did.")
     days = Quantity(0.001, 36_500, "With no trace, this much of the site's history is used.")
     estimate_gaps = serializers.BooleanField(
         required=False, help_text="Estimate a workload on the types where `truth` has no row of it."
     )
-    replay_jobs = serializers.IntegerField(
+    replay_jobs = Count(
         required=False,
         allow_null=True,
         min_value=1,
@@ -114,6 +131,12 @@ class OptionsRequest(Strict):
     seed = serializers.IntegerField(
         required=False, allow_null=True, min_value=0, max_value=2**31 - 1
     )
+    decimal_mark = serializers.ChoiceField(
+        list(DECIMAL_MARKS),
+        required=False,
+        allow_blank=True,
+        help_text="Of the files that do not state theirs. With comma, 1.599 is 1599.",
+    )
 
     def validate_owned(self, owned: str) -> str:
         if owned.lower() == THE_SITE:
@@ -122,8 +145,28 @@ class OptionsRequest(Strict):
             _checked(parse_cluster, owned)
         return owned
 
+    def check_currencies(self, listed: str) -> None:
+        """Raises ValidationError if money was typed in another currency than the price list's."""
+        wanted, whose = listed or self._currency("budget"), "price list" if listed else "budget"
+        mistakes = {
+            name: [f"It is in {typed}, and the {whose} is in {wanted}. GOGH converts no money."]
+            for name in ("budget", "electricity_price")
+            if not may_be_one_currency(typed := self._currency(name), wanted)
+        }
+        if mistakes:
+            raise serializers.ValidationError(mistakes)
+
+    def _currency(self, name: str) -> str:
+        """The sign or code that a field was typed with. In "CAD $5" it is the code."""
+        typed = self.initial_data.get(name)
+        named = split_money(_PER_KWH.sub("", typed)).currencies if isinstance(typed, str) else ()
+        if not all(may_be_one_currency(named[0], other) for other in named[1:]):
+            raise serializers.ValidationError({name: ["Give it in one currency."]})
+        return max(named, key=len, default="")
+
     def as_options(self) -> Options:
         given = {field.name: self.validated_data.get(field.name) for field in fields(Options)}
+        given["currency"] = self._currency("budget")
         return Options(**{name: value for name, value in given.items() if value is not None})
 
 
@@ -150,6 +193,10 @@ class PlanRequest(OptionsRequest):
         if len(files) > MOST_TRUTH_FILES:
             raise serializers.ValidationError(f"At most {MOST_TRUTH_FILES} files.")
         return files
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        self.check_currencies(attrs["prices"].as_prices(attrs.get("decimal_mark", "")).currency)
+        return attrs
 
     def as_inputs(self) -> Inputs:
         given = self.validated_data

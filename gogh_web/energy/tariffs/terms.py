@@ -39,6 +39,13 @@ class Terms:
     def prices(self) -> set[Decimal]:
         return {self.price_per_kwh, *(band.price_per_kwh for band in self.bands)}
 
+    @property
+    def mean_price_per_kwh(self) -> Decimal:
+        """What a steady load pays over a week."""
+        quarters = 7 * MINUTES_PER_DAY // 15
+        in_bands = [band.price_per_kwh for band in self.bands for _ in band.minutes_of_week]
+        return (sum(in_bands) + (quarters - len(in_bands)) * self.price_per_kwh) / quarters
+
 
 def describe(terms: Terms) -> str:
     parts = [f"{plain(terms.price_per_kwh)} {terms.currency} per kWh"]

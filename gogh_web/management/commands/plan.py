@@ -3,7 +3,6 @@
 import json
 import sys
 from argparse import ArgumentParser
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,11 @@ from django.urls import reverse
 from django.utils import timezone
 
 from gogh_web.management.base import SiteCommand, tell
+from gogh_web.management.decimal_mark import add_decimal_mark
+from gogh_web.management.settable import refusals_by_flag
 from gogh_web.planning import saving
 from gogh_web.planning.inputs import THE_SITE, Inputs, Options, TextFile
 from gogh_web.planning.requests import OptionsRequest, printable
-from scheduler.errors import InputError
 from scheduler.formats.text_files import read_text
 from scheduler.planning.report import as_text
 
@@ -26,7 +26,7 @@ _FLAGS = {
     "budget": ("--budget", "N", "in the price list's currency"),
     "owned": ("--owned", "TYPE=COUNT,...", f"GPUs already owned; `{THE_SITE}` is the site's nodes"),
     "power_limit_w": ("--power-limit", "WATTS", "for all GPUs and servers, owned or bought"),
-    "electricity_price": ("--electricity-price", "N", "of a kWh"),
+    "electricity_price": ("--electricity-price", "N", "of a kWh (default: the site's tariff)"),
     "horizon_years": ("--horizon", "YEARS", "for the total cost"),
     "demand": ("--demand", "FACTOR", "the jobs arrive this many times as often"),
     "days": ("--days", "N", "of the site's history, with no --trace"),
@@ -62,6 +62,7 @@ class Command(SiteCommand):
             action="store_true",
             help="estimate a workload on the types where --truth has no row of it",
         )
+        add_decimal_mark(parser)
 
         add = parser.add_argument_group("the budget and its terms").add_argument
         for name, (flag, unit, text) in _FLAGS.items():
@@ -110,14 +111,15 @@ class _Progress:
 
 
 def _inputs(options: dict[str, Any]) -> Inputs:
-    given = {field.name: options[field.name] for field in fields(Options)}
+    given = {name: options[name] for name in OptionsRequest().fields}
     request = OptionsRequest(data={name: text for name, text in given.items() if text is not None})
-    if not request.is_valid():
-        name, causes = next(iter(request.errors.items()))
-        raise InputError(f"{_FLAGS[name][0]}: {causes[0]}")
+    with refusals_by_flag(lambda name: _FLAGS[name][0]):
+        request.is_valid(raise_exception=True)
+        prices = _file(options["prices"])
+        request.check_currencies(prices.as_prices(options["decimal_mark"]).currency)
     trace = _file(options["trace"]) if options["trace"] else None
     truth = [_file(path) for path in options["truth"]]
-    return Inputs(request.as_options(), _file(options["prices"]), truth, trace)
+    return Inputs(request.as_options(), prices, truth, trace)
 
 
 def _file(path: Path) -> TextFile:

@@ -7,6 +7,7 @@ from typing import Any
 from django.core.management import CommandParser
 
 from gogh_web.allocation import policy
+from gogh_web.infra.console import tell
 from gogh_web.management.base import SiteCommand
 from gogh_web.management.settable import add_options, flag, given, refusals_by_flag, shown
 from scheduler.allocation.model.plan import PolicyName, QueueOrder
@@ -40,7 +41,10 @@ class Command(SiteCommand):
         if changes := given(options, _OPTIONS, may_be_none="power_cap_w"):
             with refusals_by_flag():
                 policy.change(changes)
-        present = asdict(policy.current())
+        chosen = policy.current()
+        for warning in policy.warnings(chosen):
+            tell(f"Warning: {warning}")
+        present = asdict(chosen)
         if options["json"]:
             self.stdout.write(json.dumps(present))
             return

@@ -1,5 +1,6 @@
 """The admins' page for the site's policy: the dial between energy and speed, and the rest."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -10,8 +11,11 @@ from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
 from gogh_web.allocation import policy
+from gogh_web.infra.typed_numbers import LEAST_SITE_POWER_W
 from gogh_web.ui.context import admin_of
+from gogh_web.ui.parts.edit_form import EditForm
 from gogh_web.ui.parts.forms import as_typed, done, refusals_into
+from gogh_web.ui.parts.numbers import NumberField
 from gogh_web.ui.templatetags.quantities import duration
 from scheduler.allocation.model.plan import HostPolicy, PolicyName, QueueOrder
 
@@ -44,10 +48,10 @@ def _choice(label: str, meanings: Mapping[str, str], help_text: str) -> forms.Ch
     return forms.ChoiceField(label=label, choices=choices, help_text=help_text)
 
 
-class PolicyForm(forms.Form):
+class PolicyForm(EditForm):
     """`policy.change` checks the values."""
 
-    speed_price_w = forms.FloatField(
+    speed_price_w = NumberField(
         label="Price of time (W)",
         help_text=f"At 0, only energy counts. The default is {_DEFAULT.speed_price_w:g} W.",
     )
@@ -57,11 +61,12 @@ class PolicyForm(forms.Form):
         {name: _HOSTS[name] for name in policy.HOST_POLICIES},
         "Each job gets a share of its cores, memory and storage bandwidth.",
     )
-    power_cap_w = forms.FloatField(
+    power_cap_w = NumberField(
+        likely=(LEAST_SITE_POWER_W, math.inf),
         label="Power cap (W)",
         help_text="The most power that all GPUs may draw together. Leave it empty for no cap.",
     )
-    move_cost_s = forms.FloatField(
+    move_cost_s = NumberField(
         label="Cost of a move (s)",
         help_text=f"How long a move keeps GPUs idle. The default is {_DEFAULT.move_cost_s:g} s.",
     )
@@ -73,11 +78,11 @@ class PolicyForm(forms.Form):
         help_text="Lower them if that is worth it, on nodes whose agent may set them.",
     )
     order = _choice("Order", _ORDERS, "The order of jobs that have the same priority.")
-    half_life_s = forms.FloatField(
+    half_life_s = NumberField(
         label="Half-life of past use (s)",
         help_text=f"Past use counts half after this (default: {duration(_DEFAULT.half_life_s)}).",
     )
-    patience_s = forms.FloatField(
+    patience_s = NumberField(
         label="Patience (s)",
         help_text="A user’s oldest job goes first after waiting this long. "
         f"The default is {duration(_DEFAULT.patience_s)}.",
@@ -94,12 +99,10 @@ class PolicyForm(forms.Form):
         shown = {name: as_typed(value) for name, value in asdict(present).items()}
         super().__init__(data, initial=shown)
         for field in self.fields.values():
-            # Only what was edited is saved, so a page left open undoes no other admin's change.
-            field.required, field.show_hidden_initial = False, True
+            field.required = False
 
     def changes(self) -> dict[str, Any]:
-        edited = {name: self.cleaned_data[name] for name in self.changed_data}
-        return {name: None if value == "" else value for name, value in edited.items()}
+        return {name: None if value == "" else value for name, value in super().changes().items()}
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
@@ -110,10 +113,11 @@ def page(request: HttpRequest) -> HttpResponse:
         with refusals_into(form):
             policy.change(form.changes(), admin)
             saved = "Saved. The change applies from the next round."
-            return done(request, saved if form.changed_data else "Nothing was changed.", "policy")
+            return done(request, saved if form.changes() else "Nothing was changed.", "policy")
     context = {
         "form": form,
         "policy": present,
+        "warnings": policy.warnings(present),
         "kwh_per_hour": f"{present.speed_price_w / 1000:.6g}",
         "default_price_w": as_typed(_DEFAULT.speed_price_w),
         "sections": {title: [form[name] for name in names] for title, names in SECTIONS.items()},

@@ -12,7 +12,9 @@ from gogh_web.planning import requests, saving
 from gogh_web.planning.inputs import Options, TextFile
 from gogh_web.planning.models import InputFile, Plan, Role
 from gogh_web.ui.parts.forms import CODE
+from gogh_web.ui.parts.numbers import NumberInput
 from scheduler.errors import InputError
+from scheduler.formats.numbers import typed_form
 
 PRICES_NAME = "Price list"
 
@@ -36,10 +38,8 @@ def _upload(label: str, help_text: str, widget: forms.FileInput | None = None) -
 
 
 def _number(label: str, help_text: str, default: float | None = None) -> forms.CharField:
-    attributes = {"inputmode": "decimal", "placeholder": "" if default is None else f"{default:g}"}
-    return forms.CharField(
-        label=label, required=False, widget=forms.TextInput(attributes), help_text=help_text
-    )
+    widget = NumberInput({"placeholder": "" if default is None else f"{default:g}"})
+    return forms.CharField(label=label, required=False, widget=widget, help_text=help_text)
 
 
 class PlanForm(forms.Form):
@@ -81,10 +81,22 @@ class PlanForm(forms.Form):
         "The default is this site’s Catalog.",
         SeveralFiles(),
     )
+    decimal_mark = forms.ChoiceField(
+        required=False,
+        choices=[
+            ("", "Tell it from each file"),
+            ("point", "Point: 1,599.50"),
+            ("comma", "Comma: 1.599,50"),
+        ],
+        help_text="For the price list and the uploads, if a number can be read in two ways.",
+    )
     kept = forms.Field(required=False, widget=forms.MultipleHiddenInput)
     name = forms.CharField(required=False, help_text="It is shown in the list of saved plans.")
     power_limit_w = _number("The room’s power limit (W)", "For old and new GPUs, at rated power.")
-    electricity_price = _number("Price of a kWh", "Needed for running costs and what to replace.")
+    electricity_price = _number(
+        "Price of a kWh",
+        "For running costs and what to replace. The default is the site’s tariff, times its PUE.",
+    )
     horizon_years = _number("Horizon (years)", "For the total cost.", _DEFAULTS.horizon_years)
     demand = _number("Demand", "At 2, jobs arrive twice as often as they did.", _DEFAULTS.demand)
     days = _number("Days of history", "Used if you upload no jobs.", _DEFAULTS.days)
@@ -106,6 +118,7 @@ class PlanForm(forms.Form):
         }
         initial = {
             **options,
+            "budget": f"{options['budget']} {plan.options.get('currency', '')}".strip(),
             "name": plan.name,
             "prices": plan.files.get(role=Role.PRICES).text,
             "kept": list(plan.files.exclude(role=Role.PRICES).values_list("pk", flat=True)),
@@ -140,7 +153,9 @@ class PlanForm(forms.Form):
         return form
 
     def as_request(self) -> dict[str, Any]:
-        typed = {name: self.cleaned_data[name] for name in ("name", *asdict(_DEFAULTS))}
+        typed = {
+            name: self.cleaned_data[name] for name in ("name", *requests.OptionsRequest().fields)
+        }
         body = {name: value for name, value in typed.items() if value != ""}
         if self.cleaned_data["prices"].strip():
             body["prices"] = asdict(TextFile(PRICES_NAME, self.cleaned_data["prices"]))
@@ -184,8 +199,4 @@ def _is_replaced(old: InputFile, role: str, new: TextFile) -> bool:
 def _typed(value: Any) -> Any:
     if isinstance(value, bool):
         return "yes" if value else ""
-    if not isinstance(value, float):
-        return value
-    text = f"{value:.15g}"
-    # Money with three decimals would read as thousands too.
-    return f"{text}0" if len(text.partition(".")[2]) == 3 else text
+    return typed_form(value) if isinstance(value, float) else value
