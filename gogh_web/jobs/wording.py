@@ -109,10 +109,14 @@ def _after_a_move(attempt: Attempt) -> str:
 def idle_sentence(attempt: Attempt) -> str:
     """Of one that has been warned."""
     limit_s = settings.IDLE_SESSION_S
+    remedy = "To keep it, type in its terminal or run something in it."
+    if not attempt.job.interactive:
+        remedy = (
+            f"Its input is unfinished. To keep it, give that to `gogh attach {attempt.job_id}`."
+        )
     return (
         f"Job {attempt.job_id} has been idle for {quantities.duration(limit_s - idle_notice_s())}, "
-        f"and will be ended in {quantities.duration(idle_notice_s())}. "
-        "To keep it, type in its terminal or run something in it."
+        f"and will be ended in {quantities.duration(idle_notice_s())}. {remedy}"
     )
 
 

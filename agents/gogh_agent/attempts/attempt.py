@@ -100,7 +100,7 @@ class Attempt:
         self._looked_s = time.monotonic()
         port, checkpointing = launch.service_port, launch.assignment.checkpointing
         self.replica = Replica(port, launch.assignment.health_path) if port else None
-        self._activity = Activity(folder.activity_path) if launch.assignment.interactive else None
+        self._activity = Activity.of(folder, launch.assignment)
         self.resuming = ResumeTracker(checkpointing.signal) if checkpointing else None
 
     @property

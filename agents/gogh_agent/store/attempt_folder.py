@@ -118,6 +118,7 @@ class AttemptFolder:
         self.usage_path = path / "usage"
         self.tickets_path = path / "tickets"
         self.activity_path = path / "activity"
+        self.awaits_input_path = path / "awaits-input"
         self.errors_path = path / "supervisor-errors"
         self.claim: Claim | None = None
         self.start: Start | None = None

@@ -43,10 +43,14 @@ class SessionHost:
         self._was_ready = False
         self._output_s = 0.0
         self._terminal = stdin.outer if stdin and stdin.is_terminal else None
+        if stdin and not stdin.is_terminal:
+            with contextlib.suppress(OSError):
+                folder.awaits_input_path.touch(0o600)
 
     def update(self, launch: Launch, enter_share: Callable[[], None]) -> None:
         """Call while the command runs. A terminal's host starts unasked, to be ready sooner."""
-        if launch.assignment.interactive and self._relay.last_output_s > self._output_s + 0.1:
+        may_go_idle = launch.assignment.interactive or self._stdin is not None
+        if may_go_idle and self._relay.last_output_s > self._output_s + 0.1:
             self._output_s = self._relay.last_output_s
             with contextlib.suppress(OSError):
                 os.utime(self._activity)
@@ -101,3 +105,4 @@ class SessionHost:
         self._was_ready = self._was_ready or READY in data
         if END_OF_INPUT in data and self._stdin is not None:
             self._stdin.end_input()
+            self._folder.awaits_input_path.unlink(missing_ok=True)
