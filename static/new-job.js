@@ -87,6 +87,16 @@ function unfoldAround({ target }) {
   for (const fold of form.querySelectorAll("details")) fold.open ||= fold.contains(target);
 }
 
+/** Enter sends a command of one line, unless that ends in a backslash. */
+function submitOnEnter(event) {
+  const { value, selectionStart } = event.target;
+  const isContinued = /\\ *$/.test(value.slice(0, selectionStart)) || value.includes("\n");
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing || isContinued) return;
+  event.preventDefault();
+  form.requestSubmit();
+}
+
+form.elements.command.addEventListener("keydown", submitOnEnter);
 document.querySelectorAll("[data-preview]").forEach(follow);
 copy.addEventListener("click", copyLine);
 // The browser cannot point at a field that it refuses while that is folded away.

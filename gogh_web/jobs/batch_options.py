@@ -11,7 +11,7 @@ from typing import Any
 from django.utils import timezone
 from rest_framework import serializers
 
-from gogh_common import hostlist
+from gogh_common import hostlist, quantities
 from gogh_common.job_options.table import OPTIONS
 from gogh_common.protocol import SignalTarget, TimeWarning
 from gogh_web.jobs import arrays
@@ -125,12 +125,10 @@ def batch_contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]
         if not fields.get("time_limit_s"):
             yield "warning_signal", "Needs a time limit to warn of."
         elif warning_s >= fields["time_limit_s"]:
-            yield (
-                "warning_s",
-                f"A warning {warning_s:g} s ahead needs a longer time limit than that.",
-            )
+            ahead = quantities.duration(warning_s)
+            yield "warning_s", f"A warning {ahead} ahead needs a longer time limit than that."
     if fields.get("warning_to") == SignalTarget.STEPS and not fields.get("slurm"):
-        yield "warning_to", "Only a job with slurm set has steps."
+        yield "warning_to", "Only a job with `slurm` has steps."
     command = fields.get("command")
     if command and fields.get("script") and (fields.get("script_path") or None) not in command:
         yield "script_path", "Must be the word of the command that the script stands for."

@@ -1,17 +1,29 @@
 """The kinds of field that requests are made of."""
 
 import math
-from collections.abc import Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any, cast
 
 from rest_framework import serializers
+from rest_framework.exceptions import ErrorDetail
 
+from gogh_common import quantities
 from gogh_common.job_options.table import BY_FIELD
 
 MAX_TEXT_LENGTH = 128 * 1024  # Linux passes no longer argument or variable to a program
 MAX_COMMAND_BYTES = 1024 * 1024
 MAX_DURATION_S = 10 * 366 * 86_400
+
+_BOUNDS = {"min_value": "at least", "max_value": "at most"}
+_UNITS: dict[str, Callable[[float], str]] = {
+    "s": quantities.duration,
+    "gb": quantities.size,
+    "w": partial(quantities.quantity, unit="W"),
+    "gpus": lambda count: quantities.quantity(count, "GPU" if count == 1 else "GPUs"),
+    "work": partial(quantities.quantity, unit="steps"),
+    "throughput": partial(quantities.speed, unit=None),
+}
 
 
 class Verbatim(serializers.CharField):
@@ -70,7 +82,24 @@ class Strict(serializers.Serializer):
             raise serializers.ValidationError(
                 {ascii(name)[1:-1]: [self.error_messages["unknown"]] for name in unknown}
             )
-        return super().to_internal_value(data)
+        try:
+            return super().to_internal_value(data)
+        except serializers.ValidationError as refusal:
+            errors = cast(dict[str, Any], refusal.detail)
+            for name in errors.keys() & self.fields:
+                if isinstance(errors[name], list):
+                    errors[name] = [_with_unit(self.fields[name], each) for each in errors[name]]
+            raise
+
+
+def _with_unit(field: Any, error: Any) -> Any:
+    """Replaces the framework's sentence on a bound. The unit is the end of the field's name."""
+    code = getattr(error, "code", "")
+    if code not in _BOUNDS or not error.startswith("Ensure this value"):
+        return error
+    bound, suffix = getattr(field, code), field.field_name.rpartition("_")[2]
+    written = _UNITS.get(suffix, quantities.number)(bound)
+    return ErrorDetail(f"Must be {_BOUNDS[code]} {written}.", code)
 
 
 class JobFields(Strict):

@@ -86,7 +86,7 @@ class Change(Scale, QueuePosition, NodeChoice):
 
 
 class WorkRequest(NodeChoice, ImageOption):
-    """The part of a request that decides how fast it runs."""
+    """The part of a request that decides where and how fast it runs."""
 
     command = serializers.ListField(
         child=Verbatim(),
@@ -119,6 +119,17 @@ class WorkRequest(NodeChoice, ImageOption):
     total_work = Amount()
     cpus = Count(1, MAX_CPUS, allow_null=True)
     memory_gb = Amount(max_value=MAX_SIZE_GB)
+    max_gpus = Count(1, MAX_GPUS, allow_null=True)
+    deadline = serializers.DateTimeField(required=False, allow_null=True)
+    min_throughput = Amount(help_text="A floor, in steps per second.")
+    min_speed_share = Amount(
+        max_value=1, help_text="A floor, as a share of its speed alone on the best GPU type."
+    )
+    time_limit_s = Amount(max_value=MAX_DURATION_S)
+    gpu_memory_gb = Amount()
+    whole_nodes = serializers.BooleanField(required=False)
+    may_share = serializers.BooleanField(default=None, allow_null=True)
+    checkpointable = serializers.BooleanField(default=False)
 
     def to_internal_value(self, data: Any) -> dict[str, Any]:
         fields = super().to_internal_value(data)
@@ -146,12 +157,19 @@ class WorkRequest(NodeChoice, ImageOption):
         limit_size(list(files.values()))
         return files
 
+    def validate_deadline(self, deadline: datetime | None) -> datetime | None:
+        if deadline and (deadline - timezone.now()).total_seconds() > MAX_DURATION_S:
+            raise serializers.ValidationError("Must be within ten years.")
+        return deadline
+
     def validate_gpu_types(self, gpu_types: list[str]) -> list[str]:
         return sorted({gpu_type.lower() for gpu_type in gpu_types})
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if not attrs.get("command") and not attrs.get("model"):
-            raise serializers.ValidationError({"command": ["Give a command or a model."]})
+            raise serializers.ValidationError({"command": ["Give a command or `model`."]})
+        if errors := {name: [cause] for name, cause in _work_contradictions(attrs)}:
+            raise serializers.ValidationError(errors)
         return attrs
 
 
@@ -190,22 +208,11 @@ class JobRequest(
         help_text="The `digest` of a directory that you have sent. The job runs in a copy of it.",
     )
     origin = Origin(required=False)
-    max_gpus = Count(1, MAX_GPUS, allow_null=True)
-    deadline = serializers.DateTimeField(required=False, allow_null=True)
-    min_throughput = Amount(help_text="A floor, in steps per second.")
-    min_speed_share = Amount(
-        max_value=1, help_text="A floor, as a share of its speed alone on the best GPU type."
-    )
-    time_limit_s = Amount(max_value=MAX_DURATION_S)
-    gpu_memory_gb = Amount()
     dataset_gb = Amount(max_value=MAX_SIZE_GB)
     # With no default, so that a request keeps the digest that it had before this field existed.
     profile = serializers.BooleanField(required=False)
-    whole_nodes = serializers.BooleanField(required=False)
-    may_share = serializers.BooleanField(default=None, allow_null=True)
     stop_grace_s = serializers.FloatField(default=10, min_value=10, max_value=3600)
     progress_pattern = Verbatim(required=False, max_length=1000)
-    checkpointable = serializers.BooleanField(default=False)
     checkpoint_directory = Verbatim(required=False, max_length=4096)
     checkpoint_signal = serializers.CharField(
         required=False, help_text=f"One of {', '.join(CHECKPOINT_SIGNALS)}. By default, TERM."
@@ -231,11 +238,6 @@ class JobRequest(
         if name not in CHECKPOINT_SIGNALS:
             raise serializers.ValidationError(f"Must be one of {', '.join(CHECKPOINT_SIGNALS)}.")
         return name
-
-    def validate_deadline(self, deadline: datetime | None) -> datetime | None:
-        if deadline and (deadline - timezone.now()).total_seconds() > MAX_DURATION_S:
-            raise serializers.ValidationError("Must be within ten years.")
-        return deadline
 
     def validate_environment(self, environment: dict[str, str]) -> dict[str, str]:
         for name in environment:
@@ -275,6 +277,18 @@ def source_directory(fields: Mapping[str, Any]) -> str:
     return (fields.get("origin", {}) if "snapshot" in fields else fields).get("directory", "")
 
 
+def _work_contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if (fields.get("max_gpus") or fields["gpus"]) < fields["gpus"]:
+        yield "max_gpus", f"Must not be below `gpus`, which is {fields['gpus']}."
+    if fields.get("max_gpus") and fields.get("whole_nodes"):
+        yield "max_gpus", "A job on whole nodes gets all of their GPUs."
+    if 0 < (most_gpus := fields.get("max_gpus") or fields["gpus"]) < fields.get("min_nodes", 1):
+        asked = f"{most_gpus} GPU{'s' * (most_gpus > 1)}"
+        yield "min_nodes", f"Each node gives it a GPU, and it asks for {asked} in all."
+    if fields.get("deadline") and not fields.get("total_work"):
+        yield "deadline", "Needs total_work, to know what speed meets it."
+
+
 def _contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if not fields.get("command") and not fields.get("script"):
         yield "command", "This field is required."
@@ -284,20 +298,13 @@ def _contradictions(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "explicit_variables", "Each must be a name in environment."
     for name, needed in _ONLY_WITH.items():
         if fields.get(name) and not fields.get(needed):
-            yield name, f"Only for a job with {needed} set."
-    if (fields.get("max_gpus") or fields["gpus"]) < fields["gpus"]:
-        yield "max_gpus", f"Must not be below gpus, which is {fields['gpus']}."
-    if fields.get("max_gpus") and fields.get("whole_nodes"):
-        yield "max_gpus", "A job on whole nodes gets all of their GPUs."
-    if 0 < (most_gpus := fields.get("max_gpus") or fields["gpus"]) < fields.get("min_nodes", 1):
-        yield "min_nodes", f"Each node gives it a GPU, and it asks for {most_gpus} in all."
-    if fields.get("deadline") and not fields.get("total_work"):
-        yield "deadline", "Needs total_work, to know what speed meets it."
+            yield name, f"Only for a job with `{needed}`."
+    yield from _work_contradictions(fields)
     if fields["checkpointable"] and not (
         fields.get("directory") or fields.get("checkpoint_directory")
     ):
-        places = "a" if fields.get("snapshot") else "a directory or a"
-        yield "checkpointable", f"Needs {places} checkpoint_directory that every node sees."
+        places = "" if fields.get("snapshot") else "`directory` or "
+        yield "checkpointable", f"Needs {places}`checkpoint_directory`, which every node must see."
     if fields.get("snapshot") and fields.get("directory"):
         yield "directory", "A job with a snapshot runs in its copy of that."
     if fields["service"]:

@@ -80,15 +80,15 @@ def _check_without_gpus(job: Job, rules: PlacementRules) -> None:
         refuse("min_nodes", f"It needs {job.min_nodes} nodes, and may use {len(rooms)}.")
     cores = sorted((room.cpus for room in rooms.values()), reverse=True)[job.min_nodes - 1]
     if (job.cpus or 0) > cores:
-        refuse("cpus", f"It needs {job.cpus} cores on each node, and the most is {cores}.")
+        refuse("cpus", f"It needs {job.cpus} cores on each node, and the most is {cores} cores.")
     large = {pk for pk, room in rooms.items() if fixed_share(job).fits(room)}
     if len(large) < job.min_nodes:
         sizes_gb = sorted(room.memory_gb for room in rooms.values() if room.cpus >= (job.cpus or 0))
         refuse(
             "memory_gb",
             f"It needs {job.memory_gb:.10g} GB on each node, and the most is "
-            f"{math.floor(sizes_gb[-job.min_nodes] * 100) / 100:.10g}. A node with GPUs gives "
-            f"{PART_WITHOUT_GPUS:.0%} of its memory to jobs with none.",
+            f"{math.floor(sizes_gb[-job.min_nodes] * 100) / 100:.10g} GB. A node with GPUs "
+            f"gives {PART_WITHOUT_GPUS:.0%} of its memory to jobs with none.",
         )
 
     def fits(span: Places, is_whole: bool) -> bool:
@@ -136,7 +136,7 @@ def _refuse_host(job: Job, groups: list[GpuGroup], field: str, unit: str, among:
     refuse(
         field,
         f"It needs {getattr(job, field):.10g} {unit} on each node, and the most that the nodes "
-        f"{among} could give is {math.floor(most * 100) / 100:.10g}.",
+        f"{among} could give is {math.floor(most * 100) / 100:.10g} {unit}.",
     )
 
 
@@ -198,5 +198,5 @@ def _check_floor(job: Job, floor: float, gpu_types: set[str]) -> None:
         refuse(
             "min_throughput",
             f"No GPU that it may use has reached {floor:g} per second with {job.workload}. "
-            f"The best is {best[fastest]:.4g}, on {fastest}.",
+            f"The best is {best[fastest]:.4g} per second, on {fastest}.",
         )

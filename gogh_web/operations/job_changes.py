@@ -1,9 +1,11 @@
 """Changes what a live job asked for, for the API and the pages alike."""
 
+from datetime import datetime
 from typing import Any
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 from django.utils.text import Truncator
 from rest_framework.exceptions import PermissionDenied, ValidationError
 
@@ -22,6 +24,8 @@ from gogh_web.operations.job_control import WrongStateError, check_permitted, it
 from scheduler.lifecycle import JobState
 
 LONGEST_TOLD = 200
+
+_NOUNS = {"begin": "begin time", "nodelist": "node list", "exclude": "excluded nodes"}
 
 
 @transaction.atomic
@@ -59,10 +63,17 @@ def change(user: User, job: Job, data: Any) -> None:
 
 def _amend(user: User, job: Job, jobs: QuerySet[Job], fields: dict[str, Any]) -> None:
     if not (job_ids := list(jobs.values_list("pk", flat=True))):
-        raise WrongStateError(f"Its {min(fields)} can no longer change: {its_state(job)}.")
-    told = (f"{name} to {value or 'none'}" for name, value in sorted(fields.items()))
+        noun = _NOUNS.get(min(fields), min(fields))
+        raise WrongStateError(f"Its {noun} can no longer change: {its_state(job)}.")
+    told = (f"{_NOUNS.get(name, name)} to {_shown(fields[name])}" for name in sorted(fields))
     message = f"{user} set its {Truncator(' and its '.join(told)).chars(LONGEST_TOLD)}."
     transitions.amend(job_ids, message, **fields)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{timezone.localtime(value):%Y-%m-%d %H:%M:%S %Z}"
+    return str(value or "none")
 
 
 def _change_nodes(
@@ -123,7 +134,8 @@ def _change_time_limit(user: User, job: Job, live: QuerySet[Job], limit_s: float
     if limit_s and job.service:
         raise ValidationError({"time_limit_s": ["A service has no end."]})
     if job.warning_signal and (limit_s or 0.0) <= job.warning_s:
-        problem = f"Its warning signal needs a time limit of more than {job.warning_s:g} s."
+        ahead = quantities.duration(job.warning_s)
+        problem = f"Its warning signal needs a time limit of more than {ahead}."
         raise ValidationError({"time_limit_s": [problem]})
     raised = live.filter(time_limit_s__lt=limit_s) if limit_s else live
     if not user.is_superuser:
@@ -135,7 +147,8 @@ def _change_time_limit(user: User, job: Job, live: QuerySet[Job], limit_s: float
             "limit. Only an admin may raise that now."
         )
     job_ids = list(live.exclude(time_limit_s=limit_s).values_list("pk", flat=True))
-    told = f"set its time limit to {limit_s:.0f} s" if limit_s else "removed its time limit"
+    limit = quantities.duration(limit_s)
+    told = f"set its time limit to {limit}" if limit_s else "removed its time limit"
     transitions.amend(job_ids, f"{user} {told}.", time_limit_s=limit_s)
     time_limits.follow_own_limits(job_ids)
 

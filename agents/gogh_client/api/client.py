@@ -140,10 +140,7 @@ class Client:
         request = for_copy(original.raw, environment or {})
         if whole_array and original.array_id is not None:
             request["array"] = original.raw["array"]
-        copy = self._create(f"jobs/{original.id}/resubmit/", request, idempotency_key)
-        for warning in copy.raw["warnings"]:
-            warnings.warn(f"Job {copy.id}: {warning}", stacklevel=2)
-        return copy
+        return self._create(f"jobs/{original.id}/resubmit/", request, idempotency_key)
 
     def get(self, job: Job | int | str) -> Job:
         return _job(jobs.find(self._server, _reference(job)))
@@ -260,7 +257,7 @@ class Client:
     def _create(self, route: str, request: Document, key: str | None) -> Job:
         header = jobs.key_header(key)
         try:
-            return _job(self._server.post(route, request, header))
+            job = _job(self._server.post(route, request, header))
         except UnreachableError as error:
             if not error.maybe_delivered:
                 raise
@@ -268,6 +265,9 @@ class Client:
                 f"{error} The job may have been queued. To be sure of getting just one, repeat "
                 f"the call with idempotency_key={header['Idempotency-Key']!r}."
             ) from None
+        for warning in job.raw["warnings"]:
+            warnings.warn(f"Job {job.id}: {warning}", stacklevel=3)
+        return job
 
     def _change(self, action: str, job: Job | int | str, whole_array: bool) -> Job:
         if whole_array and (array_id := self.get(job).array_id) is not None:

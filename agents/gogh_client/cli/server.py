@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from collections.abc import Mapping, Sequence
 
 from gogh_client.api import logins
@@ -12,8 +11,10 @@ from gogh_client.api.errors import UnreachableError
 from gogh_client.api.transport import Transport
 from gogh_client.cli import terminal
 from gogh_common import tls
+from gogh_common.job_options import refusals
 from gogh_common.job_options.table import FLAGS
 
+_FLAGS = {**FLAGS, "until": "--until"}
 # What to call a field that no flag sets, or for which its flag alone would mislead.
 _OTHER_NAMES = {
     "command": "The command",
@@ -42,27 +43,14 @@ class Server(Transport):
         terminal.note(f"{error} Trying again.")
 
     def explain(self, detail: str, errors: Mapping[str, Sequence[str]]) -> str:
-        sentences = []
-        for field, messages in errors.items():
-            if field not in ("detail", "non_field_errors"):
-                sentences.append(f"{self._source(field)}:")
-            sentences += map(_in_flags, messages)
-        return " ".join(sentences) or detail
+        return refusals.in_one_line(errors, self._source, _FLAGS) or detail
 
     def _source(self, field: str) -> str:
         flag = FLAGS.get(field, "--" + field.lower().replace("_", "-"))
-        source = self._sources.get(field) or _OTHER_NAMES.get(field, flag)
-        return source + (" (in seconds)" if field.endswith("_s") else "")
+        return self._sources.get(field) or _OTHER_NAMES.get(field, flag)
 
 
 @functools.cache
 def _warn_of_exposure(url: str) -> None:
     if exposure := tls.exposure(url):
         terminal.note(f"Warning: {exposure}.")
-
-
-def _in_flags(message: str) -> str:
-    """The API's sentences name other fields too."""
-    message = re.sub(r"with (\w+) set", lambda hit: f"with {FLAGS.get(hit[1], hit[1])}", message)
-    message = re.sub(r"\b[a-z]+_\w+", lambda hit: FLAGS.get(hit[0], hit[0]), message)
-    return message.replace("`until`", "--until")

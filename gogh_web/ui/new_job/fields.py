@@ -12,6 +12,7 @@ from django.utils.html import escape
 
 from gogh_common.job_options import kinds, values
 from gogh_web.ui.parts.forms import CODE
+from gogh_web.ui.parts.numbers import NumberField, NumberInput
 
 _HINTS = {
     kinds.DEADLINE: f"In {settings.TIME_ZONE}.",
@@ -65,6 +66,10 @@ def field_for(option: kinds.Option) -> forms.Field:
     return TypedField(read, widget=widget, strip=not keeps_spaces, **common)
 
 
+def _amount(text: str) -> float:
+    return kinds.AMOUNT.read(str(NumberField().clean(text)))
+
+
 def _path(text: str) -> str:
     """As `gogh submit` would send it."""
     path = str(PurePosixPath(text))
@@ -94,7 +99,7 @@ _INPUTS: dict[kinds.Kind, tuple[Callable[[str], Any], forms.Widget]] = {
     kinds.COUNT: (kinds.COUNT.read, forms.NumberInput()),
     kinds.INTEGER: (kinds.INTEGER.read, forms.NumberInput()),
     kinds.RANGE: (kinds.COUNT.read, forms.NumberInput({"min": 0, "placeholder": "auto"})),
-    kinds.AMOUNT: (kinds.AMOUNT.read, forms.NumberInput({"step": "any"})),
+    kinds.AMOUNT: (_amount, NumberInput()),
     kinds.CODE: (str, forms.TextInput(CODE)),
     kinds.IMAGE: (str, forms.TextInput(CODE)),
     kinds.MOUNTS: (kinds.MOUNTS.read, forms.TextInput(CODE)),

@@ -1,7 +1,5 @@
 """Turns what a person types into a job request. The request's own checks stay in `jobs`."""
 
-import re
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +8,15 @@ from django import forms
 from django.core.exceptions import NON_FIELD_ERRORS
 
 from gogh_common import sbatch
-from gogh_common.job_options import table
+from gogh_common.job_options import refusals, table
 from gogh_web.accounts.models import User
 from gogh_web.cluster.features import Features
 from gogh_web.cluster.membership import partitions_seen_by
 from gogh_web.cluster.models import Gpu
 from gogh_web.cluster.node_sets import Feature
-from gogh_web.jobs.models import new_key
+from gogh_web.jobs import shell_syntax
+from gogh_web.jobs.models import Job, new_key
+from gogh_web.ui.new_job import job_variables, typed_command
 from gogh_web.ui.new_job.fields import field_for
 from gogh_web.ui.parts.forms import CODE
 from scheduler.hardware import families_of, variants
@@ -25,10 +25,6 @@ _OPTIONS = {each.form_name: each for each in table.OPTIONS.values() if not each.
 WORK_FIELDS = ("command", *(name for name, option in _OPTIONS.items() if option.affects_speed))
 # These are always in sight, and the rest are under "More options".
 _ESSENTIALS = ("directory", "gpus", "total_work")
-
-_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_SHELL_OPERATOR = re.compile(r"[|&;<>]+")
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
 @dataclass(frozen=True)
@@ -51,9 +47,12 @@ class JobForm(forms.Form):
 
     key = forms.CharField(widget=forms.HiddenInput, initial=new_key, max_length=64, required=False)
     command = forms.CharField(
-        widget=forms.TextInput({**CODE, "placeholder": "python train.py --batch-size 64"}),
-        help_text="Split into words as a shell would, but nothing is expanded: no $VAR, ~ or *.",
+        widget=forms.Textarea(
+            {**CODE, "rows": 2, "placeholder": "python train.py --batch-size 64"}
+        ),
+        help_text="As in a shell, on one line or several. $VARIABLES, pipes, ~ and * work too.",
     )
+    typed = typed_command.TypedCommand([])
 
     def __init__(self, user: User, data: Mapping[str, Any] | None = None) -> None:
         initial = {"project": str(user.default_project or "")}
@@ -62,7 +61,9 @@ class JobForm(forms.Form):
         self.fields["gpus"].help_text = "0 for none."  # its box is narrow
         self._user = user
         self.fields["project"] = forms.ChoiceField(required=False)
-        self._offer("project", list(user.usable_projects().values_list("name", flat=True)))
+        self._offer(
+            "project", list(user.usable_projects().current().values_list("name", flat=True))
+        )
         types = Gpu.objects.in_service().types()
         nicknames = Feature.objects.filter(is_gpu_nickname=True).values_list("name", flat=True)
         # A job that is copied may have given a name of its own.
@@ -108,19 +109,20 @@ class JobForm(forms.Form):
                 return
 
     def clean_command(self) -> list[str]:
-        line = self.cleaned_data["command"]
-        try:
-            words = shlex.split(line)
-        except ValueError as error:
-            raise forms.ValidationError(f"{error}.") from None
-        if operator := _SHELL_OPERATOR.search(_QUOTED.sub(" ", line)):
-            raise forms.ValidationError(
-                f"No shell reads this line, so {operator[0]} would not work. "
-                f"Run it in one: bash -c {shlex.quote(line)}"
-            )
-        if _ASSIGNMENT.match(line):
-            raise forms.ValidationError(f"Put {words[0]} in Environment, under More options.")
-        return words
+        self.typed = typed_command.read(self.cleaned_data["command"])
+        return self.typed.words
+
+    def clean(self) -> None:
+        """A shell would pass nothing for a variable that is not set, and say nothing."""
+        if "environment" not in self.errors:
+            for cause in job_variables.why_unset(self.typed.variables, self.as_request()):
+                self.add_error("command", cause)
+
+    def warnings(self) -> list[str]:
+        """Of a valid form."""
+        read = ("command", "environment", "explicit_variables", *shell_syntax.PATHS)
+        fields = {name: value for name, value in self.as_request().items() if name in read}
+        return shell_syntax.warnings(Job(**fields))
 
     def as_request(self) -> dict[str, Any]:
         """The body that the API would be sent. What is empty or in error is left out."""
@@ -140,7 +142,8 @@ class JobForm(forms.Form):
             option = table.BY_FIELD.get(request_field)
             name = option.form_name if option else request_field
             for message in messages:
-                self.add_error(name if name in self.fields else None, message)
+                worded = refusals.renamed(message, refusals.QUOTED_LABELS)
+                self.add_error(name if name in self.fields else None, worded)
 
     def problems(self, among: Collection[str] | None = None) -> list[str]:
         """The errors, or those of some fields, in words that make sense away from their fields."""

@@ -11,6 +11,7 @@ from django.shortcuts import render
 from django.views.decorators.http import require_http_methods, require_POST
 from rest_framework.exceptions import ValidationError
 
+from gogh_common.job_options import table
 from gogh_web.accounts.models import User
 from gogh_web.api.errors import by_field
 from gogh_web.jobs.requests import JobRequest
@@ -19,13 +20,14 @@ from gogh_web.ui.context import viewer_of
 from gogh_web.ui.jobs import actions
 from gogh_web.ui.new_job import command, costs
 from gogh_web.ui.new_job.form import WORK_FIELDS, JobForm
-from scheduler.catalog import Source
 
 
 @dataclass(frozen=True)
 class CommandPreview:
     line: str = ""
     problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    needs_shell: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,6 @@ class EstimatePreview:
     @property
     def has_costs(self) -> bool:
         return any(cost for _, cost in self.rows)
-
-    @property
-    def is_guess(self) -> bool:
-        outlooks = self.estimate.gpu_types if self.estimate else []
-        return any(outlook.source in (Source.P1, Source.PRIOR) for outlook in outlooks)
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
@@ -96,7 +93,9 @@ def _command(form: JobForm) -> CommandPreview:
         body = form.as_request()
         try:
             JobRequest.read(body)
-            return CommandPreview(command.command_line(body))
+            return CommandPreview(
+                command.command_line(body), [], form.warnings(), form.typed.needs_shell
+            )
         except ValidationError as refusal:
             form.add_refusal(by_field(refusal))
     return CommandPreview(problems=form.problems())
@@ -107,7 +106,7 @@ def _estimate(viewer: User, form: JobForm) -> EstimatePreview:
     if not form["command"].data:
         return EstimatePreview()
     if not form.problems(WORK_FIELDS):
-        body = {name: value for name, value in form.as_request().items() if name in WORK_FIELDS}
+        body = table.for_estimate(form.as_request())
         try:
             return EstimatePreview(estimates.estimate_job(viewer, body))
         except ValidationError as refusal:

@@ -80,7 +80,7 @@ def test_only_inherited_paths_are_left_out(submit):
     [
         ({"image": "--fakeroot"}, "neither a path nor"),
         ({"image": "instance://other"}, "must be a path, or begin with"),
-        ({"mounts": ["/data"]}, "Only for a job with image"),
+        ({"mounts": ["/data"]}, "Only for a job with `image`"),
         ({"image": "a.sif", "mounts": ["/a,/b"]}, "must be SOURCE"),
         (
             {"image": "a.sif", "environment": {"a.b": ""}, "explicit_variables": ["a.b"]},

@@ -79,10 +79,10 @@ def test_fixed_cores_and_memory_are_given_exactly_and_waited_for(node, submit, s
     ("fields", "cause"),
     [
         ({"cpus": 33}, "cpus: It needs 33 cores on each node, and the most"),
-        ({"cpus": 13, "gpu_types": ["v100"]}, "could give is 12."),
-        ({"cpus": 13, "gpus": 2}, "could give is 12."),
+        ({"cpus": 13, "gpu_types": ["v100"]}, "could give is 12 cores."),
+        ({"cpus": 13, "gpus": 2}, "could give is 12 cores."),
         ({"memory_gb": 49}, "memory_gb: It needs 49 GB"),
-        ({"cpus": 13, "memory_gb": 20}, "the nodes with 13 cores could give is 16."),
+        ({"cpus": 13, "memory_gb": 20}, "the nodes with 13 cores could give is 16 GB."),
         ({"cpus": 0}, "cpus:"),
         ({"cpus": 1.5}, "cpus:"),
         ({"memory_gb": "nan"}, "memory_gb:"),

@@ -87,7 +87,7 @@ def test_they_count_in_fair_share_and_not_against_a_quota(node, people, submit, 
     ("asked", "expected"),
     [
         ({"cpus": 9}, "the most is 8"),
-        ({"memory_gb": 17}, "the most is 16. A node with GPUs gives 25% of its memory"),
+        ({"memory_gb": 17}, "the most is 16 GB. A node with GPUs gives 25% of its memory"),
         ({"min_nodes": 2}, "It needs 2 nodes, and may use 1"),
         ({"whole_nodes": True}, "have no GPU to be its alone"),
         ({"gpu_types": ["v100"]}, "Only for a job with a GPU"),

@@ -36,31 +36,31 @@ def test_arguments_reach_the_node_exactly_as_given(node, submit):
         ({"command": ["echo", ["nested"]]}, "command", "valid string"),
         ({"command": ["echo", *["x" * 100_000] * 11]}, "command", "1 MiB"),
         ({"gpu": 2}, "gpu", "No such field"),
-        ({"gpus": -1}, "gpus", "greater than or equal to 0"),
+        ({"gpus": -1}, "gpus", "at least 0 GPUs"),
         ({"gpus": 2}, "gpus", "the most that it could get is 1"),
         ({"gpu_types": ["H100"]}, "gpu_types", "no h100. It has: v100"),
         ({"gpu_memory_gb": 40}, "gpu_memory_gb", "has 16 GB"),
         ({"directory": "relative"}, "directory", "absolute"),
         ({"environment": {"A=B": "1"}}, "environment", "not a variable's name"),
         ({"environment": {"A": None}}, "environment", "null"),
-        ({"min_speed_share": 80}, "min_speed_share", "less than or equal to 1"),
+        ({"min_speed_share": 80}, "min_speed_share", "at most 1."),
         ({"min_throughput": "NaN"}, "min_throughput", "number"),
         ({"time_limit_s": -5}, "time_limit_s", "above 0"),
         ({"stop_grace_s": "NaN"}, "stop_grace_s", "number"),
         ({"progress_pattern": "("}, "progress_pattern", "Not a regular expression"),
         ({"progress_pattern": "(?a)(?u)(x)"}, "progress_pattern", "Not a regular expression"),
         ({"progress_pattern": "step"}, "progress_pattern", "Needs a group"),
-        ({"gpus": 2, "max_gpus": 1}, "max_gpus", "not be below gpus"),
+        ({"gpus": 2, "max_gpus": 1}, "max_gpus", "not be below `gpus`"),
         ({"deadline": "tomorrow"}, "deadline", "wrong format"),
         ({"deadline": "2001-01-01T00:00Z", "total_work": 5}, "deadline", "already passed"),
         ({"deadline": "9999-12-31T00:00Z", "total_work": 5}, "deadline", "ten years"),
         ({"deadline": "2001-01-01T00:00Z"}, "deadline", "Needs total_work"),
-        ({"checkpointable": True}, "checkpointable", "that every node sees"),
+        ({"checkpointable": True}, "checkpointable", "every node must see"),
         ({"checkpoint_directory": "relative"}, "checkpoint_directory", "absolute"),
         ({"checkpoint_signal": "KILL"}, "checkpoint_signal", "one of TERM"),
-        ({"checkpoint_signal": "USR1"}, "checkpoint_signal", "with checkpointable set"),
+        ({"checkpoint_signal": "USR1"}, "checkpoint_signal", "with `checkpointable`"),
         ({"checkpoint_grace_s": None}, "checkpoint_grace_s", "null"),
-        ({"required_rate": 5}, "required_rate", "with service set"),
+        ({"required_rate": 5}, "required_rate", "with `service`"),
         ({"service": True, "time_limit_s": 5}, "time_limit_s", "no end"),
         ({"service": True, "max_nodes": 2}, "max_nodes", "on one node"),
         ({"project": "speech"}, "project", "not in a project named speech"),
@@ -104,7 +104,7 @@ def test_a_floor_is_refused_only_when_every_type_was_seen_to_miss_it(api):
     assert api.post(JOBS, request).status_code == 201
 
     store.add([Observation(Setting(Workload("net"), "v100"), 20)])
-    assert "The best is 20, on v100" in api.post(JOBS, request).json()["detail"]
+    assert "The best is 20 per second, on v100" in api.post(JOBS, request).json()["detail"]
 
 
 def test_a_job_may_need_more_gpus_than_a_node_has_if_they_divide_over_its_nodes(api):
