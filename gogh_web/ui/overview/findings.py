@@ -19,7 +19,10 @@ MOST_NAMED = 3
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that an admin chose, such as a drain, is listed but is not a problem."""
+    """Something that an admin chose, such as a drain, is listed but is not a problem.
+
+    `link` leads to a list that has what it counts, and may have more of a like kind.
+    """
 
     is_problem: bool
     summary: str
@@ -55,15 +58,18 @@ def _of_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
             silent.append(f"{node.name} (for {elapsed(node.last_seen_at)})")
         elif node.status == "online" and (trouble := trouble_of(node)):
             troubled.append(f"{node.name} ({trouble})")
-    link = reverse("nodes")
     if troubled:
-        yield _about(troubled, "node", "turning jobs away", link, is_problem=True)
+        yield _about(troubled, "node", "turning jobs away", _nodes("troubled"), is_problem=True)
     if silent:
-        yield _about(silent, "node", "silent", link, is_problem=True)
+        yield _about(silent, "node", "silent", _nodes("silent"), is_problem=True)
     if drained:
-        yield _about(drained, "node", "drained", link, is_problem=False)
+        yield _about(drained, "node", "drained", _nodes("drained"), is_problem=False)
     if awaited:
-        yield _about(awaited, "node", "yet to report", link, is_problem=False)
+        yield _about(awaited, "node", "yet to report", _nodes("joining"), is_problem=False)
+
+
+def _nodes(status: str) -> str:
+    return reverse("nodes", query={"status": status})
 
 
 def _of_jobs(lost: Sequence[Node]) -> Iterator[Finding]:
@@ -73,7 +79,7 @@ def _of_jobs(lost: Sequence[Node]) -> Iterator[Finding]:
         names = ", ".join(node.name for node in lost if node.pk in by_node)
         summary = f"{count:,} job{pluralize(count, ' is,s are')} unreachable"
         detail = f"waiting for a report, or for an admin to declare the node down: {names}"
-        yield Finding(True, summary, detail, reverse("nodes"))
+        yield Finding(True, summary, detail, _nodes("silent"))
 
 
 def _of_gpus(online: Sequence[Node]) -> Iterator[Finding]:

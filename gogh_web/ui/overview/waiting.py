@@ -8,6 +8,7 @@ from django.db.models.functions import Coalesce
 
 from gogh_web.accounts.models import User
 from gogh_web.jobs.models import Job
+from gogh_web.operations import selection
 from scheduler.lifecycle import JobState
 
 MOST_JOBS = 5
@@ -18,7 +19,8 @@ MOST_REASONS = 3
 class Waiting:
     """`jobs` are the viewer's oldest, each with the tasks that it stands for, and `more` the rest.
 
-    `oldest_at` is when the oldest job that nobody holds was submitted.
+    `seen` counts all of the viewer's, as queued or held. `oldest_at` is when the oldest job that
+    nobody holds was submitted.
     """
 
     count: int
@@ -26,30 +28,33 @@ class Waiting:
     oldest_at: datetime | None
     jobs: list[tuple[Job, int]]
     more: int
+    seen: dict[str, int]
     hidden: int
     reasons: list[tuple[str, int]]
 
 
 def waiting(viewer: User) -> Waiting:
-    """An array takes one row, its first waiting task's, or it would crowd out every later job."""
+    """An array's queued tasks take one row, and its held ones another, or they would fill all."""
     queue = Job.objects.filter(state=JobState.QUEUED).aggregate(
         count=Count("pk"),
         held=Count("pk", filter=~Q(held_by="")),
         oldest_at=Min("submitted_at", filter=Q(held_by="")),
     )
     visible = Job.objects.visible_to(viewer).filter(state=JobState.QUEUED)
-    groups = visible.values(group=Coalesce("array_id", "pk", output_field=BigIntegerField()))
+    group = Coalesce("array_id", "pk", output_field=BigIntegerField())
+    groups = visible.values(group=group, is_queued=Q(held_by=""))
     rows = groups.annotate(first=Min("pk"), tasks=Count("pk")).order_by("first")
     tasks = dict(rows.values_list("first", "tasks")[:MOST_JOBS])
     jobs = Job.objects.filter(pk__in=tasks).select_related("user").order_by("pk")
     reasons = visible.exclude(reason="").values_list("reason").annotate(jobs=Count("pk"))
     commonest = list(reasons.filter(jobs__gt=1).order_by("-jobs", "reason")[:MOST_REASONS])
-    seen = visible.count()
-    more = max(0, seen - sum(tasks.values()))
+    seen = selection.count_statuses(visible)
+    more = max(0, sum(seen.values()) - sum(tasks.values()))
     return Waiting(
         **queue,
         jobs=[(job, tasks[job.pk]) for job in jobs],
         more=more,
-        hidden=max(0, queue["count"] - seen),
+        seen=seen,
+        hidden=max(0, queue["count"] - sum(seen.values())),
         reasons=commonest if more else [],
     )

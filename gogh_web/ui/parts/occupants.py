@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from django.db.models import Q
+
 from gogh_web.accounts.models import User
 from gogh_web.jobs.models import Job
 
@@ -15,6 +17,14 @@ class Occupant:
 
 
 HIDDEN_JOB = Occupant(None, "Another project's job")
+
+
+def usernames_seen_by(viewer: User) -> set[str]:
+    """Those whose jobs the viewer may see, for a filter to offer."""
+    users = User.objects.all()
+    if not viewer.is_superuser:
+        users = users.filter(Q(pk=viewer.pk) | Q(projects__in=viewer.usable_projects()))
+    return set(users.values_list("username", flat=True))
 
 
 def occupants(viewer: User, job_ids: Iterable[int]) -> dict[int, Occupant]:

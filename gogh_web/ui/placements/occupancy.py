@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import accumulate
 
-from django.db.models import Count, F, FloatField, Q
+from django.db.models import Count, F, FloatField, Q, QuerySet
 from django.db.models.functions import Cast, Ceil
 from django.utils import timezone
 
 from gogh_web.energy.database import Microseconds
-from gogh_web.jobs.models import GpuClaim
+from gogh_web.jobs.models import Attempt, GpuClaim
 from gogh_web.ui.parts import plots
 from gogh_web.ui.parts.palette import Palette
 
@@ -18,12 +18,15 @@ STEPS = 60
 
 
 def occupancy_figure(
-    gpu_ids: Sequence[int] | None, length: timedelta, palette: Palette
+    gpu_ids: Sequence[int] | None,
+    length: timedelta,
+    palette: Palette,
+    attempts: QuerySet[Attempt] | None,
 ) -> plots.Figure | None:
-    """Of these GPUs, or of all. None if nothing ran on them at any of the moments."""
+    """Of these GPUs and attempts, or of all. None if nothing ran at any of the moments."""
     now = timezone.now()
     since, step = now - length, length / STEPS
-    held = held_at_steps(gpu_ids, since, step)
+    held = held_at_steps(gpu_ids, since, step, attempts)
     if not held:
         return None
     moments = [plots.moment(since + step * number) for number in range(STEPS + 1)]
@@ -50,7 +53,10 @@ def occupancy_figure(
 
 
 def held_at_steps(
-    gpu_ids: Sequence[int] | None, since: datetime, step: timedelta
+    gpu_ids: Sequence[int] | None,
+    since: datetime,
+    step: timedelta,
+    attempts: QuerySet[Attempt] | None = None,
 ) -> dict[str, list[int]]:
     """By type, the claims held at `since` and after each step. A shared GPU has two."""
 
@@ -60,6 +66,8 @@ def held_at_steps(
 
     recent = Q(part__attempt__ended_at=None) | Q(part__attempt__ended_at__gt=since)
     claims = GpuClaim.objects.filter(recent, Q() if gpu_ids is None else Q(gpu__in=gpu_ids))
+    if attempts is not None:
+        claims = claims.filter(part__attempt__in=attempts)
     spans = (
         claims.annotate(start=first_step_from("placed_at"), end=first_step_from("ended_at"))
         .filter(Q(part__attempt__ended_at=None) | Q(start__lt=F("end")))

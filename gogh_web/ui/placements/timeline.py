@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from gogh_web.accounts.models import User
-from gogh_web.jobs.models import GpuClaim, Part
+from gogh_web.jobs.models import Attempt, GpuClaim, Part
 from gogh_web.ui.parts import plots
 from gogh_web.ui.parts.occupants import Occupant, occupants
 from gogh_web.ui.parts.palette import Palette
@@ -50,13 +50,21 @@ class Timeline:
     cut_short: bool
 
 
-def timeline(viewer: User, nodes: Sequence[NodeStatus], length: timedelta) -> Timeline | None:
-    """None if nothing ran on these nodes and GPUs in that time."""
+def timeline(
+    viewer: User,
+    nodes: Sequence[NodeStatus],
+    length: timedelta,
+    attempts: QuerySet[Attempt] | None = None,
+) -> Timeline | None:
+    """Of these attempts, or of all. None if none ran on these nodes and GPUs in that time."""
     now = timezone.now()
     since = now - length
     gpu_ids = [status.gpu.pk for entry in nodes for status in entry.gpus]
     claims = GpuClaim.objects.filter(gpu__in=gpu_ids)
     parts = Part.objects.filter(node__in=[entry.node for entry in nodes], attempt__gpu_type="")
+    if attempts is not None:
+        claims = claims.filter(part__attempt__in=attempts)
+        parts = parts.filter(attempt__in=attempts)
     runs: list[Any] = [
         *((("gpu", pk), *run) for pk, *run in _latest(claims, "gpu", "part__attempt", since)),
         *((("node", pk), *run) for pk, *run in _latest(parts, "node", "attempt", since)),

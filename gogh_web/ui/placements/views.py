@@ -8,10 +8,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
+from gogh_web.accounts.models import User
 from gogh_web.allocation import policy
 from gogh_web.cluster.models import Node
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.parts.listing import page_of
+from gogh_web.ui.parts.occupants import usernames_seen_by
 from gogh_web.ui.parts.palette import Palette
 from gogh_web.ui.parts.periods import PERIODS
 from gogh_web.ui.placements.filters import STATES, GpuFilters
@@ -30,14 +32,15 @@ def page(request: HttpRequest) -> HttpResponse:
     viewer, palette = viewer_of(request), Palette.load()
     filters = GpuFilters.read(request.GET)
     period = PERIODS.get(request.GET.get("period", ""), PERIODS["1h"])
-    every_node = list(Node.objects.order_by("name"))
+    every_node = list(Node.objects.current().order_by("name"))
     unfiltered = node_statuses(viewer, filters.nodes_among(every_node))
-    nodes = filters.narrow(unfiltered)
+    attempts = filters.attempts(viewer, period.length)
+    nodes = filters.narrow(unfiltered, attempts)
     statuses = [status for node in nodes for status in node.gpus]
     view = request.GET.get("view")
     context: dict[str, Any] = {
         "filters": filters,
-        "choices": _choices(unfiltered, filters, palette),
+        "choices": _choices(viewer, unfiltered, filters, palette),
         "has_nodes": bool(every_node),
         "only_observes": bool(nodes) and all(entry.node.observes for entry in nodes),
         "gpu_count": len(statuses),
@@ -57,11 +60,11 @@ def page(request: HttpRequest) -> HttpResponse:
             "map": gpu_map(nodes, colouring, palette),
             "colourings": COLOURINGS,
             "colouring": colouring,
-            "occupancy": occupancy_figure(gpu_ids, period.length, palette),
+            "occupancy": occupancy_figure(gpu_ids, period.length, palette, attempts),
         }
     else:
         context |= _cards(request, nodes)
-        context["timeline"] = timeline(viewer, context["nodes"], period.length)
+        context["timeline"] = timeline(viewer, context["nodes"], period.length, attempts)
     return render(request, "placements/page.html", context)
 
 
@@ -80,12 +83,11 @@ def _cards(request: HttpRequest, nodes: Sequence[NodeStatus]) -> dict[str, Any]:
 
 
 def _choices(
-    nodes: Sequence[NodeStatus], filters: GpuFilters, palette: Palette
+    viewer: User, nodes: Sequence[NodeStatus], filters: GpuFilters, palette: Palette
 ) -> dict[str, list[str]]:
-    users = {job.username for node in nodes for status in node.gpus for job in status.jobs}
     lacking = [NO_GPU] * any(node.has_no_gpu for node in nodes)
     return {
         "types": sorted({*palette.positions, *lacking, filters.gpu_type} - {""}),
-        "users": sorted({*users, filters.user} - {""}),
+        "users": sorted({*usernames_seen_by(viewer), filters.user} - {""}, key=str.lower),
         "states": list(STATES),
     }

@@ -80,3 +80,17 @@ def test_held_gpus_are_counted_at_each_moment(node, submit):
         times = {"placed_at": since + start * step, "ended_at": end and since + end * step}
         Attempt.objects.filter(job=job).update(**times)
     assert occupancy.held_at_steps(None, since, step) == {"v100": [1, 2, 1, 1, *[0] * 55, 1, 1]}
+
+
+def test_a_user_whose_jobs_have_ended_is_offered_and_found(client, people, api_as, cluster):
+    cluster.end(Attempt.objects.get().job_id)
+    api_as(people.teammate).post("/api/v1/jobs/", {"command": ["true"], "gpu_types": ["v100"]})
+    cluster.start_jobs()
+    assert client.get("/placements/").context["choices"]["users"] == ["owner", "teammate"]
+    page = client.get("/placements/", {"user": "owner"})
+    assert page.context["gpu_count"] == 1
+    assert [len(trace["x"]) for trace in page.context["timeline"].figure["data"]] == [1]
+
+    Attempt.objects.exclude(ended_at=None).update(ended_at=timezone.now() - timedelta(hours=2))
+    assert "used in the last 1 hour" in client.get("/placements/", {"user": "owner"}).text
+    assert list(squares(client, user="owner", period="24h")) == ["node-1:0"]
