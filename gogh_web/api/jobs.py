@@ -8,6 +8,7 @@ import django_filters
 from django import forms
 from django.db import transaction
 from django.db.models import QuerySet
+from django.utils import timezone
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import status, viewsets
@@ -34,10 +35,11 @@ from gogh_web.api.job_serializers import (
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog import job_profile
 from gogh_web.cluster.models import Site
-from gogh_web.jobs import logs, usage
+from gogh_web.jobs import idleness, logs, shell_syntax, usage
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import Change, JobRequest
 from gogh_web.operations import (
+    bulk_resubmission,
     connecting,
     job_changes,
     job_control,
@@ -52,6 +54,7 @@ IDEMPOTENCY_HEADER = "Idempotency-Key"
 LogPieceSerializer = serializer_for(logs.LogPiece)
 JobProfileSerializer = serializer_for(job_profile.JobProfile)
 OpenedTunnelSerializer = serializer_for(connecting.OpenedTunnel)
+ResubmittedSerializer = serializer_for(bulk_resubmission.Resubmitted)
 JobUsageSerializer = serializer_for(usage.JobUsage)
 
 _KEY_PARAMETER = OpenApiParameter(IDEMPOTENCY_HEADER, location=OpenApiParameter.HEADER)
@@ -120,7 +123,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def create(self, request: Request) -> Response:
         """Submit a job. A repeat with the same idempotency key gives the first job, with 200."""
         job, is_new = submission.submit(user_of(request), request.data, _idempotency_key(request))
-        return self._present(job, status.HTTP_201_CREATED if is_new else status.HTTP_200_OK)
+        return self._present_new(job, is_new, shell_syntax.warnings(job))
 
     @extend_schema(request=JobRequest, responses=CheckedRequestSerializer)
     @action(detail=False, methods=["post"])
@@ -184,10 +187,21 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def resubmit(self, request: Request, pk: str) -> Response:
         """Submit a copy of this one job, for its owner. `warnings` tell what it lacks."""
         original, key = self.get_object(), _idempotency_key(request)
-        job, is_new, warnings = resubmission.resubmit(user_of(request), original, request.data, key)
-        response = self._present(job, status.HTTP_201_CREATED if is_new else status.HTTP_200_OK)
-        response.data["warnings"] += warnings
-        return response
+        copy = resubmission.resubmit(user_of(request), original, request.data, key)
+        return self._present_new(*copy)
+
+    @extend_schema(
+        operation_id="jobs_resubmit_many",
+        request=bulk_resubmission.BulkResubmission,
+        responses=ResubmittedSerializer,
+        parameters=[_KEY_PARAMETER],
+    )
+    @action(detail=False, methods=["post"], url_path="resubmit")
+    def resubmit_many(self, request: Request) -> Response:
+        """Submit copies of those of your jobs that are selected, by default the failed ones."""
+        user, key = user_of(request), _idempotency_key(request)
+        outcome = bulk_resubmission.resubmit_selected(user, request.data, key)
+        return Response(ResubmittedSerializer(outcome).data)
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"], url_path="erase-environment")
@@ -248,11 +262,11 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         wanted = read_query(LogQuery, request)
         job = self.get_object()
         if not job.shows_log_to(user_of(request)):
-            raise PermissionDenied(
-                "Only its owner may read the log of a job that is interactive or has a terminal."
-            )
+            raise PermissionDenied(logs.ONLY_FOR_ITS_OWNER)
+        if request.auth and job.user_id == user_of(request).pk:  # a page has no token
+            idleness.note_follower(job, timezone.now())
         if wanted["rank"] >= job.max_nodes:
-            raise ValidationError({"rank": [f"Must be below its max_nodes, {job.max_nodes}."]})
+            raise ValidationError({"rank": [f"Must be below its most nodes, {job.max_nodes}."]})
         if "tail" not in wanted:
             piece = logs.read(job, wanted.get("attempt"), wanted["offset"], wanted["rank"])
         elif wanted["offset"]:
@@ -300,6 +314,11 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         user = user_of(self.request)
         jobs = selection.selected(user, self.request.data)
         return Response({"jobs": job_control.act_on_all(user, name, jobs)})
+
+    def _present_new(self, job: Job, is_new: bool, warnings: list[str]) -> Response:
+        response = self._present(job, status.HTTP_201_CREATED if is_new else status.HTTP_200_OK)
+        response.data["warnings"] += warnings
+        return response
 
     def _present(self, job: Job, code: int = status.HTTP_200_OK) -> Response:
         return Response(self.get_serializer(Job.objects.get(pk=job.pk)).data, code)

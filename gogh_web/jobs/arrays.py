@@ -1,7 +1,9 @@
-"""Reads which tasks an array has, from Slurm's form: 0-99:2,200%10."""
+"""Reads and writes which tasks an array has, in Slurm's form: 0-99:2,200%10."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 
 from scheduler.errors import InputError
 
@@ -30,6 +32,13 @@ def parse(text: str) -> Tasks:
             raise InputError(f"An array has at most {MAX_TASKS:,} tasks.")
     # As in Slurm, %0 is no limit.
     return Tasks(sorted(indices), int(limit or 0) or None)
+
+
+def as_ranges(indices: Iterable[int]) -> str:
+    """Such as 1-3,7."""
+    runs = groupby(enumerate(sorted(indices)), key=lambda pair: pair[1] - pair[0])
+    ends = ([index for _, index in run] for _, run in runs)
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in ends)
 
 
 def _range(text: str) -> range:

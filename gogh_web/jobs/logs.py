@@ -1,7 +1,7 @@
 """Stores an attempt's output in bounded space, and reads it back piece by piece."""
 
 import codecs
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,9 @@ from gogh_web.infra import rows
 from gogh_web.jobs.models import Job, LogChunk, Part
 from scheduler.lifecycle import EndReason
 
+ONLY_FOR_ITS_OWNER = (
+    "Only its owner may read the log of a job that is interactive or has a terminal."
+)
 PIECE_BYTES = 512 * 1024
 SMALL_CHUNK_BYTES = 1500  # Postgres compresses a longer row each time that it is written
 
@@ -164,6 +167,17 @@ def read(job: Job, number: int | None = None, offset: int = 0, rank: int = 0) ->
     next_offset = end - len(half_character)
     more, finished = end < part.log_end, exhausted and job.is_final
     return LogPiece(number, text, skipped, number, next_offset, more, finished, False, next_offset)
+
+
+def stored(part: Part) -> Iterator[tuple[int, bytes]]:
+    """Its output so far, in pieces, each after the number of bytes that were dropped before it."""
+    offset = 0
+    while offset < part.log_end:
+        start, data = _stored_bytes(part, offset)
+        if not data:
+            return
+        yield start - offset, data
+        offset = start + len(data)
 
 
 def _is_closed(part: Part) -> bool:

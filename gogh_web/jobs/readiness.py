@@ -49,16 +49,17 @@ def _limited_tasks_in_turn() -> QuerySet[Any, Any]:
     """A task that has run keeps its turn, since its lost node may yet come back with it."""
     tasks = Job.objects.live().filter(array__limit__isnull=False)
     in_turn = tasks.order_by(F("started_at").asc(nulls_last=True), "-priority", "pk")
-    return in_turn.values_list("pk", "state", "array_id", "array__limit")
+    return in_turn.values_list("pk", "state", "array__limit_of", "array_id", "array__limit")
 
 
 def _beyond_limits(already_kept: dict[int, str]) -> dict[int, str]:
     rows = _limited_tasks_in_turn()
-    taken = Counter(array_id for _, state, array_id, _ in rows if state == JobState.RUNNING)
+    taken = Counter(first or own for _, state, first, own, _ in rows if state == JobState.RUNNING)
     reasons = {}
-    for job_id, state, array_id, limit in rows:
+    for job_id, state, first, own, limit in rows:
         if state == JobState.QUEUED and job_id not in already_kept:
-            taken[array_id] += 1
-            if limit and taken[array_id] > limit:
-                reasons[job_id] = f"Waiting for its turn: its array runs {limit} at a time."
+            taken[first or own] += 1
+            if limit and taken[first or own] > limit:
+                who = f"array {first} and its copies run" if first else "its array runs"
+                reasons[job_id] = f"Waiting for its turn: {who} {limit} at a time."
     return reasons

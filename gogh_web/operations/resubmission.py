@@ -17,11 +17,7 @@ from gogh_web.operations.job_control import WrongStateError
 from scheduler.lifecycle import EndReason
 
 
-class Resubmission(Strict):
-    array = serializers.CharField(
-        required=False,
-        help_text="For a task of an array: the indices to run, in place of its own, as in 1,5%2.",
-    )
+class CopiedVariables(Strict):
     environment = serializers.DictField(
         child=Verbatim(allow_null=True),
         required=False,
@@ -32,6 +28,14 @@ class Resubmission(Strict):
         required=False,
         help_text="The caller's variables, which are used only if the job's values were erased. "
         "Such a job needs this or `environment`.",
+    )
+
+
+class Resubmission(CopiedVariables):
+    array = serializers.CharField(
+        required=False,
+        help_text="For a task of an array: the indices to run, in place of its own, as in 1,5. "
+        "They share the array's limit, unless this gives another, as in 1,5%2.",
     )
 
 
@@ -57,6 +61,8 @@ def resubmit(user: User, job: Job, data: Any, idempotency_key: str = "") -> Copy
         if job.array_id is None:
             raise ValidationError({"array": [f"Job {job.pk} is not in an array."]})
         request["array"] = changes["array"]
+    if job.array and job.array.limit and "%" not in request["array"]:
+        request["array"] += f"%{job.array.limit}"
     copied = copying.for_copy(job, changes.get("environment"), changes.get("caller_environment"))
     request.update(environment=copied.variables, explicit_variables=copied.explicit)
     request["priority"] = admission.permitted_priority(job, job.priority, user)

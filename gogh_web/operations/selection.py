@@ -84,20 +84,25 @@ def status(state: str, held_by: str) -> str:
 
 
 def count_statuses(jobs: QuerySet[Job]) -> dict[str, int]:
+    """In the order of STATUSES, without those that no job is in."""
     counts: Counter[str] = Counter()
     for state, held_by, count in jobs.values_list("state", "held_by").annotate(Count("state")):
         counts[status(state, held_by)] += count
-    return counts
+    return _in_order(counts)
 
 
-def array_statuses(jobs: Iterable[Job]) -> dict[int, dict[str, int]]:
+def array_statuses(
+    jobs: Iterable[Job], among: QuerySet[Job] | None = None
+) -> dict[int, dict[str, int]]:
     """How many tasks are in each state, with the held apart, for the arrays of these jobs."""
-    tasks = Job.objects.filter(array__in={job.array_id for job in jobs if job.array_id})
+    among = Job.objects.all() if among is None else among
+    tasks = among.filter(array__in={job.array_id for job in jobs if job.array_id})
     counts: dict[Any, Counter[str]] = defaultdict(Counter)
     rows = tasks.values_list("array", "state", "held_by").annotate(Count("pk"))
     for array_id, state, held_by, count in rows:
         counts[array_id][status(state, held_by)] += count
-    return {
-        array_id: {name: counted[name] for name in STATUSES if name in counted}
-        for array_id, counted in counts.items()
-    }
+    return {array_id: _in_order(counted) for array_id, counted in counts.items()}
+
+
+def _in_order(counts: Counter[str]) -> dict[str, int]:
+    return {name: counts[name] for name in STATUSES if name in counts}

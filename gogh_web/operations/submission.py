@@ -16,7 +16,8 @@ from gogh_web.accounts.models import Project, User
 from gogh_web.catalog import labelling
 from gogh_web.cluster.placement_rules import PlacementRules
 from gogh_web.fairness import admission
-from gogh_web.jobs import arrays, transitions
+from gogh_web.infra import rows
+from gogh_web.jobs import arrays, shell_syntax, transitions
 from gogh_web.jobs.dependencies import storing
 from gogh_web.jobs.directory_snapshots import storing as snapshot_store
 from gogh_web.jobs.mail import outbox
@@ -72,7 +73,7 @@ def submit(
             rules = PlacementRules()
             placement.settle(job, rules, gave_gpus="gpus" in data)
             placement.constrain_for_steps(job, fields.get("script", ""), rules)
-            admission.check_quotas(job, _fewest_gpus(job, rules))
+            admission.check_quotas(job, fewest_gpus(job, rules))
             _admit(job, fields, original, notes)
         return job, True
     except IntegrityError:
@@ -86,7 +87,7 @@ def rescale(user: User, job: Job, data: Any) -> None:
     if not job.service:
         raise ValidationError({"detail": [f"Job {job.pk} is not a service."]})
     if not changes:
-        raise ValidationError({"detail": ["Give required_rate or max_replicas."]})
+        raise ValidationError({"detail": ["Give `required_rate` or `max_replicas`."]})
     try:
         transitions.rescale(job.pk, user, changes)
     except transitions.StateChangedError:
@@ -120,7 +121,7 @@ def _with_command(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"command": command_for(fields["script"], path), "script_path": path}
 
 
-def _fewest_gpus(job: Job, rules: PlacementRules) -> int:
+def fewest_gpus(job: Job, rules: PlacementRules) -> int:
     """A job with no time limit, whose nodes are all in partitions with one, gets the longest."""
     if not (job.partition or job.time_limit_s or job.service):
         limits_s = {p.max_time_s for p in rules.partitions.values() if p.admits(job.project.name)}
@@ -133,6 +134,7 @@ def _fewest_gpus(job: Job, rules: PlacementRules) -> int:
 
 def _admit(job: Job, fields: dict[str, Any], original: Job | None, told: Sequence[str]) -> None:
     admission.check_priority(job, job.priority, job.user)
+    unexpanded = shell_syntax.warnings(job)
     array, indices = (
         _array_for(job, fields["array"], original) if fields.get("array") else (None, [])
     )
@@ -147,10 +149,25 @@ def _admit(job: Job, fields: dict[str, Any], original: Job | None, told: Sequenc
         notes.append("It does not have that job's dependency, which can never be met.")
     if original and job.priority < original.priority:
         notes.append(f"Its priority is {job.priority}, the highest that its owner may give it.")
-    transitions.enqueue(job, [*notes, *outbox.warnings(job)], array, indices)
+    transitions.enqueue(job, [*notes, *unexpanded, *outbox.warnings(job)], array, indices)
     if array and job.label:
         labelling.place_tasks(job.label, Job.objects.filter(array=array))
     outbox.add(job)
+    if original:
+        _point_to_copy(original, job)
+
+
+def _point_to_copy(original: Job, copy: Job) -> None:
+    """In an array, each task points to the new task that has its index."""
+    if copy.array_id is None:
+        Job.objects.filter(pk=original.pk).update(resubmitted_as=copy.pk)
+        return
+    new_ids = dict(Job.objects.filter(array=copy.array_id).values_list("array_index", "pk"))
+    old_ids = dict(Job.objects.filter(array=original.array_id).values_list("array_index", "pk"))
+    both = new_ids.keys() & old_ids
+    copied = [Job(pk=old_ids[index], resubmitted_as=new_ids[index]) for index in both]
+    transitions.lock_jobs([task.pk for task in copied])
+    rows.update(Job, copied, ["resubmitted_as"])
 
 
 def _array_for(job: Job, text: str, original: Job | None) -> tuple[JobArray, list[int]]:
@@ -160,6 +177,8 @@ def _array_for(job: Job, text: str, original: Job | None) -> tuple[JobArray, lis
     job.environment = {}
     first, last = tasks.indices[0], tasks.indices[-1]
     whole = original.array if original else None
+    if whole and whole.limit and whole.limit == tasks.limit:
+        array.limit_of = whole.limit_of or whole.pk
     if whole and whole.first <= first and last <= whole.last:
         array.count, array.first, array.last = whole.count, whole.first, whole.last
     else:
@@ -173,10 +192,12 @@ def project_of(user: User, name: str | None) -> Project:
     if project is None and name:  # Slurm reads an account's name in any case
         alike = list(user.usable_projects().filter(name__iexact=name)[:2])
         project = alike[0] if len(alike) == 1 else None
-    if project is None:
-        yours = ", ".join(user.projects.values_list("name", flat=True)) or "none"
+    if project is None or project.retired_at:
+        yours = ", ".join(user.projects.current().values_list("name", flat=True)) or "none"
         cause = f"You are not in a project named {name}" if name else "You have no default project"
         remedy = _how_to_get(name, user) if name else ""
+        if project:
+            cause, remedy = f"The project {project} is retired", ""
         raise ValidationError({"project": [f"{cause}. Yours: {yours}.{remedy}"]})
     return project
 

@@ -27,7 +27,7 @@ def for_copy(
         raise WrongStateError(
             f"The values of job {job.pk}'s environment were erased, and the copy would run without "
             f"them. `gogh resubmit {job.reference}` gives it your shell's. In the API, send "
-            "`environment`."
+            'the field "environment".'
         )
     changes, callers = changes or {}, callers or {}
     explicit = set(job.explicit_variables)

@@ -63,8 +63,7 @@ def erase_all(user: User, jobs: QuerySet[Job]) -> Erasure:
     """Passes over the jobs that are not the user's to change."""
     permitted = jobs if user.is_superuser else jobs.filter(user=user)
     kept = permitted.filter(environment_erased_at=None).order_by("pk")
-    live = Job.objects.live()
-    is_needed = Q(pk__in=live.values("pk")) | Q(array__in=_arrays_of(live))
+    is_needed = _is_needed()
     still_needed = list(kept.filter(is_needed).values_list("pk", flat=True))
     erased = []
     for batch in batches(list(kept.exclude(is_needed).values_list("pk", flat=True))):
@@ -75,6 +74,13 @@ def erase_all(user: User, jobs: QuerySet[Job]) -> Erasure:
     if erased:
         transaction.on_commit(scrubbing.scrub, robust=True)
     return Erasure(sorted(erased), still_needed)
+
+
+def count_erasable(jobs: QuerySet[Job]) -> int:
+    """How many jobs `erase_all` would change, with the other tasks of their arrays."""
+    erasable = jobs.filter(environment_erased_at=None).exclude(_is_needed())
+    tasks = Job.objects.filter(array__in=_arrays_of(erasable))
+    return erasable.filter(array=None).count() + tasks.count()
 
 
 def erase(user: User, job: Job) -> None:
@@ -92,6 +98,11 @@ def erase(user: User, job: Job) -> None:
         f"Job {job.pk} needs its environment until it has ended, since it may have to start again. "
         "Wait for that, or cancel it first."
     )
+
+
+def _is_needed() -> Q:
+    live = Job.objects.live()
+    return Q(pk__in=live.values("pk")) | Q(array__in=_arrays_of(live))
 
 
 def _arrays_of(jobs: QuerySet[Job]) -> QuerySet[Job, Any]:

@@ -24,6 +24,7 @@ from gogh_web.ui.jobs import outlook, profile_plots, usage_plots
 from gogh_web.ui.parts.occupants import Occupant, occupants
 from gogh_web.ui.parts.palette import Palette
 from gogh_web.ui.templatetags.quantities import clock
+from scheduler.formats.numbers import typed_form
 from scheduler.lifecycle import Holder, JobState
 
 MOST_EVENTS = 100
@@ -69,6 +70,7 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
     profile = job_profile.describe(job, viewer) if job.gpus else None
     runs = job.replicas or filter(None, [job.last_attempt])
     parts = [part for run in runs for part in run.parts.all()]
+    array_states = selection.array_statuses([job]).get(job.array_id or 0, {})
     context = {
         "job": job,
         "attempt": job.last_attempt,
@@ -90,6 +92,7 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
         "may_erase": job.is_final and job.may_be_changed_by(viewer),
         "retention_days": settings.ENVIRONMENT_RETENTION_DAYS,
         "typed_limit": values.typed_duration(job.time_limit_s) if job.time_limit_s else "",
+        "typed_rate": typed_form(job.required_rate) if job.required_rate else "",
         "split_modelled": any(
             forecast.partner_id for run in job.attempts.all() for forecast in run.forecasts.all()
         ),
@@ -103,7 +106,8 @@ def page(request: HttpRequest, job_id: int) -> HttpResponse:
             *unused_gpus.warnings(job),
             *(outbox.warnings(job) if is_owner and not job.is_final else []),
         ],
-        "array_states": selection.array_statuses([job]).get(job.array_id or 0),
+        "array_states": array_states,
+        "task_count": sum(array_states.values()),
         "awaited": _awaited(viewer, job),
         "shows_log": job.shows_log_to(viewer),
         "may_enter": is_owner and job.state == JobState.RUNNING,

@@ -1,5 +1,6 @@
 """Which jobs the list's address asks for. The page, its buttons and its export all read it here."""
 
+import re
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from functools import partial
@@ -14,10 +15,15 @@ from gogh_web.cluster import gpu_groups
 from gogh_web.jobs.models import Attempt, Job, JobQuerySet, Workload
 from gogh_web.operations import selection
 from gogh_web.ui.parts.listing import search_in
+from scheduler.lifecycle import JobState
 
 MOST_WORDS = 8
 LONGEST_ID = 18
 YEARS = range(1970, 3000)
+LIVE = "live"
+STATES = {**selection.STATUSES, LIVE: Q(state__in=[JobState.QUEUED, JobState.RUNNING])}
+
+_TASK = re.compile(r"#?([0-9]{1,18})_([0-9]{1,9})")
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,8 @@ class Filters:
         if text("array"):
             firsts = Job.objects.visible_to(viewer).filter(array=F("pk"))
             array = get_object_or_404(firsts, pk__in=ids_among([text("array")]))
-        if text("state") not in ("", *selection.STATUSES):
-            problems.append(f"The state must be one of {', '.join(selection.STATUSES)}.")
+        if text("state") not in ("", *STATES):
+            problems.append(f"The state must be one of {', '.join(STATES)}.")
         if len(text("q").split()) > MOST_WORDS:
             problems.append(f"Search for at most {MOST_WORDS} words.")
         since, until = _day(text("since")), _day(text("until"))
@@ -66,7 +72,12 @@ class Filters:
 
     @property
     def in_its_state(self) -> Q:
-        return selection.STATUSES.get(self.state, Q())
+        return STATES.get(self.state, Q())
+
+    @property
+    def state_to_resubmit(self) -> str:
+        """An array's row also stands for tasks that need no second run."""
+        return self.state if self.state in (JobState.CANCELLED, JobState.SUCCEEDED) else "failed"
 
     def in_any_state(self, viewer: User) -> JobQuerySet:
         if self.problems:
@@ -98,6 +109,11 @@ class Filters:
     def cancellable(self, viewer: User) -> JobQuerySet:
         return self.own(viewer).live()
 
+    def resubmittable(self, viewer: User) -> JobQuerySet:
+        """Only a job's own page makes a second copy of it."""
+        uncopied = self.jobs(viewer).filter(resubmitted_as=None)
+        return uncopied.filter(user=viewer, state=self.state_to_resubmit)
+
 
 def ids_among(words: list[str]) -> list[int]:
     return [int(word) for word in words if word.isdecimal() and len(word) <= LONGEST_ID]
@@ -116,12 +132,14 @@ def _start_of(day: date) -> datetime:
 
 
 def _matching(word: str) -> Q:
-    """The word is in the job's name, workload, user or project, or is its number.
+    """The word is in the job's name, workload, user or project, or is its or its array's number.
 
     The small tables are searched once, and not again for each job that they are joined to.
     """
+    numbers, task = ids_among([word.removeprefix("#")]), _TASK.fullmatch(word)
     return (
-        Q(pk__in=ids_among([word.removeprefix("#")]))
+        Q(pk__in=numbers)
+        | (Q(array=task[1], array_index=task[2]) if task else Q(array__in=numbers))
         | Q(
             workload__in=Workload.objects.filter(
                 Q(model__icontains=word) | Q(variant__icontains=word)

@@ -12,20 +12,31 @@ from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import Job
 from gogh_web.operations import selection
+from gogh_web.operations.environments import erasing
 from gogh_web.ui.context import viewer_of
-from gogh_web.ui.jobs.filters import Filters
+from gogh_web.ui.jobs.filters import LIVE, Filters
 from gogh_web.ui.jobs.order import COLUMNS, Order
+from gogh_web.ui.parts.occupants import usernames_seen_by
 
 JOBS_PER_PAGE = 50
 
 
 @dataclass(frozen=True)
 class Row:
-    """With `tasks`, a count by state, it stands for the job's whole array."""
+    """With `tasks`, a count by state, it stands for the array's tasks that match the filters.
+
+    The viewer could cancel `cancellable` of its jobs, and resubmit `resubmittable`.
+    """
 
     job: Job
     tasks: dict[str, int] | None
-    may_be_chosen: bool
+    array_size: int
+    cancellable: int
+    resubmittable: int
+
+    @property
+    def may_be_chosen(self) -> bool:
+        return bool(self.cancellable or self.resubmittable)
 
     @property
     def task_count(self) -> int:
@@ -57,24 +68,29 @@ def page(request: HttpRequest) -> HttpResponse:
     folds = order.column.folds and not filters.array
     jobs: QuerySet[Job] = filters.jobs(viewer)
     counts = selection.count_statuses(filters.in_any_state(viewer))
-    row_count = counts.get(filters.state, 0) if filters.state else sum(counts.values())
+    tabs = {name: counts.get(name, 0) for name in selection.STATUSES}
+    if filters.state == LIVE:
+        tabs[LIVE] = sum(tabs[name] for name in selection.LIVE_STATUSES)
+    row_count = tabs.get(filters.state, sum(counts.values()))
     if folds:
         row_count -= _folded_away(jobs)
         jobs = selection.folded(jobs)
     shown = _page_of(jobs, row_count, order, request.GET.get("page"))
-    task_counts = selection.array_statuses(shown) if folds else {}
-    rows = [_row(viewer, job, task_counts.get(job.array_id or 0)) for job in shown]
+    rows = _rows(viewer, filters, list(shown), folds)
     context = {
         "page": shown,
         "rows": rows,
-        "has_choices": any(row.may_be_chosen for row in rows),
+        "has_live_rows": any(row.cancellable for row in rows),
+        "has_failed_rows": any(row.resubmittable for row in rows),
         "filters": filters,
         "dropdowns": [] if "X-Refresh" in request.headers else _dropdowns(viewer, filters),
         "order": order,
         "headings": {name: _heading(name, order) for name in COLUMNS},
-        "states": [(name, counts.get(name, 0)) for name in selection.STATUSES],
+        "states": list(tabs.items()),
         "total": sum(counts.values()),
         "cancellable": filters.cancellable(viewer).count(),
+        "resubmittable": filters.resubmittable(viewer).count() if filters.array else 0,
+        "erasable": erasing.count_erasable(filters.own(viewer)),
     }
     return render(request, "jobs/list.html", context)
 
@@ -98,9 +114,25 @@ def _page_of(jobs: QuerySet[Job], count: int, order: Order, number: str | None) 
     return shown
 
 
-def _row(viewer: User, job: Job, tasks: dict[str, int] | None) -> Row:
-    is_live = any(state in selection.LIVE_STATUSES for state in tasks or [job.state])
-    return Row(job, tasks, is_live and job.may_be_changed_by(viewer))
+def _rows(viewer: User, filters: Filters, jobs: list[Job], folds: bool) -> list[Row]:
+    """Where the filters leave one task of several, that task has a row of its own."""
+    firsts = jobs if folds else []
+    whole = matching = selection.array_statuses(firsts)
+    if filters.is_narrowed or filters.state:
+        matching = selection.array_statuses(firsts, filters.jobs(viewer))
+    failed = filters.resubmittable(viewer)
+    failed_ids = set(failed.filter(pk__in=[job.pk for job in jobs]).values_list("pk", flat=True))
+    failed_tasks = dict(failed.filter(array__in=whole).values_list("array").annotate(Count("pk")))
+    rows = []
+    for job in jobs:
+        tasks: dict[str, int] | None = matching.get(job.array_id or 0, {})
+        size = sum(whole.get(job.array_id or 0, {}).values())
+        if not tasks or sum(tasks.values()) == 1 < size:
+            tasks = None
+        live = sum((tasks or {job.state: 1}).get(name, 0) for name in selection.LIVE_STATUSES)
+        again = failed_tasks.get(job.array_id, 0) if tasks else int(job.pk in failed_ids)
+        rows.append(Row(job, tasks, size, live if job.may_be_changed_by(viewer) else 0, again))
+    return rows
 
 
 def _heading(name: str, order: Order) -> Heading:
@@ -112,11 +144,8 @@ def _heading(name: str, order: Order) -> Heading:
 def _dropdowns(viewer: User, filters: Filters) -> list[Dropdown]:
     """They name nobody whose jobs the viewer could not see."""
     projects = viewer.usable_projects()
-    users = User.objects.all()
-    if not viewer.is_superuser:
-        users = users.filter(Q(pk=viewer.pk) | Q(projects__in=projects)).distinct()
     offered = (
-        ("user", "User", filters.user, users.values_list("username", flat=True)),
+        ("user", "User", filters.user, usernames_seen_by(viewer)),
         ("project", "Project", filters.project, projects.values_list("name", flat=True)),
         ("gpu_type", "Ran on", filters.gpu_type, Gpu.objects.types()),
     )

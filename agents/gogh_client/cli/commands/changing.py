@@ -41,16 +41,19 @@ class _Targets:
                 job = jobs.find(self.server, reference)
                 answers.append(act(job, reference.task is None and job["array_id"] == job["id"]))
             except RefusedError as error:
-                terminal.note(f"Cannot {self._verb} {reference}: {error}")
-                self.exit_code = 1
+                self.refuse(reference, error)
         return list(filter(None, answers))
+
+    def refuse(self, subject: object, cause: object) -> None:
+        terminal.note(f"Cannot {self._verb} {subject}: {cause}")
+        self.exit_code = 1
 
     def say(self, line: str) -> None:
         if not self._options.json:
             terminal.print_lines([line])
 
     def finish(self, results: list[Document]) -> int:
-        if self._options.json and len(self._options.jobs) > 1:
+        if self._options.json and max(len(self._options.jobs), len(results)) > 1:
             terminal.print_json(results)
         elif self._options.json and results:
             terminal.print_json(results[0])
@@ -78,23 +81,43 @@ def update(options: Namespace) -> int:
 def resubmit(options: Namespace) -> int:
     changes = {**dict.fromkeys(options.unset or ()), **dict(options.env or ())}
     targets = _Targets(options, "resubmit", {"environment": "--env or --unset"})
-    server = targets.server
+    copies: list[Document] = []
 
-    def act(job: Document, is_array: bool) -> Document | None:
-        request = {"array": _indices(server, job, options.state)} if is_array else {}
-        is_in_state = not options.state or job["state"] in options.state
-        if not (request["array"] if is_array else is_in_state):
-            return None
-        request.update(environment.for_copy(job, changes))
-        route = f"jobs/{job['id']}/resubmit/"
-        copy = submitting.create(server, route, request, jobs.key_header(None))
-        targets.say(str(copy["id"]))
-        return copy
+    def act(job: Document, is_array: bool) -> None:
+        request = environment.for_copy(job, changes)
+        if is_array and options.state:
+            made = _copy_tasks(targets, {**request, "array": job["id"], "state": options.state})
+        elif not options.state or job["state"] in options.state:
+            request.update({"array": job["array"]} if is_array else {})
+            route = f"jobs/{job['id']}/resubmit/"
+            made = [submitting.create(targets.server, route, request, jobs.key_header(None))]
+        else:
+            made = []
+        for copy in made:
+            targets.say(str(copy["id"]))
+        copies.extend(made)
 
-    copies = targets.each(act)
+    targets.each(act)
     if not copies and not targets.exit_code:
         terminal.note("No job matches.")
     return targets.finish(copies)
+
+
+def _copy_tasks(targets: _Targets, request: Document) -> list[Document]:
+    """One new array, or several if some of the tasks were changed after their submission."""
+    server, copies = targets.server, []
+    outcome = submitting.post_once(server, "jobs/resubmit/", request, jobs.key_header(None))
+    for made in outcome["copies"]:
+        copy = server.get(f"jobs/{made['id']}/")
+        copy["warnings"] += made["warnings"]
+        terminal.note(f"Resubmitted {figures.counted(len(made['originals']), 'task')}.")
+        submitting.announce(server, copy)
+        copies.append(copy)
+    for refused in outcome["refused"]:
+        subject = f"{figures.counted(len(refused['originals']), 'task')} of {request['array']}"
+        cause = server.explain("", {refused["field"] or "detail": [refused["cause"]]})
+        targets.refuse(subject, cause)
+    return copies
 
 
 def erase_environments(options: Namespace) -> int:
@@ -120,15 +143,6 @@ def erase_environments(options: Namespace) -> int:
     if needed:
         terminal.note(f"It is kept, because it is still needed, for {_listed(needed)}")
     return targets.exit_code
-
-
-def _indices(server: Server, first: Document, states: list[str] | None) -> str:
-    """Those of an array's tasks in these states, with its limit. Empty if there are none."""
-    if not states:
-        return first["array"]
-    indices = [task["array_index"] for task in jobs.tasks_of(server, first["id"], state=states)]
-    _, sign, limit = first["array"].partition("%")
-    return ",".join(map(str, indices)) + sign + limit if indices else ""
 
 
 def _filters(options: Namespace) -> Document:

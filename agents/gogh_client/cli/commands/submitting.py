@@ -48,17 +48,25 @@ def send(server: Server, request: Document, key: str | None) -> Document:
 
 
 def create(server: Server, route: str, request: Document, header: dict[str, str]) -> Document:
-    """It fails at once if the server cannot be reached, and asks again if the answer was lost."""
-    try:
-        job = server.post(route, request, header)
-    except UnreachableError as error:
-        if not error.maybe_delivered:
-            raise
-        job = _ask_again(server, route, request, header)
+    job = post_once(server, route, request, header)
+    announce(server, job)
+    return job
+
+
+def announce(server: Server, job: Document) -> None:
     terminal.note(f"Job {job['id']}: {server.page_url(job['id'])}")
     for warning in job["warnings"]:
         terminal.note(f"Warning: {warning}")
-    return job
+
+
+def post_once(server: Server, route: str, request: Document, header: dict[str, str]) -> Document:
+    """It fails at once if the server cannot be reached, and asks again if the answer was lost."""
+    try:
+        return server.post(route, request, header)
+    except UnreachableError as error:
+        if not error.maybe_delivered:
+            raise
+        return _ask_again(server, route, request, header)
 
 
 def _ask_again(server: Server, route: str, request: Document, header: dict[str, str]) -> Document:
