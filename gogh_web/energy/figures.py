@@ -72,14 +72,14 @@ class Row:
     foreign_j: float
     modelled_j: float
     saved_j: float | None
-    saved_low_j: float | None
-    saved_high_j: float | None
     metered_gpu_s: float
     unmetered_gpu_s: float
     host_j: float | None
     id: int | None = None
     user: str = ""
     project: str = ""
+    saved_low_j: float | None = None
+    saved_high_j: float | None = None
 
 
 @dataclass(frozen=True)
