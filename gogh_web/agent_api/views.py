@@ -39,7 +39,7 @@ def for_nodes(view: Callable[[HttpRequest, Node], HttpResponse]) -> Callable[...
     def authenticated(request: HttpRequest, secret: str) -> HttpResponse:
         node = Node.with_token(secret) if secret else None
         if node is None:
-            return _refusal(401, "This is not a node's token, or it was revoked.")
+            return _refusal(401, "This is not a node's token, or it was revoked or retired.")
         return view(request, node)
 
     return with_secret(authenticated)

@@ -5,6 +5,7 @@ Labels name hardware and fixed kinds, never a job, user or project, so their set
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 from django.db.models import Count, Sum
@@ -17,6 +18,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from gogh_web.catalog import accuracy
 from gogh_web.cluster.models import Gpu, Node, Site, silent_after
 from gogh_web.energy.database import snapshot
 from gogh_web.energy.models import EnergyInterval, HostInterval, HostTally, TypeTally
@@ -47,6 +49,7 @@ class SiteCollector(Collector):
         yield from _energy()
         yield from _nodes()
         yield _jobs()
+        yield _forecast_errors()
         yield from _tasks()
 
 
@@ -108,6 +111,15 @@ def _jobs() -> Metric:
     family = GaugeMetricFamily("gogh_jobs", "Jobs, by state.", labels=["state"])
     for state in JobState:
         family.add_metric([state.value], counts.get(state.value, 0))
+    return family
+
+
+def _forecast_errors() -> Metric:
+    description = "The median relative error of the speeds forecast for the last 7 days."
+    family = GaugeMetricFamily("gogh_forecast_error_ratio", description, labels=["made"])
+    for made, found in accuracy.summary(None, timezone.now() - timedelta(days=7)).items():
+        if found and found.used.median is not None:
+            family.add_metric([made], found.used.median)
     return family
 
 

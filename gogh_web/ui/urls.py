@@ -9,6 +9,7 @@ from django.views.generic import RedirectView
 from gogh_web.ui import fairness
 from gogh_web.ui.accounts import logins, own
 from gogh_web.ui.admin import audit, housekeeping, policy, projects, rounds, tokens, users
+from gogh_web.ui.catalog import rows as catalog_rows
 from gogh_web.ui.catalog import views as catalog
 from gogh_web.ui.energy import monthly, tariff
 from gogh_web.ui.energy import views as energy
@@ -28,6 +29,7 @@ urlpatterns = [
     path("placements/", placements.page, name="placements"),
     path("predictions/", predictions.page, name="predictions"),
     path("catalog/", catalog.page, name="catalog"),
+    *catalog_rows.routes,
     path("nodes/", nodes.page, name="nodes"),
     path("nodes/partitions/", partitions.page, name="partitions"),
     path("nodes/<int:row_id>/manage/", housekeeping.page, {"kind": "node"}, name="manage-node"),

@@ -12,6 +12,7 @@ from gogh_common import hostlist
 from gogh_common.job_options import values
 from gogh_web.accounts.models import User
 from gogh_web.cluster.membership import Membership, SeenPartition, partitions_seen_by
+from gogh_web.cluster.models import Node
 from gogh_web.operations import partition_admin, sinfo_import
 from gogh_web.ui.context import admin_of, viewer_of
 from gogh_web.ui.parts.edit_form import EditForm
@@ -121,8 +122,13 @@ def page(request: HttpRequest) -> HttpResponse:
         shown["partition"].initial = _typed(edited)
         shown["partition"].fields["name"].widget.attrs["readonly"] = True
     membership = Membership()
+    retired = set(Node.objects.exclude(retired_at=None).values_list("name", flat=True))
+    missing = {each.name: set(membership.unmatched(each.nodes)) for each in partitions}
     context = {
-        "partitions": [(each, membership.unmatched(each.nodes)) for each in partitions],
+        "partitions": [
+            (each, missing[each.name] - retired, missing[each.name] & retired)
+            for each in partitions
+        ],
         "features": membership.feature_lines(),
         "edited": edited,
         "forms": shown,

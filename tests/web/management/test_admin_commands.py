@@ -58,9 +58,9 @@ def test_a_disabled_users_array_is_cancelled_in_bulk(run, submit, django_assert_
 
 def test_a_user_is_not_slipped_into_a_project_that_has_their_name(run):
     run("project", "add", "vision")
-    with pytest.raises(InputError, match="exists already"):
+    with pytest.raises(InputError, match="already exists; say which project"):
         run("user", "add", "vision")
-    with pytest.raises(ValidationError):
+    with pytest.raises(InputError, match="Try no-spaces"):
         run("user", "add", "owner", "--project", "no spaces")
     assert not User.objects.exists()
 

@@ -66,6 +66,8 @@ def test_a_retired_node_counts_nowhere_but_in_past_energy(client, admin, node, b
     assert "gogh_nodes_drained 0.0" in admin.get("/metrics").text
     assert (billed_to(admin, "node"), "node-a" in energy) == (energy, True)
 
+    run("partition", "add", "old", "--nodes", "node-a")
+    assert "Retired: node-a" in client.get("/nodes/partitions/").text
     assert "node-a" in client.get("/nodes/?status=retired").text
     assert admin.get("/api/v1/nodes/?retired=true").json()["results"][0]["status"] == "retired"
     assert run("node", "list", "--retired").startswith("node-a\tretired")

@@ -291,7 +291,7 @@ def test_the_page_shows_everyone_why_and_gives_only_admins_the_controls(pair, pe
     assert refused.status_code == 400 and "no user named" in refused.text
     assert admin.post("/nodes/", {"action": "resume", "node": "node-a"}).status_code == 302
     assert causes() == ["", ""]
-    invited = admin.post("/nodes/", {"action": "invite", "node": "gpu-2"})
+    invited = admin.post("/nodes/", {"action": "invite", "node": "gpu-2"}, follow=True)
     assert "gogh-agent join" in invited.text and "no-store" in invited["Cache-Control"]
     assert "goghjoin_" not in admin.get("/nodes/").text
 
