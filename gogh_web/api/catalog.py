@@ -12,12 +12,16 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from gogh_web.accounts.enrolment import UnknownProjectsError
+from gogh_web.api import catalog_rows, predictions
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.formats import WhateverIsAccepted
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog import store, transfer
 from gogh_web.jobs.request_fields import Strict
+from scheduler.errors import InputError
 from scheduler.formats.catalog_files import FORMATS
+from scheduler.formats.numbers import DECIMAL_MARKS
 
 _FILES = {
     "csv": ("catalog.csv", "text/csv; charset=utf-8"),
@@ -36,6 +40,12 @@ class CatalogUpload(Strict):
     gpu_type = serializers.CharField(
         default="", allow_blank=True, help_text="A Zeus file's GPU, if its name does not tell."
     )
+    decimal_mark = serializers.ChoiceField(
+        list(DECIMAL_MARKS), default="", allow_blank=True, help_text="With comma, 1.599 is 1599."
+    )
+    create_projects = serializers.BooleanField(
+        default=False, help_text="Create the projects that the files name and the site lacks."
+    )
 
 
 class CatalogImport(APIView):
@@ -46,7 +56,10 @@ class CatalogImport(APIView):
     def post(self, request: Request) -> Response:
         """Add all of the files' rows to the Catalog, or none. For admins."""
         body = CatalogUpload.read(request.data)
-        result = transfer.import_uploads(user_of(request), body["files"], body["gpu_type"])
+        try:
+            result = transfer.import_uploads(user_of(request), body.pop("files"), **body)
+        except UnknownProjectsError as refusal:
+            raise InputError(f"{refusal}. Correct the file, or set create_projects") from None
         return Response(ImportedSerializer(result).data)
 
 
@@ -77,6 +90,8 @@ class CatalogExport(APIView):
 
 
 routes = [
+    *catalog_rows.routes,
+    path("predictions/", predictions.errors),
     path("catalog/import/", CatalogImport.as_view()),
     path("catalog/export/<str:file_format>/", CatalogExport.as_view(), name="catalog-export"),
 ]

@@ -40,13 +40,15 @@ class ModelVersionSerializer(serializers.ModelSerializer):
             "error",
             "serving_error",
             "promoted",
+            "withdrawn",
         ]
 
 
 class ModelVersionList(generics.ListAPIView):
     """The trainings of P1 and P2, newest first. Yours and the site's, whose `project` is null.
 
-    A project's newest promoted one serves it, or else the site's does.
+    A project's newest promoted one serves it, or else the site's does. One is `withdrawn`, and no
+    longer serves, if an admin has removed a Catalog row that it may have learnt from.
     """
 
     serializer_class = ModelVersionSerializer

@@ -65,6 +65,7 @@ class ForecastSerializer(QuickModelSerializer):
             "partner_job",
             "power_limit_w",
             "cpus",
+            "before_start",
             "source",
             "unit",
             "throughput",

@@ -5,12 +5,6 @@ from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.leases import Lease
 
 
-def estimate_wanted(lease: Lease) -> None:
-    from django.utils.module_loading import import_string
-
-    import_string("gogh_web.allocation.rehearsal.answer_requests")(lease)
-
-
 def refine(lease: Lease) -> None:
     store.refile()
     labelling.update_queue()

@@ -12,7 +12,7 @@ from django.db import transaction
 from django.db.models import Count, Max, Q, QuerySet
 from django.utils import timezone
 
-from gogh_web.catalog import store
+from gogh_web.catalog import corrections, store
 from gogh_web.catalog.models import CatalogEntry, ModelVersion
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.leases import Lease
@@ -41,6 +41,7 @@ def retrain_if_due(lease: Lease) -> None:
     from scheduler.estimation.row_filter import usable_rows
     from scheduler.estimation.training.fitting import retrain
 
+    read_at = timezone.now()
     rows = store.read(_rows_for(due.project_id))
     serving = ModelVersion.serving_at(ModelVersion.serving_id())
     began = time.monotonic()
@@ -48,6 +49,9 @@ def retrain_if_due(lease: Lease) -> None:
     result = retrain(usable_rows(list(rows.values())), rival, seed=len(rows))
     with transaction.atomic():
         lease.renew()
+        store.lock()
+        if corrections.made_since(read_at):
+            return  # it may have learnt from a row that is gone, and is still due
         if result.promoted:
             older = ModelVersion.objects.filter(pk__lt=serving.get(due.name, 0))
             older.filter(project=due.project_id).update(weights=b"")
@@ -85,7 +89,7 @@ def next_due() -> Due | None:
 
 
 def _is_due(candidate: Due, last: ModelVersion | None) -> bool:
-    if last is None:
+    if last is None or last.withdrawn:
         return True
     new_rows = _rows_for(candidate.project_id).filter(pk__gt=last.last_entry_id).count()
     has_grown = new_rows >= GROWTH_THAT_RETRAINS * last.catalog_rows

@@ -64,11 +64,16 @@ def core_workloads(ids: set[int | None]) -> dict[int, catalog.Workload]:
     return {pk: workload.as_core() for pk, workload in stored.items()}
 
 
+def lock() -> None:
+    """Keeps imports and corrections apart, until the transaction ends."""
+    TaskState.objects.select_for_update().get_or_create(name=_IMPORT_LOCK)
+
+
 @transaction.atomic
 def add(observations: Sequence[Observation]) -> Imported:
     """Importing a file again adds nothing, and a corrected row replaces the imported one."""
     # Two imports of one file at once, as after a double click, would each find its rows missing.
-    TaskState.objects.select_for_update().get_or_create(name=_IMPORT_LOCK)
+    lock()
     named = {row.setting.workload for row in observations}
     workloads = _stored(
         named | {row.setting.partner for row in observations if row.setting.partner}
@@ -102,7 +107,7 @@ def refile() -> None:
     if not (moved := site_types_of(names, Gpu.objects.types())):
         return
     with transaction.atomic():
-        TaskState.objects.select_for_update().get_or_create(name=_IMPORT_LOCK)
+        lock()
         misfiled = imported.filter(gpu_type__in=moved)
         entries = list(misfiled.order_by("pk"))
         # Rows never change, so that what was worked out from them can be kept.

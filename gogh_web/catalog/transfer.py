@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from django.core.exceptions import ValidationError
 from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
 
 from gogh_web.accounts.audit.trail import record
-from gogh_web.accounts.models import Project, User
+from gogh_web.accounts.enrolment import require_projects
+from gogh_web.accounts.models import User
 from gogh_web.catalog import store, visibility
 from gogh_web.cluster.models import Gpu, Site
 from scheduler.catalog import Observation
 from scheduler.errors import InputError
 from scheduler.formats.catalog_files import parse_catalog, under_site_types, write_catalog
-from scheduler.formats.text_files import quoted, text_of
+from scheduler.formats.text_files import text_of
 from scheduler.hardware import site_types_of, variants
 
 MOST_UPLOAD_MIB = 4
@@ -31,7 +31,11 @@ class Export:
 
 
 def import_uploads(
-    actor: User, uploads: Sequence[UploadedFile], gpu_type: str | None = None
+    actor: User,
+    uploads: Sequence[UploadedFile],
+    gpu_type: str | None = None,
+    decimal_mark: str = "",
+    create_projects: bool = False,
 ) -> store.Imported:
     """Adds all of the files' rows, or raises InputError and adds none."""
     if not uploads:
@@ -44,16 +48,24 @@ def import_uploads(
     paths = [Path(upload.name or "upload") for upload in uploads]
     observations = []
     for path, upload in zip(paths, uploads, strict=True):
-        rows = parse_catalog(path, text_of(path, upload.read()), gpu_type or None)
+        rows = parse_catalog(path, text_of(path, upload.read()), gpu_type or None, decimal_mark)
         if not rows:
             raise InputError(f"{path}: has no rows")
-        _check_projects(path, rows)
         observations += rows
-    return add(actor, paths, observations)
+    return add(actor, paths, observations, create_projects)
 
 
 @transaction.atomic
-def add(actor: User | None, paths: Iterable[Path], rows: Sequence[Observation]) -> store.Imported:
+def add(
+    actor: User | None,
+    paths: Iterable[Path],
+    rows: Sequence[Observation],
+    create_projects: bool = False,
+) -> store.Imported:
+    """Raises UnknownProjectsError if the rows name projects that it would have to create."""
+    named = (workload for row in rows for workload in (row.setting.workload, row.setting.partner))
+    scopes = [workload.scope for workload in named if workload and workload.scope]
+    require_projects(actor, scopes, create=create_projects)
     store.refile()
     names, site_types = {row.setting.gpu_type for row in rows}, Gpu.objects.types()
     result = store.add(under_site_types(rows, site_types))
@@ -86,15 +98,3 @@ def _ambiguities(names: set[str], site_types: list[str]) -> Iterator[str]:
                 f"{name} may be {' or '.join(fitting)}, so its rows only inform their estimates. "
                 "Name one of them in the file to have the rows count as its own."
             )
-
-
-def _check_projects(path: Path, rows: Sequence[Observation]) -> None:
-    named = (workload for row in rows for workload in (row.setting.workload, row.setting.partner))
-    for name, workload in {each.scope: each for each in named if each and each.scope}.items():
-        try:
-            Project(name=name).clean_fields()
-        except ValidationError as refusal:
-            raise InputError(
-                f"{path}, the row of {quoted(workload.model)}: project {quoted(name)}: "
-                f"{refusal.messages[0].rstrip('.')}"
-            ) from None

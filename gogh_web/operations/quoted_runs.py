@@ -18,7 +18,7 @@ def set_against(run: EarlierRun, prospect: Prospect, found: Prospects) -> Run:
         slowdown, new_w = _by_speed(run, run.throughput, steady_w, prospect)
         active_w = None if steady_w is None else active_w
     else:
-        had_speed, steady_s = False, max(0.0, run.duration_s - run.start_s) * run.used_gpu
+        had_speed, steady_s = False, max(0.0, run.duration_s - run.start_s)
         steady_w = active_w
         slowdown, new_w = _by_other_workloads(run, active_w, prospect, found)
     # A workload is profiled once, so the next run loses no time to that.
@@ -57,7 +57,7 @@ def _by_other_workloads(
         return _UNCHANGED, guessed_w if active_w is None else Range(active_w, active_w, active_w)
     then, now = found.unlimited.get(run.gpu_type), found.unlimited[prospect.gpu_type]
     ratio = then.throughput / now.throughput if then and then.throughput and now.throughput else 1.0
-    slowdown = unread_slowdown(ratio * run.gpus / prospect.gpus)
+    slowdown = unread_slowdown(ratio * run.gpus / prospect.gpus) if run.used_gpu else _UNCHANGED
     if active_w is None or then is None or then.power_w <= run.idle_power_w:
         return slowdown, guessed_w
     share = active_w / (then.power_w - run.idle_power_w)

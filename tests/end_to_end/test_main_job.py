@@ -67,7 +67,8 @@ def test_a_training_script_is_measured_and_its_second_run_is_placed_by_that(stac
     # Ask now: on a busy machine, a second run can differ enough in speed to become a new variant.
     _, outlook = stack.request("POST", "estimate/", {"model": "train.py", "batch_size": 32})
     by_type = {row["gpu_type"]: row for row in outlook["gpu_types"]}
-    assert by_type[first_attempt["gpu_type"]]["source"] == "measured"
+    # GOGH may choose a power limit that the first run did not reach.
+    assert by_type[first_attempt["gpu_type"]]["source"] in ("measured", "p2")
 
     second, _ = run_example(stack)
     (second_attempt,) = second["attempts"]

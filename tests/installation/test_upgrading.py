@@ -3,7 +3,7 @@
 import pytest
 
 from tests.installation import stored_sites
-from tests.installation.databases import contents, opened
+from tests.installation.databases import contents
 from tests.support.stack import EmbeddedStack, Stack
 from tests.support.waiting import wait_for
 
@@ -67,13 +67,12 @@ def test_users_jobs_logs_bills_and_plans_are_as_they_were(site):
 def test_the_catalog_is_whole_and_the_trained_model_still_serves(site):
     assert site.server("catalog", "export").stdout == site.then["catalog"]
 
-    def speeds(answer):
-        return {row["gpu_type"]: row["throughput"]["expected"] for row in answer["gpu_types"]}
-
-    with opened(site.home / "demo/gogh.sqlite3") as database:
-        database.execute("DELETE FROM catalog_estimatecache")
     _, now = site.request("POST", "estimate/", stored_sites.ESTIMATE)
-    assert speeds(now) == pytest.approx(speeds(site.then["estimate"]), rel=0.01)
+    then = site.then["estimate"]["gpu_types"]
+    speeds = {row["gpu_type"]: row["unlimited_throughput"] for row in now["gpu_types"]}
+    assert speeds == pytest.approx(
+        {row["gpu_type"]: row["throughput"]["expected"] for row in then}, rel=0.01
+    )
     assert "cannot be used" not in site.output("up")
 
 

@@ -10,6 +10,7 @@ from gogh_common import wire
 from gogh_common.directory_snapshots import Entry
 from gogh_web.accounts.models import ApiToken, Project, User
 from gogh_web.catalog import store
+from gogh_web.catalog.models import CatalogEntry
 from gogh_web.cluster.node_sets import Partition
 from gogh_web.energy import ledger
 from gogh_web.jobs.directory_snapshots import storing
@@ -65,6 +66,8 @@ def private_site(people, node, submit, api_as, settings, monkeypatch):
         "owner": "hush-owner",
         "owner_id": people.owner.pk,
         "project": "hush-project",
+        "node_id": node.row.pk,
+        "row": CatalogEntry.objects.filter(workload__model="hush-model").earliest("pk").pk,
         "project_id": people.owner.default_project_id,
     }
     node.start_jobs()

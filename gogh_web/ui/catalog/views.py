@@ -10,9 +10,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
+from gogh_web.accounts.enrolment import UnknownProjectsError
 from gogh_web.accounts.models import User
 from gogh_web.catalog import transfer, visibility
 from gogh_web.catalog.models import CatalogEntry
+from gogh_web.catalog.search import named
 from gogh_web.cluster.models import Gpu
 from gogh_web.jobs.models import Workload
 from gogh_web.ui.catalog import heat_maps
@@ -33,10 +35,15 @@ def page(request: HttpRequest) -> HttpResponse:
     context: dict[str, Any] = {"most_upload_mib": transfer.MOST_UPLOAD_MIB}
     if request.method == "POST":
         admin, gpu_type = admin_of(request), request.POST.get("gpu_type", "").replace("\0", "")
+        uploads, decimal_mark = request.FILES.getlist("files"), request.POST.get("decimal_mark", "")
+        create_projects = "create_projects" in request.POST
         try:
-            result = transfer.import_uploads(admin, request.FILES.getlist("files"), gpu_type)
+            result = transfer.import_uploads(
+                admin, uploads, gpu_type, decimal_mark, create_projects
+            )
         except InputError as refusal:
-            context.update(refusal=str(refusal), typed_gpu_type=gpu_type)
+            unknown = refusal.names if isinstance(refusal, UnknownProjectsError) else []
+            context.update(refusal=str(refusal), typed_gpu_type=gpu_type, unknown_projects=unknown)
         else:
             return done(request, transfer.outcome(result), "catalog")
     is_paired = request.GET.get("map") == "pairs"
@@ -89,17 +96,8 @@ def _pairings(request: HttpRequest) -> dict[str, Any]:
 
 
 def _found(viewer: User, search: str) -> QuerySet[Workload]:
-    """Each word is part of the workload's name or the project's, or is the batch size.
-
-    With no word, a program shows only the variants that ran last, so a sweep hides nothing else.
-    """
-    workloads = visibility.workloads_in_use(viewer).select_related("project")
-    for word in search.split():
-        matches = Q(model__icontains=word) | Q(variant__icontains=word)
-        matches |= Q(project__name__icontains=word)
-        if word.isascii() and word.isdigit():
-            matches |= Q(batch_size=int(word))
-        workloads = workloads.filter(matches)
+    """With no search, a program shows only its latest variants, so a sweep hides nothing else."""
+    workloads = visibility.workloads_in_use(viewer).filter(named(search)).select_related("project")
     if not search:
         siblings = (F("project"), F("model"), Case(When(variant="", then="pk"), default=None))
         rows = CatalogEntry.objects.filter(workload=OuterRef("pk")).order_by("-pk").values("pk")

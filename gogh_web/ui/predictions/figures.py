@@ -5,10 +5,10 @@ from datetime import datetime
 
 from django.urls import reverse
 
+from gogh_web.catalog.accuracy import NOMINAL_COVERAGE, Accuracy, Outcome, accuracy, grouped
 from gogh_web.jobs.models import Job
 from gogh_web.ui.parts import plots
 from gogh_web.ui.parts.palette import Palette
-from gogh_web.ui.predictions.accuracy import NOMINAL_COVERAGE, Accuracy, Outcome, accuracy, grouped
 from gogh_web.ui.templatetags.quantities import percent, speed
 
 MOST_POINTS = 300

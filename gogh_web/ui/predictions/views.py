@@ -15,6 +15,17 @@ from django.views.decorators.http import require_safe
 
 from gogh_web.accounts.models import User
 from gogh_web.catalog import counters, visibility
+from gogh_web.catalog.accuracy import (
+    MADE,
+    Accuracy,
+    Outcome,
+    Sample,
+    accuracy,
+    by_kind,
+    grouped,
+    measured,
+    samples,
+)
 from gogh_web.catalog.models import Forecast, ModelVersion
 from gogh_web.cluster import gpu_groups
 from gogh_web.cluster.models import Gpu
@@ -23,16 +34,6 @@ from gogh_web.ui.context import viewer_of
 from gogh_web.ui.parts.listing import page_of, search_of
 from gogh_web.ui.parts.palette import Palette
 from gogh_web.ui.predictions import figures
-from gogh_web.ui.predictions.accuracy import (
-    Accuracy,
-    Outcome,
-    Sample,
-    accuracy,
-    by_kind,
-    grouped,
-    measured,
-    sample,
-)
 from scheduler.catalog import TRAFFIC_UNIT
 from scheduler.counters import CounterCheck
 
@@ -60,20 +61,28 @@ def page(request: HttpRequest) -> HttpResponse:
     forecasts = measured(viewer_of(request), since)
     if chosen := gpu_groups.types_named(gpu_type) if gpu_type else []:
         forecasts = forecasts.filter(gpu_type__in=chosen)
-    counted = _of_models(forecasts.filter(unit=TRAFFIC_UNIT), search)
+    made = "mid_run" if request.GET.get("made") == "mid_run" else "before_start"
+    counted = _of_models(forecasts.filter(unit=TRAFFIC_UNIT, before_start=MADE[made]), search)
     forecasts = forecasts.exclude(unit=TRAFFIC_UNIT)
-    taken = sample(_of_models(forecasts, search))
+    both = samples(_of_models(forecasts, search))
+    taken = both[made]
     context: dict[str, Any] = {
         "periods": PERIODS_DAYS,
         "period": period,
         "search": search,
+        "is_mid_run": made == "mid_run",
+        "has_forecasts": any(each.total for each in both.values()),
+        "by_timing": [
+            (name, each.total, accuracy(each.rows) if each.rows else None)
+            for name, each in both.items()
+        ],
         "chosen_type": gpu_type,
         "gpu_types": sorted({*Gpu.objects.types(), gpu_type} - {""}),
-        "counters": _counters(viewer_of(request), counted, chosen),
+        "counters": _counters(viewer_of(request), samples(counted)[made], chosen),
         **_versions(request, taken.rows),
     }
     if taken.rows:
-        context.update(_errors(taken), workloads=_by_workload(forecasts, taken))
+        context.update(_errors(taken), workloads=_by_workload(forecasts, taken, made))
     return render(request, "predictions/page.html", context)
 
 
@@ -86,9 +95,9 @@ def _of_models(forecasts: QuerySet[Forecast], search: str) -> QuerySet[Forecast]
     return forecasts.filter(workload__in=RawSQL(",".join(map(str, [0, *found])), ()))
 
 
-def _counters(viewer: User, counted: QuerySet[Forecast], chosen: list[str]) -> list[CounterRow]:
+def _counters(viewer: User, counted: Sample, chosen: list[str]) -> list[CounterRow]:
     """Each type's check for the site, and for those of the viewer's projects that have another."""
-    outcomes = grouped(sample(counted).rows, lambda row: row.gpu_type)
+    outcomes = grouped(counted.rows, lambda row: row.gpu_type)
     checks, own = counters.checks(), {"", *viewer.projects.values_list("name", flat=True)}
     seen = {name: each for name, each in checks.items() if viewer.is_superuser or name in own}
     rows = []
@@ -127,12 +136,14 @@ def _errors(taken: Sample) -> dict[str, Any]:
     }
 
 
-def _by_workload(forecasts: QuerySet[Forecast], taken: Sample) -> list[tuple[Workload, Accuracy]]:
+def _by_workload(
+    forecasts: QuerySet[Forecast], taken: Sample, made: str
+) -> list[tuple[Workload, Accuracy]]:
     """The most frequent ones. A sample of all has few forecasts of each, so they get their own."""
     counts = Counter(row.workload_id for row in taken.rows)
     chosen = [workload_id for workload_id, _ in counts.most_common(MOST_WORKLOADS)]
     if not taken.is_whole:
-        taken = sample(forecasts.filter(workload__in=chosen))
+        taken = samples(forecasts.filter(workload__in=chosen, before_start=MADE[made]))[made]
     groups = grouped(taken.rows, lambda row: row.workload_id)
     workloads = Workload.objects.select_related("project").filter(pk__in=groups.keys() & chosen)
     rows = [(workload, accuracy(groups[workload.pk])) for workload in workloads]

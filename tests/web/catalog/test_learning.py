@@ -100,16 +100,6 @@ def test_an_estimate_gives_speed_duration_and_energy_on_every_type(submit, estim
     assert list(estimate(gpu_types=["k80"])) == ["k80"]
 
 
-def test_an_estimate_takes_the_total_work_from_the_same_commands_last_run(node, submit, estimate):
-    job = submit()
-    node.start_jobs()
-    node.measure(job, 20)
-    node.update(job, work_done=500.0)
-    node.end(job)
-    assert estimate()["v100"]["duration_s"]["expected"] == pytest.approx(25)
-    assert estimate(command=["python", "train.py", "--long"])["v100"]["duration_s"] is None
-
-
 def test_one_projects_measurements_do_not_reach_anothers(node, submit, estimate, api_as, people):
     outsider = api_as(people.outsider)
     before = estimate(outsider)

@@ -7,9 +7,9 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
+from gogh_web.catalog import accuracy
 from gogh_web.catalog.models import Forecast, ModelVersion
 from gogh_web.jobs.models import Attempt
-from gogh_web.ui.predictions import accuracy
 
 
 @pytest.fixture
@@ -85,3 +85,40 @@ def test_a_sample_is_said_to_be_one_and_follows_no_rhythm(client, forecasts, mon
     assert overall.count == pytest.approx(100, abs=5)
     assert overall.coverage == pytest.approx(0.5, abs=0.05)
     assert f"an even sample of {overall.count} of the" in page.text and "1,000" in page.text
+
+
+def test_forecasts_made_mid_run_never_flatter_those_made_before(
+    client, api, api_as, people, forecasts
+):
+    forecasts("first", "v100", [18])
+    forecasts("again", "v100", [11, 11, 11], before_start=False)
+
+    page = client.get("/predictions/")
+    assert (page.context["overall"].count, page.context["overall"].used.median) == (1, 0.8)
+    medians = [(made, total, row.used.median) for made, total, row in page.context["by_timing"]]
+    assert medians == [("before_start", 1, 0.8), ("mid_run", 3, 0.1)]
+    assert "before its job ran" not in page.text
+    later = client.get("/predictions/", {"made": "mid_run"}).context
+    assert [str(workload) for workload, _ in later["workloads"]] == ["again"]
+    assert "None of these forecasts" in client.get("/predictions/", {"q": "again"}).text
+
+    answer = api.get("/api/v1/predictions/").json()
+    assert [answer[made]["used"]["median"] for made in ("before_start", "mid_run")] == [0.8, 0.1]
+    assert api.get("/api/v1/predictions/?days=0").status_code == 400
+    theirs = api_as(people.outsider).get("/api/v1/predictions/").json()
+    assert theirs == {"before_start": None, "mid_run": None}
+    metrics = api_as(people.admin).get("/metrics").text
+    assert 'gogh_forecast_error_ratio{made="before_start"} 0.8' in metrics
+
+
+def test_an_upgrade_sorts_stored_forecasts_and_keeps_them_within_their_limits(forecasts):
+    forecasts("net", "v100", [11, 11], power_w=100.5)
+    started_at = timezone.now()
+    Attempt.objects.update(started_at=started_at)
+    Forecast.objects.filter(power_limit_w=101).update(created_at=started_at + timedelta(seconds=9))
+    migration = import_module("gogh_web.catalog.migrations.0010_sort_earlier_forecasts")
+    with connection.cursor() as cursor:
+        cursor.execute(migration.MID_RUN)
+        cursor.execute(migration.WITHIN_LIMIT)
+    stored = Forecast.objects.values_list("before_start", "power_w")
+    assert list(stored) == [(True, 100), (False, 100.5)]

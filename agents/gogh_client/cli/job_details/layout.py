@@ -48,6 +48,8 @@ def _status(job: Document) -> Rows:
     yield "Reason", job["reason"]
     if start := figures.expected_start(job):
         yield "Starts", f"{start}, at about {figures.local_time(job['expected_start'])}"
+    elif unknown := figures.unknown_start(job):
+        yield "Starts", unknown
     for warning in job["warnings"]:
         yield "Warning", warning
     if job["exit_code"] is not None:
@@ -145,7 +147,7 @@ def _attempt(attempt: Document, job: Document) -> Rows:
             peak += ", which may be a preallocated share of the GPU and more than it needs"
         yield "  Peak memory", peak
     if attempt["gpus"]:
-        yield "  Energy", figures.energy(attempt["energy_j"], simulated)
+        yield "  Energy", figures.energy(attempt["energy_j"], simulated, job["energy_j"])
 
 
 def _share(share: Document) -> str:
@@ -170,7 +172,8 @@ def _forecast(forecast: Document, attempt: Document, simulated: bool) -> Rows:
     expected += f" (80% interval {bounds})"
     watts = quantities.quantity(forecast["power_w"], "W")
     source = figures.SOURCES.get(forecast["source"], forecast["source"])
-    yield "  Forecast", f"{setting}: {expected} at {watts}; source: {source}"
+    made = "" if forecast.get("before_start", True) else "; made mid-run"
+    yield "  Forecast", f"{setting}: {expected} at {watts}; source: {source}{made}"
 
     measured = quantities.speed(forecast["measured_throughput"], forecast["unit"])
     if forecast["measured_power_w"] is not None:

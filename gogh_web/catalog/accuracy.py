@@ -1,4 +1,7 @@
-"""True forecast errors: the forecast stored before an attempt ran, against its measurement."""
+"""Forecast errors: what was stored before an attempt ran that way, against its measurement.
+
+Forecasts made mid-run could use the job's own measurements, so they are never mixed with the rest.
+"""
 
 import math
 import statistics
@@ -8,16 +11,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 
-from django.db.models import BigIntegerField, F, QuerySet
+from django.db.models import BigIntegerField, Count, F, Q, QuerySet
 from django.db.models.functions import Cast
 
 from gogh_web.accounts.models import User
 from gogh_web.catalog.models import Forecast
 from gogh_web.jobs.models import Job
-from scheduler.catalog import Source
+from scheduler.catalog import TRAFFIC_UNIT, Source
 
 MOST_FORECASTS = 2000
 NOMINAL_COVERAGE = 0.8
+# When a forecast was made, and its `before_start`.
+MADE = {"before_start": True, "mid_run": False}
 
 # The estimates that placements used, by how much was known of the workload.
 KINDS = {
@@ -40,6 +45,7 @@ class Outcome(NamedTuple):
     gpu_type: str
     model_version_id: int | None
     measured_at: datetime
+    before_start: bool
     source: str
     unit: str
     initial_throughput: float | None
@@ -103,23 +109,34 @@ class Accuracy:
     coverage: float
 
 
-def measured(viewer: User, since: datetime) -> QuerySet[Forecast]:
-    """The forecasts measured since then, of the jobs that the viewer may see."""
+def measured(viewer: User | None, since: datetime) -> QuerySet[Forecast]:
+    """The forecasts measured since then, of the jobs that the viewer may see, or of all."""
     forecasts = Forecast.objects.filter(measured_at__gte=since, measured_throughput__gt=0)
-    visible = Job.objects.visible_to(viewer)
+    visible = Job.objects.visible_to(viewer) if viewer else Job.objects.all()
     # For whoever sees every job, joining them all would only cost time.
     return forecasts.filter(job__in=visible) if visible.query.has_filters() else forecasts
 
 
-def sample(forecasts: QuerySet[Forecast]) -> Sample:
-    """Medians cannot be computed in advance, so of many forecasts the page takes a sample."""
-    total = forecasts.count()
-    if total > MOST_FORECASTS:
-        turn = Cast(F("pk"), BigIntegerField()) * _GOLDEN_STEP % _MODULUS
-        share = math.ceil(_MODULUS * MOST_FORECASTS / total)
-        forecasts = forecasts.alias(turn=turn).filter(turn__lt=share)
-    rows = map(Outcome._make, forecasts.order_by().values_list(*Outcome._fields))
-    return Sample(total, sorted(rows, key=lambda row: (row.measured_at, row.job_id)))
+def samples(forecasts: QuerySet[Forecast]) -> dict[str, Sample]:
+    """By when they were made. Medians cannot be computed in advance, so many are sampled."""
+    totals = dict(forecasts.order_by().values_list("before_start").annotate(Count("pk")))
+    taken = Q(pk__in=[])
+    for before_start, total in totals.items():
+        share = math.ceil(_MODULUS * min(1, MOST_FORECASTS / total))
+        taken |= Q(before_start=before_start, turn__lt=share)
+    turn = Cast(F("pk"), BigIntegerField()) * _GOLDEN_STEP % _MODULUS
+    found = forecasts.alias(turn=turn).filter(taken).order_by().values_list(*Outcome._fields)
+    rows = sorted(map(Outcome._make, found), key=lambda row: (row.measured_at, row.job_id))
+    return {
+        made: Sample(totals.get(is_early, 0), [row for row in rows if row.before_start == is_early])
+        for made, is_early in MADE.items()
+    }
+
+
+def summary(viewer: User | None, since: datetime) -> dict[str, Accuracy | None]:
+    """By when they were made. Speeds read from counters are left out."""
+    found = samples(measured(viewer, since).exclude(unit=TRAFFIC_UNIT))
+    return {made: accuracy(each.rows) if each.rows else None for made, each in found.items()}
 
 
 def grouped(rows: Iterable[Outcome], key: Callable[[Outcome], _Key]) -> dict[_Key, list[Outcome]]:
