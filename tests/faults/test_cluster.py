@@ -90,7 +90,7 @@ def test_a_worker_that_takes_a_task_while_redis_is_away_consumes_again(site):
 
 
 def test_a_busy_training_worker_obeys_term(site):
-    with kept_busy(site, registry.SETTLE_JOBS):
+    with kept_busy(site, registry.PLAN):
         worker = killing.with_children(site.stack.processes["training"].pid)
         site.stack.stop("training")
         killing.wait_until_gone(worker, "the worker's child to end")

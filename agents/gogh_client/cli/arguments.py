@@ -21,7 +21,7 @@ UPDATE_OPTIONS = (
     *("partition", "constraint", "nodelist", "exclude"),
 )
 SHELLS = ("bash", "zsh", "fish")
-BREAKDOWNS = ("user", "project", "job", "node", "gpu-type", "unix-account", "day")
+BREAKDOWNS = ("user", "project", "job", "node", "gpu-type", "unix-account", "day", "band")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -80,7 +80,7 @@ def _lines(sheet: Sheet) -> Iterator[Iterable[str]]:
             for last in sheet.corrections[-1:]
         ),
     }
-    blank = Row("", "", Amount(), 0, 0, 0, 0, None, 0, 0, None)
+    blank = Row("", "", Amount(), 0, 0, 0, 0, None, None, None, 0, 0, None)
     yield [*_names(sheet, blank), *_figures(blank, currencies), *circumstances]
     for row in sheet.rows:
         # A negative figure is no formula, and must stay a number.
@@ -119,6 +119,8 @@ def _figures(row: Row, currencies: Sequence[str]) -> dict[str, str]:
         "unmetered_gpu_h": _decimal(
             row.unmetered_gpu_s / 3600 if row.metered_gpu_s or row.unmetered_gpu_s else None
         ),
+        "estimated_saving_low_kwh": _kwh(row.saved_low_j),
+        "estimated_saving_high_kwh": _kwh(row.saved_high_j),
     }
 
 

@@ -12,7 +12,7 @@ from gogh_web.accounts.audit import trail
 from gogh_web.accounts.models import Project, User
 from gogh_web.energy.bills import periods
 from gogh_web.energy.breakdowns import USES
-from gogh_web.energy.calendar import EPOCH, quarter_ceiling
+from gogh_web.energy.calendar import EPOCH, QUARTER, quarter_ceiling
 from gogh_web.energy.figures import Amount
 from gogh_web.energy.models import (
     EnergyInterval,
@@ -157,9 +157,9 @@ def _months_from(since: datetime) -> periods.Period:
     now = timezone.now()
     firsts = [
         Span.objects.filter(is_day=True).aggregate(first=Min("start"))["first"],
-        EnergyInterval.objects.aggregate(first=Min("started_at"))["first"],
+        EnergyInterval.objects.aggregate(first=Min("ended_at"))["first"],
     ]
-    first = min(now, max(since, min(filter(None, firsts), default=now)))
+    first = min(now, max(since, min(filter(None, firsts), default=now) - QUARTER))
     return periods.Period(periods.month(timezone.localdate(first)).since, now)
 
 

@@ -153,7 +153,8 @@ def _changes(outcome: corrections.Outcome) -> str:
     for heading, changes in (("month", outcome.months), ("project", outcome.projects)):
         rows = [[one.name, *_before_and_after(one)] for one in changes]
         if rows:
-            parts.append(table([heading, "old cost", "new cost", "old CO2", "new CO2"], rows))
+            headings = [heading, "old cost", "new cost", "old CO2", "new CO2"]
+            parts.append(table(headings, rows, text_columns=1))
     return "\n\n".join(parts if outcome.months else [*parts, "No bill changes."])
 
 

@@ -11,7 +11,7 @@ from gogh_web.energy import tariffs
 from gogh_web.energy.bills.sheets import J_PER_KWH
 from gogh_web.energy.figures import Amount
 from gogh_web.ui.parts.columns import Columns
-from gogh_web.ui.templatetags.quantities import UNKNOWN, energy, fill, number
+from gogh_web.ui.templatetags.quantities import UNKNOWN, fill, kwh, number
 
 register = template.Library()
 register.filter("band_times", tariffs.describe_times)
@@ -62,7 +62,7 @@ def bar(whole_j: float, **uses_j: float) -> str:
     parts = format_html_join(
         "",
         '<span style="--colour: var(--{0}); width: {1}" title="{0}: {2}"></span>',
-        ((use, fill(energy_j, whole_j), energy(energy_j)) for use, energy_j in used.items()),
+        ((use, fill(energy_j, whole_j), kwh(energy_j)) for use, energy_j in used.items()),
     )
     return format_html('<div class="uses">{}</div>', parts)
 

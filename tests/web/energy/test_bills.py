@@ -25,6 +25,7 @@ from gogh_web.jobs.models import Attempt
 from gogh_web.ui.energy import choice
 from gogh_web.ui.energy import views as energy
 from tests.support.scripted_node import ScriptedNode
+from tests.web.bookings import claim
 
 KWH_MJ = 3_600_000_000
 FORMULA = "=1+1"
@@ -37,7 +38,7 @@ def at(month, day, hour, minute=0):
     return datetime(2026, month, day, hour, minute, tzinfo=UTC)
 
 
-def book(end, job=None, kwh=0, idle_kwh=0, foreign_kwh=0, default_kwh=None, length_s=300):
+def book(end, job=None, kwh=0, idle_kwh=0, foreign_kwh=0, length_s=300):
     gpu = Gpu.objects.first()
     jobs_mj, idle_mj, foreign_mj = (KWH_MJ * part for part in (kwh, idle_kwh, foreign_kwh))
     interval = EnergyInterval.objects.create(
@@ -51,12 +52,8 @@ def book(end, job=None, kwh=0, idle_kwh=0, foreign_kwh=0, default_kwh=None, leng
         foreign_mj=foreign_mj,
     )
     if job:
-        EnergyCharge.objects.create(
-            interval=interval,
-            attempt=Attempt.objects.get(job=job),
-            energy_mj=jobs_mj,
-            default_mj=default_kwh and default_kwh * KWH_MJ,
-        )
+        attempt = Attempt.objects.get(job=job)
+        EnergyCharge.objects.create(interval=interval, attempt=attempt, energy_mj=jobs_mj)
 
 
 @pytest.fixture
@@ -72,12 +69,14 @@ def march(settings, people, api_as, submit):
     terms = tariffs.Terms("EUR", Decimal("0.2"), (weekdays,), Decimal(400), Decimal("1.5"))
     tariffs.add(None, terms, price_past=True)
     book(at(2, 28, 22, 55), formula, 100)
-    book(at(2, 28, 23, 30), formula, 6, default_kwh=9)
-    book(at(3, 2, 12), formula, 10, default_kwh=12)
-    book(at(3, 29, 12), markup, 4, default_kwh=3)
+    book(at(2, 28, 23, 30), formula, 6)
+    book(at(3, 2, 12), formula, 10)
+    book(at(3, 29, 12), markup, 4)
     book(at(3, 29, 21, 55), theirs, 12)
     book(at(3, 31, 21, 55), idle_kwh=5, foreign_kwh=3)
     book(at(3, 31, 22, 30), theirs, 100)
+    claim(formula, 21 / 16)
+    claim(markup, 3 / 4)
     rollup.roll_up()
     return formula
 
@@ -146,18 +145,37 @@ def test_page_report_csv_api_and_command_agree_on_every_breakdown(march, admin, 
             r"([\d.]+) +([\d.]+) EUR +([\d.]+)\n", gogh("--month=2026-03", "--by", by)
         )
         tables.append([list(map(float, line)) for line in lines[:-1]])
-        if by != "unix-account":
+        if by not in ("unix-account", "band"):
             link = re.search(r'href="([^"]*csv[^"]*)"', section(page, f"by-{by}"))[1]
             assert rows_of(client.get(html.unescape(link)).getvalue().decode()) == rows
             *shown, total = figures_in(section(page, f"by-{by}"))
             assert total == [40, 15, 24]
             tables.append(shown)
-        if by not in ("unix-account", "node"):
+        if by not in ("unix-account", "node", "band"):
             tables.append(figures_in(section(printed, f"by-{by}"))[:-1])
         for table in tables:
             assert table == [pytest.approx(row) for row in told], by
     assert "That saves <strong>4 kWh" in section(page, "savings")
     assert "Estimated: 4 kWh less than default placement" in gogh("--month", "2026-03")
+
+
+def test_the_monthly_report_gives_the_kwh_of_each_band_so_that_its_cost_can_be_checked(
+    march, admin, client
+):
+    def cells(**query):
+        table = section(client.get("/energy/report/", MARCH | query).text, "by-band")
+        return [re.findall(r'<td class="number"[^>]*>([^<]*)', row) for row in table.split("<tr")]
+
+    assert cells()[2:] == [
+        ["10.0000", "1.5", "0.4 EUR", "6.00 EUR"],
+        ["30.0000", "1.5", "0.2 EUR", "9.00 EUR"],
+        ["40.0000", "15.00 EUR"],
+    ]
+    assert [row[0] for row in cells(project="vision")[2:]] == ["10.0000", "10.0000", "20.0000"]
+    peak, rest = sheet(admin, by="band", project="vision", **MARCH)
+    assert peak["band"] == "0.4 EUR Mon-Fri 08:00-20:00, tariff from the beginning"
+    figures = [rest[name] for name in ("energy_kwh", "pue", "price_per_kwh", "cost")]
+    assert figures == ["10", "1.5", "0.2", "3"]
 
 
 def test_dates_are_the_sites_and_a_day_may_have_23_hours(march, admin, client, gogh):

@@ -96,7 +96,9 @@ def test_the_first_tariff_prices_the_past_as_far_as_its_hours_are_known(
 def test_only_a_tariff_yet_to_start_can_be_replaced_or_withdrawn_and_all_is_audited(people):
     first, later = tariffs.add(people.admin, FLAT, price_past=True), FRIDAY + 9999 * DAY
     tariffs.add(people.admin, FLAT, later)
-    second = tariffs.add(people.admin, BANDED, later)
+    with pytest.raises(TariffError, match=r"pending tariff .*0\.25 EUR.* has the same start"):
+        tariffs.add(people.admin, BANDED, later)
+    second = tariffs.add(people.admin, BANDED, later, replace_pending=True)
     assert tariffs.history() == [replace(first, ends_at=later), second]
     assert tariffs.current().id == first.id
     tariffs.withdraw(people.admin, second.id)
