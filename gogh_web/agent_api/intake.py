@@ -15,7 +15,7 @@ from gogh_web.cluster.models import Gpu, Node, Site
 from gogh_web.energy import ledger
 from gogh_web.energy.waste import unused_gpus
 from gogh_web.infra import rows
-from gogh_web.jobs import logs, transitions, usage
+from gogh_web.jobs import logs, stints, transitions, usage
 from gogh_web.jobs.models import Part, Payer
 from gogh_web.tasks import dispatch, registry
 
@@ -109,6 +109,7 @@ def _take(
     ended = {part: said.ending for part, said in live.items() if said and said.ending}
     _book_gpus(readings, live, report.state_id, now, None if ended else booking_interval_s)
     _book_host(node, report, now, booking_interval_s)
+    stints.note(live)
     logs.append({part: attempts.output_in(said) for part, said in present.items()})
     for part, said in present.items():
         attempts.take_figures(part, said, unused[part.attempt_id], now)

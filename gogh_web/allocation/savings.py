@@ -160,15 +160,15 @@ def _as_core(
     """Its GPUs are taken to have idled while it set itself up."""
     default, gpus, idle_power_w = Baseline.from_json(attempt.baseline)
     partner = workloads.get(stint.partner_job_id) if gpus == 1 else None
-    workload, is_spread = workloads[attempt.job_id], len(shares) > 1
-    whole_j = sum(each.energy_mj for each in stints.of(attempt)) / 1000
+    workload, nodes = workloads[attempt.job_id], max(1, len(shares))
+    whole_j = nodes * sum(each.energy_mj for each in stints.of(attempt)) / 1000
     set_up_share = min(1.0, attempt.set_up_s * idle_power_w * gpus / whole_j)
     unused_share = attempt.unused_mj / 1000 / whole_j
     return Stint(
-        catalog.Setting(workload, attempt.gpu_type, gpus, is_spread, partner, stint.power_limit_w),
+        catalog.Setting(workload, attempt.gpu_type, gpus, nodes > 1, partner, stint.power_limit_w),
         default,
-        energy_j=stint.energy_mj / 1000,
-        gpu_energy_j=(stint.gpu_mj if partner else stint.energy_mj) / 1000,
+        energy_j=nodes * stint.energy_mj / 1000,
+        gpu_energy_j=nodes * (stint.gpu_mj if partner else stint.energy_mj) / 1000,
         idle_power_w=idle_power_w,
         shares=shares,
         unused_share=min(1.0, unused_share + (0.0 if was_moved else set_up_share)),

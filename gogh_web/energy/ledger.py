@@ -20,7 +20,6 @@ from gogh_web.energy.models import (
     HostInterval,
     HostMeter,
 )
-from gogh_web.jobs import stints
 from gogh_web.jobs.models import Payer
 
 BOOKING_INTERVAL_S = 10.0
@@ -220,7 +219,3 @@ def _charge_claims(growth: _Growth, report: GpuReport) -> None:
     for claim, energy_mj in growth.claims_mj.items():
         if energy_mj or report.energy_method != EnergyMethod.UNKNOWN:
             claim.energy_mj = (claim.energy_mj or 0) + energy_mj
-    charged = {claim.part.attempt: mj for claim, mj in growth.claims_mj.items() if mj}
-    for attempt, energy_mj in charged.items():
-        partner_id = next((other.job_id for other in charged if other != attempt), None)
-        stints.add(attempt, partner_id, energy_mj, sum(charged.values()))

@@ -10,6 +10,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from gogh_common.protocol import Outcome
 from gogh_web.allocation import savings
 from gogh_web.catalog import store
 from gogh_web.catalog.models import CatalogEntry
@@ -17,6 +18,7 @@ from gogh_web.energy import ledger, reports, rollup
 from gogh_web.jobs import stints
 from gogh_web.jobs.models import Attempt, Job
 from gogh_web.tasks import dispatch, registry
+from scheduler.allocation.model.plan import Stop
 from scheduler.catalog import Observation, Setting, Workload
 from tests.support.scripted_node import ScriptedNode, allocate
 from tests.web.bookings import KWH
@@ -93,12 +95,14 @@ def test_a_job_that_no_other_card_could_take_saves_nothing(submit, needs):
     assert saved_kwh(job) == [0, 0, 0]
 
 
-def test_energy_counts_at_the_limit_that_it_was_used_at(node, submit):
+def test_energy_counts_at_the_limit_that_it_was_used_at(node, submit, monkeypatch):
+    monkeypatch.setattr(ledger, "BOOKING_INTERVAL_S", 1000)
     job = submit(model="net")
     carry_out(start(job, node, limit_w=120))
     work(node, job, kwh=[3])
     carry_out(limit(job, None))
     work(node, job, kwh=[5])
+    node.end(job)
     assert saved_kwh(job)[1] == about(3 * 20 / 15 - 3)
 
 
@@ -110,6 +114,18 @@ def test_partners_save_the_same_together_however_their_gpu_is_split(node, submit
     node.end(guest)
     work(node, host, kwh=[7])
     assert saved_kwh(host)[1] + saved_kwh(guest)[1] == about(3 * 20 / 15 - 3)
+
+
+def test_starting_again_after_a_move_counts_as_a_loss(node, submit):
+    job = submit(model="net", checkpointable=True, directory="/shared")
+    carry_out(start(job, node))
+    work(node, job)
+    carry_out(Stop(job, "It moves."))
+    node.end(job, Outcome.STOPPED, None)
+    carry_out(start(job, node))
+    work(node, job)
+    Attempt.objects.update(set_up_s=0.1 * 3.6e6 / 30)
+    assert saved_kwh(job)[1] == about(-0.1)
 
 
 def test_a_job_with_very_many_settings_keeps_all_its_energy_in_few_stints():

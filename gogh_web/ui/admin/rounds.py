@@ -7,6 +7,7 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from gogh_web.allocation.models import Round
@@ -75,8 +76,8 @@ def _jobs(rounds: Sequence[Round], moments: Sequence[str]) -> plots.Figure:
     waiting = {
         "name": "Left waiting",
         "mode": "lines",
-        "x": moments[::-1],
-        "y": [each.waiting for each in reversed(rounds)],
+        "x": [*reversed(moments), plots.moment(timezone.now())],
+        "y": [each.waiting for each in (*reversed(rounds), rounds[0])],
         "line": {"color": "var(--warning)", "shape": "hv", "width": 2},
     }
     marks = (

@@ -83,7 +83,7 @@ def test_rounds_show_their_starts_stops_and_waits(client, people, node, submit, 
     assert counts == [(0, 1, 2), (1, 0, 1)]
     traces = client.get("/rounds/").context["jobs"]["data"]
     plotted = {trace["name"]: trace["y"] for trace in traces}
-    assert plotted == {"Left waiting": [1, 2], "Started": [1], "Stopped": [1]}
+    assert plotted == {"Left waiting": [1, 2, 2], "Started": [1], "Stopped": [1]}
 
 
 def test_many_nodes_are_a_table_that_leads_to_each(client, node, submit):

@@ -142,7 +142,7 @@ def test_the_energy_page_sums_its_period_and_names_unmetered_time(client, node):
     gpu, now = Gpu.objects.get(), timezone.now()
     interval(gpu, now - timedelta(hours=3), 3600, idle_w=30).save()
     interval(gpu, now - timedelta(minutes=10), 300, unmetered_s=300).save()
-    assert "30 Wh" in client.get("/energy/", {"period": "6h"}).text
+    assert "0.03 kWh" in client.get("/energy/", {"period": "6h"}).text
     unmetered = client.get("/energy/", {"period": "15m"}).text
     assert "Unmetered GPU time: 5 min" in unmetered
     assert "0 Wh" not in unmetered
