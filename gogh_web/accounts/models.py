@@ -46,7 +46,8 @@ class User(AbstractUser):
     def role(self) -> str:
         return "disabled" if not self.is_active else "admin" if self.is_superuser else "user"
 
-    def usable_projects(self) -> models.QuerySet[Project]:
+    def usable_projects(self) -> ProjectQuerySet:
+        """Retired ones too, for their history. Jobs go only to the `current` ones."""
         projects = Project.objects.all() if self.is_superuser else self.projects.all()
         return projects.order_by("name")
 

@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from django.db.models import QuerySet
-
 from gogh_web.accounts.models import User
-from gogh_web.cluster.models import Node
+from gogh_web.cluster.models import Node, NodeQuerySet
 from scheduler.eligibility import NodeAccess
 
 _COLUMNS = ("pk", "observes", "switches_users", "allows_everyone", "first_admin_id")
@@ -35,5 +33,5 @@ def node_ids_open_to(user: User) -> set[int]:
     return {pk for pk, rule in rules.items() if rule.admits(user.pk, user.unix_name)}
 
 
-def nodes_open_to(user: User) -> QuerySet[Node]:
+def nodes_open_to(user: User) -> NodeQuerySet:
     return Node.objects.filter(pk__in=node_ids_open_to(user))

@@ -1,5 +1,6 @@
 """Renaming, retiring and deleting nodes, projects, users and invitations."""
 
+import re
 from datetime import timedelta
 
 import pytest
@@ -41,8 +42,9 @@ def billed(people, node):
 
 
 def billed_to(api, by):
-    rows = api.get("/api/v1/energy/csv/", {"by": by}).getvalue().decode().splitlines()
-    return "\n".join(rows[1:])
+    """The rows of the export, without the period, which ends now."""
+    text = api.get("/api/v1/energy/csv/", {"by": by}).getvalue().decode()
+    return re.sub(r"\d{4}-\d\d-\d\dT[^,]*", "", text.partition("\n")[2])
 
 
 def actions():
@@ -57,7 +59,8 @@ def test_a_retired_node_counts_nowhere_but_in_past_energy(client, admin, node, b
     assert reports.unreported_gpu_s(now - timedelta(days=1), now) > 3000
     energy = billed_to(admin, "node")
 
-    assert client.post(f"/nodes/{node.row.pk}/manage/", {"action": "retire"}, follow=True)
+    retired = client.post(f"/nodes/{node.row.pk}/manage/", {"action": "retire"}, follow=True)
+    assert "node-a is retired" in retired.text
     assert reports.unreported_gpu_s(now - timedelta(days=1), now) == 0
     for path in ("/", "/placements/", "/nodes/", "/tokens/?of=nodes", "/api/v1/nodes/", "/metrics"):
         assert "node-a" not in client.get(path).text, path
@@ -146,10 +149,7 @@ def test_a_renamed_project_keeps_its_bills_partitions_hints_and_speeds(admin, bi
     bill = billed_to(admin, "project")
 
     run("project", "rename", "vision", "sight")
-    assert (billed_to(admin, "project"), "vision" in bill) == (
-        bill.replace("vision", "sight"),
-        True,
-    )
+    assert billed_to(admin, "project") == bill.replace("vision", "sight") != bill
     assert Partition.objects.get().projects == ["sight"]
     assert Adoption.objects.get().hints == [hint | {"project": "sight"}]
     settings = [Setting(Workload("net", scope=name), "v100") for name in ("sight", "vision")]
@@ -190,7 +190,7 @@ def test_a_renamed_user_keeps_their_token_and_bills(api, admin, billed):
     bill = billed_to(admin, "user")
     assert admin.patch("/api/v1/users/owner/", {"username": "olga"}).json()["username"] == "olga"
     assert api.get("/api/v1/me/").json()["username"] == "olga"
-    assert (billed_to(admin, "user"), "owner" in bill) == (bill.replace("owner", "olga"), True)
+    assert billed_to(admin, "user") == bill.replace("owner", "olga") != bill
     assert "Disable the user" in admin.delete("/api/v1/users/olga/").json()["detail"]
 
 

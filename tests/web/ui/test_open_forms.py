@@ -10,6 +10,7 @@ from gogh_web.cluster.node_sets import Partition
 from gogh_web.fairness.models import Account
 from gogh_web.operations import allowances, invitations, node_admin, partition_admin, user_admin
 from scheduler.allocation.model.snapshot import AccountKey
+from tests.support.forms import as_sent
 
 OWNER = AccountKey("user", "owner")
 
@@ -18,18 +19,6 @@ OWNER = AccountKey("user", "owner")
 def client(client, people):
     client.force_login(people.admin)
     return client
-
-
-def as_sent(page, **edited):
-    """The page's inputs as a browser sends them, after these edits. None unticks a box."""
-    sent = {}
-    for tag in re.findall(r"<input [^>]*>", page.text):
-        given = dict(re.findall(r'([\w-]+)(?:="([^"]*)")?', tag))
-        if "name" in given and (given.get("type") != "checkbox" or "checked" in given):
-            sent[given["name"]] = given.get("value", "on" * ("checked" in given))
-    selects = r'<select name="([^"]+)"(?:(?!</select>).)*value="([^"]*)" selected'
-    sent |= dict(re.findall(selects, page.text, re.DOTALL))
-    return {name: value for name, value in (sent | edited).items() if value is not None}
 
 
 def test_a_users_page_that_was_left_open_gives_back_no_admin_rights(client, people):
