@@ -108,6 +108,8 @@ def read_simulation(path: Path) -> Simulation:
         simulation = wire.decode(Simulation, path.read_bytes())
     except OSError as error:
         raise AgentError(f"cannot read the simulation file {path}: {error.strerror}") from None
+    except MemoryError:
+        raise AgentError(f"{path} is too large to be a simulation file") from None
     except wire.WireError as error:
         raise AgentError(f"{path} is not a simulation file: {error}") from None
     if simulation.format != 1:
