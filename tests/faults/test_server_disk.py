@@ -67,7 +67,7 @@ def test_a_full_disk_is_named_loses_no_job_and_is_over_once_there_is_room(stack,
     assert answer[0] == 503
     assert "disk is full" in answer[1]["detail"]
     with pytest.raises(urllib.error.HTTPError, match="503") as refusal:
-        submit_by_form(browser, stack, "echo " + "x" * 120_000)
+        submit_by_form(browser, stack, "echo " + "é" * 60_000)
     assert b"disk is full" in refusal.value.read()
     assert stack.get(f"jobs/{running}/")["state"] == "running"
     (tmp_path / "full").touch()
@@ -95,4 +95,5 @@ def submit_by_form(browser, stack, command):
 def send_form(browser, url, **fields):
     page = browser.open(url).read().decode()
     fields["csrfmiddlewaretoken"] = re.search(r'csrfmiddlewaretoken" value="(\w+)', page)[1]
-    browser.open(url, urllib.parse.urlencode(fields).encode())
+    answer = browser.open(url, urllib.parse.urlencode(fields).encode())
+    assert answer.url != url, re.findall(r"(?:errorlist|problem).{,300}", answer.read().decode())
