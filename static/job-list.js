@@ -6,7 +6,7 @@ function writeQuestion(button) {
   const ticked = [...document.querySelectorAll(".choice :checked")];
   const count = ticked.reduce((sum, box) => sum + Number(box.dataset[button.dataset.counts]), 0);
   const question = button.dataset.question.replace("#", count.toLocaleString("en"));
-  button.dataset.confirm = question.replace("(s)", count === 1 ? "" : "s");
+  button.dataset.confirm = count ? question.replace("(s)", count === 1 ? "" : "s") : "";
 }
 
 function showWhatIsTicked() {

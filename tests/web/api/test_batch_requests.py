@@ -59,7 +59,7 @@ def test_fields_that_contradict_each_other_are_refused(api):
         ({"warning_signal": "USR1"}, "warning_signal: Needs a time limit"),
         (warned | {"warning_signal": "KILL"}, "warning_signal: Must name a signal"),
         (warned | {"warning_s": 100}, "warning_s: A warning 1 min 40 s ahead"),
-        (warned | {"warning_to": "steps"}, "warning_to: Only a job with slurm"),
+        (warned | {"warning_to": "steps"}, "warning_to: Only a job with `slurm`"),
         ({"warning_s": 5}, "warning_s: Only for a job with `warning_signal`"),
         ({"script": "echo"}, "script_path: Must be the word"),
         ({"script": " \n", "script_path": "true"}, "script: The script is empty"),

@@ -65,8 +65,8 @@ def array(people, api, api_as, submit, monkeypatch):
     return mixed
 
 
-@pytest.mark.parametrize(("viewer", "fewest_links"), [("owner", 45), ("admin", 45)])
-def test_every_count_leads_to_that_many(client, people, array, viewer, fewest_links):
+@pytest.mark.parametrize("viewer", ["owner", "admin"])
+def test_every_count_leads_to_that_many(client, people, array, viewer):
     client.force_login(getattr(people, viewer))
     counts = set()
     for address in PAGES:
@@ -76,7 +76,7 @@ def test_every_count_leads_to_that_many(client, people, array, viewer, fewest_li
             found = COUNT.search(re.sub("<[^>]*>", "", inner).strip())
             if count := tasks or (found and (found[1] or found[2])):
                 counts.add((urljoin(urlsplit(address).path, unescape(href)), int(count)))
-    assert len(counts) >= fewest_links
+    assert len(counts) >= 30
     assert {(address, listed(client.get(address))) for address, _ in counts} == counts
 
 

@@ -90,4 +90,4 @@ def test_a_change(client, sh, submit, story):
 def test_a_quota(sh, people):
     sh.log_in(people.admin)
     refusal = sh.complaint("gogh shares --user owner --max-gpus 2000000000")
-    assert "--max-gpus: Must be at most 1,000,000,000 GPUs." in refusal
+    assert "--max-gpus: Must be a number from 0 to 1,000,000,000." in refusal
