@@ -5,7 +5,8 @@ from playwright.sync_api import expect
 from tests.support.waiting import wait_for
 
 
-def test_a_wrong_price_is_questioned_and_can_be_corrected_afterwards(page, stack):
+def test_a_wrong_price_is_questioned_and_can_be_corrected_afterwards(logged_in, stack):
+    page = logged_in.new_page()  # The usual tab would count the question's status 400 as an error.
     wait_for(lambda: stack.get("energy/")["total_energy_j"], "some energy to be booked")
     page.goto("/energy/tariff/")
     page.get_by_label("Price of a kWh").fill("21")

@@ -80,7 +80,7 @@ def _lines(sheet: Sheet) -> Iterator[Iterable[str]]:
             for last in sheet.corrections[-1:]
         ),
     }
-    blank = Row("", "", Amount(), 0, 0, 0, 0, None, None, None, 0, 0, None)
+    blank = Row("", "", Amount(), 0, 0, 0, 0, None, 0, 0, None)
     yield [*_names(sheet, blank), *_figures(blank, currencies), *circumstances]
     for row in sheet.rows:
         # A negative figure is no formula, and must stay a number.

@@ -143,7 +143,7 @@ def add(actor: User | None, data: Any) -> timeline.DatedTariff:
     """Raises ValidationError, by field, and then changes nothing."""
     given = NewTariff.read(data)
     terms, earlier = Terms(**_terms_in(given)), timeline.current()
-    questions = _unconfirmed(given, doubts(terms, earlier and earlier.terms))
+    questions = _unconfirmed(given, doubts(terms, earlier.terms if earlier else None))
     with _refusing(questions):
         options = given["starts_at"], given["price_past"], given["replace_pending"]
         return timeline.add(actor, terms, *options)

@@ -111,7 +111,7 @@ class _Progress:
 
 
 def _inputs(options: dict[str, Any]) -> Inputs:
-    given = {name: options[name] for name in OptionsRequest().fields}
+    given = {name: options[name] for name in OptionsRequest().get_fields()}
     request = OptionsRequest(data={name: text for name, text in given.items() if text is not None})
     with refusals_by_flag(lambda name: _FLAGS[name][0]):
         request.is_valid(raise_exception=True)

@@ -25,7 +25,7 @@ class NumberField(forms.FloatField):
         super().__init__(**options)
         self._likely = likely
 
-    def to_python(self, value: Any) -> float | None:
+    def to_python(self, value: Any) -> Any:
         if value in self.empty_values or not str(value).strip():
             return None
         try:

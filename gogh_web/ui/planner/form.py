@@ -154,7 +154,8 @@ class PlanForm(forms.Form):
 
     def as_request(self) -> dict[str, Any]:
         typed = {
-            name: self.cleaned_data[name] for name in ("name", *requests.OptionsRequest().fields)
+            name: self.cleaned_data[name]
+            for name in ("name", *requests.OptionsRequest().get_fields())
         }
         body = {name: value for name, value in typed.items() if value != ""}
         if self.cleaned_data["prices"].strip():

@@ -155,8 +155,9 @@ def test_page_report_csv_api_and_command_agree_on_every_breakdown(march, admin, 
             tables.append(figures_in(section(printed, f"by-{by}"))[:-1])
         for table in tables:
             assert table == [pytest.approx(row) for row in told], by
-    assert "That saves <strong>4 kWh" in section(page, "savings")
+    assert "GOGH counts 4 kWh as saved" in section(page, "savings")
     assert "Estimated: 4 kWh less than default placement" in gogh("--month", "2026-03")
+    assert "Probably 4 kWh less." in gogh("--month", "2026-03")
 
 
 def test_the_monthly_report_gives_the_kwh_of_each_band_so_that_its_cost_can_be_checked(
