@@ -148,9 +148,9 @@ def _default_energy_j(
     if not (has_speed(known[setting]) and _runs(known[setting]) and input_rate > 0):
         return None
     own = starved(known[setting], input_rate, stint.idle_power_w)
-    on_own_type = 1.0
+    on_own_type = own
     if _runs(known[plain]):
-        on_own_type = _energy_ratio(starved(known[plain], input_rate, stint.idle_power_w), own)
+        on_own_type = starved(known[plain], input_rate, stint.idle_power_w)
     weighted = []
     for alternative, other, trust in zip(stint.default.alternatives, others, trusts, strict=True):
         if _runs(known[other]):
@@ -178,17 +178,20 @@ def _energy_ratio(default: Estimate, own: Estimate) -> float:
     return (default.power_w / own.power_w) * (own.throughput / default.throughput)
 
 
-def _claim(default: Estimate, own: Estimate, on_own_type: float, trust: float) -> Range:
-    """A type that was never measured may be no worse than the job's own.
+def _claim(default: Estimate, own: Estimate, on_own_type: Estimate, trust: float) -> Range:
+    """A type that was never measured is claimed to be worse only as far as its estimate is trusted.
 
-    So it is claimed to be worse only as far as its estimate is trusted.
+    It may be no worse at all, or even as fast at a lower draw, as it is for a job that its host
+    holds back.
     """
     expected = _energy_ratio(default, own)
     low, high = expected / _margin(default, own), expected * _margin(own, default)
     if trust == 1:
         return Range(low, expected, high)
-    claimed = min(expected, expected**trust * on_own_type ** (1 - trust))
-    return Range(min(low, claimed, 1.0), claimed, high)
+    no_worse = _energy_ratio(on_own_type, own)
+    as_fast = no_worse * default.power_low_w / on_own_type.power_w
+    claimed = min(expected, expected**trust * no_worse ** (1 - trust))
+    return Range(min(low, claimed, as_fast, 1.0), claimed, high)
 
 
 def _margin(better: Estimate, worse: Estimate) -> float:

@@ -28,12 +28,12 @@ def restate(revised: Mapping[tuple[int, str], Factors | None]) -> None:
     changes: dict[type[Tally], dict[tuple[Any, ...], raw.Counts]] = {
         tally: defaultdict(raw.Counts) for tally in (JobTally, OwnerTally, TypeTally)
     }
-    for row in JobTally.objects.filter(job__in=job_ids).values():
-        if (key := (row["job_id"], row["gpu_type"])) in revised:
-            new = _compared(row["jobs_mj"], revised[key])
-            change = {column: new[column] - row[column] for column in new}
+    for row in JobTally.objects.filter(job__in=job_ids):
+        if (key := (row.job_id, row.gpu_type)) in revised:
+            new = _compared(row.jobs_mj, revised[key])
+            change = {column: new[column] - getattr(row, column) for column in new}
             for tally, own in changes.items():
-                own[row["span_id"], *(row[name] for name in tally.KEY)].add(change)
+                own[row.span_id, *(getattr(row, name) for name in tally.KEY)].add(change)
     for tally, own in changes.items():
         columns = raw.columns_of(tally)
         rows = [(*key, *(counts[name] for name in columns)) for key, counts in own.items()]

@@ -162,7 +162,8 @@ def test_a_guess_claims_little_and_is_revised_after_the_job_has_ended(node, subm
     node.measure(job, 10.0, power_w=150)
     node.end(job)
     low, claimed, high = saved_kwh(job)
-    assert low <= 0 <= claimed < 0.05
+    assert low < -0.1
+    assert 0 <= claimed < 0.05
     assert high > 0.5
 
     rollup.roll_up()

@@ -1,10 +1,11 @@
+from django.apps.registry import Apps
 from django.conf import settings
 from django.db import migrations, models
 from django.db.models import OuterRef, Subquery, Value
 from django.db.models.functions import Coalesce, Greatest, Least
 
 
-def widen_earlier_savings(apps, schema_editor):
+def widen_earlier_savings(apps: Apps, schema_editor: object) -> None:
     """They cannot be revised, so their range reaches from no saving to what was claimed."""
     attempts = apps.get_model("jobs", "Attempt").objects
     attempts.filter(default_energy_factor__isnull=False).update(
