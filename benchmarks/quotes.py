@@ -1,9 +1,10 @@
 """How far quotes are from what then happens, with real commands on simulated GPUs.
 
-    python -m benchmarks.quotes [--set tuning|held-out] [--gpus v100=8,k80=2] [--runs 5]
+    python -m benchmarks.quotes [--set tuning|held-out|alone] [--gpus v100=8,k80=2] [--runs 5]
 
 Each command runs twice. Each later run is quoted just before it is submitted, and the last has
 twice the work. Nothing declares its total work. The target is 10% in time and in energy.
+The commands of the set `alone` run one at a time, which leaves cores free to profile them.
 """
 
 import argparse
@@ -14,16 +15,20 @@ import shlex
 import statistics
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tests.support.stack import EmbeddedStack
+from tests.support.stack import FINAL_STATES, EmbeddedStack
 
 TARGET = 0.1
 PACED = Path(__file__).with_name("paced_job.py")
+EXAMPLE = Path(__file__).parents[1] / "examples/train.py"
+# Or two jobs would be quoted the same free GPU.
+_ONE_AT_A_TIME = threading.Lock()
 
 Request = dict[str, Any]
 Kind = Callable[[int], Request]
@@ -35,6 +40,7 @@ class Trial(NamedTuple):
     kind: str
     is_doubled: bool
     foresaw_type: bool
+    knew_type: bool
     time_error: float
     energy_error: float
     inside: int
@@ -95,40 +101,54 @@ def kinds(folder: Path) -> dict[str, dict[str, Kind]]:
         },
         "epochs in a config file": lambda times: configured(folder, times),
     }
-    return {"tuning": tuning, "held-out": held_out}
+    alone = {name: tuning[name] for name in ("validation in each epoch", "steady steps")}
+    alone["examples/train.py on the CPU"] = lambda times: {
+        "command": [sys.executable, str(EXAMPLE), "--epochs", str(8 * times)]
+    }
+    return {"tuning": tuning, "held-out": held_out, "alone": alone}
 
 
 def trials_of(stack: EmbeddedStack, name: str, kind: Kind, runs: int) -> list[Trial]:
-    trials = []
+    trials: list[Trial] = []
+    gpu_types: set[str] = set()
     for number in range(1, runs + 1):
         request = kind(2 if number == runs else 1)
-        status, quote = stack.request("POST", "estimate/", request)
-        assert status == 200, quote
-        job = stack.wait_for_state(stack.submit(**request), timeout_s=600)
+        with _ONE_AT_A_TIME:
+            status, quote = stack.request("POST", "estimate/", request)
+            assert status == 200, quote
+            job_id = stack.submit(**request)
+            if quote["starts_now"]:
+                stack.wait_for_state(job_id, "running", *FINAL_STATES)
+        job = stack.wait_for_state(job_id, timeout_s=600)
         assert job["state"] == "succeeded", stack.log(job["id"])
         if number > 2:
-            trials.append(compared(name, number == runs, quote, job))
+            trials.append(compared(name, number == runs, quote, job, gpu_types))
+        gpu_types.add(job["attempts"][-1]["gpu_type"])
     return trials
 
 
-def compared(name: str, is_doubled: bool, quote: Request, job: Request) -> Trial:
+def compared(
+    name: str, is_doubled: bool, quote: Request, job: Request, earlier_types: set[str]
+) -> Trial:
     """With the quote's first row, wherever the job then ran."""
     outlook, attempt = quote["gpu_types"][0], job["attempts"][-1]
     started_at, ended_at = (datetime.fromisoformat(job[end]) for end in ("started_at", "ended_at"))
     ran_s, used_kwh = (ended_at - started_at).total_seconds(), job["energy_j"] / 3.6e6
     pairs = [(outlook["duration_s"], ran_s), (outlook["energy_kwh"], used_kwh)]
     foresaw_type = outlook["gpu_type"] == attempt["gpu_type"]
+    about = name, is_doubled, foresaw_type, outlook["gpu_type"] in earlier_types
     if not outlook["duration_s"]:
-        return Trial(name, is_doubled, foresaw_type, -1.0, -1.0, 0, "no quote")
+        return Trial(*about, -1.0, -1.0, 0, "no quote")
     time_error, energy_error = (span["expected"] / real - 1 for span, real in pairs)
     inside = sum(span["low"] <= real <= span["high"] for span, real in pairs)
     limits = [forecast["power_limit_w"] for forecast in attempt["forecasts"]]
     detail = (
         "{expected:.1f} s ({low:.1f} to {high:.1f})".format(**outlook["duration_s"])
         + f" on {outlook['gpu_type']} at {outlook['power_limit_w']}, {outlook['source']};"
-        + f" ran {ran_s:.1f} s on {attempt['gpu_type']} at {limits}"
+        + (" " if quote["starts_now"] else " was to wait; ")
+        + f"ran {ran_s:.1f} s on {attempt['gpu_type']} at {limits}"
     )
-    return Trial(name, is_doubled, foresaw_type, time_error, energy_error, inside, detail)
+    return Trial(*about, time_error, energy_error, inside, detail)
 
 
 def summary(trials: Sequence[Trial]) -> str:
@@ -146,16 +166,19 @@ def summary(trials: Sequence[Trial]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--set", choices=["tuning", "held-out"], default="held-out")
+    parser.add_argument("--set", choices=["tuning", "held-out", "alone"], default="held-out")
     parser.add_argument("--gpus", default="v100=8,k80=2")
     parser.add_argument("--runs", type=int, default=5, choices=range(4, 21), metavar="4-20")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         chosen = kinds(Path(folder))[options.set]
         stack = EmbeddedStack(Path(folder, "home"), "--idle", "--gpus", options.gpus)
+        pool = ThreadPoolExecutor(1 if options.set == "alone" else len(chosen))
         # The stack prints its logs as it stops.
-        with contextlib.redirect_stdout(io.StringIO()), stack, ThreadPoolExecutor(8) as pool:
-            found = pool.map(lambda each: trials_of(stack, *each, options.runs), chosen.items())
+        with contextlib.redirect_stdout(io.StringIO()), stack, pool:
+            found = pool.map(
+                lambda name: trials_of(stack, name, chosen[name], options.runs), chosen
+            )
             trials = [trial for own in found for trial in own]
     for trial in trials:
         print(
@@ -164,6 +187,9 @@ def main() -> None:
         )
     print("The same work:", summary([trial for trial in trials if not trial.is_doubled]))
     print("Twice the work:", summary([trial for trial in trials if trial.is_doubled]))
+    if new := [trial for trial in trials if not trial.knew_type]:
+        print("Of all those, on a type that was new to the command:", summary(new))
+        print("The others:", summary([trial for trial in trials if trial.knew_type]))
 
 
 if __name__ == "__main__":

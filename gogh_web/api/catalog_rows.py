@@ -38,7 +38,7 @@ class CatalogRowSerializer(serializers.ModelSerializer):
 class CatalogRowQuery(serializers.Serializer):
     search = Text(LONGEST_TEXT)
     gpu_type = Text(64)
-    source = serializers.ChoiceField(SOURCES, required=False)
+    source = serializers.ChoiceField(SOURCES, required=False)  # type: ignore[assignment]
     job = Count(1, 2**63 - 1)
 
 

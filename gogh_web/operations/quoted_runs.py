@@ -45,7 +45,11 @@ def _by_speed(
     if is_there and steady_w is not None and not (prospect.depends_on_host or prospect.shares_gpu):
         return _UNCHANGED, Range(steady_w, steady_w, steady_w)
     speeds = estimate.throughput, estimate.high, estimate.low
-    return Range(*(throughput / speed for speed in speeds)), _active_w(prospect)
+    expected, low, high = (throughput / speed for speed in speeds)
+    if not (_is_on(run, prospect) or estimate.source.is_observed):
+        # Its speed may not depend on its GPU at all, which only a run there would show.
+        low, high = min(low, 1.0), max(high, 1.0)
+    return Range(expected, low, high), _active_w(prospect)
 
 
 def _by_other_workloads(

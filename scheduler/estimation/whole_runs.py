@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
-from scheduler.estimates import NORMAL_80, Estimate
+from scheduler.estimates import Estimate
 
 # How much like runs differ, which counts as one run beside those that were seen.
 _USUAL_SCATTER = 0.025
 _USUAL_JITTER_S = 0.3
+# Student's t for an 80% interval, by the number of runs.
+_STUDENT_80 = (3.08, 1.89, 1.64, 1.53, 1.48)
 # With no run to go by, the interval leaves room for this much beside the steps.
 _UNSEEN_START_S = 30.0
 _UNSEEN_SHARE = 0.15
@@ -152,12 +154,13 @@ def _carry_over(run: Run, guess: _Guess, place: Place) -> tuple[float, float]:
 def _range(by_run: Sequence[float], others: Sequence[float], jitter: float) -> Range:
     """`others` are for the first run. Their doubts and the runs' scatter are independent."""
     count = len(by_run)
-    expected = median(by_run[: count - 1 + count % 2])
+    believed = by_run[: count - 1 + count % 2]
+    expected = median(believed)
     if min(*by_run, *others) <= 0:
         return Range(expected, 0.0, max(*by_run, *others))
     squares = sum(math.log(value / expected) ** 2 for value in by_run)
-    scatter = NORMAL_80 * math.sqrt((_USUAL_SCATTER**2 + jitter**2 + squares) / count)
-    scatter *= math.sqrt(1 + 1 / count)
+    variance = (_USUAL_SCATTER**2 + jitter**2 + squares) / count * (1 + 1 / len(believed))
+    scatter = _STUDENT_80[min(count, len(_STUDENT_80)) - 1] * math.sqrt(variance)
     shifts = [math.log(value / by_run[0]) for value in others]
     down = math.hypot(scatter, *(shift for shift in shifts if shift < 0))
     up = math.hypot(scatter, *(shift for shift in shifts if shift > 0))

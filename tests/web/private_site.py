@@ -10,7 +10,7 @@ from gogh_common import wire
 from gogh_common.directory_snapshots import Entry
 from gogh_web.accounts.models import ApiToken, Project, User
 from gogh_web.catalog import store
-from gogh_web.catalog.models import CatalogEntry
+from gogh_web.catalog.models import CatalogEntry, Forecast
 from gogh_web.cluster.node_sets import Partition
 from gogh_web.energy import ledger
 from gogh_web.jobs.directory_snapshots import storing
@@ -51,6 +51,7 @@ def private_site(people, node, submit, api_as, settings, monkeypatch):
     node.write(running, b"hush-log\n")
     node.measure(running, 9.0, partner=partner)
     node.measure(partner, 9.0, partner=running)
+    Forecast.objects.update(before_start=True)  # which the Predictions page shows first
     node.draw(0, jobs_mj={running: 5_000_000, partner: 4_000_000})
     node.report()
     script = {"script": "#!/bin/sh\nhush-script\n", "script_path": "job.sh"}

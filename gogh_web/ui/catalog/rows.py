@@ -12,7 +12,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from gogh_web.catalog import corrections, search
 from gogh_web.ui.context import admin_of, viewer_of
-from gogh_web.ui.parts.forms import as_typed, done, refusals_into
+from gogh_web.ui.parts.forms import done, refusals_into
 from gogh_web.ui.parts.listing import page_of, search_of
 from gogh_web.ui.parts.numbers import NumberField
 from scheduler.errors import InputError
@@ -64,12 +64,13 @@ def remove(request: HttpRequest) -> HttpResponse:
 def correct(request: HttpRequest, pk: int) -> HttpResponse:
     admin, back = admin_of(request), _list_address(request)
     row = get_object_or_404(search.rows(admin), pk=pk)
-    initial = {name: as_typed(getattr(row, name)) for name in corrections.FIGURES}
+    figures = {name: getattr(row, name) for name in corrections.FIGURES}
+    initial = {name: "" if value is None else f"{value:.5g}" for name, value in figures.items()}
     form = CorrectionForm(request.POST if request.method == "POST" else None, initial=initial)
     form.fields["throughput"].label = f"Speed ({row.unit}/s)"
     if form.is_valid():
         # The form shows figures rounded, so one that was left alone must not count as a change.
-        edited = (name for name in initial if form.data.get(name, "") != (initial[name] or ""))
+        edited = (name for name in initial if form.data.get(name, "") != initial[name])
         typed = {name: form.cleaned_data[name] for name in edited}
         with refusals_into(form):
             new = corrections.correct(admin, row.pk, typed)

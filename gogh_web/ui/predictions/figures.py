@@ -1,7 +1,8 @@
 """The figures of the predictions page."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import Any
 
 from django.urls import reverse
 
@@ -39,7 +40,7 @@ def history(steps: Steps) -> plots.Figure:
     )
     traces = [_line(steps, *line) for line in lines if set(line[1]) != {None}]
     errors = plots.axis("Median speed error (%)", rangemode="tozero", ticksuffix="%")
-    return {"data": traces, "layout": {"xaxis": plots.time_axis(), "yaxis": errors}}
+    return {"data": traces, "layout": {"xaxis": _time_axis(steps), "yaxis": errors}}
 
 
 def coverage(steps: Steps) -> plots.Figure:
@@ -47,7 +48,7 @@ def coverage(steps: Steps) -> plots.Figure:
     aim = 100 * NOMINAL_COVERAGE
     line = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": aim, "y1": aim}
     layout = {
-        "xaxis": plots.time_axis(),
+        "xaxis": _time_axis(steps),
         "yaxis": plots.axis("Inside the interval (%)", range=[-3, 103], ticksuffix="%"),
         "shapes": [{**line, "line": _DOTTED, "name": f"Target: {aim:g}%", "showlegend": True}],
     }
@@ -107,6 +108,14 @@ def agreement(every_row: Sequence[Outcome], palette: Palette) -> plots.Figure:
         "yaxis": plots.axis(f"Predicted speed ({unit}/s)", **scale),
     }
     return {"data": traces, "layout": layout}
+
+
+def _time_axis(steps: Steps) -> dict[str, Any]:
+    """Around a single point, Plotly would show milliseconds."""
+    if len(steps) > 1:
+        return plots.time_axis()
+    ends = (steps[0][0] + timedelta(hours=hours) for hours in (-1, 1))
+    return {**plots.time_axis(), "range": list(map(plots.moment, ends))}
 
 
 def _line(

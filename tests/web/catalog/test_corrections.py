@@ -102,7 +102,7 @@ def test_users_see_their_own_rows_and_the_sites(ids, api, api_as, people, client
         return [row["model"] for row in caller.get(ROWS, query).json()["results"]]
 
     assert models(api) == ["secret", "other", "net"]
-    assert models(api, gpu_type="V100", search="ne") == ["net"]
+    assert models(api, gpu_type="V100", search="ne", source="imported") == ["net"]
     assert models(api_as(people.outsider)) == ["other", "net"]
     client.force_login(people.outsider)
     page = client.get("/catalog/rows/").text

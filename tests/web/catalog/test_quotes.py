@@ -1,5 +1,6 @@
 """A quote is for what will happen: GOGH's own choice of type and limit, from start to end."""
 
+import random
 from datetime import timedelta
 
 import pytest
@@ -11,6 +12,7 @@ from gogh_web.catalog.models import EstimateRequest, Forecast
 from gogh_web.jobs.models import Attempt, GpuClaim, Job
 from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Observation, Setting, Workload
+from scheduler.estimation import whole_runs
 from scheduler.identity import lengths
 from scheduler.identity.invocations import invocation_of
 from tests.support.scripted_node import ScriptedNode, allocate
@@ -186,3 +188,18 @@ def test_the_work_of_two_commands_is_compared_only_where_they_say_it(new, ratio)
         invocation_of(["python", "t.py", *each.split()]) for each in ("--max-steps 100", new)
     )
     assert lengths.work_ratio(new, old) == ratio
+
+
+@pytest.mark.parametrize("scatter", [0.05, 0.2])
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_the_interval_holds_most_next_runs_of_a_noisy_job(count, scatter):
+    chance, same = random.Random(0), whole_runs.Range(1, 1, 1)
+    place, inside = whole_runs.Place(None, 1, 30, None), 0
+    for _ in range(500):
+        following_s, *earlier_s = (
+            600 * chance.lognormvariate(0, scatter) for _ in range(count + 1)
+        )
+        runs = [whole_runs.Run(each, each, 0, 1, 1, 1, same, same, True) for each in earlier_s]
+        duration = whole_runs.of_runs(runs, place).duration_s
+        inside += duration.low <= following_s <= duration.high
+    assert 0.68 < inside / 500 < 0.88

@@ -35,11 +35,11 @@ def _lines(answer: Document) -> Iterator[str]:
         yield "The cluster has no GPUs yet, so there is nothing to estimate."
         return
     kind = "simulated GPU" if answer["simulated"] else "GPU"
-    plural = "" if answer["gpus"] == 1 else "s"
+    gpus = figures.counted(outlooks[0]["gpus"], kind)
     work = (
         f", for {answer['total_work']:,.0f} {outlooks[0]['unit']}" if answer["total_work"] else ""
     )
-    yield f"{figures.workload(answer)}, on {answer['gpus']} {kind}{plural}{work}"
+    yield f"{figures.workload(answer)}, on {gpus}{work}"
     if answer["gpu_type"]:
         yield _choice(outlooks[0], answer["starts_now"])
     yield ""
@@ -67,7 +67,7 @@ def _choice(outlook: Document, starts_now: bool) -> str:
 def _row(outlook: Document, answer: Document, unit_j: float | None) -> list[str]:
     """With no `unit_j` for its energy, the table has no totals."""
     source = figures.SOURCES.get(outlook["source"]) or outlook["source"]
-    count = f" x {outlook['gpus']}" if outlook["gpus"] != answer["gpus"] else ""
+    count = f" x {outlook['gpus']}" if outlook["gpus"] > 1 else ""
     limit_w = outlook["power_limit_w"]
     cells = [
         outlook["gpu_type"] + count,
