@@ -77,7 +77,7 @@ class GpuFilters:
 
 def _used_by(attempts: QuerySet[Attempt], nodes: Sequence[NodeStatus]) -> list[NodeStatus]:
     parts = Part.objects.filter(attempt__in=attempts).order_by()
-    used = set(parts.values_list("node", "claims__gpu").distinct())
+    used: set[tuple[int, int | None]] = set(parts.values_list("node", "claims__gpu").distinct())
     narrowed = []
     for entry in nodes:
         if (entry.node.pk, None) in used:

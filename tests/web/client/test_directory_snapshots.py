@@ -151,7 +151,7 @@ def test_a_script_runs_from_the_copy_and_the_options_are_honoured_or_refused(
     assert "train.py, and not its copy" in sh.errors
     assert "SLURM_SUBMIT_DIR" not in show(send("--slurm train.py"))["environment"]
     saving = "gogh submit --snapshot --checkpointable"
-    assert "Needs a --checkpoint-dir that every" in sh.complaint(f"{saving} -- true")
+    assert "Needs --checkpoint-dir, which every" in sh.complaint(f"{saving} -- true")
     assert "as an absolute path" in sh.complaint(f"{saving} --checkpoint-dir c -- true")
     assert show(int(sh(f"{saving} --checkpoint-dir /c -- true")))["checkpoint_directory"] == "/c"
     assert "no directory /nowhere" in sh.complaint(
