@@ -22,7 +22,7 @@ def everywhere(client, people, show):
     def texts(job):
         pages = [client.get(path).text for path in (f"/jobs/{job}/", "/jobs/")]
         shown = job_details.describe(show(job), None, None, "")
-        return [*pages, "\n".join(shown), " ".join(listing._row(show(job)))]
+        return [*pages, "\n".join(shown), " ".join(listing._row(show(job), 0))]
 
     return texts
 
