@@ -5,6 +5,7 @@ import ipaddress
 import math
 import os
 import re
+import shlex
 import zoneinfo
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,18 @@ def _trusted_proxies() -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
         return [ipaddress.ip_network(word, strict=False) for word in words]
     except ValueError as error:
         raise ImproperlyConfigured(f"GOGH_TRUSTED_PROXIES: {error}") from None
+
+
+def _power_commands() -> tuple[list[str], list[str]]:
+    try:
+        sleep, wake = (
+            shlex.split(os.environ.get(f"GOGH_{v}_COMMAND", "")) for v in ("SLEEP", "WAKE")
+        )
+    except ValueError as error:
+        raise ImproperlyConfigured(f"GOGH_SLEEP_COMMAND or GOGH_WAKE_COMMAND: {error}") from None
+    if sleep and not wake:
+        raise ImproperlyConfigured("GOGH_SLEEP_COMMAND also needs GOGH_WAKE_COMMAND")
+    return sleep, wake
 
 
 def _oidc() -> tuple[str, str, str]:
@@ -103,6 +116,8 @@ PUBLIC_URL = (os.environ.get("GOGH_PUBLIC_URL") or "http://127.0.0.1:8000").rstr
 SHARING = _choice("GOGH_SHARING", ("cautious", "project", "site", "off"))
 NODE_LOST_AFTER_S = _number("GOGH_NODE_LOST_AFTER_S", 300)
 REPORT_INTERVAL_S = _number("GOGH_REPORT_INTERVAL_S", 5)
+SLEEP_COMMAND, WAKE_COMMAND = _power_commands()
+POWER_TIMEOUT_S = _number("GOGH_POWER_TIMEOUT_S", 600)
 ENERGY_DETAIL_DAYS = _number("GOGH_ENERGY_DETAIL_DAYS", 7)
 LOG_RETENTION_DAYS = _number("GOGH_LOG_RETENTION_DAYS", 0)
 ENVIRONMENT_RETENTION_DAYS = _number("GOGH_ENVIRONMENT_RETENTION_DAYS", 7)

@@ -10,11 +10,13 @@ from django.utils import timezone
 from gogh_common.protocol import AttemptReport, DesiredState, GpuReport, Report
 from gogh_web.agent_api import attempts, hosted_parts, inventory, pace, resting, silence, trespass
 from gogh_web.agent_api.desired_state import desired_state_for
-from gogh_web.cluster import replacement
+from gogh_web.agent_api.power import states as power_states
+from gogh_web.cluster import replacement, sleep
 from gogh_web.cluster.models import Gpu, Node, Site
 from gogh_web.energy import ledger
 from gogh_web.energy.waste import unused_gpus
 from gogh_web.infra import rows
+from gogh_web.infra.report_bounds import storable
 from gogh_web.jobs import logs, stints, transitions, usage
 from gogh_web.jobs.models import Part, Payer
 from gogh_web.tasks import dispatch, registry
@@ -81,7 +83,7 @@ def _take(
     was_silent = not node.is_reporting(now)
     if was_silent:
         dispatch.request(registry.ALLOCATE)
-        if node.last_seen_at:
+        if node.last_seen_at and not node.power_state:
             silence.note_return(now)
     watched_s = 0.0 if was_silent else (now - (node.last_seen_at or now)).total_seconds()
     reported = {attempt.key: attempt for attempt in report.attempts}
@@ -98,11 +100,18 @@ def _take(
     # Most reports bring only figures, which are written together.
     edits, claims = rows.Edits(), [claim for part in live for claim in part.claims.all()]
     edits.watch([node, *present, *(part.attempt for part in hosted), *claims])
+    has_slept = power_states.note_report(node, now)
     inventory.update_node(node, report, now)
     for part in live:
         if part.attempt.unreachable_since:
             transitions.note_reachable(part.attempt, node)
     readings = inventory.update_gpus(node, gpus, report, edits)
+    for gpu, reading in readings if has_slept else ():
+        ledger.skip_sleep(gpu, reading)
+    if was_silent:
+        node.idle_since = None
+    use = sleep.HAS_JOBS if live or report.attempts else storable(report.other_use, 200)
+    sleep.note_use(node, [gpu for gpu, _ in readings], use, now)
     trespass.note(live, [gpu for gpu, _ in readings])
     unused = unused_gpus.note(readings, claims, max(0.0, watched_s))
     # An ending is booked at once, so that a finished job's energy is complete.

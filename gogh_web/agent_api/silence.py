@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from gogh_web.accounts.audit.trail import GOGH_ITSELF, record
 from gogh_web.allocation import policy
-from gogh_web.cluster.models import Node, Site, silent_after
+from gogh_web.cluster.models import DORMANT, Node, Site, silent_after
 from gogh_web.infra import outages
 from gogh_web.jobs import transitions
 from gogh_web.jobs.mail import outbox
@@ -81,18 +81,10 @@ def note_return(now: datetime) -> None:
 def end_lost_work(lease: Lease) -> None:
     """Even where an attempt ends here, its GPUs stay held until its node itself frees them."""
     site = Site.get()
-    if cutoff := _listening_since(site, settings.NODE_LOST_AFTER_S):
+    if cutoff := site.listened_since(settings.NODE_LOST_AFTER_S):
         _note_nodes_silent_since(cutoff)
-    if cutoff := _listening_since(site, GANG_PATIENCE_S):
+    if cutoff := site.listened_since(GANG_PATIENCE_S):
         _end_gangs_unready_since(cutoff)
-
-
-def _listening_since(site: Site, period_s: float) -> datetime | None:
-    """When the latest such period began, if the server listened throughout."""
-    if site.listening_at is None or site.listening_since is None:
-        return None
-    cutoff = site.listening_at - timedelta(seconds=period_s)
-    return cutoff if site.listening_since <= cutoff else None
 
 
 def _end_gangs_unready_since(cutoff: datetime) -> None:
@@ -117,7 +109,7 @@ def _end_gangs_unready_since(cutoff: datetime) -> None:
 
 
 def _note_nodes_silent_since(cutoff: datetime) -> None:
-    silent = Node.objects.filter(last_seen_at__lt=cutoff)
+    silent = Node.objects.filter(last_seen_at__lt=cutoff).exclude(power_state__in=DORMANT)
     hosts = Part.objects.filter(ended_at=None, attempt__ended_at=None).values("node")
     for node_id in silent.filter(Q(lost_at=None) | Q(pk__in=hosts)).values_list("pk", flat=True):
         with transaction.atomic():

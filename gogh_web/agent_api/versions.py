@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from gogh_common import wire
 from gogh_common.protocol import PROTOCOL_VERSION, Handshake, version_mismatch
-from gogh_web.cluster.models import Node
+from gogh_web.cluster.models import Node, PowerState
 from gogh_web.infra.report_bounds import storable
 
 logger = logging.getLogger(__name__)
@@ -58,7 +58,10 @@ def _mismatch(data: object) -> str:
 @transaction.atomic
 def _note_outdated(node: Node, sender: _Sender, mismatch: str) -> None:
     """The node is alive, so its jobs are not lost. The next accepted report clears the problems."""
-    Node.objects.filter(pk=node.pk).update(
+    nodes = Node.objects.filter(pk=node.pk)
+    nodes.exclude(power_state=PowerState.SUSPENDING).update(power_state=PowerState.AWAKE)
+    nodes.update(
+        idle_since=None,
         last_seen_at=timezone.now(),
         lost_at=None,
         agent_version=storable(sender.agent_version, 64),

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
+from django.conf import settings
 from django.db import transaction
 from rest_framework import serializers
 
@@ -17,6 +18,8 @@ from gogh_web.infra.typed_numbers import LEAST_SITE_POWER_W, Number
 from gogh_web.jobs.request_fields import Strict
 from gogh_web.tasks import dispatch, registry
 from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, QueueOrder
+from scheduler.errors import InputError
+from scheduler.hardware import parse_cluster, variants
 
 # So many waiting jobs get an expected start.
 FORESIGHT = 200
@@ -43,6 +46,15 @@ class SitePolicy:
     patience_s: float = _DEFAULT.patience_s
     preemption: bool = _DEFAULT.preemption
     requeue: bool = False
+    sleep: bool = True
+    sleep_after_s: float = _DEFAULT.sleep_after_s
+    spare_gpus: str = "0"
+    host_idle_w: float = 250.0
+    asleep_w: float = 10.0
+
+    @property
+    def may_sleep(self) -> bool:
+        return self.sleep and bool(settings.SLEEP_COMMAND)
 
     def as_core(self) -> Policy:
         return Policy(
@@ -57,7 +69,13 @@ class SitePolicy:
             patience_s=self.patience_s,
             preemption=self.preemption,
             foresight=FORESIGHT,
+            sleep_after_s=self.sleep_after_s,
+            spare_gpus=tuple(_spare_counts(self.spare_gpus).items()),
         )
+
+
+def _spare_counts(text: str) -> dict[str, int]:
+    return {"": int(text)} if text.isdecimal() else parse_cluster(text)
 
 
 class Figure(Number):
@@ -106,6 +124,35 @@ class PolicyChange(Strict):
         allow_null=True,
         help_text="Whether a silent node's jobs run again, though they may still be running there.",
     )
+    sleep = serializers.BooleanField(
+        allow_null=True, help_text="Whether idle nodes sleep, if the server has commands for that."
+    )
+    sleep_after_s = Figure("A node sleeps once it has been idle for this long.", least=1)
+    spare_gpus = serializers.CharField(
+        allow_null=True,
+        max_length=500,
+        help_text="The free GPUs to keep awake: a number, or by type as in a100=2,v100=1.",
+    )
+    host_idle_w = Figure("An idle node's draw without its GPUs, where RAPL cannot be read.")
+    asleep_w = Figure("A sleeping node's draw.")
+
+    def validate_spare_gpus(self, text: str | None) -> str | None:
+        """Under the site's own names for its types."""
+        if text is None or text.isdecimal():
+            return text
+        types, named = Gpu.objects.in_service().types(), []
+        try:
+            counts = parse_cluster(text)
+        except InputError as error:
+            raise serializers.ValidationError(
+                f"Give a number, or one for each type: {error}."
+            ) from None
+        for name, count in counts.items():
+            if len(fitting := variants(name, types)) != 1:
+                listed = ", ".join(fitting or types) or "none yet"
+                raise serializers.ValidationError(f"For {name}, name one of these types: {listed}.")
+            named.append((fitting[0], count))
+        return ",".join(f"{name}={count}" for name, count in dict(named).items())
 
 
 def current() -> SitePolicy:

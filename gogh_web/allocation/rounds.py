@@ -16,6 +16,7 @@ from gogh_web.allocation import (
     forecasts,
     policy,
     round_log,
+    sleepers,
     slowdowns,
     snapshots,
 )
@@ -57,9 +58,9 @@ class StalePlanError(Exception):
 
 
 def run_round(lease: Lease) -> None:
-    chosen = policy.current().as_core()
+    chosen = policy.current()
     had_turns = []
-    if Job.objects.live().exists():
+    if chosen.may_sleep or Job.objects.live().exists():
         with no_garbage_collection():
             had_turns = _plan_and_act(lease, chosen)
     else:
@@ -69,9 +70,9 @@ def run_round(lease: Lease) -> None:
     metering.note_turns(had_turns, now_s)
 
 
-def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
+def _plan_and_act(lease: Lease, site_policy: policy.SitePolicy) -> list[AccountKey]:
     """Returns the users whose oldest waiting job it started."""
-    began = time.monotonic()
+    began, chosen = time.monotonic(), site_policy.as_core()
     # The snapshot asks first, once it has read the attempts: the estimates then know of every
     # speed that it shows, and agree with its profiles.
     current = functools.cache(serving.current)
@@ -97,7 +98,7 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
     slowed = slowdowns.changed(plan)
     own_slowed = {job_id: slowed.pop(job_id) for job_id in acted_on & slowed.keys()}
     try:
-        if acted_on:
+        if acted_on or plan.sleeps:
             with transaction.atomic():
                 transitions.lock_jobs(acted_on)
                 plan = _apply(plan, chosen, warm.row_filter.profiles)
@@ -112,6 +113,10 @@ def _plan_and_act(lease: Lease, chosen: Policy) -> list[AccountKey]:
         logger.info("planning again: %s", error)
         dispatch.request(registry.ALLOCATE)
         return []
+    if plan.sleeps or plan.wakes:
+        with transaction.atomic():  # with no job locked, since a report locks its node first
+            sleepers.carry_out(plan, site_policy)
+            lease.renew()
     if reasons or new_starts or baselines or slowed:
         with transaction.atomic():
             transitions.lock_jobs(

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections import namedtuple
-from collections.abc import Callable, Collection
+from collections import Counter, namedtuple
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from operator import attrgetter
@@ -14,7 +14,7 @@ from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
 from django.utils import timezone
 
 from gogh_common.protocol import VERSION_MISMATCH
-from gogh_web.allocation import cpu_jobs, gpu_needs, holdings, past_runs, policy
+from gogh_web.allocation import cpu_jobs, gpu_needs, holdings, past_runs, policy, sleepers
 from gogh_web.allocation.gpu_needs import GpuNeed
 from gogh_web.allocation.hints import Hints, in_force
 from gogh_web.allocation.holdings import Holding
@@ -110,10 +110,11 @@ def take(
     nodes = [gpu.node for gpu in shown.values()]
     nodes += [node for node in all_nodes.values() if node.is_in_service]
     chosen = policy.current()
+    may_sleep = sleepers.read(dict.fromkeys(nodes), shown.values(), chosen, now)
     return core.Snapshot(
         now_s=now.timestamp(),
         nodes=tuple(map(_node, dict.fromkeys(nodes))),
-        gpus=_gpus(shown, pools, in_use, emptying),
+        gpus=_gpus(shown, pools, in_use, emptying, may_sleep),
         waiting=tuple(
             job
             for job in jobs.values()
@@ -126,6 +127,7 @@ def take(
             for key, account in Account.by_key().items()
         },
         cpu_jobs=cpu_jobs.read(cpu_rows, pools),
+        sleepers=may_sleep,
     )
 
 
@@ -143,7 +145,8 @@ def _live_jobs() -> QuerySet[Any, Any]:
 def _row_of(job: Job) -> Any:
     annotated = {"project_name": job.project.name, "user_name": job.user.username}
     values = vars(job) | annotated | {"ran_for": None, "has_hints": True}
-    return namedtuple("Row", _JOB_COLUMNS)._make(values[name] for name in _JOB_COLUMNS)
+    row: Any = namedtuple("row", _JOB_COLUMNS)  # type: ignore[misc]
+    return row._make(values[name] for name in _JOB_COLUMNS)
 
 
 def _ran_for() -> Subquery:
@@ -168,7 +171,9 @@ def _jobs(
     stored = Workload.objects.select_related("project").defer("arguments").in_bulk(wanted)
     workloads = {pk: workload.as_core() for pk, workload in stored.items()}
     profile_of = {pk: profiles.of(workload) for pk, workload in workloads.items()}
-    last_runs = past_runs.latest(rows.values()) if any(row.time_limit_s for row in rows.values()) else {}
+    last_runs = (
+        past_runs.latest(rows.values()) if any(row.time_limit_s for row in rows.values()) else {}
+    )
     sharing, accounts = settings.SHARING, functools.cache(core.AccountKey.of)
     return {
         row.id: core.Job(
@@ -303,12 +308,26 @@ def _node(node: Node) -> core.Node:
 
 
 def _gpus(
-    gpus: dict[str, Gpu], pools: Pools, in_use: Collection[str], emptying: Collection[str]
+    gpus: dict[str, Gpu],
+    pools: Pools,
+    in_use: Collection[str],
+    emptying: Collection[str],
+    may_sleep: Mapping[str, core.Sleeper],
 ) -> tuple[core.Gpu, ...]:
     id_at = {(gpu.node_id, gpu.index): key for key, gpu in gpus.items() if gpu.present}
     learned_w = idle_power.by_type(gpus.values())
+    counts = Counter(gpu.node.name for gpu in gpus.values())
+    host_w = {name: each.saves_w / counts[name] for name, each in may_sleep.items() if counts[name]}
     return tuple(
-        _gpu(gpu, key in in_use, key in emptying, pools.of_place[place_of(gpu)], id_at, learned_w)
+        _gpu(
+            gpu,
+            key in in_use,
+            key in emptying,
+            pools.of_place[place_of(gpu)],
+            id_at,
+            learned_w,
+            host_w.get(gpu.node.name, 0.0),
+        )
         for key, gpu in gpus.items()
     )
 
@@ -320,6 +339,7 @@ def _gpu(
     pool: str,
     id_at: dict[tuple[int, int], str],
     learned_w: dict[str, float],
+    host_w: float,
 ) -> core.Gpu:
     """`id_at` has each GPU's id by its node and index, and `learned_w` each type's idle power."""
     peers = (id_at.get((gpu.node_id, index)) for index in gpu.nvlink_peers)
@@ -341,4 +361,5 @@ def _gpu(
         nvlink_peers=frozenset(filter(None, peers)),
         socket=gpu.socket,
         desktop_gb=(gpu.memory_total_gb or 0.0) - (gpu.usable_memory_gb or 0.0),
+        host_w=host_w,
     )

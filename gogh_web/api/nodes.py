@@ -17,14 +17,14 @@ from gogh_web.accounts.models import User
 from gogh_web.api.authentication import IsAdmin, user_of
 from gogh_web.api.housekeeping import Retirable
 from gogh_web.api.records import serializer_for
-from gogh_web.cluster import access, wording
+from gogh_web.cluster import access, sleep, wording
 from gogh_web.cluster.membership import Membership
 from gogh_web.cluster.models import LONGEST_REASON, Gpu, Node
 from gogh_web.infra.client_file import site_url
 from gogh_web.infra.serializing import QuickModelSerializer
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
 from gogh_web.jobs.request_fields import Strict
-from gogh_web.operations import invitations, node_admin
+from gogh_web.operations import invitations, node_admin, node_sleep
 from gogh_web.operations.housekeeping import nodes as node_housekeeping
 from scheduler.errors import InputError
 
@@ -130,11 +130,17 @@ class NodeSerializer(QuickModelSerializer):
     `trouble` is why it takes no job without GPUs just now, if something has gone wrong on it.
     Its `features` are those of any of its GPUs, and those that admins have given it.
     Jobs with an image go only to a node with a `container_runtime`.
+
+    `kept_awake_by` is why it would not sleep just now. Its `power_problem` is how it has failed to
+    sleep or to wake, and `wake_s` is how long it last took to wake.
     """
 
-    status = serializers.ChoiceField(["invited", "new", "online", "silent", "revoked", "retired"])
+    status = serializers.ChoiceField(
+        ["invited", "new", "online", "asleep", "waking", "silent", "revoked", "retired"]
+    )
     empty = serializers.SerializerMethodField()
     trouble = serializers.SerializerMethodField()
+    kept_awake_by = serializers.SerializerMethodField()
     features = serializers.ListField(child=serializers.CharField())
     partitions = serializers.ListField(child=serializers.CharField())
     access = AccessSerializer(source="*")
@@ -149,6 +155,10 @@ class NodeSerializer(QuickModelSerializer):
             "status",
             "drained",
             "trouble",
+            "keeps_awake",
+            "kept_awake_by",
+            "power_problem",
+            "wake_s",
             "empty",
             "observes",
             "features",
@@ -170,6 +180,9 @@ class NodeSerializer(QuickModelSerializer):
 
     def get_trouble(self, node: Node) -> str:
         return node_admin.trouble_of(node)
+
+    def get_kept_awake_by(self, node: Any) -> str:
+        return sleep.kept_awake_by(node, node.present_gpus)
 
     def get_empty(self, node: Any) -> bool:
         return not node.live_parts
@@ -193,6 +206,10 @@ class DrainRequest(ResumeRequest):
 
 class ForeignUseRequest(ResumeRequest):
     ignore = serializers.BooleanField(default=True, help_text="False has jobs wait again.")
+
+
+class KeepAwakeRequest(Strict):
+    keep = serializers.BooleanField(default=True, help_text="False lets it sleep again.")
 
 
 class AllowRequest(Strict):
@@ -280,6 +297,21 @@ class NodeViewSet(Retirable):
         """Start jobs on the node or one GPU even while other programs use it. For admins."""
         node, body = _named(name), ForeignUseRequest.read(request.data)
         node_admin.ignore_foreign_use(user_of(request), node, body["gpu"], body["ignore"])
+        return self.retrieve(request)
+
+    @extend_schema(request=KeepAwakeRequest)
+    @action(["POST"], detail=True, permission_classes=[IsAdmin], url_path="keep-awake")
+    def keep_awake(self, request: Request, name: str) -> Response:
+        """Never put the node to sleep, and wake it if it sleeps. For admins."""
+        node, body = _named(name), KeepAwakeRequest.read(request.data)
+        node_sleep.keep_awake(user_of(request), node, body["keep"])
+        return self.retrieve(request)
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True, permission_classes=[IsAdmin])
+    def wake(self, request: Request, name: str) -> Response:
+        """Wake a sleeping node, which sleeps again once it has been idle. For admins."""
+        node_sleep.wake(user_of(request), _named(name))
         return self.retrieve(request)
 
     @extend_schema(request=AllowRequest)

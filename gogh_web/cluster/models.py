@@ -1,6 +1,7 @@
 """The site, its nodes and their GPUs, as the agents last reported them."""
 
 from datetime import datetime, timedelta
+from enum import StrEnum
 
 from django.conf import settings
 from django.db import models, transaction
@@ -20,6 +21,20 @@ LONGEST_REASON = 500
 
 def silent_after() -> timedelta:
     return timedelta(seconds=max(10, MISSED_REPORTS_UNTIL_SILENT * settings.REPORT_INTERVAL_S))
+
+
+class PowerState(StrEnum):
+    """`gogh_web.agent_api.power.states` has the steps between them."""
+
+    AWAKE = ""
+    SUSPENDING = "suspending"
+    ASLEEP = "asleep"
+    WAKING = "waking"
+    FAILED = "failed"  # to wake
+
+
+# A node in one of these states is not expected to report.
+DORMANT = (PowerState.SUSPENDING, PowerState.ASLEEP, PowerState.WAKING)
 
 
 class Site(models.Model):
@@ -50,6 +65,13 @@ class Site(models.Model):
         cls.objects.filter(simulated=None).update(simulated=simulated)
         return cls.is_simulated() == simulated
 
+    def listened_since(self, period_s: float) -> datetime | None:
+        """When the latest such period began, if the server listened throughout."""
+        if self.listening_at is None or self.listening_since is None:
+            return None
+        cutoff = self.listening_at - timedelta(seconds=period_s)
+        return cutoff if self.listening_since <= cutoff else None
+
 
 class NodeQuerySet(models.QuerySet["Node"]):
     def current(self) -> "NodeQuerySet":
@@ -73,6 +95,11 @@ class Node(models.Model):
     `last_sent_part_id` has been in its desired state. It `has_new_token` until a report comes with
     that. Meanwhile a machine that had jobs goes on reporting with the `former_token_digest`.
     A retired node's token is set aside as `retired_token_digest`, in case it is restored.
+
+    It has had its `power_state` from `power_since`, and the admin's command last ran for that at
+    `power_command_at`. With a `power_problem` it sleeps no more. `use` is what its last report
+    showed its machine to be doing, and nothing has kept it awake from `idle_since`. `wake_s` and
+    `host_idle_w` are measured.
     """
 
     name = models.CharField(max_length=100, unique=True, validators=[plain_name])
@@ -114,6 +141,16 @@ class Node(models.Model):
     container_runtime = models.CharField(max_length=100, blank=True)
     retired_at = models.DateTimeField(null=True)
     retired_token_digest = models.CharField(max_length=64, blank=True)
+
+    power_state = models.CharField(max_length=16, blank=True)
+    power_since = models.DateTimeField(default=timezone.now)
+    power_command_at = models.DateTimeField(null=True)
+    power_problem = models.CharField(max_length=100, blank=True)
+    keeps_awake = models.BooleanField(default=False)
+    use = models.CharField(max_length=200, blank=True)
+    idle_since = models.DateTimeField(null=True)
+    wake_s = models.FloatField(null=True)
+    host_idle_w = models.FloatField(null=True)
 
     objects = NodeQuerySet.as_manager()
 
@@ -178,6 +215,8 @@ class Node(models.Model):
             return "invited" if self.invitation_digest else "revoked"
         if self.last_seen_at is None:
             return "new"
+        if self.power_state in DORMANT:
+            return "waking" if self.power_state == PowerState.WAKING else "asleep"
         return "online" if self.is_reporting(timezone.now()) else "silent"
 
     @property
@@ -186,13 +225,17 @@ class Node(models.Model):
 
     @property
     def unavailable(self) -> str:
-        """Why nothing new may start on it, or empty."""
-        if self.status != "online":
-            return f"its node is {self.status}"
+        """Why nothing new may start on it, or empty. One that sleeps can be woken for a job."""
+        if (status := self.status) not in ("online", "asleep", "waking"):
+            return (
+                "its node did not wake"
+                if self.power_state and status == "silent"
+                else f"its node is {status}"
+            )
         return self.drained and f"its node is drained: {self.drained}"
 
     @classmethod
-    def wake(cls, node_ids: list[int]) -> None:
+    def notify(cls, node_ids: list[int]) -> None:
         """End these nodes' long polls, once the present transaction is visible."""
         nodes = cls.objects.filter(pk__in=node_ids)
         transaction.on_commit(lambda: nodes.update(revision=models.F("revision") + 1), robust=True)

@@ -49,6 +49,8 @@ def run(
         if demo:
             cancel_examples(admin)  # left by an `up` that was killed
         node, token_file = credentials.node_token_file(directory)
+        if settings.SLEEP_COMMAND:  # nothing would be left to wake it
+            Node.objects.filter(pk=node.pk).update(keeps_awake=True)
 
         began = timezone.now()
         servers = _start_servers(listener)

@@ -96,6 +96,21 @@ class HostEnergy:
 
 
 @dataclass(frozen=True)
+class SleepEnergy:
+    """Modelled, for whole nodes, and in no other sum. `modelled_j` is their draw asleep and waking.
+
+    On a site whose nodes do not sleep, the last two say what sleeping would have saved.
+    """
+
+    asleep_node_s: float
+    waking_node_s: float
+    modelled_j: float
+    saved_j: float
+    could_sleep_node_s: float
+    could_save_j: float
+
+
+@dataclass(frozen=True)
 class Totals:
     """The whole cluster's, from `counted_since` to `counted_until`.
 
@@ -179,6 +194,7 @@ class EnergyReport:
     by_unix_user: list[UnixUserEnergy]
     totals: Totals
     host: HostEnergy | None
+    sleep: SleepEnergy
     users: list[Row]
     projects: list[Row]
     jobs: list[Row]

@@ -5,13 +5,13 @@ next. Times are the server's.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
 
 from gogh_common.protocol import AccountEnergy, EnergyMethod, GpuReport
-from gogh_web.cluster import idle_power
+from gogh_web.cluster import idle_power, sleep
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.energy.models import (
     AccountCharge,
@@ -90,6 +90,26 @@ def book(
     }
 
 
+def book_off(gpus: Sequence[Gpu], now: datetime) -> None:
+    """Book GPUs whose nodes are switched off. The caller holds those nodes' locks."""
+    nothing = dict.fromkeys(("device_mj", "jobs_mj", "idle_mj", "foreign_mj"), 0)
+    EnergyInterval.objects.bulk_create(
+        EnergyInterval(
+            gpu=gpu, gpu_type=gpu.gpu_type, started_at=start, ended_at=end, method="off", **nothing
+        )
+        for gpu in gpus
+        for start, end in _pieces(gpu.booked_at or now, now)
+    )
+    Gpu.objects.filter(pk__in=[gpu.pk for gpu in gpus]).update(booked_at=now)
+
+
+def skip_sleep(gpu: Gpu, report: GpuReport) -> None:
+    """`book_off` has booked that time. A simulated GPU counts on while its agent is away."""
+    gpu.booked_unmetered_s = report.unmetered_s
+    if report.energy_method == EnergyMethod.SIMULATED:
+        gpu.booked_energy_mj, gpu.booked_idle_mj = report.energy_mj, report.idle_mj
+
+
 def book_host(
     node: Node,
     counter_mj: int,
@@ -107,7 +127,11 @@ def book_host(
     if meter and meter.state_id == state_id:
         growth_mj = counter_mj - meter.counter_mj
         if 0 < growth_mj <= MOST_GROWTH_MJ:
-            pieces = _pieces(meter.booked_at, now)
+            pieces, length_s = (
+                _pieces(meter.booked_at, now),
+                (now - meter.booked_at).total_seconds(),
+            )
+            sleep.note_host_power(node, meter.booked_at, growth_mj / 1000 / max(length_s, 1.0))
             HostInterval.objects.bulk_create(
                 HostInterval(
                     node=node,

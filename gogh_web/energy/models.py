@@ -82,6 +82,25 @@ class HostInterval(models.Model):
         ]
 
 
+class SleepSpan(models.Model):
+    """A time for which a node slept or woke, or was idle for long enough to have slept.
+
+    It goes on while `end_s` is null. Both figures are modelled, and are for the whole node.
+    """
+
+    node = models.ForeignKey(Node, models.PROTECT, related_name="+", db_index=False)
+    kind = models.CharField(max_length=16)
+    start_s = models.FloatField()
+    end_s = models.FloatField(null=True, db_index=True)
+    draw_w = models.FloatField()
+    saved_w = models.FloatField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["node"], condition=Q(end_s=None), name="one_open_span")
+        ]
+
+
 class Tariff(models.Model):
     """It holds from `starts_at` until the next one, with bands in `time_zone`."""
 

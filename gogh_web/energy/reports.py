@@ -13,8 +13,8 @@ from django.db.models import Count, Sum
 from django.utils import timezone
 
 from gogh_web.accounts.models import Project, User
-from gogh_web.cluster.models import Gpu, Node, Site, silent_after
-from gogh_web.energy import raw
+from gogh_web.cluster.models import DORMANT, Gpu, Node, Site, silent_after
+from gogh_web.energy import raw, sleep_log
 from gogh_web.energy.breakdowns import (
     USES,
     account_rows,
@@ -126,6 +126,7 @@ def report(
         ],
         totals=overall,
         host=host,
+        sleep=sleep_log.over(reading.since, reading.until),
         users=users + rest,
         projects=projects + rest,
         jobs=jobs,
@@ -167,6 +168,7 @@ def unreported_gpu_s(since: datetime, until: datetime) -> float:
     now = timezone.now()
     overdue = now - silent_after() - timedelta(seconds=LONGEST_BOOKING_INTERVAL_S)
     silent = Gpu.objects.metered().filter(booked_at__lt=overdue).order_by()
+    silent = silent.exclude(node__power_state__in=DORMANT)
     return sum(
         gpus * max(0.0, (min(now, until) - max(since, booked_at)).total_seconds())
         for booked_at, gpus in silent.values_list("booked_at").annotate(Count("pk"))

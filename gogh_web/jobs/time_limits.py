@@ -49,7 +49,7 @@ def follow_own_limits(job_ids: Collection[int]) -> None:
         _revise(attempt, ran_s, is_working=bool(attempt.worked_s))
         attempt.told_time_limit_s = None
         attempt.save(update_fields=["time_limit_s", "told_time_limit_s"])
-    Node.wake(list(Part.objects.filter(attempt__in=live).values_list("node_id", flat=True)))
+    Node.notify(list(Part.objects.filter(attempt__in=live).values_list("node_id", flat=True)))
 
 
 def spent_s(attempt: Attempt, reason: EndReason, at: datetime) -> float:

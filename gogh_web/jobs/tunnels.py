@@ -23,7 +23,7 @@ def ask(part: Part, token: ApiToken) -> Tunnel:
     Tunnel.objects.filter(asked_at__lt=now - LIFETIME).delete()
     tunnel = Tunnel.objects.create(part=part, token=token, is_for_files=part.ended_at is not None)
     Node.objects.filter(pk=part.node_id).update(tunnel_asked_at=now)
-    Node.wake([part.node_id])
+    Node.notify([part.node_id])
     return tunnel
 
 

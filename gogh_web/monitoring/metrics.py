@@ -26,7 +26,7 @@ from gogh_web.jobs.models import Attempt, Job
 from gogh_web.tasks import lag, registry
 from scheduler.lifecycle import JobState
 
-NODE_STATUSES = ("online", "silent", "new", "invited", "revoked")
+NODE_STATUSES = ("online", "asleep", "waking", "silent", "new", "invited", "revoked")
 BYTES_PER_GB = 2**30
 
 _USES = ("jobs", "idle", "foreign")
@@ -102,6 +102,10 @@ def _nodes() -> Iterator[Metric]:
     yield family
     drained = sum(bool(node.drained) for node in nodes)
     yield GaugeMetricFamily("gogh_nodes_drained", "Nodes that an admin has drained.", drained)
+    failed = sum(bool(node.power_problem) for node in nodes)
+    yield GaugeMetricFamily(
+        "gogh_nodes_power_problems", "Nodes that failed to sleep or wake.", failed
+    )
     cut_off = Attempt.objects.filter(ended_at=None, unreachable_since__isnull=False).count()
     yield GaugeMetricFamily("gogh_jobs_unreachable", "Running jobs on lost nodes.", cut_off)
 

@@ -7,8 +7,9 @@ from django.db import transaction
 from rest_framework import serializers, status
 from rest_framework.exceptions import APIException, PermissionDenied, Throttled
 
+from gogh_common.quantities import duration
 from gogh_web.accounts.models import ApiToken
-from gogh_web.cluster import access
+from gogh_web.cluster import access, sleep
 from gogh_web.jobs import tunnels
 from gogh_web.jobs.models import Job, Part
 from gogh_web.jobs.request_fields import Count, Strict
@@ -37,7 +38,6 @@ class NotReachableError(APIException):
     status_code = status.HTTP_409_CONFLICT
 
 
-@transaction.atomic
 def open_tunnel(token: object, job: Job, data: Any) -> OpenedTunnel:
     wanted = TunnelWanted.read(data)
     if not isinstance(token, ApiToken):
@@ -47,14 +47,21 @@ def open_tunnel(token: object, job: Job, data: Any) -> OpenedTunnel:
     part = _part(job, wanted.get("rank", 0))
     if part.ended_at and not wanted.get("files"):
         raise NotReachableError(_not_running(job))
-    if part.node.status != "online":
-        raise NotReachableError(f"Job {job.pk}'s node, {part.node}, is {part.node.status}.")
     if part.ended_at and part.node_id not in access.node_ids_open_to(job.user):
         raise PermissionDenied(f"Job {job.pk} ran on {part.node}, which is no longer open to you.")
+    if (state := part.node.status) in ("asleep", "waking") and not part.node.drained:
+        sleep.wake([part.node_id])
+        wait = duration(part.node.wake_s or sleep.USUAL_WAKE_S)
+        raise NotReachableError(
+            f"Job {job.pk}'s node, {part.node}, is waking. Try again in {wait}."
+        )
+    if state != "online":
+        raise NotReachableError(f"Job {job.pk}'s node, {part.node}, is {state}.")
     unanswered = tunnels.pending().filter(token__user=job.user).exclude(waiting_end=tunnels.BOTH)
     if unanswered.count() >= MOST_PENDING_PER_USER:
         raise Throttled(1)
-    tunnel = tunnels.ask(part, token)
+    with transaction.atomic():
+        tunnel = tunnels.ask(part, token)
     ticket = tunnels.ticket(tunnel.key, tunnels.USER)
     return OpenedTunnel(ticket, part.attempt.number, part.node.name)
 

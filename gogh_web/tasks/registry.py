@@ -37,6 +37,7 @@ ESTIMATE = Task("estimate", "gogh_web.allocation.rehearsal.answer_requests", SCH
 REFINE = Task("refine", "gogh_web.catalog.inference.refine", SCHEDULING_QUEUE, 60)
 FILL_MAPS = Task("fill_maps", "gogh_web.catalog.sheet_filling.fill_wanted", SCHEDULING_QUEUE, 30)
 WATCH_NODES = Task("watch_nodes", "gogh_web.agent_api.silence.end_lost_work", SCHEDULING_QUEUE, 5)
+POWER = Task("power", "gogh_web.agent_api.power.states.keep_up", SCHEDULING_QUEUE, 5)
 ROLL_UP = Task("roll_up", "gogh_web.energy.rollup.keep_up", SCHEDULING_QUEUE, 5)
 REVISE_SAVINGS = Task("revise_savings", "gogh_web.allocation.savings.revise", SCHEDULING_QUEUE, 10)
 RETRAIN = Task(
@@ -68,6 +69,7 @@ TASKS = (
     ESTIMATE,
     REFINE,
     WATCH_NODES,
+    POWER,
     FILL_MAPS,
     ROLL_UP,
     REVISE_SAVINGS,

@@ -130,6 +130,8 @@ TABLE = [
     ("POST /api/v1/nodes/node-a/disallow/", api(*admins(200)), {"everyone": True}),
     ("POST /api/v1/nodes/node-a/drain/", api(*admins(200)), {"reason": "a fan"}),
     ("POST /api/v1/nodes/node-a/ignore-foreign/", api(*admins(200))),
+    ("POST /api/v1/nodes/node-a/keep-awake/", api(*admins(200))),
+    ("POST /api/v1/nodes/node-a/wake/", api(*admins(400))),
     ("POST /api/v1/nodes/node-a/resume/", api(*admins(200))),
     ("POST /api/v1/nodes/new/invite/", api(*admins(201))),
     ("DELETE /api/v1/nodes/node-b/invite/", api(*admins(400))),

@@ -12,8 +12,10 @@ from gogh_common import hostlist
 # Each state's long name, by its short one.
 STATES = {
     **{"idle": "idle", "mix": "mixed", "alloc": "allocated"},
+    **{"idle~": "idle~", "idle#": "idle#"},
     **{"drng": "draining", "drain": "drained", "down*": "down*"},
 }
+_BY_POWER = {"asleep": "idle~", "waking": "idle#"}
 
 
 class Node:
@@ -31,7 +33,7 @@ class Node:
         self.gpus = Counter(gpu["gpu_type"] for gpu in document["gpus"])
         self.held_gpus = Counter(gpu["gpu_type"] for gpu in document["gpus"] if gpu["jobs"])
         self.state, self.reason = self._standing()
-        self.takes_jobs = self.state in ("idle", "mix", "alloc")
+        self.takes_jobs = self.state in ("idle", "mix", "alloc", *_BY_POWER.values())
 
     @property
     def gres(self) -> str:
@@ -48,13 +50,13 @@ class Node:
 
     def _standing(self) -> tuple[str, str]:
         document, gpus = self.document, self.document["gpus"]
-        if document["status"] != "online":
+        if document["status"] == "silent":
             return "down*", document["drained"] or "Not responding"
         causes = [gpu["unavailable"] for gpu in gpus]
         if reason := document["drained"] or (causes[0] if gpus and all(causes) else ""):
             return "drain" if document["empty"] else "drng", reason
         if document["empty"]:
-            return "idle", "none"
+            return _BY_POWER.get(document["status"], "idle"), "none"
         has_free_gpu = any(not gpu["jobs"] and not gpu["unavailable"] for gpu in gpus)
         return "mix" if has_free_gpu or (
             not gpus and self.given_cpus < self.cpus
@@ -73,7 +75,7 @@ class Partition:
 def fetch(server: Server) -> tuple[list[Node], list[Partition]]:
     """Until the site has partitions, one that is named after the cluster has all nodes."""
     listed, _ = server.listing("nodes/", "name")
-    joined = (each for each in listed if each["status"] in ("online", "silent"))
+    joined = (each for each in listed if each["status"] in ("online", "silent", *_BY_POWER))
     nodes = [Node(each) for each in joined if not each["observes"]]
     partitions = [
         Partition(each, [node for node in nodes if each["name"] in node.document["partitions"]])

@@ -39,7 +39,13 @@ StdOut
 TresPerNode"""
 _FIELDS = {field.scontrol: field for field in FIELDS}
 _STYLE = Style("(null)", "Unknown", formats.long_span)
-_NODE_STATES = {"drain": "IDLE+DRAIN", "drng": "MIXED+DRAIN", "down*": "DOWN+NOT_RESPONDING"}
+_NODE_STATES = {
+    "drain": "IDLE+DRAIN",
+    "drng": "MIXED+DRAIN",
+    "down*": "DOWN+NOT_RESPONDING",
+    "idle~": "IDLE+POWERED_DOWN",
+    "idle#": "IDLE+POWERING_UP",
+}
 
 Record = list[dict[str, object]]
 

@@ -31,6 +31,9 @@ _STATES = {
     **dict.fromkeys(("alloc", "allocated"), frozenset({"alloc", "mix"})),
     **dict.fromkeys(("down", "no_respond"), frozenset({"down*"})),
     **dict.fromkeys(("comp", "completing", "fail", "future", "maint", "resv", "unk"), frozenset()),
+    **dict.fromkeys(("power_down", "powered_down"), frozenset({"idle~"})),
+    "powering_up": {"idle#"},
+    "idle": {"idle", "idle~", "idle#"},
     "drain": {"drain", "drng"},
     "all": set(nodes.STATES),
 }
@@ -60,7 +63,7 @@ def _tally(given: int, idle: int, total: int) -> str:
 def _node_tally(row: _Row) -> str:
     states = [node.state for node in row.nodes.values()]
     busy = sum(map(states.count, ("mix", "alloc", "drng")))
-    return _tally(busy, states.count("idle"), len(states))
+    return _tally(busy, sum(state.startswith("idle") for state in states), len(states))
 
 
 def _cpu_tally(row: _Row) -> str:

@@ -22,7 +22,7 @@ def reshare(changes: Sequence[ShareChange]) -> None:
     lock_jobs(planned.job_id for planned in changes)
     woken = {node_id for batch in batches(changes) for node_id in _reshare(batch)}
     if woken:
-        Node.wake(list(woken))
+        Node.notify(list(woken))
 
 
 def _reshare(changes: Sequence[ShareChange]) -> set[int]:

@@ -58,7 +58,7 @@ def start(
             )
             for attempt in attempts
         )
-    Node.wake(list({node_ids[place.node] for planned in starts for place in planned.placements}))
+    Node.notify(list({node_ids[place.node] for planned in starts for place in planned.placements}))
 
 
 @transaction.atomic

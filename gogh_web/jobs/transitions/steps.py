@@ -78,4 +78,4 @@ def follow_up(job: Job) -> None:
 
 
 def wake_nodes_of(attempt: Attempt) -> None:
-    Node.wake(list(attempt.parts.values_list("node_id", flat=True)))
+    Node.notify(list(attempt.parts.values_list("node_id", flat=True)))

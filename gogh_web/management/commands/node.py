@@ -18,7 +18,7 @@ from gogh_web.management import housekeeping
 from gogh_web.management.base import SiteCommand, positive_integer
 from gogh_web.management.decimal_mark import add_decimal_mark
 from gogh_web.management.settable import refusals_by_flag
-from gogh_web.operations import invitations, node_admin, partition_admin
+from gogh_web.operations import invitations, node_admin, node_sleep, partition_admin
 from gogh_web.operations.housekeeping import nodes as node_housekeeping
 from gogh_web.operations.node_admin import node_named
 from scheduler.formats.catalog_files import read_catalogs
@@ -38,6 +38,8 @@ _ACTIONS_ON_A_NODE = {
     "down": "declare that nothing runs on a silent node, so that its jobs run again",
     "resume": "put a node or one GPU back in service",
     "ignore-foreign": "start jobs on a node or one GPU even while other programs use it",
+    "keep-awake": "never put a node to sleep, and wake it if it sleeps",
+    "wake": "wake a sleeping node, which sleeps again once it has been idle",
     "allow": "let users' jobs run as the agent of a node that is not root",
     "disallow": "undo `allow`",
 }
@@ -83,6 +85,11 @@ class Command(SiteCommand):
             )
         actions.choices["ignore-foreign"].add_argument(
             "--undo", action="store_true", help="have jobs wait for such programs again"
+        )
+        actions.choices["keep-awake"].add_argument(
+            "--undo",
+            action="store_true",
+            help="let it sleep, also after a failure to sleep or wake",
         )
         for action in ("drain", "resume", "ignore-foreign"):
             actions.choices[action].add_argument("--gpu", type=int, metavar="INDEX")
@@ -159,6 +166,10 @@ class Command(SiteCommand):
                 tell(f"Still out on {node}: {still}." if still else f"Nothing is out on {node}.")
             case "ignore-foreign":
                 tell(node_admin.ignore_foreign_use(None, node, options["gpu"], not options["undo"]))
+            case "keep-awake":
+                tell(node_sleep.keep_awake(None, node, not options["undo"]))
+            case "wake":
+                tell(node_sleep.wake(None, node))
             case "allow" | "disallow":
                 change = node_admin.allow if action == "allow" else node_admin.disallow
                 change(None, node, options["users"], options["everyone"])
@@ -211,7 +222,7 @@ def _jobs_on(node: Node, index: int | None = None) -> set[int]:
 def _outages(node: Node) -> list[str]:
     jobs = _jobs_on(node)
     notes = wording.outages(node, list(node.gpus.filter(present=True)), jobs)
-    notes += filter(None, [node_admin.trouble_of(node)])
+    notes += filter(None, [node_admin.trouble_of(node), node.power_problem])
     if node.lost_at and jobs:
         notes.append(f"unreachable jobs: {', '.join(map(str, sorted(jobs)))}")
     return notes

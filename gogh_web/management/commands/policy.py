@@ -28,6 +28,11 @@ _OPTIONS = {
     "patience_s": ("S", "a user's oldest job goes first after being that for so long"),
     "preemption": ("on|off", "whether a higher priority may stop checkpointable jobs"),
     "requeue": ("on|off", "whether a silent node's jobs run again, at the risk of running twice"),
+    "sleep": ("on|off", "whether idle nodes sleep, if the server has commands for that"),
+    "sleep_after_s": ("S", "a node sleeps once it has been idle for this long"),
+    "spare_gpus": ("N|TYPE=N,...", "the free GPUs to keep awake"),
+    "host_idle_w": ("W", "an idle node's draw without its GPUs, where RAPL cannot be read"),
+    "asleep_w": ("W", "a sleeping node's draw"),
 }
 
 

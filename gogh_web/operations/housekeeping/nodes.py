@@ -25,6 +25,8 @@ def rename(actor: User | None, node: Node, name: str) -> list[str]:
         node_admin.lock(node)
         if (old := node.name) == name:
             return ["Nothing changed."]
+        if node.power_state and node.token_digest:
+            raise InputError(f"the command that wakes {node} knows it by this name. Wake it first")
         names.check_new(node, name)
         node.name = name
         node.save(update_fields=["name"])

@@ -40,6 +40,7 @@ _ORDERS: dict[str, str] = {
 SECTIONS = {
     "Placement": ("name", "hosts", "power_cap_w", "move_cost_s", "moves", "power_limits"),
     "The queue": ("order", "half_life_s", "patience_s", "preemption", "requeue"),
+    "Sleeping nodes": ("sleep_after_s", "spare_gpus", "host_idle_w", "asleep_w", "sleep"),
 }
 
 
@@ -93,6 +94,22 @@ class PolicyForm(EditForm):
     requeue = forms.BooleanField(
         label="Requeue a silent node’s jobs",
         help_text="A job may then run twice at once. Jobs with --no-requeue are never requeued.",
+    )
+    sleep_after_s = NumberField(
+        label="Idle time (s)",
+        help_text=f"A node sleeps after this. The default is {duration(_DEFAULT.sleep_after_s)}.",
+    )
+    spare_gpus = forms.CharField(
+        label="Spare GPUs", help_text="Free GPUs that are kept awake, such as 2, or a100=2,v100=1."
+    )
+    host_idle_w = NumberField(
+        label="An idle host’s draw (W)",
+        help_text="Without its GPUs. It counts on nodes where RAPL cannot be read.",
+    )
+    asleep_w = NumberField(label="A sleeping node’s draw (W)", help_text="For the Energy page.")
+    sleep = forms.BooleanField(
+        label="Let idle nodes sleep",
+        help_text="This needs GOGH_SLEEP_COMMAND and GOGH_WAKE_COMMAND on the server.",
     )
 
     def __init__(self, data: Any, present: policy.SitePolicy) -> None:

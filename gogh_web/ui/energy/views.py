@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
+from gogh_web.allocation import policy
 from gogh_web.cluster.models import Gpu
 from gogh_web.energy import reports
 from gogh_web.energy.bills.periods import Period
@@ -61,5 +62,6 @@ def _figures(request: HttpRequest, period: Period) -> dict[str, Any]:
             for table in tables
         ],
         "most_jobs": MOST_JOBS,
+        "policy": policy.current(),
         "advice": advice(viewer),
     }

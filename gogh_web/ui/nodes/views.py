@@ -13,11 +13,12 @@ from django.views.decorators.http import require_http_methods
 
 from gogh_web.accounts.models import User
 from gogh_web.accounts.secrets import digest_of
-from gogh_web.cluster import access, wording
+from gogh_web.allocation import policy
+from gogh_web.cluster import access, sleep, wording
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.infra.client_file import site_url
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
-from gogh_web.operations import invitations, node_admin
+from gogh_web.operations import invitations, node_admin, node_sleep
 from gogh_web.ui.context import admin_of, viewer_of
 from gogh_web.ui.nodes import node_list
 from gogh_web.ui.parts.forms import done
@@ -29,7 +30,20 @@ from scheduler.errors import InputError
 
 NODES_PER_PAGE = 64
 MOST_SHOWN_WHOLE = 8
-ACTIONS = ("drain", "down", "resume", "ignore", "heed", "allow", "disallow", "invite", "uninvite")
+ACTIONS = (
+    "drain",
+    "down",
+    "resume",
+    "ignore",
+    "heed",
+    "allow",
+    "disallow",
+    "invite",
+    "uninvite",
+    "wake",
+    "keep-awake",
+    "let-sleep",
+)
 
 
 class NodeAction(forms.Form):
@@ -71,6 +85,10 @@ class NodeEntry:
     @property
     def trouble(self) -> str:
         return node_admin.trouble_of(self.node)
+
+    @property
+    def kept_awake_by(self) -> str:
+        return sleep.kept_awake_by(self.node, [gpu for gpu, _ in self.gpus])
 
 
 @never_cache
@@ -118,6 +136,7 @@ def _listed(request: HttpRequest, viewer: User) -> dict[str, Any]:
         "page": page_of(request, lines, NODES_PER_PAGE),
         "entries": _entries(viewer, list(nodes), lines) if whole else [],
         "is_searchable": len(every) > MOST_SHOWN_WHOLE or search or status or has_retired,
+        "policy": policy.current(),
         "search": search,
         "status": status,
         "named": name,
@@ -151,6 +170,10 @@ def _act(admin: User, asked: dict[str, Any]) -> str:
         return f"You have resumed {subject}."
     if asked["action"] in ("ignore", "heed"):
         return node_admin.ignore_foreign_use(admin, node, index, asked["action"] == "ignore")
+    if asked["action"] in ("keep-awake", "let-sleep"):
+        return node_sleep.keep_awake(admin, node, asked["action"] == "keep-awake")
+    if asked["action"] == "wake":
+        return node_sleep.wake(admin, node)
     change = node_admin.allow if asked["action"] == "allow" else node_admin.disallow
     change(admin, node, asked["users"].replace(",", " ").split(), asked["everyone"])
     return f"{node}: {wording.access_sentence(node, for_admin=True)}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from django.db.models import Count, Q, Sum
 
-from gogh_web.cluster.models import Gpu, Node
+from gogh_web.cluster.models import DORMANT, Gpu, Node
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim
 from gogh_web.jobs.models.attempt import sum_of_known
 
@@ -21,6 +21,7 @@ class Headline:
     gpus_busy: int
     gpus_read: int
     gpus_observed: int
+    gpus_asleep: int
     power_w: float | None
     capped_power_w: float | None
 
@@ -31,6 +32,7 @@ class Headline:
             gpus_busy=sum(part.gpus_busy for part in parts),
             gpus_read=sum(part.gpus_read for part in parts),
             gpus_observed=sum(part.gpus_observed for part in parts),
+            gpus_asleep=sum(part.gpus_asleep for part in parts),
             power_w=sum_of_known([part.power_w for part in parts]),
             capped_power_w=sum_of_known([part.capped_power_w for part in parts]),
         )
@@ -52,6 +54,7 @@ def by_gpu_type(nodes: Sequence[Node]) -> dict[str, Headline]:
             busy=Count("pk", filter=held | online & observed & Q(foreign_processes__gt=0)),
             read=Count("power_w", filter=online),
             observed=Count("pk", filter=observed),
+            asleep=Count("pk", filter=Q(node__power_state__in=DORMANT)),
             total_w=Sum("power_w", filter=online),
             capped_w=Sum("power_w", filter=online & ~observed),
         )

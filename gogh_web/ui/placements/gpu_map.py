@@ -51,7 +51,7 @@ def gpu_map(nodes: Sequence[NodeStatus], colouring: str, palette: Palette) -> Gp
 def _group(status: NodeStatus, squares: str) -> str:
     node = status.node
     name = escape(node.name)
-    look = "" if node.status == "online" and not node.drained else ' class="warning"'
+    look = ' class="warning"' if node.unavailable else ""
     return (
         f'<div id="squares-{node.pk}" role="group" aria-label="{name}">'
         f'<b aria-hidden="true"{look}>{name}</b>{squares}</div>'
@@ -68,7 +68,7 @@ def _description(status: GpuStatus) -> str:
     elif status.is_observed:
         lines.append("In use" if status.is_busy else "Idle")
     elif not status.jobs:
-        lines.append("Free")
+        lines.append(f"Free, {gpu.node.status}" if gpu.node.power_state else "Free")
     readings = []
     if status.power_w is not None:
         limit = f" (limit {gpu.power_limit_w:.0f})" if gpu.power_limit_w else ""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from scheduler.allocation.model.plan import Plan
 from scheduler.allocation.model.snapshot import PowerState, Snapshot
 from scheduler.allocation.placement.draft import Draft
+from scheduler.allocation.queue.reservations import reserved_gpu_ids
 
 
 def choose_sleep(plan: Plan, draft: Draft) -> Plan:
@@ -20,7 +21,7 @@ def choose_sleep(plan: Plan, draft: Draft) -> Plan:
         draft.taken, context.capacity.jobs_on, *(stop.destination for stop in plan.stops)
     )
     wanted = plan.wakes | {gpus[gpu_id].node for gpu_id in awaited}
-    kept = taken.union(*(each.gpu_ids for each in (*draft.reservations, *draft.patient)))
+    kept = taken.union(reserved_gpu_ids(draft.reservations), *(a.gpu_ids for a in draft.patient))
     in_use = wanted.union(
         (gpus[gpu_id].node for gpu_id in kept if gpu_id in gpus),
         *(job.nodes for job in context.snapshot.cpu_jobs),

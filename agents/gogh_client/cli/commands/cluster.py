@@ -87,6 +87,7 @@ def _node_rows(node: Document) -> Iterator[list[str]]:
         yield [node["name"], node["status"], "-", "-", jobs, *["-"] * 4, "; ".join(notes)]
     for gpu in node["gpus"]:
         notes = ["simulated" if gpu["energy_method"] == "simulated" else "", gpu["unavailable"]]
+        notes.append("" if gpu["unavailable"] else node["power_problem"])
         if gpu["foreign_names"] and not gpu["unavailable"]:
             notes.append(f"also has {gpu['foreign_names']}")
         limits = "fixed"

@@ -56,6 +56,7 @@ def _lines(report: Document, by: str | None) -> Iterator[str]:
         yield from ("", *_bill(totals, like_j), _hosts(report, like_j))
     else:
         yield f"No energy{whose} was metered {_period(report, totals)}."
+    yield from _sleep(report.get("sleep") or {})
     for field, cause in (("unmetered", "had no reading"), ("unreported", "is yet to be reported")):
         if gpu_s := totals.get(f"{field}_gpu_s"):
             yield f"{quantities.duration(gpu_s)} of GPU time {cause}. Its energy is unknown."
@@ -64,6 +65,19 @@ def _lines(report: Document, by: str | None) -> Iterator[str]:
             f"The tariff was corrected on {one['corrected_at'][:10]}, "
             f"from {one['old_terms']} to {one['new_terms']}. {one['reason']}"
         ).rstrip()
+
+
+def _sleep(figures: Document) -> Iterator[str]:
+    for time_key, energy_key, slept, saved in (
+        ("asleep_node_s", "saved_j", "slept", "saved"),
+        ("could_sleep_node_s", "could_save_j", "could have slept", "would have saved"),
+    ):
+        if figures.get(time_key):
+            span, amount = (
+                quantities.duration(figures[time_key]),
+                quantities.energy(figures[energy_key]),
+            )
+            yield f"Nodes {slept} for {span}, which {saved} about {amount} (modelled)."
 
 
 def _period(report: Document, totals: Document) -> str:
