@@ -77,6 +77,18 @@ class Audit:
         if not self._site.stack.get("audit/?action=node.lost")["results"]:
             yield "the admins were told of no lost node"
 
+    def _sleep_errors(self):
+        for job, record in self._pairs:
+            if job.kind == "woken" and len(record["attempts"]) != 1:
+                yield f"{job} spent an attempt on a node that did not wake"
+        nodes = self._site.stack.get("nodes/")["results"]
+        flagged = [node["name"] for node in nodes if node["power_problem"]]
+        if len(flagged) != 1 or self._site.switch.is_on(flagged[0]):
+            yield f"one node did not wake, and these are flagged: {flagged}"
+        for node in nodes:
+            if node["name"] not in flagged and node["status"] != "online":
+                yield f"{node['name']} is {node['status']}"
+
     def _wrong_winners(self):
         for job, record in self._pairs:
             if job.winner:
@@ -160,6 +172,7 @@ CHECKS = {
     "no second run without consent": Audit._runs_without_consent,
     "silence is told": Audit._untold_silences,
     "the finished or further run wins": Audit._wrong_winners,
+    "a node that does not wake is flagged, and costs no attempt": Audit._sleep_errors,
     "no stray process": Audit._strays,
     "no GPU left capped": Audit._capped_cards,
     "logs whole": Audit._broken_logs,

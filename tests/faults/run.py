@@ -22,6 +22,7 @@ from tests.faults.machines import DEFAULT_LIMIT_W, POWER_W
 from tests.faults.proxy import MISHAPS
 from tests.faults.silence import Silence
 from tests.faults.sites import FORMS
+from tests.faults.sleeping import Sleeping
 from tests.faults.user import User
 from tests.support.waiting import wait_for
 
@@ -131,6 +132,7 @@ class Run:
         # A long job's ending makes the server book all the cards of its node.
         self._gate.touch()
         self._wait(lambda: not self._live_jobs(), "the long jobs to end")
+        self._let_nodes_sleep()
         with suppress(pytest.fail.Exception):  # the audit says what is missing
             wait_for(self._is_all_told, "the last of the logs", 30, 0.3)
 
@@ -145,6 +147,16 @@ class Run:
         silence.inflict(submit, long_job, is_hurried=len(self.jobs) < JOBS_PER_ROUND_OF_FAULTS)
         self.faults["node cut off, and wrongly declared down"] += 1
         self._wait(lambda: self._live_jobs() <= len(self._long), "that node's jobs to end")
+
+    def _let_nodes_sleep(self):
+        def submit():
+            self.jobs.append(sleeping.job)
+            self._user.allowance = len(self.jobs)
+
+        sleeping = Sleeping(self.site, self._wait)
+        sleeping.inflict(submit, self._chance)
+        self.faults.update({"server killed as a node sleeps or wakes": 2, "node never wakes": 1})
+        self._wait(lambda: not self._live_jobs(), "the woken node's job to end")
 
     def _is_all_told(self):
         untold = "SELECT id FROM jobs_part WHERE ended_at IS NULL OR log_end < log_size"

@@ -14,12 +14,17 @@ from tests.faults.machines import Machine
 from tests.faults.proxy import LONGEST_DELAY_S, Proxy
 from tests.faults.services import Postgres, Redis
 from tests.faults.wrong_clock import WrongClock
+from tests.support.power_switch import PowerSwitch
 from tests.support.stack import BIN, ClusterStack, EmbeddedStack, free_port
 from tests.support.waiting import wait_for
 
 YEAR_S = 365 * 86_400
 NODE_LOST_AFTER_S = 40
-_SETTINGS = {"GOGH_REPORT_INTERVAL_S": "2", "GOGH_NODE_LOST_AFTER_S": str(NODE_LOST_AFTER_S)}
+_SETTINGS = {
+    "GOGH_REPORT_INTERVAL_S": "2",
+    "GOGH_NODE_LOST_AFTER_S": str(NODE_LOST_AFTER_S),
+    "GOGH_POWER_TIMEOUT_S": "30",
+}
 _LONG_AGO = "2020-01-01 00:00:00"
 _ADD_NODES = """
 admin = User.objects.earliest("pk")
@@ -42,6 +47,8 @@ class Site(ExitStack):
         self.slow_faults = {"node cut off until lost": self._cut_any_off}
         self._agents = {}
         self._network = self.enter_context(ExitStack())  # first in, so that it is the last to go
+        self.switch = self.enter_context(PowerSwitch(folder / "switch"))
+        self._settings = {**_SETTINGS, **self.switch.environment}
 
     def __enter__(self):
         try:
@@ -84,9 +91,13 @@ class Site(ExitStack):
         is_back = f"SELECT 1 FROM cluster_node WHERE {node} AND lost_at IS NULL"
         wait_for(lambda: self.query(is_back), "the node to report", 180, 0.3)
 
+    def new_nodes(self, names):
+        """Their tokens, by name."""
+        added = self.stack.server("shell", f"--command={_ADD_NODES.format(list(names))}")
+        return json.loads(added.stdout.splitlines()[-1])
+
     def _add_nodes(self, card_names):
-        added = self.stack.server("shell", f"--command={_ADD_NODES.format(list(card_names))}")
-        for name, token in json.loads(added.stdout.splitlines()[-1]).items():
+        for name, token in self.new_nodes(card_names).items():
             machine = Machine(self.folder, name, card_names[name])
             address = self.stack.url.removeprefix("http://")
             machine.proxy = self._network.enter_context(Proxy(address, f"{self._seed} {name}"))
@@ -136,7 +147,9 @@ class ClusterSite(Site):
     def _start(self):
         self._postgres = self.enter_context(Postgres(self.folder / "postgres.log"))
         self.redis = self.enter_context(Redis(self.folder / "redis.log"))
-        stack = ClusterStack(self.folder / "home", _SETTINGS, self._postgres.url, self.redis.url)
+        stack = ClusterStack(
+            self.folder / "home", self._settings, self._postgres.url, self.redis.url
+        )
         self.stack = self.enter_context(stack)
         self._add_nodes({"k80": "Tesla K80", "a100": "NVIDIA A100", "t4": "Tesla T4"})
         self.faults |= {
@@ -151,7 +164,7 @@ class ClusterSite(Site):
             "kill web's parent alone": partial(self._restart, "web"),
             "kill a child of web": partial(self._kill_child, "web"),
             "kill scheduling worker's child": partial(self._kill_child, "scheduling"),
-            "kill the whole server": self._kill_server,
+            "kill the whole server": self.kill_server,
         }
 
     def query(self, statement):
@@ -178,7 +191,7 @@ class ClusterSite(Site):
     def _kill_child(self, name, chance):
         killing.kill([chance.choice(_children_of(self.stack.processes[name].pid))])
 
-    def _kill_server(self, chance):
+    def kill_server(self, chance):
         names = ("web", "scheduling", "training", "beat")
         for name in names:
             self._kill(name, with_children=True)
@@ -196,7 +209,7 @@ class EmbeddedSite(Site):
     def _start(self):
         local = Machine(self.folder, "local", "Tesla K80")
         self.machines.append(local)
-        environment = {**_SETTINGS, **local.nvml.environment}
+        environment = {**self._settings, **local.nvml.environment}
         stack = EmbeddedStack(
             self.folder / "home", f"--port={free_port()}", environment=environment
         )
@@ -207,7 +220,7 @@ class EmbeddedSite(Site):
             "kill scheduling worker": partial(self._kill_child, b"scheduling"),
             "kill training worker": partial(self._kill_child, b"training"),
             "kill up's agent": partial(self._kill_child, b"gogh_agent"),
-            "kill up": self._kill_up,
+            "kill up": self.kill_server,
         }
 
     def query(self, statement):
@@ -219,7 +232,7 @@ class EmbeddedSite(Site):
         child = _children_of(self.stack.processes["up"].pid, running)[0]
         killing.kill(killing.with_children(child) if running == b"gunicorn" else [child])
 
-    def _kill_up(self, chance):
+    def kill_server(self, chance):
         pids = killing.children(self.stack.processes["up"].pid)
         self._kill("up")
         killing.wait_until_gone(pids, "the children of a killed `up` to leave")

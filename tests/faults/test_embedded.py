@@ -42,6 +42,7 @@ def test_every_check_of_the_audit_finds_its_kind_of_damage(run):
         diary.write("started 2 t4 0 300000\n")
     run.site.query("DELETE FROM jobs_jobevent WHERE message LIKE 'Unreachable%'")
     run.site.query("UPDATE jobs_attempt SET end_reason = 'moved' WHERE end_reason = 'superseded'")
+    run.site.query("UPDATE cluster_node SET power_problem = ''")
     run.site.machines[0].cards[1].set(limit_mw=200_000)
     run.site.proxies[0].statuses[500] += 1
     marked = {MARK_VARIABLE: str(first.diary)}

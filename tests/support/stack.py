@@ -131,11 +131,11 @@ class Stack:
         )
         return self.run(BIN / "gogh", *arguments, **options)
 
-    def add_simulated_node(self, name, gpus, *truth_files):
+    def add_simulated_node(self, name, gpus, *truth_files, start=None):
         """Start one more agent process, as an admin would on another machine.
 
         Root's Python may be closed to other accounts, so under root the node treats the admin as
-        `up`'s own does.
+        `up`'s own does. `start` stands for `Stack.spawn`.
         """
         token_file, node_file = self.home / f"{name}.token", self.home / f"{name}.json"
         status, invitation = self.request("POST", f"nodes/{name}/invite/", {})
@@ -150,7 +150,8 @@ class Stack:
         node_file.write_text(self.server("node", "simulate", "--gpus", gpus, *truth).stdout)
         agent = ["--server", self.url, "--token-file", token_file, "--simulate", node_file]
         self.run(BIN / "gogh-agent", "join", "--token", invitation["token"], *agent)
-        self.spawn(name, BIN / "gogh-agent", *agent, "--state-dir", self.home / name, *trust)
+        agent += ["--state-dir", self.home / name, *trust]
+        (start or Stack.spawn)(self, name, BIN / "gogh-agent", *agent)
         online = {"name": name, "status": "online"}.items()
         wait_for(
             lambda: any(online <= node.items() for node in self.get("nodes/")["results"]),
