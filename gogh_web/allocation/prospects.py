@@ -47,9 +47,13 @@ class Prospect:
 
 @dataclass(frozen=True)
 class Prospects:
-    """`unlimited` has the workload's estimates at the default limit, on each type here."""
+    """`on_types` are how it would start. Where that limit is only a trial, `settled` follows.
+
+    `unlimited` has the workload's estimates at the default limit, on each type here.
+    """
 
     on_types: list[Prospect]
+    settled: list[Prospect]
     unlimited: dict[str, Estimate]
     chosen_type: str | None = None
     starts_now: bool = False
@@ -74,9 +78,9 @@ def of(job: Job) -> Prospects:
 
 
 def _read(answer: dict[str, Any]) -> Prospects:
-    on_types = [
-        Prospect(**each | {"estimate": Estimate.from_dict(each["estimate"])})
-        for each in answer.pop("on_types")
-    ]
+    on_types, settled = (
+        [Prospect(**each | {"estimate": Estimate.from_dict(each["estimate"])}) for each in stored]
+        for stored in (answer.pop("on_types"), answer.pop("settled"))
+    )
     unlimited = {name: Estimate.from_dict(each) for name, each in answer.pop("unlimited").items()}
-    return Prospects(on_types, unlimited, **answer)
+    return Prospects(on_types, settled, unlimited, **answer)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict, replace
 from datetime import timedelta
+from operator import attrgetter
 
 from django.core import serializers
 from django.utils import timezone
@@ -18,10 +19,11 @@ from gogh_web.tasks.leases import Lease
 from gogh_web.tasks.models import TaskState
 from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.costs.candidates import Candidates
-from scheduler.allocation.costs.power_curves import PowerCurve
+from scheduler.allocation.costs.power_curves import PowerCurve, PowerPoint, has_speed
 from scheduler.allocation.decide import decide, no_garbage_collection
 from scheduler.allocation.model.plan import HostPolicy, PolicyName, Start
 from scheduler.allocation.round.context import RoundContext
+from scheduler.allocation.state.power_limits import MIN_GAIN
 from scheduler.catalog import Setting
 
 # Behind a longer queue a job is taken to wait, which spares the solver a large problem.
@@ -63,16 +65,22 @@ def _rehearse(supposed: Job) -> Prospects:
     best: dict[str, PowerCurve] = {}
     for curve in (*candidates.choices, *candidates.curves.values()):
         best.setdefault(curve.shape.gpu_type, curve)
-    on_types = {name: _at_best(curve, candidates) for name, curve in best.items()}
-    first = next(iter(best), None)
-    if start:
-        first = start.setting.gpu_type
-        on_types[first] = _as_started(start, best[first], cache)
+    first = start.setting.gpu_type if start else next(iter(best), None)
+    on_types, settled = [], []
+    for gpu_type, curve in best.items():
+        own = start if gpu_type == first else None
+        limit_w = own.setting.power_limit_w if own else curve.best.limit_w
+        on_types.append(_prospect(curve, limit_w, own, candidates, cache))
+        # Any other limit than its best is the power cap's or a pair's.
+        is_own_choice = limit_w == curve.best.limit_w and not on_types[-1].shares_gpu
+        if is_own_choice and (point := _settled_point(curve)):
+            settled.append(_prospect(curve, point.limit_w, own, candidates, cache))
     gpu_types = sorted({gpu.gpu_type for gpu in snapshot.gpus})
     unlimited = cache.estimate([Setting(job.workload, name, job.gpus) for name in gpu_types])
     is_profiled = bool(job.profile and job.profile.by_cores)
     return Prospects(
-        list(on_types.values()),
+        on_types,
+        settled,
         dict(zip(gpu_types, unlimited, strict=True)),
         chosen_type=None if chosen.name == PolicyName.TYPE_BLIND else first,
         starts_now=start is not None,
@@ -80,44 +88,44 @@ def _rehearse(supposed: Job) -> Prospects:
     )
 
 
-def _at_best(curve: PowerCurve, candidates: Candidates) -> Prospect:
-    """With the share of a node that it is sure of."""
-    gpu_class, limit_w = curve.shape.gpu_class, curve.best.limit_w
-    unfed = curve.sweeps[0][curve.points.index(curve.best)]
-    input_rate = min(curve.input_rates, default=math.inf)
+def _settled_point(curve: PowerCurve) -> PowerPoint | None:
+    """An untried limit is chosen at a discount, which ends as soon as it has been measured."""
+    if curve.jobs[0].at_risk or not has_speed(curve.top.estimates[0]):
+        return None
+    cheapest = min(curve.usable, key=attrgetter("price"))
+    return cheapest if cheapest.price < (1 - MIN_GAIN) * curve.best.price else None
+
+
+def _prospect(
+    curve: PowerCurve,
+    limit_w: float | None,
+    start: Start | None,
+    candidates: Candidates,
+    cache: EstimateCache,
+) -> Prospect:
+    """With the shares of its `start`, or else those that it is sure of."""
+    shape, gpu_class = curve.shape, curve.shape.gpu_class
+    setting = Setting(candidates.needs.workload, shape.gpu_type, shape.gpus, shape.nodes > 1)
+    setting = replace(start.setting if start else setting, partner=None, power_limit_w=limit_w)
+    (unfed,) = cache.estimate([setting])
+    input_rate = sure_rate = min(curve.input_rates, default=math.inf)
+    if start:
+        shares = [place.share for place in start.placements]
+        input_rate = input_rate_of(candidates.needs.profile, unfed.unit, shares, setting.gpus)
+    estimate = at_input_rate(unfed, input_rate, gpu_class.idle_power_w)
+    # A partner may leave, and cores beyond its guaranteed share may go to a later job.
+    shared = start.estimate if start and start.partner_job_id is not None else None
+    lowest = min(estimate.low, sure_rate, shared.low if shared else math.inf)
     most_power_w = limit_w or gpu_class.default_limit_w
     return Prospect(
-        gpu_type=gpu_class.gpu_type,
-        gpus=curve.shape.gpus,
+        gpu_type=shape.gpu_type,
+        gpus=setting.gpus,
         power_limit_w=limit_w,
         most_power_w=most_power_w,
         idle_power_w=gpu_class.idle_power_w,
-        estimate=at_input_rate(unfed, input_rate, gpu_class.idle_power_w).within(most_power_w),
-        is_allowed=curve in candidates.choices,
-        shares_gpu=False,
-        depends_on_host=curve.is_starved,
-        held_back=input_rate < unfed.throughput,
-    )
-
-
-def _as_started(start: Start, curve: PowerCurve, cache: EstimateCache) -> Prospect:
-    """A partner may leave, and cores beyond its guaranteed share may go to a later job."""
-    setting, gpu_class = start.setting, curve.shape.gpu_class
-    (unfed,) = cache.estimate([replace(setting, partner=None)])
-    shares = [place.share for place in start.placements]
-    input_rate = input_rate_of(curve.jobs[0].needs.profile, unfed.unit, shares, setting.gpus)
-    estimate = at_input_rate(unfed, input_rate, gpu_class.idle_power_w)
-    lowest = min(estimate.low, start.estimate.low, *curve.input_rates) or estimate.low
-    most_power_w = setting.power_limit_w or gpu_class.default_limit_w
-    return Prospect(
-        gpu_type=setting.gpu_type,
-        gpus=setting.gpus,
-        power_limit_w=setting.power_limit_w,
-        most_power_w=most_power_w,
-        idle_power_w=gpu_class.idle_power_w,
         estimate=replace(estimate, low=lowest).within(most_power_w),
-        is_allowed=True,
-        shares_gpu=start.partner_job_id is not None,
+        is_allowed=start is not None or curve in candidates.choices,
+        shares_gpu=shared is not None,
         depends_on_host=curve.is_starved,
         held_back=input_rate < unfed.throughput,
     )

@@ -1,7 +1,7 @@
 """A quote: where a job would run, and its time and energy from start to end on each GPU type."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from gogh_web.accounts.models import User
@@ -16,8 +16,7 @@ from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import WorkRequest
 from gogh_web.operations import placement
 from gogh_web.operations.quoted_runs import set_against
-from gogh_web.operations.submission import fewest_gpus
-from gogh_web.operations.submission import project_of
+from gogh_web.operations.submission import fewest_gpus, project_of
 from scheduler.catalog import TRAFFIC_UNIT, Source
 from scheduler.estimation import whole_runs
 from scheduler.estimation.whole_runs import Range
@@ -32,6 +31,8 @@ _NAMING = {"command", "directory", "config_files", "project", "model"}
 @dataclass(frozen=True)
 class Outlook:
     """A job alone on one GPU type, at the `power_limit_w` that GOGH would set, if any.
+
+    With a `trial_limit_w`, it would start under that untried limit, and keep it only if that pays.
 
     Duration and energy are from its start to its end, and always estimates. Speed and power are
     those of its steady steps, and `source` is where they come from. Power is one GPU's, and energy
@@ -53,6 +54,7 @@ class Outlook:
     held_back: bool
     gpus: int = 1
     power_limit_w: float | None = None
+    trial_limit_w: float | None = None
     unlimited_throughput: float = 0.0
     shares_gpu: bool = False
     ruled_out: bool = False
@@ -106,8 +108,8 @@ def estimate_job(user: User, data: Any) -> JobEstimate:
     # By this, the allocator knows the memory that the command needs and the work that it does.
     job.command_digest = next((run.job.command_digest for run in runs if run.is_repeat), "")
     has_gpus = job.gpus and gpu_groups.usable_by(job, user)
-    found = prospects.of(job) if has_gpus else Prospects([], {})
-    outlooks = [_outlook(prospect, found, runs, job.total_work) for prospect in found.on_types]
+    found = prospects.of(job) if has_gpus else Prospects([], [], {})
+    outlooks = [_tuned(prospect, found, runs, job.total_work) for prospect in found.on_types]
     outlooks.sort(key=lambda each: (each.gpu_type != found.chosen_type, _energy_rank(each)))
     return JobEstimate(
         model=job.workload.model,
@@ -155,6 +157,31 @@ def _energy_rank(outlook: Outlook) -> float:
         return outlook.energy_kwh.expected
     speed = outlook.throughput.expected
     return outlook.gpus * outlook.power_w.expected / speed if speed else float("inf")
+
+
+def _tuned(
+    start: Prospect, found: Prospects, runs: Sequence[EarlierRun], declared: float | None
+) -> Outlook:
+    """At the limit that follows a trial. The trial may succeed, so the intervals cover it too."""
+    tried = _outlook(start, found, runs, declared)
+    settled = next((each for each in found.settled if each.gpu_type == start.gpu_type), None)
+    # A limit is held while a job is profiled, and a short job ends before that does.
+    is_held = runs and not found.is_profiled and all(len(run.limits_w) == 1 for run in runs)
+    if settled is None or is_held:
+        return tried
+    outlook = _outlook(settled, found, runs, declared)
+    return replace(
+        outlook,
+        duration_s=_covering(outlook.duration_s, tried.duration_s),
+        energy_kwh=_covering(outlook.energy_kwh, tried.energy_kwh),
+        trial_limit_w=start.most_power_w,
+    )
+
+
+def _covering(span: Range | None, other: Range | None) -> Range | None:
+    if span is None or other is None:
+        return span
+    return Range(span.expected, min(span.low, other.expected), max(span.high, other.expected))
 
 
 def _outlook(

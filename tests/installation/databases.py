@@ -49,7 +49,9 @@ def table_names(database):
 def contents(place):
     """Each table's rows, in a form that is the same for both databases."""
     with opened(place) as database:
-        names = table_names(database) - {"django_migrations"}
+        # An earlier release's database may have a table that has since been dropped.
+        models = apps.get_models(include_auto_created=True)
+        names = table_names(database) & {model._meta.db_table for model in models}
         return {name: _rows(database, name) for name in names}
 
 

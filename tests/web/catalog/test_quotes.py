@@ -90,6 +90,25 @@ def test_the_quoted_type_and_limit_are_those_that_the_job_then_gets(
         )
 
 
+def test_a_limit_that_is_only_tried_is_not_the_one_quoted(quote, submit):
+    known = {None: (20, 240), 175: (18.3, 175), 150: (17.6, 150), 125: (15, 125), 100: (12, 100)}
+    store.add(
+        [
+            Observation(Setting(Workload("net"), "v100", power_limit_w=limit), speed, power_w=watts)
+            for limit, (speed, watts) in known.items()
+        ]
+    )
+    ScriptedNode("node-a", ["v100"], limits=True)
+    (outlook,) = quote(model="net", total_work=1760)["gpu_types"]
+    submit(model="net")
+    allocate()
+    assert outlook["trial_limit_w"] == Attempt.objects.get().power_limit_w
+    assert outlook["trial_limit_w"] not in known
+    assert (outlook["power_limit_w"], outlook["source"]) == (150, "imported")
+    assert outlook["duration_s"]["expected"] == pytest.approx(100)
+    assert outlook["duration_s"]["low"] < 96
+
+
 def test_a_quote_knows_which_gpus_are_busy(swept, quote, submit):
     submit(model="net", may_share=False)
     swept.start_jobs()

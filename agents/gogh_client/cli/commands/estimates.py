@@ -57,6 +57,8 @@ def _choice(outlook: Document, starts_now: bool) -> str:
     where = outlook["gpu_type"]
     if outlook["power_limit_w"]:
         where += f", limited to {quantities.quantity(outlook['power_limit_w'], 'W')}"
+    if outlook["trial_limit_w"]:
+        where += f", after a short trial at {quantities.quantity(outlook['trial_limit_w'], 'W')}"
     if outlook["shares_gpu"]:
         where += ", beside another job"
     if starts_now:
