@@ -75,7 +75,9 @@ class SitePolicy:
 
 
 def _spare_counts(text: str) -> dict[str, int]:
-    return {"": int(text)} if text.isdecimal() else parse_cluster(text)
+    if not text.isdecimal():
+        return parse_cluster(text)
+    return {"": int(text)} if int(text) else {}
 
 
 class Figure(Number):

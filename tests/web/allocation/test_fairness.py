@@ -156,9 +156,9 @@ def test_a_job_goes_only_to_a_node_that_is_open_to_its_user(people, api_as, subm
     ("words", "cause"),
     [
         ("--user nobody --shares 2", "there is no user named 'nobody'"),
-        ("--user owner --shares 0", "--shares: Ensure this value is greater"),
-        ("--user owner --max-gpus nan", "--max-gpus: A valid number"),
-        ("--user owner --max-priority 101", "--max-priority: Ensure this value is less"),
+        ("--user owner --shares 0", "--shares: Must be a number from 0.001 to"),
+        ("--user owner --max-gpus nan", "--max-gpus: 'nan' is not a number"),
+        ("--user owner --max-priority 101", "--max-priority: Must be at most 100"),
         ("--max-gpus 2", "give --user or --project"),
     ],
 )
