@@ -47,13 +47,13 @@ class Prospect:
 
 @dataclass(frozen=True)
 class Prospects:
-    """`on_types` are how it would start. Where that limit is only a trial, `settled` follows.
+    """`on_types` are how it would start. `later` has the limits that should follow, in order.
 
     `unlimited` has the workload's estimates at the default limit, on each type here.
     """
 
     on_types: list[Prospect]
-    settled: list[Prospect]
+    later: list[Prospect]
     unlimited: dict[str, Estimate]
     chosen_type: str | None = None
     starts_now: bool = False
@@ -78,9 +78,9 @@ def of(job: Job) -> Prospects:
 
 
 def _read(answer: dict[str, Any]) -> Prospects:
-    on_types, settled = (
+    on_types, later = (
         [Prospect(**each | {"estimate": Estimate.from_dict(each["estimate"])}) for each in stored]
-        for stored in (answer.pop("on_types"), answer.pop("settled"))
+        for stored in (answer.pop("on_types"), answer.pop("later"))
     )
     unlimited = {name: Estimate.from_dict(each) for name, each in answer.pop("unlimited").items()}
-    return Prospects(on_types, settled, unlimited, **answer)
+    return Prospects(on_types, later, unlimited, **answer)

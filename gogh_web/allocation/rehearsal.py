@@ -24,7 +24,7 @@ from scheduler.allocation.decide import decide, no_garbage_collection
 from scheduler.allocation.model.plan import HostPolicy, PolicyName, Start
 from scheduler.allocation.round.context import RoundContext
 from scheduler.allocation.state.power_limits import MIN_GAIN
-from scheduler.catalog import Setting
+from scheduler.catalog import Setting, Source
 
 # Behind a longer queue a job is taken to wait, which spares the solver a large problem.
 LONGEST_QUEUE = 200
@@ -66,21 +66,21 @@ def _rehearse(supposed: Job) -> Prospects:
     for curve in (*candidates.choices, *candidates.curves.values()):
         best.setdefault(curve.shape.gpu_type, curve)
     first = start.setting.gpu_type if start else next(iter(best), None)
-    on_types, settled = [], []
+    on_types, later = [], []
     for gpu_type, curve in best.items():
         own = start if gpu_type == first else None
         limit_w = own.setting.power_limit_w if own else curve.best.limit_w
         on_types.append(_prospect(curve, limit_w, own, candidates, cache))
         # Any other limit than its best is the power cap's or a pair's.
-        is_own_choice = limit_w == curve.best.limit_w and not on_types[-1].shares_gpu
-        if is_own_choice and (point := _settled_point(curve)):
-            settled.append(_prospect(curve, point.limit_w, own, candidates, cache))
+        if limit_w == curve.best.limit_w and not on_types[-1].shares_gpu:
+            points = _later_points(curve)
+            later += [_prospect(curve, point.limit_w, own, candidates, cache) for point in points]
     gpu_types = sorted({gpu.gpu_type for gpu in snapshot.gpus})
     unlimited = cache.estimate([Setting(job.workload, name, job.gpus) for name in gpu_types])
     is_profiled = bool(job.profile and job.profile.by_cores)
     return Prospects(
         on_types,
-        settled,
+        later,
         dict(zip(gpu_types, unlimited, strict=True)),
         chosen_type=None if chosen.name == PolicyName.TYPE_BLIND else first,
         starts_now=start is not None,
@@ -88,12 +88,20 @@ def _rehearse(supposed: Job) -> Prospects:
     )
 
 
-def _settled_point(curve: PowerCurve) -> PowerPoint | None:
-    """An untried limit is chosen at a discount, which ends as soon as it has been measured."""
+def _later_points(curve: PowerCurve) -> list[PowerPoint]:
+    """Each untried limit whose discount beats the cheapest gets a turn. The cheapest is kept."""
     if curve.jobs[0].at_risk or not has_speed(curve.top.estimates[0]):
-        return None
+        return []
     cheapest = min(curve.usable, key=attrgetter("price"))
-    return cheapest if cheapest.price < (1 - MIN_GAIN) * curve.best.price else None
+    trials = [
+        point
+        for point in sorted(curve.usable, key=attrgetter("score"))
+        if point.estimates[0].source is Source.P2
+        and point.score < (1 - MIN_GAIN) * cheapest.price
+        and point not in (curve.best, cheapest)
+    ]
+    stays = not trials and cheapest.price >= (1 - MIN_GAIN) * curve.best.price
+    return [] if stays else [*trials, cheapest]
 
 
 def _prospect(

@@ -162,26 +162,22 @@ def _energy_rank(outlook: Outlook) -> float:
 def _tuned(
     start: Prospect, found: Prospects, runs: Sequence[EarlierRun], declared: float | None
 ) -> Outlook:
-    """At the limit that follows a trial. The trial may succeed, so the intervals cover it too."""
-    tried = _outlook(start, found, runs, declared)
-    settled = next((each for each in found.settled if each.gpu_type == start.gpu_type), None)
+    """At the limit that is expected to follow the trials of others, with the time of those."""
+    later = [each for each in found.later if each.gpu_type == start.gpu_type]
     # A limit is held while a job is profiled, and a short job ends before that does.
     is_held = runs and not found.is_profiled and all(len(run.limits_w) == 1 for run in runs)
-    if settled is None or is_held:
-        return tried
-    outlook = _outlook(settled, found, runs, declared)
+    if is_held or not later:
+        return _outlook(start, found, runs, declared)
+    turns = [_outlook(each, found, runs, declared) for each in (start, *later)]
+    durations_s = [turn.duration_s for turn in turns if turn.duration_s]
+    energies_kwh = [turn.energy_kwh for turn in turns if turn.energy_kwh]
+    shares = whole_runs.shares_of_work(durations_s)
     return replace(
-        outlook,
-        duration_s=_covering(outlook.duration_s, tried.duration_s),
-        energy_kwh=_covering(outlook.energy_kwh, tried.energy_kwh),
-        trial_limit_w=start.most_power_w,
+        turns[-1],
+        duration_s=whole_runs.blended(durations_s, shares),
+        energy_kwh=whole_runs.blended(energies_kwh, shares),
+        trial_limit_w=start.most_power_w if start != later[-1] else None,
     )
-
-
-def _covering(span: Range | None, other: Range | None) -> Range | None:
-    if span is None or other is None:
-        return span
-    return Range(span.expected, min(span.low, other.expected), max(span.high, other.expected))
 
 
 def _outlook(

@@ -7,7 +7,7 @@ Each part is carried over to the new setting and the new amount of work.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from scheduler.estimates import Estimate
@@ -25,6 +25,8 @@ _UNREAD_DOUBT = 1.6
 # With no speed, this much of a run may be start-up that looked like work.
 _UNREAD_START_SHARE = 0.3
 _LEAST_ACTIVE_W = 5.0
+# From a change of the power limit to the round that has seen its first speed.
+_TRIAL_S = 6.0
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,23 @@ def of_runs(runs: Sequence[Run], place: Place) -> Totals:
     other_s, other_j = zip(*others, strict=True)
     jitter = _USUAL_JITTER_S / max(durations_s[0], _USUAL_JITTER_S)
     return Totals(_range(durations_s, other_s, jitter), _range(energies_j, other_j, jitter))
+
+
+def shares_of_work(durations_s: Sequence[Range]) -> list[float]:
+    """A job with these durations at several power limits tries each in turn, and keeps the last."""
+    shares: list[float] = []
+    for duration_s in durations_s[:-1]:
+        shares.append(min(1 - sum(shares), _TRIAL_S / max(duration_s.expected, _TRIAL_S)))
+    return [*shares, 1 - sum(shares)]
+
+
+def blended(totals: Sequence[Range], shares: Sequence[float]) -> Range | None:
+    """Any trial may turn out best and be kept, so the interval reaches to each."""
+    if not totals:
+        return None
+    expected = [each.expected for each in totals]
+    low, high = min(totals[-1].low, *expected), max(totals[-1].high, *expected)
+    return Range(fmean(expected, shares), low, high)
 
 
 def unread_slowdown(ratio: float) -> Range:

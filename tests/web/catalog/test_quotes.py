@@ -99,14 +99,14 @@ def test_a_limit_that_is_only_tried_is_not_the_one_quoted(quote, submit):
         ]
     )
     ScriptedNode("node-a", ["v100"], limits=True)
-    (outlook,) = quote(model="net", total_work=1760)["gpu_types"]
+    (outlook,) = quote(model="net", total_work=17_600)["gpu_types"]
     submit(model="net")
     allocate()
     assert outlook["trial_limit_w"] == Attempt.objects.get().power_limit_w
     assert outlook["trial_limit_w"] not in known
     assert (outlook["power_limit_w"], outlook["source"]) == (150, "imported")
-    assert outlook["duration_s"]["expected"] == pytest.approx(100)
-    assert outlook["duration_s"]["low"] < 96
+    assert outlook["duration_s"]["expected"] == pytest.approx(999, abs=1)
+    assert outlook["duration_s"]["low"] < 950
 
 
 def test_a_quote_knows_which_gpus_are_busy(swept, quote, submit):
