@@ -69,6 +69,7 @@ def test_every_row_is_kept_and_a_running_attempt_goes_on(first_models):
     before = contents(first_models)
     call_command("migrate", verbosity=0)
     after = contents(installed_apps)
+    del before["catalog_estimatecache"]  # a cache, which was dropped
     for label, rows in before.items():
         kept = [
             {name: row[RENAMED.get(name, name)] for name in rows[0]} for row in after[label] if rows

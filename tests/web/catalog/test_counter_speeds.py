@@ -90,7 +90,8 @@ def test_traffic_times_the_next_run_but_is_no_progress(node, running, show, text
     node.end(job)
     assert show(job)["work_done"] is None
     assert "Progress unknown" in text_of(f"/jobs/{job}/")
-    assert estimate()["v100"]["duration_s"]["expected"] == pytest.approx(60, rel=0.01)
+    at_full_speed = estimate(min_speed_share=1)["v100"]
+    assert at_full_speed["duration_s"]["expected"] == pytest.approx(60, rel=0.01)
 
 
 def test_a_move_saves_no_traffic_as_work(node, running):
