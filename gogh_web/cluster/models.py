@@ -181,7 +181,8 @@ class Node(models.Model):
         ]
         for digest in digests:
             setattr(self, digest, "")
-        self.save(update_fields=digests)
+        self.power_state = PowerState.AWAKE  # nothing follows it any more
+        self.save(update_fields=[*digests, "power_state"])
 
     def running_job_ids(self) -> list[int]:
         """The jobs that it was sent, and that are not known to have ended or been given up."""
@@ -227,11 +228,10 @@ class Node(models.Model):
     def unavailable(self) -> str:
         """Why nothing new may start on it, or empty. One that sleeps can be woken for a job."""
         if (status := self.status) not in ("online", "asleep", "waking"):
-            return (
-                "its node did not wake"
-                if self.power_state and status == "silent"
-                else f"its node is {status}"
-            )
+            return "its node did not wake" if self.power_state else f"its node is {status}"
+        told_at = self.power_command_at if self.power_state == PowerState.SUSPENDING else None
+        if told_at and self.last_seen_at and self.last_seen_at > told_at + silent_after():
+            return "its node was told to sleep, and may yet do so"
         return self.drained and f"its node is drained: {self.drained}"
 
     @classmethod

@@ -4,6 +4,7 @@ from django.utils import timezone
 
 from gogh_common.protocol import Report
 from gogh_web.accounts.audit.trail import record
+from gogh_web.cluster import sleep
 from gogh_web.cluster.models import Node
 from scheduler.errors import InputError
 
@@ -16,7 +17,7 @@ class NameInUseError(InputError):
 
 def check_vacant(node: Node, advice: str) -> None:
     jobs = len(node.running_job_ids())
-    if node.status == "online" or (node.token_digest and jobs):
+    if node.status in ("online", "asleep", "waking") or (node.token_digest and jobs):
         host = f" on {node.hostname}" if node.hostname else ""
         has = f"{jobs or 'no'} job{'s' * (jobs != 1)}"
         raise NameInUseError(
@@ -30,9 +31,12 @@ def node_for(node: Node, report: Report) -> Node:
     Another machine cannot say that the node's jobs are gone, so they keep a node of their own.
     """
     if report.state_id != node.state_id and _is_another_machine(node, report):
+        was_known = bool(node.state_id)
         if node.running_job_ids():
-            return _hand_over_name(node)
+            node = _hand_over_name(node)
         node.state_id = ""
+        if was_known:
+            sleep.distrust_commands(node)
     if node.has_new_token:
         node.has_new_token, node.former_token_digest = False, ""
         node.save(update_fields=["has_new_token", "former_token_digest"])
@@ -56,7 +60,7 @@ def _is_another_machine(node: Node, report: Report) -> bool:
 
 
 def _hand_over_name(old: Node) -> Node:
-    kept = ("name", "token_digest", "drained", "allows_everyone", "first_admin_id")
+    kept = ("name", "token_digest", "drained", "keeps_awake", "allows_everyone", "first_admin_id")
     new = Node(**{name: getattr(old, name) for name in kept})
     old.name = f"{new.name[:_STEM]}-replaced-{old.pk}"
     old.token_digest, old.former_token_digest = old.former_token_digest, ""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from django.conf import settings
 from django.utils import timezone
 
 from gogh_web.cluster.models import Gpu, Node, PowerState
@@ -29,9 +30,16 @@ def kept_awake_by(node: Node, gpus: Sequence[Gpu]) -> str:
         node.use,
         *(f"GPU {gpu.index} is {gpu.foreign_use}" for gpu in foreign),
         node.problem,
-        "all its GPUs are out of service" * bool(gpus and all(gpu.own_trouble for gpu in gpus)),
+        *(f"GPU {gpu.index} is out of service" for gpu in gpus if gpu.problem),
     )
     return next(filter(None, causes), "")
+
+
+def distrust_commands(node: Node) -> None:
+    """Its name is now another machine's than before, and the commands may still mean that one."""
+    if settings.SLEEP_COMMAND:
+        node.power_problem = "its name or its machine has changed, which its commands may not know"
+        node.save(update_fields=["power_problem"])
 
 
 def note_use(node: Node, gpus: Sequence[Gpu], use: str, now: datetime) -> None:

@@ -50,7 +50,8 @@ def open_tunnel(token: object, job: Job, data: Any) -> OpenedTunnel:
     if part.ended_at and part.node_id not in access.node_ids_open_to(job.user):
         raise PermissionDenied(f"Job {job.pk} ran on {part.node}, which is no longer open to you.")
     if (state := part.node.status) in ("asleep", "waking") and not part.node.drained:
-        sleep.wake([part.node_id])
+        if state == "asleep" and not sleep.wake([part.node_id]):
+            raise NotReachableError(f"Job {job.pk}'s node is shutting down. Try again in a minute.")
         wait = duration(part.node.wake_s or sleep.USUAL_WAKE_S)
         raise NotReachableError(
             f"Job {job.pk}'s node, {part.node}, is waking. Try again in {wait}."

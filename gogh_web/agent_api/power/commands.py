@@ -4,12 +4,9 @@ Only a failure says anything. Whether a node is asleep or awake is known from it
 """
 
 import os
-import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import IO, NamedTuple
@@ -31,7 +28,6 @@ class Failure(NamedTuple):
 @dataclass(frozen=True)
 class _Command:
     started_at: datetime
-    deadline_s: float
     process: subprocess.Popen[bytes]
     output: IO[bytes]
 
@@ -45,14 +41,17 @@ def may_start(node_id: int) -> bool:
 
 
 def start(command: Sequence[str], node_id: int, name: str, now: datetime) -> None:
-    """The node's name is the last argument, and no shell reads it."""
+    """The node's name is the last argument, and no shell reads it.
+
+    `timeout` ends a command that hangs, also once this process is gone.
+    """
     if not command:
         _unstarted.append(Failure(node_id, now, "GOGH_WAKE_COMMAND is not set"))
         return
     output = tempfile.TemporaryFile()  # noqa: SIM115  `failures` closes it.
     try:
         process = subprocess.Popen(
-            [*command, name],
+            ["timeout", "--signal=KILL", f"{TIMEOUT_S:g}", *command, name],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -60,24 +59,20 @@ def start(command: Sequence[str], node_id: int, name: str, now: datetime) -> Non
         )
     except OSError as error:
         output.close()
-        _unstarted.append(Failure(node_id, now, f"{command[0]}: {error.strerror}"))
+        _unstarted.append(Failure(node_id, now, str(error)))
     else:
-        _running[node_id] = _Command(now, time.monotonic() + TIMEOUT_S, process, output)
+        _running[node_id] = _Command(now, process, output)
 
 
 def failures() -> Iterator[Failure]:
-    """Since the last call. A command that has run out of time is killed."""
+    """Since the last call."""
     while _unstarted:
         yield _unstarted.pop()
     for node_id, command in list(_running.items()):
-        if (code := command.process.poll()) is None and time.monotonic() < command.deadline_s:
+        if (code := command.process.poll()) is None:
             continue
         del _running[node_id]
-        ending = f"exit code {code}"
-        if code is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(command.process.pid, signal.SIGKILL)
-            ending = f"no end after {TIMEOUT_S:g} s"
+        ending = f"exit code {code}" if code >= 0 else f"killed, as after {TIMEOUT_S:g} s"
         with command.output as output:
             output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_BYTES))
             words = " ".join(storable(output.read().decode(errors="replace"), _LAST_BYTES).split())

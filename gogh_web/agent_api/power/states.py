@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from gogh_common.quantities import duration
@@ -40,7 +40,8 @@ def keep_up(lease: Lease) -> None:
     chosen, site = policy.current(), Site.get()
     for failure in commands.failures():
         _note_failure(failure)
-    for node in Node.objects.in_service().exclude(power_state=PowerState.AWAKE):
+    dormant = Node.objects.in_service().exclude(power_state=PowerState.AWAKE)
+    for node in dormant.order_by(F("power_command_at").asc(nulls_first=True)):
         if node.power_state == PowerState.SUSPENDING:
             _follow_suspending(node, site, chosen)
         elif node.power_state != PowerState.ASLEEP:

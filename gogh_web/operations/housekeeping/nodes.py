@@ -10,6 +10,7 @@ from gogh_common import hostlist
 from gogh_web.accounts import names
 from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.models import User
+from gogh_web.cluster import sleep
 from gogh_web.cluster.models import Node
 from gogh_web.cluster.node_sets import Feature, Partition
 from gogh_web.jobs import transitions
@@ -25,11 +26,13 @@ def rename(actor: User | None, node: Node, name: str) -> list[str]:
         node_admin.lock(node)
         if (old := node.name) == name:
             return ["Nothing changed."]
-        if node.power_state and node.token_digest:
+        if node.power_state:
             raise InputError(f"the command that wakes {node} knows it by this name. Wake it first")
         names.check_new(node, name)
         node.name = name
         node.save(update_fields=["name"])
+        if node.is_in_service:
+            sleep.distrust_commands(node)
         for kind in (Partition, Feature):
             for node_set in kind.objects.all():
                 if renamed := _renamed(node_set.nodes, old, name):

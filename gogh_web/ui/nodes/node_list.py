@@ -45,7 +45,7 @@ CONDITIONS = {
     "": Condition("All", lambda line: True),
     "online": Condition("Online", lambda line: line.status == "online"),
     "asleep": Condition("Asleep or waking", lambda line: line.status in ("asleep", "waking")),
-    "sleepless": Condition("Failed to sleep or wake", lambda line: bool(line.node.power_problem)),
+    "sleepless": Condition("Unable to sleep or wake", lambda line: bool(line.node.power_problem)),
     "silent": Condition("Silent", lambda line: line.status == "silent"),
     "drained": Condition("Drained", lambda line: bool(line.node.drained)),
     "troubled": Condition(

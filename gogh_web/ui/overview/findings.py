@@ -60,7 +60,7 @@ def _of_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
             troubled.append(f"{node.name} ({trouble})")
     if failed := [f"{node.name} ({node.power_problem})" for node in nodes if node.power_problem]:
         yield _about(
-            failed, "node", "failing to sleep or wake", _nodes("sleepless"), is_problem=True
+            failed, "node", "unable to sleep or wake", _nodes("sleepless"), is_problem=True
         )
     if asleep := [node.name for node in nodes if node.status in ("asleep", "waking")]:
         yield _about(asleep, "node", "asleep or waking", _nodes("asleep"), is_problem=False)

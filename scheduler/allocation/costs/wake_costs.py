@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean
+from typing import NamedTuple
 
 from scheduler.allocation.common.hardware import GpuClass, Hardware, Shape
 from scheduler.allocation.model.plan import Policy, PolicyName
@@ -16,8 +17,14 @@ from scheduler.allocation.model.snapshot import Job, PowerState, Sleeper, Snapsh
 _USUAL_LENGTH_S = 3600.0
 # Lengths are rounded to a power of this, so that the solver still counts like jobs together.
 _LENGTH_STEP = 4.0
-# The share of its idle time that a woken node is taken to spend idle before it sleeps again.
-_IDLE_SHARE = 1.0
+
+
+class Patience(NamedTuple):
+    """A job spreads a wake-up's cost over `length_s`. With any `haste`, it takes any GPU that is
+    ready first, and before the jobs with less."""
+
+    length_s: float = _USUAL_LENGTH_S
+    haste: int = 0
 
 
 class WakeCosts:
@@ -36,15 +43,15 @@ class WakeCosts:
         self._gpus_asked = sum(job.gpus for job in snapshot.waiting) if self.unready else 0
         self._known: dict[tuple[Shape, PowerState], tuple[float, float]] = {}
 
-    def length_s(self, job: Job, remaining_s: float) -> float:
-        """0 for a job that takes any GPU that is ready before one that is not."""
+    def patience(self, job: Job, remaining_s: float) -> Patience:
+        """A job that was already waiting for a node keeps its reservation, and so goes first."""
         is_hurried = job.is_interactive or job.priority > 0 or job.deadline_s is not None
         has_waited = self._snapshot.now_s > job.submitted_s + self._policy.longest_wait_s
         if is_hurried or has_waited or self._policy.name != PolicyName.GOGH:
-            return 0.0
+            return Patience(haste=1 + job.has_reservation)
         length_s = _USUAL_LENGTH_S if math.isinf(remaining_s) else remaining_s
         ratio = max(1.0, min(length_s, job.time_limit_s or math.inf)) / _USUAL_LENGTH_S
-        return _USUAL_LENGTH_S * _LENGTH_STEP ** round(math.log(ratio, _LENGTH_STEP))
+        return Patience(_USUAL_LENGTH_S * _LENGTH_STEP ** round(math.log(ratio, _LENGTH_STEP)))
 
     def of_starting(self, shape: Shape, state: PowerState) -> float:
         """In joules, with the wait at the dial's price."""
@@ -69,7 +76,7 @@ class WakeCosts:
             wait_s = fmean(sleeper.wake_s for sleeper, _ in nodes)
             energy_j = 0.0
             if state is PowerState.ASLEEP:
-                awake_s = wait_s + _IDLE_SHARE * self._policy.sleep_after_s
+                awake_s = wait_s + self._policy.sleep_after_s
                 # Other waiting jobs may fill the rest of the node, and pay their part.
                 payers = min(fmean(gpus for _, gpus in nodes), self._gpus_asked)
                 share = shape.gpus / max(payers, shape.gpus_per_node)

@@ -9,24 +9,27 @@ from scheduler.allocation.common.hardware import Shape
 from scheduler.allocation.costs.candidates import Candidates
 from scheduler.allocation.costs.power_curves import PowerCurve
 from scheduler.allocation.costs.quotas import Charges
+from scheduler.allocation.costs.wake_costs import Patience
 from scheduler.allocation.model.snapshot import AccountKey, Job, PowerState
 from scheduler.allocation.round.context import RoundContext
 from scheduler.allocation.state.free_capacity import FreeCapacity
 from scheduler.hosts.shares import NOTHING, Share
+
+_USUAL = Patience()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class JobClass:
     """Jobs that the allocator cannot tell apart, in queue order. Running ones have a `shape`.
 
-    They are under the same `quotas`, and spread the cost of a wake-up over about `length_s`.
+    They are under the same `quotas`, and have the same `patience` for a node that must wake.
     """
 
     candidates: Candidates
     jobs: list[Job]
     shape: Shape | None = None
     quotas: tuple[AccountKey, ...] = ()
-    length_s: float = 0.0
+    patience: Patience = _USUAL
 
 
 @dataclass(slots=True, eq=False)
@@ -93,11 +96,13 @@ class Options(NamedTuple):
 
 def options_alone(context: RoundContext, queue: Iterable[Job], capacity: FreeCapacity) -> Options:
     """Sorts the jobs into classes, and lists the free GPUs that each class could have to itself."""
-    classes: dict[tuple[Candidates, tuple[AccountKey, ...], float], JobClass] = {}
+    classes: dict[tuple[Candidates, tuple[AccountKey, ...], Patience], JobClass] = {}
     class_of, wake_costs = {}, context.wake_costs
     for job in queue:
-        length_s = capacity.unready and wake_costs.length_s(job, context.ranks.remaining_s(job))
-        key = context.candidates_of[job], capacity.quotas.over(job), length_s or 0.0
+        patience = _USUAL
+        if capacity.unready:
+            patience = wake_costs.patience(job, context.ranks.remaining_s(job))
+        key = context.candidates_of[job], capacity.quotas.over(job), patience
         if (job_class := classes.get(key)) is None:
             job_class = classes[key] = JobClass(key[0], [], None, *key[1:])
         class_of[job] = job_class

@@ -74,6 +74,16 @@ def test_a_short_or_urgent_job_takes_the_worse_card_that_is_ready(haste):
     assert (places(plan), plan.wakes) == ({1: "s0"}, set())
 
 
+@pytest.mark.parametrize(
+    "newcomer", [{"time_limit_s": 60.0}, {"is_interactive": True}, {"priority": 1}]
+)
+def test_no_newcomer_takes_the_node_that_an_urgent_job_has_waited_for(newcomer):
+    waited = job(1, LIGHT, priority=1, has_reservation=True)
+    gpus = node("a", "fast") + node("s", "slow")
+    plan = plan_for(sleepy(gpus, waited, job(2, HEAVY, **newcomer), s=ASLEEP))
+    assert (places(plan), plan.wakes) == ({1: "a0"}, {"s"})
+
+
 def test_no_job_passes_over_a_ready_card_for_longer_than_the_longest_wait():
     assert places(plan_for(sleepy(FAST_AND_SLOW, job(1), now_s=901.0, f=WAKING))) == {1: "s0"}
 

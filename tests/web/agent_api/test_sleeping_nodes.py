@@ -304,16 +304,54 @@ def test_a_sleeping_node_keeps_the_name_that_wakes_it(sleeper, run):
 
 
 def test_a_command_that_hangs_or_is_missing_is_a_failure(monkeypatch):
-    monkeypatch.setattr(commands, "TIMEOUT_S", 0.0)
-    now = timezone.now()
-    commands.start([sys.executable, "-c", "import time; time.sleep(600)"], 1, "a", now)
-    process = commands._running[1].process
-    commands.start(["/no/such/program"], 2, "b", now)
-    assert sorted(each.detail for each in commands.failures()) == [
-        "/no/such/program: No such file or directory",
-        "no end after 0 s",
-    ]
-    assert process.wait(30) == -9
+    monkeypatch.setattr(commands, "TIMEOUT_S", 0.5)
+    commands.start([sys.executable, "-c", "import time; time.sleep(600)"], 1, "a", timezone.now())
+    commands.start(["/no/such/program"], 2, "b", timezone.now())
+    for running in commands._running.values():
+        running.process.wait(30)
+    hung, missing = (each.detail for each in sorted(commands.failures()))
+    assert hung == "killed, as after 0.5 s" and "/no/such/program" in missing
+
+
+def test_a_job_wakes_another_node_than_one_that_ignores_its_sleep_command(sleeper, power, submit):
+    stubborn = ScriptedNode("node-0", ["v100"])
+    later(601, stubborn)
+    assert power.calls() == ["sleep node-0"]
+    later(31, stubborn)
+    submit()
+    assert power.calls() == ["wake node-a"]
+
+
+def test_a_name_that_has_changed_machines_is_not_given_to_a_command(node, power, submit, run):
+    submit()
+    node.start_jobs()
+    node.token, node.state_id, node.attempts = (
+        run("node", "token", "node-a", "--replace"),
+        "new",
+        {},
+    )
+    node.report()
+    node.row = Node.objects.get(name="node-a")
+    renamed = ScriptedNode("node-b", ["v100"])
+    run("node", "rename", "node-b", "node-c")
+    later(9000, node, renamed)
+    assert power.calls() == []
+    run("node", "keep-awake", "node-c", "--undo")
+    renamed.report()
+    later(601, renamed)
+    assert power.calls() == ["sleep node-c"]
+
+
+def test_a_sleeping_node_keeps_its_token_and_its_retirement_ends_its_sleep(
+    sleeper, power, run, api
+):
+    with pytest.raises(InputError, match="it is asleep"):
+        run("node", "token", "node-a")
+    for action in ("retire", "restore"):
+        run("node", action, "node-a")
+        power.calls()
+        later(3600)
+    assert api.get("/api/v1/energy/").json()["sleep"]["asleep_node_s"] == pytest.approx(60, abs=20)
 
 
 def test_a_gpu_pays_for_its_host_by_rapl_or_the_admins_figure_if_it_could_sleep(power, settings):
