@@ -140,6 +140,6 @@ def test_simulated_cards_count_the_demo_workload_and_no_other_command(new_node):
     gpus = node.next_report().gpus
     assert [gpu.throttle_reasons for gpu in gpus[:2]] == [[], [Throttle.POWER_LIMIT]]
     said = node.server.latest[ordinary]
-    assert (gpus[4].traffic_gb_s, said.speed_source, said.used_gpu) == (None, None, True)
+    assert (gpus[4].traffic_gb_s, said.speed_source, said.used_gpu) == (None, None, False)
     assert (said.worked_s, said.idle_s > 1) == (0, True)
     assert all(node.server.latest[key].worked_s > 1 for key in keys)
