@@ -245,7 +245,7 @@ TABLE = [
     ("GET /nodes/partitions/?edit=private", page(*users(200))),
     (
         "POST /nodes/partitions/",
-        page(*admins(200)),
+        page(*admins(302)),
         {"action": "remove", "removal-name": "private"},
     ),
     ("GET /shares/", page(*users(200))),

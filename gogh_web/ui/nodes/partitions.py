@@ -5,7 +5,7 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse, QueryDict
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
 from gogh_common import hostlist
@@ -21,6 +21,7 @@ from scheduler.formats.sinfo_table import COMMAND
 from scheduler.formats.text_files import text_of
 
 _NODES_HELP = "Such as gpu[01-04],big1. They need not have joined yet."
+_NOTES = "partition_notes"
 
 
 class PartitionForm(EditForm):
@@ -100,7 +101,7 @@ _FORMS: dict[str, tuple[type[Any], tuple[str, ...]]] = {
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def page(request: HttpRequest) -> HttpResponse:
-    """No redirect follows a change, since an import's notes would not fit a cookie."""
+    """A change's notes cross the redirect in the session, since an import's may be long."""
     viewer, action = viewer_of(request), request.POST.get("action")
     shown = {key: kind(prefix=key, label_suffix="") for key, (kind, _) in _FORMS.items()}
     notes: list[str] = []
@@ -113,8 +114,12 @@ def page(request: HttpRequest) -> HttpResponse:
                 if form.is_valid():
                     with refusals_into(form):
                         notes = form.perform(admin, action)
-                if not notes or action == "preview":
-                    shown[key] = form
+                if notes and action != "preview":
+                    request.session[_NOTES] = notes
+                    return redirect("partitions")
+                shown[key] = form
+    else:
+        notes = request.session.pop(_NOTES, [])
     partitions = partitions_seen_by(viewer)
     asked = None if notes or not viewer.is_superuser else request.GET.get("edit")
     edited = next((each for each in partitions if each.name == asked), None)

@@ -155,12 +155,15 @@ def test_the_admin_is_told_which_jobs_a_change_leaves_with_no_node(run, node, su
 def test_the_page_does_all_that_the_shell_does(client, people, node):
     def post(action, form, path="", **fields):
         data = {f"{form}-{name}": value for name, value in fields.items()}
-        return client.post(f"/nodes/partitions/{path}", {"action": action, **data})
+        return client.post(f"/nodes/partitions/{path}", {"action": action, **data}, follow=True)
 
     client.force_login(people.admin)
     assert "gpu:tesla" in post("preview", "import", text=SINFO).text
     assert not Partition.objects.exists()
-    assert "Not joined yet: g[1-3]" in post("import", "import", text=SINFO).text
+    imported = post("import", "import", text=SINFO)
+    assert "Not joined yet: g[1-3]" in imported.text
+    assert imported.redirect_chain == [("/nodes/partitions/", 302)]  # so a reload sends nothing
+    assert imported.context["notes"] and not client.get("/nodes/partitions/").context["notes"]
     assert 'value="30m"' in client.get("/nodes/partitions/?edit=short").text
     typed = {"name": "short", "nodes": "node-a", "max_time_s": "1h", "projects": "vision"}
     refused = post("change", "partition", "?edit=short", **typed | {"projects": "<nobody>"})
