@@ -107,7 +107,9 @@ class Metering:
             is_busy = bool(is_used and (owned or sample.gpu.memory_activity_percent))
             intervals[attempt] = _Interval(is_busy, elapsed_s)
             if not attempt.ledger.used_gpu:
-                _note_use(attempt, is_used, elapsed_s)
+                # A load that comes too early to prove use does not show disuse either.
+                is_loaded = may_be_its and (sample.gpu.utilization_percent or 0) > UNUSED_PERCENT
+                _note_use(attempt, is_used, 0.0 if is_loaded else elapsed_s)
         foreign = Foreign()
         if sample.gpu.foreign_processes:
             foreign = Foreign(len(owners.foreign), ownership.utilization_percent(owners.foreign))

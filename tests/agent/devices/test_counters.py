@@ -1,5 +1,6 @@
 """The GPUs' counters under a real agent: through a fake driver library, and on simulated cards."""
 
+import json
 import os
 
 import pytest
@@ -118,6 +119,9 @@ def test_silent_jobs_get_a_speed_until_they_print_and_an_unused_gpu_is_noticed(
         "unused": (SpeedSource.OUTPUT, False),
         "asleep": (None, None),
     }
+    # Were its first, busy second taken for disuse, a short job would be told that it used no GPU.
+    ledgers = json.loads((node.state / "state.json").read_text())["attempts"]
+    assert not ledgers[keys["faint"]]["unused_s"]
     assert (said["silent"].work_done, said["silent"].gpu_memory_gb) == (None, 3)
 
 
