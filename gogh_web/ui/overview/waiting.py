@@ -19,8 +19,8 @@ MOST_REASONS = 3
 class Waiting:
     """`jobs` are the viewer's oldest, each with the tasks that it stands for, and `more` the rest.
 
-    `seen` counts all of the viewer's, as queued or held. `oldest_at` is when the oldest job that
-    nobody holds was submitted.
+    Held ones come last. `seen` counts all of the viewer's, as queued or held. `oldest_at` is when
+    the oldest job that nobody holds was submitted.
     """
 
     count: int
@@ -43,16 +43,16 @@ def waiting(viewer: User) -> Waiting:
     visible = Job.objects.visible_to(viewer).filter(state=JobState.QUEUED)
     group = Coalesce("array_id", "pk", output_field=BigIntegerField())
     groups = visible.values(group=group, is_queued=Q(held_by=""))
-    rows = groups.annotate(first=Min("pk"), tasks=Count("pk")).order_by("first")
+    rows = groups.annotate(first=Min("pk"), tasks=Count("pk")).order_by("-is_queued", "first")
     tasks = dict(rows.values_list("first", "tasks")[:MOST_JOBS])
-    jobs = Job.objects.filter(pk__in=tasks).select_related("user").order_by("pk")
+    jobs = Job.objects.select_related("user").in_bulk(tasks)
     reasons = visible.exclude(reason="").values_list("reason").annotate(jobs=Count("pk"))
     commonest = list(reasons.filter(jobs__gt=1).order_by("-jobs", "reason")[:MOST_REASONS])
     seen = selection.count_statuses(visible)
     more = max(0, sum(seen.values()) - sum(tasks.values()))
     return Waiting(
         **queue,
-        jobs=[(job, tasks[job.pk]) for job in jobs],
+        jobs=[(jobs[pk], count) for pk, count in tasks.items()],
         more=more,
         seen=seen,
         hidden=max(0, queue["count"] - sum(seen.values())),

@@ -74,6 +74,7 @@ def test_the_queue_is_counted_whole_but_explained_only_to_those_who_may_see(
     Job.objects.exclude(pk=held).update(reason="A private reason.")
     queue = client.get("/").context["waiting"]
     assert (queue.count, queue.held, queue.more) == (3, 1, 2)
+    assert [job.pk for job, _ in queue.jobs] == [oldest]  # a forgotten hold hides no queued job
     assert queue.oldest_at == Job.objects.get(pk=oldest).submitted_at
     assert queue.reasons == [("A private reason.", 2)]
 
