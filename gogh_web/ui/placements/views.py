@@ -40,7 +40,7 @@ def page(request: HttpRequest) -> HttpResponse:
     view = request.GET.get("view")
     context: dict[str, Any] = {
         "filters": filters,
-        "choices": _choices(viewer, unfiltered, filters, palette),
+        "choices": _choices(viewer, unfiltered, filters),
         "has_nodes": bool(every_node),
         "only_observes": bool(nodes) and all(entry.node.observes for entry in nodes),
         "gpu_count": len(statuses),
@@ -83,11 +83,12 @@ def _cards(request: HttpRequest, nodes: Sequence[NodeStatus]) -> dict[str, Any]:
 
 
 def _choices(
-    viewer: User, nodes: Sequence[NodeStatus], filters: GpuFilters, palette: Palette
+    viewer: User, nodes: Sequence[NodeStatus], filters: GpuFilters
 ) -> dict[str, list[str]]:
+    types = {status.gpu.gpu_type for node in nodes for status in node.gpus}
     lacking = [NO_GPU] * any(node.has_no_gpu for node in nodes)
     return {
-        "types": sorted({*palette.positions, *lacking, filters.gpu_type} - {""}),
+        "types": sorted({*types, *lacking, filters.gpu_type} - {""}),
         "users": sorted({*usernames_seen_by(viewer), filters.user} - {""}, key=str.lower),
         "states": list(STATES),
     }

@@ -65,7 +65,8 @@ def test_a_retired_node_counts_nowhere_but_in_past_energy(client, admin, node, b
     for path in ("/", "/placements/", "/nodes/", "/tokens/?of=nodes", "/api/v1/nodes/", "/metrics"):
         assert "node-a" not in client.get(path).text, path
     assert client.get("/").context["headline"].gpus == 1
-    assert client.get("/placements/").context["gpu_count"] == 1
+    placements = client.get("/placements/").context
+    assert (placements["gpu_count"], placements["choices"]["types"]) == (1, ["k80"])
     assert "gogh_nodes_drained 0.0" in admin.get("/metrics").text
     assert (billed_to(admin, "node"), "node-a" in energy) == (energy, True)
 
