@@ -3,6 +3,7 @@
 import html
 import re
 from datetime import timedelta
+from decimal import Decimal
 
 import pytest
 from django.utils import timezone
@@ -11,7 +12,7 @@ from gogh_common import quantities
 from gogh_web.allocation import expected_starts
 from gogh_web.allocation.models import Round
 from gogh_web.cluster.models import Gpu
-from gogh_web.energy import ledger, reports
+from gogh_web.energy import ledger, reports, tariffs
 from gogh_web.jobs.models import Attempt, Job
 from scheduler.allocation.model.plan import Plan, SolverStatus
 from tests.support.scripted_node import ScriptedNode, allocate
@@ -86,6 +87,17 @@ def test_a_program_that_never_used_its_gpu_has_no_speed_in_the_catalog(node, sub
         node.update(job, used_gpu=used_gpu)
         node.end(job)
     assert [row.model for row in client.get("/catalog/").context["page"]] == ["trainer"]
+
+
+def test_a_jobs_carbon_is_in_the_unit_of_the_energy_page(node, submit, client, monkeypatch):
+    monkeypatch.setattr(ledger, "BOOKING_INTERVAL_S", 0)
+    terms = tariffs.Terms("EUR", Decimal("0.2"), carbon_g_per_kwh=Decimal(300))
+    tariffs.add(None, terms, price_past=True)
+    job = submit()
+    node.start_jobs()
+    node.draw(0, jobs_mj={job: KWH // 100})
+    node.end(job)
+    assert "an estimated 3 g." in text_of(client, f"/jobs/{job}/")
 
 
 def test_a_table_or_a_bill_has_one_unit_of_energy(node, submit, client, monkeypatch):
