@@ -4,20 +4,19 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('jobs', '0022_directory_snapshots'),
+        ("jobs", "0022_directory_snapshots"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='job',
-            name='resubmitted_as',
+            model_name="job",
+            name="resubmitted_as",
             field=models.BigIntegerField(null=True),
         ),
         migrations.AddField(
-            model_name='jobarray',
-            name='limit_of',
+            model_name="jobarray",
+            name="limit_of",
             field=models.BigIntegerField(null=True),
         ),
     ]
