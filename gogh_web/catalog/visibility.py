@@ -5,6 +5,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from gogh_web.accounts.models import User
 from gogh_web.catalog.models import CatalogEntry, ModelVersion
 from gogh_web.jobs.models import Attempt, Job, Workload
+from scheduler.lifecycle import JobState
 
 
 def workloads(viewer: User) -> QuerySet[Workload]:
@@ -14,10 +15,10 @@ def workloads(viewer: User) -> QuerySet[Workload]:
 
 
 def workloads_in_use(viewer: User) -> QuerySet[Workload]:
-    """Without those that someone only asked an estimate for, or whose jobs never used a GPU."""
+    """Without those that someone only asked an estimate for, or whose jobs ran and used no GPU."""
     has_rows = Exists(CatalogEntry.objects.filter(workload=OuterRef("pk")))
     attempts = Attempt.objects.filter(job=OuterRef("pk"))
-    may_use_gpu = Exists(attempts.filter(used_gpu=True)) | ~Exists(attempts.filter(used_gpu=False))
+    may_use_gpu = Exists(attempts.filter(used_gpu=True)) | Q(state=JobState.QUEUED)
     has_jobs = Exists(Job.objects.filter(may_use_gpu, workload=OuterRef("pk"), gpus__gt=0))
     return workloads(viewer).filter(has_rows | has_jobs)
 

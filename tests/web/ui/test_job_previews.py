@@ -53,6 +53,18 @@ def test_a_cost_follows_the_prices_of_the_hours_that_the_job_would_run_in():
     assert amounts == pytest.approx((5, 10 + 30, 10 + 90), abs=0.6)
 
 
+def test_a_short_job_costs_the_price_of_this_moment(monkeypatch):
+    change = quarter_ceiling(timezone.now()) + timedelta(hours=1)
+    tariffs.add(None, tariffs.Terms("EUR", Decimal(1)))
+    tariffs.add(None, tariffs.Terms("EUR", Decimal(3)), change)
+    monkeypatch.setattr(costs.timezone, "now", lambda: change - timedelta(seconds=60))
+    one, seconds = estimates.Range(1, 1, 1), estimates.Range(120, 20, 600)
+    cost = costs.Costing().of(
+        estimates.Outlook("v100", "p2", "steps", 1, one, one, seconds, one, False)
+    )
+    assert (cost.low.amount, cost.expected.amount, cost.high.amount) == pytest.approx((1, 2, 2.8))
+
+
 def test_only_a_slip_that_bears_on_speed_hides_the_estimate(preview):
     assert " kWh<" in preview(begin="some day", priority="high").text
     assert "Minimum speed: " in preview(min_speed="fast").text

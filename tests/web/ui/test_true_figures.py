@@ -81,7 +81,7 @@ def test_a_start_that_has_drifted_a_little_does_not_stay_ahead_of_another(node, 
 
 
 def test_a_program_that_never_used_its_gpu_has_no_speed_in_the_catalog(node, submit, client):
-    for model, used_gpu in (("sleeper", False), ("trainer", True)):
+    for model, used_gpu in (("sleeper", False), ("too-short-to-tell", None), ("trainer", True)):
         job = submit(model=model)
         node.start_jobs()
         node.update(job, used_gpu=used_gpu)

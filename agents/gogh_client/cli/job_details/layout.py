@@ -181,7 +181,7 @@ def _forecast(forecast: Document, attempt: Document, simulated: bool) -> Rows:
     if forecast["measured_throughput"]:
         error = forecast["throughput"] / forecast["measured_throughput"] - 1
         measured += ", on a simulated GPU" if simulated else ""
-        measured += f"; the forecast was off by {error:+.0%}"
+        measured += f"; the forecast was off by {round(100 * error):+}%"
     is_counted = figures.TRAFFIC_UNIT in (forecast["unit"], attempt["unit"])
     if is_counted and forecast["unit"] != attempt["unit"]:
         return
