@@ -143,7 +143,8 @@ def test_an_older_site_is_backed_up_as_it_is_and_restored_exactly_then_migrated(
     site.server("restore", old.backup)
     before, after = contents(old.file), contents(tmp_path / "gogh.sqlite3")
     assert after.keys() == contents(full.file).keys()
-    assert after["accounts_project"] == before["accounts_project"] != {}
+    projects = {pk: row | {"retired_at": None} for pk, row in before["accounts_project"].items()}
+    assert after["accounts_project"] == projects != {}
     assert after["allocation_policychoice"]["x"]["value"] == ["\udcff\0"]
     assert (tmp_path / "secret-key").read_text() == "old key"
 

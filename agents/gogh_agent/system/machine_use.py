@@ -25,7 +25,9 @@ class MachineUse:
 
     def reason(self) -> str:
         """Empty if nothing does. Ask only while the node has no job."""
-        everyone = processes.everyone()
+        # A large machine has thousands of kernel threads, and one read lists them.
+        kernel_threads = procfs.read(f"/proc/{_KERNEL_PID}/task/{_KERNEL_PID}/children").split()
+        everyone = processes.everyone(but=set(map(int, kernel_threads)))
         if not any(one.name == "kthreadd" for one in everyone):  # a container, or hidepid
             return "its agent cannot see the machine's other processes"
         found = next(filter(None, map(use_by, everyone)), "")

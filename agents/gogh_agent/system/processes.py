@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -98,9 +98,9 @@ def send(process: Process, signal_number: int) -> None:
             os.kill(process.pid, signal_number)
 
 
-def everyone() -> list[Status]:
+def everyone(but: Container[int] = ()) -> list[Status]:
     pids = (int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit())
-    return [found for found in map(status, pids) if found is not None]
+    return [found for pid in pids if pid not in but and (found := status(pid)) is not None]
 
 
 def outside_sessions() -> list[Status]:
