@@ -1,5 +1,7 @@
 """The `gogh-server` command: Django's management commands, with errors as one line."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -48,6 +50,9 @@ def main() -> None:
     if arguments in (["version"], ["--version"]):
         print(f"gogh-server {release.version()}")
         return
+    # Imports make a million lasting objects. By default, scanning them is a third of a start.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     os.environ["DJANGO_SETTINGS_MODULE"] = "gogh_web.settings"
     # Django makes every command's parser, and offers no hook for a shorter error.
     CommandParser.error = _usage_error  # type: ignore[method-assign, assignment]
