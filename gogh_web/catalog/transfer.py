@@ -78,8 +78,8 @@ def add(
 
 def outcome(result: store.Imported) -> str:
     return (
-        f"Added {result.added} rows, which replace {result.replaced}; "
-        f"{result.unchanged} were there already. {result.note}"
+        f"Added {result.added} row{'s' * (result.added != 1)}, in place of {result.replaced}; "
+        f"{result.unchanged} unchanged. {result.note}"
     ).rstrip()
 
 

@@ -2,11 +2,13 @@
 
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import psycopg
 import pytest
 import redis
 
+from gogh_agent.system import machine_use, processes
 from gogh_web.tasks import registry
 from gogh_web.tasks.celery import app
 from tests.faults import killing
@@ -26,6 +28,13 @@ def test_the_cluster_form_keeps_its_promises_through_every_kind_of_fault(site):
     run.push_jobs_through_faults()
     print(run.summary())
     assert run.audit() == {}
+
+
+def test_each_of_the_servers_processes_keeps_its_machine_awake(site):
+    for name in ("web", "scheduling", "training", "beat"):
+        found = processes.status(site.stack.processes[name].pid)
+        as_an_agent_sees_it = replace(found, parent_pid=1)
+        assert machine_use.use_by(as_an_agent_sees_it).startswith("it runs the GOGH server")
 
 
 @contextmanager

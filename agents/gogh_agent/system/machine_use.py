@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -14,7 +15,8 @@ _NO_LOGIN = 2**32 - 1
 _KERNEL_PID = 2
 # These stay for as long as a user's services may linger, whether or not any runs.
 _USER_MANAGER = ("systemd", "(sd-pam)")
-_SERVER = ("gogh-server", "gogh_web")
+# The second is in an argument of gunicorn and of Celery, which the first turns into.
+_SERVER = re.compile(rb"gogh-server|gogh_web")
 _BUSY_CORES = 0.5
 _SHORTEST_WINDOW_S = 2.0
 
@@ -51,7 +53,7 @@ def use_by(one: processes.Status) -> str:
     if is_own or one.dead or _KERNEL_PID in (pid, one.parent_pid) or one.name in _USER_MANAGER:
         return ""
     named = f"({one.name}, pid {pid})"
-    if any(program in _SERVER for program in processes.programs(pid)):
+    if _SERVER.search(procfs.read(f"/proc/{pid}/cmdline")):
         return f"it runs the GOGH server {named}"
     login_uid = int(procfs.read(f"/proc/{pid}/loginuid") or _NO_LOGIN)
     if login_uid == 0 or _is_person(login_uid):

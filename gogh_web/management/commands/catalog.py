@@ -74,7 +74,7 @@ class Command(SiteCommand):
         observations = []
         for path in paths:
             rows = read_catalog(path, options["gpu_type"], options["decimal_mark"])
-            tell(f"{path}: {len(rows)} rows")
+            tell(f"{path}: {len(rows)} row{'s' * (len(rows) != 1)}")
             observations += rows
         try:
             result = transfer.add(None, paths, observations, options["create_projects"])

@@ -16,9 +16,9 @@ WAIT = "import os, sys; {}; print(os.getpid(), flush=True); sys.stdin.read()"
 
 
 @contextmanager
-def process(setup="pass", *words):
+def process(setup):
     """A grandchild, since the agent's own children do not count."""
-    command = ["sh", "-c", '"$@"; :', "sh", sys.executable, *words, "-c", WAIT.format(setup)]
+    command = ["sh", "-c", '"$@"; :', "sh", sys.executable, "-c", WAIT.format(setup)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
         yield processes.status(int(shell.stdout.readline()))
 
@@ -41,11 +41,6 @@ def test_a_login_and_a_persons_process_keep_it_awake_and_a_daemon_does_not(as_a_
         with process(setup) as found:
             named = f" ({found.name}, pid {found.process.pid})" * bool(expected)
             assert machine_use.use_by(found) == expected + named
-
-
-def test_the_servers_own_machine_never_sleeps():
-    with process("pass", "-X", "gogh_web") as found:
-        assert machine_use.use_by(found).startswith("it runs the GOGH server")
 
 
 def test_a_copy_from_an_ended_job_keeps_it_awake():
