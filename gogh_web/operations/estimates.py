@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
+from gogh_common.quantities import KWH_J
 from gogh_web.accounts.models import User
 from gogh_web.allocation import prospects
 from gogh_web.allocation.prospects import NoWorkerError, Prospect, Prospects
@@ -23,7 +24,6 @@ from scheduler.estimation.whole_runs import Range
 
 __all__ = ["JobEstimate", "NoWorkerError", "Outlook", "Range", "estimate_job"]
 
-JOULES_PER_KWH = 3.6e6
 # These name the workload, and the rest of a request is stored as it is.
 _NAMING = {"command", "directory", "config_files", "project", "model"}
 
@@ -65,7 +65,7 @@ class Outlook:
 
     @property
     def energy_j(self) -> Range | None:
-        return self.energy_kwh and _times(self.energy_kwh, JOULES_PER_KWH)
+        return self.energy_kwh and _times(self.energy_kwh, KWH_J)
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ def _outlook(
         throughput=Range(estimate.throughput, estimate.low, estimate.high),
         power_w=Range(estimate.power_w, estimate.power_low_w, estimate.power_high_w),
         duration_s=totals.duration_s if totals else None,
-        energy_kwh=_times(totals.energy_j, 1 / JOULES_PER_KWH) if totals else None,
+        energy_kwh=_times(totals.energy_j, 1 / KWH_J) if totals else None,
         held_back=prospect.held_back,
         gpus=prospect.gpus,
         power_limit_w=prospect.power_limit_w,

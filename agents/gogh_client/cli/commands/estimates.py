@@ -13,7 +13,6 @@ from gogh_common import quantities
 
 # Below this chance of running, a table that did not mention it would mislead.
 SURE_TO_FIT = 0.9
-JOULES_PER_KWH = 3.6e6
 # What the speeds of a workload with no measurement rest on, by their source.
 GUESSES = {"p1": "other workloads", "prior": "the GPUs' specifications"}
 
@@ -45,7 +44,7 @@ def _lines(answer: Document) -> Iterator[str]:
     yield ""
 
     energies_kwh = [each["energy_kwh"]["expected"] for each in outlooks if each["energy_kwh"]]
-    unit = quantities.energy_unit(energies_kwh[0] * JOULES_PER_KWH) if energies_kwh else None
+    unit = quantities.energy_unit(energies_kwh[0] * quantities.KWH_J) if energies_kwh else None
     totals = ["DURATION", f"ENERGY ({unit[0]})"] if unit else []
     headings = ["TYPE", "POWER LIMIT", *totals, "SPEED", "WATTS PER GPU", "SOURCE OF SPEED"]
     rows = (_row(outlook, answer, unit[1] if unit else None) for outlook in outlooks)
@@ -78,7 +77,7 @@ def _row(outlook: Document, answer: Document, unit_j: float | None) -> list[str]
     if not outlook["throughput"]["expected"]:
         return [*cells, *["-"] * (2 if unit_j else 0), "does not run", "-", source]
     if unit_j:
-        per_kwh = JOULES_PER_KWH / unit_j
+        per_kwh = quantities.KWH_J / unit_j
         cells.append(figures.interval(outlook["duration_s"], quantities.duration))
         cells.append(
             figures.interval(outlook["energy_kwh"], lambda kwh: quantities.number(kwh * per_kwh))
