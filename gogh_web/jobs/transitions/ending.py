@@ -16,8 +16,8 @@ from gogh_web.jobs.transitions.steps import (
     change,
     follow_up,
     lock,
+    notify_nodes_of,
     since_last_requeue,
-    wake_nodes_of,
 )
 from gogh_web.jobs.wording import about, ending_sentence, part_sentence, retry_sentence
 from gogh_web.tasks import dispatch, registry
@@ -66,7 +66,7 @@ def end_part(
 def end_attempt(attempt: Attempt, seen: EndReason | None, at: datetime, detail: str = "") -> None:
     """Give an attempt up while its parts live. Their GPUs stay held until their nodes free them."""
     _end(_as_stored(attempt, lock(attempt.job_id)), seen, at, detail)
-    wake_nodes_of(attempt)
+    notify_nodes_of(attempt)
 
 
 def _as_stored(attempt: Attempt, job: Job) -> Attempt:

@@ -11,7 +11,7 @@ from gogh_common.protocol import AttemptReport, Outcome
 from gogh_web.cluster.models import silent_after
 from gogh_web.jobs import time_limits
 from gogh_web.jobs.models import Attempt, Job, Part
-from gogh_web.jobs.transitions.steps import lock, reopen, since_last_requeue, wake_nodes_of
+from gogh_web.jobs.transitions.steps import lock, notify_nodes_of, reopen, since_last_requeue
 from gogh_web.jobs.wording import about
 from scheduler.lifecycle import EndReason, JobState, RunProgress
 
@@ -122,7 +122,7 @@ def _supersede(attempt: Attempt, cause: str) -> None:
         profiling=False,
     )
     attempt.job.add_event(f"Attempt {attempt.number} is superseded, since {cause}.")
-    wake_nodes_of(attempt)
+    notify_nodes_of(attempt)
 
 
 def _take_back(part: Part, has_ended: bool, spent_s: float) -> None:

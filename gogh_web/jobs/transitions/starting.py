@@ -17,7 +17,7 @@ from gogh_web.jobs.transitions.steps import (
     follow_up,
     lock,
     lock_jobs,
-    wake_nodes_of,
+    notify_nodes_of,
 )
 from gogh_web.jobs.wording import about
 from scheduler.allocation.model.plan import CpuStart, Start
@@ -71,7 +71,7 @@ def let_gang_go(attempt: Attempt) -> None:
     if held_back.update(go=True):
         message = "All of its nodes are ready."
         JobEvent.objects.create(job_id=attempt.job_id, state=JobState.RUNNING, message=message)
-        wake_nodes_of(attempt)
+        notify_nodes_of(attempt)
 
 
 def mark_started(attempt: Attempt, at: datetime, note: str) -> None:

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from gogh_web.accounts.models import User
 from gogh_web.jobs.models import Attempt, Job
-from gogh_web.jobs.transitions.steps import StateChangedError, change, lock, wake_nodes_of
+from gogh_web.jobs.transitions.steps import StateChangedError, change, lock, notify_nodes_of
 from gogh_web.jobs.wording import about, rescaling_sentence
 from gogh_web.tasks import dispatch, registry
 from scheduler.allocation.model.plan import LimitChange, Stop
@@ -51,7 +51,7 @@ def set_limit(planned: LimitChange) -> None:
         if not job.service and not attempt.stop_reason:
             Job.objects.filter(pk=job.pk).update(reason=planned.reason)
         job.add_event(about(attempt, planned.reason))
-        wake_nodes_of(attempt)
+        notify_nodes_of(attempt)
 
 
 @transaction.atomic
@@ -62,7 +62,7 @@ def send_signal(job_id: int, user: User, name: str, to: str) -> bool:
     attempts = [attempt for attempt in running if len(attempt.signals) < MOST_SIGNALS]
     for attempt in attempts:
         running.filter(pk=attempt.pk).update(signals=[*attempt.signals, [name, to]])
-        wake_nodes_of(attempt)
+        notify_nodes_of(attempt)
     if attempts:
         job.add_event(f"{user} sent it the signal {name}.")
     return bool(attempts)
@@ -99,5 +99,5 @@ def ask_to_stop(attempt: Attempt, reason: EndReason, message: str) -> bool:
     if not live.update(stop_reason=reason, stop_message=message, stop_asked_at=timezone.now()):
         return False
     change(attempt.job_id, JobState.RUNNING, JobState.RUNNING, about(attempt, message))
-    wake_nodes_of(attempt)
+    notify_nodes_of(attempt)
     return True

@@ -77,5 +77,5 @@ def follow_up(job: Job) -> None:
         dispatch.request(registry.MAIL)
 
 
-def wake_nodes_of(attempt: Attempt) -> None:
+def notify_nodes_of(attempt: Attempt) -> None:
     Node.notify(list(attempt.parts.values_list("node_id", flat=True)))
