@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from gogh_web.api.authentication import IsAdmin, user_of
+from gogh_web.api.formats import read_query
 from gogh_web.catalog import corrections, search
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.catalog.search import LONGEST_TEXT, SOURCES
@@ -59,9 +60,7 @@ class CatalogRowList(generics.ListAPIView):
     queryset = CatalogEntry.objects.none()
 
     def get_queryset(self) -> QuerySet[CatalogEntry]:
-        query = CatalogRowQuery(data=self.request.query_params)
-        query.is_valid(raise_exception=True)
-        return search.rows(user_of(self.request), **query.validated_data)
+        return search.rows(user_of(self.request), **read_query(CatalogRowQuery, self.request))
 
 
 class CatalogRow(APIView):

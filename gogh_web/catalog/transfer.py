@@ -12,6 +12,7 @@ from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.enrolment import require_projects
 from gogh_web.accounts.models import User
 from gogh_web.catalog import store, visibility
+from gogh_web.catalog.corrections import counted
 from gogh_web.cluster.models import Gpu, Site
 from scheduler.catalog import Observation
 from scheduler.errors import InputError
@@ -78,7 +79,7 @@ def add(
 
 def outcome(result: store.Imported) -> str:
     return (
-        f"Added {result.added} row{'s' * (result.added != 1)}, in place of {result.replaced}; "
+        f"Added {counted(result.added)}, in place of {result.replaced}; "
         f"{result.unchanged} unchanged. {result.note}"
     ).rstrip()
 

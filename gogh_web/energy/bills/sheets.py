@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from django.utils import timezone
 
+from gogh_common.quantities import KWH_J
 from gogh_web.accounts.models import Project, User
 from gogh_web.energy.bills import projects, site
 from gogh_web.energy.bills.by_band import BandRow
@@ -16,7 +17,6 @@ from gogh_web.energy.figures import Amount, Row
 from gogh_web.energy.tariffs.corrections import Correction
 from scheduler.formats.table import safe_cells
 
-J_PER_KWH = 3.6e6
 ROWS_PER_PIECE = 1000
 # What each breakdown is called in a request, and in a report.
 BREAKDOWNS = {
@@ -125,7 +125,7 @@ def _figures(row: Row, currencies: Sequence[str]) -> dict[str, str]:
 
 
 def _kwh(energy_j: float | None) -> str:
-    return _decimal(None if energy_j is None else energy_j / J_PER_KWH)
+    return _decimal(None if energy_j is None else energy_j / KWH_J)
 
 
 def _decimal(figure: float | None) -> str:

@@ -74,7 +74,7 @@ class Command(SiteCommand):
         observations = []
         for path in paths:
             rows = read_catalog(path, options["gpu_type"], options["decimal_mark"])
-            tell(f"{path}: {len(rows)} row{'s' * (len(rows) != 1)}")
+            tell(f"{path}: {corrections.counted(len(rows))}")
             observations += rows
         try:
             result = transfer.add(None, paths, observations, options["create_projects"])
@@ -91,7 +91,9 @@ class Command(SiteCommand):
         else:
             sys.stdout.buffer.write(export.content)
         if export.left_out:
-            tell(f"Left out {export.left_out} rows that the {format} format cannot hold.")
+            tell(
+                f"Left out {corrections.counted(export.left_out)} that the {format} format cannot hold."
+            )
 
 
 def _add_filters(parser: CommandParser) -> None:

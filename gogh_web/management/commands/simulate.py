@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from django.core.management.base import BaseCommand, CommandError
 
+from gogh_web.management import settable
 from gogh_web.management.base import positive_integer
 from gogh_web.management.decimal_mark import add_decimal_mark
 from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, QueueOrder
@@ -232,7 +233,7 @@ def _scenario(options: dict[str, Any], tell: Callable[[str], None]) -> Scenario:
         raise InputError("give either --trace FILE, or --load SHARE to generate jobs")
     for name in ("jobs", "daily_cycle"):
         if options["trace"] and options[name]:
-            raise InputError(f"{_flag(name)} goes with --load: a trace is replayed whole")
+            raise InputError(f"{settable.flag(name)} goes with --load: a trace is replayed whole")
     counts = parse_cluster(options["cluster"])
     truth = Truth(read_catalogs(options["truth"], options["decimal_mark"]))
     counts = _under_truths_names(counts, truth)
@@ -268,7 +269,7 @@ def _host_power(options: dict[str, Any]) -> HostPower:
         for name in ("sleep_power", "spare_gpus"):
             if options[name] is not None:
                 raise InputError(
-                    f"{_flag(name)} goes with --sleep-after: without it no node sleeps"
+                    f"{settable.flag(name)} goes with --sleep-after: without it no node sleeps"
                 )
         return HostPower(idle_w)
     if HostPolicy.OPT in (options["hosts"] or ()):
@@ -276,10 +277,6 @@ def _host_power(options: dict[str, Any]) -> HostPower:
     wake_s, asleep_w = options["wake_time"], options["sleep_power"]
     wake_s = WAKE_S if wake_s is None else wake_s
     return HostPower(idle_w, True, wake_s, min(ASLEEP_W, idle_w) if asleep_w is None else asleep_w)
-
-
-def _flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"
 
 
 def _under_truths_names(counts: dict[str, int], truth: Truth) -> dict[str, int]:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from gogh_web.energy.bills.sheets import J_PER_KWH
+from gogh_common.quantities import KWH_J
 from gogh_web.energy.figures import Amount
 
 
@@ -20,7 +20,7 @@ class Columns:
     def fitting(cls, total: Amount) -> "Columns":
         cost = min((money.amount for money in total.costs), default=0)
         cost_places = 2 if cost >= 1 else _places(cost, 3)
-        kwh_places = _places(total.energy_j / J_PER_KWH, 4)
+        kwh_places = _places(total.energy_j / KWH_J, 4)
         return cls(total, kwh_places, cost_places, _places(total.co2_kg or 0, 3))
 
 

@@ -7,8 +7,8 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
+from gogh_common.quantities import KWH_J
 from gogh_web.energy import tariffs
-from gogh_web.energy.bills.sheets import J_PER_KWH
 from gogh_web.energy.figures import Amount
 from gogh_web.ui.parts.columns import Columns
 from gogh_web.ui.templatetags.quantities import UNKNOWN, fill, kwh, number
@@ -35,14 +35,14 @@ def own_cost(amount: Amount) -> str:
 @register.filter
 def checkable_kwh(amount: Amount, columns: Columns) -> str:
     """With enough places that multiplying it out gives the cost that is printed."""
-    return f"{amount.energy_j / J_PER_KWH:,.{max(4, columns.kwh_places + 1)}f}"
+    return f"{amount.energy_j / KWH_J:,.{max(4, columns.kwh_places + 1)}f}"
 
 
 @register.simple_tag
 def figures(amount: Amount, columns: Columns, nothing: str = UNKNOWN) -> str:
     """A row's cells. There is no column for a cost or for CO2 that is unknown throughout."""
     total = columns.total
-    cells = [f"{amount.energy_j / J_PER_KWH:,.{columns.kwh_places}f}"]
+    cells = [f"{amount.energy_j / KWH_J:,.{columns.kwh_places}f}"]
     if total.costs:
         text = cost(amount, columns) if amount.costs else "unpriced"
         in_heading = f" {total.costs[0].currency}" if len(total.costs) == 1 else ""
