@@ -33,6 +33,10 @@ def become(*arguments: str) -> NoReturn:
     os.execv(sys.executable, [sys.executable, "-P", "-m", *arguments])
 
 
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def positive_integer(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")

@@ -8,14 +8,11 @@ from django.core.management import CommandParser
 from rest_framework.exceptions import ValidationError
 
 from gogh_web.api.errors import by_field
+from gogh_web.management.base import flag
 from scheduler.errors import InputError
 
 # Each field's values, as the help shows them, and its meaning.
 Options = Mapping[str, tuple[str, str]]
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def add_options(parser: CommandParser, fields: Options) -> None:

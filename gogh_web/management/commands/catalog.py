@@ -91,9 +91,8 @@ class Command(SiteCommand):
         else:
             sys.stdout.buffer.write(export.content)
         if export.left_out:
-            tell(
-                f"Left out {corrections.counted(export.left_out)} that the {format} format cannot hold."
-            )
+            rows = corrections.counted(export.left_out)
+            tell(f"Left out {rows} that the {format} format cannot hold.")
 
 
 def _add_filters(parser: CommandParser) -> None:

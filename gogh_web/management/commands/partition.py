@@ -11,8 +11,8 @@ from django.core.management import CommandParser
 
 from gogh_common.job_options import values
 from gogh_web.cluster.membership import SeenPartition, partitions_seen_by
-from gogh_web.management.base import SiteCommand
-from gogh_web.management.settable import flag, refusals_by_flag
+from gogh_web.management.base import SiteCommand, flag
+from gogh_web.management.settable import refusals_by_flag
 from gogh_web.operations import partition_admin, sinfo_import
 from scheduler.errors import InputError
 from scheduler.formats.sinfo_table import COMMAND

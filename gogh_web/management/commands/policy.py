@@ -8,8 +8,8 @@ from django.core.management import CommandParser
 
 from gogh_web.allocation import policy
 from gogh_web.infra.console import tell
-from gogh_web.management.base import SiteCommand
-from gogh_web.management.settable import add_options, flag, given, refusals_by_flag, shown
+from gogh_web.management.base import SiteCommand, flag
+from gogh_web.management.settable import add_options, given, refusals_by_flag, shown
 from scheduler.allocation.model.plan import PolicyName, QueueOrder
 
 _OPTIONS = {

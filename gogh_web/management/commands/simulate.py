@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 
 from django.core.management.base import BaseCommand, CommandError
 
-from gogh_web.management import settable
-from gogh_web.management.base import positive_integer
+from gogh_web.management.base import flag, positive_integer
 from gogh_web.management.decimal_mark import add_decimal_mark
 from scheduler.allocation.model.plan import HostPolicy, Policy, PolicyName, QueueOrder
 from scheduler.errors import InputError
@@ -54,14 +53,14 @@ class Command(BaseCommand):
         add("--truth", required=True, help="what the GPUs really do, as Catalog files", **files)
         add("--catalog", default=[], help="what the scheduler knows at the start", **files)
         add("--oracle", action="store_true", help="let the scheduler read the truth")
-        for flag, usual, text in (
+        for option, usual, text in (
             ("--policy", _DEFAULTS.name, "which GPUs a job gets"),
             ("--hosts", _DEFAULTS.hosts, "how a node's cores, memory and bandwidth are shared out"),
             ("--order", _DEFAULTS.order, "the queue's order"),
         ):
             text += f": {', '.join(type(usual))}; repeat it or use commas to compare several"
             text += f" (default: {usual})"
-            add(flag, type=_names(type(usual)), action="extend", metavar="NAME", help=text)
+            add(option, type=_names(type(usual)), action="extend", metavar="NAME", help=text)
         add("--trace", type=Path, metavar="FILE", help="Trace CSV, a Gavel trace or sacct's output")
         add(
             "--load",
@@ -80,7 +79,7 @@ class Command(BaseCommand):
         add_decimal_mark(parser)
 
         add = parser.add_argument_group("the cluster and its jobs").add_argument
-        for flag, kind, default, unit, text in (
+        for option, kind, default, unit, text in (
             ("--gpus-per-node", positive_integer, GPUS_PER_NODE, "N", ""),
             ("--cpus-per-node", positive_integer, None, "N", f"(default: {CPUS_PER_GPU} a GPU)"),
             (
@@ -111,10 +110,10 @@ class Command(BaseCommand):
             ("--move-cost", _number(0, 1e9), _DEFAULTS.move_cost_s, "SECONDS", "of held GPU"),
         ):
             text += " (default: %(default)g)" * (default is not None)
-            add(flag, type=kind, default=default, metavar=unit, help=text)
+            add(option, type=kind, default=default, metavar=unit, help=text)
 
         add = parser.add_argument_group("hosts and sleeping nodes").add_argument
-        for flag, unit, text in (
+        for option, unit, text in (
             ("--host-idle-power", "WATTS", "an awake node's draw without its GPUs (default: 0)"),
             (
                 "--sleep-after",
@@ -124,7 +123,7 @@ class Command(BaseCommand):
             ("--wake-time", "SECONDS", f"until a woken node is ready (default: {WAKE_S:g})"),
             ("--sleep-power", "WATTS", f"a sleeping node's draw (default: up to {ASLEEP_W:g})"),
         ):
-            add(flag, type=_number(0, 1e9), metavar=unit, help=text)
+            add(option, type=_number(0, 1e9), metavar=unit, help=text)
         add("--spare-gpus", type=positive_integer, metavar="N", help="free GPUs to keep awake")
 
         add = parser.add_argument_group("the policy gogh").add_argument
@@ -233,7 +232,7 @@ def _scenario(options: dict[str, Any], tell: Callable[[str], None]) -> Scenario:
         raise InputError("give either --trace FILE, or --load SHARE to generate jobs")
     for name in ("jobs", "daily_cycle"):
         if options["trace"] and options[name]:
-            raise InputError(f"{settable.flag(name)} goes with --load: a trace is replayed whole")
+            raise InputError(f"{flag(name)} goes with --load: a trace is replayed whole")
     counts = parse_cluster(options["cluster"])
     truth = Truth(read_catalogs(options["truth"], options["decimal_mark"]))
     counts = _under_truths_names(counts, truth)
@@ -268,9 +267,7 @@ def _host_power(options: dict[str, Any]) -> HostPower:
     if options["sleep_after"] is None:
         for name in ("sleep_power", "spare_gpus"):
             if options[name] is not None:
-                raise InputError(
-                    f"{settable.flag(name)} goes with --sleep-after: without it no node sleeps"
-                )
+                raise InputError(f"{flag(name)} goes with --sleep-after: without it no node sleeps")
         return HostPower(idle_w)
     if HostPolicy.OPT in (options["hosts"] or ()):
         raise InputError("--sleep-after does not go with --hosts opt, which pools the nodes")
