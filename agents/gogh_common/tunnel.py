@@ -6,7 +6,6 @@ stream. SSH runs over it. The tickets have told both ends who the other is, so S
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import http.client
 import json
@@ -15,11 +14,9 @@ import socket
 import ssl
 import threading
 import time
-import urllib.request
 from collections.abc import Callable
-from urllib.parse import unquote, urlsplit
 
-from gogh_common import tls
+from gogh_common import connections
 
 PROTOCOL = "gogh-ssh"
 RELAY_PATH = "/api/v1/relay/"
@@ -46,22 +43,15 @@ class _Upgrade(http.client.HTTPResponse):
         self.fp = link.makefile("rb", buffering=0)  # type: ignore[assignment]
 
 
-def proxy_for(url: str) -> str:
-    """The HTTP proxy that this process's variables name for the server, if any."""
-    parts = urlsplit(url)
-    if tls.is_loopback(url) or urllib.request.proxy_bypass(parts.netloc):
-        return ""
-    return urllib.request.getproxies().get(parts.scheme, "")
-
-
 def dial(url: str, ticket: str, ca_file: str | None, proxy: str) -> socket.socket:
     """Returns a plain socket once the other end has come."""
-    server = urlsplit(url)
-    request = _connection(server.scheme, server.netloc, ca_file, proxy)
+    request, target, _ = connections.route(
+        url + RELAY_PATH, ca_file, _TIMEOUT_S, proxy, is_upgraded=True
+    )
     request.response_class = _Upgrade
     headers = {"Authorization": f"Bearer {ticket}", "Connection": "Upgrade", "Upgrade": PROTOCOL}
     try:
-        request.request("GET", server.path + RELAY_PATH, headers=headers)
+        request.request("GET", target, headers=headers)
         link, reply = request.sock, request.getresponse()
         if reply.status != 101:
             with contextlib.closing(request):
@@ -75,21 +65,6 @@ def dial(url: str, ticket: str, ca_file: str | None, proxy: str) -> socket.socke
     near, far = socket.socketpair()  # asyncio takes no socket that is already encrypted
     threading.Thread(target=pump, args=[link, far], daemon=True).start()
     return near
-
-
-def _connection(
-    scheme: str, host: str, ca_file: str | None, proxy: str
-) -> http.client.HTTPConnection:
-    through = urlsplit(proxy if "//" in proxy else f"//{proxy}")
-    first = through.netloc.rpartition("@")[2] or host
-    request = http.client.HTTPConnection(first, timeout=_TIMEOUT_S)
-    if scheme == "https":
-        context = tls.context(ca_file)
-        request = http.client.HTTPSConnection(first, timeout=_TIMEOUT_S, context=context)
-    if proxy:
-        login = base64.b64encode(unquote(through.netloc.rpartition("@")[0]).encode()).decode()
-        request.set_tunnel(host, headers={"Proxy-Authorization": f"Basic {login}"} if login else {})
-    return request
 
 
 def _refusal(reply: http.client.HTTPResponse) -> str:

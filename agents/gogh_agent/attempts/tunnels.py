@@ -12,7 +12,7 @@ from gogh_agent.attempts.registry import AttemptRegistry
 from gogh_agent.sessions.spawning import HostStart, Ticket, spawn
 from gogh_agent.store.attempt_folder import REVISED_SIGNAL, Launch, Server, write_to_pipe
 from gogh_agent.system import processes
-from gogh_common import tunnel
+from gogh_common import connections
 from gogh_common.protocol import Assignment, TunnelRequest
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Tunnels:
 
     def _pass_on(self, request: TunnelRequest) -> bool:
         url = self._server.url
-        line = Ticket(request.ticket, url, tunnel.proxy_for(url)).to_line()
+        line = Ticket(request.ticket, url, connections.proxy_for(url)).to_line()
         if request.has_ended:
             self._serve_files(request.attempt, line)
             return True

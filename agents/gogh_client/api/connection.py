@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
-import urllib.error
-import urllib.request
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gogh_common import tls
+from gogh_common import connections
 
 _CAUSES: dict[type, str] = {
     http.client.IncompleteRead: "the connection closed before the answer was whole",
@@ -37,22 +36,14 @@ def exchange(
     timeout_s: float,
     ca_file: str | None,
 ) -> Reply:
-    # Unlike `build_opener`'s, this one has no handler that follows redirects or raises on a status.
-    opener = urllib.request.OpenerDirector()
-    opener.add_handler(urllib.request.UnknownHandler())
-    opener.add_handler(urllib.request.HTTPHandler())
-    if url.startswith("https:"):  # only then, since the system's authorities are slow to load
-        opener.add_handler(urllib.request.HTTPSHandler(context=tls.context(ca_file)))
-    if not tls.is_loopback(url):
-        opener.add_handler(urllib.request.ProxyHandler())
+    is_sent = False
     try:
-        request = urllib.request.Request(
-            url, body, {"User-Agent": "gogh", **headers}, method=method
-        )
-        with opener.open(request, timeout=timeout_s) as response:
-            return Reply(response.status, response.reason, response.headers, response.read())
-    except urllib.error.URLError as error:  # it wraps what fails before the request is out
-        raise NoReplyError(error.reason, maybe_delivered=False) from None
+        route = connections.route(url, ca_file, timeout_s, connections.proxy_for(url))
+        with contextlib.closing(route.connection) as link:
+            usual = {"User-Agent": "gogh", "Connection": "close", **route.headers}
+            link.request(method, route.target, body, {**usual, **headers})
+            is_sent = True
+            with link.getresponse() as response:
+                return Reply(response.status, response.reason, response.headers, response.read())
     except (OSError, ValueError, http.client.HTTPException) as error:
-        is_sent = not isinstance(error, http.client.InvalidURL)
         raise NoReplyError(_CAUSES.get(type(error), error), is_sent) from None

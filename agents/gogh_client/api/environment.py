@@ -33,13 +33,13 @@ _SESSION_PREFIXES = ("SSH_", "TERM_", "XDG_SESSION_", "VSCODE_")
 # Slurm's describe the submitter's own allocation, and frameworks would take their rank from them.
 _WITHHELD_PREFIXES = ("GOGH_", "SLURM_", "SLURMD_", *_SESSION_PREFIXES)
 # These describe one machine or its software. They hold on a node that shares its files.
-_OF_THE_MACHINE = re.compile(
+_OF_THE_MACHINE = (
     "PATH|HOME|USER|USERNAME|LOGNAME|SHELL|LANG|LANGUAGE|LC_.*|NAME|HOSTTYPE|MACHTYPE|OSTYPE"
     "|VIRTUAL_ENV.*|_?CONDA_(PREFIX.*|DEFAULT_ENV|PROMPT_MODIFIER|SHLVL|EXE|PYTHON_EXE|ROOT)|_CE_.*"
     "|PYENV_.*|XDG_.*|DESKTOP_.*|GDMSESSION|GNOME_.*|GTK_.*|KDE_.*|SESSION_MANAGER|WSL.*"
     "|__CF.*|XPC_.*|DYLD_.*|HOMEBREW_.*|ITERM_.*|COMMAND_MODE|SECURITYSESSIONID|LaunchInstanceID"
 )
-_OWN_PROXY = re.compile(r"(?i)\w+_proxy=(.*[/@])?(localhost|127\.[\d.]+|\[::1\])(:\d+)?/?")
+_OWN_PROXY = r"(?i)\w+_proxy=(.*[/@])?(localhost|127\.[\d.]+|\[::1\])(:\d+)?/?"
 _MOST_OF_THE_MACHINE = 1000
 _LONGEST_NAME = 200
 
@@ -78,7 +78,7 @@ def _of_this_machine(variables: Mapping[str, str], explicit: Collection[str]) ->
     """A path that this machine lacks was meant for the node."""
 
     def is_local(name: str, value: str) -> bool:
-        if _OF_THE_MACHINE.fullmatch(name) or _OWN_PROXY.fullmatch(f"{name}={value}"):
+        if re.fullmatch(_OF_THE_MACHINE, name) or re.fullmatch(_OWN_PROXY, f"{name}={value}"):
             return True
         paths = (part for part in value.split(":") if re.match("/[^/]", part))
         return len(name) <= _LONGEST_NAME and any(map(os.path.exists, paths))

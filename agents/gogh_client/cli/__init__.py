@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -14,16 +14,26 @@ from gogh_client.cli.errors import EXIT_INTERRUPTED, exit_code
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """With no `argv`, it takes the process's own, and ends the process."""
+    if argv is not None:
+        return _run(argv)
+    # Collecting among the modules as they load, and freeing them at the exit, would each take a
+    # tenth of a short run. No output is lost, since `terminal` buffers none.
+    gc.disable()
+    os._exit(_run(sys.argv[1:]))
+
+
+def _run(argv: Sequence[str]) -> int:
     from gogh_client.cli import arguments  # Slurm's commands use this package without it
 
-    if argv is None:
-        # What is loaded stays until the exit, where collecting it takes a tenth of a short run.
-        atexit.register(gc.freeze)
     try:
-        options = arguments.parse(sys.argv[1:] if argv is None else argv)
+        options = arguments.parse(argv)
         # Only the chosen command's module is loaded, to keep start-up short.
         module, function = options.handler.split(":")
         handler = getattr(importlib.import_module(f"{__name__}.commands.{module}"), function)
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
         return handler(options) or 0
     except GoghError as error:
         terminal.note(str(error))

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from gogh_client.cli.errors import UsageError
 
+# argparse makes a formatter for each option. With no width, that loads `shutil` to find one.
+_UNSEEN_FORMATTER = functools.partial(argparse.HelpFormatter, width=80)
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later release adds an option.
-        super().__init__(allow_abbrev=False, **options)
+        super().__init__(allow_abbrev=False, formatter_class=_UNSEEN_FORMATTER, **options)
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.HelpFormatter
+        return super().format_help()
 
     @property
     def actions(self) -> list[argparse.Action]:

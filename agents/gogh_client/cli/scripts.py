@@ -6,7 +6,6 @@ import codecs
 import contextlib
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +34,12 @@ def locate(word: str, directory: Path) -> Path | None:
         if os.path.isfile(candidate):  # noqa: PTH113
             return candidate.absolute()
     return None
+
+
+def on_path(name: str, mode: int = os.X_OK) -> str | None:
+    import shutil  # It loads three compression libraries, and few submissions need it.
+
+    return shutil.which(name, mode)
 
 
 def find(word: str, directory: Path) -> Script | None:
@@ -102,4 +107,4 @@ def _why_unstorable(data: bytes) -> str:
 def _usual_interpreter(script: Path) -> list[str]:
     if script.suffix != ".py":
         return ["sh"]
-    return ["python3" if shutil.which("python3") and not shutil.which("python") else "python"]
+    return ["python3" if on_path("python3") and not on_path("python") else "python"]

@@ -1,6 +1,7 @@
 """What the files in the folder of `gogh slurm-path` start, with only the standard library."""
 
 import gc
+import os
 import sys
 from pathlib import Path
 
@@ -9,4 +10,4 @@ if __name__ == "__main__":
     sys.path.append(str(Path(__file__).resolve().parents[2]))
     from gogh_client.slurm import main
 
-    sys.exit(main(sys.argv[1], sys.argv[2:]))
+    os._exit(main(sys.argv[1], sys.argv[2:]))  # Python's own tidying takes a tenth of a short run

@@ -13,6 +13,7 @@ from gogh_client.cli.errors import UsageError
 from gogh_client.cli.server import Server
 from gogh_client.slurm import finding
 from gogh_client.slurm.command_line import CommandLine, SlurmError, split
+from gogh_client.slurm.connecting import connect
 from gogh_client.slurm.finding import JobId
 from gogh_client.slurm.jobs import Job
 from gogh_common.sbatch import times, values
@@ -46,7 +47,7 @@ _CHANGES: dict[str, tuple[str, Callable[[str], Any]]] = {
 def act(line: CommandLine, verb: str, words: list[str]) -> int:
     if not words:
         raise UsageError(f"too few arguments for keyword:{verb}")
-    server = finding.connect()
+    server = connect()
     return max(_report(_act_on(server, verb, text), text) for text in split(words) or [""])
 
 
@@ -85,7 +86,7 @@ def update(line: CommandLine, verb: str, words: list[str]) -> int:
             step_s = (change.pop(field) or 0) * int(f"{step[2] or step[3]}1")
     if not sources:
         raise SlurmError("No changes specified")
-    server = finding.connect(sources)
+    server = connect(sources)
     texts = split(word.partition("=")[2] for word in ids) or [""]
     return max(_report(_change(server, text, change, step_s), text) for text in texts)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timezone
@@ -15,9 +14,6 @@ from gogh_client.cli.server import Server
 from gogh_client.slurm.command_line import CommandLine
 from gogh_client.slurm.jobs import Job
 
-# A job that asks to be requeued has only this chance, and submitit waits 60 s for the answer.
-RETRY_IN_A_JOB_S = 45.0
-RETRY_S = 3.0
 # The web server takes addresses of up to 4,094 bytes.
 _IDS_PER_REQUEST = 200
 _IDS_PER_ACTION = 10_000
@@ -53,11 +49,6 @@ class JobId(NamedTuple):
         if not self.tasks:
             return self.id in (job.id, job.array_id)
         return self.id == job.array_id and any(job.array_index in each for each in self.tasks)
-
-
-def connect(sources: dict[str, str] | None = None) -> Server:
-    retry_s = RETRY_IN_A_JOB_S if "GOGH_JOB_ID" in os.environ else RETRY_S
-    return Server(retry_s=retry_s, sources=sources)
 
 
 def find(server: Server, ids: Sequence[JobId] = (), **query: object) -> list[Job]:

@@ -12,6 +12,7 @@ from gogh_client.cli import terminal
 from gogh_client.cli.errors import UsageError
 from gogh_client.slurm import finding, formats, jobs
 from gogh_client.slurm.command_line import CommandLine
+from gogh_client.slurm.connecting import connect
 from gogh_client.slurm.finding import JobId
 from gogh_client.slurm.job_fields import FIELDS, Field, Style
 from gogh_client.slurm.jobs import Job
@@ -100,7 +101,7 @@ def _matching(line: CommandLine, ids: list[JobId]) -> list[Job]:
     users = {} if "allusers" in line else line.users("user", "uid")
     is_for_all = ids or "allusers" in line or users["user"]
     found = finding.find(
-        finding.connect(),
+        connect(),
         ids,
         **(users if is_for_all else {"mine": "true"}),
         project=line.listed("accounts"),

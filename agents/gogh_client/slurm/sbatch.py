@@ -1,9 +1,11 @@
-"""`sbatch`: `gogh submit --slurm`, with Slurm's meaning for every option, and Slurm's output."""
+"""`sbatch`: `gogh submit --slurm`, with Slurm's meaning for every option, and Slurm's output.
+
+What only --wait and --test-only need is loaded late, since scripts call this in loops.
+"""
 
 from __future__ import annotations
 
 import os
-import shutil
 import time
 from argparse import Namespace
 from pathlib import Path
@@ -11,11 +13,11 @@ from pathlib import Path
 from gogh_client.api import jobs
 from gogh_client.api.errors import RefusedError, UnreachableError
 from gogh_client.api.transport import Document
-from gogh_client.cli import arguments, figures, job_request, scripts, terminal
+from gogh_client.cli import arguments, job_request, scripts, terminal
 from gogh_client.cli.errors import CommandError, UsageError
 from gogh_client.cli.server import Server
-from gogh_client.slurm import command_line, finding
-from gogh_client.slurm.finding import JobId
+from gogh_client.slurm import command_line
+from gogh_client.slurm.connecting import connect
 from gogh_common.sbatch import header, input_variables, vocabulary
 from gogh_common.sbatch.options import Option, Word, parse
 
@@ -44,12 +46,9 @@ def main(words: list[str]) -> int:
         request["name"] = "wrap" if "wrap" in given else "sbatch"
     scripted, _ = parse((header.read(request.get("script", "")) or [[]])[0], vocabulary.SBATCH)
     asked = {*given, *(option.name for option in (*scripted, *input_variables.read(os.environ)))}
-    server = finding.connect(options.sources)
+    server = connect(options.sources)
     if "test-only" in asked:
-        job = _send(server, "jobs/check/", request)
-        gpus, nodes = figures.counted(job["gpus"], "GPU"), figures.counted(job["min_nodes"], "node")
-        partition = job["partition"] or command_line.CLUSTER
-        terminal.note(f"Job would be accepted, using {gpus} on {nodes} in partition {partition}")
+        _check(server, request)
         return 0
     job = _send(server, "jobs/", request)
     for warning in job["warnings"]:
@@ -76,7 +75,7 @@ def _script(name: str) -> str:
     """As Slurm does, it looks on PATH too, and reads a pipe such as `<(...)` or /dev/stdin."""
     if name in (scripts.STANDARD_INPUT, "/dev/stdin"):
         return scripts.STANDARD_INPUT
-    path = name if os.access(name, os.F_OK) else shutil.which(name, os.R_OK)
+    path = name if os.access(name, os.F_OK) else scripts.on_path(name, os.R_OK)
     if path is None or Path(path).is_dir() or not os.access(path, os.R_OK):
         raise CommandError(f"Unable to open file {name}")
     if Path(path).is_file() and not path.startswith("/dev/fd/"):
@@ -95,10 +94,21 @@ def _send(server: Server, route: str, request: Document) -> Document:
         raise CommandError(f"Batch job submission failed: {error}{doubt}") from None
 
 
+def _check(server: Server, request: Document) -> None:
+    from gogh_client.cli import figures
+
+    job = _send(server, "jobs/check/", request)
+    gpus, nodes = figures.counted(job["gpus"], "GPU"), figures.counted(job["min_nodes"], "node")
+    partition = job["partition"] or command_line.CLUSTER
+    terminal.note(f"Job would be accepted, using {gpus} on {nodes} in partition {partition}")
+
+
 def _wait(server: Server, job_id: int) -> int:
     """The highest exit code of its tasks. One that was stopped counts as 1."""
+    from gogh_client.slurm import finding
+
     server.retry_s, began_s = WAIT_RETRY_S, time.monotonic()
-    ids = [JobId.parse(str(job_id))]
+    ids = [finding.JobId.parse(str(job_id))]
     while finding.find(server, ids, state=jobs.LIVE_STATES):
         waited_s = time.monotonic() - began_s
         time.sleep(jobs.pause_s(waited_s, waited_s))

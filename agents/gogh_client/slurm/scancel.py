@@ -10,6 +10,7 @@ from gogh_client.cli.errors import UsageError
 from gogh_client.cli.server import Server
 from gogh_client.slurm import finding, jobs
 from gogh_client.slurm.command_line import CommandLine, split
+from gogh_client.slurm.connecting import connect
 from gogh_client.slurm.finding import JobId
 from gogh_client.slurm.jobs import Job
 
@@ -33,7 +34,7 @@ def main(words: list[str]) -> int:
         raise UsageError(f"--{empty[0]} needs a value.")
     states = jobs.states_named(line.listed("state")) or set(jobs.STATES)
     users = line.users("user")
-    server = finding.connect({"signal": "--signal"})
+    server = connect({"signal": "--signal"})
     found = finding.find(
         server,
         ids,

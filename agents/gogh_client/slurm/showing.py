@@ -10,6 +10,7 @@ from gogh_client.cli import terminal
 from gogh_client.cli.errors import UsageError
 from gogh_client.slurm import changing, finding, formats, jobs, nodes, squeue
 from gogh_client.slurm.command_line import CLUSTER, VERSION, CommandLine, SlurmError, split
+from gogh_client.slurm.connecting import connect
 from gogh_client.slurm.job_fields import FIELDS, Style
 from gogh_common import hostlist, sbatch
 
@@ -51,7 +52,7 @@ Record = list[dict[str, object]]
 
 
 def show_jobs(line: CommandLine, _: str, words: list[str]) -> None:
-    server = finding.connect()
+    server = connect()
     found = [job for text in split(words) for job in changing.named(server, text)]
     if words and not found:
         raise SlurmError("slurm_load_jobs error: Invalid job id specified")
@@ -69,7 +70,7 @@ def show_jobs(line: CommandLine, _: str, words: list[str]) -> None:
 
 
 def show_nodes(line: CommandLine, _: str, words: list[str]) -> None:
-    known = {node.name: node for node in nodes.fetch(finding.connect())[0]}
+    known = {node.name: node for node in nodes.fetch(connect())[0]}
     known_as = {**{node.hostname.partition(".")[0]: node for node in known.values()}, **known}
     try:
         names = hostlist.expand(",".join(words)) or list(known)
@@ -81,7 +82,7 @@ def show_nodes(line: CommandLine, _: str, words: list[str]) -> None:
 
 
 def show_partitions(line: CommandLine, _: str, words: list[str]) -> None:
-    known = {each.name: each for each in nodes.fetch(finding.connect())[1]}
+    known = {each.name: each for each in nodes.fetch(connect())[1]}
     if unknown := [name for name in words if name not in known]:
         raise SlurmError(f"Partition {unknown[0]} not found")
     _print(line, (_partition(known[name]) for name in words or known), "")
@@ -100,7 +101,7 @@ def show_config(line: CommandLine, _: str, words: list[str]) -> None:
 
 
 def ping(line: CommandLine, _: str, words: list[str]) -> None:
-    server = finding.connect()
+    server = connect()
     server.get("me/")
     terminal.print_lines([f"Slurmctld(primary) at {server.login.url} is UP"])
 

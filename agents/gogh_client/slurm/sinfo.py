@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from gogh_client.cli.errors import UsageError
-from gogh_client.slurm import finding, formats, nodes
+from gogh_client.slurm import formats, nodes
 from gogh_client.slurm.command_line import CLUSTER, CommandLine
+from gogh_client.slurm.connecting import connect
 from gogh_client.slurm.formats import Heading
 from gogh_client.slurm.nodes import Node, Partition
 from gogh_common import hostlist
@@ -142,7 +143,7 @@ def _rows(line: CommandLine, shown: list[Heading]) -> list[_Row]:
     telling = [_reader(heading) for heading in shown if heading not in _TOTALS]
     has_partitions = any(heading in _OF_PARTITIONS for heading in shown)
     rows: dict[tuple, _Row] = {}
-    for partition in nodes.fetch(finding.connect())[1]:
+    for partition in nodes.fetch(connect())[1]:
         if "partition" in line and partition.name not in line.listed("partition"):
             continue
         own = [node for node in partition.nodes if node.state in states]

@@ -6,6 +6,7 @@ import time
 
 from gogh_client.slurm import finding, formats, jobs
 from gogh_client.slurm.command_line import CommandLine, SlurmError, split
+from gogh_client.slurm.connecting import connect
 from gogh_client.slurm.finding import JobId
 from gogh_client.slurm.formats import Heading
 from gogh_client.slurm.job_fields import FIELDS, Style
@@ -65,7 +66,7 @@ def _matching(line: CommandLine, ids: list[JobId]) -> list[jobs.Job]:
         "project": line.listed("account"),
         "name": line.listed("name"),
     }
-    server = finding.connect()
+    server = connect()
     found = finding.find(server, ids, **query)
     if len(ids) == 1 and not found and not finding.find(server, ids, **recent):
         raise SlurmError("slurm_load_jobs error: Invalid job id specified")

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gogh_common.sbatch import gpu_binding, placement, pyxis, times, values, vocabulary
 from gogh_common.sbatch.options import Option, SbatchError
@@ -45,8 +44,7 @@ _DECIDED_BY = {
 }
 
 
-@dataclass(frozen=True)
-class Directives:
+class Directives(NamedTuple):
     """`request` has fields of the API. Its `environment` goes on top of the submitter's own, of
     which nothing else is passed on if `clean_environment`. `sources` names the option behind a
     field, as in "line 2: --account", and `exported` the variables that --export names.
@@ -54,9 +52,9 @@ class Directives:
 
     request: dict[str, Any]
     warnings: list[str]
-    clean_environment: bool = False
-    sources: dict[str, str] = field(default_factory=dict)
-    exported: tuple[str, ...] = ()
+    clean_environment: bool
+    sources: dict[str, str]
+    exported: tuple[str, ...]
 
 
 def translate(

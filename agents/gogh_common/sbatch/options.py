@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
@@ -70,6 +69,8 @@ class Vocabulary:
             return names[0]
         if names:
             raise SbatchError(f"{place}--{start} could be --{' or --'.join(sorted(names))}.")
+        import difflib
+
         close = difflib.get_close_matches(start.lower(), self.takes, n=1)
         hint = f" Is --{close[0]} meant?" if close else ""
         raise SbatchError(f"{place}{'--' + start!r} is not a known option.{hint}")

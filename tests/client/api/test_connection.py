@@ -7,8 +7,9 @@ import pytest
 
 from gogh_agent.cli.main import main as agent
 from gogh_client import Client, GoghError, RefusedError, UnreachableError
-from gogh_client.api import connection, transport
+from gogh_client.api import transport
 from gogh_client.cli import main
+from gogh_common import tls
 
 WHOLE = b'HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{"id": 5}'
 CHUNKED = (
@@ -54,7 +55,7 @@ def test_no_name_can_add_a_line_to_the_request(server):
 def test_a_proxy_is_asked_for_the_whole_address(server, monkeypatch):
     monkeypatch.setenv("http_proxy", server.url)
     monkeypatch.setenv("no_proxy", "")
-    monkeypatch.setattr(connection.tls, "is_loopback", lambda url: False)
+    monkeypatch.setattr(tls, "is_loopback", lambda url: False)
     server.answers = [CHUNKED]
     assert transport.Transport().get("me/") == {"id": 5}
     assert server.heads[0].startswith(f"get {server.url}/api/v1/me/ ")

@@ -11,7 +11,7 @@ from gogh_client.api import jobs, logins
 from gogh_client.api.errors import RefusedError
 from gogh_client.api.transport import Document, Transport
 from gogh_client.cli import terminal
-from gogh_common import tunnel
+from gogh_common import connections, tunnel
 
 _CONFLICT = 409
 # No answer, a job that is not running there, and a server or a node that may come back.
@@ -33,7 +33,7 @@ def open_one(server: Transport, job_id: int, **wanted: object) -> Opened:
     asked = server.post(f"jobs/{job_id}/tunnel/", given)
     url, ca_file = server.login.url, logins.ca_file_of(server.login)
     try:
-        link = tunnel.dial(url, asked["ticket"], ca_file, tunnel.proxy_for(url))
+        link = tunnel.dial(url, asked["ticket"], ca_file, connections.proxy_for(url))
     except tunnel.TunnelError as error:
         raise RefusedError(str(error), error.status) from None
     return Opened(link, asked["attempt"])
