@@ -28,6 +28,7 @@ from tests.support.stack import ClusterStack
 
 LONGEST_API_S = 0.2
 MOST_MEMORY_GROWTH = 0.1
+USUAL_NODES, MOST_WEB_CORES = 256, 0.2
 USERS, PROJECTS = 20, 5
 API_CALLS_PER_S = 4
 SERVICES = ("web", "scheduling", "training", "beat")
@@ -149,7 +150,8 @@ class Trial:
             await self.users.submit(_ARRAY_TASKS)
         tasks.append(asyncio.create_task(self.users.keep_calling()))
         await self._keep_queue_full(options.warm_up_s)
-        for record in (self.users.times_s, self.traffic.report_s, self.usage):
+        traffic = self.traffic
+        for record in (self.users.times_s, traffic.report_s, traffic.heartbeat_s, self.usage):
             record.clear()
         self.counts, self.rounds, self.traffic.ended = [], [], 0
         await self._keep_queue_full(60 * options.minutes)
@@ -187,13 +189,14 @@ def _peaks_by_third(samples: list[tuple[float, float]]) -> list[float]:
     return [max(mb for mb, _ in samples[n * third : (n + 1) * third]) for n in range(3)]
 
 
-def present(trial: Trial, duration_s: float) -> bool:
+def present(trial: Trial, nodes: int, duration_s: float) -> bool:
     from gogh_web.cluster.models import silent_after
 
     users, traffic = trial.users, trial.traffic
     every_s = [time_s for times_s in users.times_s.values() for time_s in times_s]
     latencies = [*sorted(users.times_s.items()), ("all API calls", every_s)]
-    rows = [_latency_row(*each) for each in [*latencies, ("nodes' reports", traffic.report_s)]]
+    latencies += [("nodes' reports", traffic.report_s), ("heartbeats", traffic.heartbeat_s)]
+    rows = [_latency_row(name, times_s) for name, times_s in latencies if times_s]
     print(table(["Request", "Count", "Median ms", "p95 ms", "Longest ms"], rows, 1), end="\n\n")
     peaks = {name: _peaks_by_third(samples) for name, samples in trial.usage.items()}
     cores = {name: (seen[-1][1] - seen[0][1]) / duration_s for name, seen in trial.usage.items()}
@@ -205,20 +208,27 @@ def present(trial: Trial, duration_s: float) -> bool:
     print(
         f"At least {min(each['queued'] for each in trial.counts)} jobs were queued and "
         f"{min(each['running'] for each in trial.counts)} ran; {traffic.ended} ended. "
-        f"{rounds} rounds took {rounds_s / max(1, rounds):.2f} s each."
+        f"There were {rounds} rounds."
     )
+    round_s, longest_round_s = rounds_s / max(1, rounds), 0.5 if nodes <= USUAL_NODES else 3.0
     lost, silence_s = trial.counts[-1]["lost"], traffic.longest_silence_s
     api_s = percentile(every_s, 0.95)
     growth = sum(each[-1] for each in peaks.values()) / sum(each[0] for each in peaks.values()) - 1
     targets = {
         f"No node lost: {lost} attempts given up, longest silence {silence_s:.1f} s, failed "
-        f"requests {dict(traffic.failures)}": not lost and silence_s < silent_after().seconds,
+        f"requests {dict(traffic.failures)}": (
+            not lost and not traffic.failures and silence_s < silent_after().seconds
+        ),
         f"API p95 {1000 * api_s:.0f} ms (target {1000 * LONGEST_API_S:.0f}), {users.failures} "
         "failed": api_s <= LONGEST_API_S and not users.failures,
+        f"A round took {round_s:.2f} s (target {longest_round_s:g})": round_s <= longest_round_s,
         f"Memory grew by {growth:.1%} (flat is under {MOST_MEMORY_GROWTH:.0%})": (
             growth < MOST_MEMORY_GROWTH
         ),
     }
+    if nodes <= USUAL_NODES:
+        line = f"The web server used {cores['web']:.2f} of a core (target {MOST_WEB_CORES})"
+        targets[line] = cores["web"] <= MOST_WEB_CORES
     for line, is_met in targets.items():
         print(f"{line}: {verdict(is_met)}")
     return all(targets.values())
@@ -226,7 +236,7 @@ def present(trial: Trial, duration_s: float) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=256)
+    parser.add_argument("--nodes", type=int, default=USUAL_NODES)
     parser.add_argument("--queued", type=int, default=10_000)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--warm-up-s", type=float, default=90)
@@ -241,7 +251,7 @@ def main() -> None:
         django.setup()
         trial = Trial(stack, options)
         asyncio.run(trial.run())
-    sys.exit(not present(trial, 60 * options.minutes))
+    sys.exit(not present(trial, options.nodes, 60 * options.minutes))
 
 
 if __name__ == "__main__":

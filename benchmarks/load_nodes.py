@@ -1,7 +1,8 @@
 """Many nodes in one process, for the load benchmark. They speak the protocol and run nothing.
 
 Each does on the wire what an agent does: a connection for each request, a long poll beside its
-reports, and an early report at every start, measurement and ending. Its jobs' speeds are made up.
+reports, and an early report at every start, measurement and ending. Where the server allows it, a
+heartbeat stands for a report with no news. Its jobs' speeds are made up.
 """
 
 import asyncio
@@ -13,9 +14,10 @@ import uuid
 import zlib
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from gogh_agent.daemon.heartbeats import URGENT_SAMPLE_S
 from gogh_agent.daemon.loop import TICK_S
 from gogh_agent.measure.speed.speed_samples import FIRST_SPEED_SAMPLE_S
 from gogh_common import protocol
@@ -63,6 +65,7 @@ class Traffic:
     """What all the nodes have seen of the server."""
 
     report_s: list[float] = field(default_factory=list)
+    heartbeat_s: list[float] = field(default_factory=list)
     failures: Counter[int] = field(default_factory=Counter)
     longest_silence_s: float = 0.0
     started: int = 0
@@ -136,6 +139,18 @@ class _Run:
 
 
 _ATTEMPT = asdict(protocol.AttemptReport(""))
+_OUTPUT_FIELDS = [one.name for one in fields(protocol.NewOutput)]
+
+
+def _facts(report: Json) -> object:
+    """Of what an agent takes for news, all that can change here."""
+    limits_w = [gpu["power_limit_w"] for gpu in report["gpus"]]
+    return limits_w, [attempt["key"] for attempt in report["attempts"]]
+
+
+def _is_urgent(attempt: Json) -> bool:
+    durations_s = (sample["duration_s"] for sample in attempt["speed_samples"])
+    return bool(attempt["ending"]) or any(each_s < URGENT_SAMPLE_S for each_s in durations_s)
 
 
 class PretendNode:
@@ -154,6 +169,9 @@ class PretendNode:
         }
         self._runs: dict[str, _Run] = {}
         self._revision = -1
+        self._desired: Json = {}
+        self._told: object = None
+        self._report_at_s = 0.0
         self._metered_s = time.monotonic()
         self._changed, self._answered = asyncio.Event(), asyncio.Event()
 
@@ -176,20 +194,50 @@ class PretendNode:
     async def _keep_reporting(self) -> None:
         heard_s = time.monotonic()
         while True:
+            needs_report = self._changed.is_set()
             self._changed.clear()
-            report, began_s = self._report(), time.monotonic()
-            status, body = await call(self._address, self._token, protocol.REPORT_PATH, report)
+            report = self._report()
+            has_beaten = not needs_report and await self._beat(report)
+            status = 200 if has_beaten else await self._send(report)
             now_s, traffic = time.monotonic(), self._traffic
             traffic.longest_silence_s = max(traffic.longest_silence_s, now_s - heard_s)
             if status != 200:
                 traffic.failures[status] += 1
                 await asyncio.sleep(_RETRY_S)
                 continue
-            traffic.report_s.append(now_s - began_s)
             heard_s = now_s
-            due_s = self._apply(json.loads(body), report)
+            due_s = self._apply(self._desired, report)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), max(0.0, due_s - time.monotonic()))
+
+    async def _send(self, report: Json) -> int:
+        began_s, self._report_at_s = time.monotonic(), 0.0
+        status, body = await call(self._address, self._token, protocol.REPORT_PATH, report)
+        if status == 200:
+            self._traffic.report_s.append(time.monotonic() - began_s)
+            self._desired, self._told = json.loads(body), _facts(report)
+            self._report_at_s = time.monotonic() + self._desired["figures_due_in_s"]
+        return status
+
+    async def _beat(self, report: Json) -> bool:
+        """Returns whether a heartbeat was taken in the report's place."""
+        began_s, attempts = time.monotonic(), report["attempts"]
+        if began_s >= self._report_at_s or any(map(_is_urgent, attempts)):
+            return False
+        if _facts(report) != self._told:
+            return False
+        heartbeat = {name: report[name] for name in ("state_id", "sequence", "protocol_version")}
+        heartbeat["revision"] = self._revision
+        heartbeat["outputs"] = [{name: one[name] for name in _OUTPUT_FIELDS} for one in attempts]
+        status, body = await call(self._address, self._token, protocol.HEARTBEAT_PATH, heartbeat)
+        if status != 200:
+            self._traffic.failures[status] += 1
+            return False
+        self._traffic.heartbeat_s.append(time.monotonic() - began_s)
+        reply = json.loads(body)
+        for receipt in self._desired["receipts"]:
+            receipt["log_offset"] = reply["log_offsets"].get(receipt["key"], receipt["log_offset"])
+        return reply["is_taken"]
 
     async def _keep_polling(self) -> None:
         while await self._answered.wait():

@@ -3,7 +3,7 @@
 import base64
 from datetime import datetime, timedelta
 
-from gogh_common.protocol import AttemptReport, Ending, Outcome
+from gogh_common.protocol import SHARED_MEMORY_LIMIT, AttemptReport, Ending, NewOutput, Outcome
 from gogh_common.wire import WireError
 from gogh_web.catalog import measurements, recognition, series
 from gogh_web.cluster.models import Gpu
@@ -14,8 +14,6 @@ from gogh_web.jobs.models import HELD_SEAT, Attempt, Part
 from gogh_web.jobs.transitions import steering
 from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import EndReason
-
-SHARED_MEMORY_LIMIT = 0.97
 
 _REASONS = {
     Outcome.TIME_LIMIT: EndReason.TIME_LIMIT,
@@ -30,7 +28,7 @@ _REASONS = {
 }
 
 
-def output_in(report: AttemptReport) -> logs.Output:
+def output_in(report: AttemptReport | NewOutput) -> logs.Output:
     try:
         return logs.Output(report.log_offset, base64.b64decode(report.log_base64, validate=True))
     except ValueError:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from django.conf import settings
 from django.db.models import Q
+from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from gogh_common.protocol import (
@@ -22,6 +23,7 @@ from gogh_common.protocol import (
     TunnelRequest,
 )
 from gogh_web.accounts import job_credentials
+from gogh_web.agent_api.pace import Pace
 from gogh_web.cluster.features import Features
 from gogh_web.cluster.models import Gpu, Node
 from gogh_web.cluster.placement_rules import PlacementRules, Where
@@ -45,7 +47,7 @@ def desired_state_for(
     gpus: Collection[Gpu],
     hosted: Collection[Part],
     reported_keys: list[str],
-    output_interval_s: float = 0.0,
+    pace: Pace,
 ) -> DesiredState:
     """`node.revision` was read before the parts, so no change can hide behind it."""
     wanted = [part for part in hosted if _should_run(part)]
@@ -55,6 +57,7 @@ def desired_state_for(
     has_choices = any("," in part.attempt.job.partition for part in wanted)
     rules = PlacementRules(lambda: Features([node], gpus)) if has_choices else None
     known = {part.attempt.key: part for part in hosted}
+    running = [part.attempt for part in wanted]
     return DesiredState(
         revision=node.revision,
         assignments=[
@@ -63,7 +66,8 @@ def desired_state_for(
         ],
         receipts=[_receipt(key, known.get(key)) for key in reported_keys],
         report_interval_s=settings.REPORT_INTERVAL_S,
-        output_interval_s=output_interval_s,
+        output_interval_s=pace.output_interval_s,
+        figures_due_in_s=pace.figures_due_in_s(gpus, running, timezone.now()),
         tunnels=[_tunnel_request(tunnel, node) for tunnel in tunnels.awaiting(node)],
     )
 

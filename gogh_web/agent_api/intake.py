@@ -45,11 +45,11 @@ def receive(node_id: int, token_digest: str, report: Report) -> DesiredState:
     for gpu in gpus:
         gpu.node = node
     is_new = (report.state_id, report.sequence) != (node.state_id, node.sequence)
-    output_interval_s, booking_interval_s = pace.current()
-    if is_new and _take(node, gpus, hosted, report, now, booking_interval_s):
+    site_pace = pace.current()
+    if is_new and _take(node, gpus, hosted, report, now, site_pace.booking_interval_s):
         hosted = hosted_parts.read_again(node, hosted)
     _note_sent(node, hosted)
-    return desired_state_for(node, gpus, hosted, keys, output_interval_s)
+    return desired_state_for(node, gpus, hosted, keys, site_pace)
 
 
 def _note_sent(node: Node, hosted: list[Part]) -> None:
@@ -85,7 +85,7 @@ def _take(
         dispatch.request(registry.ALLOCATE)
         if node.last_seen_at and not node.power_state:
             silence.note_return(now)
-    watched_s = 0.0 if was_silent else (now - (node.last_seen_at or now)).total_seconds()
+    watched_s = 0.0 if was_silent else (now - (node.figures_at or now)).total_seconds()
     reported = {attempt.key: attempt for attempt in report.attempts}
     live = {part: reported.get(part.attempt.key) for part in hosted if part.ended_at is None}
     present = {part: reported[part.attempt.key] for part in hosted if part.attempt.key in reported}

@@ -52,6 +52,7 @@ def update_node(node: Node, report: Report, now: datetime) -> None:
         "container_runtime": storable(report.container_runtime, 100),
         "observes": report.observing,
         "last_seen_at": now,
+        "figures_at": now,
         "lost_at": None,
     }
     was = _for_placing(node)

@@ -63,6 +63,7 @@ def _note_outdated(node: Node, sender: _Sender, mismatch: str) -> None:
     nodes.update(
         idle_since=None,
         last_seen_at=timezone.now(),
+        figures_at=None,
         lost_at=None,
         agent_version=storable(sender.agent_version, 64),
         host_energy_problem=mismatch,

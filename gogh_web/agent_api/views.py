@@ -13,13 +13,15 @@ from django.views.decorators.http import require_GET, require_POST
 from gogh_common import wire
 from gogh_common.protocol import LONG_POLL_S, PROTOCOL_VERSION, Report
 from gogh_web.accounts.secrets import bearer_secret, digest_of
-from gogh_web.agent_api import intake, silence, versions, wakeups
+from gogh_web.agent_api import heartbeats, intake, silence, versions, wakeups
 from gogh_web.cluster.models import Node
 from gogh_web.cluster.replacement import NameInUseError
 from gogh_web.infra import outages
 from gogh_web.infra.report_bounds import check_bounds
 from gogh_web.middleware import precedence
 from gogh_web.operations import invitations
+
+_NOT_A_NODE = "This is not a node's token, or it was revoked or retired."
 
 
 def with_secret(view: Callable[[HttpRequest, str], HttpResponse]) -> Callable[..., HttpResponse]:
@@ -39,7 +41,7 @@ def for_nodes(view: Callable[[HttpRequest, Node], HttpResponse]) -> Callable[...
     def authenticated(request: HttpRequest, secret: str) -> HttpResponse:
         node = Node.with_token(secret) if secret else None
         if node is None:
-            return _refusal(401, "This is not a node's token, or it was revoked or retired.")
+            return _refusal(401, _NOT_A_NODE)
         return view(request, node)
 
     return with_secret(authenticated)
@@ -78,6 +80,16 @@ def report(request: HttpRequest, node: Node) -> HttpResponse:
     except (intake.ConflictError, versions.MismatchError) as error:
         return _refusal(409, str(error))
     return HttpResponse(wire.encode(desired), content_type="application/json")
+
+
+@require_POST
+@with_secret
+def heartbeat(request: HttpRequest, secret: str) -> HttpResponse:
+    """Its token is checked with the rest of its batch, before its body is parsed."""
+    reply = heartbeats.receive(digest_of(secret), request.body) if secret else None
+    if reply is None or not (reply.is_taken or Node.with_token(secret)):
+        return _refusal(401, _NOT_A_NODE)
+    return HttpResponse(wire.encode(reply), content_type="application/json")
 
 
 @require_GET

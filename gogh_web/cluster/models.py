@@ -86,6 +86,7 @@ class NodeQuerySet(models.QuerySet["Node"]):
 class Node(models.Model):
     """`revision` rises with its desired state. `state_id` and `sequence` are its last report's.
 
+    It was `last_seen_at` by a report or a heartbeat, and its last report came at `figures_at`.
     The `_control` fields are its agent's `Enforcement`. `drained` is why an admin keeps new jobs
     off it, and one that `observes` has an agent that only meters. Its `problem` and its rest keep
     jobs with no GPU off it, as a GPU's do the others.
@@ -135,6 +136,7 @@ class Node(models.Model):
     sequence = models.BigIntegerField(default=0)
     revision = models.BigIntegerField(default=0)
     last_seen_at = models.DateTimeField(null=True)
+    figures_at = models.DateTimeField(null=True)
     lost_at = models.DateTimeField(null=True)
     last_sent_part_id = models.BigIntegerField(default=0)
     tunnel_asked_at = models.DateTimeField(null=True)

@@ -66,13 +66,17 @@ _LARGEST_AMOUNT = 1e9
 
 
 def check_bounds(report: Report) -> None:
-    _check(report, "Report")
+    check_fields(report)
     if len({gpu.uuid for gpu in report.gpus}) < len(report.gpus):
         raise WireError("Report.gpus: a UUID is listed twice")
     if len({attempt.key for attempt in report.attempts}) < len(report.attempts):
         raise WireError("Report.attempts: a key is listed twice")
     if any(len({each.name for each in gpu.accounts}) < len(gpu.accounts) for gpu in report.gpus):
         raise WireError("Report.gpus.accounts: a name is listed twice")
+
+
+def check_fields(message: object) -> None:
+    _check(message, type(message).__name__)
 
 
 def storable(text: str, longest: int) -> str:

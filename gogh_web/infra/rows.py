@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import Model, QuerySet
+from django.db.models.base import ModelState
 
 Row = TypeVar("Row", bound=Model)
 
@@ -51,7 +52,7 @@ class _Statement:
 
     def read(self, sql: str, parameters: Sequence[Any]) -> list[list[Any]]:
         connection = connections[DEFAULT_DB_ALIAS]
-        found = [list(row) for row in fetch(sql, [*self._parameters, *parameters])]
+        found = list(map(list, fetch(sql, [*self._parameters, *parameters])))
         for index, convert, column in self._conversions:
             for row in found:
                 row[index] = convert(row[index], column, connection)
@@ -64,7 +65,12 @@ def _all_of(model: type[Model], _vendor: str) -> _Statement:
 
 
 def select(
-    model: type[Row], values: Collection[object], by: str = "id", *, lock: bool = False
+    model: type[Row],
+    values: Collection[object],
+    by: str = "id",
+    *,
+    lock: bool = False,
+    skip_locked: bool = False,
 ) -> list[Row]:
     """The rows whose column `by` has one of these few values, by id, and locked in that order."""
     if not values:
@@ -73,9 +79,17 @@ def select(
     statement = _all_of(model, connection.vendor)
     sql = f"{statement.sql} WHERE {by} IN ({places(values)}) ORDER BY id"
     if lock and connection.features.has_select_for_update:
-        sql += " FOR NO KEY UPDATE"
+        sql += " FOR NO KEY UPDATE" + " SKIP LOCKED" * skip_locked
     found = statement.read(sql, list(values))
-    return [model.from_db(DEFAULT_DB_ALIAS, statement.names, row) for row in found]
+    return [_instance(model, statement.names, row) for row in found]
+
+
+def _instance(model: type[Row], names: Sequence[str], values: Sequence[Any]) -> Row:
+    """As `from_db` gives it, which sets each field through its descriptor."""
+    row, state = model.__new__(model), ModelState()
+    state.adding, state.db = False, DEFAULT_DB_ALIAS
+    vars(row).update(zip(names, values, strict=True), _state=state)
+    return row
 
 
 def by_id(model: type[Row], ids: Iterable[int | None], *, lock: bool = False) -> dict[int, Row]:
@@ -133,12 +147,13 @@ class Edits:
     def save(self) -> None:
         for model, watched in self._as_read.items():
             columns = {field.attname for field in model._meta.concrete_fields}
-            changed = {
-                row: names
-                for row, old in watched
-                if (names := [n for n in columns & old.keys() if vars(row)[n] != old[n]])
-            }
-            update(model, list(changed), sorted(set().union(*changed.values())))
+            changed, names = {}, set()
+            for row, old in watched:
+                if (new := vars(row)) != old:
+                    changed[row.pk] = row
+                    names.update(name for name in columns - names if new[name] != old[name])
+            if names:
+                update(model, list(changed.values()), sorted(names))
         self._as_read.clear()
 
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
-from gogh_common.protocol import JOIN_PATH, REPORT_PATH, WAIT_PATH
+from gogh_common.protocol import HEARTBEAT_PATH, JOIN_PATH, REPORT_PATH, WAIT_PATH
 from gogh_web.accounts.bearer import token_of
 from gogh_web.accounts.models import User
 from gogh_web.middleware import bodies, failures, precedence, rates
 from gogh_web.middleware.refusals import refusal
 
 # A throttled node would be taken for lost, and a throttled probe would get the server restarted.
-_NEVER_THROTTLED = {REPORT_PATH, WAIT_PATH, JOIN_PATH, "/healthz", "/readyz"}
+_NEVER_THROTTLED = {REPORT_PATH, HEARTBEAT_PATH, WAIT_PATH, JOIN_PATH, "/healthz", "/readyz"}
 
 
 class Gate:

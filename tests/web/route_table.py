@@ -48,6 +48,7 @@ ALL_THREE = {"ids": ["{running}", "{waiting}", "{service}"]}
 TABLE = [
     # Agents
     ("POST /api/v1/agent/report/", nodes(200), "{report}"),
+    ("POST /api/v1/agent/heartbeat/", nodes(200)),
     ("GET /api/v1/agent/wait/?revision=-1", nodes(200)),
     ("POST /api/v1/agent/join/", anybody(401)),
     # Jobs

@@ -8,7 +8,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from gogh_web.accounts.models import Project
-from gogh_web.agent_api import hosted_parts
+from gogh_web.agent_api import hosted_parts, pace
 from gogh_web.agent_api.desired_state import desired_state_for
 from gogh_web.allocation import policy
 from gogh_web.allocation.models import PolicyChoice
@@ -81,7 +81,7 @@ def test_every_row_is_kept_and_a_running_attempt_goes_on(first_models):
     assert (waiting.cpus, waiting.memory_gb, waiting.held_memory_gb) == (None, None, 0)
     node = Node.objects.get()
     (assignment,) = desired_state_for(
-        node, node.gpus.all(), hosted_parts.locked(node, []), []
+        node, node.gpus.all(), hosted_parts.locked(node, []), [], pace.current()
     ).assignments
     assert (assignment.cpus, assignment.memory_limit_gb, assignment.profile) == (8, None, False)
     assert [row.setting.cpus for row in store.load().values()] == [8]

@@ -17,6 +17,7 @@ import threading
 import time
 from pathlib import Path
 
+from gogh_agent.daemon.heartbeats import Reporter
 from gogh_agent.daemon.long_poll import LongPoll
 from gogh_agent.daemon.node import Node
 from gogh_agent.daemon.observing import Observer
@@ -53,6 +54,7 @@ class Loop:
         self._host = host
         self._machine_use = MachineUse()
         self._link = link
+        self._reporter = Reporter(link)
         self._wake = open_pipe(wake_path(state_directory))
         self._replies: queue.SimpleQueue[DesiredState | LinkError] = queue.SimpleQueue()
         self._in_flight: Report | None = None
@@ -103,6 +105,7 @@ class Loop:
         return self._schedule.is_due()
 
     def _send(self) -> None:
+        needs_report = self._watch.has_news or self._leaving
         self._watch.take_news()
         self._schedule.sent()
         try:
@@ -115,12 +118,14 @@ class Loop:
         self._in_flight = dataclasses.replace(
             report, host_energy=self._host.report(), other_use=other_use
         )
-        threading.Thread(target=self._exchange, args=[self._in_flight], daemon=True).start()
+        arguments = [self._in_flight, needs_report]
+        threading.Thread(target=self._exchange, args=arguments, daemon=True).start()
 
-    def _exchange(self, report: Report) -> None:
+    def _exchange(self, report: Report, needs_report: bool) -> None:
         try:
             address = self._address or network.address_towards(self._link.url)
-            self._replies.put(self._link.exchange(dataclasses.replace(report, address=address)))
+            report = dataclasses.replace(report, address=address)
+            self._replies.put(self._reporter.exchange(report, needs_report))
         except Exception as error:  # The main thread sends nothing until it gets a reply.
             self._replies.put(error if isinstance(error, LinkError) else LinkError(repr(error)))
         self._wake_main_thread()

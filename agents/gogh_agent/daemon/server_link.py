@@ -15,6 +15,7 @@ from typing import TypeVar
 from gogh_agent.system.atomic_files import AgentError
 from gogh_common import tls, wire
 from gogh_common.protocol import (
+    HEARTBEAT_PATH,
     JOIN_PATH,
     LONG_POLL_S,
     PROTOCOL_VERSION,
@@ -22,6 +23,8 @@ from gogh_common.protocol import (
     WAIT_PATH,
     DesiredState,
     Handshake,
+    Heartbeat,
+    HeartbeatReply,
     JoinReply,
     Report,
     version_mismatch,
@@ -82,6 +85,9 @@ class ServerLink:
         if mismatch := _mismatch(reply):
             raise LinkError(mismatch)
         return _read(DesiredState, reply)
+
+    def beat(self, heartbeat: Heartbeat) -> HeartbeatReply:
+        return _read(HeartbeatReply, self._request(HEARTBEAT_PATH, heartbeat))
 
     def wait(self, revision: int) -> int:
         reply = self._request(f"{WAIT_PATH}?revision={revision}", None, LONG_POLL_S + _TIMEOUT_S)

@@ -3,7 +3,8 @@
 The agent POSTs a `Report` to `REPORT_PATH` and gets back a `DesiredState`, one at a time. It also
 long-polls `WAIT_PATH?revision=N`, which answers `{"revision": M}` once the node's desired state is
 no longer at revision N, or after `LONG_POLL_S`. Both carry `Authorization: Bearer NODE_TOKEN`. A
-new node POSTs a `Handshake` to `JOIN_PATH` with an invitation's token, and gets an `JoinReply`.
+new node POSTs a `Handshake` to `JOIN_PATH` with an invitation's token, and gets a `JoinReply`.
+Where the server allows it, a `Heartbeat` to `HEARTBEAT_PATH` stands for a report with no news.
 
 Messages hold state, not commands, and counters only grow, so repeating or losing one is harmless.
 They hold no wall-clock times, so a node's clock may be wrong.
@@ -15,9 +16,11 @@ also stored on nodes, so their new fields need defaults.
 
 from gogh_common.protocol.desired_state import *  # noqa: F403
 from gogh_common.protocol.handshake import *  # noqa: F403
+from gogh_common.protocol.heartbeat import *  # noqa: F403
 from gogh_common.protocol.report import *  # noqa: F403
 
 REPORT_PATH = "/api/v1/agent/report/"
+HEARTBEAT_PATH = "/api/v1/agent/heartbeat/"
 WAIT_PATH = "/api/v1/agent/wait/"
 JOIN_PATH = "/api/v1/agent/join/"
 # With a job's credential, this gives the snapshot of its directory, in pieces.
@@ -28,6 +31,8 @@ ONLY_OBSERVING = "its agent only observes"
 TRAFFIC_UNIT = "GB moved"
 # A display, or the driver itself, can keep an unused GPU this busy.
 UNUSED_PERCENT = 2
+# Once this share of a shared GPU's memory is in use, the later of its jobs has to leave.
+SHARED_MEMORY_LIMIT = 0.97
 
 MAX_LOG_BYTES_PER_REPORT = 1024 * 1024
 # Of a longer log, node and server keep the start and the end.

@@ -209,7 +209,8 @@ class DesiredState:
 
     The agent records each new assignment on disk before it sends its next report, so an attempt
     that is missing from that report was never started. New output alone brings a report no sooner
-    than `output_interval_s` after the last.
+    than `output_interval_s` after the last. For `figures_due_in_s`, heartbeats may stand for
+    reports that have no news.
     """
 
     revision: int
@@ -217,5 +218,6 @@ class DesiredState:
     receipts: list[Acknowledgement]
     report_interval_s: float = 5.0
     output_interval_s: float = 0.0
+    figures_due_in_s: float = 0.0
     tunnels: list[TunnelRequest] = field(default_factory=list)
     protocol_version: int = PROTOCOL_VERSION
