@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
-from django.db.models import F, Prefetch
+from django.db.models import prefetch_related_objects
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
@@ -20,6 +21,7 @@ from gogh_web.api.records import serializer_for
 from gogh_web.cluster import access, sleep, wording
 from gogh_web.cluster.membership import Membership
 from gogh_web.cluster.models import LONGEST_REASON, Gpu, Node
+from gogh_web.infra import rows
 from gogh_web.infra.client_file import site_url
 from gogh_web.infra.serializing import QuickModelSerializer
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
@@ -29,7 +31,6 @@ from gogh_web.operations.housekeeping import nodes as node_housekeeping
 from scheduler.errors import InputError
 
 CONTROLS = [control.value for control in EnforcementMethod]
-_LIVE_PARTS = Part.objects.filter(ended_at=None).annotate(job_id=F("attempt__job")).order_by("pk")
 
 
 class GpuSerializer(QuickModelSerializer):
@@ -233,15 +234,27 @@ InvitationSerializer = serializer_for(invitations.Invitation)
 
 
 def _attach_details(nodes: Sequence[Any], viewer: User) -> None:
-    open_ids, jobs = access.node_ids_open_to(viewer), defaultdict(list)
-    held = GpuClaim.objects.filter(HELD_SEAT, part__node__in=nodes)
+    node_ids = [node.pk for node in nodes]
+    rules, jobs, parts = access.by_node(nodes), defaultdict(list), defaultdict(list)
+    held = GpuClaim.objects.filter(HELD_SEAT, gpu__node__in=node_ids)
     for gpu_id, job_id in held.values_list("gpu", "part__attempt__job"):
         jobs[gpu_id].append(job_id)
-    membership = Membership()
+    live = Part.objects.filter(ended_at=None, node__in=node_ids).order_by()
+    job_ids = dict(live.values_list("pk", "attempt__job"))
+    for part in rows.select(Part, job_ids):
+        vars(part)["job_id"] = job_ids[part.pk]
+        parts[part.node_id].append(part)
+    rows.attach(nodes, "gpus")
+    rows.attach(nodes, "first_admin")
+    prefetch_related_objects(nodes, "allowed_users")
+    membership = Membership(nodes)
     for node in nodes:
+        node.live_parts = parts[node.pk]
+        present = [gpu for gpu in node.gpus.all() if gpu.present]
+        node.present_gpus = sorted(present, key=attrgetter("index"))
         node.features = membership.features.of_node(node.pk)
         node.partitions = membership.partitions_of(node.pk)
-        node.open_to_you = node.pk in open_ids
+        node.open_to_you = rules[node.pk].admits(viewer.pk, viewer.unix_name)
         for gpu in node.present_gpus:
             gpu.jobs = jobs[gpu.pk]
 
@@ -251,15 +264,7 @@ class NodeViewSet(Retirable):
 
     serializer_class = NodeSerializer
     housekeeping = node_housekeeping
-    queryset = (
-        Node.objects.order_by("name")
-        .select_related("first_admin")
-        .prefetch_related(
-            "allowed_users",
-            Prefetch("gpus", Gpu.objects.filter(present=True), to_attr="present_gpus"),
-            Prefetch("parts", _LIVE_PARTS, to_attr="live_parts"),
-        )
-    )
+    queryset = Node.objects.order_by("name")
     lookup_field = "name"
     lookup_value_regex = r"[^/\x00]+"
 

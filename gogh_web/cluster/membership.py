@@ -1,10 +1,12 @@
 """Which partitions and features each node has, for the API, the pages and the shell."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
+
+from django.db.models.functions import Lower
 
 from gogh_web.accounts.models import User
 from gogh_web.cluster.features import Features
@@ -61,8 +63,15 @@ class FeatureLine(NamedTuple):
 class Membership:
     """Nodes that only observe count too, so that an admin can check an import beside Slurm."""
 
-    def __init__(self) -> None:
+    def __init__(self, among: Collection[Node] | None = None) -> None:
+        """With `among`, it can answer only for those nodes, and reads few others."""
         nodes = Node.objects.filter(cpus__gt=0).exclude(token_digest="")
+        if among is not None:
+            # A host name stands for a node only if no other node has it as its name.
+            hosts = {node.hostname.lower() for node in among}
+            names = {*hosts, *(host.partition(".")[0] for host in hosts)}
+            names.update(node.name.lower() for node in among)
+            nodes = nodes.alias(lower_name=Lower("name")).filter(lower_name__in=names)
         gpus = Gpu.objects.filter(present=True, node__in=nodes).order_by()
         self.features = Features(
             list(nodes.values_list("pk", "name", "hostname", "container_runtime", named=True)),

@@ -1,14 +1,22 @@
 """Quicker serializers, for the routes that are called often or show thousands of values."""
 
 import copy
-from collections.abc import Callable
 from functools import cached_property
-from operator import attrgetter
 from typing import Any
 
-from rest_framework.fields import Field
+from rest_framework import fields
+from rest_framework.fields import Field, empty
 from rest_framework.serializers import ModelSerializer
 
+_SHOWN_AS_STORED = (
+    fields.BigIntegerField,
+    fields.BooleanField,
+    fields.CharField,
+    fields.ChoiceField,
+    fields.FloatField,
+    fields.IntegerField,
+    fields.JSONField,
+)
 _built: dict[type, dict[str, Field]] = {}
 
 
@@ -22,26 +30,39 @@ class FieldsBuiltOnce:
 
 
 class QuickModelSerializer(FieldsBuiltOnce, ModelSerializer):
-    """It reads a row's own columns directly. It has no relation fields, and skips no field."""
+    """It reads a row's own columns directly. It has no relation fields, and skips no field.
+
+    A `source` names attributes, and no method.
+    """
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
-        return {
-            name: None if (value := read(instance)) is None else show(value)
-            for name, read, show in self._steps
-        }
+        in_order, plain, others = self._plan
+        shown = in_order.copy()
+        shown.update(zip(plain, map(vars(instance).__getitem__, plain.values()), strict=True))
+        for name, field in others:
+            value = instance
+            for step in field.source_attrs:
+                if value is None:
+                    value = None if field.default is empty else field.default
+                    break
+                value = getattr(value, step)
+            shown[name] = None if value is None else field.to_representation(value)
+        return shown
 
     @cached_property
-    def _steps(self) -> list[tuple[str, Callable[[Any], Any], Callable[[Any], Any]]]:
+    def _plan(self) -> tuple[dict[str, Any], dict[str, str], list[tuple[str, Any]]]:
+        """All the names; the columns that are shown as they are, by name; and the other fields."""
         model: Any = self.Meta.model
         columns = {column.attname for column in model._meta.concrete_fields}
-        return [
-            (
-                name,
-                attrgetter(str(field.source)) if field.source in columns else field.get_attribute,
-                field.to_representation,
-            )
-            for name, field in self.fields.items()
-        ]
+        plain, others = {}, []
+        for name, field in self.fields.items():
+            if field.source in columns and type(field) in _SHOWN_AS_STORED:
+                plain[name] = str(field.source)
+            else:
+                others.append((name, field))
+            if isinstance(field, fields.DateTimeField):
+                field.timezone = field.default_timezone()  # else looked up for each value
+        return dict.fromkeys(self.fields), plain, others
 
 
 def _unbound_copy(field: Field) -> Field:
