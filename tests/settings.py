@@ -25,4 +25,5 @@ if os.environ.get("GOGH_TEST_DATABASE") == "postgres":
     DATABASES["default"] = dj_database_url.parse(os.environ["GOGH_TEST_POSTGRES_URL"])
 else:
     # A file, as in production: an in-memory database locks differently between threads.
-    DATABASES["default"]["TEST"] = {"NAME": f"{os.environ['GOGH_HOME']}/test.sqlite3"}
+    DATABASES["default"]["NAME"] = f"{os.environ['GOGH_HOME']}/test.sqlite3"
+    DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support.stack import ClusterStack, EmbeddedStack
+from tests.support.stack import FORMS, ClusterStack, EmbeddedStack
 
 
-@pytest.fixture(scope="module", params=["embedded", "cluster"])
+@pytest.fixture(scope="module", params=FORMS)
 def stack(request, tmp_path_factory):
     """Either form, with one simulated node of two V100s and two K80s."""
     home = tmp_path_factory.mktemp(request.param)

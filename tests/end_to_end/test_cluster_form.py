@@ -12,7 +12,7 @@ from django.core.management import load_command_class
 from gogh_web.tasks import registry
 from gogh_web.tasks.celery import app
 from tests.support.needs import program
-from tests.support.stack import ClusterStack
+from tests.support.stack import ON_SHARED_REDIS, ClusterStack
 from tests.support.waiting import wait_for
 
 COMPOSE_FILE = Path(__file__).parents[2] / "docker-compose.yml"
@@ -39,6 +39,7 @@ def test_the_compose_file_is_valid_and_has_no_default_secret():
     assert queues - {None} == {kind.queue for kind in registry.TASKS}
 
 
+@ON_SHARED_REDIS
 def test_jobs_survive_a_dead_web_server_and_lost_or_repeated_tasks(tmp_path):
     runs, gate = tmp_path / "runs", tmp_path / "gate"
     script = f"echo ran | tee -a {runs}; until [ -e {gate} ]; do sleep 0.1; done"

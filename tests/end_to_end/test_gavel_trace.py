@@ -8,7 +8,7 @@ import pytest
 from scheduler.formats.catalog_files import read_catalog, write_catalog
 from scheduler.formats.traces import read_trace
 from tests.support.needs import dataset
-from tests.support.stack import ClusterStack, EmbeddedStack
+from tests.support.stack import FORMS, ClusterStack, EmbeddedStack
 from tests.support.waiting import wait_for
 
 JOBS = 30
@@ -17,7 +17,7 @@ FEWEST_STEPS = 6
 WITHHELD_FAMILIES = ("Transformer", "Recommendation")
 
 
-@pytest.fixture(params=["embedded", "cluster"])
+@pytest.fixture(params=FORMS)
 def stack(request, tmp_path):
     """Either form. The embedded one's own node has a type that the jobs do not ask for."""
     if request.param == "embedded":

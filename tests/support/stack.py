@@ -14,12 +14,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import psycopg
+import pytest
 
 from tests.support.needs import variable
 from tests.support.waiting import wait_for
 
 BIN = Path(sys.executable).parent
 FINAL_STATES = ("succeeded", "failed", "cancelled")
+# Two stacks on one Redis database would take each other's messages, so one worker runs them all.
+ON_SHARED_REDIS = pytest.mark.xdist_group("redis")
+FORMS = ["embedded", pytest.param("cluster", marks=ON_SHARED_REDIS)]
 
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -234,7 +238,10 @@ class EmbeddedStack(Stack):
 
 
 class ClusterStack(Stack):
-    """The processes of docker-compose.yml, started directly, on a database of their own."""
+    """The processes of docker-compose.yml, started directly, on a database of their own.
+
+    A test that gives no `redis_url` needs the mark `ON_SHARED_REDIS`.
+    """
 
     def __init__(self, home, environment=None, postgres_url=None, redis_url=None):
         self._admin_url = postgres_url or variable(

@@ -44,8 +44,12 @@ class Command(SiteCommand):
 
 
 def _give_way(niceness: int) -> None:
-    """Where Linux shares the cores out by session, `nice` counts only within one."""
-    os.nice(niceness)
+    """Where Linux shares the cores out by session, `nice` counts only within one.
+
+    So its session is lowered by as much as it was, which is nothing if it was already the lowest.
+    """
+    inherited = os.nice(0)
+    lowered_by = os.nice(niceness) - inherited
     if os.getsid(0) == os.getpid():
         with suppress(OSError):
-            Path("/proc/self/autogroup").write_text(str(niceness))
+            Path("/proc/self/autogroup").write_text(str(lowered_by))

@@ -1,0 +1,59 @@
+"""How a run is shared out among pytest-xdist's workers: how many, what goes together, and when."""
+
+import os
+
+import pytest
+
+# Tests of real processes mostly wait. More workers than this would mostly take memory.
+WORKERS_PER_CORE = 3
+MOST_WORKERS = 8
+# A worker takes a whole file, since a file's tests share processes. These folders' files do too.
+UNDIVIDED = ("tests/sessions/", "tests/real_programs/")
+# A file goes by the first entry that it starts with. The longest come first, then the others that
+# wait. Those that only compute are short, and so keep every core busy to the end.
+ORDER = (
+    "tests/faults/test_cluster.py",
+    "tests/faults/test_embedded.py",
+    "tests/end_to_end/test_main_job.py",
+    "tests/sessions/",
+    "tests/faults/",
+    "tests/end_to_end/",
+    "tests/client/cli/",
+    "tests/browser/",
+    "tests/installation/",
+    "tests/containers/",
+    "tests/slurm/",
+    "tests/agent/",
+    "tests/planning/",
+    "tests/simulation/",
+    "tests/web/",
+)
+# These check the speeds of a dozen programs at once, which needs the machine to themselves.
+LAST = "tests/real_programs/"
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Each worker collects every test, which a run of a few would not repay."""
+    if config.args_source != config.ArgsSource.TESTPATHS or config.option.keyword:
+        return 0
+    return min(WORKERS_PER_CORE * (os.cpu_count() or 1), MOST_WORKERS)
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        # GOGH's own workers lower their priority, and would starve beside the other tests.
+        os.nice(19)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=_turn)
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            folder = next(filter(item.nodeid.startswith, UNDIVIDED), None)
+            item.add_marker(pytest.mark.xdist_group(folder or item.nodeid.partition("::")[0]))
+
+
+def _turn(item):
+    is_first = (item.nodeid.startswith(start) for start in ORDER)
+    return item.nodeid.startswith(LAST), [*is_first, True].index(True)
