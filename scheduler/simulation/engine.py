@@ -390,7 +390,7 @@ class _Simulation:
                 continue
             job, work_left = self._running[job_id], attempt.work_left_at(self._now_s)
             if work_left < (1 - _PROGRESS_STEP) * (job.remaining_work or 0.0):
-                self._running[job_id] = replace(job, remaining_work=work_left)
+                job.note_progress(work_left)
         return Snapshot(
             now_s=self._now_s,
             nodes=self._fleet.nodes,

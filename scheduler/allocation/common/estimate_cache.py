@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple, cast
 
 from scheduler.allocation.common.hardware import Hardware
-from scheduler.allocation.model.snapshot import Job, Snapshot
+from scheduler.allocation.model.snapshot import Snapshot
 from scheduler.catalog import Setting, Workload
 from scheduler.estimates import Estimate, Estimates
 
@@ -36,7 +36,7 @@ class EstimateCache:
         self._entries: dict[Workload, dict[Hashable, Any]] = defaultdict(dict)
         self._hardware: tuple[Snapshot, Hardware] | None = None
         self._tokens: dict[Hashable, object] = {}
-        self._recent: dict[object, dict[Job, Any]] = {}
+        self._recent: dict[object, dict[Any, Any]] = {}
 
     def estimate(self, settings: Sequence[Setting]) -> list[Estimate]:
         sweeps = [
@@ -69,8 +69,8 @@ class EstimateCache:
         """A place for results that rest on this workload's estimates."""
         return self._entries[workload]
 
-    def recent(self, token: object) -> dict[Job, Any]:
-        """A place for results by job, for callers whose snapshots reuse their `Job` objects."""
+    def recent(self, token: object) -> dict[Any, Any]:
+        """A place for results by job or node, for callers whose snapshots reuse `Job` objects."""
         return self._recent.setdefault(token, {})
 
     def token(self, circumstances: Hashable) -> object:

@@ -110,6 +110,12 @@ class Hardware:
             for each, by_node in self.gpus_by_class.items()
         )
         self.unavailable_ids = frozenset(gpu.id for gpu in gpus if gpu.unavailable)
+        self.available_ids = {
+            gpu_class: [
+                [gpu.id for gpu in own if not gpu.unavailable] for own in reversed(by_node.values())
+            ]
+            for gpu_class, by_node in self.gpus_by_class.items()
+        }
         self.available_types = frozenset(gpu.gpu_type for gpu in gpus if not gpu.unavailable)
         self.unavailability = {gpu_class: Counter[str]() for gpu_class in self.classes}
         for gpu in gpus:

@@ -1,9 +1,10 @@
 """Finds and prices the shapes in which a job may run alone, and says why not in the others."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, cast
 
 from scheduler.allocation.common.estimate_cache import EstimateCache, Sweep
@@ -37,7 +38,7 @@ class Obstacle(Enum):
     TIME_LIMIT = auto()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Candidates:
     """Where a job may run alone, and at what price.
 
@@ -68,7 +69,7 @@ class Candidates:
     best_elsewhere: dict[Shape, float] = field(default_factory=dict)
     demands: dict[tuple[Shape, NodeClass, bool], DemandCurve] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def needs(self) -> Needs:
         return self.priced.needs
 
@@ -76,13 +77,32 @@ class Candidates:
     def fewest_gpus(self) -> int:
         return min(curve.shape.gpus for curve in self.choices)
 
-    @property
+    @cached_property
     def shapes(self) -> list[Shape]:
         return [curve.shape for curve in self.choices]
 
-    @property
+    @cached_property
     def has_speed(self) -> bool:
         return any(has_speed(curve.top.estimates[0]) for curve in self.choices)
+
+    @cached_property
+    def sharing_shapes(self) -> list[Shape]:
+        """Where the job could have a partner.
+
+        A shared GPU has one counter for two jobs, so a job that is read by counters runs alone.
+        """
+        needs = self.needs
+        if needs.sharing_group is None or needs.gpus > 1 or self.waived or self.priced.at_risk:
+            return []
+        if needs.gpu_memory_gb is None and not needs.workload_named:
+            return []
+        alone = (
+            curve
+            for curve in self.choices
+            if curve.shape.gpus == 1 and not curve.shape.gpu_class.is_exclusive
+        )
+        shapes = [curve.shape for curve in alone if has_work_speed(curve.top.estimates[0])]
+        return [shape for shape in shapes if shape not in self.unshareable]
 
     def alone(self, shape: Shape) -> Estimate:
         """With no partner, at the default power limit."""
@@ -105,13 +125,13 @@ class Pricer:
     def of(self, jobs: Iterable[Job]) -> dict[Job, Candidates]:
         known = self.estimate_cache.recent(self._token)
         by_job = {job: known.get(job) for job in jobs}
-        found = self._look_up([job for job, candidates in by_job.items() if candidates is None])
-        by_job.update(found)
-        known.update((job, candidates) for job, candidates in found.items() if not job.floor_varies)
+        if missing := [job for job, candidates in by_job.items() if candidates is None]:
+            by_job.update(found := self._look_up(missing))
+            known.update((job, each) for job, each in found.items() if not job.floor_varies)
         return cast(dict[Job, Candidates], by_job)
 
-    def recent(self, subject: str) -> dict[Job, Any]:
-        """A cache for results by job that stay valid for as long as its candidates do."""
+    def recent(self, subject: Hashable) -> dict[Any, Any]:
+        """A cache for results that stay valid for as long as their jobs' candidates do."""
         return self.estimate_cache.recent((self._token, subject))
 
     def _look_up(self, jobs: Iterable[Job]) -> dict[Job, Candidates]:
@@ -135,7 +155,7 @@ class Pricer:
         entries, token = self.estimate_cache.entries, self._token
         found = [entries(key[0]).get((token, key[1:])) for key in alike]
         missing = [Needs(*key) for key, known in zip(alike, found, strict=True) if known is None]
-        made = iter(self._make(missing))
+        made = iter(self._make(missing) if missing else ())
         by_job = {}
         for (key, members), candidates in zip(alike.items(), found, strict=True):
             if candidates is None:

@@ -9,7 +9,7 @@ from scheduler.allocation.common.hardware import Hardware, Shape
 from scheduler.allocation.common.needs import Needs
 from scheduler.allocation.costs.candidates import Candidates, Pricer
 from scheduler.allocation.costs.input_rates import base_input_rate
-from scheduler.allocation.costs.power_curves import PowerCurve, has_work_speed, make_curve
+from scheduler.allocation.costs.power_curves import PowerCurve, make_curve
 from scheduler.allocation.costs.pricing import Pricing
 from scheduler.allocation.model.plan import PolicyName
 from scheduler.allocation.model.snapshot import SHARING_MEMORY_MARGIN
@@ -28,25 +28,6 @@ class Pair(NamedTuple):
     first: Candidates
     second: Candidates
     shape: Shape
-
-
-def sharing_shapes(candidates: Candidates) -> list[Shape]:
-    """Where the job could have a partner.
-
-    A shared GPU has one counter for two jobs, so a job that is read by counters runs alone.
-    """
-    needs = candidates.needs
-    if needs.sharing_group is None or needs.gpus > 1 or candidates.waived:
-        return []
-    if candidates.priced.at_risk or (needs.gpu_memory_gb is None and not needs.workload_named):
-        return []
-    alone = (
-        curve
-        for curve in candidates.choices
-        if curve.shape.gpus == 1 and not curve.shape.gpu_class.is_exclusive
-    )
-    shapes = [curve.shape for curve in alone if has_work_speed(curve.top.estimates[0])]
-    return [shape for shape in shapes if shape not in candidates.unshareable]
 
 
 def _curves(pairs: Sequence[Pair], pricer: Pricer, also_w: float | None = None) -> list[PowerCurve]:

@@ -213,6 +213,14 @@ class Job:
             return True
         return not (self.time_limit_s is None or None in (self.remaining_work, self.started_s))
 
+    def note_progress(self, remaining_work: float) -> None:
+        """The one change that a running job takes in place, between rounds.
+
+        Rounds remember their results for each `Job` object. None of those rests on its remaining
+        work, so a copy would only have them all worked out again.
+        """
+        object.__setattr__(self, "remaining_work", remaining_work)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class CpuJob:

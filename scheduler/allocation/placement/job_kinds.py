@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scheduler.allocation.common.estimate_cache import Sweep
 from scheduler.allocation.common.hardware import Shape
 from scheduler.allocation.costs.candidates import Candidates, Pricer
-from scheduler.allocation.costs.pairs import Pair, allowed_curves, sharing_shapes
+from scheduler.allocation.costs.pairs import Pair, allowed_curves
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -40,7 +40,7 @@ def sort_into_kinds(
     alone = np.full((len(own), len(shapes)), np.inf)
     may_share = np.zeros(alone.shape, dtype=bool)
     for row, candidates in enumerate(own):
-        usable = sharing_shapes(candidates)
+        usable = candidates.sharing_shapes
         for curve in candidates.choices:
             if curve.shape in shapes:
                 column = shapes.index(curve.shape)
@@ -90,7 +90,7 @@ def _slowdowns(
 
 def _own_parts(typical: Sequence[Candidates], shapes: Sequence[Shape], pricer: Pricer) -> Array:
     """By kind, partner's kind and shape."""
-    usable = [sharing_shapes(candidates) for candidates in typical]
+    usable = [candidates.sharing_shapes for candidates in typical]
     places = [
         (first, second, column)
         for second in range(len(typical))

@@ -7,9 +7,10 @@ from functools import lru_cache
 from operator import attrgetter
 
 from scheduler.allocation.costs.power_curves import with_input_rates
-from scheduler.allocation.model.plan import HostPolicy, Policy
+from scheduler.allocation.model.plan import HostPolicy
 from scheduler.allocation.model.snapshot import Job
 from scheduler.allocation.placement.draft import Draft
+from scheduler.allocation.round.context import RoundContext
 from scheduler.allocation.state.gpu_assignments import GpuAssignment
 from scheduler.allocation.state.node_jobs import NodeJob, NodeJobs
 from scheduler.hosts.demand import DemandCurve
@@ -20,23 +21,26 @@ from scheduler.hosts.tune import Divider, topped_up
 _seniority = attrgetter("job.id", "job.replica")
 _NEAR = 0.15
 
+Parts = list[tuple[NodeJob, Share]]
+
 
 def divide_nodes(draft: Draft) -> Draft:
     """Gives every job its share of each of its nodes, and the speed to expect with that share."""
     context, new = draft.context, draft.new
     node_jobs = context.node_jobs.with_new(new)
-    parts_of = _parts_by_job(node_jobs, context.policy)
+    parts_of = _parts_by_job(node_jobs, context)
 
     def with_shares(assignment: GpuAssignment) -> GpuAssignment:
         """The slowest part sets a job's pace."""
-        if not (curve := assignment.curve.base).is_starved:
+        if not (assignment.curve.is_starved or assignment.curve.origin):
             return assignment
+        curve = assignment.curve.base
         rates = [
             curve.shape.nodes * min(part.demand.input_rate(share) for part, share in parts_of[job])
             for job in assignment.jobs
         ]
         curve = with_input_rates(curve, rates, context.pricing)
-        return GpuAssignment(assignment.jobs, assignment.gpu_ids, curve)
+        return assignment.on_curve(curve)
 
     taken = draft.taken.union(*(each.gpu_ids for each in new))
     return replace(
@@ -50,21 +54,36 @@ def divide_nodes(draft: Draft) -> Draft:
     )
 
 
-def _parts_by_job(node_jobs: NodeJobs, policy: Policy) -> dict[Job, list[tuple[NodeJob, Share]]]:
-    parts_of: dict[Job, list[tuple[NodeJob, Share]]] = {}
-    for node, unsorted in node_jobs.on.items():
-        own, whole = sorted(unsorted, key=_seniority), node_jobs.hardware.node_classes[node].share
-        demands = tuple([part.demand for part in own])
-        shares: Sequence[Share] = [demand.base for demand in demands]
-        if node_jobs.policy is not HostPolicy.PROPORTIONAL:
-            is_profiling = any(part.job.profiling for part in own)
-            shares = _steadied(own, divide(policy.divide_node, whole, demands, is_profiling), whole)
-        for part in zip(own, shares, strict=True):
-            parts_of.setdefault(part[0].job, []).append(part)
-    for job, parts in parts_of.items():
-        if len(parts) > 1 and job.gpu_ids:
-            parts.sort(key=lambda part: part[0].job.gpu_ids.index(part[0].gpu_ids[0]))
+def _parts_by_job(node_jobs: NodeJobs, context: RoundContext) -> dict[Job, Parts]:
+    """A node that has the same jobs as in the last round keeps that round's division."""
+    parts_of: dict[Job, Parts] = {}
+    latest = context.pricer.recent(context.policy.divide_node)
+    for node, own in node_jobs.on.items():
+        if node not in latest or latest[node][0] != own:
+            latest[node] = own, _divided(own, context.hardware.node_classes[node].share, context)
+        division = latest[node][1]
+        spread = parts_of.keys() & division.keys()
+        joined = {job: _in_gpu_order(job, parts_of[job] + division[job]) for job in spread}
+        parts_of |= division
+        parts_of |= joined
     return parts_of
+
+
+def _divided(node_jobs: Sequence[NodeJob], whole: Share, context: RoundContext) -> dict[Job, Parts]:
+    own = sorted(node_jobs, key=_seniority)
+    demands = tuple([part.demand for part in own])
+    shares: Sequence[Share] = [demand.base for demand in demands]
+    if context.pricing.hosts is not HostPolicy.PROPORTIONAL:
+        is_profiling = any(part.job.profiling for part in own)
+        divided = divide(context.policy.divide_node, whole, demands, is_profiling)
+        shares = _steadied(own, divided, whole)
+    return {part[0].job: [part] for part in zip(own, shares, strict=True)}
+
+
+def _in_gpu_order(job: Job, parts: Parts) -> Parts:
+    if not job.gpu_ids:
+        return parts
+    return sorted(parts, key=lambda part: job.gpu_ids.index(part[0].gpu_ids[0]))
 
 
 def _steadied(parts: Sequence[NodeJob], shares: Sequence[Share], node: Share) -> Sequence[Share]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 from scheduler.allocation.common.hardware import Shape
@@ -107,13 +106,12 @@ def options_alone(context: RoundContext, queue: Iterable[Job], capacity: FreeCap
             job_class = classes[key] = JobClass(key[0], [], None, *key[1:])
         class_of[job] = job_class
         job_class.jobs.append(job)
-    free, claims = capacity.free_gpus(), capacity.claims
-    fits = cache(free.fits)
+    free, claims = capacity.free, capacity.claims
     options = [
         Option.on_free_gpus(curve, job_class)
-        for job_class in (classes.values() if free else ())
+        for job_class in (classes.values() if capacity.free_count else ())
         for curve in job_class.candidates.choices
-        if fits(curve.shape)
+        if free.fits(curve.shape)
         and (
             not claims or free.fits(curve.shape, claims.admits([job_class.candidates], curve.shape))
         )

@@ -14,7 +14,7 @@ import numpy as np
 
 from scheduler.allocation.common.hardware import Shape
 from scheduler.allocation.costs.candidates import Candidates, Pricer
-from scheduler.allocation.costs.pairs import Pair, allowed_curves, sharing_shapes
+from scheduler.allocation.costs.pairs import Pair, allowed_curves
 from scheduler.allocation.costs.twins import on_twin
 from scheduler.allocation.model.snapshot import MAX_JOBS_PER_GPU, AccountKey, Job
 from scheduler.allocation.placement.job_kinds import sort_into_kinds
@@ -69,8 +69,9 @@ class _Group:
 def sharing_options(priced: Options) -> list[Option]:
     """Two waiting jobs on a free GPU, or a waiting job that joins a running one."""
     context, capacity, class_of, _ = priced
-    free, pricer = capacity.free_gpus(), context.pricer
-    groups = _groups(class_of, context, len(free))
+    if not (groups := _groups(class_of, context, capacity.free_count)):
+        return []
+    free, pricer = capacity.free, context.pricer
     shapes = list(map(Shape, context.hardware.classes))
     free_shapes = set(filter(free.fits, shapes))
     sizes = [group.most_matches(len(free_shapes)) for group in groups]
@@ -89,7 +90,7 @@ def sharing_options(priced: Options) -> list[Option]:
 
 
 def _groups(class_of: Mapping[Job, JobClass], context: RoundContext, free: int) -> list[_Group]:
-    shapes = {each: sharing_shapes(each.candidates) for each in set(class_of.values())}
+    shapes = {each: each.candidates.sharing_shapes for each in set(class_of.values())}
     groups = {each.candidates.needs.sharing_group: _Group() for each in shapes if shapes[each]}
     if not groups:
         return []
@@ -101,7 +102,7 @@ def _groups(class_of: Mapping[Job, JobClass], context: RoundContext, free: int) 
             alike[key].append(job)
     places = Counter(dict.fromkeys(groups, MAX_JOBS_PER_GPU * free + _LOOK_AHEAD))
     for (candidates, shape, accounts), jobs in alike.items():
-        if shape in sharing_shapes(candidates):
+        if shape in candidates.sharing_shapes:
             name = candidates.needs.sharing_group
             groups[name].joinable.append(JobClass(candidates, jobs, shape, accounts))
             places[name] += len(jobs)

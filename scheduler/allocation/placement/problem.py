@@ -84,7 +84,7 @@ def _contenders(
         return []
     joinable = {option.joins for option in options if option.joins}
     jobs_per_gpu = max(len(option.classes) for option in options)
-    most_starts = jobs_per_gpu * len(capacity.free_gpus()) + sum(len(own.jobs) for own in joinable)
+    most_starts = jobs_per_gpu * capacity.free_count + sum(len(own.jobs) for own in joinable)
 
     # Jobs that want the same thing form a line, and only its first `most_starts` can be served.
     lines_of: dict[JobClass, set[Hashable]] = defaultdict(set)

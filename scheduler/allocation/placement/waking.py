@@ -17,10 +17,7 @@ def with_wake_ups(priced: Options) -> Options:
     """Each option on free GPUs becomes one for each state of the nodes that have those."""
     if not priced.capacity.unready:
         return priced
-    states_for, wake_costs = (
-        cache(priced.capacity.free_gpus().states_for),
-        priced.context.wake_costs,
-    )
+    states_for, wake_costs = cache(priced.capacity.free.states_for), priced.context.wake_costs
     options = [
         _on_nodes_in(state, option, wake_costs)
         for option in priced.options

@@ -10,6 +10,8 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 from scheduler.allocation.common.hardware import Shape
@@ -20,7 +22,8 @@ from scheduler.allocation.costs.power_curves import PowerCurve, has_speed
 from scheduler.allocation.model.plan import Stop
 from scheduler.allocation.model.snapshot import Job
 from scheduler.allocation.placement.draft import Draft
-from scheduler.allocation.state.gpu_assignments import GpuAssignment
+from scheduler.allocation.state.free_capacity import FreeGpus
+from scheduler.allocation.state.gpu_assignments import GpuAssignment, remembered
 from scheduler.allocation.state.power_limits import least_watts, measured, pace, under_floor
 
 # A place where the job runs under its floor counts as this many times its price.
@@ -29,6 +32,18 @@ _REPAIR = 10.0
 _CAUTION = 2.0
 # A site with many pools has dozens of shapes, and too many chains through them all.
 _MOST_BRANCHES = 4
+_gain = attrgetter("gain")
+
+
+class _Prospect(NamedTuple):
+    """What holds of a move for as long as its assignment does. It takes `saved` off the price."""
+
+    job: Job
+    to: PowerCurve
+    saved: float
+    cost: float
+    saving: float
+    is_repair: bool
 
 
 class _Move(NamedTuple):
@@ -67,7 +82,8 @@ class Mover:
 
     def __init__(self, draft: Draft, taken: Collection[str], costs: MoveCosts) -> None:
         self._candidates_of = draft.context.candidates_of
-        self._free = draft.context.capacity.free_gpus(without=taken)
+        self._capacity = draft.context.capacity
+        self._taken = taken
         self._headroom_w = draft.headroom_w()
         self._costs = costs
         self._pricing = draft.context.pricing
@@ -78,28 +94,22 @@ class Mover:
         self._edges: dict[Shape | None, dict[Shape, list[_Move]]] = defaultdict(dict)
         self._best_few: dict[Shape | None, list[_Move]] = {}
 
+    @cached_property
+    def _free(self) -> FreeGpus:
+        return self._capacity.free_gpus(without=self._taken)
+
     def choose(
         self, assignments: Sequence[GpuAssignment], closed: frozenset[str], most: int
     ) -> Moves:
         """No job may move onto the `closed` GPUs."""
         if all(each.is_new for each in assignments):  # every chain moves a running job
             return self._moves
-        has_free_gpus = bool(self._free)
-        for assignment in assignments:
-            vacates = len(assignment.jobs) == 1 and closed.isdisjoint(assignment.gpu_ids)
-            if not vacates and not has_free_gpus:
-                continue
-            left = assignment.shape if vacates else None
-            for move in self._alternatives(assignment):
-                self._edges[left].setdefault(move.to.shape, []).append(move)
-        for edges in self._edges.values():
-            for moves in edges.values():
-                moves.sort(key=lambda move: move.gain)
+        self._list_moves(assignments, closed)
         # Chains only get worse as others are carried out, so only the best is looked at again.
         gains = dict.fromkeys(self._edges, math.inf)
         while gains and len(self._moves.stops) + len(self._moves.awaited) < most:
             left = max(gains, key=gains.__getitem__)
-            chain = max(self._chains(left), key=lambda chain: chain.gain, default=None)
+            chain = max(self._chains(left), key=_gain, default=None)
             if chain is None or chain.gain <= 0:
                 del gains[left]
             elif chain.gain < gains[left]:
@@ -111,31 +121,55 @@ class Mover:
                 self._part(each)
         return self._moves
 
-    def _alternatives(self, assignment: GpuAssignment) -> Iterator[_Move]:
-        if assignment.is_new:
-            yield from self._alternatives_to_start(assignment)
+    def _list_moves(self, assignments: Sequence[GpuAssignment], closed: frozenset[str]) -> None:
+        """None are listed unless one saves something, since a chain begins with such a move."""
+        costs = self._costs
+        prospects = [(each, own) for each in assignments if (own := self._prospects(each))]
+        if not any(prospect.saved > 0 for _, own in prospects for prospect in own):
             return
-        for index, job in enumerate(assignment.jobs):
-            if self._costs.may_move(job) and has_speed(assignment.curve.top.estimates[index]):
-                yield from self._alternatives_to_run(assignment, index)
+        has_free_gpus = bool(self._free)
+        for assignment, own in prospects:
+            vacates = len(assignment.jobs) == 1 and closed.isdisjoint(assignment.gpu_ids)
+            if not vacates and not has_free_gpus:
+                continue
+            left = assignment.shape if vacates else None
+            had_gpus = assignment.shape.gpus / len(assignment.jobs)
+            for job, there, saved, cost, saving, is_repair in own:
+                if (assignment.is_new or costs.may_move(job)) and costs.fits_quotas(
+                    job, had_gpus, there
+                ):
+                    gain = costs.worth(job, self._candidates_of[job], saved) - cost
+                    move = _Move(gain, saving, job, assignment, there, is_repair)
+                    self._edges[left].setdefault(there.shape, []).append(move)
+        for edges in self._edges.values():
+            for moves in edges.values():
+                moves.sort(key=_gain)
 
-    def _alternatives_to_start(self, assignment: GpuAssignment) -> Iterator[_Move]:
+    def _prospects(self, assignment: GpuAssignment) -> list[_Prospect]:
+        if assignment.is_new:
+            return list(self._prospects_of_start(assignment))
+        if (known := assignment.known.get(_Prospect)) is None:
+            known = assignment.known[_Prospect] = [
+                prospect
+                for index, estimate in enumerate(assignment.curve.top.estimates)
+                if assignment.jobs[index].checkpointable and has_speed(estimate)
+                for prospect in self._prospects_of_running(assignment, index)
+            ]
+        return known
+
+    def _prospects_of_start(self, assignment: GpuAssignment) -> Iterator[_Prospect]:
         job, here = assignment.jobs[0], assignment.curve
-        candidates = self._candidates_of[job]
         if len(assignment.jobs) > 1 or job.service:
             return
-        others = [curve for curve in candidates.choices if curve is not here.base]
+        others = [curve for curve in self._candidates_of[job].choices if curve is not here.base]
         # With other GPUs to be had, a later round would not let it wait for the vacated ones.
         if any(self._free.fits(other.shape) for other in others):
             return
         for there in others:
-            if not self._costs.fits_quotas(job, here.shape.gpus, there):
-                continue
-            saved = here.best.score - there.best.score
-            gain = self._costs.worth(job, candidates, saved) - self._costs.of_putting_off
-            yield _Move(gain, saved / here.best.score, job, assignment, there, False)
+            saved, cost = here.best.score - there.best.score, self._costs.of_putting_off
+            yield _Prospect(job, there, saved, cost, saved / here.best.score, False)
 
-    def _alternatives_to_run(self, assignment: GpuAssignment, index: int) -> Iterator[_Move]:
+    def _prospects_of_running(self, assignment: GpuAssignment, index: int) -> Iterator[_Prospect]:
         job, here = assignment.jobs[index], assignment.curve
         candidates, price = self._candidates_of[job], here.best.price
         if len(assignment.jobs) > 1:
@@ -149,8 +183,6 @@ class Mover:
             is_twin = there.points is here.base.points
             if there is here.base or there.best.price >= most_price or (is_twin and not too_slow):
                 continue
-            if not self._costs.fits_quotas(job, here.shape.gpus / len(assignment.jobs), there):
-                continue
             if floor:
                 low = there.top.estimates[0].low * own_pace
                 is_faster = index in too_slow and low > (measured(job) or 0.0) * 1.1
@@ -158,9 +190,8 @@ class Mover:
                     continue
             saved = (_REPAIR * here.best.price if too_slow else price) - there.best.price
             cost = self._costs.of_moving(candidates, there) * (1 if too_slow else _CAUTION)
-            gain = self._costs.worth(job, candidates, saved) - cost
             saving = 1 - there.best.price / price if price > 0 else 0.0
-            yield _Move(gain, saving, job, assignment, there, bool(too_slow))
+            yield _Prospect(job, there, saved, cost, saving, bool(too_slow))
 
     def _best(self, left: Shape | None) -> Iterator[_Move]:
         """For each other shape, the move from this shape that gains most."""
@@ -242,6 +273,7 @@ class Mover:
         self._moves.stops.append(Stop(job.id, reason, shares_no_more=bool(too_slow)))
 
 
+@remembered
 def _beyond_the_limit(assignment: GpuAssignment) -> list[int]:
     """The jobs that are under their floor although the power limit is as high as it goes."""
     return under_floor(assignment) if assignment.limit_w is None else []

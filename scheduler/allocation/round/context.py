@@ -15,7 +15,7 @@ from scheduler.allocation.queue.fair_share import in_fair_order, oldest_jobs
 from scheduler.allocation.queue.ranks import Ranks
 from scheduler.allocation.queue.reservations import may_preempt
 from scheduler.allocation.round.incoming_moves import find_incoming_moves
-from scheduler.allocation.round.services import size_services
+from scheduler.allocation.round.services import Sizing, size_services
 from scheduler.allocation.round.trials import choose_trial
 from scheduler.allocation.state.free_capacity import FreeCapacity
 from scheduler.allocation.state.gpu_assignments import GpuAssignment, running_assignments
@@ -85,14 +85,15 @@ class RoundContext:
             and not job.service
             and not (job.gpu_types and types.isdisjoint(job.gpu_types))
         )
-        return max(0, asked - len(self.capacity.free_gpus())) / max(1, len(self.snapshot.gpus))
+        return max(0, asked - self.capacity.free_count) / max(1, len(self.snapshot.gpus))
 
     def _size_services(self) -> tuple[list[Job], list[Job]]:
         """The waiting and the running jobs, with each service replaced by its replicas."""
         waiting, running = list(self.snapshot.waiting), list(self.snapshot.running)
-        self.sizings = sizings = dict(size_services(waiting, running, self.capacity, self.pricer))
-        if not sizings:
+        self.sizings: dict[Job, Sizing] = {}
+        if not any(job.service for job in waiting):
             return waiting, running
+        self.sizings = sizings = dict(size_services(waiting, running, self.capacity, self.pricer))
         sized = {job.id for job in sizings}
         running = [job for job in running if job.id not in sized]
         running += [job for sizing in sizings.values() for job in sizing.running]

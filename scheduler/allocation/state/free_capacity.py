@@ -9,7 +9,7 @@ from scheduler.allocation.common.hardware import GpuClass, Hardware, Shape
 from scheduler.allocation.costs.quotas import Quotas
 from scheduler.allocation.model.snapshot import Job, PowerState
 from scheduler.allocation.state.host_claims import Admits, Claims
-from scheduler.allocation.state.topology import Topology
+from scheduler.allocation.state.topology import Topology, topology_of
 from scheduler.hosts.shares import Share
 
 _ANY = PowerState.ASLEEP
@@ -24,6 +24,7 @@ class FreeCapacity:
     enough of its host. `spare` is what each class's nodes with free GPUs have for new jobs.
 
     The GPUs of a node that is not awake are free too, and `unready` has their node's state.
+    `free` is only to look at: `free_gpus` gives a copy to take from.
     """
 
     def __init__(
@@ -35,39 +36,34 @@ class FreeCapacity:
     ) -> None:
         self.hardware = hardware
         self.unready = unready
-        self.topology = Topology(hardware)
+        self.topology = topology_of(hardware)
         self.headroom_w = self.most_w = math.inf
         self.claims: Claims | None = None
         self.quotas = Quotas({}, {})
         self.spare: dict[GpuClass, Share] = {}
         self.jobs_on = Counter([gpu_id for job in running for gpu_id in job.gpu_ids])
-        self.jobs_on.update(reserved)
+        if reserved:
+            self.jobs_on.update(reserved)
         replicas = (job for job in running if job.service and not job.stopping)
         self.serving = {gpu_id for job in replicas for gpu_id in job.gpu_ids}
-        self._free = {
-            gpu_class: [
-                free
-                for gpus in reversed(by_node.values())
-                if (free := [g.id for g in gpus if not g.unavailable and g.id not in self.jobs_on])
-            ]
-            for gpu_class, by_node in hardware.gpus_by_class.items()
-        }
+        self._free = hardware.available_ids
+        self._keep_only(hardware.gpus.keys() - self.jobs_on.keys())
 
     def only(self, gpu_ids: Collection[str]) -> "FreeCapacity":
         """The same, with no free GPUs but those among these."""
         capacity = copy.copy(self)
         capacity.spare = {}
-        capacity._free = {
-            gpu_class: [free for own in nodes if (free := [g for g in own if g in gpu_ids])]
-            for gpu_class, nodes in self._free.items()
-        }
+        capacity._keep_only(set(gpu_ids))
         return capacity
 
     def free_gpus(self, without: Collection[str] = ()) -> "FreeGpus":
         free = FreeGpus(self.topology, self.hardware.overlapping, self.unready)
         for gpu_class, nodes in self._free.items():
             for gpu_ids in nodes:
-                free.add_node(gpu_class, [gpu_id for gpu_id in gpu_ids if gpu_id not in without])
+                left = (
+                    [gpu_id for gpu_id in gpu_ids if gpu_id not in without] if without else gpu_ids
+                )
+                free.add_node(gpu_class, left)
         return free
 
     def free_by_node(
@@ -75,6 +71,18 @@ class FreeCapacity:
     ) -> dict[str, list[str]]:
         nodes = ([g for g in own if g not in without] for own in reversed(self._free[gpu_class]))
         return {self.hardware.gpus[free[0]].node: free for free in nodes if free}
+
+    def _keep_only(self, gpu_ids: set[str]) -> None:
+        self._free = {
+            gpu_class: [
+                [gpu_id for gpu_id in own if gpu_id in gpu_ids]
+                for own in nodes
+                if not gpu_ids.isdisjoint(own)
+            ]
+            for gpu_class, nodes in self._free.items()
+        }
+        self.free = self.free_gpus()
+        self.free_count = len(self.free)
 
 
 class FreeGpus:

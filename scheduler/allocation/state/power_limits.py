@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scheduler.allocation.costs.power_curves import PowerPoint
 from scheduler.allocation.model.snapshot import Job
-from scheduler.allocation.state.gpu_assignments import GpuAssignment
+from scheduler.allocation.state.gpu_assignments import GpuAssignment, remembered
 
 # A running job's limit changes only for this share of its price.
 MIN_GAIN = 0.01
@@ -88,6 +88,7 @@ def _points_by_clock(assignment: GpuAssignment, present: PowerPoint) -> Sequence
     return curve.points[at - may_step_down :]
 
 
+@remembered
 def usable_points(assignment: GpuAssignment) -> Sequence[PowerPoint]:
     """The limits that meet the floors, going by the jobs' own speeds where they were measured."""
     curve, present = assignment.curve, assignment.point
@@ -117,6 +118,7 @@ def usable_points(assignment: GpuAssignment) -> Sequence[PowerPoint]:
     ] or (curve.top,)
 
 
+@remembered
 def least_watts(assignment: GpuAssignment) -> float:
     return min(point.watts for point in usable_points(assignment))
 
@@ -135,6 +137,8 @@ def choose_limits(
             lowest = assignment.point or assignment.curve.top
             if (choices[assignment].point.limit_w or math.inf) < (lowest.limit_w or math.inf):
                 choices[assignment] = Choice(lowest, Cause.PRICE)
+    if math.isinf(most_w):
+        return choices
     excess_w = sum(choice.point.watts for choice in choices.values()) - most_w
     if excess_w > 0:
         excess_w = _squeeze(choices, {each: usable_points(each) for each in assignments}, excess_w)
@@ -145,6 +149,7 @@ def choose_limits(
     return choices
 
 
+@remembered
 def _preferred(assignment: GpuAssignment) -> Choice:
     curve = assignment.curve
     if len(curve.points) == 1:

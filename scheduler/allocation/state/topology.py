@@ -44,6 +44,9 @@ class Topology:
         return taken, [gpu_id for gpu_id in gpu_ids if not bit_of[gpu_id] & best]
 
 
+topology_of = lru_cache(maxsize=1)(Topology)
+
+
 class _Wiring:
     """For each GPU, the others that it is `linked` to, and those `near` it on its socket."""
 
