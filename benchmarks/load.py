@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import redirect_stdout, suppress
+from itertools import cycle
 from pathlib import Path
 
 import django
@@ -24,6 +25,7 @@ import django
 from benchmarks.load_nodes import GPUS_PER_NODE, Json, PretendNode, Traffic, call
 from benchmarks.simulations import percentile, verdict
 from scheduler.text_tables import table
+from tests.support.doubled_stack import DoubledStack
 from tests.support.stack import ClusterStack
 
 LONGEST_API_S = 0.2
@@ -31,7 +33,6 @@ MOST_MEMORY_GROWTH = 0.1
 USUAL_NODES, MOST_WEB_CORES = 256, 0.2
 USERS, PROJECTS = 20, 5
 API_CALLS_PER_S = 4
-SERVICES = ("web", "scheduling", "training", "beat")
 _MODELS = ("resnet", "bert", "lstm", "unet", "vit")
 _BATCH_SIZES = (16, 32, 64, 128)
 _GPU_COUNTS = (1,) * 16 + (2, 2, 4, 8)
@@ -67,10 +68,10 @@ def round_totals() -> tuple[int, float]:
 class Users:
     """They call at random moments, whether or not earlier calls were answered."""
 
-    def __init__(self, address: str, tokens: list[str]) -> None:
+    def __init__(self, addresses: list[str], tokens: list[str]) -> None:
         self.times_s: dict[str, list[float]] = defaultdict(list)
         self.failures = 0
-        self._address, self._tokens = address, tokens
+        self._addresses, self._tokens = cycle(addresses), tokens
         self._chance = random.Random(0)
         self._jobs: list[tuple[str, int]] = []
 
@@ -106,7 +107,8 @@ class Users:
 
     async def _call(self, name: str, token: str, path: str, body: Json | None = None) -> bytes:
         began_s = time.monotonic()
-        status, reply = await call(self._address, token, f"/api/v1/{path}", body, timeout_s=60)
+        address = next(self._addresses)
+        status, reply = await call(address, token, f"/api/v1/{path}", body, timeout_s=60)
         self.times_s[name].append(time.monotonic() - began_s)
         self.failures += status not in (200, 201)
         return reply if status in (200, 201) else b""
@@ -133,7 +135,8 @@ class Trial:
     def __init__(self, stack: ClusterStack, options: argparse.Namespace) -> None:
         self._stack, self._options = stack, options
         self._node_tokens, user_tokens = enrol(options.nodes)
-        self.users, self.traffic = Users(stack.address, user_tokens), Traffic()
+        self._addresses = stack.addresses if options.doubled else [stack.address]
+        self.users, self.traffic = Users(self._addresses, user_tokens), Traffic()
         self.usage: dict[str, list[tuple[float, float]]] = defaultdict(list)
         self.counts: list[dict[str, int]] = []
         self.rounds: list[tuple[int, float]] = []
@@ -141,8 +144,8 @@ class Trial:
     async def run(self) -> None:
         options, tokens = self._options, self._node_tokens
         nodes = [
-            PretendNode(number, self._stack.address, token, self.traffic)
-            for number, token in enumerate(tokens)
+            PretendNode(number, address, token, self.traffic)
+            for (number, token), address in zip(enumerate(tokens), cycle(self._addresses))
         ]
         tasks = [asyncio.create_task(node.run(5 * n / len(nodes))) for n, node in enumerate(nodes)]
         await asyncio.sleep(5)
@@ -168,8 +171,8 @@ class Trial:
                 ended = self.traffic.ended
                 self.counts.append(await asyncio.to_thread(job_counts))
                 self.rounds.append(await asyncio.to_thread(round_totals))
-                for name in SERVICES:
-                    self.usage[name].append(usage(self._stack.processes[name].pid))
+                for name, process in self._stack.processes.items():
+                    self.usage[name].append(usage(process.pid))
                 print(self.counts[-1], self.rounds[-1], file=sys.stderr)
                 missing = self._options.queued - self.counts[-1]["queued"]
                 for _ in range(10):
@@ -226,7 +229,7 @@ def present(trial: Trial, nodes: int, duration_s: float) -> bool:
             growth < MOST_MEMORY_GROWTH
         ),
     }
-    if nodes <= USUAL_NODES:
+    if nodes <= USUAL_NODES and "web-2" not in cores:
         line = f"The web server used {cores['web']:.2f} of a core (target {MOST_WEB_CORES})"
         targets[line] = cores["web"] <= MOST_WEB_CORES
     for line, is_met in targets.items():
@@ -240,11 +243,12 @@ def main() -> None:
     parser.add_argument("--queued", type=int, default=10_000)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--warm-up-s", type=float, default=90)
+    parser.add_argument("--doubled", action="store_true", help="run two of each process")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as home,
         redirect_stdout(sys.stderr),
-        ClusterStack(home) as stack,
+        (DoubledStack if options.doubled else ClusterStack)(home) as stack,
     ):
         stack.token = None  # these jobs have no processes, so leaving need not cancel them
         os.environ.update(stack.environment, DJANGO_SETTINGS_MODULE="gogh_web.settings")

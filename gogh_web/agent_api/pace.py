@@ -15,6 +15,7 @@ OUTPUT_REPORTS_PER_S = 16
 NODES_AT_FULL_PACE = 80
 # Each report revises a time limit, so none is left out this soon before a limit or its warning.
 BEFORE_A_LIMIT_S = 60.0
+_COUNT_NODES = f"SELECT COUNT(*) FROM {Node._meta.db_table} WHERE retired_at IS NULL"
 
 
 class Pace(NamedTuple):
@@ -41,7 +42,7 @@ class Pace(NamedTuple):
 
 
 def current() -> Pace:
-    ((nodes,),) = rows.fetch(f"SELECT COUNT(*) FROM {Node._meta.db_table}")
+    ((nodes,),) = rows.fetch(_COUNT_NODES)
     slowdown = max(1.0, nodes / NODES_AT_FULL_PACE)
     return Pace(
         min(settings.REPORT_INTERVAL_S, nodes / OUTPUT_REPORTS_PER_S),

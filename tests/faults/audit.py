@@ -81,7 +81,7 @@ class Audit:
         for job, record in self._pairs:
             if job.kind == "woken" and len(record["attempts"]) != 1:
                 yield f"{job} spent an attempt on a node that did not wake"
-        nodes = self._site.stack.get("nodes/")["results"]
+        nodes = self._site.nodes()
         flagged = [node["name"] for node in nodes if node["power_problem"]]
         if len(flagged) != 1 or self._site.switch.is_on(flagged[0]):
             yield f"one node did not wake, and these are flagged: {flagged}"

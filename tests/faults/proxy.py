@@ -28,15 +28,17 @@ OLD_REPORT_AGE = 20
 class Proxy(ThreadingHTTPServer):
     """Fates are dealt from a shuffled deck, so all of them occur. `mishaps` counts the reports'.
 
-    `statuses` counts the server's answers. Nothing gets through while it `is_cut`.
+    `statuses` counts the server's answers. Nothing gets through while it `is_cut`. Of several
+    servers, each request goes to any one that takes the connection. `answers` counts them by server
+    and path.
     """
 
-    def __init__(self, server_address, seed):
+    def __init__(self, server_addresses, seed):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.is_faulty = self.is_cut = False
-        self.mishaps, self.statuses = Counter(), Counter()
-        self._upstream = server_address
+        self.mishaps, self.statuses, self.answers = Counter(), Counter(), Counter()
+        self._upstreams = server_addresses
         self._random = random.Random(seed)
         self._decks = {"GET": [], "POST": []}
         self._lock = threading.Lock()
@@ -64,7 +66,14 @@ class Proxy(ThreadingHTTPServer):
             return fate, self._random.uniform(0.1, LONGEST_DELAY_S)
 
     def forward(self, *request):
-        connection = http.client.HTTPConnection(self._upstream, timeout=60)
+        *first, last = random.sample(self._upstreams, len(self._upstreams))
+        for address in first:
+            with suppress(ConnectionRefusedError):
+                return self._forward_to(address, *request)
+        return self._forward_to(last, *request)
+
+    def _forward_to(self, address, *request):
+        connection = http.client.HTTPConnection(address, timeout=60)
         try:
             connection.request(*request)
             response = connection.getresponse()
@@ -73,6 +82,7 @@ class Proxy(ThreadingHTTPServer):
             connection.close()
         with self._lock:
             self.statuses[response.status] += 1
+            self.answers[address, request[1]] += response.status == 200
             if request[1] == REPORT_PATH and response.status == 200:
                 self._taken_reports.append(request)
         return response.status, body

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from gogh_common.protocol import HEARTBEAT_PATH, REPORT_PATH
 from tests.faults import jobs, killing
 from tests.faults.audit import CHECKS, Audit
 from tests.faults.machines import DEFAULT_LIMIT_W, POWER_W
@@ -43,7 +44,7 @@ class Run:
         self._chance = random.Random(seed)
         self._gate, diaries = site.folder / "gate", site.folder / "diaries"
         diaries.mkdir()
-        types = [node["gpus"][0]["gpu_type"] for node in site.stack.get("nodes/")["results"]]
+        types = [node["gpus"][0]["gpu_type"] for node in site.nodes()]
         self._long = [jobs.long_run(diaries / name, self._gate, name) for name in types]
         self.jobs = self._long + jobs.assorted(diaries, job_count - len(types), self._chance)
         self._user = User(site.stack, self.jobs, random.Random(seed))
@@ -76,6 +77,7 @@ class Run:
             f"and {repeated} ran again\n"
             f"{self.faults.total()} faults: {_listed(self.faults)}\n"
             f"{self._mishaps().total()} reports harmed: {_listed(self._mishaps())}\n"
+            f"Reports and heartbeats that each web server answered: {self._answers()}\n"
             f"{unanswered} submissions and cancels met an outage, and were repeated"
         )
 
@@ -172,6 +174,13 @@ class Run:
     def _capped_jobs(self):
         limits_mw = ([int(one.value) for one in job.entries("started")] for job in self.jobs)
         return sum(any(limit < 1000 * DEFAULT_LIMIT_W for limit in each) for each in limits_mw)
+
+    def _answers(self):
+        counts = sum((proxy.answers for proxy in self.site.proxies), Counter())
+        return ", ".join(
+            f"{counts[address, REPORT_PATH]} and {counts[address, HEARTBEAT_PATH]}"
+            for address in self.site.addresses
+        )
 
     def _mishaps(self):
         return sum((proxy.mishaps for proxy in self.site.proxies), Counter())

@@ -14,12 +14,14 @@ from tests.faults.machines import Machine
 from tests.faults.proxy import LONGEST_DELAY_S, Proxy
 from tests.faults.services import Postgres, Redis
 from tests.faults.wrong_clock import WrongClock
+from tests.support.doubled_stack import SECOND, DoubledStack
 from tests.support.power_switch import PowerSwitch
 from tests.support.stack import BIN, ClusterStack, EmbeddedStack, free_port
 from tests.support.waiting import wait_for
 
 YEAR_S = 365 * 86_400
 NODE_LOST_AFTER_S = 40
+SPARE, SPARE_NODES = "unused", 80  # they never report
 _SETTINGS = {
     "GOGH_REPORT_INTERVAL_S": "2",
     "GOGH_NODE_LOST_AFTER_S": str(NODE_LOST_AFTER_S),
@@ -62,6 +64,10 @@ class Site(ExitStack):
     def proxies(self):
         return [machine.proxy for machine in self.machines if machine.proxy]
 
+    @property
+    def addresses(self):
+        return [self.stack.url.removeprefix("http://")]
+
     def wait_until_serving(self):
         def answers():
             try:
@@ -91,6 +97,10 @@ class Site(ExitStack):
         is_back = f"SELECT 1 FROM cluster_node WHERE {node} AND lost_at IS NULL"
         wait_for(lambda: self.query(is_back), "the node to report", 180, 0.3)
 
+    def nodes(self):
+        listed = self.stack.get("nodes/?page_size=500")["results"]
+        return [node for node in listed if not node["name"].startswith(SPARE)]
+
     def new_nodes(self, names):
         """Their tokens, by name."""
         added = self.stack.server("shell", f"--command={_ADD_NODES.format(list(names))}")
@@ -99,8 +109,8 @@ class Site(ExitStack):
     def _add_nodes(self, card_names):
         for name, token in self.new_nodes(card_names).items():
             machine = Machine(self.folder, name, card_names[name])
-            address = self.stack.url.removeprefix("http://")
-            machine.proxy = self._network.enter_context(Proxy(address, f"{self._seed} {name}"))
+            proxy = Proxy(self.addresses, f"{self._seed} {name}")
+            machine.proxy = self._network.enter_context(proxy)
             token_file = machine.folder / "token"
             token_file.touch(0o600)
             token_file.write_text(token)
@@ -115,7 +125,7 @@ class Site(ExitStack):
             self._agents[name]()
             self.machines.append(machine)
         wait_for(
-            lambda: {node["status"] for node in self.stack.get("nodes/")["results"]} == {"online"},
+            lambda: {node["status"] for node in self.nodes()} == {"online"},
             "every node to report",
             interval_s=0.3,
         )
@@ -144,10 +154,13 @@ class Site(ExitStack):
 
 
 class ClusterSite(Site):
+    _stack_kind = ClusterStack
+    _services = ("web", "scheduling", "training", "beat")
+
     def _start(self):
         self._postgres = self.enter_context(Postgres(self.folder / "postgres.log"))
         self.redis = self.enter_context(Redis(self.folder / "redis.log"))
-        stack = ClusterStack(
+        stack = self._stack_kind(
             self.folder / "home", self._settings, self._postgres.url, self.redis.url
         )
         self.stack = self.enter_context(stack)
@@ -184,23 +197,41 @@ class ClusterSite(Site):
 
     def _kill_postgres(self, chance):
         """A command that starts without a database exits, and no systemd here starts it again."""
-        for name in ("web", "scheduling", "training"):
-            _children_of(self.stack.processes[name].pid)
+        for name in self._services:
+            if not name.startswith("beat"):
+                _children_of(self.stack.processes[name].pid)
         self._restart_service(self._postgres, chance)
 
     def _kill_child(self, name, chance):
         killing.kill([chance.choice(_children_of(self.stack.processes[name].pid))])
 
     def kill_server(self, chance):
-        names = ("web", "scheduling", "training", "beat")
-        for name in names:
+        for name in self._services:
             self._kill(name, with_children=True)
         self.redis.kill()
         self._restart_service(self._postgres, chance)
-        for name in names:
+        for name in self._services:
             self.stack.start_service(name)
         time.sleep(chance.uniform(2, 8))  # so that they may start before Redis does
         self.redis.start()
+
+
+class DoubledSite(ClusterSite):
+    """Two of each process. Its spare nodes make it a large site, whose agents send heartbeats."""
+
+    _stack_kind = DoubledStack
+    _services = (*ClusterSite._services, *(name + SECOND for name in ClusterSite._services))
+
+    @property
+    def addresses(self):
+        return self.stack.addresses
+
+    def _start(self):
+        super()._start()
+        self.new_nodes(f"{SPARE}{number}" for number in range(SPARE_NODES))
+        for name in self._services:
+            if name.endswith(SECOND):
+                self.faults[f"kill {name}"] = partial(self._restart, name, with_children=True)
 
 
 class EmbeddedSite(Site):
@@ -248,4 +279,4 @@ def _stay_down(chance):
     time.sleep(chance.uniform(0.3, 2.5))
 
 
-FORMS = {"cluster": ClusterSite, "embedded": EmbeddedSite}
+FORMS = {"cluster": ClusterSite, "doubled": DoubledSite, "embedded": EmbeddedSite}
