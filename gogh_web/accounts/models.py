@@ -10,6 +10,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from gogh_web.accounts.secrets import digest_of, new_secret
+from gogh_web.infra import rows
 
 LOGIN_LINK_LIFETIME = timedelta(hours=24)
 
@@ -51,6 +52,16 @@ class User(AbstractUser):
         projects = Project.objects.all() if self.is_superuser else self.projects.all()
         return projects.order_by("name")
 
+    def usable_project(self, project_id: int | None) -> Project | None:
+        if self.is_superuser:
+            return next(iter(rows.by_id(Project, [project_id]).values()), None)
+        return next(iter(_project_with_member(project_id, self.pk)), None)
+
+
+@rows.prepared
+def _project_with_member(project_id: int, user_id: int) -> ProjectQuerySet:
+    return Project.objects.filter(pk=project_id, members=user_id)
+
 
 class ApiToken(models.Model):
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
@@ -71,10 +82,17 @@ class ApiToken(models.Model):
 
     @classmethod
     def find(cls, secret: str) -> "ApiToken | None":
-        return cls.usable().select_related("user").filter(digest=digest_of(secret)).first()
+        found = _usable_token(digest_of(secret))
+        rows.attach(found, "user")
+        return found[0] if found else None
 
     def revoke(self) -> None:
         ApiToken.objects.filter(pk=self.pk, revoked_at=None).update(revoked_at=timezone.now())
+
+
+@rows.prepared
+def _usable_token(digest: str) -> "models.QuerySet[ApiToken]":
+    return ApiToken.usable().filter(digest=digest)
 
 
 class LoginLink(models.Model):

@@ -1,19 +1,26 @@
 """A job as the API shows it."""
 
+import functools
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from datetime import tzinfo
+from typing import Any, NamedTuple
 
+from django.utils import timezone
 from rest_framework import serializers
 
 from gogh_common.job_options.table import BY_FIELD
 from gogh_common.protocol import SpeedSource
+from gogh_web.accounts.models import User
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog.models import Forecast
+from gogh_web.cluster.models import Site
 from gogh_web.energy.waste import unused_gpus
 from gogh_web.infra import rows
 from gogh_web.infra.serializing import QuickModelSerializer
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, DirectorySnapshot, Endpoint, GpuClaim, Job, JobEvent, Part
+from gogh_web.operations import selection
 from scheduler.lifecycle import Holder, JobState
 
 
@@ -235,7 +242,7 @@ class JobSerializer(QuickModelSerializer):
         if not self._is_the_callers(job):
             return None
         stored = job.stored_variables
-        return stored if self.context["shows_values"] else dict.fromkeys(stored)
+        return stored if _viewing(job).shows_values else dict.fromkeys(stored)
 
     def get_explicit_variables(self, job: Job) -> list[str] | None:
         return job.explicit_variables if self._is_the_callers(job) else None
@@ -244,10 +251,14 @@ class JobSerializer(QuickModelSerializer):
         return job.origin if self._is_the_callers(job) else None
 
     def get_array_states(self, job: Job) -> dict[str, int] | None:
-        return self.context["array_states"].get(job.array_id)
+        if job.array_id is None:
+            return None
+        counts = Counter(_viewing(job).arrays[job.array_id])
+        counts[JobState.QUEUED.value] += counts[selection.HELD]  # they count as queued too
+        return {state.value: counts[state] for state in JobState if counts[state]}
 
     def get_array_held(self, job: Job) -> int | None:
-        return self.context["held_tasks"].get(job.array_id, 0) if job.array_id else None
+        return _viewing(job).arrays[job.array_id].get(selection.HELD, 0) if job.array_id else None
 
     def get_held(self, job: Job) -> bool:
         return bool(job.held_by)
@@ -260,13 +271,41 @@ class JobSerializer(QuickModelSerializer):
         return [*unused_gpus.warnings(job), *of_mail]
 
     def get_simulated(self, job: Job) -> bool:
-        return self.context["simulated"]
+        return _viewing(job).simulated
 
     def _is_the_callers(self, job: Job) -> bool:
-        return job.user_id == self.context["request"].user.pk
+        return job.user_id == _viewing(job).caller_id
 
 
-def attach_details(jobs: Sequence[Job]) -> None:
+class _Viewing(NamedTuple):
+    caller_id: int
+    shows_values: bool
+    simulated: bool
+    arrays: dict[int, dict[str, int]]
+
+
+def show(jobs: Sequence[Job], caller: User, shows_values: bool = False) -> list[dict[str, Any]]:
+    """Building the serializer takes as long as showing ten jobs, so all requests share one.
+
+    What it needs to know of a request therefore goes with each job, and not in its context.
+    """
+    _attach_details(jobs)
+    viewing = _Viewing(caller.pk, shows_values, Site.is_simulated(), selection.array_statuses(jobs))
+    for job in jobs:
+        vars(job)["viewing"] = viewing
+    return list(map(_serializer(timezone.get_current_timezone()).to_representation, jobs))
+
+
+@functools.cache
+def _serializer(_zone: tzinfo) -> JobSerializer:
+    return JobSerializer()
+
+
+def _viewing(job: Job) -> _Viewing:
+    return vars(job)["viewing"]
+
+
+def _attach_details(jobs: Sequence[Job]) -> None:
     """Read all that `JobSerializer` shows, in a fixed number of queries."""
     for name in ("user", "project", "workload", "array", "dependency", "snapshot"):
         rows.attach(jobs, name)

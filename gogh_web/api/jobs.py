@@ -1,6 +1,5 @@
 """The routes under /api/v1/jobs/."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,6 @@ from rest_framework.decorators import action
 from rest_framework.exceptions import NotFound, PermissionDenied, ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import BaseSerializer
 
 from gogh_web.api import job_summaries
 from gogh_web.api.authentication import user_of
@@ -30,11 +28,11 @@ from gogh_web.api.job_serializers import (
     JobSerializer,
     LogQuery,
     StoredScriptSerializer,
-    attach_details,
+    show,
 )
 from gogh_web.api.records import serializer_for
 from gogh_web.catalog import job_profile
-from gogh_web.cluster.models import Site
+from gogh_web.infra import rows
 from gogh_web.jobs import idleness, logs, shell_syntax, usage
 from gogh_web.jobs.models import Job
 from gogh_web.jobs.requests import Change, JobRequest
@@ -99,25 +97,12 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         jobs = Job.objects.visible_to(user_of(self.request)).order_by("-pk")
         return jobs.with_details() if self.action == "profile" else jobs
 
-    def get_serializer_context(self) -> dict[str, Any]:
-        if getattr(self, "swagger_fake_view", False):
-            return {}
-        shows_values = self.action in ("list", "retrieve") and self._wants_values()
-        if shows_values:
-            self.headers["Cache-Control"] = "no-store"
-        return {
-            **super().get_serializer_context(),
-            "simulated": Site.is_simulated(),
-            "shows_values": shows_values,
-        }
+    def list(self, request: Request) -> Response:
+        page = self.paginate_queryset(self.filter_queryset(self.get_queryset()))
+        return self.get_paginated_response(show(page or [], user_of(request), self._wants_values()))
 
-    def get_serializer(self, *shown: Any, **options: Any) -> BaseSerializer:
-        serializer = super().get_serializer(*shown, **options)
-        if shown:
-            jobs = shown[0] if options.get("many") else shown
-            attach_details(jobs)
-            serializer.context.update(_array_counts(jobs))
-        return serializer
+    def retrieve(self, request: Request, pk: str) -> Response:
+        return Response(show([self.get_object()], user_of(request), self._wants_values())[0])
 
     @extend_schema(request=JobRequest, responses=_NEW_OR_REPEATED, parameters=[_KEY_PARAMETER])
     def create(self, request: Request) -> Response:
@@ -303,7 +288,9 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
 
     def _wants_values(self) -> bool:
         is_given = "environment" in self.request.query_params
-        return is_given and read_query(JobQuery, self.request)["environment"]
+        if wanted := is_given and read_query(JobQuery, self.request)["environment"]:
+            self.headers["Cache-Control"] = "no-store"
+        return wanted
 
     def _act(self, name: str) -> Response:
         job = self.get_object()
@@ -315,23 +302,13 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         jobs = selection.selected(user, self.request.data)
         return Response({"jobs": job_control.act_on_all(user, name, jobs)})
 
-    def _present_new(self, job: Job, is_new: bool, warnings: list[str]) -> Response:
+    def _present_new(self, job: Job, is_new: bool, warnings: Sequence[str]) -> Response:
         response = self._present(job, status.HTTP_201_CREATED if is_new else status.HTTP_200_OK)
         response.data["warnings"] += warnings
         return response
 
     def _present(self, job: Job, code: int = status.HTTP_200_OK) -> Response:
-        return Response(self.get_serializer(Job.objects.get(pk=job.pk)).data, code)
-
-
-def _array_counts(jobs: Sequence[Job]) -> dict[str, Any]:
-    """By array. In the API a held task counts as queued too."""
-    states, held = {}, {}
-    for array_id, counts in selection.array_statuses(jobs).items():
-        held[array_id] = counts.get(selection.HELD, 0)
-        counted = Counter(counts) + Counter({JobState.QUEUED.value: held[array_id]})
-        states[array_id] = {state.value: counted[state] for state in JobState if counted[state]}
-    return {"array_states": states, "held_tasks": held}
+        return Response(show(rows.select(Job, [job.pk]), user_of(self.request))[0], code)
 
 
 def _idempotency_key(request: Request) -> str:

@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.cluster import gpu_groups
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, Job, JobEvent
 from gogh_web.jobs.transitions import partners_of
 from gogh_web.tasks import dispatch, registry
@@ -52,10 +53,9 @@ def announce(attempt: Attempt) -> None:
 def reconsider(attempt: Attempt) -> None:
     """Lift the bars that an ending contradicts."""
     job = attempt.job
-    rows = CatalogEntry.objects.filter(workload=job.workload_id, attempt__isnull=False)
-    bars = rows.filter(throughput=0, partner=None)
-    if not bars.exists():
+    if not _first_bar(job.workload_id):
         return
+    bars = _bars_of(job.workload_id)
     reason = Attempt.objects.values_list("end_reason", flat=True).get(pk=attempt.pk)
     if reason == EndReason.COMPLETED:
         here = bars.filter(gpu_type=attempt.gpu_type, gpus=len(attempt.claims))
@@ -64,6 +64,16 @@ def reconsider(attempt: Attempt) -> None:
         # Its owner has to change such a job, and it is the changed one that later jobs are like.
         own = bars.filter(attempt__job=job, attempt__job__state=JobState.FAILED)
         _lift(job, own, "No GPU was large enough, so the fault may be this job's own")
+
+
+def _bars_of(workload_id: int) -> QuerySet[CatalogEntry]:
+    seen = CatalogEntry.objects.filter(workload=workload_id, attempt__isnull=False)
+    return seen.filter(throughput=0, partner=None)
+
+
+@rows.prepared
+def _first_bar(workload_id: int) -> QuerySet[CatalogEntry, tuple[int]]:
+    return _bars_of(workload_id).order_by().values_list("pk")[:1]
 
 
 def _lift(job: Job, bars: QuerySet[CatalogEntry], why: str) -> None:

@@ -9,6 +9,7 @@ from django.db.models import Q, QuerySet
 
 from gogh_web.accounts.models import Project
 from gogh_web.catalog.models import CatalogEntry
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, Family, Job, Workload
 from gogh_web.jobs.requests import source_directory
 from gogh_web.jobs.transitions.steps import batches, lock_jobs
@@ -38,11 +39,15 @@ def label_for(project: Project, fields: Mapping[str, Any]) -> Workload:
     return stored_label(project, family, family.arguments_of(invocation), batch_size)
 
 
+@rows.prepared
+def _families(project_id: int, path: str | None, *names: str) -> QuerySet[Family]:
+    akin = Q(model__in=names) | Q(path=path)
+    return Family.objects.filter(akin, project=project_id).order_by("pk")
+
+
 def family_for(project: Project, invocation: Invocation) -> Family:
-    akin = Q(model__in=labels.family_names(invocation))
-    if invocation.path:
-        akin |= Q(path=invocation.path)
-    known = {row.model: row for row in Family.objects.filter(akin, project=project).order_by("pk")}
+    akin = _families(project.pk, invocation.path or None, *labels.family_names(invocation))
+    known = {row.model: row for row in akin}
     for row in known.values():
         row.project = project
     family = labels.family_of(invocation, [row.as_core() for row in known.values()], project.name)
@@ -65,22 +70,37 @@ def stored_label(
 def stored(
     project: Project, workload: catalog.Workload, arguments: Mapping[str, str] | None = None
 ) -> Workload:
-    found, _ = Workload.objects.get_or_create(
-        {"arguments": arguments},
-        project=project,
-        model=workload.model,
-        variant=workload.variant,
-        batch_size=workload.batch_size,
-    )
+    key = project.pk, workload.model, workload.variant, workload.batch_size
+    if known := _workloads(*key):
+        found = known[0]
+    else:
+        found, _ = Workload.objects.get_or_create({"arguments": arguments}, **_workload_key(*key))
     found.project = project
     return found
 
 
+def _workload_key(project_id: int, model: str, variant: str, batch_size: int) -> dict[str, Any]:
+    return {"project_id": project_id, "model": model, "variant": variant, "batch_size": batch_size}
+
+
+@rows.prepared
+def _workloads(*key: Any) -> QuerySet[Workload]:
+    return Workload.objects.filter(**_workload_key(*key))
+
+
+def _latest_workloads(jobs: QuerySet[Job]) -> QuerySet[Job, tuple[int, int]]:
+    latest = jobs.filter(identified=True).order_by("-pk")[: labels.RECENT_JOBS]
+    return latest.values_list("pk", "workload")
+
+
+@rows.prepared
+def _latest_of_label(label_id: int) -> QuerySet[Job, tuple[int, int]]:
+    return _latest_workloads(Job.objects.filter(label=label_id))
+
+
 def expected(label: Workload, jobs: QuerySet[Job] | None = None) -> Workload:
     """What a job is taken to be, by the latest of these jobs, or of those with its label."""
-    jobs = Job.objects.filter(label=label) if jobs is None else jobs
-    latest = jobs.filter(identified=True).order_by("-pk")[: labels.RECENT_JOBS]
-    earlier = dict(latest.values_list("pk", "workload"))
+    earlier = dict(_latest_of_label(label.pk) if jobs is None else _latest_workloads(jobs))
     if len(set(earlier.values())) > 1:
         attempts = Attempt.objects.filter(job__in=earlier).order_by("number")
         gpu_types = dict(attempts.values_list("job", "gpu_type"))
@@ -122,8 +142,8 @@ def place_tasks(label: Workload, tasks: QuerySet[Job]) -> None:
 def update_queue() -> None:
     """Let the jobs that wait gain by what the latest measurements have shown."""
     waiting = Job.objects.filter(state=JobState.QUEUED, identified=False)
-    rows = CatalogEntry.objects.order_by("-pk")[:_LATEST_ROWS]
-    news = set(rows.values_list("attempt__job__label", "workload__project", "workload__model"))
+    latest = CatalogEntry.objects.order_by("-pk")[:_LATEST_ROWS]
+    news = set(latest.values_list("attempt__job__label", "workload__project", "workload__model"))
     projects, models = {project for _, project, _ in news}, {model for _, _, model in news}
     taught = Family.objects.filter(project__in=projects - {None}, model__in=models)
     for family in taught.exclude(lessons={}).select_related("project"):

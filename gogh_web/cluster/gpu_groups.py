@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 
 from gogh_web.accounts.models import User
 from gogh_web.cluster import access
 from gogh_web.cluster.features import Place, place_of
 from gogh_web.cluster.models import Gpu
 from gogh_web.cluster.placement_rules import PlacementRules
+from gogh_web.infra import rows
 from scheduler.eligibility import Exclusion, Requirements, exclusion, layouts
 from scheduler.hardware import variants, wanted_gpus
 from scheduler.hosts.shares import Share
@@ -43,14 +44,18 @@ class _Wanted(NamedTuple):
     memory_gb: float | None
 
 
-def read() -> list[GpuGroup]:
-    """Of the GPUs in service, with their whole memory, since a desktop may give its part back."""
+@rows.Fixed
+def _groups() -> QuerySet[Gpu, Any]:
     host = ("node__cpus", "node__memory_gb", "node__storage_mb_s")
     gpus = Gpu.objects.in_service().order_by()
-    rows = gpus.values_list("node", "gpu_type", "memory_total_gb", *host).annotate(Count("pk"))
+    return gpus.values_list("node", "gpu_type", "memory_total_gb", *host).annotate(gpus=Count("pk"))
+
+
+def read() -> list[GpuGroup]:
+    """Of the GPUs in service, with their whole memory, since a desktop may give its part back."""
     return [
         GpuGroup(node_id, gpu_type, gpu_gb, count, Share(cpus, memory_gb, storage_mb_s or 0.0))
-        for node_id, gpu_type, gpu_gb, cpus, memory_gb, storage_mb_s, count in rows
+        for node_id, gpu_type, gpu_gb, cpus, memory_gb, storage_mb_s, count in _groups()
     ]
 
 

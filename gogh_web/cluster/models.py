@@ -55,7 +55,7 @@ class Site(models.Model):
 
     @classmethod
     def is_simulated(cls) -> bool:
-        return cls.objects.filter(simulated=True).exists()
+        return bool(_simulated_site())
 
     @classmethod
     def admits(cls, simulated: bool) -> bool:
@@ -71,6 +71,11 @@ class Site(models.Model):
             return None
         cutoff = self.listening_at - timedelta(seconds=period_s)
         return cutoff if self.listening_since <= cutoff else None
+
+
+@rows.Fixed
+def _simulated_site() -> models.QuerySet[Site, tuple[int]]:
+    return Site.objects.filter(simulated=True).values_list("id")
 
 
 class NodeQuerySet(models.QuerySet["Node"]):

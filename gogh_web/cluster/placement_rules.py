@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from django.db.models import QuerySet
+
 from gogh_common import hostlist
 from gogh_web.cluster.features import Features, Places
 from gogh_web.cluster.node_sets import Partition
+from gogh_web.infra import rows
 from scheduler import constraints
 from scheduler.hardware import family_in
 
@@ -37,11 +40,16 @@ def names_cpus(partition: str) -> bool:
     return bool(re.search(r"(?<![a-z])cpu", partition.lower())) and "gpu" not in partition.lower()
 
 
+@rows.prepared
+def _partitions() -> QuerySet[Partition]:
+    return Partition.objects.all()
+
+
 class PlacementRules:
     """Features are read only if a job needs them, which on many sites none does."""
 
     def __init__(self, read_features: Callable[[], Features] = Features.read) -> None:
-        self.partitions = {each.name: each for each in Partition.objects.all()}
+        self.partitions: dict[str, Partition] = {each.name: each for each in _partitions()}
         self._read_features = read_features
         self._spans: dict[Where, Spans | None] = {}
         self._open: dict[tuple[str, str, float | None], tuple[str, ...]] = {}

@@ -5,15 +5,17 @@ from rest_framework.exceptions import ValidationError
 
 from gogh_web.accounts.models import User
 from gogh_web.fairness.models import Account
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Job
 from scheduler.allocation.emit.wait_reasons import beyond_quota
 
 
 def check_quotas(job: Job, fewest_gpus: int) -> None:
     """Raises ValidationError, by field."""
-    too_small = _accounts_of(job).filter(max_gpus__lt=fewest_gpus).order_by("max_gpus").first()
-    if too_small:
-        cause = beyond_quota(fewest_gpus, too_small.key, too_small.max_gpus or 0)
+    limited = [one for one in _accounts(job.user_id, job.project_id) if one.max_gpus is not None]
+    tightest = min(limited, key=lambda account: account.max_gpus, default=None)
+    if tightest and tightest.max_gpus < fewest_gpus:
+        cause = beyond_quota(fewest_gpus, tightest.key, tightest.max_gpus)
         raise ValidationError({"gpus": [cause]})
 
 
@@ -28,8 +30,10 @@ def permitted_priority(job: Job, wanted: int, asker: User) -> int:
     """The nearest that they may give it. The higher of the user's and project's grants holds."""
     if wanted <= 0 or asker.is_superuser:
         return wanted
-    return min(wanted, max(_accounts_of(job).values_list("max_priority", flat=True), default=0))
+    grants = (account.max_priority for account in _accounts(job.user_id, job.project_id))
+    return min(wanted, max(grants, default=0))
 
 
-def _accounts_of(job: Job) -> QuerySet[Account]:
-    return Account.objects.filter(Q(user=job.user_id) | Q(project=job.project_id))
+@rows.prepared
+def _accounts(user_id: int, project_id: int) -> QuerySet[Account]:
+    return Account.objects.filter(Q(user=user_id) | Q(project=project_id))

@@ -1,4 +1,4 @@
-"""Reads and writes rows for an agent's report, a round's snapshot and the API's list of jobs.
+"""Reads and writes rows for reports, rounds, submissions and the API's list of jobs.
 
 There the ORM takes longer to compose a statement than the database does to run it. The readers
 here use Django's private compiler, so use the ORM wherever no measurement shows a gain.
@@ -7,15 +7,19 @@ here use Django's private compiler, so use the ORM wherever no measurement shows
 import functools
 import json
 from collections import defaultdict, namedtuple
-from collections.abc import Callable, Collection, Iterable, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from datetime import datetime
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections
-from django.db.models import Model, QuerySet
+from django.db.models import Expression, Field, Model, QuerySet
 from django.db.models.base import ModelState
+from django.db.models.query import ModelIterable
 
 Row = TypeVar("Row", bound=Model)
+
+# SQLite takes no more in one statement.
+_MOST_PARAMETERS = 32_766
 
 
 class Fixed:
@@ -37,6 +41,38 @@ class Fixed:
         return list(map(statement.row._make, statement.read(sql, parameters)))
 
 
+def prepared(compose: Callable[..., QuerySet[Any, Any]]) -> Callable[..., list[Any]]:
+    """Decorates a function that gives a query, to compose it only once. A call returns its rows.
+
+    The function gets placeholders, so it may only compare columns with its arguments. Those are
+    numbers or text. The query gives whole instances of one model, or else a `values_list`.
+    """
+
+    @functools.cache
+    def composed(_vendor: str, count: int) -> tuple[_Statement, type[Model] | None]:
+        query: Any = compose(*map(_Argument, range(count)))
+        return _Statement(query), query.model if query._iterable_class is ModelIterable else None
+
+    @functools.wraps(compose)
+    def run(*arguments: float | str | None) -> list[Any]:
+        statement, model = composed(connections[DEFAULT_DB_ALIAS].vendor, len(arguments))
+        found = statement.read(statement.sql, (), arguments)
+        if model is None:
+            return list(map(statement.row._make, found))
+        return [_instance(model, statement.names, row) for row in found]
+
+    return run
+
+
+class _Argument(Expression):
+    def __init__(self, index: int) -> None:
+        super().__init__(Field())
+        self.index = index
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+        return "%s", [self]
+
+
 class _Statement:
     def __init__(self, query: QuerySet[Any, Any]) -> None:
         compiler: Any = query.query.get_compiler(DEFAULT_DB_ALIAS)
@@ -50,9 +86,12 @@ class _Statement:
             for convert in converters
         ]
 
-    def read(self, sql: str, parameters: Sequence[Any]) -> list[list[Any]]:
+    def read(
+        self, sql: str, parameters: Sequence[Any], arguments: Sequence[Any] = ()
+    ) -> list[list[Any]]:
+        own = (arguments[one.index] if type(one) is _Argument else one for one in self._parameters)
         connection = connections[DEFAULT_DB_ALIAS]
-        found = list(map(list, fetch(sql, [*self._parameters, *parameters])))
+        found = list(map(list, fetch(sql, [*own, *parameters])))
         for index, convert, column in self._conversions:
             for row in found:
                 row[index] = convert(row[index], column, connection)
@@ -120,6 +159,12 @@ def attach(owners: Sequence[Model], name: str) -> list[Any]:
     return related
 
 
+def attached(owner: Model, name: str) -> Iterable[Any]:
+    """As `.all()` of one of its relations, which builds a manager even for rows that were read."""
+    known = vars(owner).get("_prefetched_objects_cache", ())
+    return known[name] if name in known else getattr(owner, name).all()
+
+
 def fetch(sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
     with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
         cursor.execute(sql, parameters)
@@ -155,6 +200,45 @@ class Edits:
             if names:
                 update(model, list(changed.values()), sorted(names))
         self._as_read.clear()
+
+
+def insert(new: Sequence[Model]) -> None:
+    """Like `bulk_create`, for rows of one model that hold plain values. It sets their ids."""
+    if not new:
+        return
+    connection, meta = connections[DEFAULT_DB_ALIAS], new[0]._meta
+    fields: list[Any] = [field for field in meta.concrete_fields if field is not meta.auto_field]
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    most = _MOST_PARAMETERS // len(fields)
+    for batch in (new[start : start + most] for start in range(0, len(new), most)):
+        values = []
+        for row in batch:
+            row._prepare_related_fields_for_save("insert")  # type: ignore[attr-defined]
+            values += [one.get_db_prep_save(vars(row)[one.attname], connection) for one in fields]
+        each = ", ".join([f"({places(fields)})"] * len(batch))
+        ids = fetch(f"INSERT INTO {meta.db_table} ({columns}) VALUES {each} RETURNING id", values)
+        for row, (pk,) in zip(batch, sorted(ids), strict=True):
+            row.pk, row._state.adding, row._state.db = pk, False, DEFAULT_DB_ALIAS
+
+
+def update_where(model: type[Model], equal: Mapping[str, Any], **changes: Any) -> int:
+    """Like `filter(**equal).update(**changes)`, for the model's own columns and plain values."""
+    connection, values = connections[DEFAULT_DB_ALIAS], []
+
+    def term(name: str, value: Any, if_null: str) -> str:
+        field: Any = model._meta.get_field(name)
+        if value is None:
+            return f'"{field.column}" {if_null}'
+        values.append(field.get_db_prep_save(value, connection))
+        return f'"{field.column}" = %s'
+
+    assignments = ", ".join(term(name, value, "= NULL") for name, value in changes.items())
+    conditions = " AND ".join(term(name, value, "IS NULL") for name, value in equal.items())
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"UPDATE {model._meta.db_table} SET {assignments} WHERE {conditions}", values
+        )
+        return cursor.rowcount
 
 
 def update(model: type[Model], rows: Sequence[Model], names: Sequence[str]) -> None:

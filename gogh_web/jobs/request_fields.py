@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, cast
 
 from rest_framework import serializers
 from rest_framework.exceptions import ErrorDetail
+from rest_framework.validators import ProhibitSurrogateCharactersValidator
 
 from gogh_common import quantities
 from gogh_common.job_options.table import BY_FIELD
@@ -26,12 +27,24 @@ _UNITS: dict[str, Callable[[float], str]] = {
 }
 
 
+class _NoSurrogates(ProhibitSurrogateCharactersValidator):
+    """The framework's looks at each character in turn, and an environment has thousands."""
+
+    def __call__(self, value: Any) -> None:
+        if not value.isascii():
+            super().__call__(value)
+
+
 class Verbatim(serializers.CharField):
     """Text that reaches the command exactly as it was given."""
 
     def __init__(self, **options: Any) -> None:
         options.setdefault("max_length", MAX_TEXT_LENGTH)
         super().__init__(allow_blank=True, trim_whitespace=False, **options)
+        self.validators = [
+            _NoSurrogates() if isinstance(each, ProhibitSurrogateCharactersValidator) else each
+            for each in self.validators
+        ]
 
 
 class Text(serializers.CharField):
@@ -71,9 +84,7 @@ class Strict(serializers.Serializer):
     @classmethod
     def read(cls, data: Any, *, partial: bool = False) -> dict[str, Any]:
         """The checked fields. Raises ValidationError, by field."""
-        request = cls(data=data, partial=partial)
-        request.is_valid(raise_exception=True)
-        return request.validated_data
+        return _reader(cls, partial).run_validation("" if data is None else data)
 
     def to_internal_value(self, data: Any) -> dict[str, Any]:
         if not isinstance(data, Mapping):
@@ -90,6 +101,12 @@ class Strict(serializers.Serializer):
                 if isinstance(errors[name], list):
                     errors[name] = [_with_unit(self.fields[name], each) for each in errors[name]]
             raise
+
+
+@cache
+def _reader(kind: type[Strict], is_partial: bool) -> Strict:
+    """Making a serializer's fields takes longer than reading a request, which changes none."""
+    return kind(partial=is_partial)
 
 
 def _with_unit(field: Any, error: Any) -> Any:

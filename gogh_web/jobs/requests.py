@@ -10,7 +10,6 @@ from django.utils import timezone
 from rest_framework import serializers
 
 from gogh_common.job_options.table import OPTIONS
-from gogh_web.infra.serializing import FieldsBuiltOnce
 from gogh_web.jobs.batch_options import (
     BatchOptions,
     NodeChoice,
@@ -186,9 +185,7 @@ class Origin(Strict):
     )
 
 
-class JobRequest(
-    FieldsBuiltOnce, WorkRequest, Scale, BatchOptions, SessionOptions, ContainerOptions
-):
+class JobRequest(WorkRequest, Scale, BatchOptions, SessionOptions, ContainerOptions):
     """A job. Only `command` is required, or else `script`."""
 
     default_error_messages = Strict.default_error_messages

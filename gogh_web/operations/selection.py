@@ -95,8 +95,9 @@ def array_statuses(
     jobs: Iterable[Job], among: QuerySet[Job] | None = None
 ) -> dict[int, dict[str, int]]:
     """How many tasks are in each state, with the held apart, for the arrays of these jobs."""
-    among = Job.objects.all() if among is None else among
-    tasks = among.filter(array__in={job.array_id for job in jobs if job.array_id})
+    if not (array_ids := {job.array_id for job in jobs if job.array_id}):
+        return {}
+    tasks = (Job.objects.all() if among is None else among).filter(array__in=array_ids)
     counts: dict[Any, Counter[str]] = defaultdict(Counter)
     rows = tasks.values_list("array", "state", "held_by").annotate(Count("pk"))
     for array_id, state, held_by, count in rows:

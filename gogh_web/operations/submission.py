@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
 from rest_framework import status
 from rest_framework.exceptions import APIException, ValidationError
 
@@ -187,8 +188,10 @@ def _array_for(job: Job, text: str, original: Job | None) -> tuple[JobArray, lis
 
 
 def project_of(user: User, name: str | None) -> Project:
-    wanted = {"name": name} if name else {"pk": user.default_project_id}
-    project = user.usable_projects().filter(**wanted).first()
+    if name:
+        project = user.usable_projects().filter(name=name).first()
+    else:
+        project = user.usable_project(user.default_project_id)
     if project is None and name:  # Slurm reads an account's name in any case
         alike = list(user.usable_projects().filter(name__iexact=name)[:2])
         project = alike[0] if len(alike) == 1 else None
@@ -208,13 +211,19 @@ def _how_to_get(project: str, user: User) -> str:
     return f" To get it, ask an admin to add you on the Projects page, or to run: {command}"
 
 
+@rows.prepared
+def _jobs_with_key(user_id: int, key: str) -> QuerySet[Job]:
+    """Without the index's own condition, SQLite would read all of the user's jobs."""
+    return Job.objects.exclude(idempotency_key="").filter(user=user_id, idempotency_key=key)
+
+
 def _earlier_job(
     user: User, idempotency_key: str, digest: str, fields: dict[str, Any]
 ) -> Job | None:
     """A request's digest is erased with its environment. What it runs is then all that is known."""
     if not idempotency_key:
         return None
-    job = user.jobs.filter(idempotency_key=idempotency_key).first()
+    job = next(iter(_jobs_with_key(user.pk, idempotency_key)), None)
     if job is None:
         return None
     if job.environment_erased_at:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gogh_common.protocol import UNUSED_PERCENT, AttemptReport, GpuReport
 from gogh_web.cluster.models import Gpu
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, GpuClaim, Job
 from gogh_web.jobs.wording import TRESPASS_ADVICE, about
 
@@ -72,7 +73,7 @@ def note_use(attempt: Attempt, report: AttemptReport, now: datetime) -> None:
 
 def warnings(job: Job) -> list[str]:
     attempt = job.last_attempt
-    if attempt and any(part.trespass_mj for part in attempt.parts.all()):
+    if attempt and any(part.trespass_mj for part in rows.attached(attempt, "parts")):
         # It found CUDA, so the advice below would mislead.
         return [f"It has used a GPU that it was not given. {TRESPASS_ADVICE}"]
     return [_unused(bool(attempt.ended_at))] if attempt and attempt.used_gpu is False else []

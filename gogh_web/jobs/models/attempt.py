@@ -9,6 +9,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from gogh_web.cluster.models import Gpu, Node
+from gogh_web.infra import rows
 from scheduler import catalog
 from scheduler.gpu_memory import Peak
 from scheduler.hosts.shares import Share
@@ -179,7 +180,8 @@ class Attempt(models.Model):
 
     @property
     def claims(self) -> list["GpuClaim"]:
-        return [claim for part in self.parts.all() for claim in part.claims.all()]
+        parts = rows.attached(self, "parts")
+        return [claim for part in parts for claim in rows.attached(part, "claims")]
 
     @property
     def energy_j(self) -> float | None:

@@ -14,6 +14,7 @@ from django.utils import timezone
 from gogh_common.protocol import Checkpointing, Stdin, TimeWarning
 from gogh_web.accounts.models import Project, User
 from gogh_web.cluster.gpu_groups import Shape
+from gogh_web.infra import rows
 from gogh_web.jobs.models.attempt import Attempt, Endpoint, sum_of_known
 from gogh_web.jobs.models.directory_snapshot import DirectorySnapshot
 from gogh_web.jobs.models.submitted import Dependency, JobArray, Script
@@ -250,13 +251,17 @@ class Job(models.Model):
         return self.expected_start if self.state == JobState.QUEUED else None
 
     @property
+    def _attempts(self) -> Iterable["Attempt"]:
+        return rows.attached(self, "attempts")
+
+    @property
     def last_attempt(self) -> "Attempt | None":
         """The one that stands for the job."""
-        return max(self.attempts.all(), key=precedence, default=None)
+        return max(self._attempts, key=precedence, default=None)
 
     @property
     def energy_j(self) -> float | None:
-        return sum_of_known([attempt.energy_j for attempt in self.attempts.all()])
+        return sum_of_known([attempt.energy_j for attempt in self._attempts])
 
     @property
     def checkpoint_path(self) -> str:
@@ -269,7 +274,7 @@ class Job(models.Model):
 
     @property
     def replicas(self) -> list["Attempt"]:
-        live = [attempt for attempt in self.attempts.all() if attempt.ended_at is None]
+        live = [attempt for attempt in self._attempts if attempt.ended_at is None]
         return sorted(live, key=lambda attempt: attempt.replica) if self.service else []
 
     @property
@@ -280,14 +285,14 @@ class Job(models.Model):
     def ran_s(self) -> float | None:
         """All attempts' time, or a service's age. None until a command has started."""
         now = timezone.now()
-        runs: Iterable[Job | Attempt] = [self] if self.service else self.attempts.all()
+        runs: Iterable[Job | Attempt] = [self] if self.service else self._attempts
         spans = [(run.ended_at or now) - run.started_at for run in runs if run.started_at]
         return sum_of_known([span.total_seconds() for span in spans])
 
     @property
     def unreachable_since(self) -> datetime | None:
         """Since when a node of its running attempt has been silent."""
-        live = (attempt for attempt in self.attempts.all() if attempt.ended_at is None)
+        live = (attempt for attempt in self._attempts if attempt.ended_at is None)
         return min(filter(None, (attempt.unreachable_since for attempt in live)), default=None)
 
     @property
@@ -299,7 +304,7 @@ class Job(models.Model):
         if self.state == JobState.QUEUED:  # its own limit may have changed since that attempt
             return 0.0
         spans: list[timedelta] = []
-        for one in self.attempts.all() if self.checkpointable else ():
+        for one in self._attempts if self.checkpointable else ():
             if one.number < last.number and one.started_at and one.ended_at:
                 spans.append(one.ended_at - one.started_at)
                 if one.stop_reason == "requeued" or one.end_reason == EndReason.TIME_LIMIT:
@@ -322,7 +327,7 @@ class Job(models.Model):
         return [endpoint for attempt in self.replicas if (endpoint := attempt.endpoint)]
 
     def add_event(self, message: str) -> None:
-        self.events.create(state=self.state, message=message)
+        rows.insert([JobEvent(job_id=self.pk, state=self.state, message=message)])
 
     def may_be_changed_by(self, user: User) -> bool:
         return user.is_superuser or self.user_id == user.pk

@@ -45,10 +45,10 @@ def end_part(
     attempt will get, if this one has ended for lack of memory.
     """
     job = lock(part.attempt.job_id)
-    live = Part.objects.filter(pk=part.pk, ended_at=None)
-    if not live.update(ended_at=at, end_reason=seen or "", exit_code=exit_code, end_detail=detail):
+    ended = {"ended_at": at, "end_reason": seen or "", "exit_code": exit_code, "end_detail": detail}
+    if not rows.update_where(Part, {"id": part.pk, "ended_at": None}, **ended):
         return None
-    GpuClaim.objects.filter(part=part.pk).update(first_seat=False, second_seat=False)
+    rows.update_where(GpuClaim, {"part": part.pk}, first_seat=False, second_seat=False)
     dispatch.request(registry.ALLOCATE)
 
     attempt = _as_stored(part.attempt, job)
@@ -85,9 +85,11 @@ def _end(
 ) -> Remedy | None:
     """End an attempt, and finish or requeue its job. An attempt that has ended changes nothing."""
     job, reason = attempt.job, _true_reason(attempt, seen)
-    live = Attempt.objects.filter(pk=attempt.pk, ended_at=None)
+    live = {"id": attempt.pk, "ended_at": None}
     over = {"profiling": False, "unreachable_since": None}
-    if not live.update(ended_at=at, end_reason=reason, exit_code=exit_code, **over):
+    if not rows.update_where(
+        Attempt, live, ended_at=at, end_reason=reason, exit_code=exit_code, **over
+    ):
         return None
 
     outgrown = attempt.claims if reason == EndReason.GPU_OUT_OF_MEMORY else []

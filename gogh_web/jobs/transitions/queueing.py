@@ -8,6 +8,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from gogh_web.accounts.models import User
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, Job, JobArray, JobEvent
 from gogh_web.jobs.transitions.steps import NO_PLACE, batches, lock_jobs
 from gogh_web.jobs.wording import AWAITS_A_ROUND, hold_sentence
@@ -21,7 +22,7 @@ def enqueue(
 ) -> None:
     """With an `array`, the job becomes its first task, and a copy is made for each other index."""
     job.reason = hold_sentence(job.held_by) if job.held_by else AWAITS_A_ROUND
-    job.save()
+    rows.insert([job])
     if array:
         array.pk = job.pk
         array.save(force_insert=True)

@@ -44,9 +44,9 @@ def lock(job_id: int) -> Job:
 def change(job_id: int, old: JobState, new: JobState, reason: str, **fields: Any) -> None:
     """Give a job a new reason, and with it a new state, or the same."""
     assert new == old or new in TRANSITIONS[old], f"a job cannot go from {old} to {new}"
-    if not Job.objects.filter(pk=job_id, state=old).update(state=new, reason=reason, **fields):
+    if not rows.update_where(Job, {"id": job_id, "state": old}, state=new, reason=reason, **fields):
         raise StateChangedError(f"job {job_id} is no longer {old}")
-    JobEvent.objects.create(job_id=job_id, state=new, message=reason)
+    rows.insert([JobEvent(job_id=job_id, state=new, message=reason)])
 
 
 def reopen(job: Job, state: JobState, reason: str, **fields: Any) -> None:
