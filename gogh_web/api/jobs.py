@@ -74,6 +74,9 @@ class JobFilter(django_filters.FilterSet):
     name = django_filters.CharFilter(lookup_expr="icontains")
     array = WholeNumberFilter("array__id")
     array_index = WholeNumberFilter()
+    ordering = django_filters.OrderingFilter(
+        fields=["array_index"], help_text="For an array's tasks."
+    )
     # Last, since it picks among what the others have left.
     fold = django_filters.BooleanFilter(method="_fold", help_text="Show each array only once.")
 
