@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from bs4.dammit import UnicodeDammit
-
 from scheduler.errors import InputError
 
 # Reading makes several copies of a file. Linux kills a process that fills the memory, and raises
@@ -54,6 +52,8 @@ def text_of(path: Path, content: bytes) -> str:
     """The same for a file's content, such as an upload. `path` only names it in messages."""
     if not content:
         raise InputError(f"{path}: is empty")
+    from bs4.dammit import UnicodeDammit  # slow to load, and most processes read no file
+
     # A byte order mark comes first. Excel's plain "CSV" is Windows-1252.
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
     text = decoded.unicode_markup or ""

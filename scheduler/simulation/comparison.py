@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from scheduler.allocation.model.plan import HostPolicy, Policy
 from scheduler.catalog import Observation, Setting
 from scheduler.estimation.row_filter import RowFilter, usable_rows
-from scheduler.simulation.engine import BASELINES, Scenario, simulate
+from scheduler.simulation.engine import Scenario, simulate
+from scheduler.simulation.jobs import BASELINES
 from scheduler.simulation.learning import Learner
 from scheduler.simulation.outcome import Outcome
 from scheduler.simulation.truth import unscoped

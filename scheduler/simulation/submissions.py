@@ -38,7 +38,7 @@ class Submissions:
         self._invocations: dict[int, Invocation] = {}
         self._recognised: set[int] = set()
 
-    def submit(self, job_id: int) -> Job:
+    def submit(self, job_id: int, min_speed_share: float | None) -> Job:
         job, fleet = self._trace[job_id], self._fleet
         workload = job.workload
         if job.command and self._learner:
@@ -53,6 +53,7 @@ class Submissions:
             max_nodes=max(fleet.nodes_needed(name, job.gpus) or 1 for name in fleet.counts),
             remaining_work=self.declared(job_id, job.work),
             min_throughput=job.min_throughput,
+            min_speed_share=min_speed_share,
             deadline_s=job.deadline_s,
             gpu_memory_gb=self._peaks_seen_gb.get(workload),
             sharing_group="trace" if may_share else None,

@@ -16,8 +16,9 @@ from scheduler.formats.traces import TraceJob
 from scheduler.hosts.shares import share_of
 from scheduler.simulation import yardsticks
 from scheduler.simulation.comparison import StartingCatalog
-from scheduler.simulation.engine import WARM_UP_S, Scenario, simulate
+from scheduler.simulation.engine import Scenario, simulate
 from scheduler.simulation.fleet import Fleet
+from scheduler.simulation.jobs import WARM_UP_S
 from scheduler.simulation.profiling import WINDOW_S
 from scheduler.simulation.servers import HostResources
 from scheduler.simulation.truth import Truth

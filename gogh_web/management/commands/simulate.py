@@ -23,10 +23,12 @@ from scheduler.formats.text_files import read_text
 from scheduler.formats.traces import TraceJob, parse_jobs
 from scheduler.hardware import parse_cluster, variants
 from scheduler.simulation import comparison, from_slurm, load, report
-from scheduler.simulation.engine import BASELINES, NOISE, InvalidPlanError, Scenario
+from scheduler.simulation.engine import InvalidPlanError, Scenario
 from scheduler.simulation.fleet import Fleet
+from scheduler.simulation.jobs import BASELINES
 from scheduler.simulation.outcome import Outcome
 from scheduler.simulation.readings import COUNTER_BIAS
+from scheduler.simulation.scenario import NOISE
 from scheduler.simulation.servers import (
     CPUS_PER_GPU,
     GPUS_PER_NODE,
