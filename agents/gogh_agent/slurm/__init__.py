@@ -1,15 +1,14 @@
 """Lets a Slurm batch script run unchanged: its variables, `srun` and `scontrol show hostnames`.
 
-A node starts `wrap(command)` as the job's user, with `variables(...)` in its environment. On the
-first node the wrapper becomes the script, and on the others it runs the script's steps.
+A node starts the script as the job's user, through `script_start` and with `variables(...)` in its
+environment. A job on several nodes starts as `wrap(command)`, which first has them meet.
 """
 
 from __future__ import annotations
 
-import os
-import sys
 from pathlib import Path
 
+from gogh_agent.slurm import script_start
 from gogh_agent.slurm.environment import variables
 from gogh_agent.system import processes
 
@@ -23,7 +22,7 @@ _ENTRY = Path(__file__).resolve().with_name("__main__.py")
 
 def wrap(command: list[str]) -> list[str]:
     """To be called with the rights of the job's user."""
-    return [_python(), "-I", "-S", str(_ENTRY), "batch", *command]
+    return [script_start.python(), "-I", "-S", str(_ENTRY), "batch", *command]
 
 
 def is_task(pid: int) -> bool:
@@ -31,12 +30,3 @@ def is_task(pid: int) -> bool:
     status = processes.status(pid)
     parent = processes.status(status.parent_pid) if status else None
     return parent is not None and parent.name == HOST_NAME
-
-
-def _python() -> str:
-    """The agent's own may lie in a folder that other users cannot enter."""
-    systems = (f"/usr/bin/python3.{minor}" for minor in range(9, 20))
-    for candidate in (sys.executable, *systems):
-        if os.access(candidate, os.X_OK, effective_ids=True):
-            return candidate
-    return sys.executable

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gogh_agent import slurm
 from gogh_agent.measure.speed import rich_bars
+from gogh_agent.slurm import script_start
 from gogh_agent.store import containers, job_paths, scratch
 from gogh_agent.store.attempt_folder import Launch
 from gogh_agent.store.job_folder import JobFolder
@@ -28,6 +29,7 @@ from gogh_common.protocol import Outcome
 
 _TIMEOUT_S = 120.0
 _CLEAN_UP_S = 2.0
+_NO_FILE = ("", os.devnull)
 
 
 class NotStarted(Exception):
@@ -60,7 +62,8 @@ class Starter:
         self.launch = job_paths.settled(launch, self.account)
         # Otherwise the command's own process makes the checks, which saves a fork.
         assignment = launch.assignment
-        self._checks_ahead = bool(assignment.gang or assignment.output or assignment.error)
+        has_files = not {assignment.output, assignment.error}.issubset(_NO_FILE)
+        self._checks_ahead = bool(assignment.gang or has_files)
 
     def prepare(self) -> int:
         """Returns the hooks' pipe."""
@@ -93,7 +96,7 @@ class Starter:
         assignment = self.launch.assignment
         rank = assignment.gang.rank if assignment.gang else 0
         # The tasks of a Slurm job send their output to `srun`, on the first node.
-        if not name or (assignment.slurm and rank > 0):
+        if name in _NO_FILE or (assignment.slurm and rank > 0):
             return None
         is_shared = name in assignment.shared_files
         path = job_paths.resolve(name, Path(self.launch.directory), self._home)
@@ -219,8 +222,10 @@ def _execute(launch: Launch, streams: list[int], reporting: int) -> Result:
         command, environment = launch.assignment.command, launch.environment
         command, environment = containers.inside(launch, command, environment)
         if launch.assignment.slurm:
-            command = slurm.wrap(command)
             environment = {**environment, **slurm.variables(launch.assignment, os.uname().nodename)}
+            if not launch.assignment.gang:
+                script_start.become(command, environment, script_start.prepare(environment))
+            command = slurm.wrap(command)
         os.execvpe(command[0], command, environment)
     except (OSError, ValueError) as error:
         return diagnosis.explain_failure_to_start(launch, error)
