@@ -27,8 +27,7 @@ class ProcessHandle:
         self.launch = launch
         self._child: ExitPipe | None = None
         self._stop_wanted = False
-        # An earlier agent may have died between writing the launch and signalling that.
-        self._revised = True
+        self._revised = False
         self._leftovers: set[Process] = set()
         self._kill_leftovers_at_s: float | None = None
 
@@ -58,6 +57,10 @@ class ProcessHandle:
             self.launch, self._revised = launch, True
             self.check()
 
+    def adopt(self) -> None:
+        """An earlier agent may have died between writing the launch and signalling that."""
+        self._revised = True
+
     def stop(self) -> None:
         if self.folder.end is None:
             self._stop_wanted = True
@@ -67,8 +70,7 @@ class ProcessHandle:
 
     def end_unstarted(self, outcome: Outcome, detail: str = "") -> None:
         """Ends an attempt that has not started, unless a supervisor claims it first."""
-        claim = Claim(processes.current_boot(), None)
-        if atomic_files.save_if_first(self.folder.claim_path, claim, uses_reserve=True):
+        if self.folder.take(Claim(processes.current_boot(), None)):
             self._end(outcome, detail)
 
     def check(self) -> None:

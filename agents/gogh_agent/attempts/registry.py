@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import logging
 import os
 import re
@@ -12,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gogh_agent.attempts.attempt import Attempt
+from gogh_agent.attempts.sweeper import Sweeper
 from gogh_agent.devices.energy import Meter
 from gogh_agent.store import scratch
 from gogh_agent.store.attempt_folder import AttemptFolder, Launch, attempts_path
@@ -30,6 +30,7 @@ class AttemptRegistry:
         self._path = attempts_path(directory.path)
         self._state = directory.state
         self._meters = meters
+        self._sweeper = Sweeper()
         self._adopt()
 
     def running(self) -> list[Attempt]:
@@ -38,10 +39,13 @@ class AttemptRegistry:
     def folder_for(self, key: str) -> AttemptFolder:
         if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", key):
             return AttemptFolder(self._path / key)
+        import hashlib  # No server of ours gives such a key, and the module takes 0.5 MB.
+
         digest = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
         return AttemptFolder(self._path / f"_{digest}")
 
     def add(self, folder: AttemptFolder, launch: Launch) -> Attempt:
+        self._sweeper.wait_for(folder.path)
         try:
             folder.create(launch)
         except OSError:
@@ -59,7 +63,7 @@ class AttemptRegistry:
         scratch.remove(attempt.launch.scratch)
         # The launch record goes first, so that a half-removed folder is never adopted.
         attempt.folder.launch_path.unlink(missing_ok=True)
-        shutil.rmtree(attempt.folder.path, ignore_errors=True)
+        self._sweeper.remove(attempt.folder.path)
         del self.attempts[attempt.key], self._state.attempts[attempt.key]
         for other in self._neighbours(attempt):
             other.outlive(attempt)
@@ -84,11 +88,11 @@ class AttemptRegistry:
     def _adopt(self) -> None:
         for path in sorted(self._path.iterdir()):
             folder = AttemptFolder(path)
-            launch = folder.read_launch() if path.is_dir() else None
+            launch = folder.adopt_launch() if path.is_dir() else None
             if launch is None:
                 shutil.rmtree(path, ignore_errors=True)
             else:
-                self._track(folder, launch)
+                self._track(folder, launch).handle.adopt()
                 logger.info("Adopted attempt %s", launch.assignment.key)
         self._state.attempts = {key: attempt.ledger for key, attempt in self.attempts.items()}
 

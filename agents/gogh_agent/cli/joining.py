@@ -59,7 +59,7 @@ def _fetch_token(link: ServerLink, options: Namespace) -> tuple[str, str]:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
-        atomic_files.sync_directory(path.parent)
+        atomic_files.sync(path.parent)
     except LinkError as error:
         raise AgentError(f"cannot join: {error}") from None
     except OSError as error:

@@ -126,19 +126,39 @@ class AttemptFolder:
         self.is_ready = False
 
     def create(self, launch: Launch) -> None:
-        """Also reserves disk space for the end record. On an OSError it leaves nothing behind."""
+        """Also reserves disk space for the end record. On an OSError it leaves nothing behind.
+
+        Nothing is flushed to disk until `take`, so the agent waits for no disk here.
+        """
         try:
             self.path.mkdir(mode=0o700, exist_ok=True)
             atomic_files.reserve(self.claim_path)
             atomic_files.reserve(self.end_path)
-            atomic_files.save(self.launch_path, launch)
-            atomic_files.sync_directory(self.path.parent)
+            atomic_files.save(self.launch_path, launch, durable=False)
         except OSError:
             atomic_files.remove_tree(self.path)
             raise
 
+    def take(self, claim: Claim) -> bool:
+        """Whether this claim is the first. It then survives a power cut, and so does the launch."""
+        if self.claim_path.exists():
+            return False
+        atomic_files.sync(self.launch_path)
+        atomic_files.sync(self.path.parent)
+        is_agents = claim.supervisor is None
+        return atomic_files.save_if_first(self.claim_path, claim, uses_reserve=is_agents)
+
     def read_launch(self) -> Launch | None:
         return atomic_files.load(Launch, self.launch_path)
+
+    def adopt_launch(self) -> Launch | None:
+        """None also if a power cut left it empty, which it can only before any claim."""
+        try:
+            return self.read_launch()
+        except atomic_files.AgentError:
+            if self.claim_path.exists():
+                raise
+            return None
 
     def refresh(self) -> None:
         if self.end is not None:

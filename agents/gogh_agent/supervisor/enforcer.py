@@ -103,7 +103,8 @@ class Enforcer:
             if self._cgroup is not None:
                 self._cgroup.set_cores(cores)
             # In a cpuset too: a thread's own affinity would keep it off the cores that are new.
-            Tree(os.getpid()).pin(cores, every=True)
+            if self._launch is not None:  # Before that, there is no process to look for.
+                Tree(os.getpid()).pin(cores, every=True)
             self._former_cores, self._cores = self._cores, cores
         storage_mb_s = launch.assignment.storage_mb_s
         cap_mb_s = max(storage_mb_s, _LEAST_STORAGE_MB_S) if storage_mb_s else None

@@ -25,7 +25,7 @@ def supervise(folder: AttemptFolder) -> None:
     launch = folder.read_launch()
     signals = Signals()
     claim = Claim(processes.current_boot(), processes.identify(os.getpid()))
-    if launch is not None and atomic_files.save_if_first(folder.claim_path, claim):
+    if launch is not None and folder.take(claim):
         supervisor = Supervisor(folder, launch, signals)
         result = supervisor.run()
         end = End(processes.current_boot(), time.monotonic(), *result, supervisor.save)

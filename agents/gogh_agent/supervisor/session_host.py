@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import select
 import socket
@@ -37,7 +38,6 @@ class SessionHost:
     ) -> None:
         self._folder, self._relay, self._stdin, self._settled = folder, relay, stdin, settled
         self._tickets = open_pipe(folder.tickets_path)
-        self._activity = atomic_files.open_private(folder.activity_path, os.O_RDWR)
         self._link: tuple[socket.socket, socket.socket] | None = None
         self._host: processes.Process | None = None
         self._was_ready = False
@@ -46,6 +46,10 @@ class SessionHost:
         if stdin and not stdin.is_terminal:
             with contextlib.suppress(OSError):
                 folder.awaits_input_path.touch(0o600)
+
+    @functools.cached_property
+    def _activity(self) -> int:
+        return atomic_files.open_private(self._folder.activity_path, os.O_RDWR)
 
     def update(self, launch: Launch, enter_share: Callable[[], None]) -> None:
         """Call while the command runs. A terminal's host starts unasked, to be ready sooner."""

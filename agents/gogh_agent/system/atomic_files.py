@@ -31,9 +31,11 @@ def nameless() -> IO[bytes]:
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("gogh"), "r+b", buffering=0)  # noqa: PTH123
     # Conda's Pythons lack it, being built for a C library older than the call.
-    import tempfile
-
-    return tempfile.TemporaryFile(buffering=0)
+    # A process that has the job's rights may be unable to import `tempfile`.
+    path = Path(f"/tmp/gogh-{os.urandom(12).hex()}")
+    file = os.fdopen(open_private(path, os.O_RDWR | os.O_EXCL), "r+b", buffering=0)
+    path.unlink()
+    return file
 
 
 def open_private(path: Path, flags: int) -> int:
@@ -66,7 +68,7 @@ def save(path: Path, record: Any, durable: bool = True) -> None:
     _overwrite(_spare(path), _encode(record), durable)
     _spare(path).replace(path)
     if durable:
-        sync_directory(path.parent)
+        sync(path.parent)
 
 
 def save_if_changed(path: Path, record: Any) -> None:
@@ -86,7 +88,7 @@ def save_again(path: Path, record: Any) -> None:
     text = _encode(record)
     _overwrite(_spare(path), text.ljust((len(text) // _RESERVED_BYTES + 2) * _RESERVED_BYTES), True)
     _spare(path).replace(path)
-    sync_directory(path.parent)
+    sync(path.parent)
     with contextlib.suppress(FileNotFoundError):
         previous.replace(_spare(path))
 
@@ -106,7 +108,7 @@ def save_if_first(path: Path, record: Any, uses_reserve: bool = False) -> bool:
         return False
     finally:
         draft.unlink(missing_ok=True)
-    sync_directory(path.parent)
+    sync(path.parent)
     return True
 
 
@@ -126,14 +128,19 @@ def _spare(path: Path) -> Path:
 
 def _overwrite(path: Path, text: bytes, durable: bool) -> None:
     # Padding with spaces, in place of truncating, keeps the blocks that the file already has.
-    with os.fdopen(open_private(path, os.O_WRONLY), "wb") as file:
-        file.write(text.ljust(os.fstat(file.fileno()).st_size))
-        file.flush()
+    descriptor = open_private(path, os.O_WRONLY)
+    try:
+        text = text.ljust(os.fstat(descriptor).st_size)
+        while text:
+            text = text[os.write(descriptor, text) :]
         if durable:
-            os.fsync(file.fileno())
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
-def sync_directory(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Flush a file, or a directory's list of names, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

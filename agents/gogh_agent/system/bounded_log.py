@@ -33,6 +33,9 @@ class LogWriter:
         self._tail: deque[tuple[Path, int]] = deque()
         self._note_path = folder / "gap-note"
         self._is_note_ready = self._is_gap_marked = self._owes_note = False
+
+    def reserve(self) -> None:
+        """So that a gap is marked even if the disk is full before the first write."""
         with contextlib.suppress(OSError):
             self._prepare_note()
 

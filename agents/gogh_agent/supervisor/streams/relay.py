@@ -33,6 +33,7 @@ class Relay:
         self.last_output_s = time.monotonic()
         self._progress_path = folder.progress_path
         self._log = LogWriter(folder.log_path, LOG_HEAD_BYTES, LOG_TAIL_BYTES, _GAP_NOTE)
+        self._log.reserve()
         self._parser: OutputParser | None = None
         self._readers: dict[int, Callable[[bytes], None]] = {}
         self._streams: list[int] = []

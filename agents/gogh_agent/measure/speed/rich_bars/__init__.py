@@ -35,7 +35,7 @@ def provide(launch: Launch) -> None:
     """Put the reporter in the job's folder, which the job's account can reach."""
     folder, mask = _folder(launch), 0o755 if launch.switches else 0o700
     with contextlib.suppress(OSError):
-        (folder / "__pycache__").mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
         # `sitecustomize` comes last, so that it never lacks the other.
         for name, source in _MODULES.items():
             (folder / "draft").write_bytes(source)
