@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import email.utils
 import http.client
 import json
-import urllib.error
 import urllib.parse
-import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from gogh_agent.system.atomic_files import AgentError
-from gogh_common import tls, wire
+from gogh_common import connections, tls, wire
 from gogh_common.protocol import (
     HEARTBEAT_PATH,
     JOIN_PATH,
@@ -52,28 +51,21 @@ class Revision:
     revision: int
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the token to wherever it points."""
-
-    def redirect_request(self, *arguments: object, **options: object) -> None:
-        return None
-
-
 class ServerLink:
+    """It follows no redirect, which would carry the token to wherever it points."""
+
     def __init__(self, url: str, token: str, ca_file: Path | None = None) -> None:
         self._ca_file = str(ca_file) if ca_file else None
         self.url = url.rstrip("/")
+        self._proxy = connections.proxy_for(url)
         self._date = ""
         self._headers = {
             "Authorization": f"Bearer {token}",
             "Content-Type": "application/json",
             "Accept": "application/json",
+            "Connection": "close",
+            "User-Agent": "gogh-agent",
         }
-        proxies: dict[str, str] | None = {} if tls.is_loopback(url) else None
-        handlers: list[urllib.request.BaseHandler] = [urllib.request.ProxyHandler(proxies)]
-        if url.lower().startswith("https:"):
-            handlers.append(urllib.request.HTTPSHandler(context=tls.context(self._ca_file)))
-        self._opener = urllib.request.build_opener(*handlers, _NoRedirects)
 
     def join(self) -> tuple[JoinReply, str]:
         """Redeems an invitation. Also returns any version mismatch that the server overlooked."""
@@ -106,23 +98,23 @@ class ServerLink:
 
     def _request(self, path: str, message: object, timeout_s: float = _TIMEOUT_S) -> object:
         body = None if message is None else wire.encode(message)
-        request = urllib.request.Request(self.url + path, body, self._headers)
         try:
-            with self._opener.open(request, timeout=timeout_s) as response:
-                self._date = response.headers.get("Date", "")
-                return wire.parse(_read_body(response))
-        except urllib.error.HTTPError as error:
-            self._date = error.headers.get("Date", "")
-            with error:
-                kind = _UnauthorizedError if error.code == 401 else LinkError
-                raise kind(_explain_refusal(error, path)) from None
+            route = connections.route(self.url + path, self._ca_file, timeout_s, self._proxy)
+            with contextlib.closing(route.connection) as link:
+                method = "GET" if body is None else "POST"
+                link.request(method, route.target, body, {**self._headers, **route.headers})
+                with link.getresponse() as response:
+                    self._date = response.headers.get("Date", "")
+                    if response.status < 300:
+                        return wire.parse(_read_body(response))
+                    kind = _UnauthorizedError if response.status == 401 else LinkError
+                    raise kind(_explain_refusal(response, path))
         except wire.WireError as error:
             raise LinkError(f"the server's reply makes no sense: {error}") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
-            cause = error.reason if isinstance(error, urllib.error.URLError) else error
-            if distrust := tls.distrust(cause, self._ca_file, "--ca-file"):
+            if distrust := tls.distrust(error, self._ca_file, "--ca-file"):
                 raise LinkError(f"cannot trust {self.url}: {distrust}") from None
-            raise LinkError(f"cannot reach {self.url}: {cause}") from None
+            raise LinkError(f"cannot reach {self.url}: {error}") from None
 
 
 def _read(kind: type[Reply], reply: object) -> Reply:
@@ -136,7 +128,7 @@ def _mismatch(reply: object) -> str:
     return version_mismatch(PROTOCOL_VERSION, _read(Handshake, reply).protocol_version)
 
 
-def _read_body(response: http.client.HTTPResponse | urllib.error.HTTPError) -> bytes:
+def _read_body(response: http.client.HTTPResponse) -> bytes:
     """In pieces, since Python 3.9 allocates all that one read asks for, however short the body."""
     body = bytearray()
     while len(body) < _LONGEST_REPLY_BYTES and (piece := response.read(_PIECE_BYTES)):
@@ -163,13 +155,15 @@ def check(url: str, ca_file: Path | None) -> None:
         raise AgentError(str(error)) from None
 
 
-def _explain_refusal(error: urllib.error.HTTPError, path: str) -> str:
-    if 300 <= error.code < 400:
-        target = error.headers.get("Location")
+def _explain_refusal(response: http.client.HTTPResponse, path: str) -> str:
+    if 300 <= response.status < 400:
+        target = response.headers.get("Location")
         return f"the server redirects to {target}; if that is right, give it as --server"
     try:
-        detail = str(json.loads(_read_body(error))["detail"])
+        detail = str(json.loads(_read_body(response))["detail"])
     except (OSError, ValueError, TypeError, KeyError, RecursionError, http.client.HTTPException):
-        detail = str(error.reason)
-    what = "refused the node's token" if error.code == 401 and path != JOIN_PATH else "answered"
-    return f"the server {what} ({error.code}): {' '.join(detail.split())[:_LONGEST_DETAIL]}"
+        detail = str(response.reason)
+    what = (
+        "refused the node's token" if response.status == 401 and path != JOIN_PATH else "answered"
+    )
+    return f"the server {what} ({response.status}): {' '.join(detail.split())[:_LONGEST_DETAIL]}"
