@@ -9,6 +9,7 @@ import json
 from collections import defaultdict, namedtuple
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from datetime import datetime
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -246,6 +247,12 @@ def update(model: type[Model], rows: Sequence[Model], names: Sequence[str]) -> N
     if rows:
         is_postgres = connections[DEFAULT_DB_ALIAS].vendor == "postgresql"
         (_update_from_json if is_postgres else _update_each)(model, rows, names)
+
+
+def update_by_id(model: type[Model], changes: Mapping[int, Mapping[str, Any]]) -> None:
+    """Like `update`, with no instances. Every row has new values for the same fields."""
+    given: list[Any] = [SimpleNamespace(id=pk, pk=pk, **values) for pk, values in changes.items()]
+    update(model, given, list(next(iter(changes.values()), ())))
 
 
 def _update_from_json(model: type[Model], rows: Sequence[Model], names: Sequence[str]) -> None:
