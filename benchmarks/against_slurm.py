@@ -4,10 +4,11 @@
 
 It needs root, and the packages slurmctld, slurmd, slurm-client and iproute2. Each job only appends
 the time to a file. Jobs are submitted one after another, each by a command or a request of its own.
-Exits with 1 if a target is missed.
+`benchmarks.arrays` times an array. Exits with 1 if a target is missed.
 """
 
 import argparse
+import os
 import random
 import statistics
 import sys
@@ -19,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.simulations import in_own_process, verdict
+from gogh_client import Client
 from scheduler.text_tables import table
 from tests.slurm import real_slurm
 from tests.support.stack import ClusterStack, EmbeddedStack, Stack
@@ -27,8 +29,11 @@ from tests.support.waiting import wait_for
 SLOTS = 8
 BURST_JOBS = 200
 SINGLE_JOBS = 15
-LARGEST_SHARE = 0.5
+# The largest shares of Slurm's times that meet the targets.
+START_SHARE = 0.5
+BURST_SHARES = {"gogh submit": 0.35, "sbatch": 0.35, "REST": 0.1, "Python client": 0.1}
 _LONGEST_WAIT_S = 300
+_SBATCH_OPTIONS = ("--output=/dev/null", "--wrap")
 
 Submit = Callable[[str], object]
 
@@ -59,46 +64,62 @@ def measure(submit: Submit) -> Times:
 
 def measure_slurm() -> Times:
     with real_slurm.running_one_node(SLOTS) as folder:
-        sbatch = ("sbatch", "--output=/dev/null", "--wrap")
-        return measure(lambda line: real_slurm.run(*sbatch, line, cwd=folder, check=True))
+        return measure(
+            lambda line: real_slurm.run("sbatch", *_SBATCH_OPTIONS, line, cwd=folder, check=True)
+        )
 
 
-def _measure_both_ways(stack: Stack, form: str) -> dict[str, Times]:
+def _ways_to_submit(stack: Stack) -> dict[str, Submit]:
+    sbatch = Path(stack.gogh("slurm-path").stdout.strip(), "sbatch")
+    login = {**stack.environment, "GOGH_URL": stack.url, "GOGH_TOKEN": stack.token}
+    client = Client(stack.url, stack.token)
     return {
-        f"{form}, gogh submit": measure(lambda line: stack.gogh("submit", "--", "sh", "-c", line)),
-        f"{form}, REST": measure(lambda line: stack.submit(["sh", "-c", line])),
+        "gogh submit": lambda line: stack.gogh("submit", "--", "sh", "-c", line),
+        "sbatch": lambda line: stack.run(sbatch, *_SBATCH_OPTIONS, line, env=login),
+        "REST": lambda line: stack.submit(["sh", "-c", line]),
+        "Python client": lambda line: client.submit(["sh", "-c", line]),
     }
 
 
-def measure_embedded(home: str) -> dict[str, Times]:
+def _measure_ways(stack: Stack, ways: list[str]) -> dict[str, Times]:
+    return {way: measure(submit) for way, submit in _ways_to_submit(stack).items() if way in ways}
+
+
+def measure_embedded(home: str, ways: list[str]) -> dict[str, Times]:
     with EmbeddedStack(home, "--idle", "--gpus", f"v100={SLOTS}") as stack:
-        return _measure_both_ways(stack, "embedded")
+        return _measure_ways(stack, ways)
 
 
-def measure_cluster(home: str) -> dict[str, Times]:
+def measure_cluster(home: str, ways: list[str]) -> dict[str, Times]:
     with ClusterStack(home) as stack:
         stack.add_simulated_node("node", f"v100={SLOTS}")
-        return _measure_both_ways(stack, "cluster")
+        return _measure_ways(stack, ways)
 
 
 def main() -> None:
     forms = {"embedded": measure_embedded, "cluster": measure_cluster}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--forms", nargs="+", choices=list(forms), default=list(forms))
-    chosen = parser.parse_args().forms
+    parser.add_argument("--ways", nargs="+", choices=list(BURST_SHARES), default=list(BURST_SHARES))
+    chosen = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled
     slurm = in_own_process(measure_slurm)  # it leaves this machine's network for its own
-    ours: dict[str, Times] = {}
-    for name in chosen:
-        with tempfile.TemporaryDirectory() as home, redirect_stdout(sys.stderr):
-            ours |= forms[name](home)
     rows = [["Slurm, sbatch", f"{slurm.start_s:.2f}", "", f"{slurm.burst_s:.1f}", ""]]
-    shares = []
-    for name, times in ours.items():
-        shares += [mine / theirs for mine, theirs in zip(times, slurm, strict=True)]
-        start, burst = (f"{share:.0%}: {verdict(share <= LARGEST_SHARE)}" for share in shares[-2:])
-        rows.append([name, f"{times.start_s:.2f}", start, f"{times.burst_s:.1f}", burst])
+    are_met = []
+
+    def judged(share: float, largest: float) -> str:
+        are_met.append(share <= largest)
+        return f"{share:.0%} (at most {largest:.0%}): {verdict(are_met[-1])}"
+
+    for form in chosen.forms:
+        with tempfile.TemporaryDirectory() as home, redirect_stdout(sys.stderr):
+            measured = forms[form](home, chosen.ways)
+        for way, times in measured.items():
+            start = f"{times.start_s:.2f}", judged(times.start_s / slurm.start_s, START_SHARE)
+            burst = f"{times.burst_s:.1f}", judged(times.burst_s / slurm.burst_s, BURST_SHARES[way])
+            rows.append([f"{form}, {way}", *start, *burst])
     print(table(["", "To start, s", "Of Slurm's", f"{BURST_JOBS} jobs, s", "Of Slurm's"], rows, 1))
-    sys.exit(max(shares) > LARGEST_SHARE)
+    sys.exit(not all(are_met))
 
 
 if __name__ == "__main__":
