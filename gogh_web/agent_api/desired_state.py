@@ -61,7 +61,9 @@ def desired_state_for(
     return DesiredState(
         revision=node.revision,
         assignments=[
-            _assignment(part, [uuids[claim.gpu_id] for claim in part.claims.all()], rules)
+            _assignment(
+                part, [uuids[claim.gpu_id] for claim in rows.attached(part, "claims")], rules
+            )
             for part in wanted
         ],
         receipts=[_receipt(key, known.get(key)) for key in reported_keys],

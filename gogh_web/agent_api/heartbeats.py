@@ -24,6 +24,7 @@ from gogh_web.jobs import logs
 from gogh_web.jobs.models import Part
 
 GATHER_S = 0.3
+_NODES_WITH_TOKENS = f"SELECT id FROM {Node._meta.db_table} WHERE token_digest IN ({{}})"
 
 
 class _Sent(NamedTuple):
@@ -52,16 +53,24 @@ def receive(token_digest: str, body: bytes) -> HeartbeatReply:
         with _lock:
             _gathering = None
         try:
-            batch.replies.set_result(_store(batch.sent))
+            batch.replies.set_result(_answer(batch.sent))
         except Exception as error:
             batch.replies.set_exception(error)
     return batch.replies.result()[place]
 
 
+def _answer(batch: Sequence[_Sent]) -> list[HeartbeatReply]:
+    """Strangers alone begin no transaction, which on SQLite would lock the database."""
+    digests = [sent.token_digest for sent in batch]
+    known = rows.fetch(_NODES_WITH_TOKENS.format(rows.places(digests)), digests)
+    if not known:
+        return [HeartbeatReply(is_taken=False)] * len(batch)
+    return _store(batch, [node_id for (node_id,) in known])
+
+
 @transaction.atomic
-def _store(batch: Sequence[_Sent]) -> list[HeartbeatReply]:
-    digests = {sent.token_digest for sent in batch}
-    found = rows.select(Node, digests, "token_digest", lock=True, skip_locked=True)
+def _store(batch: Sequence[_Sent], node_ids: list[int]) -> list[HeartbeatReply]:
+    found = rows.select(Node, node_ids, lock=True, skip_locked=True)
     nodes, now = {node.token_digest: node for node in found}, timezone.now()
     parts = hosted_parts.unlocked_by_key(found)
     edits = rows.Edits()

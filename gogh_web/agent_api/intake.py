@@ -1,6 +1,6 @@
 """Takes in one report, in one transaction, and answers it with the node's desired state."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -18,7 +18,7 @@ from gogh_web.energy.waste import unused_gpus
 from gogh_web.infra import rows
 from gogh_web.infra.report_bounds import storable
 from gogh_web.jobs import logs, stints, transitions, usage
-from gogh_web.jobs.models import Part, Payer
+from gogh_web.jobs.models import GpuClaim, Part, Payer
 from gogh_web.tasks import dispatch, registry
 
 
@@ -98,7 +98,7 @@ def _take(
     ]
 
     # Most reports bring only figures, which are written together.
-    edits, claims = rows.Edits(), [claim for part in live for claim in part.claims.all()]
+    edits, claims = rows.Edits(), [claim for part in live for claim in _claims_of(part)]
     edits.watch([node, *present, *(part.attempt for part in hosted), *claims])
     has_slept = power_states.note_report(node, now)
     inventory.update_node(node, report, now)
@@ -147,7 +147,7 @@ def _note_usage(
     by_id = {gpu.pk: reading for gpu, reading in readings}
     firsts = {part: said for part, said in live.items() if said and part.rank == 0}
     for part, said in firsts.items():
-        own = [by_id[claim.gpu_id] for claim in part.claims.all() if claim.gpu_id in by_id]
+        own = [by_id[claim.gpu_id] for claim in _claims_of(part) if claim.gpu_id in by_id]
         usage.note(part.attempt, said, own, watched_s, now)
     usage.store_older(part.attempt for part in firsts)
 
@@ -159,10 +159,10 @@ def _book_gpus(
     now: datetime,
     interval_s: float | None,
 ) -> None:
-    entries = ledger.Entries()
+    entries, counters_mj = ledger.Entries(), _counters_mj([gpu for gpu, _ in readings], live)
     for gpu, reading in readings:
         if interval_s is None or ledger.is_due(gpu, now, interval_s):
-            ledger.book(entries, gpu, reading, _counters_mj(gpu, live), state_id, now)
+            ledger.book(entries, gpu, reading, counters_mj[gpu.pk], state_id, now)
     entries.save()
 
 
@@ -176,12 +176,22 @@ def _book_host(node: Node, report: Report, now: datetime, interval_s: float) -> 
         ledger.book_host(node, host.energy_mj, series, now, interval_s)
 
 
-def _counters_mj(gpu: Gpu, live: dict[Part, AttemptReport | None]) -> dict[Payer, int]:
-    counters_mj: dict[Payer, int] = {}
-    for part, attempt in live.items():
-        payer: Payer | None = next((one for one in part.claims.all() if one.gpu_id == gpu.pk), None)
-        if gpu.uuid in part.trespass_mj:
-            payer = trespass.Trespass(part, gpu)
-        if attempt and payer:
-            counters_mj[payer] = attempt.energy_mj.get(gpu.uuid, 0)
+def _counters_mj(
+    gpus: Sequence[Gpu], live: dict[Part, AttemptReport | None]
+) -> dict[int, dict[Payer, int]]:
+    """By GPU id."""
+    by_id = {gpu.pk: gpu for gpu in gpus}
+    counters_mj: dict[int, dict[Payer, int]] = {gpu_id: {} for gpu_id in by_id}
+    for part, said in live.items():
+        payers: dict[int, Payer] = {claim.gpu_id: claim for claim in _claims_of(part)}
+        for gpu in gpus if part.trespass_mj else ():
+            if gpu.uuid in part.trespass_mj:
+                payers[gpu.pk] = trespass.Trespass(part, gpu)
+        for gpu_id, payer in payers.items():
+            if said and gpu_id in by_id:
+                counters_mj[gpu_id][payer] = said.energy_mj.get(by_id[gpu_id].uuid, 0)
     return counters_mj
+
+
+def _claims_of(part: Part) -> Iterable[GpuClaim]:
+    return rows.attached(part, "claims")

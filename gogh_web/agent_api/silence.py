@@ -10,11 +10,12 @@ from django.conf import settings
 from django.db import Error, connection, transaction
 from django.db.models import Q
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
 
 from gogh_web.accounts.audit.trail import GOGH_ITSELF, record
 from gogh_web.allocation import policy
 from gogh_web.cluster.models import DORMANT, Node, Site, silent_after
-from gogh_web.infra import outages
+from gogh_web.infra import home, outages
 from gogh_web.jobs import transitions
 from gogh_web.jobs.mail import outbox
 from gogh_web.jobs.models import Attempt, Part
@@ -52,8 +53,23 @@ def note_listening() -> None:
         outages.may_have_missed_reports.clear()
         _met_full_disk.clear()
     after_outage = site.filter(Q(listening_at=None) | Q(listening_at__lt=now - OUTAGE))
-    if not after_outage.update(listening_since=now, listening_at=now):
-        site.update(listening_at=now)
+    listening = {"listening_at": now, "key_mark": _key_mark()}
+    if not after_outage.update(listening_since=now, **listening):
+        site.update(**listening)
+
+
+def is_listening_with_another_key() -> bool:
+    """Whether another web server is. One that has just stopped is told by its silence."""
+    site = Site.get()
+    is_recent = site.listening_at and timezone.now() - site.listening_at < OUTAGE
+    if not is_recent or site.key_mark in ("", _key_mark()):
+        return False
+    time.sleep(2 * HEARTBEAT_S)
+    return Site.get().listening_at != site.listening_at
+
+
+def _key_mark() -> str:
+    return salted_hmac("key mark", "", home.secret_key(), algorithm="sha256").hexdigest()[:8]
 
 
 def keep_noting_listening() -> NoReturn:

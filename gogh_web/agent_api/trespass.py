@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from gogh_common.protocol import AttemptReport
 from gogh_web.accounts.audit.trail import GOGH_ITSELF, record
 from gogh_web.cluster.models import Gpu
+from gogh_web.infra import rows
 from gogh_web.jobs.models import GpuClaim, Part
 from gogh_web.jobs.wording import TRESPASS_ADVICE, about
 
@@ -53,7 +54,7 @@ def note(live: Mapping[Part, AttemptReport | None], gpus: Sequence[Gpu]) -> None
 
 
 def _holds(part: Part, gpu: Gpu) -> bool:
-    return any(claim.gpu_id == gpu.pk for claim in part.claims.all())
+    return any(claim.gpu_id == gpu.pk for claim in rows.attached(part, "claims"))
 
 
 def _tell(part: Part, gpu: Gpu, holders: Sequence[Part]) -> None:

@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-from django.db.models import F, Q
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from gogh_common.protocol import AttemptReport, SpeedSample
 from gogh_web.catalog import bars, counters, recognition, series, store
 from gogh_web.catalog.models import CatalogEntry, Forecast
+from gogh_web.infra import rows
 from gogh_web.infra.report_bounds import plausible
 from gogh_web.jobs.models import Attempt, GpuClaim, Part, ProgramRun
 from gogh_web.jobs.transitions import partners_of
@@ -36,8 +37,7 @@ def record(part: Part, speed_sample: SpeedSample, unit: str, report: AttemptRepo
         return
     if speed_sample.series in report.withdrawn_series:
         return
-    attempt = part.attempt
-    partner = None
+    attempt, partner = part.attempt, None
     if speed_sample.partner:
         partner = Attempt.objects.filter(key=speed_sample.partner, parts__node=part.node_id).first()
         if partner is None:
@@ -45,6 +45,7 @@ def record(part: Part, speed_sample: SpeedSample, unit: str, report: AttemptRepo
     series.add(attempt, speed_sample.series, unit, None if speed_sample.probe else speed_sample)
     if not attempt.gpu_type or _left_gpu_idle(speed_sample, report):
         return
+    rows.attach(rows.attach([attempt.job], "workload"), "project")
     program = recognition.turn_to(attempt, speed_sample.program)
     seen = _row(part, speed_sample, unit, report)
     may_enter = unit != TRAFFIC_UNIT or not counters.has_other_unit(attempt.job.workload)
@@ -53,10 +54,13 @@ def record(part: Part, speed_sample: SpeedSample, unit: str, report: AttemptRepo
             _enter(attempt, partner, **seen)
         return
     limit_w, cpus = seen["power_limit_w"], speed_sample.cpus or part.cpus
-    forecasts = attempt.forecasts.filter(
-        Q(cpus=cpus) | Q(cpus=None), partner=partner, power_limit_w=limit_w, unit=unit
-    )
-    forecast = forecasts.order_by(F("cpus").asc(nulls_last=True)).first()
+    forecasts = {
+        each.cpus: each
+        for each in rows.select(Forecast, [attempt.pk], "attempt_id")
+        if (each.partner_id, each.power_limit_w, each.unit)
+        == (partner and partner.pk, limit_w, unit)
+    }
+    forecast = forecasts.get(cpus) or forecasts.get(None)
     if attempt.job.service and not _shows_capacity(speed_sample, forecast):
         return
     if unit == attempt.unit:
@@ -128,7 +132,7 @@ def _enter(attempt: Attempt, partner: Attempt | None, **seen: Any) -> None:
 
 
 def _save(entry: CatalogEntry) -> None:
-    entry.save()
+    rows.insert([entry])
     dispatch.request(registry.REFINE)
 
 
@@ -140,9 +144,7 @@ def _entry(
     **seen: Any,
 ) -> CatalogEntry:
     """`traffic_gb_s` is one GPU's, and a row has that of them all."""
-    ranks = list(
-        GpuClaim.objects.filter(part__attempt=attempt).values_list("part__rank", flat=True)
-    )
+    ranks = [rank for (rank,) in _ranks_of_gpus(attempt.pk)]
     return CatalogEntry(
         workload_id=attempt.job.workload_id,
         gpu_type=attempt.gpu_type,
@@ -156,7 +158,14 @@ def _entry(
     )
 
 
+@rows.prepared
+def _ranks_of_gpus(attempt_id: int) -> QuerySet[GpuClaim, tuple[int]]:
+    return GpuClaim.objects.filter(part__attempt=attempt_id).values_list("part__rank")
+
+
 def _add_to_forecast(forecast: Forecast, attempt: Attempt, speed_sample: SpeedSample) -> None:
+    edits = rows.Edits()
+    edits.watch([forecast])
     if forecast.series not in (None, speed_sample.series):
         forecast.measured_s, forecast.measured_power_w = 0.0, None
     earlier_s, latest_s = forecast.measured_s, speed_sample.duration_s
@@ -171,4 +180,4 @@ def _add_to_forecast(forecast: Forecast, attempt: Attempt, speed_sample: SpeedSa
     forecast.measured_at = forecast.measured_at or timezone.now()
     forecast.job_id, forecast.workload_id = attempt.job_id, attempt.job.workload_id
     forecast.gpu_type = attempt.gpu_type
-    forecast.save()
+    edits.save()

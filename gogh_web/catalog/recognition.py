@@ -5,12 +5,14 @@ The caller has locked the job.
 
 import posixpath
 from collections.abc import Sequence
+from typing import Any
 
 from django.db.models import QuerySet, Sum
 
 from gogh_common.protocol import Program
 from gogh_web.catalog import bars, labelling, store
 from gogh_web.catalog.models import CatalogEntry
+from gogh_web.infra import rows
 from gogh_web.infra.report_bounds import storable
 from gogh_web.jobs.models import Attempt, Family, Job, Part, ProgramRun, Workload
 from gogh_web.jobs.request_fields import MAX_TEXT_LENGTH
@@ -44,8 +46,9 @@ def turn_to(attempt: Attempt, index: int | None) -> ProgramRun | None:
     """Make the job the workload of the program with this index, if its node has named one."""
     if index is None or not 0 <= index < 2**31 or attempt.job.workload_named:
         return None
-    seen = attempt.program_runs.select_related("family__project").filter(index=index).first()
-    if seen is not None:
+    runs = rows.select(ProgramRun, [attempt.pk], "attempt_id")
+    if seen := next((run for run in runs if run.index == index), None):
+        rows.attach(rows.attach([seen], "family"), "project")
         _turn_to(attempt.job, seen)
     return seen
 
@@ -53,15 +56,15 @@ def turn_to(attempt: Attempt, index: int | None) -> ProgramRun | None:
 def check(attempt: Attempt, seen: ProgramRun | None, reading: Observation) -> None:
     """Make the job the workload that this reading of it, alone on its GPUs, is of."""
     job, workload = attempt.job, reading.setting.workload
-    entries = _comparable_entries(job, reading)
-    latest = list(entries.filter(workload=job.workload_id)[:_FELLOWS_COMPARED])
+    comparable = job.pk, reading.setting.gpu_type, reading.setting.gpus
+    latest = _latest_fellows(job.workload_id, *comparable)
     fellows = (store.observation(entry, {job.workload_id: workload}) for entry in latest)
     if latest and not disagrees(reading, fellows):
         _relabel(job, job.workload, "")  # as nearly always, and so without reading its siblings
         return
     family = seen.family.as_core() if seen else labels.Family(workload.model, workload.scope)
     run = Run(job.pk, seen.arguments if seen else None, reading)
-    verdict = recognise(family, run, _earlier_runs(job.workload, entries))
+    verdict = recognise(family, run, _earlier_runs(job.workload, _comparable_entries(*comparable)))
     news = ""
     if seen and verdict.family != family:
         Family.objects.filter(pk=seen.family_id).update(lessons=verdict.family.lessons)
@@ -107,8 +110,8 @@ def settle(part: Part) -> None:
     """Learn from a part's end. A job of several programs is the one that it spent longest on."""
     bars.reconsider(part.attempt)
     if part.programs > 1 and part.rank == 0:
-        rows = part.attempt.entries.values_list("workload").annotate(total_s=Sum("duration_s"))
-        if longest := rows.filter(total_s__gt=0).order_by("-total_s").first():
+        totals = part.attempt.entries.values_list("workload").annotate(total_s=Sum("duration_s"))
+        if longest := totals.filter(total_s__gt=0).order_by("-total_s").first():
             _relabel(part.attempt.job, Workload.objects.get(pk=longest[0]), "")
 
 
@@ -167,22 +170,27 @@ def _relabel(job: Job, workload: Workload, why: str) -> None:
     is_new = workload.pk != job.workload_id
     if is_new or not job.identified:
         job.workload, job.identified = workload, True
-        Job.objects.filter(pk=job.pk).update(workload=workload, identified=True)
+        rows.update_where(Job, {"id": job.pk}, workload=workload.pk, identified=True)
     if is_new and why:
         job.add_event(f"{why} Its workload is {workload}.")
         dispatch.request(registry.ALLOCATE)
 
 
-def _comparable_entries(job: Job, reading: Observation) -> QuerySet[CatalogEntry]:
+@rows.prepared
+def _latest_fellows(workload_id: int, *comparable: Any) -> QuerySet[CatalogEntry]:
+    return _comparable_entries(*comparable).filter(workload=workload_id)[:_FELLOWS_COMPARED]
+
+
+def _comparable_entries(job_id: int, gpu_type: str, gpus: int) -> QuerySet[CatalogEntry]:
     """Other jobs' measurements alone on such GPUs, newest first."""
     entries = CatalogEntry.objects.filter(
         attempt__isnull=False,
-        gpu_type=reading.setting.gpu_type,
-        gpus=reading.setting.gpus,
+        gpu_type=gpu_type,
+        gpus=gpus,
         partner=None,
         throughput__gt=0,
     )
-    return entries.exclude(attempt__job=job.pk).order_by("-pk")
+    return entries.exclude(attempt__job=job_id).order_by("-pk")
 
 
 def _earlier_runs(workload: Workload, entries: QuerySet[CatalogEntry]) -> list[Run]:
@@ -194,7 +202,7 @@ def _earlier_runs(workload: Workload, entries: QuerySet[CatalogEntry]) -> list[R
     latest = list(of_family.values_list("pk", "attempt", "attempt__job")[:MOST_RUNS])
     if not latest:
         return []
-    rows = store.read(CatalogEntry.objects.filter(pk__in=[pk for pk, _, _ in latest]))
+    read = store.read(CatalogEntry.objects.filter(pk__in=[pk for pk, _, _ in latest]))
     programs = ProgramRun.objects.filter(
         attempt__in={attempt_id for _, attempt_id, _ in latest}, family__model=workload.model
     )
@@ -203,7 +211,7 @@ def _earlier_runs(workload: Workload, entries: QuerySet[CatalogEntry]) -> list[R
         # Of an attempt that ran the program several ways, no row is known to be of one of them.
         arguments[attempt_id] = own if arguments.get(attempt_id, own) == own else None
     return [
-        Run(job_id, arguments.get(attempt_id), rows[pk])
+        Run(job_id, arguments.get(attempt_id), read[pk])
         for pk, attempt_id, job_id in latest
-        if pk in rows
+        if pk in read
     ]

@@ -42,12 +42,14 @@ class Site(models.Model):
 
     Its GPUs are all real or all simulated, as the first node decides, so that the two kinds of
     figure never meet in one Catalog or ledger. The web processes have been reachable without a
-    break from `listening_since` to `listening_at`.
+    break from `listening_since` to `listening_at`. The last to say so had the secret key that
+    `key_mark` stands for.
     """
 
     simulated = models.BooleanField(null=True)
     listening_since = models.DateTimeField(null=True)
     listening_at = models.DateTimeField(null=True)
+    key_mark = models.CharField(max_length=8, blank=True)
 
     @classmethod
     def get(cls) -> "Site":

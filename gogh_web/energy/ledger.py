@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
 
+from django.db.models import QuerySet
+
 from gogh_common.protocol import AccountEnergy, EnergyMethod, GpuReport
 from gogh_web.cluster import idle_power, sleep
 from gogh_web.cluster.models import Gpu, Node
@@ -20,6 +22,7 @@ from gogh_web.energy.models import (
     HostInterval,
     HostMeter,
 )
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Payer
 
 BOOKING_INTERVAL_S = 10.0
@@ -50,9 +53,8 @@ class Entries:
     accounts: list[AccountCharge] = field(default_factory=list)
 
     def save(self) -> None:
-        EnergyInterval.objects.bulk_create(self.intervals)
-        EnergyCharge.objects.bulk_create(self.charges)
-        AccountCharge.objects.bulk_create(self.accounts)
+        for entries in (self.intervals, self.charges, self.accounts):
+            rows.insert(entries)
 
 
 def is_due(meter: Gpu | HostMeter, now: datetime, interval_s: float) -> bool:
@@ -121,7 +123,7 @@ def book_host(
 
     The caller holds the node's lock. A new `state_id`, or a counter that fell, leaves a gap.
     """
-    meter = HostMeter.objects.filter(node=node).first()
+    meter = next(iter(_meter_of(node.pk)), None)
     if meter and not is_due(meter, now, interval_s):
         return
     if meter and meter.state_id == state_id:
@@ -132,7 +134,7 @@ def book_host(
                 (now - meter.booked_at).total_seconds(),
             )
             sleep.note_host_power(node, meter.booked_at, growth_mj / 1000 / max(length_s, 1.0))
-            HostInterval.objects.bulk_create(
+            intervals = [
                 HostInterval(
                     node=node,
                     started_at=start,
@@ -140,8 +142,16 @@ def book_host(
                     energy_mj=_share(growth_mj, piece, len(pieces)),
                 )
                 for piece, (start, end) in enumerate(pieces)
-            )
-    HostMeter(node=node, booked_at=now, state_id=state_id, counter_mj=counter_mj).save()
+            ]
+            rows.insert(intervals)
+    reading = {"booked_at": now, "state_id": state_id, "counter_mj": counter_mj}
+    if not rows.update_where(HostMeter, {"node": node.pk}, **reading):
+        HostMeter.objects.create(node=node, **reading)
+
+
+@rows.prepared
+def _meter_of(node_id: int) -> QuerySet[HostMeter]:
+    return HostMeter.objects.filter(node=node_id)
 
 
 def _growth(gpu: Gpu, report: GpuReport, counters_mj: Mapping[Payer, int]) -> _Growth | None:

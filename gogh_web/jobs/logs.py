@@ -64,7 +64,7 @@ def append(outputs: Mapping[Part, Output]) -> None:
         added = new.pop(last.part_id)
         last.data, last.end = bytes(last.data) + bytes(added.data), added.end
     rows.update(LogChunk, extended, ["data", "end"])
-    LogChunk.objects.bulk_create(new.values())
+    rows.insert(list(new.values()))
 
 
 def _small_chunks_before(new: Mapping[int, LogChunk]) -> list[LogChunk]:

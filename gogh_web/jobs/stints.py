@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gogh_common.protocol import AttemptReport
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, Part
 
 # Beyond this many, energy counts for the latest setting that also had a partner, or also had none.
@@ -32,7 +33,7 @@ def note(live: Mapping[Part, AttemptReport | None]) -> None:
     """Of one node's parts. The caller saves their attempts."""
     by_gpu: dict[int, dict[Attempt, int]] = defaultdict(dict)
     for part, report in live.items():
-        claim = next(iter(part.claims.all()), None)
+        claim = next(iter(rows.attached(part, "claims")), None)
         if report and claim and part.rank == 0:
             noted_mj = sum(stint.energy_mj for stint in of(part.attempt))
             if (growth_mj := sum(report.energy_mj.values()) - noted_mj) > 0:

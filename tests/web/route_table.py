@@ -127,6 +127,7 @@ TABLE = [
     # The cluster
     ("GET /api/v1/nodes/", api(*users(200))),
     ("GET /api/v1/nodes/node-a/", api(*users(200))),
+    ("GET /api/v1/node-summaries/", api(*users(200))),
     ("POST /api/v1/nodes/node-a/allow/", api(*admins(200)), {"users": ["outsider"]}),
     ("POST /api/v1/nodes/node-a/disallow/", api(*admins(200)), {"everyone": True}),
     ("POST /api/v1/nodes/node-a/drain/", api(*admins(200)), {"reason": "a fan"}),

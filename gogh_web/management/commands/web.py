@@ -7,6 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandParser
 
+from gogh_web.agent_api import silence
 from gogh_web.infra import home
 from gogh_web.management.base import SiteCommand, become, positive_integer
 from scheduler.errors import InputError
@@ -26,6 +27,11 @@ class Command(SiteCommand):
     def handle(self, *args: Any, bind: str, workers: int, **options: Any) -> None:
         tls = _tls_arguments(options["certificate"], options["key"])
         home.ensure_secret_key()
+        if silence.is_listening_with_another_key():
+            raise InputError(
+                "another web server of this site has a different secret key, so each would refuse "
+                "the other's logins and jobs: give them all the same GOGH_SECRET_KEY"
+            )
         config = "python:gogh_web.gunicorn_settings"
         become("gunicorn", "--config", config, "--bind", bind, "--workers", str(workers), *tls)
 

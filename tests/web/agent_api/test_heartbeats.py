@@ -212,10 +212,10 @@ def test_a_bad_heartbeat_stores_nothing_and_spoils_no_other_of_its_batch(node, j
     sent = zip([*others, node, node], [*bodies, own, own], strict=True)
     batch = [heartbeats._Sent(digest_of(sender.token), body) for sender, body in sent]
     with CaptureQueriesContext(connection) as queries:
-        replies = heartbeats._store(batch)
+        replies = heartbeats._answer(batch)
     assert [reply.is_taken for reply in replies] == [False] * 4 + [True, True, False]
     assert log_of(api, job) == "x"
-    assert len(queries) <= 8
+    assert len(queries) <= 9
 
 
 def test_a_heartbeat_waits_for_no_lock(node, job):

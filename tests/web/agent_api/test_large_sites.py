@@ -1,6 +1,7 @@
 """What keeps a large site quick: few statements, paced reports, and rounds that block nobody."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection
@@ -8,12 +9,15 @@ from django.test.utils import CaptureQueriesContext
 
 from gogh_common import wire
 from gogh_common.protocol import DesiredState
-from gogh_web.allocation import rounds
+from gogh_web.agent_api import silence
+from gogh_web.allocation import notes, rounds
 from gogh_web.cluster.models import Node
 from gogh_web.energy import ledger
 from gogh_web.jobs.models import Job
+from gogh_web.management.commands import web
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.models import TaskState
+from scheduler.errors import InputError
 from tests.support.scripted_node import ScriptedNode, allocate
 
 
@@ -48,7 +52,7 @@ def test_output_is_sent_at_once_on_a_small_site_and_with_the_reports_on_a_large_
 
 
 def test_every_new_job_is_told_why_it_waits_and_changed_reasons_follow(node, submit, monkeypatch):
-    monkeypatch.setattr(rounds, "MOST_REASONS_REVISED", 3)
+    monkeypatch.setattr(notes, "MOST_REASONS_REVISED", 3)
     submit(array="1-7")
     node.start_jobs()
     assert Job.objects.filter(reason__contains="is busy").count() == 6
@@ -87,3 +91,25 @@ def test_a_tick_that_nobody_needs_is_passed_over_and_a_request_never_is():
     assert dispatch.is_due(registry.REFINE)
     TaskState.objects.all().delete()
     assert dispatch.is_due(registry.REFINE)
+
+
+def test_a_second_web_server_must_have_the_first_ones_key(monkeypatch):
+    def as_the_first_server(_seconds=0):
+        with monkeypatch.context() as first:
+            first.setenv("GOGH_SECRET_KEY", "first")
+            silence.note_listening()
+
+    def start(key):
+        monkeypatch.setenv("GOGH_SECRET_KEY", key)
+        web.Command().handle(bind="127.0.0.1:0", workers=1, certificate=None, key=None)
+
+    started = []
+    monkeypatch.setattr(web, "become", lambda *arguments: started.append(arguments))
+    monkeypatch.setattr(silence, "time", SimpleNamespace(sleep=as_the_first_server))
+    as_the_first_server()
+    with pytest.raises(InputError, match="the same GOGH_SECRET_KEY"):
+        start("second")
+    start("first")
+    silence.time.sleep = lambda _seconds: None  # the first has stopped
+    start("second")
+    assert len(started) == 2
