@@ -15,8 +15,11 @@ from gogh_agent.store.attempt_folder import AttemptFolder, Launch
 
 # Without site-packages and the user's Python settings, it starts sooner and stays smaller.
 _FLAGS = ("-I", "-S", "-X", "utf8")
+# Each supervisor would carry these 1.7 MB. `inspect` is needed for a dataclass with no docstring.
+_DEFERRED = ("inspect", "ipaddress", "selectors")
 _CODE = (
     "import sys; sys.path.append(sys.argv[1]); "
+    f"from gogh_common.deferring import defer; defer(*{_DEFERRED}); "
     "from gogh_agent.supervisor.fork_server import main; main()"
 )
 _TIMEOUT_S = 5.0

@@ -87,6 +87,8 @@ class Claim:
 
 @dataclass(frozen=True)
 class Start:
+    """When the command started. `note` is for the job's owner."""
+
     time_s: float
     command: Process
     note: str = ""
@@ -94,6 +96,8 @@ class Start:
 
 @dataclass(frozen=True)
 class End:
+    """Written once no process of the job is left."""
+
     boot: Boot
     time_s: float
     outcome: Outcome

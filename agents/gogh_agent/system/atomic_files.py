@@ -23,6 +23,8 @@ class AgentError(Exception):
 
 @dataclass(frozen=True)
 class _Header:
+    """What every record has, in whatever format."""
+
     format: int
 
 

@@ -19,12 +19,16 @@ _LONGEST_AGO_S = 366 * 86_400.0
 
 @dataclass(frozen=True)
 class Process:
+    """Its start time tells it from a later process with the same pid."""
+
     pid: int
     start_ticks: int
 
 
 @dataclass(frozen=True)
 class Status:
+    """A process as /proc/PID/stat shows it."""
+
     process: Process
     name: str
     parent_pid: int

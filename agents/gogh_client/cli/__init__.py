@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from gogh_client.api.errors import GoghError
 from gogh_client.cli import terminal
 from gogh_client.cli.errors import EXIT_INTERRUPTED, exit_code
+from gogh_common import deferring
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +21,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Collecting among the modules as they load, and freeing them at the exit, would each take a
     # tenth of a short run. No output is lost, since `terminal` buffers none.
     gc.disable()
+    defer_unused_modules()
     os._exit(_run(sys.argv[1:]))
+
+
+def defer_unused_modules() -> None:
+    """`http.client` imports these, and needs them only for HTTPS, IPv6 addresses and mail."""
+    deferring.defer("ssl", "ipaddress", "calendar", "random")
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -3,10 +3,15 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
+import pytest
+
 import gogh_agent
+from gogh_agent.attempts import launcher
 from gogh_agent.daemon import loop
 from gogh_agent.daemon.long_poll import LongPoll
 from gogh_agent.supervisor.fork_server import FORK_SERVER_NAME
@@ -45,6 +50,14 @@ def test_a_killed_fork_server_costs_no_job_and_one_never_outlives_its_agent(new_
     node.kill_agent()
     wait_for(lambda: not processes.is_alive(second), "the template to follow the agent")
     assert processes.is_alive(node.attempt_folder(running).start.command)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="`dataclasses` then always uses `inspect`")
+def test_the_fork_server_loads_none_of_the_modules_that_it_defers():
+    files = f"[vars(sys.modules[name]).get('__file__') for name in {launcher._DEFERRED}]"
+    code = launcher._CODE.replace("; main()", f"; print(*{files})")
+    command = [sys.executable, *launcher._FLAGS, "-c", code, PACKAGE.parent]
+    assert set(subprocess.check_output(command, text=True).split()) == {"None"}
 
 
 def test_a_request_that_dies_with_the_fork_server_is_a_failed_launch(node):

@@ -27,3 +27,19 @@ def test_a_submission_loads_no_slow_module(call):
     )
     assert "Cannot reach the server" in ran.stderr
     assert not SLOW_TO_LOAD & set(ran.stdout.split())
+
+
+def test_a_deferred_module_is_loaded_at_its_first_use():
+    program = """
+import sys
+from gogh_client.cli import defer_unused_modules
+defer_unused_modules()
+from gogh_common import connections
+connections.route("http://127.0.0.1/", None, 1, "")
+assert "_ssl" not in sys.modules
+import ssl
+link = connections.route("https://[::1]:8443/", None, 1, "").connection
+assert link._context.verify_mode is ssl.CERT_REQUIRED is sys.modules["ssl"].CERT_REQUIRED
+assert (link.host, link.port) == ("::1", 8443)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import time
@@ -10,7 +11,6 @@ from typing import Any
 
 from gogh_agent.store.attempt_folder import Launch
 from gogh_common import directory_snapshots as snapshots
-from gogh_common import tls
 from gogh_common.protocol import SNAPSHOT_PATH
 
 OUTAGE_PATIENCE_S = 600.0
@@ -39,7 +39,8 @@ class Download:
         import encodings.idna  # noqa: F401  Looking up a host would import it.
         import hashlib
         import http.client
-        import urllib.request
+
+        from gogh_common import connections
 
         assert launch.server is not None
         url = launch.server.url.rstrip("/")
@@ -47,15 +48,10 @@ class Download:
         self._url = url + SNAPSHOT_PATH
         self._sha256 = hashlib.sha256
         self._outages = (OSError, ValueError, http.client.HTTPException)
-        # It has no handler that follows a redirect, which would carry the credential along.
-        self._opener = urllib.request.OpenerDirector()
-        self._opener.addheaders = [("Authorization", f"Bearer {launch.assignment.credential}")]
-        self._opener.add_handler(urllib.request.HTTPHandler())
-        if url.lower().startswith("https:"):
-            context = tls.context(launch.server.ca_file or None)
-            self._opener.add_handler(urllib.request.HTTPSHandler(context=context))
-        if not tls.is_loopback(url):
-            self._opener.add_handler(urllib.request.ProxyHandler())
+        ca_file, proxy = launch.server.ca_file or None, connections.proxy_for(url)
+        self._route = lambda url: connections.route(url, ca_file, _TIMEOUT_S, proxy)
+        self._route(url)  # It loads the authorities, and what reads an IPv6 address.
+        self._headers = {"Authorization": f"Bearer {launch.assignment.credential}"}
 
     def begin(self) -> tuple[list[snapshots.Entry], Iterator[tuple[str, bytes]]]:
         """The checked listing, and each of its chunks once, by digest."""
@@ -75,7 +71,10 @@ class Download:
         began_s = time.monotonic()
         while True:
             try:
-                with self._opener.open(f"{self._url}?start={start}", timeout=_TIMEOUT_S) as reply:
+                link, target, for_proxy = self._route(f"{self._url}?start={start}")
+                with contextlib.closing(link):
+                    link.request("GET", target, headers={**self._headers, **for_proxy})
+                    reply = link.getresponse()
                     if reply.status == 200:
                         return json.load(reply)
                     cause = f"the server answered {reply.status} {reply.reason}"
@@ -84,7 +83,7 @@ class Download:
                     if reply.status < 500 and reply.status != _TOO_MANY_REQUESTS:
                         raise DownloadError(cause)
             except self._outages as error:
-                cause = f"the server cannot be reached: {getattr(error, 'reason', error)}"
+                cause = f"the server cannot be reached: {error}"
             waited_s = time.monotonic() - began_s
             if waited_s > OUTAGE_PATIENCE_S:
                 raise DownloadError(cause)
