@@ -12,7 +12,7 @@ import argparse
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ from scheduler.allocation.common.hardware import Hardware
 from scheduler.allocation.model.plan import Plan, Policy, PolicyName
 from scheduler.allocation.model.snapshot import Job, Snapshot
 from scheduler.catalog import Observation
+from scheduler.estimates import Range
 from scheduler.estimation.estimator import Estimator
 from scheduler.estimation.row_filter import RowFilter
 from scheduler.formats.catalog_files import read_catalog
@@ -111,11 +112,11 @@ def measure(run: Run) -> Figures:
         stints, row_filter.estimates(estimator), row_filter.profiles, row_filter.timed_on
     )
     used_j = sum(stint.energy_j for stint in stints)
-    pairs = list(zip(stints, defaults, strict=True))
-    low, claimed, high = (
-        1 - used_j / sum(default[end] if default else stint.energy_j for stint, default in pairs)
-        for end in range(3)
+    total_j = Range.total(
+        (1, default or Range(stint.energy_j, stint.energy_j, stint.energy_j))
+        for stint, default in zip(stints, defaults, strict=True)
     )
+    claimed, low, high = (1 - used_j / default_j for default_j in astuple(total_j))
     return {"low": low, "claimed": claimed, "high": high, "true": 1 - used_j / replay_j(scenario)}
 
 

@@ -1,6 +1,6 @@
 """The boundary between estimation and its users. Importing it loads no torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -43,6 +43,25 @@ class Estimate:
             power_low_w=min(self.power_low_w, limit_w),
             power_high_w=limit_w,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The figure to go by, and the least and the most that is likely."""
+
+    expected: float
+    low: float
+    high: float
+
+    @classmethod
+    def total(cls, weighted: Iterable[tuple[float, "Range"]]) -> "Range":
+        """Of ranges times their weights, whose errors are taken to go together."""
+        expected = low = high = 0.0
+        for weight, each in weighted:
+            expected += weight * each.expected
+            low += weight * each.low
+            high += weight * each.high
+        return cls(expected, low, high)
 
 
 class Estimates(Protocol):

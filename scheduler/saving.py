@@ -17,7 +17,7 @@ from scheduler.allocation.costs.power_curves import has_speed
 from scheduler.allocation.model.snapshot import Job, Snapshot
 from scheduler.catalog import Setting, Workload
 from scheduler.eligibility import Exclusion
-from scheduler.estimates import Estimate, Estimates
+from scheduler.estimates import Estimate, Estimates, Range
 from scheduler.hosts.profile import starved
 from scheduler.hosts.profiles import Profiles
 from scheduler.hosts.shares import Share
@@ -25,6 +25,7 @@ from scheduler.hosts.shares import Share
 _LIKELY_TO_RUN = 0.5
 # With this many other workloads measured on a GPU type, an estimate for it is half believed.
 _WORKLOADS_FOR_HALF_TRUST = 5
+_SAME = Range(1.0, 1.0, 1.0)
 
 
 class Alternative(NamedTuple):
@@ -60,17 +61,6 @@ class Stint:
     shares: Sequence[Share] = ()
     unused_share: float = 0.0
     restart_share: float = 0.0
-
-
-class Range(NamedTuple):
-    """What is claimed, between the least and the most that is likely."""
-
-    low: float
-    claimed: float
-    high: float
-
-
-_SAME = Range(1.0, 1.0, 1.0)
 
 
 def default_placements(
@@ -163,8 +153,8 @@ def _default_energy_j(
         return None
     unused_j = stint.energy_j * stint.unused_share
     working_j = stint.gpu_energy_j * max(0.0, 1 - stint.unused_share - stint.restart_share)
-    means = (sum(weight * ratio[end] for weight, ratio in weighted) / whole for end in range(3))
-    found = Range(*(unused_j + working_j * mean for mean in means))
+    summed = Range.total((weight / whole, ratio) for weight, ratio in weighted)
+    found = Range.total([(unused_j, _SAME), (working_j, summed)])
     return found if math.isfinite(found.high) else None
 
 
@@ -187,11 +177,11 @@ def _claim(default: Estimate, own: Estimate, on_own_type: Estimate, trust: float
     expected = _energy_ratio(default, own)
     low, high = expected / _margin(default, own), expected * _margin(own, default)
     if trust == 1:
-        return Range(low, expected, high)
+        return Range(expected, low, high)
     no_worse = _energy_ratio(on_own_type, own)
     as_fast = no_worse * default.power_low_w / on_own_type.power_w
     claimed = min(expected, expected**trust * no_worse ** (1 - trust))
-    return Range(min(low, claimed, as_fast, 1.0), claimed, high)
+    return Range(claimed, min(low, claimed, as_fast, 1.0), high)
 
 
 def _margin(better: Estimate, worse: Estimate) -> float:

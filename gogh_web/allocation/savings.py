@@ -19,9 +19,10 @@ from gogh_web.jobs import stints
 from gogh_web.jobs.models import Attempt, Job, Part, Workload
 from gogh_web.tasks.leases import Lease
 from scheduler import catalog
+from scheduler.estimates import Range
 from scheduler.hosts.shares import Share
 from scheduler.lifecycle import EndReason
-from scheduler.saving import Range, Stint, default_energies_j
+from scheduler.saving import Stint, default_energies_j
 
 BATCH_JOBS = 100
 BUDGET_S = 0.2
@@ -117,10 +118,8 @@ def _mean_factors(group: Sequence[tuple[float, Range | None]]) -> Factors | None
     if not any(default for _, default in group):
         return None
     used_j = sum(energy_j for energy_j, _ in group)
-    sums_j = (
-        sum(default[end] if default else energy_j for energy_j, default in group)
-        for end in range(3)
-    )
+    total_j = Range.total((1, default or Range(own_j, own_j, own_j)) for own_j, default in group)
+    sums_j = total_j.low, total_j.expected, total_j.high
     return cast(Factors, tuple(min(sum_j / used_j, MOST_FACTOR) for sum_j in sums_j))
 
 

@@ -19,8 +19,8 @@ from gogh_web.operations import placement
 from gogh_web.operations.quoted_runs import set_against
 from gogh_web.operations.submission import fewest_gpus, project_of
 from scheduler.catalog import TRAFFIC_UNIT, Source
+from scheduler.estimates import Range
 from scheduler.estimation import whole_runs
-from scheduler.estimation.whole_runs import Range
 
 __all__ = ["JobEstimate", "NoWorkerError", "Outlook", "Range", "estimate_job"]
 

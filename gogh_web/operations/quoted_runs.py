@@ -3,7 +3,8 @@
 from gogh_web.allocation.prospects import Prospect, Prospects
 from gogh_web.catalog.earlier_runs import EarlierRun
 from scheduler.catalog import Source
-from scheduler.estimation.whole_runs import Range, Run, unread_slowdown
+from scheduler.estimates import Range
+from scheduler.estimation.whole_runs import Run, unread_slowdown
 
 _UNCHANGED = Range(1.0, 1.0, 1.0)
 

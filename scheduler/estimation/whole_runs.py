@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import NamedTuple
 
-from scheduler.estimates import Estimate
+from scheduler.estimates import Estimate, Range
 
 # How much like runs differ, which counts as one run beside those that were seen.
 _USUAL_SCATTER = 0.025
@@ -29,16 +29,9 @@ _LEAST_ACTIVE_W = 5.0
 _TRIAL_S = 6.0
 
 
-@dataclass(frozen=True)
-class Range:
-    """An expected value and its 80% interval."""
-
-    expected: float
-    low: float
-    high: float
-
-
 class Totals(NamedTuple):
+    """Each with its 80% interval."""
+
     duration_s: Range
     energy_j: Range
 
