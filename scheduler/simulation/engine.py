@@ -17,7 +17,7 @@ from scheduler.simulation.scenario import Scenario
 from scheduler.simulation.sleeping import SleepingNodes
 from scheduler.simulation.yardsticks import as_simulated
 
-__all__ = ["InvalidPlanError", "Scenario", "Watcher", "simulate"]
+__all__ = ["InvalidPlanError", "Scenario", "Simulation", "Watcher", "simulate"]
 
 # The live system also has rounds by the clock. Here one follows each long silence.
 QUIET_S = 900.0
@@ -34,15 +34,17 @@ def simulate(
     scenario: Scenario, policy: Policy, learner: Learner | None = None, watch: Watcher | None = None
 ) -> Outcome:
     """With no learner, the policy reads the truth. `watch` is shown every round."""
-    policy = replace(as_simulated(policy), solver_time_limit_s=None)
-    return _Simulation(scenario, policy, learner, watch).run()
+    return Simulation(scenario, policy, learner, watch).run()
 
 
-class _Simulation:
+class Simulation:
+    """What `simulate` runs, for a caller that wants to look at it part of the way."""
+
     def __init__(
         self, scenario: Scenario, policy: Policy, learner: Learner | None, watch: Watcher | None
     ) -> None:
         fleet, trace = scenario.fleet, scenario.trace
+        policy = replace(as_simulated(policy), solver_time_limit_s=None)
         self._scenario = scenario
         self._policy = policy
         self._watch = watch
@@ -59,12 +61,15 @@ class _Simulation:
         self._quiet_round_s = math.inf
         self._node_round_s = math.inf
 
-    def run(self) -> Outcome:
+    def run(self, until_s: float = math.inf) -> Outcome:
+        """The outcome so far. Another call goes on from there."""
         jobs = self._jobs
         while jobs.awaited:
             now_s = min(jobs.next_event_s(), self._quiet_round_s, self._node_round_s)
             if now_s == math.inf:
                 self._note_unfinished()
+                break
+            if now_s > until_s:
                 break
             jobs.advance_to(now_s)
             self._run_rounds(now_s)

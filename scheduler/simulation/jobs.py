@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 
 from scheduler.allocation.model.plan import Placement, Plan, Policy, PolicyName, Start
 from scheduler.allocation.model.snapshot import Job
 from scheduler.allocation.round.context import UNREADABLE_AFTER_S
-from scheduler.catalog import Observation, Source
-from scheduler.estimation.row_filter import on_any_host
+from scheduler.catalog import Observation, Setting, Source
 from scheduler.hosts.shares import Share
 from scheduler.simulation.events import Events
 from scheduler.simulation.learning import Learner
@@ -54,6 +54,7 @@ class Jobs:
 
         self._scenario = scenario
         self._fleet = fleet
+        self._true_speeds = cache(fleet.true_speeds)
         self._policy = policy
         self._learner = learner
         self._hosts_matter = fleet.truth.hosts_matter
@@ -135,10 +136,12 @@ class Jobs:
         pause_s = self._policy.move_cost_s if job.id in self._moving else 0.0
         self._moving.discard(job.id)
         workload, spread = self._scenario.trace[job.id].workload, len(start.placements) > 1
+        gpu_type, gpus = start.setting.gpu_type, start.setting.gpus
+        limit_w = start.setting.power_limit_w
         attempt = Attempt(
             job=job,
             gpu_ids=tuple(gpu for placement in start.placements for gpu in placement.gpu_ids),
-            setting=replace(on_any_host(start.setting), workload=workload, spread=spread),
+            setting=Setting(workload, gpu_type, gpus, spread, power_limit_w=limit_w),
             true_floor=self._true_floors[job.id],
             work_left=self._work_left[job.id],
             started_s=self.now_s,
@@ -152,7 +155,7 @@ class Jobs:
 
     def _arrive(self, job_id: int) -> None:
         job = self._scenario.trace[job_id]
-        speeds = self._fleet.true_speeds(job.workload, job.gpus)
+        speeds = self._true_speeds(job.workload, job.gpus)
         if not speeds:
             self.outcome.unfinished[job_id] = self._fleet.why_nowhere(job.workload, job.gpus)
             return
@@ -183,7 +186,7 @@ class Jobs:
             self.outcome.unfinished[job.id] = f"failed to run {_MOST_FAILURES} times"
         elif setting.partner:
             self._requeue(replace(job, sharing_group=None))
-        elif setting.gpu_type in self._fleet.true_speeds(setting.workload, job.gpus):
+        elif setting.gpu_type in self._true_speeds(setting.workload, job.gpus):
             self._requeue(job)
         else:
             others = frozenset(job.gpu_types or self._fleet.counts) - {setting.gpu_type}

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple, cast
 
 from scheduler.allocation.common.hardware import Hardware
-from scheduler.allocation.model.snapshot import Snapshot
+from scheduler.allocation.model.snapshot import Job, Snapshot
 from scheduler.catalog import Setting, Workload
 from scheduler.estimates import Estimate, Estimates
 
@@ -47,9 +47,15 @@ class EstimateCache:
 
     def forget(self, workloads: Iterable[Workload] | None = None) -> None:
         """Drop what is known of these workloads' own speeds and watts, or of all."""
-        for workload in list(self._entries) if workloads is None else workloads:
-            self._entries.pop(workload, None)
-        self._recent.clear()
+        if workloads is None:
+            self._entries.clear()
+            self._recent.clear()
+        elif changed := set(workloads):
+            for workload in changed:
+                self._entries.pop(workload, None)
+            for results in self._recent.values():
+                for key in [key for key in results if _rests_on(key, changed)]:
+                    del results[key]
 
     def sweep(self, sweeps: Sequence[Sweep]) -> list[Sequence[Estimate]]:
         """The estimates of each sweep. The source is asked once at most."""
@@ -70,7 +76,10 @@ class EstimateCache:
         return self._entries[workload]
 
     def recent(self, token: object) -> dict[Any, Any]:
-        """A place for results by job or node, for callers whose snapshots reuse `Job` objects."""
+        """A place for results, for callers whose snapshots reuse their `Job` objects.
+
+        A key is a job or a tuple of jobs. A result under any other key outlasts `forget`.
+        """
         return self._recent.setdefault(token, {})
 
     def token(self, circumstances: Hashable) -> object:
@@ -93,3 +102,9 @@ class EstimateCache:
         jobs = chain(snapshot.waiting, snapshot.running)
         self._hardware = snapshot, Hardware(snapshot.gpus, snapshot.nodes, jobs)
         return self._hardware[1]
+
+
+def _rests_on(key: object, workloads: set[Workload]) -> bool:
+    if isinstance(key, Job):
+        return key.workload in workloads
+    return isinstance(key, tuple) and any(job.workload in workloads for job in key)

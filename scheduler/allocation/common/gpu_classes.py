@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
+from operator import attrgetter
 from statistics import fmean
-from typing import NamedTuple
 
 from scheduler.allocation.model.snapshot import Gpu
 
@@ -15,11 +17,14 @@ _HOST_STEP_W = 5.0
 MILD_SHARE = 2 / 3
 
 
-class GpuClass(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class GpuClass:
     """A kind of GPU. `limits_w` are the power limits that it may be given, below its default.
 
     Each GPU is of one plain class. A mixed class joins plain classes of one type, its
     `members`, for the jobs on several GPUs that may use them all. Its figures hold for each member.
+
+    Rounds look up nearly everything by class. So equal ones are one object, which is quick to hash.
     """
 
     gpu_type: str
@@ -37,12 +42,19 @@ class GpuClass(NamedTuple):
     def plain(self) -> frozenset["GpuClass"]:
         return self.members or frozenset([self])
 
+    def in_pool(self, pool: str) -> "GpuClass":
+        return _the_class(*_fields(replace(self, pool=pool)))
+
     def covers(self, other: "GpuClass") -> bool:
         """Whether it has all the other's GPUs."""
         return other.plain <= self.members if self.members else self == other
 
     def is_mild(self, limit_w: float | None) -> bool:
         return limit_w is None or limit_w >= MILD_SHARE * (self.default_limit_w or 0.0)
+
+
+_the_class = lru_cache(maxsize=100_000)(GpuClass)
+_fields = attrgetter(*(field.name for field in fields(GpuClass)))
 
 
 def plain_class(gpus: Sequence[Gpu]) -> GpuClass:
@@ -57,7 +69,7 @@ def plain_class(gpus: Sequence[Gpu]) -> GpuClass:
         is_exclusive=gpu.is_exclusive,
         desktop_gb=gpu.desktop_gb,
         host_w=_host_w(gpus),
-    )
+    ).in_pool("")
 
 
 def mixes(variants: Sequence[GpuClass]) -> list[frozenset[GpuClass]]:
@@ -75,7 +87,7 @@ def mixes(variants: Sequence[GpuClass]) -> list[frozenset[GpuClass]]:
 
 def mixed_class(members: frozenset[GpuClass], gpus: Sequence[Gpu]) -> GpuClass:
     """With the least idle power and the highest default, no GPU's draw above idle is too low."""
-    return GpuClass(
+    return _the_class(
         gpus[0].gpu_type,
         min((each.memory_gb for each in members if each.memory_gb is not None), default=None),
         min(each.idle_power_w for each in members),

@@ -66,7 +66,7 @@ class Hardware:
         self.gpus_by_class: dict[GpuClass, dict[str, list[Gpu]]] = {}
         for members in alike.values():
             in_any_pool = plain_class(members)
-            in_pool = {pool: in_any_pool._replace(pool=pool) for pool in _pools(members)}
+            in_pool = {pool: in_any_pool.in_pool(pool) for pool in _pools(members)}
             by_pool = {
                 pool: self.gpus_by_class.setdefault(own, {}) for pool, own in in_pool.items()
             }
@@ -99,7 +99,7 @@ class Hardware:
         }
         firsts: dict[object, GpuClass] = {}
         self.first_twin = {
-            each: firsts.setdefault((each._replace(pool=""), self.node_classes_of[each]), each)
+            each: firsts.setdefault((each.in_pool(""), self.node_classes_of[each]), each)
             for each in self.classes
         }
         self.has_twins = len(firsts) < len(self.classes)

@@ -1,7 +1,5 @@
 """When a running job may move, and what a move is worth against what it costs."""
 
-import math
-
 from scheduler.allocation.costs.candidates import Candidates
 from scheduler.allocation.costs.power_curves import PowerCurve
 from scheduler.allocation.costs.pricing import Pricing
@@ -23,6 +21,7 @@ _FEWEST_MOST_MOVING = 6
 class MoveCosts:
     def __init__(self, now_s: float, pricing: Pricing, quotas: Quotas) -> None:
         self._quotas = quotas
+        self.has_quotas = bool(quotas.left)
         self._cost_s = cost_s = pricing.move_cost_s
         self.unit_s = max(cost_s, _SHORTEST_MOVE_S)
         self._now_s = now_s
@@ -49,15 +48,21 @@ class MoveCosts:
         return _MARGIN * self._cost_s * rate
 
     def worth(self, job: Job, candidates: Candidates, saved: float) -> float:
-        """A saving in price, over the job's remaining work.
+        """A saving in price, over the job's remaining work."""
+        gain_s, loss_s = self.spans_s(job, candidates)
+        return saved * (gain_s if saved > 0 else loss_s)
+
+    def spans_s(self, job: Job, candidates: Candidates) -> tuple[float, float]:
+        """How long a gain counts, and how long a loss: both for the job's remaining work.
 
         If that is unknown, a gain lasts as long again as the job has run, and a loss lasts for the
         whole horizon. Otherwise an old job would for ever swap with a young twin.
         """
-        work_s = self.running_s(job) if saved > 0 else math.inf
-        if job.remaining_work is not None and not candidates.priced.in_traffic:
-            work_s = job.remaining_work / (candidates.priced.best_throughput or 1.0)
-        return saved * min(work_s, HORIZON * self.unit_s)
+        horizon_s = HORIZON * self.unit_s
+        if job.remaining_work is None or candidates.priced.in_traffic:
+            return min(self.running_s(job), horizon_s), horizon_s
+        work_s = min(job.remaining_work / (candidates.priced.best_throughput or 1.0), horizon_s)
+        return work_s, work_s
 
 
 def most_moving(assignments: int) -> int:

@@ -66,6 +66,11 @@ def running_curve(pair: Pair, limit_w: float | None, pricer: Pricer) -> PowerCur
     return curve
 
 
+def refused_by(first: Candidates, shape: Shape, pricer: Pricer) -> set[Candidates]:
+    """The partners that `allowed_curves` has ruled out, so that a round need not ask again."""
+    return pricer.estimate_cache.entries(first.needs.workload).setdefault((first, shape), set())
+
+
 def allowed_curves(pairs: Sequence[Pair], pricer: Pricer) -> list[PowerCurve | None]:
     """Each pair's curve, or None if it may not share or gains nothing by it."""
     firsts = {pair.first for pair in pairs}
@@ -79,6 +84,8 @@ def allowed_curves(pairs: Sequence[Pair], pricer: Pricer) -> list[PowerCurve | N
         curve = curves.get(pair)
         is_allowed = curve and _is_safe(pair, curve) and _gains(pair, curve, pricer.pricing)
         own[pair] = curve if is_allowed else None
+        if not is_allowed:
+            refused_by(pair.first, pair.shape, pricer).add(pair.second)
     return [entries[pair.first][pair] for pair in pairs]
 
 

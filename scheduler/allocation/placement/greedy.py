@@ -40,9 +40,14 @@ class Walk:
         return self.reservations[0] if self.reservations else None
 
 
+_NO_WALK = Walk((), frozenset(), (), True, {}, frozenset())
+
+
 def walk_queue(priced: Options, is_backfill: bool) -> Walk:
     """In a backfill, a job that finds no place is passed over and gets no reservation."""
     context, capacity, class_of, _ = priced
+    if not class_of:
+        return _NO_WALK
     placer = _Placer(priced, None if is_backfill else context.rng())
     reserver = Reserver(capacity, context.snapshot.running, context.now_s, context.policy)
     due: set[Job] = set()

@@ -14,7 +14,7 @@ import numpy as np
 
 from scheduler.allocation.common.hardware import Shape
 from scheduler.allocation.costs.candidates import Candidates, Pricer
-from scheduler.allocation.costs.pairs import Pair, allowed_curves
+from scheduler.allocation.costs.pairs import Pair, allowed_curves, refused_by
 from scheduler.allocation.costs.twins import on_twin
 from scheduler.allocation.model.snapshot import MAX_JOBS_PER_GPU, AccountKey, Job
 from scheduler.allocation.placement.job_kinds import sort_into_kinds
@@ -52,16 +52,20 @@ class _Group:
         newcomers = len(self.newcomers)
         return newcomers * len(self.joinable) + newcomers * (newcomers + 1) // 2 * free_shapes
 
-    def matches(self, free_shapes: set[Shape]) -> Iterator[_Match]:
-        earlier: dict[Shape, list[JobClass]] = defaultdict(list)
+    def matches(self, free_shapes: set[Shape], pricer: Pricer) -> Iterator[_Match]:
+        earlier: dict[Shape, list[tuple[JobClass, set[Candidates]]]] = defaultdict(list)
         for running in self.joinable:
-            if running.shape:
-                earlier[running.shape].append(running)
+            if shape := running.shape:
+                earlier[shape].append((running, refused_by(running.candidates, shape, pricer)))
         for newcomer, shapes in self.newcomers.items():
             for shape in shapes:
-                yield from (_Match(partner, newcomer, shape) for partner in earlier[shape])
+                for partner, refused in earlier[shape]:
+                    if newcomer.candidates not in refused:
+                        yield _Match(partner, newcomer, shape)
                 if shape in free_shapes:
-                    earlier[shape].append(newcomer)
+                    earlier[shape].append(
+                        (newcomer, refused_by(newcomer.candidates, shape, pricer))
+                    )
                     if len(newcomer.jobs) > 1:
                         yield _Match(newcomer, newcomer, shape)
 
@@ -81,7 +85,7 @@ def sharing_options(priced: Options) -> list[Option]:
     for group, size in zip(groups, sizes, strict=True):
         wanted = math.ceil(max(pairs_per_class, _MIN_PAIRS_PER_CLASS) * len(group.newcomers))
         if are_few or size <= wanted:
-            matches += group.matches(free_shapes)
+            matches += group.matches(free_shapes, pricer)
             continue
         share = sum(len(each.jobs) for each in group.newcomers) / gpus_asked
         gpus = {shape: free.parts(shape.gpu_class) * share for shape in shapes}
@@ -133,18 +137,17 @@ def _may_be_joined(assignment: GpuAssignment, context: RoundContext) -> bool:
 def _options(matches: Sequence[_Match], pricer: Pricer) -> list[Option]:
     pairs = [Pair(first.candidates, second.candidates, shape) for first, second, shape in matches]
     first_twin = pricer.hardware.first_twin
-    priced = [
-        Pair(first.template, second.template, Shape(first_twin[shape.gpu_class]))
-        if first.template and second.template
-        else Pair(first, second, shape)
-        for first, second, shape in pairs
-    ]
+    for number, (first, second, shape) in enumerate(pairs if pricer.hardware.has_twins else ()):
+        if first.template and second.template:
+            pairs[number] = Pair(
+                first.template, second.template, Shape(first_twin[shape.gpu_class])
+            )
     return [
         (Option.joining if partner.shape else Option.on_free_gpus)(
             on_twin(curve, shape) if pricer.hardware.has_twins else curve, partner, newcomer
         )
         for (partner, newcomer, shape), curve in zip(
-            matches, allowed_curves(priced, pricer), strict=True
+            matches, allowed_curves(pairs, pricer), strict=True
         )
         if curve
     ]

@@ -47,8 +47,9 @@ class RoundContext:
         waiting, running = self._size_services()
         wanted = [job for job in waiting if job.not_before_s <= now_s]
         quotas = Quotas.of(snapshot, wanted)
-        self.outgrown = {job: account for job in wanted if (account := quotas.outgrown_by(job))}
-        self.wanted = [job for job in wanted if job not in self.outgrown]
+        limited = wanted if quotas.left else ()
+        self.outgrown = {job: account for job in limited if (account := quotas.outgrown_by(job))}
+        self.wanted = [job for job in wanted if job not in self.outgrown] if limited else wanted
         running = _with_unreadable_marked(running, self.pricer)
         self.candidates_of = self.pricer.of([*self.wanted, *running])
         self._waive_time_limits()
