@@ -81,7 +81,7 @@ def document(inputs: Inputs, progress: Progress, until: datetime | None) -> dict
         seed=options.seed,
         idle_powers_w=site.idle_powers_w() if until else {},
     )
-    found = answer(question, progress, model_of)
+    found = answer(question, progress, model_of, uses_two_cores=True)
     return replace(found, notes=[*notes, *found.notes]).document()
 
 

@@ -82,6 +82,7 @@ class Programs:
         columns = {
             column: uses
             for lot, units in enumerate(upper)
+            if units
             for column, uses in self._columns[lot].items()
             if self.market.lots[lot].units_for(self.groups[column.group].gpus) <= units
         }

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from scheduler.allocation.decide import no_garbage_collection
 from scheduler.catalog import Workload
 from scheduler.errors import InputError
 from scheduler.formats.prices import Offer
@@ -39,6 +40,7 @@ class Problem:
     `originals` has them by that name.
     """
 
+    @no_garbage_collection()
     def __init__(self, question: Question, model_of: ModelOf) -> None:
         self.question = question
         self.notes: list[str] = []

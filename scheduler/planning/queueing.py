@@ -50,18 +50,26 @@ class Stream:
         self.load = self.gpu_s / span_s if span_s else math.inf
 
     def times(self, pace: Pace) -> Times:
+        ends_s = self.ends_s(pace)
+        jcts_s = ends_s - self.arrivals_s
+        makespan_s = ends_s.max() - self.arrivals_s[0]
+        return Times(float(jcts_s.mean()), float(np.quantile(jcts_s, 0.99)), float(makespan_s))
+
+    def ends_s(self, pace: Pace) -> np.ndarray:
         free_s = [-math.inf] * pace.gpus
         starts_s = []
         holds_s = (self.best_s * pace.holding).tolist()
         for job, hold_s in zip(self.jobs, holds_s, strict=True):
-            taken = [heapq.heappop(free_s) for _ in range(job.gpus)]
-            starts_s.append(start_s := max(job.arrival_s, taken[-1]))
-            for _ in taken:
+            others = [heapq.heappop(free_s) for _ in range(job.gpus - 1)] if job.gpus > 1 else ()
+            starts_s.append(start_s := free_s[0] if free_s[0] > job.arrival_s else job.arrival_s)
+            heapq.heapreplace(free_s, start_s + hold_s)
+            for _ in others:
                 heapq.heappush(free_s, start_s + hold_s)
-        ends_s = np.array(starts_s) + self.best_s * pace.running
-        jcts_s = ends_s - self.arrivals_s
-        makespan_s = ends_s.max() - self.arrivals_s[0]
-        return Times(float(jcts_s.mean()), float(np.quantile(jcts_s, 0.99)), float(makespan_s))
+        return np.array(starts_s) + self.best_s * pace.running
+
+    def time_spent_s(self, ends_s: np.ndarray, until_s: float) -> float:
+        """By all the jobs together, waiting or running, if they ended at these times."""
+        return float((np.minimum(ends_s, until_s) - self.arrivals_s).clip(min=0).sum())
 
     def most_gpus_at_once(self, running_s: np.ndarray) -> int:
         """If each job ran this long from its arrival."""

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
+from scheduler.allocation.decide import no_garbage_collection
 from scheduler.allocation.model.plan import Plan
 from scheduler.allocation.model.snapshot import Snapshot
 from scheduler.planning.answer import Figures
@@ -14,10 +15,10 @@ from scheduler.planning.efforts import JobClass
 from scheduler.planning.market import Basket
 from scheduler.planning.problem import Problem, sooner
 from scheduler.planning.queueing import Pace, Stream, Times
-from scheduler.simulation.engine import Scenario, simulate
+from scheduler.simulation.engine import Scenario, Simulation
 from scheduler.simulation.fleet import Fleet
 from scheduler.simulation.outcome import Outcome, gpus_held
-from scheduler.simulation.truth import Truth
+from scheduler.simulation.servers import gpu_counts
 
 HOURS_A_YEAR = 8766.0
 _DAY_S = 86_400.0
@@ -40,21 +41,28 @@ class Replay:
 class Replayer:
     """The allocator reads the truth, as it will have learned it once the GPUs have been in use.
 
-    `spend` is told the effort of every round, which does not depend on the machine.
+    `spend` is told the effort of every round, which does not depend on the machine. A simulation
+    that was left part of the way goes on from there.
     """
 
     def __init__(self, problem: Problem, spend: Callable[[float], None]) -> None:
-        self._problem = problem
+        self.problem = problem
         self._spend = spend
         self.sample = _sample(problem)
+        self._servers_matter = problem.speeds.truth.hosts_matter or self.sample.gpus.max() > 1
+        self._simulations: dict[Hashable, Simulation] = {}
 
-    def replay(self, basket: Basket, pace: Pace, truth: Truth | None = None) -> Replay:
-        problem = self._problem
-        servers, truth = problem.market.servers(basket), truth or problem.speeds.truth
-        fleet = Fleet(servers, truth, idle_power_w=problem.idle_powers_w)
-        scenario = Scenario(fleet, self.sample.jobs, problem.question.seed)
-        outcome = simulate(scenario, problem.question.policy, watch=self._watch)
-        summary = outcome.summary()
+    @no_garbage_collection()
+    def time_spent_s(self, basket: Basket, until_s: float) -> float:
+        """By all the sample's jobs together, waiting or running. It simulates no further."""
+        finished_s = self._simulation(basket, False).run(until_s).finished_s
+        ends_s = [finished_s.get(job, math.inf) for job in range(len(self.sample.jobs))]
+        return self.sample.time_spent_s(np.array(ends_s), until_s)
+
+    @no_garbage_collection()
+    def replay(self, basket: Basket, pace: Pace, at_low_end: bool = False) -> Replay:
+        problem, outcome = self.problem, self._simulation(basket, at_low_end).run()
+        fleet, summary = outcome.fleet, outcome.summary()
         times = Times(summary.mean_jct_s, summary.p99_jct_s, summary.makespan_s)
         if self.sample is not problem.stream:
             models = problem.stream.times(pace), self.sample.times(pace)
@@ -93,18 +101,32 @@ class Replayer:
             deadlines_missed=round(per_job * summary.deadlines_missed),
         )
         estimated_share = estimated_s / (3600 * summary.gpu_hours or 1.0)
-        return Replay(figures, active_w, _most_in_use(outcome), gpu_s, min(estimated_share, 1.0))
+        most_in_use = _most_in_use(outcome)
+        return Replay(figures, active_w, most_in_use, dict(gpu_s), min(estimated_share, 1.0))
+
+    def _simulation(self, basket: Basket, at_low_end: bool) -> Simulation:
+        """Where no job can tell servers apart, baskets with the same GPUs share one."""
+        problem, speeds = self.problem, self.problem.speeds
+        servers = problem.market.servers(basket)
+        key = basket if self._servers_matter else frozenset(gpu_counts(servers).items()), at_low_end
+        if key not in self._simulations:
+            truth = speeds.at_low_end if at_low_end else speeds.truth
+            fleet = Fleet(servers, truth, idle_power_w=problem.idle_powers_w)
+            scenario = Scenario(fleet, self.sample.jobs, problem.question.seed)
+            policy = problem.question.policy
+            self._simulations[key] = Simulation(scenario, policy, None, self._watch)
+        return self._simulations[key]
 
     def _powers_w(
         self, basket: Basket, active_w: dict[str, float], fleet: Fleet
     ) -> tuple[float, float]:
         """The mean draw, and the part of it that the site pays for. Rent includes electricity."""
         power_w = paid_w = 0.0
-        for lot, units in self._problem.market.held(basket):
+        for lot, units in self.problem.market.held(basket):
             name = lot.gpu_type
-            gpu_w = self._problem.idle_powers_w[name] + active_w[name] / fleet.counts[name]
+            gpu_w = self.problem.idle_powers_w[name] + active_w[name] / fleet.counts[name]
             power_w += (own_w := units * (lot.gpus * gpu_w + lot.server_power_w))
-            if not (lot.offer and self._problem.question.is_hourly):
+            if not (lot.offer and self.problem.question.is_hourly):
                 paid_w += own_w
         return power_w, paid_w
 

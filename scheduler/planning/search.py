@@ -1,7 +1,8 @@
 """Finds the basket whose replay has the lowest mean JCT.
 
 The programs propose, the queue model puts the proposals in order, and the simulator judges. What
-effort is left goes on trying the best baskets' neighbours.
+effort is left goes on trying the best baskets' neighbours. A replay is given up once it has fallen
+clearly behind the best one's.
 """
 
 import math
@@ -13,8 +14,8 @@ from scheduler.planning.problem import Problem
 from scheduler.planning.queueing import Pace, pace_of
 from scheduler.planning.replays import Replay, Replayer
 
-# In the replayer's units. It is about half a minute of one core.
-EFFORT = 3_000_000
+# In the replayer's units. It is about ten seconds of one core.
+EFFORT = 1_500_000
 _MODEL_EFFORT = 1_500
 # Capacity is traded for running time down to these shares of the most, and multiples of the load.
 _OF_CAPACITY = (0.9, 0.7)
@@ -25,6 +26,10 @@ _SINGLES_REPLAYED = 2
 _HOPELESS = 1.6
 _LEADERS = 3
 _MOST_IN_VAIN = 16
+_MOST_EFFORT_IN_VAIN = EFFORT / 4
+_CHECKS = 10
+# By chance alone, a replay can be behind by the time that so many jobs take.
+_LUCK_IN_JOBS = 2.5
 _MOST_LOTS_TRADED = 6
 _TRADED_SHARES = (0.1, 0.25, 0.5, 1.0)
 # Within this of the best JCT, the lowest total cost wins.
@@ -32,7 +37,10 @@ _TIE = 1.005
 
 
 class Search:
-    """`tick` is called whenever effort has been spent."""
+    """`tick` is called whenever effort has been spent.
+
+    `replays` are complete. The methods named `choose_` give a basket that is yet to be replayed.
+    """
 
     def __init__(self, problem: Problem, tick: Callable[[], None]) -> None:
         self.effort = 0.0
@@ -44,12 +52,32 @@ class Search:
         self._tick = tick
         self._modelled_jct_s = cache(self._model)
         self._proposed: dict[Basket, None] = {}
+        # The mean JCT that each replay was heading for when it was given up.
+        self._given_up: dict[Basket, float] = {}
 
     def judge(self, basket: Basket) -> bool:
         """Replay it, unless some job cannot run on it."""
         if basket not in self.replays and (pace := self.pace(basket)):
             self.replays[basket] = self.replayer.replay(basket, pace)
         return basket in self.replays
+
+    def race(self, basket: Basket) -> None:
+        """Replay it for as long as it may beat the best so far."""
+        ranked = self.ranked(self._problem.question.budget)
+        if ranked and not self.replays[ranked[0]].figures.jobs_unfinished:
+            jobs = len(self.replayer.sample.jobs)
+            for seen in (jobs * check // _CHECKS for check in range(1, _CHECKS)):
+                if seen and (lag := self._lag(basket, ranked[0], seen)) > 1 + _LUCK_IN_JOBS / seen:
+                    self._given_up[basket] = lag * self.replays[ranked[0]].figures.mean_jct_s
+                    return
+        self.judge(basket)
+
+    def standings(self) -> list[Basket]:
+        """All that was tried within the budget, best first, if only in part."""
+        ranked = self.ranked(self._problem.question.budget)
+        guessed = {basket: (0, jct_s, 0.0) for basket, jct_s in self._given_up.items()}
+        scores = guessed | {basket: self.score(basket) for basket in ranked}
+        return sorted(scores, key=scores.__getitem__)
 
     def score(self, basket: Basket) -> tuple[int, float, float]:
         figures = self.replays[basket].figures
@@ -82,7 +110,7 @@ class Search:
         self._proposed |= dict.fromkeys(singles[:_LEADERS])
         self._try(singles, _SINGLES_REPLAYED, EFFORT / 3)
 
-    def try_equal_spend(self) -> Basket | None:
+    def choose_equal_spend(self) -> Basket | None:
         """On each type the same, for as many of its GPUs as that and its part of the room allow."""
         market, budget = self._market, self._problem.question.budget
         names = list(dict.fromkeys(market.lots[lot].gpu_type for lot in market.offered))
@@ -98,7 +126,7 @@ class Search:
                     offers.append((units * lot.gpus, lot.price, number, units))
             basket = plus(basket, *max(offers)[2:])
         is_possible = market.bought(basket) and market.admits(basket, budget)
-        return basket if is_possible and self.judge(basket) else None
+        return basket if is_possible and self.pace(basket) else None
 
     def try_proposals(self) -> None:
         problem, budget = self._problem, self._problem.question.budget
@@ -115,34 +143,33 @@ class Search:
         climbed = self._climbed(self._in_order(self._proposed)[0])
         self._try(self._in_order([climbed, *proposals]), _PROPOSALS_REPLAYED, 2 * EFFORT / 3)
 
-    def try_another(self, budget: float, lots: Collection[int]) -> None:
-        """One replay for another budget or fewer lots, of whichever proposal is modelled best."""
+    def choose_another(self, budget: float, lots: Collection[int]) -> Basket | None:
+        """For another budget or fewer lots, whichever proposal is modelled best."""
         market, proposals = self._market, []
         if found := self._problem.programs.most_served(budget, lots):
             proposals.append(self._spent(found[0], budget))
         for like in (*self.ranked(self._problem.question.budget)[:1], *self._proposed):
             if (own := market.bought(like)) and set(own) <= set(lots):
                 proposals.append(self._scaled(like, budget))
-        self._try(self._in_order(proposals), 1, 0.0)
+        return next(iter(self._in_order(proposals)), None)
 
     def improve(self) -> None:
         """Until the effort is spent, or many replays in a row have gained next to nothing."""
-        budget, queues = self._problem.question.budget, dict[Basket, list[Basket]]()
-        bar, in_vain = (math.inf, math.inf), 0
-        while self.effort < EFFORT and in_vain < _MOST_IN_VAIN:
-            leaders = self.ranked(budget)[:_LEADERS]
-            unfinished, jct_s, _ = self.score(leaders[0])
+        promising = cache(self._promising)
+        bar, in_vain, until_effort = (math.inf, math.inf), 0, 0.0
+        while self.effort < EFFORT:
+            unfinished, jct_s, _ = self.score(self.ranked(self._problem.question.budget)[0])
             if (unfinished, jct_s) < bar:
                 bar, in_vain = (unfinished, jct_s / _TIE), 0
-            for leader in leaders:
-                if leader not in queues:
-                    queues[leader] = self._promising(leader)
-                if untried := [each for each in queues[leader] if each not in self.replays]:
-                    self.judge(untried[0])
-                    in_vain += 1
-                    break
-            else:
+                until_effort = self.effort + _MOST_EFFORT_IN_VAIN
+            if in_vain >= _MOST_IN_VAIN or self.effort >= until_effort:
                 return
+            tried = self.standings()
+            near = (each for leader in tried[:_LEADERS] for each in promising(leader))
+            if not (basket := next((each for each in near if each not in tried), None)):
+                return
+            self.race(basket)
+            in_vain += 1
 
     def trim(self) -> None:
         """Try the best basket without the GPUs that its replay never used."""
@@ -171,6 +198,24 @@ class Search:
         pace = self.pace(basket)
         return self._problem.stream.times(pace).mean_jct_s if pace else math.inf
 
+    def _lag(self, basket: Basket, leader: Basket, seen: int) -> float:
+        """The time that its jobs have taken over the leader's, when so many have arrived.
+
+        That is less as far as the queue model expects it to catch up, as many slow GPUs do on a
+        few fast ones once a queue has formed.
+        """
+        sample = self.replayer.sample
+        until_s, spent_s, yet_to_come = sample.arrivals_s[seen], [], []
+        for each in (basket, leader):
+            pace = self.pace(each)
+            assert pace
+            spent_s.append(self.replayer.time_spent_s(each, until_s))
+            modelled_s = sample.time_spent_s(sample.ends_s(pace), until_s)
+            yet_to_come.append(self._modelled_jct_s(each) / (modelled_s or 1.0))
+        if not spent_s[1]:
+            return 1.0
+        return spent_s[0] / spent_s[1] * min(1.0, yet_to_come[0] / yet_to_come[1])
+
     def _in_order(self, baskets: Iterable[Basket]) -> list[Basket]:
         return sorted(filter(self.pace, dict.fromkeys(baskets)), key=self._modelled_jct_s)
 
@@ -178,7 +223,7 @@ class Search:
         for number, basket in enumerate(baskets):
             is_hopeful = self._modelled_jct_s(basket) < _HOPELESS * self._modelled_jct_s(baskets[0])
             if number == 0 or (is_hopeful and (number < surely or self.effort < until_effort)):
-                self.judge(basket)
+                self.race(basket)
 
     def _singles(self, budget: float) -> list[Basket]:
         """All on one lot, with what is left over on the type's others."""

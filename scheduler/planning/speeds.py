@@ -37,6 +37,7 @@ class Speeds:
     def truth(self) -> Truth:
         return self._truth(lambda estimate: estimate.throughput)
 
+    @cached_property
     def at_low_end(self) -> Truth:
         return self._truth(lambda estimate: estimate.low)
 
@@ -77,7 +78,8 @@ def estimate_missing(
     """For a type with no rows, every setting that the jobs' workloads have on some other type.
 
     `demand` counts the jobs by workload and GPUs. If it `fills_gaps`, that goes for every type, and
-    for workloads with no rows too.
+    for workloads with no rows too. Only then is `model_of` asked. Training takes long, and does not
+    make the speeds on a type that was never seen any more accurate.
     """
     wanted = list(_missing(rows, demand, gpu_types, fills_gaps))
     if not wanted:
@@ -86,7 +88,7 @@ def estimate_missing(
     from scheduler.estimation.estimator import Estimator
 
     evidence = usable_rows(rows)
-    estimator = Estimator(model_of(evidence), evidence)
+    estimator = Estimator(model_of(evidence) if fills_gaps else None, evidence)
     return dict(zip(wanted, estimator.estimate(wanted), strict=True))
 
 
