@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from django.db import connection
 
 from gogh_web.allocation.locations import AttemptKey, Location
+from gogh_web.allocation.snapshots import Reading
 from gogh_web.catalog.serving import Serving
 from gogh_web.jobs.models import Attempt
-from scheduler.allocation.model.snapshot import Snapshot
 from scheduler.saving import Alternative, DefaultPlacement, default_placements
 
 
@@ -31,16 +31,15 @@ class Baseline(NamedTuple):
 
 
 def changed(
-    locations: Mapping[AttemptKey, Location], snapshot: Snapshot, serving: Serving
+    locations: Mapping[AttemptKey, Location], reading: Reading, serving: Serving
 ) -> dict[AttemptKey, Baseline]:
     """For the attempts that have none yet."""
-    if not locations:
+    attempts = (holding.attempt for holding in reading.held)
+    noted = {(one.job_id, one.replica) for one in attempts if one.has_baseline and not one.ended_at}
+    if not (new := [key for key in locations if key not in noted]):
         return {}
-    noted = Attempt.objects.filter(ended_at=None, baseline__isnull=False).order_by()
-    new = list(locations.keys() - set(noted.values_list("job_id", "replica")))
-    if not new:
-        return {}
-    jobs = {job.id: job for job in (*snapshot.waiting, *snapshot.running)}
+    snapshot, job_ids = reading.snapshot, {key.job_id for key in new}
+    jobs = {job.id: job for job in (*snapshot.waiting, *snapshot.running) if job.id in job_ids}
     placed = [(jobs[key.job_id], locations[key].alone.gpus) for key in new]
     defaults = default_placements(placed, snapshot, serving.estimate_cache.begin_round(snapshot))
     return {

@@ -1,12 +1,15 @@
 """Stores what a plan says of waiting jobs: who has the reservation, and when each should start."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
+from typing import Any
 
-from django.db.models import Q
+from django.db.models import QuerySet
 
 from gogh_web.infra import rows
+from gogh_web.infra.mirror import among
 from gogh_web.jobs.models import Job
 from scheduler.allocation.model.plan import Plan
 
@@ -23,15 +26,18 @@ class ExpectedStart:
     expected_start: datetime | None = None
 
 
-def changed(plan: Plan, now: datetime) -> dict[int, ExpectedStart]:
+def changed(plan: Plan, live: Iterable[Any], now: datetime) -> dict[int, ExpectedStart]:
+    """`live` are the rows of the live jobs."""
     starts = {
         job_id: datetime.fromtimestamp(start_s, UTC)
         for job_id, start_s in plan.expected_starts_s.items()
         if start_s < now.timestamp() + _FURTHEST_S
     }
-    marked = Job.objects.live().filter(Q(has_reservation=True) | Q(expected_start__isnull=False))
-    found = marked.values_list("pk", "has_reservation", "expected_start")
-    stored = {job_id: ExpectedStart(is_reserved, start) for job_id, is_reserved, start in found}
+    stored = {
+        job.id: ExpectedStart(job.has_reservation, job.expected_start)
+        for job in live
+        if job.has_reservation or job.expected_start
+    }
     reserved = plan.reserved_for
     planned = {
         job_id: ExpectedStart(job_id in reserved, starts.get(job_id))
@@ -54,13 +60,15 @@ def _out_of_order(starts: dict[int, datetime], shown: dict[int, datetime | None]
     return list(starts) if is_wrong else []
 
 
-def store(expected: dict[int, ExpectedStart]) -> None:
+@rows.Fixed
+def _live_ids() -> QuerySet[Any, Any]:
+    return Job.objects.live().values_list("id")
+
+
+def store(expected: Mapping[int, ExpectedStart]) -> None:
     """The jobs must be locked."""
-    if not expected:
-        return
-    live = Job.objects.live().filter(pk__in=list(expected)).values_list("pk", flat=True)
-    jobs = [Job(pk=job_id, **vars(expected[job_id])) for job_id in live]
-    rows.update(Job, jobs, ["has_reservation", "expected_start"])
+    live = _live_ids(among("id", expected)) if expected else []
+    rows.update_by_id(Job, {pk: vars(expected[pk]) for (pk,) in live})
 
 
 def _differ(old: ExpectedStart, new: ExpectedStart, now: datetime) -> bool:

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, QuerySet
 
 from gogh_web.allocation.locations import AttemptKey, Location, by_gpu
 from gogh_web.catalog.models import Forecast
 from gogh_web.catalog.profiles import at_input_rate, input_rate_of
 from gogh_web.catalog.serving import Serving
+from gogh_web.infra.mirror import among
+from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import Attempt
 from scheduler.allocation.model.plan import LimitChange, Plan, ShareChange, Start
 from scheduler.catalog import Setting
@@ -59,10 +62,19 @@ def expectations(
     return expected
 
 
+@Fixed
+def _live_attempts() -> QuerySet[Any, Any]:
+    begun = Attempt.objects.filter(job=OuterRef("job"), started_at__isnull=False)
+    live = Attempt.objects.filter(ended_at=None).order_by().annotate(has_begun=Exists(begun))
+    return live.values_list("job_id", "replica", "id", "has_begun")
+
+
 def record(expected: Sequence[Expectation], model_id: int | None) -> None:
     """A setting that an attempt has had before keeps its first forecast."""
-    has_begun = Exists(Attempt.objects.filter(job=OuterRef("job"), started_at__isnull=False))
-    live = Attempt.objects.filter(ended_at=None).values_list("job_id", "replica", "pk", has_begun)
+    if not expected:
+        return
+    keys = (key for each in expected for key in (each.attempt, each.partner) if key)
+    live = _live_attempts(among("job_id", {key.job_id for key in keys}))
     attempt_ids = {AttemptKey(job_id, replica): pk for job_id, replica, pk, _ in live}
     mid_run = {job_id for job_id, _, _, begun in live if begun}
     present = {None, *attempt_ids}  # one may have ended since the plan was checked

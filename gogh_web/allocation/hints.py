@@ -5,7 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from django.db.models import QuerySet
+
 from gogh_web.allocation.models import Adoption
+from gogh_web.infra import rows
 from scheduler.allocation.model.snapshot import Hint
 from scheduler.catalog import Workload
 from scheduler.hardware import type_named, variants
@@ -17,8 +20,13 @@ def _site_names(name: str, site_types: frozenset[str]) -> list[str]:
     return variants(name, site_types) or [type_named(name, site_types)]
 
 
+@rows.prepared
+def _adoptions() -> QuerySet[Adoption]:
+    return Adoption.objects.filter(pk=Adoption.THE_ROW)
+
+
 def in_force() -> Adoption | None:
-    return Adoption.objects.filter(pk=Adoption.THE_ROW).first()
+    return next(iter(_adoptions()), None)
 
 
 class Hints:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
@@ -29,6 +29,7 @@ _ATTEMPT_COLUMNS = (
     "profiling",
     "serving_since",
     "time_limit_s",
+    "number",
 )
 _PART_COLUMNS = ("rank", "cpus", "memory_gb", "storage_mb_s", "peak_memory_gb")
 
@@ -70,9 +71,12 @@ def _claims() -> QuerySet[Any, Any]:
     columns |= {name: F(f"part__{name}") for name in _PART_COLUMNS}
     columns["attempt_id"] = F("part__attempt_id")
     claims: Any = GpuClaim.objects.filter(HELD_SEAT).annotate(
-        **columns, has_ended_parts=Exists(ended_parts)
+        **columns,
+        has_ended_parts=Exists(ended_parts),
+        has_baseline=Q(part__attempt__baseline__isnull=False),
     )
-    return claims.values_list("gpu_id", "first_seat", "second_seat", "has_ended_parts", *columns)
+    flags = ("first_seat", "second_seat", "has_ended_parts", "has_baseline")
+    return claims.values_list("gpu_id", *flags, *columns)
 
 
 def read() -> list[Holding]:
@@ -80,7 +84,8 @@ def read() -> list[Holding]:
     holdings: dict[int, Holding] = {}
     holders: dict[int, list[Holding]] = defaultdict(list)
     for claim in _claims():
-        holding = holdings.setdefault(claim.attempt_id, Holding(claim))
+        if (holding := holdings.get(claim.attempt_id)) is None:
+            holding = holdings[claim.attempt_id] = Holding(claim)
         holding.gpu_ids.append(str(claim.gpu_id))
         holding.shares[claim.rank] = Share(claim.cpus, claim.memory_gb, claim.storage_mb_s or 0.0)
         holding.peak_memory_gb = max(holding.peak_memory_gb, claim.peak_memory_gb or 0.0)

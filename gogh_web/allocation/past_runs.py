@@ -1,52 +1,64 @@
 """What earlier runs of the live jobs' commands have shown: their peak memory, and their work."""
 
+import functools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import chain
 from typing import Any
 
 from django.db.models import Case, Max, Min, Q, QuerySet, When
 
+from gogh_web.allocation.live_jobs import Command
 from gogh_web.allocation.prospects import SUPPOSED_ID
 from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import Attempt, Job
 from scheduler.allocation.model.snapshot import PastRun
 from scheduler.catalog import TRAFFIC_UNIT
-from scheduler.gpu_memory import Peak, need_gb
+from scheduler.gpu_memory import Peak, highest, need_gb
 from scheduler.lifecycle import EndReason
 
-Command = tuple[int, str, int | None]
 _COMMAND_COLUMNS = ("job__workload", "job__command_digest", "task")
 _CARD_GB = "parts__claims__gpu__memory_total_gb"
 
 
-@dataclass
+@dataclass(eq=False)
 class PastMemory:
     """A command's peak on each size of card, and the largest card on which it first ran out."""
 
     peaks: list[Peak] = field(default_factory=list)
     outgrew_gb: float = 0.0
 
-    @cached_property
+    @functools.cached_property
     def smallest_card_gb(self) -> float:
         return min(peak.card_gb for peak in self.peaks)
 
-    @cached_property
+    @functools.cached_property
     def need_gb(self) -> float | None:
         return need_gb(self.peaks, self.smallest_card_gb)
 
+    @functools.cached_property
+    def highest(self) -> Peak | None:
+        return highest(self.peaks)
 
-def command_of(row: Any) -> Command:
-    """An array's tasks may each run another model, unless the user has named their workload."""
-    return row.workload_id, row.command_digest, None if row.workload_named else row.array_index
+
+class History:
+    """For these rows of live jobs, by command. `latest` is of those that have a time limit.
+
+    An array's tasks may each run another model, unless the user has named their workload.
+    """
+
+    def __init__(self, rows: Sequence[Any]) -> None:
+        # A job that is only asked about comes last, and no query of the live jobs would find it.
+        supposed = [row.command_digest for row in rows[-1:] if row.id == SUPPOSED_ID]
+        self.memory = _memory(supposed) if rows else {}
+        self.latest = _latest_runs(supposed) if any(row.time_limit_s for row in rows) else {}
+        self.smallest_cards_gb = functools.cache(_smallest_cards_gb)
 
 
-def memory(rows: Iterable[Any] = ()) -> dict[Command, PastMemory]:
+def _memory(supposed: list[str]) -> dict[Command, PastMemory]:
     """Only a run that finished has shown its whole peak."""
     found: dict[Command, PastMemory] = {}
-    peaks = [*_live_peaks_gb(), *chain.from_iterable(map(_peaks_gb, _supposed(rows)))]
+    peaks = [*_live_peaks_gb(), *(_peaks_gb(supposed) if supposed else ())]
     for workload, digest, task, card_gb, peak_gb, outgrew_gb in peaks:
         past = found.setdefault((workload, digest, task), PastMemory())
         # On unified memory, a job can take more than its card has.
@@ -55,7 +67,7 @@ def memory(rows: Iterable[Any] = ()) -> dict[Command, PastMemory]:
     return found
 
 
-def smallest_cards_gb(workload_ids: Collection[int]) -> dict[tuple[int, int], float]:
+def _smallest_cards_gb(workload_ids: Collection[int]) -> dict[tuple[int, int], float]:
     """By workload and GPU count, where any job has finished or has worked at a steady speed."""
     has_worked = Q(end_reason=EndReason.COMPLETED) | Q(measured_throughput__gt=0)
     attempts = Attempt.objects.filter(
@@ -65,20 +77,14 @@ def smallest_cards_gb(workload_ids: Collection[int]) -> dict[tuple[int, int], fl
     return {(workload, gpus): card_gb for workload, gpus, card_gb in found if card_gb}
 
 
-def latest(rows: Iterable[Any] = ()) -> dict[Command, PastRun]:
-    """Of the jobs that have a time limit."""
+def _latest_runs(supposed: list[str]) -> dict[Command, PastRun]:
     runs = {}
-    found = [*_live_latest(), *chain.from_iterable(map(_latest, _supposed(rows)))]
+    found = [*_live_latest(), *(_latest(supposed) if supposed else ())]
     for workload, digest, task, work, unit, speed, started_at, ended_at in found:
         ran_s = (ended_at - started_at).total_seconds()
         overhead_s = max(0.0, ran_s - work / speed) if speed else 0.0
         runs[workload, digest, task] = PastRun(work, unit == TRAFFIC_UNIT, overhead_s)
     return runs
-
-
-def _supposed(rows: Iterable[Any]) -> list[list[str]]:
-    """The command of a job that is only asked about, which no query of the live jobs would find."""
-    return [[row.command_digest] for row in rows if row.id == SUPPOSED_ID]
 
 
 def _finished(digests: Any) -> Any:

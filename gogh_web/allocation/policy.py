@@ -7,13 +7,15 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from rest_framework import serializers
 
 from gogh_web.accounts.audit.trail import differences, record
 from gogh_web.accounts.models import User
 from gogh_web.allocation.models import PolicyChoice
-from gogh_web.cluster import idle_power
+from gogh_web.cluster.idle_power import IdlePower
 from gogh_web.cluster.models import Gpu
+from gogh_web.infra.rows import Fixed
 from gogh_web.infra.typed_numbers import LEAST_SITE_POWER_W, Number
 from gogh_web.jobs.request_fields import Strict
 from gogh_web.tasks import dispatch, registry
@@ -157,8 +159,13 @@ class PolicyChange(Strict):
         return ",".join(f"{name}={count}" for name, count in dict(named).items())
 
 
+@Fixed
+def _choices() -> QuerySet[Any, Any]:
+    return PolicyChoice.objects.values_list("name", "value")
+
+
 def current() -> SitePolicy:
-    return SitePolicy(**dict(PolicyChoice.objects.values_list("name", "value")))
+    return SitePolicy(**dict(_choices()))
 
 
 def warnings(chosen: SitePolicy) -> list[str]:
@@ -166,10 +173,7 @@ def warnings(chosen: SitePolicy) -> list[str]:
     if chosen.power_cap_w is None:
         return []
     gpus = list(Gpu.objects.in_service())
-    learned_w = idle_power.by_type(gpus)
-    idle_w = sum(
-        gpu.idle_power_w or learned_w.get(gpu.gpu_type) or gpu.expected_idle_power_w for gpu in gpus
-    )
+    idle_w = sum(map(IdlePower(gpus).of, gpus))
     if chosen.power_cap_w > idle_w:
         return []
     return [

@@ -1,15 +1,16 @@
 """Sorts GPUs into pools, by which of the live jobs may use them."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from gogh_web.accounts.models import User
+from gogh_web.allocation.live_jobs import Kind
+from gogh_web.allocation.machines import Machines
+from gogh_web.allocation.owners import Owners
 from gogh_web.cluster import access
-from gogh_web.cluster.features import Features, Place, Places, place_of
-from gogh_web.cluster.models import Gpu, Node
+from gogh_web.cluster.features import Features, Place, Places
+from gogh_web.cluster.models import Node
 from gogh_web.cluster.placement_rules import PlacementRules, Spans
-from scheduler.lifecycle import JobState
 
 
 class Allowed(NamedTuple):
@@ -29,35 +30,35 @@ class Pools:
     """The allocator counts each pool apart, so GPUs are parted only where a job tells them apart.
 
     A job that runs and cannot move parts none. A pool is named after its first GPUs, which keeps
-    the allocator's estimate cache from round to round. `rows` are those of the live jobs.
+    the allocator's estimate cache from round to round.
     """
 
-    def __init__(
-        self, nodes: Collection[Node], gpus: Collection[Gpu], rows: Collection[Any]
-    ) -> None:
-        in_service = [node for node in nodes if node.is_in_service]
-        present = [gpu for gpu in gpus if gpu.present and gpu.node.is_in_service]
-        self._rules = rules = PlacementRules(lambda: Features(in_service, present))
-        self._node_names = {node.pk: node.name for node in nodes}
-        self._open_to = _node_ids_by_user(nodes, {row.user_id for row in rows})
-        self._spans = {row.id: rules.spans(rules.where(row, row.project_name)) for row in rows}
-        parting = {self._spans[row.id] for row in rows if row.gpus and _may_be_placed(row)}
+    def __init__(self, machines: Machines, owners: Owners, kinds: Collection[Kind]) -> None:
+        self._rules = rules = PlacementRules(lambda: _features(machines))
+        self._node_names = {pk: node.name for pk, node in machines.nodes.items()}
+        users = {kind.user_id: owners.users[kind.user_id] for kind in kinds}
+        self._open_to = _node_ids_by_user(machines.nodes.values(), users)
+        self._spans = {
+            kind: rules.spans(rules.where(kind, owners.project_names[kind.project_id]))
+            for kind in kinds
+        }
+        parting = {self._spans[kind] for kind in kinds if kind.gpus and kind.may_be_placed}
         sets = list({span for spans in parting for span in spans or ()})
         open_ids = list(set(self._open_to.values()))
         names: dict[object, str] = {}
         self.of_place: dict[Place, str] = {}
-        for place in dict.fromkeys(map(place_of, gpus)):
+        for place in machines.places:
             key = *(place.node_id in ids for ids in open_ids), *(place in each for each in sets)
             self.of_place[place] = names.setdefault(key, " ".join(map(str, place)))
         self._allowed = functools.cache(self._find_allowed)
         self._nodes = functools.cache(self._find_nodes)
 
-    def allowed(self, row: Any) -> Allowed:
-        return self._allowed(self._open_to[row.user_id], self._spans[row.id], _may_be_placed(row))
+    def allowed(self, kind: Kind) -> Allowed:
+        return self._allowed(self._open_to[kind.user_id], self._spans[kind], kind.may_be_placed)
 
-    def node_spans(self, row: Any) -> tuple[frozenset[str], ...] | None:
+    def node_spans(self, kind: Kind) -> tuple[frozenset[str], ...] | None:
         """For a job with no GPU, by the nodes' names."""
-        return self._nodes(self._open_to[row.user_id], self._spans[row.id])
+        return self._nodes(self._open_to[kind.user_id], self._spans[kind])
 
     def _find_allowed(self, node_ids: frozenset[int], spans: Spans | None, parts: bool) -> Allowed:
         of_place = self.of_place
@@ -84,12 +85,15 @@ class Pools:
         return tuple(frozenset(self._node_names[pk] for pk in node_ids & ids) for ids in within)
 
 
-def _may_be_placed(row: Any) -> bool:
-    """Or, with whole nodes, needs pools to tell how large those are."""
-    return row.state == JobState.QUEUED or row.checkpointable or row.service or row.whole_nodes
+def _features(machines: Machines) -> Features:
+    in_service = {pk: node for pk, node in machines.nodes.items() if node.is_in_service}
+    gpus = [gpu for gpu in machines.in_service.values() if gpu.node_id in in_service]
+    return Features(in_service.values(), gpus)
 
 
-def _node_ids_by_user(nodes: Collection[Node], user_ids: set[int]) -> dict[int, frozenset[int]]:
+def _node_ids_by_user(
+    nodes: Collection[Node], users: Mapping[int, Any]
+) -> dict[int, frozenset[int]]:
     """Users who may use the same nodes get the very same set, which is quick to compare."""
     rules = access.by_node(nodes)
     different = list(set(rules.values()))
@@ -99,6 +103,6 @@ def _node_ids_by_user(nodes: Collection[Node], user_ids: set[int]) -> dict[int, 
         return frozenset(pk for pk, rule in rules.items() if rule in admitting)
 
     return {
-        pk: node_ids(frozenset(rule for rule in different if rule.admits(pk, unix_name)))
-        for pk, unix_name in User.objects.filter(pk__in=user_ids).values_list("pk", "unix_name")
+        pk: node_ids(frozenset(rule for rule in different if rule.admits(pk, user.unix_name)))
+        for pk, user in users.items()
     }

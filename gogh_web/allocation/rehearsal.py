@@ -13,7 +13,6 @@ from gogh_web.allocation.prospects import WORKER_PATIENCE_S, Prospect, Prospects
 from gogh_web.catalog import serving
 from gogh_web.catalog.models import EstimateRequest
 from gogh_web.catalog.profiles import at_input_rate, input_rate_of
-from gogh_web.jobs import readiness
 from gogh_web.jobs.models import Job
 from gogh_web.tasks.leases import Lease
 from gogh_web.tasks.models import TaskState
@@ -52,9 +51,7 @@ def answer_requests(lease: Lease) -> None:
 def _rehearse(supposed: Job) -> Prospects:
     warm, chosen = serving.current(), policy.current().as_core()
     cache, profiles = warm.estimate_cache, warm.row_filter.profiles
-    snapshot = snapshots.take(
-        timezone.now(), lambda: profiles, readiness.kept_back(), supposed=supposed
-    )
+    snapshot = snapshots.take(timezone.now(), lambda: profiles, supposed).snapshot
     job = next(each for each in snapshot.waiting if each.id == supposed.pk)
     candidates = RoundContext(snapshot, cache, chosen).pricer.of([job])[job]
     start = None

@@ -2,53 +2,32 @@
 
 import functools
 import logging
-import random
 import time
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection
 
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
-from gogh_web.allocation import (
-    baseline,
-    expected_starts,
-    forecasts,
-    policy,
-    round_log,
-    sleepers,
-    slowdowns,
-    snapshots,
-)
+from gogh_web.allocation import forecasts, live_jobs, policy, round_log, sleepers, snapshots
 from gogh_web.allocation.locations import locations_after
+from gogh_web.allocation.notes import Notes
+from gogh_web.allocation.snapshots import Reading
 from gogh_web.catalog import serving
-from gogh_web.cluster.models import Node
 from gogh_web.fairness import metering
-from gogh_web.jobs import readiness, transitions
+from gogh_web.infra import rows
+from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Job
-from gogh_web.jobs.wording import AWAITS_A_ROUND, serving_sentence
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.leases import Lease
 from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.decide import decide, no_garbage_collection
 from scheduler.allocation.model.isolation import with_nodes_closed, without_nodes
-from scheduler.allocation.model.plan import (
-    CpuStart,
-    HostPolicy,
-    LimitChange,
-    Plan,
-    Policy,
-    ShareChange,
-    Start,
-    Stop,
-)
+from scheduler.allocation.model.plan import HostPolicy, Plan, Policy
 from scheduler.allocation.model.share_rules import invalid_nodes
 from scheduler.allocation.model.snapshot import AccountKey, Snapshot
+from scheduler.allocation.model.usage import gpus_by_account
 from scheduler.allocation.model.validate import validate
-from scheduler.hosts.profiles import Profiles
-
-# One freed GPU can change the reason of a whole queue, and the next round change it back.
-MOST_REASONS_REVISED = 500
 
 logger = logging.getLogger(__name__)
 
@@ -57,54 +36,44 @@ class StalePlanError(Exception):
     """The cluster changed while the plan was made, in a way that the plan cannot stand."""
 
 
+@rows.Fixed
+def _a_live_job() -> QuerySet[Job, tuple[int]]:
+    return Job.objects.live().values_list("id")[:1]
+
+
 def run_round(lease: Lease) -> None:
     chosen = policy.current()
-    had_turns = []
-    if chosen.may_sleep or Job.objects.live().exists():
+    if chosen.may_sleep or _a_live_job():
         with no_garbage_collection():
-            had_turns = _plan_and_act(lease, chosen)
+            plan, snapshot = _plan_and_act(lease, chosen)
+            metering.note_holdings(_gpus_held(plan, snapshot), plan.turns, chosen.half_life_s)
     else:
         round_log.record()
-    now_s = timezone.now().timestamp()
-    metering.note_holdings(now_s, chosen.half_life_s)
-    metering.note_turns(had_turns, now_s)
+        metering.note_holdings({}, (), chosen.half_life_s)
 
 
-def _plan_and_act(lease: Lease, site_policy: policy.SitePolicy) -> list[AccountKey]:
-    """Returns the users whose oldest waiting job it started."""
+def _plan_and_act(lease: Lease, site_policy: policy.SitePolicy) -> tuple[Plan, Snapshot]:
+    """Returns what it carried out, and the last snapshot before that."""
     began, chosen = time.monotonic(), site_policy.as_core()
     # The snapshot asks first, once it has read the attempts: the estimates then know of every
     # speed that it shows, and agree with its profiles.
     current = functools.cache(serving.current)
-    now, kept_back = timezone.now(), readiness.kept_back()
-    snapshot = snapshots.take(now, lambda: current().row_filter.profiles, kept_back)
+    now = timezone.now()
+    reading = snapshots.take(now, lambda: current().row_filter.profiles)
     warm = current()
-    plan = _decide(snapshot, warm.estimate_cache, chosen)
-    locations = locations_after(plan, snapshot)
+    plan = _decide(reading.snapshot, warm.estimate_cache, chosen)
+    locations = locations_after(plan, reading.snapshot)
     expected = forecasts.expectations(plan, locations, warm)
-    baselines = baseline.changed(locations, snapshot, warm)
-    actions: list[Start | CpuStart | LimitChange | Stop | ShareChange]
-    actions = [*plan.starts, *plan.cpu_starts, *plan.limits, *plan.stops, *plan.shares]
-    acted_on = {action.job_id for action in actions}
-    reasons, new_starts = (
-        _new_reasons(plan, snapshot, kept_back),
-        expected_starts.changed(plan, now),
-    )
-    # Only the jobs acted on are locked while the plan is validated, since a lock on a running job
-    # holds up its node's reports.
-    own_baselines = {
-        runner: baselines.pop(runner) for runner in [*baselines] if runner.job_id in acted_on
-    }
-    slowed = slowdowns.changed(plan)
-    own_slowed = {job_id: slowed.pop(job_id) for job_id in acted_on & slowed.keys()}
+    notes = Notes(plan, reading, locations, warm, now)
     try:
-        if acted_on or plan.sleeps:
+        if _acted_on(plan) or plan.sleeps:
             with transaction.atomic():
-                transitions.lock_jobs(acted_on)
-                plan = _apply(plan, chosen, warm.row_filter.profiles)
+                plan, reading = _validated(plan, reading)
+                # Only now, since a lock on a running job holds up its node's reports.
+                transitions.lock_jobs(acted_on := _acted_on(plan))
+                _apply(plan, reading, chosen)
                 forecasts.record(expected, warm.model_id)
-                baseline.store(own_baselines)
-                slowdowns.store(own_slowed)
+                notes.store_of_attempts(acted_on)
                 round_log.record(plan, time.monotonic() - began)
                 lease.renew()
         else:
@@ -112,22 +81,13 @@ def _plan_and_act(lease: Lease, site_policy: policy.SitePolicy) -> list[AccountK
     except (StalePlanError, transitions.StateChangedError, IntegrityError) as error:
         logger.info("planning again: %s", error)
         dispatch.request(registry.ALLOCATE)
-        return []
+        return round_log.EMPTY_PLAN, reading.snapshot
     if plan.sleeps or plan.wakes:
         with transaction.atomic():  # with no job locked, since a report locks its node first
             sleepers.carry_out(plan, site_policy)
             lease.renew()
-    if reasons or new_starts or baselines or slowed:
-        with transaction.atomic():
-            transitions.lock_jobs(
-                [*reasons, *new_starts, *slowed, *(each.job_id for each in baselines)]
-            )
-            transitions.explain(reasons)
-            expected_starts.store(new_starts)
-            baseline.store(baselines)
-            slowdowns.store(slowed)
-            lease.renew()
-    return list(plan.turns)
+    notes.store_the_rest(lease)
+    return plan, reading.snapshot
 
 
 def _decide(snapshot: Snapshot, estimate_cache: EstimateCache, chosen: Policy) -> Plan:
@@ -140,52 +100,57 @@ def _decide(snapshot: Snapshot, estimate_cache: EstimateCache, chosen: Policy) -
     return plan
 
 
-def _apply(plan: Plan, chosen: Policy, profiles: Profiles) -> Plan:
-    """Returns what it carried out, which leaves out the nodes whose shares are out of date."""
-    starting = {start.job_id for start in plan.starts} | {each.job_id for each in plan.cpu_starts}
-    fresh = snapshots.take(timezone.now(), lambda: profiles, readiness.kept_back(), starting)
-    violations = validate(plan, fresh)
-    if violations and (faults := invalid_nodes(plan, fresh)):
+def _starting(plan: Plan) -> set[int]:
+    return {start.job_id for start in plan.starts} | {start.job_id for start in plan.cpu_starts}
+
+
+def _acted_on(plan: Plan) -> set[int]:
+    changed = {change.job_id for change in plan.limits} | {change.job_id for change in plan.shares}
+    return _starting(plan) | changed | {stop.job_id for stop in plan.stops}
+
+
+def _validated(plan: Plan, earlier: Reading) -> tuple[Plan, Reading]:
+    """On a fresh snapshot. The plan loses its part on the nodes whose shares are out of date."""
+    fresh = snapshots.take_again(earlier, _starting(plan))
+    violations = validate(plan, fresh.snapshot)
+    if violations and (faults := invalid_nodes(plan, fresh.snapshot)):
         logger.info("planning again for some nodes: %s", faults)
         dispatch.request(registry.ALLOCATE)
         plan = without_nodes(plan, faults)
-        violations = validate(plan, fresh)
+        violations = validate(plan, fresh.snapshot)
     if violations:
         raise StalePlanError("; ".join(violations))
-    for limit in plan.limits:
-        transitions.set_limit(limit)
+    return plan, fresh
+
+
+def _apply(plan: Plan, fresh: Reading, chosen: Policy) -> None:
+    """Its jobs must be locked."""
+    if not live_jobs.are_unchanged(_starting(plan)):
+        raise StalePlanError("a job has changed since its start was validated")
+    transitions.set_limit(plan.limits)
     for stop in plan.stops:
         transitions.stop(stop)
     transitions.reshare(plan.shares)
-    sharers = {job.id for job in fresh.waiting if job.sharing_group}
-    transitions.start([*plan.starts, *plan.cpu_starts], sharers, _unprofiled(fresh, chosen))
-    return plan
+    transitions.start(
+        [*plan.starts, *plan.cpu_starts],
+        {node.name: pk for pk, node in fresh.machines.nodes.items()},
+        sharers={job.id for job in fresh.snapshot.waiting if job.sharing_group},
+        unprofiled=_unprofiled(fresh.snapshot, chosen),
+    )
 
 
-def _unprofiled(snapshot: Snapshot, chosen: Policy) -> set[int]:
+def _unprofiled(snapshot: Snapshot, chosen: Policy) -> Collection[int]:
     """The waiting jobs whose workload's cores were never varied, if the policy would use that."""
     if chosen.hosts == HostPolicy.PROPORTIONAL:
-        return set()
+        return ()
     return {job.id for job in snapshot.waiting if not (job.profile and job.profile.by_cores)}
 
 
-def _new_reasons(plan: Plan, snapshot: Snapshot, kept_back: Mapping[int, str]) -> dict[int, str]:
-    """Why each job waits and how each service stands, where that is not what it already says."""
-    replicas = Counter(job.id for job in snapshot.running if job.service and not job.stopping)
-    replicas.update(start.job_id for start in plan.starts)
-    replicas.subtract(stop.job_id for stop in plan.stops)
-    reasons = {
-        job.id: serving_sentence(replicas[job.id])
-        for job in snapshot.waiting
-        if job.service and replicas[job.id] > 0
-    }
-    reasons.update(plan.waits)
-    stored = list(Job.objects.open_to_starts().values_list("pk", "reason", "image"))
-    with_image = [job_id for job_id, _, image in stored if image and job_id in reasons]
-    if with_image and not Node.objects.in_service().exclude(container_runtime="").exists():
-        reasons.update(dict.fromkeys(with_image, "No node has Apptainer, which its image needs."))
-    reasons.update(kept_back)
-    outdated = {job_id: old for job_id, old, _ in stored if reasons.get(job_id, old) != old}
-    explained = [job_id for job_id, old in outdated.items() if old != AWAITS_A_ROUND]
-    put_off = set(random.sample(explained, max(0, len(explained) - MOST_REASONS_REVISED)))
-    return {job_id: reasons[job_id] for job_id in outdated if job_id not in put_off}
+def _gpus_held(plan: Plan, snapshot: Snapshot) -> dict[AccountKey, float]:
+    """By each account, once the plan is carried out."""
+    holders = [(job.accounts, job.gpu_ids) for job in snapshot.running]
+    accounts = {job.id: job.accounts for job in snapshot.waiting} if plan.starts else {}
+    for start in plan.starts:
+        gpu_ids = tuple(gpu_id for place in start.placements for gpu_id in place.gpu_ids)
+        holders.append((accounts[start.job_id], gpu_ids))
+    return gpus_by_account(holders)

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from gogh_web.allocation.policy import SitePolicy
 from gogh_web.cluster import sleep
+from gogh_web.cluster.idle_power import IdlePower
 from gogh_web.cluster.models import Gpu, Node, PowerState
 from gogh_web.tasks import dispatch, registry
 from scheduler.allocation.model import snapshot as core
@@ -15,18 +16,20 @@ from scheduler.allocation.model.plan import Plan
 
 
 def read(
-    nodes: Iterable[Node], gpus: Iterable[Gpu], chosen: SitePolicy, now: datetime
+    nodes: Iterable[Node], gpus: Iterable[Gpu], idle: IdlePower, chosen: SitePolicy, now: datetime
 ) -> dict[str, core.Sleeper]:
     may_sleep = chosen.may_sleep
     nodes = [node for node in nodes if node.power_state or (may_sleep and not node.keeps_awake)]
     gpus_of = defaultdict(list)
     for gpu in gpus if nodes else ():
         gpus_of[gpu.node_id].append(gpu)
-    return {node.name: _sleeper(node, gpus_of[node.pk], chosen, now) for node in nodes}
+    return {node.name: _sleeper(node, gpus_of[node.pk], idle, chosen, now) for node in nodes}
 
 
-def _sleeper(node: Node, gpus: list[Gpu], chosen: SitePolicy, now: datetime) -> core.Sleeper:
-    saves_w = max(0.0, sleep.idle_w(node, gpus, chosen.host_idle_w) - chosen.asleep_w)
+def _sleeper(
+    node: Node, gpus: list[Gpu], idle: IdlePower, chosen: SitePolicy, now: datetime
+) -> core.Sleeper:
+    saves_w = max(0.0, sleep.idle_w(node, gpus, idle, chosen.host_idle_w) - chosen.asleep_w)
     wake_s = node.wake_s or sleep.USUAL_WAKE_S
     if node.power_state == PowerState.WAKING:
         # One that is late is taken to need as long again as it is late by.

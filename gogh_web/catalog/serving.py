@@ -3,10 +3,14 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+from django.db.models import QuerySet
 
 from gogh_web.accounts.models import Project
 from gogh_web.catalog import store
 from gogh_web.catalog.models import ModelVersion
+from gogh_web.infra.rows import Fixed
 from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.catalog import Observation, Setting, Source, Workload
 from scheduler.errors import InputError
@@ -42,6 +46,11 @@ class Serving:
 _serving: Serving | None = None
 
 
+@Fixed
+def _project_names() -> QuerySet[Any, Any]:
+    return Project.objects.order_by().values_list("id", "name")
+
+
 def current() -> Serving:
     """New rows refine the estimator in place (P2). A new site model or a deletion rebuilds it.
 
@@ -49,7 +58,7 @@ def current() -> Serving:
     """
     global _serving
     model_id = ModelVersion.serving_id()
-    names = dict(Project.objects.values_list("pk", "name"))
+    names = dict(_project_names())
     if (
         _serving is None
         or not _serving.project_names.items() <= names.items()

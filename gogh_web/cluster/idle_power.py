@@ -34,8 +34,20 @@ def learn(gpu: Gpu, report: GpuReport, was_free: bool) -> None:
         gpu.idle_power_w += _RISE * (report.power_w - gpu.idle_power_w)
 
 
+class IdlePower:
+    """What a GPU is taken to draw with no work: its own learned figure, else that of its type among
+    these GPUs, else what is usual for its type.
+    """
+
+    def __init__(self, gpus: Iterable[Gpu]) -> None:
+        self._learned_w = by_type(gpus)
+
+    def of(self, gpu: Gpu) -> float:
+        return gpu.idle_power_w or self._learned_w.get(gpu.gpu_type) or gpu.expected_idle_power_w
+
+
 def by_type(gpus: Iterable[Gpu]) -> dict[str, float]:
-    """For the types of which some card's has been learned. It stands in for their other cards'."""
+    """For the types of which some card's has been learned."""
     learned_w = defaultdict(list)
     for gpu in gpus:
         if gpu.idle_power_w:

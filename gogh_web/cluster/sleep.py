@@ -6,6 +6,7 @@ from datetime import datetime
 from django.conf import settings
 from django.utils import timezone
 
+from gogh_web.cluster.idle_power import IdlePower
 from gogh_web.cluster.models import Gpu, Node, PowerState
 from gogh_web.tasks import dispatch, registry
 
@@ -55,10 +56,10 @@ def note_host_power(node: Node, since: datetime, power_w: float) -> None:
         node.host_idle_w = known_w + _LEARNING_RATE * (power_w - known_w)
 
 
-def idle_w(node: Node, gpus: Iterable[Gpu], usual_host_w: float) -> float:
+def idle_w(node: Node, gpus: Iterable[Gpu], idle: IdlePower, usual_host_w: float) -> float:
     """What it draws when it is awake and has no job."""
     host_w = usual_host_w if node.host_energy_problem else node.host_idle_w or usual_host_w
-    return host_w + sum(gpu.expected_idle_power_w for gpu in gpus if gpu.present)
+    return host_w + sum(idle.of(gpu) for gpu in gpus if gpu.present)
 
 
 def wake(node_ids: Sequence[int]) -> int:

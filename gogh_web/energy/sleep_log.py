@@ -11,6 +11,7 @@ from django.db.models.functions import Coalesce, Greatest, Least
 from django.utils import timezone
 
 from gogh_web.cluster import sleep
+from gogh_web.cluster.idle_power import IdlePower
 from gogh_web.cluster.models import Gpu, Node, PowerState, silent_after
 from gogh_web.energy import ledger
 from gogh_web.energy.figures import SleepEnergy
@@ -20,15 +21,17 @@ ASLEEP, WAKING, IDLE = "asleep", "waking", "idle"
 _DOWN = (PowerState.ASLEEP, PowerState.WAKING)
 
 
-@transaction.atomic
 def book_sleeping_gpus() -> None:
     now = timezone.now()
     before = now - timedelta(seconds=ledger.LONGEST_BOOKING_INTERVAL_S)
     due = Gpu.objects.metered().filter(node__power_state__in=_DOWN, booked_at__lt=before)
+    if not due.exists():
+        return
     # A node's first report after its sleep holds this lock while it books the same GPUs.
     nodes = Node.objects.filter(pk__in=due.values("node")).order_by("pk")
-    if locked := list(nodes.select_for_update(no_key=True).values_list("pk", flat=True)):
-        ledger.book_off(list(due.filter(node__in=locked)), now)
+    with transaction.atomic():
+        if locked := list(nodes.select_for_update(no_key=True).values_list("pk", flat=True)):
+            ledger.book_off(list(due.filter(node__in=locked)), now)
 
 
 def follow(host_idle_w: float, asleep_w: float, would_sleep_after_s: float | None) -> None:
@@ -44,8 +47,12 @@ def follow(host_idle_w: float, asleep_w: float, would_sleep_after_s: float | Non
     for span in going_on.filter(node__in=[pk for pk, _ in known - present]).select_related("node"):
         span.end_s = _end_s(span, now)
         span.save(update_fields=["end_s"])
-    for node in nodes.filter(pk__in=[pk for pk, _ in present - known]).prefetch_related("gpus"):
-        kind, idle_w = node.power_state or IDLE, sleep.idle_w(node, node.gpus.all(), host_idle_w)
+    if not (begun := [pk for pk, _ in present - known]):
+        return
+    idle = IdlePower(Gpu.objects.in_service().only("gpu_type", "idle_power_w").order_by())
+    for node in nodes.filter(pk__in=begun).prefetch_related("gpus"):
+        kind = node.power_state or IDLE
+        idle_w = sleep.idle_w(node, node.gpus.all(), idle, host_idle_w)
         draw_w = idle_w if kind == WAKING else min(asleep_w, idle_w)
         start_s = (now if kind == IDLE else node.power_since).timestamp()
         figures = {"kind": kind, "start_s": start_s, "draw_w": draw_w, "saved_w": idle_w - draw_w}

@@ -1,47 +1,50 @@
 """Keeps each account's use. A round follows every start and end, so rounds do it."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import astuple
 from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet, Sum
+from django.utils import timezone
 
 from gogh_web.fairness.models import Account
+from gogh_web.infra import rows
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
 from scheduler.allocation.model.snapshot import CORES_PER_GPU, AccountKey
 from scheduler.allocation.model.usage import gpus_by_account
 
 
-def note_holdings(now_s: float, half_life_s: float) -> None:
-    """An account is written only when what it holds has changed."""
-    held, accounts = defaultdict(float, held_gpus()), Account.by_key()
+def note_holdings(
+    gpus: Mapping[AccountKey, float], had_turns: Collection[AccountKey], half_life_s: float
+) -> None:
+    """`gpus` are those that each account now holds. An account is written only if it has changed.
+
+    The oldest waiting jobs of the users who `had_turns` have just started.
+    """
+    now_s, held, accounts = timezone.now().timestamp(), defaultdict(float, gpus), Account.by_key()
     for user, project, cpus in _held_cores():
         for key in AccountKey.of(user, project):
             held[key] += cpus / CORES_PER_GPU
     had = {key: account.gpus for key, account in accounts.items() if account.gpus}
-    if changed := sorted({key for key, _ in held.items() ^ had.items()}):
-        with transaction.atomic():
-            for key in changed:
-                account = accounts.get(key) or Account.of(key)
-                usage = account.usage.holding(held.get(key, 0.0), now_s, half_life_s)
-                Account.objects.filter(pk=account.pk).update(
-                    used_gpu_s=usage.gpu_s, gpus=usage.gpus, since_s=usage.since_s
-                )
+    if not (changed := {key for key, _ in held.items() ^ had.items()}.union(had_turns)):
+        return
+    with transaction.atomic():
+        own = {key: accounts.get(key) or Account.of(key) for key in sorted(changed)}
+        for key, account in own.items():
+            usage = account.usage.holding(held.get(key, 0.0), now_s, half_life_s)
+            account.used_gpu_s, account.gpus, account.since_s = astuple(usage)
+            account.turn_s = now_s if key in had_turns else account.turn_s
+        rows.update(Account, list(own.values()), ["used_gpu_s", "gpus", "since_s", "turn_s"])
 
 
-def note_turns(users: Collection[AccountKey], now_s: float) -> None:
-    """These users' oldest waiting jobs have started. Their rows are there, as they hold GPUs."""
-    if users:
-        names = [user.name for user in users]
-        Account.objects.filter(user__username__in=names).update(turn_s=now_s)
-
-
+@rows.Fixed
 def _held_cores() -> QuerySet[Any, Any]:
     """By user and project, those of the jobs with no GPU."""
     parts = Part.objects.filter(ended_at=None, attempt__ended_at=None, attempt__gpu_type="")
     owners = ("attempt__job__user__username", "attempt__job__project__name")
-    return parts.order_by().values_list(*owners).annotate(Sum("cpus"))
+    return parts.order_by().values_list(*owners).annotate(cores=Sum("cpus"))
 
 
 def held_gpus() -> dict[AccountKey, float]:

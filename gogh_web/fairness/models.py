@@ -3,9 +3,11 @@
 from typing import Any
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Coalesce
 
 from gogh_web.accounts.models import Project, User
+from gogh_web.infra import rows
 from scheduler.allocation.model.snapshot import AccountKey, FairShareState
 from scheduler.allocation.model.usage import Usage
 
@@ -36,7 +38,7 @@ class Account(models.Model):
 
     @classmethod
     def by_key(cls) -> dict[AccountKey, "Account"]:
-        return {each.key: each for each in cls.objects.select_related("user", "project")}
+        return {each._key_named(each.name): each for each in _named()}
 
     @classmethod
     def of(cls, key: AccountKey) -> "Account":
@@ -50,7 +52,10 @@ class Account(models.Model):
 
     @property
     def key(self) -> AccountKey:
-        return AccountKey("user" if self.user_id else "project", str(self.user or self.project))
+        return self._key_named(str(self.user or self.project))
+
+    def _key_named(self, name: str) -> AccountKey:
+        return AccountKey("user" if self.user_id else "project", name)
 
     @property
     def usage(self) -> Usage:
@@ -60,6 +65,11 @@ class Account(models.Model):
         return FairShareState(
             self.shares, self.max_gpus, self.usage.at(now_s, half_life_s), self.turn_s
         )
+
+
+@rows.prepared
+def _named() -> QuerySet[Account]:
+    return Account.objects.annotate(name=Coalesce("user__username", "project__name"))
 
 
 def _owner(key: AccountKey) -> dict[str, Any]:

@@ -24,7 +24,7 @@ ESTIMATE = Estimate(10, 9, 11, 150, 140, 160, Source.MEASURED)
 
 
 def snapshot():
-    return snapshots.take(timezone.now())
+    return snapshots.take(timezone.now()).snapshot
 
 
 def gpu_ids(node, *indices):

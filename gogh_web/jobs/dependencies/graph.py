@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
@@ -88,13 +88,15 @@ Vertex = int | Key | Namesakes
 @Fixed
 def _dependants() -> QuerySet[Any, Any]:
     queued = Job.objects.filter(state=JobState.QUEUED, dependency__isnull=False)
-    return queued.values_list("pk", "user_id", "project_id", "name", "array_index", "dependency_id")
+    return queued.values_list("id", "user_id", "project_id", "name", "array_index", "dependency_id")
 
 
 class Graph:
-    def __init__(self) -> None:
+    """Of these rows of queued jobs with a dependency, or else of all such jobs."""
+
+    def __init__(self, rows: Sequence[Any] | None = None) -> None:
         self._now = timezone.now()
-        rows = _dependants()
+        rows = _dependants() if rows is None else rows
         self.dependants: dict[int, Dependant] = {}
         self._targets: dict[int, Target] = {}
         self._members: dict[Key, list[int]] = defaultdict(list)
@@ -105,14 +107,14 @@ class Graph:
             return
         # Each query names its rows by id. Just after a large array has come, Postgres's statistics
         # are stale, and it can take many seconds over a join.
-        wanted = Dependency.objects.filter(pk__in=_listed(row[-1] for row in rows))
+        wanted = Dependency.objects.filter(pk__in=_listed(row.dependency_id for row in rows))
         parsed = {pk: parse(text) for pk, text in wanted.values_list("pk", "text")}
-        for job_id, user_id, project_id, name, index, dependency_id in rows:
-            job = Dependant(job_id, user_id, project_id, name, index, parsed[dependency_id])
-            self.dependants[job_id] = job
+        for row in rows:
+            own = row.user_id, row.project_id, row.name, row.array_index
+            self.dependants[row.id] = Dependant(row.id, *own, parsed[row.dependency_id])
         self._read_targets(job_id for each in parsed.values() for job_id in each.job_ids)
         singletons = {pk for pk, each in parsed.items() if _SINGLETON in each.conditions}
-        self._read_namesakes(row[1] for row in rows if row[-1] in singletons)
+        self._read_namesakes(row.user_id for row in rows if row.dependency_id in singletons)
 
     def _read_targets(self, job_ids: Iterable[int]) -> None:
         listed = _listed(job_ids)

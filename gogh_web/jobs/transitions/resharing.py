@@ -7,7 +7,7 @@ from django.db import transaction
 from gogh_web.cluster.models import Node
 from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, JobEvent, Part
-from gogh_web.jobs.transitions.steps import batches, lock_jobs
+from gogh_web.jobs.transitions.steps import batches
 from gogh_web.jobs.wording import about
 from scheduler.allocation.model.plan import Placement, ShareChange
 from scheduler.lifecycle import JobState
@@ -16,10 +16,9 @@ from scheduler.lifecycle import JobState
 NOTABLE_FACTOR = 1.5
 
 
-@transaction.atomic
+@transaction.atomic(savepoint=False)
 def reshare(changes: Sequence[ShareChange]) -> None:
-    """An attempt or a part that has ended meanwhile needs none."""
-    lock_jobs(planned.job_id for planned in changes)
+    """The jobs must be locked. An attempt or a part that has ended meanwhile needs none."""
     woken = {node_id for batch in batches(changes) for node_id in _reshare(batch)}
     if woken:
         Node.notify(list(woken))

@@ -1,13 +1,16 @@
 """From the queue to a running command. A plan's starts take a few statements per batch."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from django.db import transaction
-from django.db.models import OuterRef, Q, Subquery
+from django.db.models import Q, QuerySet
 
 from gogh_web.cluster.models import Node
+from gogh_web.infra import rows
+from gogh_web.infra.mirror import among
 from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent, Part
 from gogh_web.jobs.time_limits import allowed_s
 from gogh_web.jobs.transitions.steps import (
@@ -16,7 +19,6 @@ from gogh_web.jobs.transitions.steps import (
     batches,
     follow_up,
     lock,
-    lock_jobs,
     notify_nodes_of,
 )
 from gogh_web.jobs.wording import about
@@ -24,40 +26,38 @@ from scheduler.allocation.model.plan import CpuStart, Start
 from scheduler.lifecycle import JobState
 
 
+@rows.Fixed
+def _open_to_starts() -> QuerySet[Any, Any]:
+    return Job.objects.open_to_starts().values_list("id")
+
+
 def explain(reasons: Mapping[int, str]) -> None:
-    """Say why these jobs wait, or how these services stand."""
-    alike: dict[str, list[int]] = defaultdict(list)
-    for job_id, reason in reasons.items():
-        alike[reason].append(job_id)
-    for reason, job_ids in alike.items():
-        for batch in batches(job_ids):
-            Job.objects.open_to_starts().filter(pk__in=batch).update(reason=reason)
+    """Say why these jobs wait, or how these services stand. They must be locked."""
+    found = _open_to_starts(among("id", reasons)) if reasons else []
+    rows.update_by_id(Job, {pk: {"reason": reasons[pk]} for (pk,) in found})
 
 
 @transaction.atomic(savepoint=False)
 def start(
-    starts: Sequence[Start | CpuStart], sharers: Collection[int], unprofiled: Collection[int]
+    starts: Sequence[Start | CpuStart],
+    node_ids: Mapping[str, int],
+    sharers: Collection[int],
+    unprofiled: Collection[int],
 ) -> None:
-    """Give jobs and replicas their places. On one GPU, a job in `sharers` leaves a seat free.
+    """Give locked jobs and replicas their places.
 
-    One in `unprofiled` is profiled if it may be, and starts alone on its GPUs on one node.
+    On one GPU, a job in `sharers` leaves a seat free. One in `unprofiled` is profiled if it may be,
+    and starts alone on its GPUs on one node.
     """
     if not starts:
         return
-    lock_jobs(planned.job_id for planned in starts)
-    node_ids = dict(Node.objects.values_list("name", "pk"))
     for batch in batches(starts):
-        attempts = _create_attempts(batch, unprofiled)
+        job_ids = {planned.job_id for planned in batch}
+        if len(_open_to_starts(among("id", job_ids))) < len(job_ids):
+            raise StateChangedError("a job of the plan is no longer waiting")
+        attempts = _create_attempts(batch, rows.by_id(Job, job_ids), unprofiled)
         _claim_gpus(dict(zip(attempts, batch, strict=True)), node_ids, sharers)
-        _mark_running({planned.job_id for planned in batch})
-        JobEvent.objects.bulk_create(
-            JobEvent(
-                job_id=attempt.job_id,
-                state=JobState.RUNNING,
-                message=about(attempt, attempt.placement_reason),
-            )
-            for attempt in attempts
-        )
+        _mark_running(attempts)
     Node.notify(list({node_ids[place.node] for planned in starts for place in planned.placements}))
 
 
@@ -82,17 +82,20 @@ def mark_started(attempt: Attempt, at: datetime, note: str) -> None:
     attempt.started_at = at
     if job.started_at is None:
         job.started_at = at
-        job.save(update_fields=["started_at"])
+        rows.update(Job, [job], ["started_at"])
         follow_up(job)
     job.add_event(about(attempt, f"The command started. {note}".rstrip()))
 
 
+@rows.Fixed
+def _attempts() -> QuerySet[Any, Any]:
+    return Attempt.objects.order_by().values_list("job_id")
+
+
 def _create_attempts(
-    starts: Sequence[Start | CpuStart], unprofiled: Collection[int]
+    starts: Sequence[Start | CpuStart], jobs: Mapping[int, Job], unprofiled: Collection[int]
 ) -> list[Attempt]:
-    job_ids = {planned.job_id for planned in starts}
-    jobs = Job.objects.in_bulk(job_ids)
-    counts = Counter(Attempt.objects.filter(job__in=job_ids).values_list("job", flat=True))
+    counts = Counter(job_id for (job_id,) in _attempts(among("job_id", jobs)))
     attempts = []
     for planned in starts:
         job = jobs[planned.job_id]
@@ -116,7 +119,13 @@ def _create_attempts(
             profiles = job.pk in unprofiled and is_alone and may_vary
             attempt.asked_to_profile = attempt.profiling = profiles
         attempts.append(attempt)
-    return Attempt.objects.bulk_create(attempts)
+    rows.insert(attempts)
+    return attempts
+
+
+@rows.Fixed
+def _first_seats() -> QuerySet[Any, Any]:
+    return GpuClaim.objects.filter(first_seat=True).order_by().values_list("gpu_id")
 
 
 def _claim_gpus(
@@ -139,11 +148,10 @@ def _claim_gpus(
             )
             parts.append(part)
             wanted += [(part, int(gpu_id), shares) for gpu_id in place.gpu_ids]
-    Part.objects.bulk_create(parts)
+    rows.insert(parts)
 
     shared_ids = [gpu_id for _, gpu_id, shares in wanted if shares]
-    first_seats = GpuClaim.objects.filter(gpu__in=shared_ids, first_seat=True)
-    taken = set(first_seats.values_list("gpu", flat=True))
+    taken = {pk for (pk,) in _first_seats(among("gpu_id", shared_ids))} if shared_ids else set()
     claims = []
     for part, gpu_id, shares in wanted:
         first = not (shares and gpu_id in taken)
@@ -151,13 +159,19 @@ def _claim_gpus(
         claims.append(
             GpuClaim(part=part, gpu_id=gpu_id, first_seat=first, second_seat=not (shares and first))
         )
-    GpuClaim.objects.bulk_create(claims)
+    rows.insert(claims)
 
 
-def _mark_running(job_ids: Collection[int]) -> None:
-    own_attempts = Attempt.objects.filter(job=OuterRef("pk"))
-    reason = Subquery(own_attempts.order_by("-number").values("placement_reason")[:1])
-    jobs = Job.objects.open_to_starts().filter(pk__in=job_ids)
-    started = jobs.update(state=JobState.RUNNING, reason=reason, not_before=None, **NO_PLACE)
-    if started < len(job_ids):
-        raise StateChangedError("a job of the plan is no longer waiting")
+def _mark_running(attempts: Sequence[Attempt]) -> None:
+    running = {"state": JobState.RUNNING, "not_before": None, **NO_PLACE}
+    for attempt in attempts:
+        vars(attempt.job).update(running, reason=attempt.placement_reason)
+    rows.update(Job, list({attempt.job for attempt in attempts}), [*running, "reason"])
+    rows.insert(
+        [
+            JobEvent(
+                job_id=one.job_id, state=one.job.state, message=about(one, one.placement_reason)
+            )
+            for one in attempts
+        ]
+    )

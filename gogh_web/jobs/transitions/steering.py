@@ -1,19 +1,21 @@
 """What a user or a round changes about a job that goes on: its scale, its limit, a stop."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from django.db import transaction
-from django.utils import timezone
 
 from gogh_web.accounts.models import User
-from gogh_web.jobs.models import Attempt, Job
-from gogh_web.jobs.transitions.steps import StateChangedError, change, lock, notify_nodes_of
+from gogh_web.cluster.models import Node
+from gogh_web.infra import rows
+from gogh_web.jobs.models import Attempt, Job, JobEvent, Part
+from gogh_web.jobs.transitions.steps import StateChangedError, batches, lock, notify_nodes_of
+from gogh_web.jobs.transitions.stopping import ask_to_stop
 from gogh_web.jobs.wording import about, rescaling_sentence
 from gogh_web.tasks import dispatch, registry
 from scheduler.allocation.model.plan import LimitChange, Stop
-from scheduler.lifecycle import EndReason, JobState
+from scheduler.lifecycle import EndReason
 from scheduler.readiness import NEVER_READY
 
 # Each answer to a node lists all that an attempt was ever sent.
@@ -41,17 +43,30 @@ def mark_serving(attempt: Attempt, at: datetime) -> None:
 
 
 @transaction.atomic(savepoint=False)
-def set_limit(planned: LimitChange) -> None:
-    """An attempt that has ended meanwhile needs none."""
-    job = lock(planned.job_id)
-    limit_w = planned.setting.power_limit_w
-    live = job.attempts.filter(replica=planned.replica, ended_at=None)
-    attempt = live.exclude(power_limit_w=limit_w).first()
-    if attempt and live.update(power_limit_w=limit_w, too_low_limit_w=planned.too_low_limit_w):
-        if not job.service and not attempt.stop_reason:
-            Job.objects.filter(pk=job.pk).update(reason=planned.reason)
-        job.add_event(about(attempt, planned.reason))
-        notify_nodes_of(attempt)
+def set_limit(changes: Sequence[LimitChange]) -> None:
+    """The jobs must be locked. An attempt that has ended meanwhile needs none."""
+    for batch in batches(changes):
+        wanted = {(planned.job_id, planned.replica): planned for planned in batch}
+        live = Attempt.objects.filter(job__in={job_id for job_id, _ in wanted}, ended_at=None)
+        columns = ("replica", "power_limit_w", "stop_reason", "job__service", "job__state")
+        changed = {}
+        for attempt in live.select_related("job").only(*columns):
+            planned = wanted.get((attempt.job_id, attempt.replica))
+            if planned and planned.setting.power_limit_w != attempt.power_limit_w:
+                attempt.power_limit_w = planned.setting.power_limit_w
+                attempt.too_low_limit_w = planned.too_low_limit_w
+                changed[attempt] = attempt.job.reason = planned.reason
+        rows.update(Attempt, list(changed), ["power_limit_w", "too_low_limit_w"])
+        plain = [each.job for each in changed if not (each.job.service or each.stop_reason)]
+        rows.update(Job, plain, ["reason"])
+        rows.insert(
+            [
+                JobEvent(job_id=each.job_id, state=each.job.state, message=about(each, reason))
+                for each, reason in changed.items()
+            ]
+        )
+        parts = Part.objects.filter(attempt__in=list(changed))
+        Node.notify(list(parts.values_list("node_id", flat=True)))
 
 
 @transaction.atomic
@@ -68,7 +83,7 @@ def send_signal(job_id: int, user: User, name: str, to: str) -> bool:
     return bool(attempts)
 
 
-@transaction.atomic
+@transaction.atomic(savepoint=False)
 def stop(planned: Stop) -> None:
     """Move a checkpointable job, or retire a replica, unless it is on its way out already."""
     job = lock(planned.job_id)
@@ -85,19 +100,3 @@ def stop(planned: Stop) -> None:
             must_run_alone=job.must_run_alone or planned.shares_no_more,
             moves_lose_work=job.moves_lose_work or planned.reason == NEVER_READY,
         )
-
-
-@transaction.atomic(savepoint=False)
-def ask_to_stop(attempt: Attempt, reason: EndReason, message: str) -> bool:
-    """The first reason stands, unless a requeue or a cancellation overrides it. True if it took."""
-    lock(attempt.job_id)
-    live = Attempt.objects.filter(pk=attempt.pk, ended_at=None).exclude(stop_reason=reason)
-    if reason == EndReason.REQUEUED:
-        live = live.exclude(stop_reason=EndReason.CANCELLED)
-    elif reason != EndReason.CANCELLED:
-        live = live.filter(stop_reason="")
-    if not live.update(stop_reason=reason, stop_message=message, stop_asked_at=timezone.now()):
-        return False
-    change(attempt.job_id, JobState.RUNNING, JobState.RUNNING, about(attempt, message))
-    notify_nodes_of(attempt)
-    return True

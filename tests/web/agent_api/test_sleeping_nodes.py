@@ -360,7 +360,9 @@ def test_a_gpu_pays_for_its_host_by_rapl_or_the_admins_figure_if_it_could_sleep(
     metered.host["host_energy"] = HostEnergy(energy_mj=100 * 110_000)
     later(100, metered)
     idle_w = Gpu.objects.first().expected_idle_power_w
-    shares_w = {gpu.node: gpu.host_w - idle_w for gpu in snapshots.take(timezone.now()).gpus}
+    shares_w = {
+        gpu.node: gpu.host_w - idle_w for gpu in snapshots.take(timezone.now()).snapshot.gpus
+    }
     assert shares_w == pytest.approx({"metered": 50, "plain": 120}, rel=0.05)
     settings.SLEEP_COMMAND = []
-    assert {gpu.host_w for gpu in snapshots.take(timezone.now()).gpus} == {0}
+    assert {gpu.host_w for gpu in snapshots.take(timezone.now()).snapshot.gpus} == {0}

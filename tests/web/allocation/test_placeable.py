@@ -154,7 +154,7 @@ def test_a_job_is_accepted_if_and_only_if_the_empty_cluster_would_start_it(seed,
             job = Job.objects.get(pk=answer.json()["id"])
         else:
             job = queued_unchecked(people.owner, request)
-        snapshot = snapshots.take(timezone.now())
+        snapshot = snapshots.take(timezone.now()).snapshot
         plan, story = planned(snapshot), (request, answer.json())
         if is_accepted and job.gpus and not plan.starts:
             # Both may pass. A quota may be what keeps it from the cards with no desktop.

@@ -116,7 +116,7 @@ def idle_power_after(node, *readings_w, index=0, **fields):
         Gpu.objects.update(booked_at=None)
         node.update_gpu(index, power_w=power_w, **fields)
         node.report()
-    return snapshots.take(timezone.now()).gpus[index].idle_power_w
+    return snapshots.take(timezone.now()).snapshot.gpus[index].idle_power_w
 
 
 def test_idle_power_is_the_first_reading_and_forgets_a_high_state_at_once(node):

@@ -2,6 +2,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from gogh_common.protocol import ArrayTask
+from gogh_web.allocation import live_jobs
 from gogh_web.jobs.models import Job, JobArray, JobEvent, Script
 from gogh_web.jobs.readiness import kept_back
 from tests.support.scripted_node import ScriptedNode
@@ -97,7 +98,7 @@ def test_what_is_kept_back_is_found_in_a_fixed_number_of_queries(submit):
         first = submit(array=f"1-{tasks}%1")
         submit(array=f"1-{tasks}", dependency=f"aftercorr:{first},singleton")
         with CaptureQueriesContext(connection) as captured:
-            kept = kept_back()
+            kept = kept_back(live_jobs.read(), ())
         return len(captured), len(kept)
 
     (few, kept_of_few), (many, kept_of_all) = queries(2), queries(2000)

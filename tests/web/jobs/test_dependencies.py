@@ -6,9 +6,9 @@ from django.db import connection
 from django.utils import timezone
 from rest_framework.exceptions import ValidationError
 
+from gogh_web.allocation import snapshots
 from gogh_web.jobs.dependencies import storing
 from gogh_web.jobs.models import Dependency, Job
-from gogh_web.jobs.readiness import kept_back
 from gogh_web.operations import job_changes
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.models import TaskState
@@ -31,7 +31,7 @@ def outcome(job_id):
     job = Job.objects.get(pk=job_id)
     if job.end_reason == "dependency":
         return "never"
-    return "waits" if job_id in kept_back() else "ready"
+    return "waits" if job_id in snapshots.take(timezone.now()).kept_back else "ready"
 
 
 @pytest.fixture

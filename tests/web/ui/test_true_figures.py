@@ -9,7 +9,7 @@ import pytest
 from django.utils import timezone
 
 from gogh_common import quantities
-from gogh_web.allocation import expected_starts
+from gogh_web.allocation import expected_starts, live_jobs
 from gogh_web.allocation.models import Round
 from gogh_web.cluster.models import Gpu
 from gogh_web.energy import ledger, reports, tariffs
@@ -73,7 +73,7 @@ def test_a_start_that_has_drifted_a_little_does_not_stay_ahead_of_another(node, 
     for waits_s in ({first: 1040, second: 1100}, {first: 1000, second: 1020}):
         starts_s = {job: now.timestamp() + wait_s for job, wait_s in waits_s.items()}
         plan = Plan((), (), SolverStatus.NOT_NEEDED, expected_starts_s=starts_s)
-        expected_starts.store(expected_starts.changed(plan, now))
+        expected_starts.store(expected_starts.changed(plan, live_jobs.read().values(), now))
     assert list(Job.objects.order_by("expected_start").values_list("pk", flat=True)) == [
         first,
         second,
