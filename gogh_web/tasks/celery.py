@@ -6,6 +6,7 @@ from typing import Any
 
 from celery import Celery, signals
 from django import db
+from kombu import pools
 from kombu.exceptions import OperationalError
 
 from gogh_web.tasks.registry import TASKS, Task
@@ -46,9 +47,10 @@ app.conf.update(
 
 def send(task: Task) -> None:
     """Tell a worker to look. While Redis is away this gives up at once, and the request stands."""
+    broker = app.connection_for_write(transport_options={"max_retries": 0})
     try:
-        with app.connection_for_write(transport_options={"max_retries": 0}) as connection:
-            app.send_task(task.task_name, connection=connection, retry=False, ignore_result=True)
+        with pools.producers[broker].acquire(block=True) as producer:
+            app.send_task(task.task_name, producer=producer, retry=False, ignore_result=True)
     except OperationalError as error:
         logger.warning("could not reach Redis to ask for %s: %s", task.name, error)
 

@@ -6,10 +6,11 @@ losing or repeating that message is harmless, because every task also runs on a 
 
 import logging
 import time
-from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 from django.utils.module_loading import import_string
 
@@ -45,16 +46,25 @@ def wanted() -> set[str]:
     }
 
 
+@rows.prepared
+def _last_run(name: str) -> QuerySet[Any, Any]:
+    done = TaskState.objects.filter(name=name, wanted=False, runs__gt=0)
+    return done.annotate(now=Now()).values_list("done_at", "now")
+
+
 def is_due(task: Task) -> bool:
     """A message that nobody needs, from a second beat or a backlog, costs only this."""
-    lately = Now() - timedelta(seconds=task.period_s / 2)
-    done = TaskState.objects.filter(name=task.name, wanted=False, runs__gt=0, done_at__gt=lately)
-    return not done.exists()
+    ages_s = [(now - done_at).total_seconds() for done_at, now in _last_run(task.name)]
+    return not ages_s or ages_s[0] >= task.period_s / 2
+
+
+def rest_left_s(task: Task) -> float:
+    return max(0.0, _rested_at_s.get(task, 0.0) - time.monotonic())
 
 
 def perform_rested(task: Task) -> None:
-    """For workers. A rest also leaves the web processes a core, where runs are long."""
-    time.sleep(max(0.0, _rested_at_s.get(task, 0.0) - time.monotonic()))
+    """For workers. It rests for as long as it ran, which leaves the web processes a core."""
+    time.sleep(rest_left_s(task))
     began_s = time.monotonic()
     perform(task)
     if task.shortest_period_s:

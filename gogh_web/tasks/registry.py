@@ -32,7 +32,7 @@ class Task:
 STRAND = Task(
     "strand", "gogh_web.jobs.dependencies.stranding.cancel_stranded", SCHEDULING_QUEUE, 10
 )
-ALLOCATE = Task("allocate", "gogh_web.allocation.rounds.run_round", SCHEDULING_QUEUE, 5, 0.1)
+ALLOCATE = Task("allocate", "gogh_web.allocation.rounds.run_round", SCHEDULING_QUEUE, 5, 0.02)
 ESTIMATE = Task("estimate", "gogh_web.allocation.rehearsal.answer_requests", SCHEDULING_QUEUE, 10)
 REFINE = Task("refine", "gogh_web.catalog.inference.refine", SCHEDULING_QUEUE, 60)
 FILL_MAPS = Task("fill_maps", "gogh_web.catalog.sheet_filling.fill_wanted", SCHEDULING_QUEUE, 30)
