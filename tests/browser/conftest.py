@@ -1,5 +1,7 @@
 """Real Chromium, logged in to a real `gogh-server up`."""
 
+import shutil
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -8,16 +10,18 @@ from tests.support.needs import program
 from tests.support.stack import EmbeddedStack
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+WITHOUT_GPU = ["--disable-gpu", "--disable-software-rasterizer"]
 PATIENCE_MS = 30_000
 
 
 @pytest.fixture(scope="module")
 def browser():
     # Not for the session: while Playwright's event loop runs, Django refuses to query.
-    path = program("chromium")
+    # The shell is Chromium without its own windows, which take half of a test's time.
+    path = shutil.which("chromium-headless-shell") or program("chromium")
     with sync_playwright() as playwright:
         expect.set_options(timeout=PATIENCE_MS)
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield playwright.chromium.launch(executable_path=path, args=QUIET + WITHOUT_GPU)
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ TRAINING = (
 )
 PAGES = ["/", "/placements/", "/jobs/", "/jobs/new/", "/energy/", "/predictions/", "/account/"]
 PHONE = {"width": 360, "height": 740}
+LABEL = "cell => getComputedStyle(cell, '::before').content"
 
 
 def test_a_job_is_estimated_submitted_watched_and_cancelled(page, stack):
@@ -157,6 +158,18 @@ def test_the_log_draws_progress_bars_as_a_terminal_would_in_bounded_space(page):
     assert screen("a long line\r\x1b[Kshort 1\b2") == ["short 2"]
     flood = screen("line\n" * 50_000, "x" * 100_000)
     assert (len(flood), max(map(len, flood))) == (2000, 2000)
+
+
+def test_a_phone_keeps_the_estimates_labels(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto("/jobs/new/")
+    page.get_by_label("Total work").fill("1000")
+    page.get_by_label("Command", exact=True).fill("python train.py")
+    expect(page.locator("#choice")).to_contain_text("It would start now on")
+    row = page.locator("#estimate tr.continued", has_text="v100")
+    expect(row.locator("td.number")).to_have_count(4)
+    labels = [cell.evaluate(LABEL).strip('" ') for cell in row.locator("td.number").all()]
+    assert labels == ["duration", "energy", "speed", "GPU power"]
 
 
 def test_an_admin_on_a_phone_reaches_everything_without_scrolling_sideways(page):
