@@ -1,6 +1,7 @@
 """Which account is a person's at the provider. A name or an e-mail address never decides that."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
@@ -10,13 +11,22 @@ from django.db import IntegrityError, transaction
 from gogh_web.accounts.audit.trail import record
 from gogh_web.accounts.enrolment import add_user
 from gogh_web.accounts.models import Project, SsoIdentity, User, plain_name
-from gogh_web.accounts.oidc import Person
 from scheduler.errors import InputError
 
 _ADVICE = (
     "If you have an account here, log in by password or link, and connect single sign-on on your "
     "account page. Otherwise ask an admin for one."
 )
+
+
+@dataclass(frozen=True)
+class Person:
+    """Whom the provider vouches for. Only `issuer` and `subject` say who that is."""
+
+    issuer: str
+    subject: str
+    suggested_name: str
+    verified_email: str
 
 
 def user_for(person: Person) -> User:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from authlib.common.errors import AuthlibBaseError
 from authlib.common.security import is_secure_transport
@@ -13,6 +12,8 @@ from django.http import HttpRequest, HttpResponse
 from joserfc.errors import JoseError
 from requests import RequestException
 
+from gogh_web.accounts.identities import Person
+
 TIMEOUT_S = 10
 
 logger = logging.getLogger(__name__)
@@ -20,16 +21,6 @@ logger = logging.getLogger(__name__)
 
 class ProviderError(Exception):
     """The provider is away or set up wrongly, or its answer does not hold up."""
-
-
-@dataclass(frozen=True)
-class Person:
-    """Whom the provider vouches for. Only `issuer` and `subject` say who that is."""
-
-    issuer: str
-    subject: str
-    suggested_name: str
-    verified_email: str
 
 
 def send_to_provider(request: HttpRequest, return_url: str, state: str) -> HttpResponse:

@@ -16,7 +16,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from gogh_web.accounts import identities, login_limits, oidc
+from gogh_web.accounts import identities, login_limits
 from gogh_web.accounts.addresses import site_url_of
 from gogh_web.accounts.models import LoginLink, User
 from gogh_web.cluster.models import Node
@@ -106,6 +106,8 @@ def sso_connect(request: HttpRequest) -> HttpResponse:
 def _send_to_provider(request: HttpRequest, **pending: object) -> HttpResponse:
     if not settings.OIDC_ISSUER:
         raise Http404
+    from gogh_web.accounts import oidc  # slow to load, and most sites have no use for it
+
     state = secrets.token_urlsafe(32)
     request.session[_SSO_PENDING] = {"state": state, **pending}
     try:
@@ -120,6 +122,8 @@ def _send_to_provider(request: HttpRequest, **pending: object) -> HttpResponse:
 def sso_return(request: HttpRequest) -> HttpResponse:
     if not settings.OIDC_ISSUER:
         raise Http404
+    from gogh_web.accounts import oidc
+
     pending = request.session.get(_SSO_PENDING, {})
     is_awaited = pending and pending["state"] == request.GET.get("state")
     if not is_awaited or pending.get("connect", request.user.pk) != request.user.pk:
