@@ -24,10 +24,14 @@ RENAMED = {"stretches": "speed_samples"}
 @pytest.fixture
 def first_models():
     first = [(app, "0001_initial") for app in APPS]
+    cascade = "CASCADE" if connection.vendor == "postgresql" else ""
+    with connection.constraint_checks_disabled(), connection.cursor() as cursor:
+        for table in connection.introspection.table_names():
+            cursor.execute(f"DROP TABLE {table} {cascade}")
     try:
-        for app, name in first:
-            call_command("migrate", app, name, verbosity=0)
-        yield MigrationExecutor(connection).loader.project_state(first).apps
+        executor = MigrationExecutor(connection)
+        executor.migrate(first)
+        yield executor.loader.project_state(first).apps
     finally:
         call_command("migrate", verbosity=0)
 

@@ -15,15 +15,19 @@ LISTS = [
 ]
 
 
-def query_counts(user, paths):
+def query_counts(user, paths, earlier=None):
+    """The first request fills what is cached, so a second counts, unless it cannot matter."""
     client, counts = Client(), {}
     client.force_login(user)
     for path in paths:
-        client.get(path)  # fills what is cached
-        with CaptureQueriesContext(connection) as queries:
-            response = client.get(path)
-        assert response.status_code in ((200,) if user.is_superuser else (200, 403)), path
-        counts[user.username, path] = len(queries)
+        key = user.username, path
+        for _ in range(2):
+            with CaptureQueriesContext(connection) as queries:
+                response = client.get(path)
+            assert response.status_code in ((200,) if user.is_superuser else (200, 403)), path
+            counts[key] = len(queries)
+            if earlier and counts[key] <= earlier[key]:
+                break
     return counts
 
 
@@ -33,5 +37,5 @@ def test_query_counts_do_not_grow_with_rows():
     admin, user = add_user("admin", admin=True), User.objects.get(username="user0")
     few = query_counts(admin, paths) | query_counts(user, paths)
     filled_site.fill(filled_site.MORE, "more-")
-    more = query_counts(admin, paths) | query_counts(user, paths)
+    more = query_counts(admin, paths, few) | query_counts(user, paths, few)
     assert {key: (few[key], more[key]) for key in few if more[key] > few[key]} == {}
