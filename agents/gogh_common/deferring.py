@@ -9,11 +9,12 @@ from __future__ import annotations
 import _thread
 import importlib
 import sys
+from types import ModuleType
 
 _lock = _thread.allocate_lock()
 
 
-class _Deferred(type(sys)):  # type: ignore[misc]
+class _Deferred(ModuleType):
     def __getattr__(self, attribute: str) -> object:
         if attribute in ("__path__", "__file__"):  # The import system, or `inspect`, is asking.
             raise AttributeError(attribute)
@@ -26,7 +27,7 @@ def defer(*names: str) -> None:
         sys.modules.setdefault(name, _Deferred(name))
 
 
-def _load(name: str) -> object:
+def _load(name: str) -> ModuleType:
     with _lock:
         if isinstance(sys.modules.get(name), _Deferred):
             del sys.modules[name]

@@ -193,7 +193,7 @@ class Edits:
     def save(self) -> None:
         for model, watched in self._as_read.items():
             columns = {field.attname for field in model._meta.concrete_fields}
-            changed, names = {}, set()
+            changed, names = {}, set[str]()
             for row, old in watched:
                 if (new := vars(row)) != old:
                     changed[row.pk] = row

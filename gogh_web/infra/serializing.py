@@ -11,7 +11,7 @@ from rest_framework.serializers import ListSerializer, ModelSerializer
 from gogh_web.infra import rows
 
 _SHOWN_AS_STORED = (
-    fields.BigIntegerField,
+    fields.BigIntegerField,  # type: ignore[attr-defined]
     fields.BooleanField,
     fields.CharField,
     fields.ChoiceField,
@@ -61,7 +61,8 @@ class QuickModelSerializer(ModelSerializer):
                 is_relation = isinstance(field, ListSerializer) and field.source in relations
                 others.append((name, field, rows.attached if is_relation else getattr))
             if isinstance(field, fields.DateTimeField):
-                field.timezone = field.default_timezone()  # else looked up for each value
+                # It would otherwise be looked up for each value.
+                field.timezone = field.default_timezone()  # type: ignore[assignment]
         return dict.fromkeys(self.fields), plain, others
 
 
