@@ -20,7 +20,7 @@ from gogh_agent.system.memory import CacheBound, MemoryWatch, with_margin
 from gogh_agent.system.process_tree import Tree
 
 # A command that has only just begun shows nothing, and may be over before it is worth a look.
-_FIRST_LOOK_S = 0.05
+_FIRST_LOOK_S = 0.25
 _LOOK_S = 1.0
 _LONGEST_LOOK_S = 5.0
 _LOOK_CPU_SHARE = 0.002
