@@ -7,15 +7,14 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.logins import log_in
-from tests.support.stack import BIN, Stack
+from tests.support.stack import BIN, Stack, free_port
 from tests.support.waiting import wait_for
 from tests.web.openid.provider import running_provider
 
 
 class WebOnly(Stack):
     def __init__(self, home, provider):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         # The provider is at 127.0.0.1, so to the browser the way back is from another site.
         url = f"http://localhost:{self.port}"
         client = provider.register(f"{url}/login/sso/return/")

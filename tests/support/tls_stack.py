@@ -2,13 +2,12 @@
 
 import http.client
 import json
-import socket
 import ssl
 from contextlib import closing, suppress
 
 import trustme
 
-from tests.support.stack import BIN, Stack
+from tests.support.stack import BIN, Stack, free_port
 from tests.support.waiting import wait_for
 
 # One process for all that an admin would do, since each would start Django anew.
@@ -33,8 +32,7 @@ class TlsStack(Stack):
     """Nodes report once a minute, so only a long poll can start a job in time."""
 
     def __init__(self, home):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         url = f"https://localhost:{self.port}"
         super().__init__(home, {"GOGH_PUBLIC_URL": url, "GOGH_REPORT_INTERVAL_S": "60"})
         self.url, authority = url, trustme.CA()
