@@ -10,7 +10,8 @@ from django.db import Error, connection
 from gogh_web.cluster.models import Node
 from gogh_web.infra import rows
 
-POLL_S = 0.025
+# Changes come in bursts, so it looks more often just after one.
+SHORTEST_POLL_S, POLL_S = 0.003, 0.025
 NODES_READ_PER_S = 2000
 
 logger = logging.getLogger(__name__)
@@ -58,6 +59,7 @@ def release_all() -> None:
 
 
 def _watch() -> None:
+    changed_s = 0.0
     while waiters := _present_waiters():
         try:
             revisions = dict(rows.fetch(f"SELECT id, revision FROM {Node._meta.db_table}"))
@@ -70,7 +72,9 @@ def _watch() -> None:
             if (revision := revisions.get(waiter.node_id, waiter.revision)) != waiter.revision:
                 waiter.revision = revision
                 waiter.woken.set()
-        time.sleep(max(POLL_S, len(revisions) / NODES_READ_PER_S))
+                changed_s = time.monotonic()
+        poll_s = min(POLL_S, (time.monotonic() - changed_s) / 20)
+        time.sleep(max(SHORTEST_POLL_S, poll_s, len(revisions) / NODES_READ_PER_S))
     connection.close()
 
 
