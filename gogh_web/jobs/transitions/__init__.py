@@ -13,13 +13,15 @@ from gogh_web.jobs.transitions.starting import (
     mark_started,
     start,
 )
-from gogh_web.jobs.transitions.steering import ask_to_stop, rescale, send_signal, set_limit, stop
+from gogh_web.jobs.transitions.steering import rescale, send_signal, set_limit, stop
 from gogh_web.jobs.transitions.steps import StateChangedError, lock_jobs
+from gogh_web.jobs.transitions.stopping import ask_all_to_stop, ask_to_stop
 from gogh_web.jobs.transitions.unreachable import note_down, note_lost, note_reachable
 
 __all__ = [
     "StateChangedError",
     "amend",
+    "ask_all_to_stop",
     "ask_to_stop",
     "cancel",
     "cancel_all",

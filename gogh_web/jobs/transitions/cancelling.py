@@ -9,8 +9,8 @@ from django.utils import timezone
 from gogh_web.accounts.models import User
 from gogh_web.jobs.models import Attempt, Job, JobEvent
 from gogh_web.jobs.transitions.ending import end_attempt
-from gogh_web.jobs.transitions.steering import ask_to_stop
 from gogh_web.jobs.transitions.steps import NO_PLACE, batches, lock_jobs
+from gogh_web.jobs.transitions.stopping import ask_all_to_stop
 from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import EndReason, JobState
 
@@ -29,9 +29,10 @@ def cancel_all(job_ids: Collection[int], user: User) -> list[int]:
     reasons = dict.fromkeys(job_ids, f"Cancelled by {user}.")
     changed = set(_end_queued(reasons, EndReason.CANCELLED))
     for batch in batches(sorted(job_ids)):
-        for attempt in Attempt.objects.filter(job__in=batch, ended_at=None):
-            if ask_to_stop(attempt, EndReason.CANCELLED, f"Cancelled by {user}; stopping."):
-                changed.add(attempt.job_id)
+        live = list(Attempt.objects.filter(job__in=batch, ended_at=None).select_related("job"))
+        messages = dict.fromkeys(live, f"Cancelled by {user}; stopping.")
+        changed.update(one.job_id for one in ask_all_to_stop(messages, EndReason.CANCELLED))
+        for attempt in live:
             if attempt.unreachable_since:
                 message = "Its node is silent, and will stop its processes if it reports again."
                 JobEvent.objects.create(job=attempt.job, state=JobState.RUNNING, message=message)

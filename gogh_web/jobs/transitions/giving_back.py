@@ -4,7 +4,8 @@ from django.db import transaction
 from django.db.models import F
 
 from gogh_web.jobs.models import Attempt, Job
-from gogh_web.jobs.transitions.steps import lock, lock_jobs, reopen
+from gogh_web.jobs.transitions.reopening import reopen
+from gogh_web.jobs.transitions.steps import lock, lock_jobs
 from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import EndReason, JobState
 
@@ -27,7 +28,7 @@ def give_back(attempt: Attempt, evidence: str) -> None:
         Job.objects.filter(pk=job.pk).update(retries_used=F("retries_used") - 1)
         job.add_event(news)
     elif job.state == JobState.FAILED and _may_run_again(job):
-        reopen(job, JobState.QUEUED, f"{news} It will run again.")
+        reopen([job], JobState.QUEUED, f"{news} It will run again.")
         _reopen_dependants(job)
         dispatch.request(registry.STRAND)
     else:
@@ -58,4 +59,4 @@ def _reopen_dependants(job: Job) -> None:
         reopened = list(stranded.filter(dependency__targets__in=targets).distinct())
         lock_jobs(each.pk for each in reopened)
         for each in reopened:
-            reopen(each, JobState.QUEUED, f"Queued again, since job {job.pk} runs again.")
+            reopen([each], JobState.QUEUED, f"Queued again, since job {job.pk} runs again.")

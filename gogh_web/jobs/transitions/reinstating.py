@@ -11,7 +11,8 @@ from gogh_common.protocol import AttemptReport, Outcome
 from gogh_web.cluster.models import silent_after
 from gogh_web.jobs import time_limits
 from gogh_web.jobs.models import Attempt, Job, Part
-from gogh_web.jobs.transitions.steps import lock, notify_nodes_of, reopen, since_last_requeue
+from gogh_web.jobs.transitions.reopening import reopen
+from gogh_web.jobs.transitions.steps import lock, notify_nodes_of, since_last_requeue
 from gogh_web.jobs.wording import about
 from scheduler.lifecycle import EndReason, JobState, RunProgress
 
@@ -132,6 +133,6 @@ def _take_back(part: Part, has_ended: bool, spent_s: float) -> None:
     news = "has ended there" if has_ended else f"goes on. {attempt.placement_reason}"
     reason = about(attempt, f"{part.node} is back, and attempt {attempt.number} {news}")
     reason = reason if reason.endswith(".") else f"{reason}."
-    reopen(job, JobState.RUNNING, reason, spent_s=spent_s)
+    reopen([job], JobState.RUNNING, reason, spent_s=spent_s)
     attempt.refresh_from_db()
     attempt.job = lock(job.pk)

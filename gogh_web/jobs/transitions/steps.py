@@ -9,7 +9,7 @@ from django.db.models.functions import Coalesce
 
 from gogh_web.cluster.models import Node
 from gogh_web.infra import rows
-from gogh_web.jobs.models import Attempt, Dependency, Job, JobEvent, Mail
+from gogh_web.jobs.models import Attempt, Dependency, Job, JobEvent
 from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import TRANSITIONS, EndReason, JobState
 
@@ -47,18 +47,6 @@ def change(job_id: int, old: JobState, new: JobState, reason: str, **fields: Any
     if not rows.update_where(Job, {"id": job_id, "state": old}, state=new, reason=reason, **fields):
         raise StateChangedError(f"job {job_id} is no longer {old}")
     rows.insert([JobEvent(job_id=job_id, state=new, message=reason)])
-
-
-def reopen(job: Job, state: JobState, reason: str, **fields: Any) -> None:
-    """Undoes the end of a locked job, or of its last attempt. Mail about its end is due anew."""
-    unended = {"ended_at": None, "end_reason": "", "exit_code": None, "not_before": None}
-    Job.objects.filter(pk=job.pk).update(
-        state=state, reason=reason, settled=False, **unended, **NO_PLACE, **fields
-    )
-    JobEvent.objects.create(job=job, state=state, message=reason)
-    if job.is_final and set(job.mail_on) - {"start"}:
-        Mail.objects.get_or_create(job_id=job.array_id or job.pk, about_start=False)
-    dispatch.request(registry.ALLOCATE)
 
 
 def since_last_requeue(job: Job) -> QuerySet[Attempt]:
