@@ -1,23 +1,21 @@
 """Turns a reading's sums into priced rows, for the site's report and a project's bill alike."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
-
-from django.db.models import Q
 
 from gogh_web.accounts.models import Project, User
 from gogh_web.cluster.models import Node
 from gogh_web.energy import raw
 from gogh_web.energy.figures import FOREIGN, IDLE, JOBS, NAMED, OTHERS, Row, Saving
-from gogh_web.energy.models import AccountTally, JobTally
+from gogh_web.energy.models import JobTally, OwnerTally
 from gogh_web.energy.pricing import Prices
-from gogh_web.energy.reading import NO_ID, Reading, Sums
+from gogh_web.energy.reading import NO_ID, Reading, Sums, any_of
 from gogh_web.jobs.models import Job
 
-UNKNOWN_ACCOUNT = "(unknown)"
-
 USES = {JOBS: "jobs_mj", IDLE: "idle_mj", FOREIGN: "foreign_mj"}
+_USE_COLUMNS = tuple(USES.values())
+_JOB_NAMES = ("pk", "name", "user__username", "project__name")
 _KIND_NAMES = {OTHERS: "(others)", JOBS: "(jobs)", IDLE: "(idle)", FOREIGN: "(foreign)"}
 
 
@@ -36,32 +34,51 @@ def saving(prices: Prices, sums: Sums) -> Saving | None:
 
 def _saved_j(counts: raw.Counts) -> list[float]:
     """The least, the claimed and the most."""
-    return [(counts[column] - counts["compared_mj"]) / 1000 for column in raw.FACTORS]
+    compared_mj = counts["compared_mj"]
+    return [(counts[column] - compared_mj) / 1000 for column in raw.FACTORS]
 
 
-def row_of(prices: Prices, kind: str, name: str, sums: Sums, row_id: int | None = None) -> Row:
+def row_of(
+    prices: Prices,
+    kind: str,
+    name: str,
+    sums: Sums,
+    row_id: int | None = None,
+    user: str = "",
+    project: str = "",
+) -> Row:
     counts = sums.flat()
-    low_j, saved_j, high_j = _saved_j(counts) if counts["compared_mj"] else (None, None, None)
+    count = counts.get
+    low_j, saved_j, high_j = _saved_j(counts) if count("compared_mj") else (None, None, None)
     return Row(
         kind=kind,
         name=name,
-        amount=prices.amount(sums.energies_mj(*USES.values())),
-        jobs_j=counts["jobs_mj"] / 1000,
-        idle_j=counts["idle_mj"] / 1000,
-        foreign_j=counts["foreign_mj"] / 1000,
-        modelled_j=counts["modelled_mj"] / 1000,
+        amount=prices.amount(sums.energies_mj(*_USE_COLUMNS)),
+        jobs_j=count("jobs_mj", 0) / 1000,
+        idle_j=count("idle_mj", 0) / 1000,
+        foreign_j=count("foreign_mj", 0) / 1000,
+        modelled_j=count("modelled_mj", 0) / 1000,
         saved_j=saved_j,
         saved_low_j=low_j,
         saved_high_j=high_j,
-        metered_gpu_s=counts["metered_ms"] / 1000,
-        unmetered_gpu_s=counts["unmetered_ms"] / 1000,
-        host_j=counts["host_mj"] / 1000 if counts["host_ms"] else None,
+        metered_gpu_s=count("metered_ms", 0) / 1000,
+        unmetered_gpu_s=count("unmetered_ms", 0) / 1000,
+        host_j=counts["host_mj"] / 1000 if count("host_ms") else None,
         id=row_id,
+        user=user,
+        project=project,
     )
 
 
-def most_first(rows: list[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: (-row.amount.energy_mj, row.id or 0, row.name))
+def most_first(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=rank)
+
+
+def rank(row: Row) -> tuple[bool, int, int, str]:
+    """The rows that are not named come last, and keep their order."""
+    if row.kind != NAMED:
+        return True, 0, 0, ""
+    return False, -row.amount.energy_mj, row.id or 0, row.name
 
 
 def named_rows(
@@ -84,27 +101,21 @@ def rest_rows(prices: Prices, whole: Sums, named: Sums, divided: str = JOBS) -> 
 
 def job_rows(
     reading: Reading, whole: Sums, in_view: Mapping[str, set[Any]] | None, most: int | None
-) -> list[Row]:
-    among = in_view if most is None else {"job_id": reading.top_job_ids(in_view, most)}
-    by_job = reading.sums(JobTally, "job_id", among=among)
-    ids = [NO_ID, *(job_id for (job_id,) in by_job)]
-    # A range, since an export may name more jobs than a query takes parameters.
-    which = Q(pk__range=(min(ids[1:] or ids), max(ids))) if most is None else Q(pk__in=ids)
-    named = Job.objects.filter(which).values_list("pk", "name", "user__username", "project__name")
-    rows = [
-        replace(row_of(reading.prices, NAMED, name, by_job[pk,], pk), user=user, project=project)
-        for pk, name, user, project in named.order_by()
-        if (pk,) in by_job
-    ]
-    return most_first(rows) + rest_rows(reading.prices, whole, Sums(by_job.values()))
-
-
-def account_rows(reading: Reading, whole: Sums, user: User) -> list[Row]:
-    """Admins see every account, and others the one that they are mapped to."""
-    among = None if user.is_superuser else {"account": {user.unix_name} - {""}}
-    by_account = reading.sums(AccountTally, "account", among=among)
-    rows = [
-        row_of(reading.prices, NAMED, name or UNKNOWN_ACCOUNT, sums)
-        for (name,), sums in by_account.items()
-    ]
-    return most_first(rows) + rest_rows(reading.prices, whole, Sums(by_account.values()), FOREIGN)
+) -> Iterator[Row]:
+    """In no order. It reads at once, but makes each row only when that is wanted."""
+    if most is None:
+        by_job = reading.each(JobTally, "job_id", among=in_view)
+        # The owners' sums are those of all their jobs, and far fewer.
+        named = reading.sums(OwnerTally, among=in_view)
+        jobs = Job.objects.filter(any_of(in_view), pk__range=reading.range_of_job_ids())
+    else:
+        job_ids = reading.top_job_ids(in_view, most)
+        named = reading.sums(JobTally, "job_id", among={"job_id": job_ids})
+        by_job, jobs = iter(named.items()), Job.objects.filter(pk__in=[NO_ID, *job_ids])
+    names = {row[0]: row[1:] for row in jobs.order_by("pk").values_list(*_JOB_NAMES)}
+    rows = (
+        row_of(reading.prices, NAMED, name, sums, pk, user, project)
+        for (pk,), sums in by_job
+        for name, user, project in [names[pk]]
+    )
+    return chain(rows, rest_rows(reading.prices, whole, Sums(named.values())))

@@ -31,6 +31,16 @@ class Total(Func):
     template = "CAST(COALESCE(%(expressions)s, 0) AS bigint)"
     output_field = BigIntegerField()
 
+    def get_db_converters(self, connection: Any) -> list[Any]:
+        return []  # Django would call `int` on each value
+
+
+class Nearest(Func):
+    """The nearest whole number. On Postgres, Django's `Round` goes through a slow decimal."""
+
+    template = "CAST(ROUND(%(expressions)s) AS bigint)"
+    output_field = BigIntegerField()
+
 
 @contextmanager
 def snapshot() -> Iterator[None]:
@@ -39,10 +49,10 @@ def snapshot() -> Iterator[None]:
         yield
     elif connection.vendor == "postgresql":
         with transaction.atomic(), connection.cursor() as cursor:
-            # Compiling these queries, spilling them or starting workers costs more than it gains.
+            # Spilling these queries or starting workers costs more than it gains.
             cursor.execute(
                 "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;"
-                " SET LOCAL jit = off; SET LOCAL work_mem = '32MB';"
+                " SET LOCAL work_mem = '32MB';"
                 " SET LOCAL max_parallel_workers_per_gather = 0"
             )
             yield

@@ -7,13 +7,14 @@ from datetime import datetime
 NAMED, OTHERS, JOBS, IDLE, FOREIGN = "named", "others", "jobs", "idle", "foreign"
 
 
-@dataclass(frozen=True)
+# An export makes 100,000 each of `Money`, `Amount` and `Row`, and frozen ones are slow to make.
+@dataclass(slots=True)
 class Money:
     currency: str
     amount: float
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Amount:
     """Energy at the GPU boards, and what it cost.
 
@@ -49,7 +50,7 @@ class Saving:
     high_j: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class Row:
     """A line of a breakdown. The amounts of a breakdown's rows add up to the period's total.
 

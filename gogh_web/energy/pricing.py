@@ -1,12 +1,11 @@
 """Which rate a quarter-hour has, and what energy at several rates comes to."""
 
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from gogh_web.energy.figures import Amount, Money
@@ -14,6 +13,8 @@ from gogh_web.energy.models import Rate, Tariff
 
 MJ_PER_KWH = 3_600_000_000
 MINUTES_PER_DAY = 24 * 60
+# From millijoules times thousandths of PUE times millionths of a price or of a kilogram.
+_DIVISOR = MJ_PER_KWH * 10**9
 
 RateId = int | None
 
@@ -50,8 +51,7 @@ class Band:
         ]
 
 
-@dataclass(frozen=True)
-class _WholeRate:
+class _WholeRate(NamedTuple):
     currency: str
     price_millionths: int
     carbon_mg: int | None
@@ -85,25 +85,27 @@ class Prices:
 
     def amount(self, energies_mj: Mapping[RateId, int]) -> Amount:
         """Whole numbers until the last division, so nothing is lost to rounding on the way."""
-        costs: dict[str, int] = defaultdict(int)
-        carbons, overhead, no_co2_mj = [], 0, energies_mj.get(None, 0)
+        costs: dict[str, int] = {}
+        carbon, overhead = None, 0
+        total_mj = no_co2_mj = unpriced_mj = energies_mj.get(None, 0)
         for rate_id, energy_mj in energies_mj.items():
             if rate_id is None or not energy_mj:
                 continue
-            rate = self._whole[rate_id]
-            costs[rate.currency] += energy_mj * rate.pue_thousandths * rate.price_millionths
-            overhead += energy_mj * (rate.pue_thousandths - 1000)
-            if rate.carbon_mg is None:
+            currency, price, carbon_mg, pue_thousandths = self._whole[rate_id]
+            billed = energy_mj * pue_thousandths
+            total_mj += energy_mj
+            costs[currency] = costs.get(currency, 0) + billed * price
+            overhead += billed - 1000 * energy_mj
+            if carbon_mg is None:
                 no_co2_mj += energy_mj
             else:
-                carbons.append(energy_mj * rate.pue_thousandths * rate.carbon_mg)
-        total_mj, divisor = sum(energies_mj.values()), MJ_PER_KWH * 10**9
+                carbon = (carbon or 0) + billed * carbon_mg
         return Amount(
             energy_mj=total_mj,
             energy_j=total_mj / 1000,
-            costs=[Money(currency, cost / divisor) for currency, cost in sorted(costs.items())],
-            co2_kg=sum(carbons) / divisor if carbons else None,
-            unpriced_j=energies_mj.get(None, 0) / 1000,
+            costs=[Money(currency, costs[currency] / _DIVISOR) for currency in sorted(costs)],
+            co2_kg=None if carbon is None else carbon / _DIVISOR,
+            unpriced_j=unpriced_mj / 1000,
             no_co2_j=no_co2_mj / 1000,
             overhead_j=overhead / 10**6,
         )

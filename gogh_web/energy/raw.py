@@ -1,16 +1,16 @@
 """Sums raw intervals into the shape of tallies, for the roll-up and for reports alike."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any
 
-from django.db.models import BigIntegerField, F, Q, QuerySet, Sum
-from django.db.models.functions import Cast, Greatest, Least, Round
+from django.db.models import F, Q, QuerySet, Sum
+from django.db.models.functions import Greatest, Least
 
 from gogh_web.energy.calendar import EPOCH, QUARTER, QUARTER_S
-from gogh_web.energy.database import Microseconds, Total
+from gogh_web.energy.database import Microseconds, Nearest, Total
 from gogh_web.energy.models import (
     AccountCharge,
     AccountTally,
@@ -45,7 +45,7 @@ Sums = dict[tuple[datetime, tuple[Any, ...]], Counts]
 
 LENGTH_MS = Microseconds("ended_at") / 1000 - Microseconds("started_at") / 1000
 # The bound keeps an agent's nonsense from overflowing the sums.
-UNMETERED_MS = Cast(Round(Least("unmetered_s", 1e9) * 1000), BigIntegerField())
+UNMETERED_MS = Nearest(Least("unmetered_s", 1e9) * 1000)
 
 _BOARD_SUMS = {
     "jobs_mj": Sum("jobs_mj"),
@@ -64,7 +64,7 @@ _SPLIT_SUMS = {
     "modelled_mj": Sum("energy_mj", filter=Q(split_modelled=True)),
     "compared_mj": Sum("energy_mj", filter=Q(attempt__default_energy_factor__isnull=False)),
     **{
-        column: Sum(Cast(Round(F("energy_mj") * F(f"attempt__{factor}")), BigIntegerField()))
+        column: Sum(Nearest(F("energy_mj") * F(f"attempt__{factor}")))
         for column, factor in FACTORS.items()
     },
 }
@@ -152,8 +152,9 @@ def _quarter(number: int) -> datetime:
 
 
 def grouped(
-    rows: QuerySet[Any], key: list[str], columns: dict[str, Sum]
+    rows: QuerySet[Any], key: list[str], columns: dict[str, Sum], order: Sequence[str] = ()
 ) -> Iterator[tuple[tuple[Any, ...], Counts]]:
+    """The query runs at once."""
     totals = {f"sum_{name}": Total(total) for name, total in columns.items()}
-    for row in rows.values_list(*key).annotate(**totals).order_by():
-        yield row[: len(key)], Counts(zip(columns, row[len(key) :], strict=True))
+    found, width = rows.values_list(*key).annotate(**totals).order_by(*order), len(key)
+    return ((row[:width], Counts(zip(columns, row[width:], strict=True))) for row in found)

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any, TypeVar
 
 from django.db import connection
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import Max, Min, Q, QuerySet, Sum
 
 from gogh_web.energy import raw
 from gogh_web.energy.calendar import EPOCH, Calendar, Day, quarter_ceiling, quarter_floor
-from gogh_web.energy.models import EnergyCharge, Horizon, JobTally, Span, Tally, TypeTally
+from gogh_web.energy.models import Horizon, JobTally, Span, Tally, TypeTally
 from gogh_web.energy.pricing import Prices, RateId
 from gogh_web.energy.raw import Counts
-from gogh_web.jobs.models import Job
 
 # No row has this id. With it a list is never empty, so a report always makes the same queries.
 NO_ID = 0
@@ -25,30 +25,35 @@ New = TypeVar("New")
 class Sums:
     """The columns of some tallies, kept apart by rate."""
 
+    __slots__ = ("by_rate",)
+
     def __init__(self, parts: Iterable["Sums"] = ()) -> None:
-        self.by_rate: dict[RateId, Counts] = defaultdict(Counts)
+        self.by_rate: dict[RateId, Counts] = {}
         for part in parts:
             for rate_id, counts in part.by_rate.items():
                 self.add(rate_id, counts)
 
     def add(self, rate_id: RateId, counts: Mapping[str, int]) -> None:
-        self.by_rate[rate_id].add(counts)
+        self.by_rate.setdefault(rate_id, Counts()).add(counts)
 
     def __getitem__(self, column: str) -> int:
         return sum(counts[column] for counts in self.by_rate.values())
 
     def flat(self) -> Counts:
         """Over all rates."""
-        total = Counts()
-        for counts in self.by_rate.values():
+        parts = iter(self.by_rate.values())
+        total = Counts(next(parts, ()))
+        for counts in parts:
             total.add(counts)
         return total
 
     def energies_mj(self, *columns: str) -> dict[RateId, int]:
-        return {
-            rate_id: sum([counts.get(column, 0) for column in columns])
-            for rate_id, counts in self.by_rate.items()
-        }
+        energies_mj = dict.fromkeys(self.by_rate, 0)
+        for rate_id, counts in self.by_rate.items():
+            for column in columns:
+                if column in counts:
+                    energies_mj[rate_id] += counts[column]
+        return energies_mj
 
     def only(self, *columns: str) -> "Sums":
         part = Sums()
@@ -125,16 +130,19 @@ class Reading:
         self, tally: type[Tally], *key: str, among: Mapping[str, set[Any]] | None = None
     ) -> dict[tuple[Any, ...], Sums]:
         """Sums by some of a tally's key. With `among`, of rows that have any of those values."""
-        found: dict[tuple[Any, ...], Sums] = defaultdict(Sums)
-        rows = self._tallies(tally, among)
-        for values, counts in raw.grouped(rows, [*key, "span__rate_id"], _totals(tally)):
-            found[values[:-1]].add(values[-1], counts)
+        return dict(self.each(tally, *key, among=among))
+
+    def each(
+        self, tally: type[Tally], *key: str, among: Mapping[str, set[Any]] | None = None
+    ) -> Iterator[tuple[tuple[Any, ...], Sums]]:
+        """As `sums`. It reads at once, but makes each item only when that is wanted."""
+        recent: dict[tuple[Any, ...], Sums] = defaultdict(Sums)
         places = [tally.KEY.index(name) for name in key]
-        wanted = [(tally.KEY.index(name), values) for name, values in (among or {}).items()]
-        for _, rate_id, whole_key, counts in self._from_raw(tally):
-            if among is None or any(whole_key[place] in values for place, values in wanted):
-                found[tuple([whole_key[place] for place in places])].add(rate_id, counts)
-        return found
+        for _, rate_id, whole_key, counts in self._from_raw(tally, among):
+            recent[tuple([whole_key[place] for place in places])].add(rate_id, counts)
+        rows = self._tallies(tally, among)
+        rolled = raw.grouped(rows, [*key, "span__rate_id"], _totals(tally), order=key)
+        return _merged(rolled, recent)
 
     def daily(self, tally: type[Tally] = TypeTally) -> dict[Day, Sums]:
         found: dict[Day, Sums] = defaultdict(Sums)
@@ -145,14 +153,19 @@ class Reading:
             found[self._calendar.day_of(quarter)].add(rate_id, counts)
         return found
 
+    def range_of_job_ids(self) -> tuple[int, int]:
+        """The lowest and the highest of the jobs that used any energy."""
+        rolled = self._tallies(JobTally).aggregate(Min("job_id"), Max("job_id"))
+        ids = [*filter(None, rolled.values()), *(key[0] for *_, key, _ in self._from_raw(JobTally))]
+        return min(ids, default=NO_ID), max(ids, default=NO_ID)
+
     def top_job_ids(self, among: Mapping[str, set[Any]] | None, most: int) -> set[int]:
         """The jobs that used the most. The database ranks them, since there may be very many."""
         rolled = self._tallies(JobTally, among).values_list("job_id", "jobs_mj")
-        charges = EnergyCharge.objects.filter(raw.through_interval(self._raw))
-        if among is not None:
-            charges = charges.filter(attempt__job__in=Job.objects.filter(_any_of(among)))
-        recent = charges.values_list(F("attempt__job_id"), "energy_mj")
-        both, parameters = rolled.union(recent, all=True).query.sql_with_params()
+        both, parameters = rolled.query.sql_with_params()
+        recent = self._from_raw(JobTally, among)
+        if values := ", ".join(f"({key[0]:d}, {sums['jobs_mj']:d})" for *_, key, sums in recent):
+            both += f" UNION ALL VALUES {values}"
         with connection.cursor() as cursor:
             # Floats add up faster, and are exact up to 2.5 GWh for a job.
             cursor.execute(
@@ -166,22 +179,38 @@ class Reading:
     def _tallies(
         self, tally: type[Tally], among: Mapping[str, set[Any]] | None = None
     ) -> QuerySet[Any]:
-        rows = tally._default_manager.filter(span_id__in=self._span_ids)
-        return rows if among is None else rows.filter(_any_of(among))
+        return tally._default_manager.filter(any_of(among), span_id__in=self._span_ids)
 
     def _from_raw(
-        self, tally: type[Tally]
+        self, tally: type[Tally], among: Mapping[str, set[Any]] | None = None
     ) -> Iterator[tuple[datetime, RateId, tuple[Any, ...], Counts]]:
         sums = self._batch.sums(tally)
         rate_ids = {quarter: self.prices.rate_of(quarter) for quarter in {key[0] for key in sums}}
+        wanted = [(tally.KEY.index(name), values) for name, values in (among or {}).items()]
         for (quarter, key), counts in sums.items():
-            yield quarter, rate_ids[quarter], key, counts
+            if among is None or any(key[place] in values for place, values in wanted):
+                yield quarter, rate_ids[quarter], key, counts
+
+
+def _merged(
+    rolled: Iterable[tuple[tuple[Any, ...], Counts]], recent: dict[tuple[Any, ...], Sums]
+) -> Iterator[tuple[tuple[Any, ...], Sums]]:
+    """Each of `rolled` has a key and then a rate, and they are in the order of their keys."""
+    for key, own in groupby(rolled, lambda item: item[0][:-1]):
+        sums = Sums()
+        for values, counts in own:
+            sums.by_rate[values[-1]] = counts
+        yield key, Sums([sums, recent.pop(key)]) if key in recent else sums
+    yield from recent.items()
 
 
 def _totals(tally: type[Tally]) -> dict[str, Sum]:
     return {name: Sum(name) for name in raw.columns_of(tally)}
 
 
-def _any_of(among: Mapping[str, set[Any]]) -> Q:
+def any_of(among: Mapping[str, set[Any]] | None) -> Q:
+    """None is everything."""
+    if among is None:
+        return Q()
     conditions = [Q(**{f"{name}__in": values}) for name, values in among.items() if values]
     return Q(*conditions, _connector=Q.OR) if conditions else Q(pk=NO_ID)

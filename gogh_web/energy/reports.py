@@ -5,24 +5,17 @@ not. A page should start its period on a midnight or a quarter-hour (`midnight`,
 any other start within the last hour is read from raw intervals, which is slow on a large site.
 """
 
-from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.db.models import Count, Sum
 from django.utils import timezone
 
-from gogh_web.accounts.models import Project, User
-from gogh_web.cluster.models import DORMANT, Gpu, Node, Site, silent_after
+from gogh_web.accounts.models import User
+from gogh_web.cluster.models import DORMANT, Gpu, Site, silent_after
 from gogh_web.energy import raw, sleep_log
 from gogh_web.energy.breakdowns import (
     USES,
-    account_rows,
-    job_rows,
     most_first,
-    named_rows,
-    rest_rows,
-    row_of,
     saving,
 )
 from gogh_web.energy.calendar import quarter_floor
@@ -31,7 +24,6 @@ from gogh_web.energy.figures import (
     NAMED,
     EnergyReport,
     GpuTypeEnergy,
-    HostEnergy,
     JobBill,
     Money,
     ProjectEnergy,
@@ -41,15 +33,13 @@ from gogh_web.energy.figures import (
 from gogh_web.energy.ledger import LONGEST_BOOKING_INTERVAL_S
 from gogh_web.energy.models import (
     EnergyCharge,
-    HostTally,
     JobTally,
-    NodeTally,
-    OwnerTally,
     TypeTally,
 )
 from gogh_web.energy.pricing import Prices
-from gogh_web.energy.reading import Reading, Sums, regrouped
+from gogh_web.energy.reading import Reading, Sums
 from gogh_web.energy.series import job_power
+from gogh_web.energy.site_rows import SiteRows
 from gogh_web.jobs.models import Job
 
 __all__ = ["Money", "job_bill", "job_power", "quarter_floor", "report", "totals"]
@@ -84,27 +74,15 @@ def report(
 ) -> EnergyReport:
     """Totals and every breakdown, as `user` may see them.
 
-    `jobs` names the `most_jobs` that used the most, or all with None, as for an export.
+    `jobs` names the `most_jobs` that used the most, or all with None.
     """
     with snapshot():
-        reading = Reading(since, until)
-        prices = reading.prices
-        by_type = reading.sums(TypeTally, "gpu_type")
-        whole = Sums(by_type.values())
-        overall = _totals(reading, whole)
-        in_view = _in_view(user)
-        by_owner = reading.sums(OwnerTally, "user_id", "project_id", among=in_view)
-        users = named_rows(prices, regrouped(by_owner, lambda key: key[0]), User, "username")
-        projects = named_rows(prices, regrouped(by_owner, lambda key: key[1]), Project, "name")
-        rest = rest_rows(prices, whole, Sums(by_owner.values()))
-        hosts = reading.sums(HostTally, "node_id")
-        by_node = reading.sums(NodeTally, "node_id")
-        host = _host(hosts, len(by_node.keys() | hosts.keys()))
-        nodes = named_rows(prices, _joined(by_node, hosts, lambda key: key[0]), Node, "name")
-        days = _joined(reading.daily(), reading.daily(HostTally), lambda day: day.local_date)
-        jobs = job_rows(reading, whole, in_view, most_jobs)
-        accounts = account_rows(reading, whole, user)
-    types = [row_of(prices, NAMED, name, sums) for (name,), sums in sorted(by_type.items())]
+        return report_of(SiteRows(Reading(since, until), user, most_jobs))
+
+
+def report_of(rows: SiteRows) -> EnergyReport:
+    reading = rows.reading
+    overall = _totals(reading, rows.whole)
     return EnergyReport(
         since=reading.since,
         until=reading.until,
@@ -116,32 +94,27 @@ def report(
         unmetered_gpu_s=overall.unmetered_gpu_s,
         by_gpu_type=[
             GpuTypeEnergy(row.name, row.jobs_j, row.idle_j, row.foreign_j, row.unmetered_gpu_s)
-            for row in types
+            for row in sorted(rows.gpu_types, key=lambda row: row.name)
         ],
-        by_project=[ProjectEnergy(row.name, row.jobs_j) for row in projects],
+        by_project=[
+            ProjectEnergy(row.name, row.jobs_j) for row in rows.projects if row.kind == NAMED
+        ],
         by_unix_user=[
             UnixUserEnergy(row.name, row.foreign_j, row.modelled_j)
-            for row in accounts
+            for row in rows.unix_accounts
             if row.kind == NAMED
         ],
         totals=overall,
-        host=host,
+        host=rows.host,
         sleep=sleep_log.over(reading.since, reading.until),
-        users=users + rest,
-        projects=projects + rest,
-        jobs=jobs,
-        nodes=nodes,
-        gpu_types=most_first(types),
-        unix_accounts=accounts,
-        days=[row_of(prices, NAMED, day.isoformat(), sums) for day, sums in sorted(days.items())],
+        users=rows.users,
+        projects=rows.projects,
+        jobs=most_first(rows.jobs),
+        nodes=rows.nodes,
+        gpu_types=rows.gpu_types,
+        unix_accounts=rows.unix_accounts,
+        days=rows.days,
     )
-
-
-def _in_view(user: User) -> dict[str, set[Any]] | None:
-    """`Job.objects.visible_to`, in terms of tallies. None is everything."""
-    if user.is_superuser:
-        return None
-    return {"user_id": {user.pk}, "project_id": set(user.projects.values_list("pk", flat=True))}
 
 
 def _totals(reading: Reading, whole: Sums) -> Totals:
@@ -174,16 +147,3 @@ def unreported_gpu_s(since: datetime, until: datetime) -> float:
         for booked_at, gpus in silent.values_list("booked_at").annotate(Count("pk"))
         if booked_at
     )
-
-
-def _host(hosts: Mapping[Any, Sums], of_nodes: int) -> HostEnergy | None:
-    if not hosts:
-        return None
-    whole = Sums(hosts.values())
-    return HostEnergy(whole["host_mj"] / 1000, len(hosts), of_nodes, whole["host_ms"] / 1000)
-
-
-def _joined(boards: Mapping[Any, Sums], hosts: Mapping[Any, Sums], key: Any) -> dict[Any, Sums]:
-    both = {(0, old): sums for old, sums in boards.items()}
-    both |= {(1, old): sums for old, sums in hosts.items()}
-    return regrouped(both, lambda tagged: key(tagged[1]))

@@ -14,7 +14,7 @@ from gogh_web.energy.reading import Sums
 UNPRICED = "unpriced"
 
 
-@dataclass(frozen=True)
+@dataclass
 class BandRow(Row):
     """The energy at one price of one tariff. Its cost is its kWh × `pue` × `price_per_kwh`.
 

@@ -60,7 +60,7 @@ def bill(project: Project, since: datetime, until: datetime, most_jobs: int | No
             unmetered_gpu_s=Sums(reading.sums(TypeTally).values())["unmetered_ms"] / 1000,
             unreported_gpu_s=reports.unreported_gpu_s(reading.since, reading.until),
             users=breakdowns.named_rows(reading.prices, by_user, User, "username"),
-            jobs=breakdowns.job_rows(reading, whole, own, most_jobs),
+            jobs=breakdowns.most_first(breakdowns.job_rows(reading, whole, own, most_jobs)),
             bands=by_band.rows(reading.prices, whole),
             corrections=corrections.during(reading.since, reading.until),
         )

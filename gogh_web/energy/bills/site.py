@@ -8,8 +8,8 @@ from gogh_web.energy import reports
 from gogh_web.energy.bills import by_band
 from gogh_web.energy.database import snapshot
 from gogh_web.energy.figures import EnergyReport
-from gogh_web.energy.models import TypeTally
-from gogh_web.energy.reading import Reading, Sums
+from gogh_web.energy.reading import Reading
+from gogh_web.energy.site_rows import SiteRows
 from gogh_web.energy.tariffs import corrections
 from gogh_web.energy.tariffs.corrections import Correction
 
@@ -25,8 +25,9 @@ class SiteBill(EnergyReport):
 def bill(viewer: User, since: datetime, until: datetime, most_jobs: int | None) -> SiteBill:
     with snapshot():
         reading = Reading(since, until)
+        rows = SiteRows(reading, viewer, most_jobs)
         return SiteBill(
-            **vars(reports.report(viewer, since, until, most_jobs)),
-            bands=by_band.rows(reading.prices, Sums(reading.sums(TypeTally).values())),
+            **vars(reports.report_of(rows)),
+            bands=by_band.rows(reading.prices, rows.whole),
             corrections=corrections.during(reading.since, reading.until),
         )
