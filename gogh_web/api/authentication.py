@@ -15,7 +15,9 @@ from gogh_web.accounts.job_credentials import JobCredential
 from gogh_web.accounts.models import ApiToken, User
 
 # What a job's credential opens. A route that is not listed is closed to it.
-_READING = "GET (jobs|nodes|partitions|shares|me|snapshots)/.*|POST (estimate|jobs/check)/"
+_READING = (
+    "GET (jobs|nodes|node-summaries|partitions|shares|me|snapshots)/.*|POST (estimate|jobs/check)/"
+)
 _STEERING = "PATCH jobs/{job}/|POST jobs/{job}/(cancel|hold|release|requeue|signal)/"
 # A copy has its original's environment, which only that job's own nodes know already.
 _ON_ITSELF = f"{_STEERING}|POST jobs/{{job}}/resubmit/"

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from rest_framework import serializers
 
 from gogh_web.accounts.models import User
 from gogh_web.cluster.models import Site
+from gogh_web.energy.database import snapshot
+from gogh_web.infra.id_lists import written_out
 from gogh_web.jobs.models import Job, Part
 from gogh_web.jobs.models.job import precedence
 from gogh_web.operations.selection import MAX_ID
@@ -24,6 +26,7 @@ _OWN = (
     *("gpus", "gpu_types", "min_nodes", "cpus", "memory_gb", "time_limit_s", "requeue", "slurm"),
     *("directory", "script_path", "output", "error"),
 )
+_EMPTY: tuple[object, ...] = (None, "", [])
 _TIMES = ("submitted_at", "begin", "expected_start", "ended_at")
 _RELATED = {
     "user": "user__username",
@@ -53,6 +56,19 @@ class _PartRow(NamedTuple):
     peak_memory_gb: float | None
     gpus: int
     energy_mj: int | None
+
+
+class _Run(NamedTuple):
+    nodes: list[str]
+    gpu_type: str
+    gpus: int
+    cpus: int
+    memory_gb: float
+    peak_memory_gb: float | None
+    time_limit_s: float | None
+    stop_reason: str
+    started_at: datetime
+    ended_at: datetime | None
 
 
 def _several(child: serializers.Field, help_text: str) -> serializers.ListField:
@@ -92,16 +108,20 @@ class SummaryPage(serializers.Serializer):
 def page(user: User, wanted: dict[str, Any]) -> dict[str, Any]:
     """Oldest first."""
     names = (*_TIMES, *_OWN, *_RELATED)
-    columns = _matching(user, wanted).values_list(*_TIMES, *_OWN, *_RELATED.values())
-    summaries = [_summary(zip(names, row, strict=True)) for row in columns[:PAGE_SIZE]]
+    with snapshot():
+        jobs = _matching(user, wanted)
+        # Postgres would read and sort every later page too.
+        last_id = next(iter(jobs.values_list("pk", flat=True)[PAGE_SIZE - 1 : PAGE_SIZE]), None)
+        jobs = jobs.filter(pk__lte=last_id) if last_id else jobs
+        summaries = _summaries(names, list(jobs.values_list(*_TIMES, *_OWN, *_RELATED.values())))
+        _add_runs({summary["id"]: summary for summary in summaries})
     for summary in () if user.is_superuser else summaries:
         if summary["user"] != user.username:
             summary.pop("unix_name", None)
-    _add_runs({summary["id"]: summary for summary in summaries})
     return {
         "now": time.time(),
         "simulated": Site.is_simulated(),
-        "next": summaries[-1]["id"] if len(summaries) == PAGE_SIZE else None,
+        "next": last_id,
         "results": summaries,
     }
 
@@ -134,23 +154,27 @@ def _user_ids(names: list[str], asker: User) -> list[int]:
     return [*named.values(), *by_account.values_list("pk", flat=True)]
 
 
-def _summary(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    return {
-        name: value.timestamp() if type(value) is datetime else value
-        for name, value in fields
-        if value is not None and value != "" and value != []
-    }
+def _summaries(names: Iterable[str], rows: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
+    """A column at a time, since most columns are empty in every row."""
+    summaries: list[dict[str, Any]] = [{} for _ in rows]
+    for name, column in zip(names, zip(*rows, strict=True), strict=bool(rows)):
+        if column[0] in _EMPTY and column.count(column[0]) == len(column):
+            continue
+        for summary, value in zip(summaries, column, strict=True):
+            if value or value not in _EMPTY:
+                summary[name] = value.timestamp() if type(value) is datetime else value
+    return summaries
 
 
 def _add_runs(summaries: dict[int, dict[str, Any]]) -> None:
     of_the_attempt = (f"attempt__{name}" for name in _PartRow._fields[:9])
     parts = (
-        Part.objects.filter(attempt__job__in=summaries)
+        Part.objects.filter(attempt__job__in=written_out(summaries))
         .order_by("rank")
         .values_list(*of_the_attempt, "node__name", "rank", "cpus", "memory_gb", "peak_memory_gb")
         .annotate(Count("claims"), Sum("claims__energy_mj"))
     )
-    by_job = defaultdict(list)
+    by_job, runs = defaultdict(list), {}
     for part in map(_PartRow._make, parts):
         by_job[part.job_id].append(part)
     for job_id, own in by_job.items():
@@ -159,22 +183,24 @@ def _add_runs(summaries: dict[int, dict[str, Any]]) -> None:
         if metered := [part.energy_mj for part in own if part.energy_mj is not None]:
             summary["energy_j"] = int(sum(metered)) / 1000
         if summary["state"] != JobState.QUEUED:
-            summary["run"] = _run(own)
+            runs[job_id] = _run(own)
+    shown = _summaries(_Run._fields, list(runs.values()))
+    for job_id, run in zip(runs, shown, strict=True):
+        summaries[job_id]["run"] = run
 
 
-def _run(parts: list[_PartRow]) -> dict[str, Any]:
+def _run(parts: list[_PartRow]) -> _Run:
     first = max(parts, key=precedence)
     own = [part for part in parts if part.number == first.number]
-    run = {
-        "nodes": [part.node for part in own],
-        "gpu_type": first.gpu_type,
-        "gpus": sum(part.gpus for part in own),
-        "cpus": sum(part.cpus for part in own),
-        "memory_gb": sum(part.memory_gb for part in own),
-        "peak_memory_gb": first.peak_memory_gb,
-        "time_limit_s": first.time_limit_s,
-        "stop_reason": first.stop_reason,
-        "started_at": first.started_at or first.placed_at,
-        "ended_at": first.ended_at,
-    }
-    return _summary(run.items())
+    return _Run(
+        nodes=[part.node for part in own],
+        gpu_type=first.gpu_type,
+        gpus=sum(part.gpus for part in own),
+        cpus=sum(part.cpus for part in own),
+        memory_gb=sum(part.memory_gb for part in own),
+        peak_memory_gb=first.peak_memory_gb,
+        time_limit_s=first.time_limit_s,
+        stop_reason=first.stop_reason,
+        started_at=first.started_at or first.placed_at,
+        ended_at=first.ended_at,
+    )

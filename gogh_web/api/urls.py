@@ -13,6 +13,7 @@ from gogh_web.api import (
     estimates,
     fairness,
     jobs,
+    node_summaries,
     nodes,
     partitions,
     plans,
@@ -46,6 +47,7 @@ router.register("node-tokens", tokens.NodeTokenViewSet, "api-node-token")
 urlpatterns = [
     *router.urls,
     path("me/", users.Me.as_view()),
+    path("node-summaries/", node_summaries.summaries),
     path("sinfo/import/", partitions.SinfoImport.as_view()),
     *directory_snapshots.routes,
     *fairness.routes,

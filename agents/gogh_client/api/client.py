@@ -161,7 +161,7 @@ class Client:
         if array is None:
             listed, _ = self._server.listing("jobs/", "id", limit or 0, **filters)
         else:
-            listed = jobs.tasks_of(self._server, array, **filters)[:limit]
+            listed, _ = jobs.tasks_of(self._server, array, limit or 0, **filters)
         return [_job(each) for each in listed]
 
     def wait(

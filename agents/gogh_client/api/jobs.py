@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from datetime import datetime
+from typing import Any
 
 from gogh_client.api.errors import NotFoundError, RefusedError
 from gogh_client.api.references import Reference
@@ -36,10 +37,11 @@ def id_of(server: Transport, reference: Reference) -> int:
     return reference.id if reference.task is None else find(server, reference)["id"]
 
 
-def tasks_of(server: Transport, array_id: int, **filters: object) -> list[Document]:
-    """In the order of their indices."""
-    listed, _ = server.listing("jobs/", "id", 0, array=array_id, **filters)
-    return sorted(listed, key=lambda task: task["array_index"])
+def tasks_of(
+    server: Transport, array_id: int, limit: int = 0, **filters: Any
+) -> tuple[list[Document], int]:
+    """The first `limit` (0 for all) in the order of their indices, and how many there are."""
+    return server.listing("jobs/", "id", limit, array=array_id, ordering="array_index", **filters)
 
 
 def last_attempt(job: Document) -> Document:

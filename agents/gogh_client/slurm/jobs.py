@@ -217,6 +217,10 @@ def states_named(words: Iterable[str]) -> set[str]:
     return found
 
 
+def live_states_in_gogh(states: Iterable[str]) -> list[str]:
+    return sorted({"queued" if state == "PENDING" else "running" for state in states})
+
+
 def fold(jobs: Iterable[Job]) -> list[Job]:
     """An array's tasks that wait on the same terms become one job, as in `12_[3-9]`."""
     rows: dict[object, Job] = {}

@@ -27,11 +27,11 @@ class Node:
         self.hostname: str = document["hostname"] or self.name
         self.features = ",".join(document["features"]) or "(null)"
         self.cpus: int = document["cpus"]
-        self.given_cpus = min(self.cpus, sum(share["cpus"] for share in document["shares"]))
+        self.given_cpus = min(self.cpus, document["given_cpus"])
         self.memory_mb = round(document["memory_gb"] * 1024)
-        self.given_memory_mb = round(sum(share["memory_gb"] for share in document["shares"]) * 1024)
+        self.given_memory_mb = round(document["given_memory_gb"] * 1024)
         self.gpus = Counter(gpu["gpu_type"] for gpu in document["gpus"])
-        self.held_gpus = Counter(gpu["gpu_type"] for gpu in document["gpus"] if gpu["jobs"])
+        self.held_gpus = Counter(gpu["gpu_type"] for gpu in document["gpus"] if gpu["held"])
         self.state, self.reason = self._standing()
         self.takes_jobs = self.state in ("idle", "mix", "alloc", *_BY_POWER.values())
 
@@ -44,7 +44,7 @@ class Node:
         entries = []
         for name in self.gpus:
             own = (gpu for gpu in self.document["gpus"] if gpu["gpu_type"] == name)
-            indices = hostlist.compress(str(gpu["index"]) for gpu in own if gpu["jobs"]).strip("[]")
+            indices = hostlist.compress(str(gpu["index"]) for gpu in own if gpu["held"]).strip("[]")
             entries.append(f"gpu:{name}:{self.held_gpus[name]}(IDX:{indices or 'N/A'})")
         return ",".join(entries) or "gpu:0"
 
@@ -57,7 +57,7 @@ class Node:
             return "drain" if document["empty"] else "drng", reason
         if document["empty"]:
             return _BY_POWER.get(document["status"], "idle"), "none"
-        has_free_gpu = any(not gpu["jobs"] and not gpu["unavailable"] for gpu in gpus)
+        has_free_gpu = any(not gpu["held"] and not gpu["unavailable"] for gpu in gpus)
         return "mix" if has_free_gpu or (
             not gpus and self.given_cpus < self.cpus
         ) else "alloc", "none"
@@ -74,7 +74,7 @@ class Partition:
 
 def fetch(server: Server) -> tuple[list[Node], list[Partition]]:
     """Until the site has partitions, one that is named after the cluster has all nodes."""
-    listed, _ = server.listing("nodes/", "name")
+    listed = server.get("node-summaries/")["results"]
     joined = (each for each in listed if each["status"] in ("online", "silent", *_BY_POWER))
     nodes = [Node(each) for each in joined if not each["observes"]]
     partitions = [

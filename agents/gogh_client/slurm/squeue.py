@@ -60,8 +60,9 @@ def _matching(line: CommandLine, ids: list[JobId]) -> list[jobs.Job]:
     usual = {"PENDING"} if "start" in line else set(jobs.LIVE_STATES)
     states = jobs.states_named(line.listed("states")) or usual
     recent: dict[str, object] = {"since": finding.timestamp(time.time() - REMEMBERED_S)}
+    are_live = states <= set(jobs.LIVE_STATES)
     query = {
-        **({"state": ["queued", "running"]} if states <= set(jobs.LIVE_STATES) else recent),
+        **({"state": jobs.live_states_in_gogh(states)} if are_live else recent),
         **line.users("user"),
         "project": line.listed("account"),
         "name": line.listed("name"),

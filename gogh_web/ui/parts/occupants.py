@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from django.db.models import Q
 
 from gogh_web.accounts.models import User
+from gogh_web.infra.id_lists import written_out
 from gogh_web.jobs.models import Job
 
 
@@ -29,6 +30,6 @@ def usernames_seen_by(viewer: User) -> set[str]:
 
 def occupants(viewer: User, job_ids: Iterable[int]) -> dict[int, Occupant]:
     wanted = set(job_ids)
-    visible = Job.objects.visible_to(viewer).filter(pk__in=wanted)
+    visible = Job.objects.visible_to(viewer).filter(pk__in=written_out(wanted))
     known = {row[0]: Occupant(*row) for row in visible.values_list("pk", "name", "user__username")}
     return {job_id: known.get(job_id, HIDDEN_JOB) for job_id in wanted}

@@ -10,6 +10,7 @@ from django.db.models.functions import Cast, Ceil
 from django.utils import timezone
 
 from gogh_web.energy.database import Microseconds
+from gogh_web.infra.id_lists import written_out
 from gogh_web.jobs.models import Attempt, GpuClaim
 from gogh_web.ui.parts import plots
 from gogh_web.ui.parts.palette import Palette
@@ -65,7 +66,9 @@ def held_at_steps(
         return Ceil((at_s - since.timestamp()) / step.total_seconds())
 
     recent = Q(part__attempt__ended_at=None) | Q(part__attempt__ended_at__gt=since)
-    claims = GpuClaim.objects.filter(recent, Q() if gpu_ids is None else Q(gpu__in=gpu_ids))
+    claims = GpuClaim.objects.filter(recent)
+    if gpu_ids is not None:
+        claims = claims.filter(gpu__in=written_out(gpu_ids))
     if attempts is not None:
         claims = claims.filter(part__attempt__in=attempts)
     spans = (

@@ -4,22 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from functools import cache
 
 from django.db.models import OuterRef, Subquery
 
 from gogh_common.protocol import ONLY_OBSERVING
 from gogh_web.accounts.models import User
+from gogh_web.cluster import gpu_health
 from gogh_web.cluster.models import Gpu, Node
+from gogh_web.infra.id_lists import written_out
 from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
 from gogh_web.ui.parts.occupants import Occupant, occupants
 from scheduler.hosts.shares import Share, total
-
-# What `Gpu.unavailable` reads, beside the node.
-_HEALTH = (
-    *("present", "problem", "drained", "resting_until", "rest_reason"),
-    *("foreign_processes", "foreign_names", "ignores_foreign_use"),
-)
 
 
 @dataclass(slots=True)
@@ -102,19 +97,14 @@ def node_statuses(viewer: User, nodes: Sequence[Node]) -> list[NodeStatus]:
     statuses = {node.pk: NodeStatus(node, []) for node in nodes}
     online = {node.pk for node in nodes if node.status == "online"}
     jobs = _jobs_by_gpu(viewer, list(statuses))
-
-    @cache
-    def unavailable(node_id: int, *health: object) -> str:
-        facts = dict(zip(_HEALTH, health, strict=True))
-        return Gpu(node=statuses[node_id].node, **facts).unavailable
-
+    causes = gpu_health.Causes(nodes)
     shown = [each.name for each in fields(GpuFields)][1:]
-    rows = Gpu.objects.filter(node__in=statuses).order_by("index", "pk")
-    columns = ("node", "present", "power_w", "memory_used_gb", *shown, *_HEALTH)
+    rows = Gpu.objects.filter(node__in=written_out(statuses)).order_by("index", "pk")
+    columns = ("node", "present", "power_w", "memory_used_gb", *shown, *gpu_health.COLUMNS)
     for node_id, present, power_w, used_gb, *rest in rows.values_list(*columns):
         entry = statuses[node_id]
         gpu = GpuFields(entry.node, *rest[: len(shown)])
-        why_not = unavailable(node_id, *rest[len(shown) :])
+        why_not = causes.of(node_id, tuple(rest[len(shown) :]))
         is_read, is_observed = present and node_id in online, why_not == ONLY_OBSERVING
         status = GpuStatus(
             gpu,
@@ -141,7 +131,7 @@ def add_shares(viewer: User, statuses: Sequence[NodeStatus]) -> None:
 
 
 def _jobs_by_gpu(viewer: User, node_ids: Sequence[int]) -> dict[int, list[Occupant]]:
-    claims = GpuClaim.objects.filter(HELD_SEAT, gpu__node__in=node_ids)
+    claims = GpuClaim.objects.filter(HELD_SEAT, gpu__node__in=written_out(node_ids))
     # For a join, Postgres reads through every part that there ever was.
     its_job = Part.objects.filter(pk=OuterRef("part")).order_by().values("attempt__job_id")
     seats = list(claims.values_list("gpu_id", Subquery(its_job)))

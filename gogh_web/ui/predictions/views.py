@@ -7,7 +7,6 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
-from django.db.models.expressions import RawSQL
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -29,6 +28,7 @@ from gogh_web.catalog.accuracy import (
 from gogh_web.catalog.models import Forecast, ModelVersion
 from gogh_web.cluster import gpu_groups
 from gogh_web.cluster.models import Gpu
+from gogh_web.infra.id_lists import written_out
 from gogh_web.jobs.models import Workload
 from gogh_web.ui.context import viewer_of
 from gogh_web.ui.parts.listing import page_of, search_of
@@ -90,9 +90,8 @@ def _of_models(forecasts: QuerySet[Forecast], search: str) -> QuerySet[Forecast]
     if not search:
         return forecasts
     # As a list, since Postgres takes any search for a narrow one and plans badly for a wide one.
-    # The ids are written out, since thousands of parameters would cost more than the query.
     found = Workload.objects.filter(model__icontains=search).values_list("pk", flat=True)
-    return forecasts.filter(workload__in=RawSQL(",".join(map(str, [0, *found])), ()))
+    return forecasts.filter(workload__in=written_out([0, *found]))
 
 
 def _counters(viewer: User, counted: Sample, chosen: list[str]) -> list[CounterRow]:

@@ -138,6 +138,7 @@ def test_an_arrays_id_stands_for_all_of_its_tasks(gogh, client):
     assert {task.raw["priority"] for task in client.list(array=array)} == {-3}
     assert gogh("cancel", f"{array}_0", f"{array}_2").count("is cancelled") == 2
     assert f"{array}_3  true  admin  default  held" in gogh("ls", "--array", array)
+    assert [task.array_index for task in client.list(array=array, limit=2)] == [0, 1]
     again = json.loads(gogh("resubmit", "--json", array, "--state", "cancelled"))
     assert again["array"] == "0,2%2"
     assert gogh("cancel", array) == f"Array {array}: cancelled 2 tasks.\n"

@@ -18,6 +18,7 @@ from gogh_common.protocol import Outcome
 from gogh_web.accounts.enrolment import add_user
 from gogh_web.accounts.models import User
 from gogh_web.api import job_summaries
+from gogh_web.cluster.models import Gpu, Node
 from gogh_web.cluster.node_sets import Partition
 from gogh_web.jobs.models import Job
 from tests.slurm.commands import CASES, REFUSALS, SHOWN, SUBMISSIONS
@@ -279,7 +280,23 @@ def test_a_long_list_comes_in_pages_of_a_fixed_number_of_queries(
     array = batch("--array 1-25")
     node.start_jobs()
     monkeypatch.setattr(job_summaries, "PAGE_SIZE", 10)
-    with django_assert_max_num_queries(3 * 6):
+    with django_assert_max_num_queries(3 * 9):
         assert sh("squeue -h -S i -o %i") == f"{array}_1\n{array}_[2-25]\n"
     ids = ",".join(map(str, range(array + 20, array + 450)))
     assert sh(f"sacct --array -nXP -o jobid -j {ids}").count("\n") == 5
+
+
+def test_the_light_list_of_nodes_agrees_with_the_full_one(api, node, submit):
+    ScriptedNode("node-b", ["v100", "k80"])
+    submit(gpu_types=["k80"])
+    allocate()
+    Gpu.objects.filter(node__name="node-b", index=0).update(drained="a fan")
+    Node.objects.filter(name="node-a").update(last_seen_at=timezone.now() - timedelta(days=1))
+    light, full = (api.get(f"/api/v1/{r}/").json()["results"] for r in ("node-summaries", "nodes"))
+    assert [gpu["held"] for each in light for gpu in each["gpus"]] == [False, False, True]
+    for brief, whole in zip(light, full, strict=True):
+        for name in ("cpus", "memory_gb"):
+            whole[f"given_{name}"] = sum(share[name] for share in whole["shares"])
+        for gpu, own in zip(brief.pop("gpus"), whole["gpus"], strict=True):
+            assert gpu.items() <= {**own, "held": bool(own["jobs"])}.items()
+        assert brief.items() <= whole.items()

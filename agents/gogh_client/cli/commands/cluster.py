@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from gogh_client.api.errors import NotFoundError
 from gogh_client.api.transport import Document
 from gogh_client.cli import terminal
 from gogh_client.cli.server import Server
@@ -51,8 +52,10 @@ def drain(options: Namespace) -> None:
 
 
 def resume(options: Namespace) -> None:
-    listed, _ = Server().listing("nodes/", "name")
-    before: Document = next((node for node in listed if node["name"] == options.node), {"gpus": []})
+    try:
+        before = Server().get(_route(options.node))
+    except NotFoundError:
+        before = {"gpus": []}  # the change is then refused, in the server's words
     _change_node(options, "resume", {"gpu": options.gpu}, _resumed(before, options.gpu))
 
 
@@ -71,10 +74,13 @@ def _resumed(node: Document, index: int | None) -> str:
     return ". ".join([outcome, *(f"GPU {n} has a drain of its own: add --gpu {n}" for n in own)])
 
 
+def _route(name: str) -> str:
+    return f"nodes/{quote(name, safe='', errors='replace')}/"
+
+
 def _change_node(options: Namespace, action: str, fields: Document, outcome: str) -> None:
     given = {name: value for name, value in fields.items() if value is not None}
-    route = f"nodes/{quote(options.node, safe='', errors='replace')}/{action}/"
-    node = Server().post(route, given)
+    node = Server().post(f"{_route(options.node)}{action}/", given)
     subject = "Node" if options.gpu is None else f"GPU {options.gpu} of"
     terminal.print_result(options.json, node, [f"{subject} {node['name']} {outcome}."])
 

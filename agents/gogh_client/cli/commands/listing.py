@@ -24,8 +24,7 @@ def ls(options: Namespace) -> None:
         fold = "true" if folds else None
         listed, count = Server().listing("jobs/", "id", limit, fold=fold, **filters)
     else:
-        tasks = jobs.tasks_of(Server(), options.array, **filters)
-        listed, count = tasks[: limit or None], len(tasks)
+        listed, count = jobs.tasks_of(Server(), options.array, limit, **filters)
     if options.json:
         terminal.print_json(listed)
     elif listed:

@@ -167,7 +167,7 @@ def _follow_all(server: Server, job: Document, interruption: Interruption, quiet
 
     if job["array_id"] is None:
         return follow(job)
-    tasks = jobs.tasks_of(server, job["array_id"])
+    tasks, _ = jobs.tasks_of(server, job["array_id"])
     ended: list[Document] = []
     while len(ended) < len(tasks):
         task = tasks[len(ended)]
@@ -175,7 +175,7 @@ def _follow_all(server: Server, job: Document, interruption: Interruption, quiet
         never_ran = task["state"] == "cancelled" and not task["started_at"]
         ended.append(task if never_ran else follow(task))
         if interruption.cancelled and not was_cancelled:
-            tasks = jobs.tasks_of(server, job["array_id"])
+            tasks, _ = jobs.tasks_of(server, job["array_id"])
     counts = figures.task_states(Counter(task["state"] for task in ended))
     terminal.note(f"Array {job['array_id']}: {counts}.")
     states = ("cancelled", "failed") if interruption.cancelled else ("failed", "cancelled")
