@@ -18,12 +18,14 @@ from rest_framework.exceptions import PermissionDenied
 from gogh_web.accounts.audit import trail
 from gogh_web.accounts.models import User
 from gogh_web.infra import rows
+from gogh_web.infra.id_lists import written_out
 from gogh_web.jobs.log_retention import LONGEST_DAYS
 from gogh_web.jobs.models import Job, JobArray, JobEvent, Script
 from gogh_web.jobs.transitions.steps import batches, lock_jobs
 from gogh_web.operations.environments import scrubbing
 from gogh_web.operations.job_control import WrongStateError
 from gogh_web.tasks.leases import Lease
+from scheduler.lifecycle import JobState
 
 # A run holds up the mail that shares its queue.
 JOBS_PER_RUN = 20_000
@@ -79,7 +81,9 @@ def erase_all(user: User, jobs: QuerySet[Job]) -> Erasure:
 def count_erasable(jobs: QuerySet[Job]) -> int:
     """How many jobs `erase_all` would change, with the other tasks of their arrays."""
     erasable = jobs.filter(environment_erased_at=None).exclude(_is_needed())
-    tasks = Job.objects.filter(array__in=_arrays_of(erasable))
+    # In one query this takes Postgres a minute, if it has no statistics yet of a large array.
+    array_ids = _arrays_of(erasable).values_list("array", flat=True).distinct()
+    tasks = Job.objects.filter(array__in=written_out(array_ids))
     return erasable.filter(array=None).count() + tasks.count()
 
 
@@ -101,8 +105,8 @@ def erase(user: User, job: Job) -> None:
 
 
 def _is_needed() -> Q:
-    live = Job.objects.live()
-    return Q(pk__in=live.values("pk")) | Q(array__in=_arrays_of(live))
+    is_live = Q(state__in=[JobState.QUEUED, JobState.RUNNING])
+    return is_live | Q(array__in=_arrays_of(Job.objects.live()))
 
 
 def _arrays_of(jobs: QuerySet[Job]) -> QuerySet[Job, Any]:
