@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Count, Max, QuerySet
@@ -21,6 +22,7 @@ from scheduler.hardware import site_types_of
 # The fields that a row stores as they are, under the same names.
 _SETTING_COLUMNS = {field.name for field in fields(Setting)} - {"workload", "partner"}
 _FIGURE_COLUMNS = {field.name for field in fields(Observation)} - {"setting", "source"}
+_READ_COLUMNS = ("pk", "workload_id", "partner_id", "source", *_SETTING_COLUMNS, *_FIGURE_COLUMNS)
 _IMPORT_LOCK = "import"
 
 
@@ -53,7 +55,7 @@ def load(after_id: int = 0) -> dict[int, Observation]:
 
 
 def read(chosen: QuerySet[CatalogEntry]) -> dict[int, Observation]:
-    entries = list(chosen.order_by("pk"))
+    entries = list(chosen.order_by("pk").values_list(*_READ_COLUMNS, named=True))
     wanted = {entry.workload_id for entry in entries} | {entry.partner_id for entry in entries}
     workloads = core_workloads(wanted)
     return {entry.pk: observation(entry, workloads) for entry in entries}
@@ -149,7 +151,8 @@ def _stored(named: set[catalog.Workload]) -> dict[catalog.Workload, Workload]:
     }
 
 
-def observation(entry: CatalogEntry, workloads: dict[int, catalog.Workload]) -> Observation:
+def observation(entry: Any, workloads: dict[int, catalog.Workload]) -> Observation:
+    """Of a `CatalogEntry`, or a row with its columns."""
     setting = Setting(
         workload=workloads[entry.workload_id],
         partner=workloads[entry.partner_id] if entry.partner_id else None,
