@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from datetime import timedelta
 from typing import Any
 
@@ -18,7 +19,6 @@ _NATIVE = (
 )
 _UNBOUNDED = (models.BinaryField, models.TextField, models.JSONField)
 _ROWS_PER_FETCH = 2000
-_UNBOUNDED_ROWS_PER_FETCH = 16
 
 Migration = tuple[str, str]
 Conversion = Callable[[Any], Any]
@@ -45,11 +45,10 @@ class Table:
         ]
         is_unbounded = any(isinstance(field, _UNBOUNDED) for field in self.fields)
         rows = self.model._base_manager.order_by("pk").values_list(*selected)
-        fetched = rows.iterator(_UNBOUNDED_ROWS_PER_FETCH if is_unbounded else _ROWS_PER_FETCH)
-        try:
+        fetched: Any = _one_by_one(rows) if is_unbounded else rows.iterator(_ROWS_PER_FETCH)
+        # Else a traceback would keep the cursor open, and the connection busy.
+        with closing(fetched):
             yield from converted(map(list, fetched), [_encoder(field) for field in self.fields])
-        finally:
-            del fetched  # a traceback would keep its cursor open past the connection's end
 
     def decoders(self) -> list[Conversion | None]:
         """For each column, what turns the archive's value into the database driver's."""
@@ -99,6 +98,15 @@ def converted(
             if row[index] is not None:
                 row[index] = convert(row[index])
         yield row
+
+
+def _one_by_one(rows: models.QuerySet[Any, Any]) -> Iterator[Any]:
+    """For rows that may be large. On Postgres, a cursor would take a round trip for each."""
+    if connection.vendor != "postgresql":
+        yield from rows.iterator(1)
+        return
+    with connection.cursor() as cursor, connection.wrap_database_errors:
+        yield from cursor.stream(*rows.query.sql_with_params())
 
 
 def _encoder(field: models.Field) -> Conversion | None:
