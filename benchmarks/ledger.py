@@ -2,9 +2,9 @@
 
     DATABASE_URL=postgres://... python -m benchmarks.ledger [--repeats N]
 
-The database must be one that `benchmarks.pages` has filled. Reports are timed as functions, with
-the 7 seconds of intervals waiting that the background task leaves at most. Exits with 1 if a target
-is missed, or if a breakdown does not add up.
+The database must be one that `benchmarks.interfaces` has filled. Reports are timed as functions,
+with the 7 seconds of intervals waiting that the background task leaves at most. Exits with 1 if a
+target is missed, or if a breakdown does not add up.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from functools import partial
 
 import django
 
-from benchmarks.pages import ADMIN, BUSIEST, LONGEST_PAGE_S, LONGEST_REPORT_S
+from benchmarks.interfaces import ADMIN, BUSIEST
 from benchmarks.simulations import percentile, verdict
 from gogh_web.infra import home
 from scheduler.text_tables import table
@@ -71,6 +71,7 @@ def times_s(function: Callable[[], object], repeats: int) -> list[float]:
 def readings() -> Iterator[tuple[str, Callable[[], object], float]]:
     from django.utils import timezone
 
+    from benchmarks.interface_cases import LONGEST_PAGE_S, LONGEST_REPORT_S
     from gogh_web.accounts.models import User
     from gogh_web.energy import reports, series
     from gogh_web.jobs.models import Job
