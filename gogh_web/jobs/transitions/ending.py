@@ -11,7 +11,6 @@ from gogh_web.cluster import gpu_groups
 from gogh_web.infra import rows
 from gogh_web.jobs import host_memory, progress, time_limits
 from gogh_web.jobs.models import HELD_SEAT, Attempt, GpuClaim, Job, Part
-from gogh_web.jobs.transitions.steering import ask_to_stop
 from gogh_web.jobs.transitions.steps import (
     change,
     follow_up,
@@ -19,6 +18,7 @@ from gogh_web.jobs.transitions.steps import (
     notify_nodes_of,
     since_last_requeue,
 )
+from gogh_web.jobs.transitions.stopping import ask_to_stop
 from gogh_web.jobs.wording import about, ending_sentence, part_sentence, retry_sentence
 from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import AttemptEnd, EndReason, JobState, Remedy, Verdict, judge, root_cause
