@@ -35,7 +35,7 @@ def changed(
 ) -> dict[AttemptKey, Baseline]:
     """For the attempts that have none yet."""
     attempts = (holding.attempt for holding in reading.held)
-    noted = {(one.job_id, one.replica) for one in attempts if one.has_baseline and not one.ended_at}
+    noted = {(one.job_id, one.replica) for one in attempts if one.baseline}
     if not (new := [key for key in locations if key not in noted]):
         return {}
     snapshot, job_ids = reading.snapshot, {key.job_id for key in new}

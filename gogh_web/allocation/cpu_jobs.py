@@ -1,46 +1,44 @@
 """Reads the jobs with no GPU for a snapshot."""
 
 import functools
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from django.db.models import F, QuerySet
-
+from gogh_web.allocation.holdings import Holding
 from gogh_web.allocation.owners import Owners
 from gogh_web.allocation.pools import Pools
 from gogh_web.allocation.reuse import Reused
-from gogh_web.infra.rows import Fixed
-from gogh_web.jobs.models import Part
+from gogh_web.cluster.models import Node
 from scheduler.allocation.model.snapshot import AccountKey, CpuJob
 
 
-@Fixed
-def _live_parts() -> QuerySet[Any, Any]:
-    parts: Any = Part.objects.filter(ended_at=None, attempt__ended_at=None, attempt__gpu_type="")
-    named = parts.annotate(job_id=F("attempt__job"), name=F("node__name"))
-    return named.values_list("job_id", "name", "peak_memory_gb")
-
-
 def read(
-    rows: Sequence[Any], owners: Owners, pools: Pools, live_ids: Collection[int]
+    rows: Sequence[Any],
+    held: Collection[Holding],
+    nodes: Mapping[int, Node],
+    owners: Owners,
+    pools: Pools,
 ) -> tuple[CpuJob, ...]:
     """`rows` are theirs among the live jobs'. One whose parts have just ended is left out."""
-    _job.trim(live_ids)
     if not rows:
         return ()
-    nodes, held_gb = defaultdict[int, tuple[str, ...]](tuple), defaultdict[int, float](float)
-    for job_id, node, peak_gb in _live_parts():
-        nodes[job_id] += (node,)
-        held_gb[job_id] = max(held_gb[job_id], peak_gb or 0.0)
+    running = {
+        each.attempt.job_id: (tuple(nodes[pk].name for pk in each.node_ids), each.peak_memory_gb)
+        for each in held
+        if not each.gpu_ids
+    }
     traits = functools.cache(lambda kind: (pools.node_spans(kind), owners.accounts(kind)))
     return tuple(
         _job.each(
-            (row.id, (row, *traits(row.kind), nodes.get(row.id, ()), held_gb.get(row.id, 0.0)))
+            (row.id, (row, *traits(row.kind), *running.get(row.id, ((), 0.0))))
             for row in rows
-            if row.is_queued or row.id in nodes
+            if row.is_queued or row.id in running
         )
     )
+
+
+def forget_others(job_ids: Collection[int]) -> None:
+    _job.trim(job_ids)
 
 
 @Reused

@@ -56,19 +56,18 @@ _traits = Reused(_Traits)
 
 def as_waiting(
     rows: Sequence[Any],
-    held: Collection[Holding],
+    rerun: Collection[Any],
     machines: Machines,
     owners: Owners,
     pools: Pools,
     profiles: Profiles,
     history: History,
 ) -> list[core.Job]:
-    """One for each of the rows."""
+    """One for each of the rows. Those in `rerun` have had earlier attempts."""
     kinds = {row.kind for row in rows}
     traits = _traits_of(kinds, machines, owners, pools, profiles)
     need = functools.cache(GpuNeeds(machines.in_service.values(), pools, history, kinds).of)
-    again = {each.attempt.job_id for each in held if each.attempt.number > 1}
-    ran_s = _ran_s([row for row in rows if row.started_at and (row.is_queued or row.id in again)])
+    ran_s = _ran_s(rerun)
     memory, latest = history.memory.get, history.latest.get
     return _job.each(
         (
@@ -90,18 +89,21 @@ def as_running(
 ) -> list[core.Job]:
     """Each comes with its job as that would wait, and its job's row."""
     gpus, silent = machines.gpus, machines.silent
+    held = {holding.attempt.id: holding for _, _, holding in attempts}
+    _run.trim(held)
+    _attempt.trim(held)
+    runs = _run.each(
+        (pk, (own, gpus[own.gpu_ids[0]].takes_limits, not silent.isdisjoint(own.gpu_ids)))
+        for pk, own in held.items()
+    )
     left = [_remaining(row, h.attempt.work_total, h.attempt.work_done) for _, row, h in attempts]
     running = _attempt.each(
-        (
-            holding.attempt.attempt_id,
-            (job, work is None, _run(holding, gpus[holding.gpu_ids[0]].takes_limits, silent)),
-        )
-        for (job, _, holding), work in zip(attempts, left, strict=True)
+        (pk, (job, work is None, run))
+        for pk, (job, _, _), work, run in zip(held, attempts, left, runs, strict=True)
     )
     for job, work in zip(running, left, strict=True):
-        if work is not None:
+        if work is not None and work != job.remaining_work:
             job.note_progress(work)
-    _attempt.trim([holding.attempt.attempt_id for _, _, holding in attempts])
     return running
 
 
@@ -222,14 +224,15 @@ class _Run(NamedTuple):
     is_unreachable: bool
 
 
-def _run(holding: Holding, takes_limits: bool, silent: set[str]) -> _Run:
+@Reused
+def _run(holding: Holding, takes_limits: bool, is_unreachable: bool) -> _Run:
     attempt = holding.attempt
     # An agent that has lost the right to set limits leaves the GPU at its default.
     power_limit_w = attempt.power_limit_w if takes_limits else None
     return _Run(
-        tuple(holding.gpu_ids),
+        holding.gpu_ids,
         attempt.replica,
-        tuple(holding.shares.values()),
+        holding.shares,
         power_limit_w,
         attempt.too_low_limit_w,
         attempt.started_at,
@@ -242,7 +245,7 @@ def _run(holding: Holding, takes_limits: bool, silent: set[str]) -> _Run:
         _in_steps(holding.peak_memory_gb),
         attempt.time_limit_s,
         attempt.serving_since is not None,
-        not silent.isdisjoint(holding.gpu_ids),
+        is_unreachable,
     )
 
 

@@ -1,95 +1,122 @@
-"""Reads who holds which GPUs, in one query."""
+"""Reads the live attempts, with their parts and GPUs.
+
+The three tables are read apart, since Postgres would go through a site's history to join them.
+"""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import QuerySet
 
+from gogh_web.allocation.reuse import Reused
+from gogh_web.infra.mirror import Mirror, among
 from gogh_web.infra.rows import Fixed
-from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
+from gogh_web.jobs.models import HELD_SEAT, Attempt, GpuClaim, Part
 from scheduler.hosts.shares import Share
 
 _ATTEMPT_COLUMNS = (
-    "job_id",
-    "replica",
-    "power_limit_w",
-    "too_low_limit_w",
-    "stop_reason",
-    "started_at",
-    "ended_at",
-    "work_done",
-    "work_total",
-    "steady_throughput",
-    "steady_partner_id",
-    "steady_limit_w",
-    "steady_cpus",
-    "unit",
-    "clock_share",
-    "profiling",
-    "serving_since",
-    "time_limit_s",
-    "number",
+    *("id", "job_id", "number", "replica", "gpu_type", "stop_reason", "started_at", "baseline"),
+    *("power_limit_w", "too_low_limit_w", "work_done", "work_total", "unit", "clock_share"),
+    *("steady_throughput", "steady_partner_id", "steady_limit_w", "steady_cpus", "profiling"),
+    *("serving_since", "time_limit_s", "card_slowdown", "setting_slowdown"),
 )
-_PART_COLUMNS = ("rank", "cpus", "memory_gb", "storage_mb_s", "peak_memory_gb")
+_PART_COLUMNS = (
+    "id",
+    "attempt_id",
+    "node_id",
+    "cpus",
+    "memory_gb",
+    "storage_mb_s",
+    "peak_memory_gb",
+)
+_CLAIM_COLUMNS = ("id", "part_id", "gpu_id", "first_seat", "second_seat")
+
+_attempts: Mirror[Any] = Mirror(lambda: Attempt.objects.filter(ended_at=None), _ATTEMPT_COLUMNS)
+_parts: Mirror[Any] = Mirror(lambda: Part.objects.filter(ended_at=None), _PART_COLUMNS)
+_claims: Mirror[Any] = Mirror(lambda: GpuClaim.objects.filter(HELD_SEAT), _CLAIM_COLUMNS)
 
 
-@dataclass
+@dataclass(frozen=True, slots=True, eq=False)
 class Holding:
-    """An attempt's GPUs. `attempt` has its columns, as a tuple: models would be too slow.
+    """A live attempt's row, and what its live parts hold, by rank. Models would be too slow.
 
-    `shares` are by rank, and `peak_memory_gb` is the most that any of its parts has held.
+    `peak_memory_gb` is the most that any part has held. A gang of which some parts have finished
+    `is_stopping` too.
     """
 
     attempt: Any
-    gpu_ids: list[str] = field(default_factory=list)
-    shares: dict[int, Share] = field(default_factory=dict)
-    peak_memory_gb: float = 0.0
-    partner_id: int | None = None
-
-    @property
-    def is_stopping(self) -> bool:
-        """So is a gang of which some parts have finished."""
-        return bool(self.attempt.stop_reason or self.attempt.has_ended_parts)
-
-    @property
-    def has_a_free_seat(self) -> bool:
-        return not (self.attempt.first_seat and self.attempt.second_seat)
+    node_ids: tuple[int, ...]
+    shares: tuple[Share, ...]
+    gpu_ids: tuple[str, ...]
+    peak_memory_gb: float
+    partner_id: int | None
+    has_a_free_seat: bool
+    is_stopping: bool
 
     def throughput(self, power_limit_w: float | None) -> float | None:
         """Its last steady speed, if that was with its present partner and cores, and this limit."""
         attempt = self.attempt
         then = (attempt.steady_partner_id, attempt.steady_limit_w, attempt.steady_cpus)
-        now = (self.partner_id, power_limit_w, self.shares[min(self.shares)].cpus)
+        now = (self.partner_id, power_limit_w, self.shares[0].cpus)
         return attempt.steady_throughput if then == now else None
 
 
 @Fixed
-def _claims() -> QuerySet[Any, Any]:
-    ended_parts = Part.objects.filter(attempt=OuterRef("part__attempt"), ended_at__isnull=False)
-    columns = {name: F(f"part__attempt__{name}") for name in _ATTEMPT_COLUMNS}
-    columns |= {name: F(f"part__{name}") for name in _PART_COLUMNS}
-    columns["attempt_id"] = F("part__attempt_id")
-    claims: Any = GpuClaim.objects.filter(HELD_SEAT).annotate(
-        **columns,
-        has_ended_parts=Exists(ended_parts),
-        has_baseline=Q(part__attempt__baseline__isnull=False),
+def _ended_parts() -> QuerySet[Any, Any]:
+    return Part.objects.filter(ended_at__isnull=False).order_by().values_list("attempt_id")
+
+
+def read(jobs: Mapping[int, Any]) -> tuple[list[Holding], set[str]]:
+    """Those of these live jobs that run, and the other GPUs that are held.
+
+    Those have ended attempts, whose processes are not yet known to be gone.
+    """
+    claims, parts, live = _claims.read(), _parts.read(), _attempts.read()
+    attempts = {
+        pk: attempt
+        for pk, attempt in live.items()
+        if (job := jobs.get(attempt.job_id)) and not job.is_queued
+    }
+    parts_of, claims_of, sharers = defaultdict(list), defaultdict(list), defaultdict(list)
+    for part in parts.values():
+        parts_of[part.attempt_id].append(part)
+    emptying = set()
+    for claim in claims.values():
+        if (part := parts.get(claim.part_id)) and part.attempt_id in attempts:
+            claims_of[part.attempt_id].append(claim)
+        else:
+            emptying.add(str(claim.gpu_id))
+        if part and not (claim.first_seat and claim.second_seat):
+            sharers[claim.gpu_id].append(part.attempt_id)
+    pairs = [pair for pair in sharers.values() if len(pair) == 2]
+    partners = {own: other for pair in pairs for own, other in (pair, reversed(pair))}
+    gangs = [pk for pk, attempt in attempts.items() if jobs[attempt.job_id].max_nodes > 1]
+    broken = {pk for (pk,) in _ended_parts(among("attempt_id", gangs))} if gangs else set()
+    _holding.trim(attempts)
+    held = _holding.each(
+        (pk, (attempt, parts_of[pk], claims_of.get(pk, ()), partners.get(pk), pk in broken))
+        for pk, attempt in attempts.items()
+        if pk in claims_of or (pk in parts_of and not attempt.gpu_type)
     )
-    flags = ("first_seat", "second_seat", "has_ended_parts", "has_baseline")
-    return claims.values_list("gpu_id", *flags, *columns)
+    return held, emptying
 
 
-def read() -> list[Holding]:
-    """Those of ended attempts too, whose processes are not yet known to be gone."""
-    holdings: dict[int, Holding] = {}
-    holders: dict[int, list[Holding]] = defaultdict(list)
-    for claim in _claims():
-        if (holding := holdings.get(claim.attempt_id)) is None:
-            holding = holdings[claim.attempt_id] = Holding(claim)
-        holding.gpu_ids.append(str(claim.gpu_id))
-        holding.shares[claim.rank] = Share(claim.cpus, claim.memory_gb, claim.storage_mb_s or 0.0)
-        holding.peak_memory_gb = max(holding.peak_memory_gb, claim.peak_memory_gb or 0.0)
-        holders[claim.gpu_id].append(holding)
-    for first, second in (pair for pair in holders.values() if len(pair) == 2):
-        first.partner_id, second.partner_id = second.attempt.attempt_id, first.attempt.attempt_id
-    return list(holdings.values())
+@Reused
+def _holding(
+    attempt: Any, parts: list[Any], claims: list[Any], partner_id: int | None, is_broken: bool
+) -> Holding:
+    """A gang's parts and claims were made in the order of their ranks."""
+    holding_ids = {claim.part_id for claim in claims}
+    parts = [part for part in parts if part.id in holding_ids or not claims]
+    return Holding(
+        attempt,
+        node_ids=tuple(part.node_id for part in parts),
+        shares=tuple(Share(one.cpus, one.memory_gb, one.storage_mb_s or 0.0) for one in parts),
+        gpu_ids=tuple(str(claim.gpu_id) for claim in claims),
+        peak_memory_gb=max(part.peak_memory_gb or 0.0 for part in parts),
+        partner_id=partner_id,
+        has_a_free_seat=any(not (claim.first_seat and claim.second_seat) for claim in claims),
+        is_stopping=bool(attempt.stop_reason) or is_broken,
+    )

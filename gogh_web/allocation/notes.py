@@ -38,7 +38,7 @@ class Notes:
         self._reasons = _new_reasons(plan, reading)
         self._starts = expected_starts.changed(plan, reading.jobs.values(), now)
         self._baselines = baseline.changed(locations, reading, serving)
-        self._slowdowns = slowdowns.changed(plan)
+        self._slowdowns = slowdowns.changed(plan, reading.held)
 
     def store_of_attempts(self, job_ids: Collection[int]) -> None:
         """These jobs must be locked."""

@@ -25,7 +25,7 @@ from scheduler.allocation.decide import decide, no_garbage_collection
 from scheduler.allocation.model.isolation import with_nodes_closed, without_nodes
 from scheduler.allocation.model.plan import HostPolicy, Plan, Policy
 from scheduler.allocation.model.share_rules import invalid_nodes
-from scheduler.allocation.model.snapshot import AccountKey, Snapshot
+from scheduler.allocation.model.snapshot import CORES_PER_GPU, AccountKey, Snapshot
 from scheduler.allocation.model.usage import gpus_by_account
 from scheduler.allocation.model.validate import validate
 
@@ -44,16 +44,20 @@ def _a_live_job() -> QuerySet[Job, tuple[int]]:
 def run_round(lease: Lease) -> None:
     chosen = policy.current()
     if chosen.may_sleep or _a_live_job():
-        with no_garbage_collection():
-            plan, snapshot = _plan_and_act(lease, chosen)
-            metering.note_holdings(_gpus_held(plan, snapshot), plan.turns, chosen.half_life_s)
+        _run(lease, chosen)
     else:
         round_log.record()
         metering.note_holdings({}, (), chosen.half_life_s)
 
 
-def _plan_and_act(lease: Lease, site_policy: policy.SitePolicy) -> tuple[Plan, Snapshot]:
-    """Returns what it carried out, and the last snapshot before that."""
+@no_garbage_collection()
+def _run(lease: Lease, chosen: policy.SitePolicy) -> None:
+    plan, reading = _plan_and_act(lease, chosen)
+    metering.note_holdings(_gpus_held(plan, reading), plan.turns, chosen.half_life_s)
+
+
+def _plan_and_act(lease: Lease, site_policy: policy.SitePolicy) -> tuple[Plan, Reading]:
+    """Returns what it carried out, and its last reading before that."""
     began, chosen = time.monotonic(), site_policy.as_core()
     # The snapshot asks first, once it has read the attempts: the estimates then know of every
     # speed that it shows, and agree with its profiles.
@@ -81,13 +85,13 @@ def _plan_and_act(lease: Lease, site_policy: policy.SitePolicy) -> tuple[Plan, S
     except (StalePlanError, transitions.StateChangedError, IntegrityError) as error:
         logger.info("planning again: %s", error)
         dispatch.request(registry.ALLOCATE)
-        return round_log.EMPTY_PLAN, reading.snapshot
+        return round_log.EMPTY_PLAN, reading
     if plan.sleeps or plan.wakes:
         with transaction.atomic():  # with no job locked, since a report locks its node first
             sleepers.carry_out(plan, site_policy)
             lease.renew()
     notes.store_the_rest(lease)
-    return plan, reading.snapshot
+    return plan, reading
 
 
 def _decide(snapshot: Snapshot, estimate_cache: EstimateCache, chosen: Policy) -> Plan:
@@ -128,8 +132,7 @@ def _apply(plan: Plan, fresh: Reading, chosen: Policy) -> None:
     if not live_jobs.are_unchanged(_starting(plan)):
         raise StalePlanError("a job has changed since its start was validated")
     transitions.set_limit(plan.limits)
-    for stop in plan.stops:
-        transitions.stop(stop)
+    transitions.stop(plan.stops)
     transitions.reshare(plan.shares)
     transitions.start(
         [*plan.starts, *plan.cpu_starts],
@@ -146,11 +149,19 @@ def _unprofiled(snapshot: Snapshot, chosen: Policy) -> Collection[int]:
     return {job.id for job in snapshot.waiting if not (job.profile and job.profile.by_cores)}
 
 
-def _gpus_held(plan: Plan, snapshot: Snapshot) -> dict[AccountKey, float]:
-    """By each account, once the plan is carried out."""
+def _gpus_held(plan: Plan, reading: Reading) -> dict[AccountKey, float]:
+    """By each account, once the plan is carried out. Cores with no GPU count as part of one."""
+    snapshot = reading.snapshot
+    accounts = {job.id: job.accounts for job in snapshot.cpu_jobs}
+    accounts |= {job.id: job.accounts for job in snapshot.waiting} if plan.starts else {}
     holders = [(job.accounts, job.gpu_ids) for job in snapshot.running]
-    accounts = {job.id: job.accounts for job in snapshot.waiting} if plan.starts else {}
     for start in plan.starts:
         gpu_ids = tuple(gpu_id for place in start.placements for gpu_id in place.gpu_ids)
         holders.append((accounts[start.job_id], gpu_ids))
-    return gpus_by_account(holders)
+    held = gpus_by_account(holders)
+    shares = [(each.attempt.job_id, each.shares) for each in reading.held if not each.gpu_ids]
+    shares += [(one.job_id, tuple(p.share for p in one.placements)) for one in plan.cpu_starts]
+    for job_id, own in shares:
+        for key in accounts[job_id]:
+            held[key] = held.get(key, 0.0) + sum(share.cpus for share in own) / CORES_PER_GPU
+    return held

@@ -1,28 +1,21 @@
 """Stores how much each attempt with a time limit is slowed. Its node's reports do the rest."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 from django.db import connection
-from django.db.models import QuerySet
 
-from gogh_web.infra.rows import Fixed
+from gogh_web.allocation.holdings import Holding
 from gogh_web.jobs.models import Attempt
 from scheduler.allocation.model.plan import Plan
 from scheduler.time_limits import Slowdown
 
 
-@Fixed
-def _stored() -> QuerySet[Any, Any]:
-    slowed = Attempt.objects.filter(ended_at=None).exclude(card_slowdown=1, setting_slowdown=1)
-    return slowed.order_by().values_list("job_id", "card_slowdown", "setting_slowdown")
-
-
-def changed(plan: Plan) -> dict[int, Slowdown]:
+def changed(plan: Plan, held: Iterable[Holding]) -> dict[int, Slowdown]:
     """By job, those that differ from what is stored."""
     if not plan.slowdowns:
         return {}
-    stored = {job_id: Slowdown(gpu, setting) for job_id, gpu, setting in _stored()}
+    live = (holding.attempt for holding in held)
+    stored = {one.job_id: Slowdown(one.card_slowdown, one.setting_slowdown) for one in live}
     return {
         job_id: slowdown
         for job_id, slowdown in plan.slowdowns.items()

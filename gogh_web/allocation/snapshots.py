@@ -69,33 +69,37 @@ def _take(
     kinds = {row.kind for row in rows}
     owners = Owners(kinds)
     gpu_jobs.forget_others(live, kinds)
+    cpu_jobs.forget_others(live)
     kept_back = readiness.kept_back(live, owners.disabled, needed)
     # With the same jobs left out as earlier, the pools are the same, and so are the jobs' objects.
     if left_out := {*kept_back, *(earlier.kept_back if earlier else ())}:
         rows = [row for row in rows if not (row.id in left_out and row.is_queued)]
         kinds = {row.kind for row in rows}
-    held, machines = holdings.read(), Machines(now)
+    (held, emptying), machines = holdings.read(live), Machines(now)
     pools = Pools(machines, owners, kinds)
     if needed is not None:
         rows = [row for row in rows if not row.is_queued or row.id in needed]
     gpu_rows = [row for row in rows if row.gpus]
     cpu_rows = [row for row in rows if not row.gpus] if len(gpu_rows) < len(rows) else []
-    profiles, history = read_profiles(), earlier.history if earlier else past_runs.History(gpu_rows)
-    jobs = gpu_jobs.as_waiting(gpu_rows, held, machines, owners, pools, profiles, history)
+    again = {each.attempt.job_id for each in held if each.attempt.number > 1}
+    rerun = [row for row in live.values() if row.started_at and (row.is_queued or row.id in again)]
+    profiles = read_profiles()
+    history = earlier.history if earlier else past_runs.History(gpu_rows, [r.id for r in rerun])
+    jobs = gpu_jobs.as_waiting(gpu_rows, rerun, machines, owners, pools, profiles, history)
 
-    pairs = list(zip(gpu_rows, jobs, strict=True))
-    started = {row.id: (job, row) for row, job in pairs if not row.is_queued}
-    attempts, in_use, emptying, cancelled = [], set[str](), set[str](), set[int]()
-    for holding in held:
-        attempt = holding.attempt
-        if attempt.ended_at or attempt.job_id not in started:
-            emptying.update(holding.gpu_ids)
-            continue
-        in_use.update(holding.gpu_ids)
-        attempts.append((*started[attempt.job_id], holding))
-        if attempt.stop_reason and attempt.stop_reason == EndReason.CANCELLED:
-            cancelled.add(attempt.job_id)
+    started = {
+        row.id: (job, row) for row, job in zip(gpu_rows, jobs, strict=True) if not row.is_queued
+    }
+    attempts = [(*started[each.attempt.job_id], each) for each in held if each.gpu_ids]
     running = gpu_jobs.as_running(attempts, machines)
+    in_use = {gpu_id for each in held for gpu_id in each.gpu_ids}
+    stopping = (each.attempt for each in held if each.is_stopping)
+    cancelled = {each.job_id for each in stopping if each.stop_reason == EndReason.CANCELLED}
+    waiting = [
+        job
+        for row, job in zip(gpu_rows, jobs, strict=True)
+        if row.is_queued or (row.service and row.id not in cancelled)
+    ]
 
     chosen, now_s = policy.current(), now.timestamp()
     nodes, gpus, sleepers = machines.as_core(pools.of_place, in_use, emptying, chosen)
@@ -103,20 +107,14 @@ def _take(
         now_s=now_s,
         nodes=nodes,
         gpus=gpus,
-        waiting=tuple(
-            [
-                job
-                for row, job in pairs
-                if row.is_queued or (row.service and row.id not in cancelled)
-            ]
-        ),
+        waiting=tuple(waiting),
         running=tuple(sorted(running, key=attrgetter("id", "replica"))),
         power_cap_w=chosen.power_cap_w,
         fair_shares={
             key: account.fair_share(now_s, chosen.half_life_s)
             for key, account in Account.by_key().items()
         },
-        cpu_jobs=cpu_jobs.read(cpu_rows, owners, pools, live),
+        cpu_jobs=cpu_jobs.read(cpu_rows, held, machines.nodes, owners, pools),
         sleepers=sleepers,
     )
     return Reading(snapshot, live, kept_back, held, machines, profiles, history)

@@ -3,30 +3,25 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import astuple
-from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet, Sum
 from django.utils import timezone
 
 from gogh_web.fairness.models import Account
 from gogh_web.infra import rows
-from gogh_web.jobs.models import HELD_SEAT, GpuClaim, Part
-from scheduler.allocation.model.snapshot import CORES_PER_GPU, AccountKey
+from gogh_web.jobs.models import HELD_SEAT, GpuClaim
+from scheduler.allocation.model.snapshot import AccountKey
 from scheduler.allocation.model.usage import gpus_by_account
 
 
 def note_holdings(
-    gpus: Mapping[AccountKey, float], had_turns: Collection[AccountKey], half_life_s: float
+    held: Mapping[AccountKey, float], had_turns: Collection[AccountKey], half_life_s: float
 ) -> None:
-    """`gpus` are those that each account now holds. An account is written only if it has changed.
+    """`held` has the GPUs that each account now has. It is written only if that has changed.
 
     The oldest waiting jobs of the users who `had_turns` have just started.
     """
-    now_s, held, accounts = timezone.now().timestamp(), defaultdict(float, gpus), Account.by_key()
-    for user, project, cpus in _held_cores():
-        for key in AccountKey.of(user, project):
-            held[key] += cpus / CORES_PER_GPU
+    now_s, accounts = timezone.now().timestamp(), Account.by_key()
     had = {key: account.gpus for key, account in accounts.items() if account.gpus}
     if not (changed := {key for key, _ in held.items() ^ had.items()}.union(had_turns)):
         return
@@ -37,14 +32,6 @@ def note_holdings(
             account.used_gpu_s, account.gpus, account.since_s = astuple(usage)
             account.turn_s = now_s if key in had_turns else account.turn_s
         rows.update(Account, list(own.values()), ["used_gpu_s", "gpus", "since_s", "turn_s"])
-
-
-@rows.Fixed
-def _held_cores() -> QuerySet[Any, Any]:
-    """By user and project, those of the jobs with no GPU."""
-    parts = Part.objects.filter(ended_at=None, attempt__ended_at=None, attempt__gpu_type="")
-    owners = ("attempt__job__user__username", "attempt__job__project__name")
-    return parts.order_by().values_list(*owners).annotate(cores=Sum("cpus"))
 
 
 def held_gpus() -> dict[AccountKey, float]:

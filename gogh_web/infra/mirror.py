@@ -24,7 +24,9 @@ def among(column: str, ids: Iterable[int]) -> str:
 
 
 class Mirror(Generic[Kept]):
-    """`keep` turns the values of a row's `columns` into what is kept. The first column is `id`.
+    """Of the rows that `query` gives. The first of their `columns` is `id`.
+
+    Each is kept as a named tuple, or as what `keep` makes of its values.
 
     A transaction must not read it between two of its own writes to one row.
     """
@@ -33,7 +35,7 @@ class Mirror(Generic[Kept]):
         self,
         query: Callable[[], QuerySet[Any]],
         columns: Sequence[str],
-        keep: Callable[[Sequence[Any]], Kept],
+        keep: Callable[[Sequence[Any]], Kept] | None = None,
     ) -> None:
         self._query, self._columns, self._keep = query, columns, keep
         self._rows = rows.Fixed(lambda: self._stamped().values_list(*columns, "stamp"))
@@ -52,8 +54,8 @@ class Mirror(Generic[Kept]):
             del present[pk]
         found = self._rows(among("id", outdated) if present else "") if outdated else []
         for row in sorted(found, key=lambda row: row.id):
-            present[row.id], kept[row.id] = row.stamp, self._keep(row[:-1])
-        for pk in kept.keys() - present.keys():
+            present[row.id], kept[row.id] = row.stamp, self._keep(row[:-1]) if self._keep else row
+        for pk in kept.keys() - present.keys() if len(kept) > len(present) else ():
             del kept[pk]
         if any(row.id < last_id and row.id not in stamps for row in found):
             kept = {pk: kept[pk] for pk in sorted(kept)}

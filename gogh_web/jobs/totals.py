@@ -4,16 +4,20 @@ Summing every job's attempts is too slow for a page, so the sums are stored once
 change. They only order lists: what is shown is always summed afresh.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import Any
 
 from django.db import transaction
-from django.db.models import BigIntegerField, Case, F, OuterRef, Subquery, Sum, When
+from django.db.models import BigIntegerField, Case, F, OuterRef, QuerySet, Subquery, Sum, When
 from django.db.models.expressions import Combinable
 from django.db.models.functions import Cast, Coalesce, Now
 from django.utils import timezone
 
+from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, GpuClaim, Job, Part
+from gogh_web.tasks import registry
 from gogh_web.tasks.leases import Lease
+from gogh_web.tasks.models import TaskState
 
 BATCH_JOBS = 1000
 BATCHES_PER_RUN = 20
@@ -32,6 +36,16 @@ def ran() -> Combinable:
     span = Coalesce("ended_at", Now()) - F("started_at")
     attempts = Attempt.objects.filter(job=OuterRef("pk")).values("job").annotate(sum=Sum(span))
     return Case(When(service=True, then=span), default=Subquery(attempts.values("sum")))
+
+
+@rows.Fixed
+def _lease_expiry() -> QuerySet[Any, Any]:
+    return TaskState.objects.filter(name=registry.SETTLE_JOBS.name).values_list("lease_expires_at")
+
+
+def last_settling() -> datetime | None:
+    """A time that changes in every transaction which settles a job, since that renews the lease."""
+    return next((moment for (moment,) in _lease_expiry()), None)
 
 
 def settle_ended_jobs(lease: Lease) -> None:

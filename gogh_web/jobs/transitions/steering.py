@@ -1,8 +1,9 @@
 """What a user or a round changes about a job that goes on: its scale, its limit, a stop."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import transaction
 
@@ -11,7 +12,7 @@ from gogh_web.cluster.models import Node
 from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, Job, JobEvent, Part
 from gogh_web.jobs.transitions.steps import StateChangedError, batches, lock, notify_nodes_of
-from gogh_web.jobs.transitions.stopping import ask_to_stop
+from gogh_web.jobs.transitions.stopping import ask_all_to_stop, ask_to_stop  # noqa: F401
 from gogh_web.jobs.wording import about, rescaling_sentence
 from gogh_web.tasks import dispatch, registry
 from scheduler.allocation.model.plan import LimitChange, Stop
@@ -20,6 +21,8 @@ from scheduler.readiness import NEVER_READY
 
 # Each answer to a node lists all that an attempt was ever sent.
 MOST_SIGNALS = 1000
+
+Planned = TypeVar("Planned")
 
 
 @transaction.atomic
@@ -47,12 +50,9 @@ def set_limit(changes: Sequence[LimitChange]) -> None:
     """The jobs must be locked. An attempt that has ended meanwhile needs none."""
     for batch in batches(changes):
         wanted = {(planned.job_id, planned.replica): planned for planned in batch}
-        live = Attempt.objects.filter(job__in={job_id for job_id, _ in wanted}, ended_at=None)
-        columns = ("replica", "power_limit_w", "stop_reason", "job__service", "job__state")
         changed = {}
-        for attempt in live.select_related("job").only(*columns):
-            planned = wanted.get((attempt.job_id, attempt.replica))
-            if planned and planned.setting.power_limit_w != attempt.power_limit_w:
+        for attempt, planned in _live_attempts(wanted).items():
+            if planned.setting.power_limit_w != attempt.power_limit_w:
                 attempt.power_limit_w = planned.setting.power_limit_w
                 attempt.too_low_limit_w = planned.too_low_limit_w
                 changed[attempt] = attempt.job.reason = planned.reason
@@ -84,19 +84,35 @@ def send_signal(job_id: int, user: User, name: str, to: str) -> bool:
 
 
 @transaction.atomic(savepoint=False)
-def stop(planned: Stop) -> None:
-    """Move a checkpointable job, or retire a replica, unless it is on its way out already."""
-    job = lock(planned.job_id)
-    if not job.checkpointable and not job.service:
-        raise StateChangedError(f"{job} would lose its work if it were stopped")
-    reason = EndReason.RETIRED if job.service else EndReason.MOVED
-    attempt = job.attempts.filter(replica=planned.replica, ended_at=None).first()
-    message = planned.reason
-    if attempt and attempt.serving_since and job.drain_s:
-        message += f" It is unlisted, and has up to {job.drain_s:g} s to finish its requests."
-    if attempt and ask_to_stop(attempt, reason, message):
-        Job.objects.filter(pk=job.pk).update(
-            destination=list(planned.destination),
-            must_run_alone=job.must_run_alone or planned.shares_no_more,
-            moves_lose_work=job.moves_lose_work or planned.reason == NEVER_READY,
-        )
+def stop(stops: Sequence[Stop]) -> None:
+    """Move checkpointable jobs, and retire replicas, unless they are on their way out already.
+
+    The jobs must be locked.
+    """
+    for batch in batches(stops):
+        wanted = {(planned.job_id, planned.replica): planned for planned in batch}
+        messages: dict[EndReason, dict[Attempt, str]] = defaultdict(dict)
+        for attempt, planned in _live_attempts(wanted).items():
+            job, message = attempt.job, planned.reason
+            if not job.checkpointable and not job.service:
+                raise StateChangedError(f"{job} would lose its work if it were stopped")
+            if attempt.serving_since and job.drain_s:
+                message += (
+                    f" It is unlisted, and has up to {job.drain_s:g} s to finish its requests."
+                )
+            messages[EndReason.RETIRED if job.service else EndReason.MOVED][attempt] = message
+        asked = [one for reason, own in messages.items() for one in ask_all_to_stop(own, reason)]
+        for attempt in asked:
+            job, planned = attempt.job, wanted[attempt.job_id, attempt.replica]
+            job.destination = list(planned.destination)
+            job.must_run_alone |= planned.shares_no_more
+            job.moves_lose_work |= planned.reason == NEVER_READY
+        changed = ["destination", "must_run_alone", "moves_lose_work"]
+        rows.update(Job, list({attempt.job for attempt in asked}), changed)
+
+
+def _live_attempts(wanted: Mapping[tuple[int, int], Planned]) -> dict[Attempt, Planned]:
+    """Those that are wanted by their job's id and their replica. Each has its job."""
+    attempts = list(Attempt.objects.filter(job__in={key[0] for key in wanted}, ended_at=None))
+    rows.attach(attempts, "job")
+    return {one: wanted[key] for one in attempts if (key := (one.job_id, one.replica)) in wanted}

@@ -354,6 +354,12 @@ def test_a_sleeping_node_keeps_its_token_and_its_retirement_ends_its_sleep(
     assert api.get("/api/v1/energy/").json()["sleep"]["asleep_node_s"] == pytest.approx(60, abs=20)
 
 
+def test_a_card_with_no_idle_reading_saves_what_its_like_were_seen_to_draw(power):
+    ScriptedNode("node-a", ["v100"]), ScriptedNode("node-b", ["v100"])
+    Gpu.objects.filter(node__name="node-a").update(idle_power_w=70)
+    assert snapshots.take(timezone.now()).snapshot.sleepers["node-b"].saves_w == 250 + 70 - 10
+
+
 def test_a_gpu_pays_for_its_host_by_rapl_or_the_admins_figure_if_it_could_sleep(power, settings):
     metered = ScriptedNode("metered", ["v100"] * 2, host_energy=HostEnergy())
     ScriptedNode("plain", ["v100"] * 2)

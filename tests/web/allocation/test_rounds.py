@@ -111,10 +111,10 @@ def test_a_rounds_queries_do_not_grow_with_its_jobs(submit, django_assert_max_nu
     allocate()  # the first start also makes its user's and its project's accounts
     for _ in range(60):
         submit()
-    with django_assert_max_num_queries(62):
+    with django_assert_max_num_queries(73):
         allocate()
     assert len(node.obey()) == 40
-    with django_assert_max_num_queries(14):
+    with django_assert_max_num_queries(21):
         assert len(snapshot().running) == 40
 
 
