@@ -1,5 +1,6 @@
 """The Celery application: one Celery task per background task, and beat's timetable."""
 
+import gc
 import logging
 import os
 from typing import Any
@@ -74,6 +75,12 @@ def _register(task: Task) -> None:
 
 for _task in TASKS:
     _register(_task)
+
+
+@signals.worker_init.connect
+def _collect_less(**_: Any) -> None:
+    """The worker keeps a large site's objects. By default it would scan them every few rounds."""
+    gc.set_threshold(20_000)
 
 
 @signals.worker_ready.connect
