@@ -1,6 +1,7 @@
 """How a run is shared out among pytest-xdist's workers: how many, what goes together, and when."""
 
 import os
+import random
 
 import pytest
 
@@ -39,8 +40,14 @@ def pytest_xdist_auto_num_workers(config):
     return min(WORKERS_PER_CORE * (os.cpu_count() or 1), MOST_WORKERS)
 
 
+def pytest_xdist_setupnodes():
+    """Workers must collect the same names, and some names hold sets."""
+    os.environ.setdefault("PYTHONHASHSEED", str(random.randrange(1, 2**32)))
+
+
 def pytest_configure(config):
     if hasattr(config, "workerinput"):
+        del os.environ["PYTHONHASHSEED"]  # the processes that tests start have seeds of their own
         # GOGH's own workers lower their priority, and would starve beside the other tests.
         os.nice(19)
 
