@@ -1,4 +1,4 @@
-"""The web application, for gunicorn or any other threaded WSGI server."""
+"""The web application, for gunicorn with our own worker, which holds long polls and tunnels."""
 
 import gc
 import os

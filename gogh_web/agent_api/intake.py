@@ -46,7 +46,7 @@ def receive(node_id: int, token_digest: str, report: Report) -> DesiredState:
         gpu.node = node
     is_new = (report.state_id, report.sequence) != (node.state_id, node.sequence)
     site_pace = pace.current()
-    if is_new and _take(node, gpus, hosted, report, now, site_pace.booking_interval_s):
+    if is_new and _take(node, gpus, hosted, report, now, site_pace.soonest_booking_s):
         hosted = hosted_parts.read_again(node, hosted)
     _note_sent(node, hosted)
     return desired_state_for(node, gpus, hosted, keys, site_pace)

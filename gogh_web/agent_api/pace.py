@@ -23,6 +23,11 @@ class Pace(NamedTuple):
     booking_interval_s: float
     has_heartbeats: bool
 
+    @property
+    def soonest_booking_s(self) -> float:
+        """A report that comes early with news is booked too, which spares the next one."""
+        return self.booking_interval_s / 2 if self.has_heartbeats else self.booking_interval_s
+
     def figures_due_in_s(
         self, gpus: Collection[Gpu], running: Collection[Attempt], now: datetime
     ) -> float:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import RequestDataTooBig
-from django.db import OperationalError, transaction
+from django.db import OperationalError, connection, transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_GET, require_POST
 
 from gogh_common import wire
-from gogh_common.protocol import LONG_POLL_S, PROTOCOL_VERSION, Report
+from gogh_common.protocol import PROTOCOL_VERSION, Report
 from gogh_web.accounts.secrets import bearer_secret, digest_of
-from gogh_web.agent_api import heartbeats, intake, silence, versions, wakeups
+from gogh_web.agent_api import heartbeats, intake, silence, versions
 from gogh_web.cluster.models import Node
 from gogh_web.cluster.replacement import NameInUseError
 from gogh_web.infra import outages
@@ -70,7 +70,8 @@ def report(request: HttpRequest, node: Node) -> HttpResponse:
         versions.check_report(node, data)
         message = wire.read(Report, data)
         check_bounds(message)
-        wakeups.release_connection()
+        if getattr(connection, "pool", None):
+            connection.close()  # A waiting thread must not hold one of the pool's few.
         with precedence.for_report():
             desired = intake.receive(node.pk, digest_of(_secret_in(request)), message)
     except RequestDataTooBig:
@@ -95,14 +96,12 @@ def heartbeat(request: HttpRequest, secret: str) -> HttpResponse:
 @require_GET
 @for_nodes
 def wait(request: HttpRequest, node: Node) -> HttpResponse:
+    """The web server has held the request until now, by `wakeups.hold`."""
     try:
-        known = int(request.GET.get("revision", ""))
+        int(request.GET.get("revision", ""))
     except ValueError:
         return _refusal(400, "revision must be a whole number.")
-    revision = node.revision
-    if revision == known:
-        revision = wakeups.wait_for_change(node.pk, known, LONG_POLL_S)
-    return JsonResponse({"revision": revision, "protocol_version": PROTOCOL_VERSION})
+    return JsonResponse({"revision": node.revision, "protocol_version": PROTOCOL_VERSION})
 
 
 def _secret_in(request: HttpRequest) -> str:

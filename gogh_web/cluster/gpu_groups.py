@@ -3,6 +3,7 @@
 The rules are those of `scheduler.eligibility`, which the allocator asks too.
 """
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
@@ -53,8 +54,9 @@ def _groups() -> QuerySet[Gpu, Any]:
 
 def read() -> list[GpuGroup]:
     """Of the GPUs in service, with their whole memory, since a desktop may give its part back."""
+    host = functools.cache(Share)
     return [
-        GpuGroup(node_id, gpu_type, gpu_gb, count, Share(cpus, memory_gb, storage_mb_s or 0.0))
+        GpuGroup(node_id, gpu_type, gpu_gb, count, host(cpus, memory_gb, storage_mb_s or 0.0))
         for node_id, gpu_type, gpu_gb, cpus, memory_gb, storage_mb_s, count in _groups()
     ]
 
@@ -93,10 +95,10 @@ def _exclusions(
     open_ids = access.node_ids_open_to(user)
     gpus = wanted_gpus(job.gpu_types, {group.gpu_type for group in groups}, outgrown_gb)
     wanted = _Wanted(*gpus, job.gpu_memory_gb, job.cpus, job.memory_gb)
+    # A large site has few kinds of node.
+    judge = functools.cache(functools.partial(exclusion, wanted))
     return {
-        group: exclusion(
-            wanted, group.gpu_type, group.memory_gb, group.node_id in open_ids, [group.host]
-        )
+        group: judge(group.gpu_type, group.memory_gb, group.node_id in open_ids, (group.host,))
         for group in groups
     }
 

@@ -47,6 +47,14 @@ class IncomingRequest:
         return self.is_whole or self._is_malformed or self._is_large
 
     @property
+    def target(self) -> str:
+        return (self._parser.path or b"").decode("latin-1")
+
+    def header(self, name: bytes) -> str:
+        values = (value for given, value in self._parser.headers if given.lower() == name)
+        return next(values, b"").decode("latin-1")
+
+    @property
     def _is_large(self) -> bool:
         length = max(self._parser.content_length or 0, self._body_size)
         return bool(length > settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
@@ -99,8 +107,8 @@ class IncomingRequest:
         self._body_size += len(body)
 
     def _expects_continue(self) -> bool:
-        headers = ((name.lower(), value.lower()) for name, value in self._parser.headers)
-        return self._parser.http_version == (1, 1) and (b"expect", b"100-continue") in headers
+        is_expecting = self.header(b"expect").lower() == "100-continue"
+        return is_expecting and self._parser.http_version == (1, 1)
 
     def _say(self, answer: bytes) -> None:
         with contextlib.suppress(OSError):

@@ -21,6 +21,7 @@ from typing import Any
 from gunicorn import http
 from gunicorn.workers.gthread import ThreadWorker
 
+from gogh_common.protocol import LONG_POLL_S, WAIT_PATH
 from gogh_common.tunnel import RELAY_PATH
 from gogh_web.infra.outages import may_have_missed_reports
 from gogh_web.middleware.incoming import PIECE_BYTES, IncomingRequest
@@ -42,9 +43,11 @@ class Worker(ThreadWorker):
     """gunicorn's `nr_conns` leaves out the connections that wait here, and those of tunnels.
 
     `relay` is given a tunnel's connection and two of its headers, and says whether it keeps it.
+    `hold` is given a long poll, and says whether it will call back when that is to be served.
     """
 
     relay: Callable[[socket.socket, str, str], bool]
+    hold: Callable[[str, str, float, Callable[[], None]], bool]
 
     def init_process(self) -> None:
         files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -55,6 +58,7 @@ class Worker(ThreadWorker):
         self._closing_until_s: dict[Connection, float] = {}
         self._served: dict[Connection, IncomingRequest] = {}
         self._taken_over: set[Connection] = set()
+        self._held: set[Connection] = set()
         self._waiting_bytes = 0
         self._swept_s: float | None = None
         super().init_process()
@@ -71,7 +75,7 @@ class Worker(ThreadWorker):
         conn.descriptor = conn.sock.fileno()
         self.poller.register(conn.descriptor, selectors.EVENT_READ, partial(self._receive, conn))
         if incoming.is_ready:
-            self._serve(conn)
+            self._hold_or_serve(conn)
         self._make_room()
 
     def handle_request(self, req: Any, conn: Connection) -> bool:
@@ -131,11 +135,27 @@ class Worker(ThreadWorker):
         had = incoming.size
         is_open = incoming.receive()
         self._waiting_bytes += incoming.size - had
-        if incoming.is_ready:
-            self._serve(conn)
-        elif not is_open:
+        if incoming.is_ready and conn not in self._held:
+            self._hold_or_serve(conn)
+        elif not is_open or (conn in self._held and incoming.size > had):
             self._drop(conn)
         self._make_room()
+
+    def _hold_or_serve(self, conn: Connection) -> None:
+        """A held poll counts among the arriving, and so is under the same limits."""
+        incoming = self._arriving[conn]
+        path, _, query = incoming.target.partition("?")
+        if path == WAIT_PATH and incoming.is_whole:
+            release = partial(self.method_queue.defer, self._release, conn)
+            if self.hold(incoming.header(b"authorization"), query, LONG_POLL_S, release):
+                incoming.deadline_s += LONG_POLL_S
+                self._held.add(conn)
+                return
+        self._serve(conn)
+
+    def _release(self, conn: Connection) -> None:
+        if conn in self._held:
+            self._serve(conn)
 
     def _serve(self, conn: Connection) -> None:
         incoming = self._served[conn] = self._arriving[conn]
@@ -170,6 +190,7 @@ class Worker(ThreadWorker):
     def _forget(self, conn: Connection) -> None:
         self.poller.unregister(conn.descriptor)
         self._closing_until_s.pop(conn, None)
+        self._held.discard(conn)
         if incoming := self._arriving.pop(conn, None):
             self._waiting_bytes -= incoming.size
 

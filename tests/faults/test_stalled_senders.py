@@ -1,14 +1,17 @@
 """Requests that are never finished, against real web servers on loopback."""
 
 import http.client
+import select
 import socket
 import ssl
 import time
 from contextlib import ExitStack, closing
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
+from gogh_common.protocol import WAIT_PATH
 from tests.faults.stallers import Stallers
 from tests.support.stack import EmbeddedStack
 from tests.support.tls_stack import TlsStack
@@ -99,3 +102,29 @@ def test_clients_that_never_read_their_answers_give_way_and_that_counts_as_an_ou
             link.sendall(HEALTH)
             assert status_of(link) == 200
         wait_for(lambda: listening_since() != before, "the outage to be noted", 20)
+
+
+def test_long_polls_hold_no_thread_and_end_when_the_node_has_news(up):
+    def ask(link, token, revision):
+        path, bearer = f"{WAIT_PATH}?revision={revision}", f"Authorization: Bearer {token}"
+        link.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n{bearer}\r\n\r\n".encode())
+
+    def threads():
+        pids = up.descendants_running(b"gunicorn")
+        return sum(len(list(Path(f"/proc/{pid}/task").iterdir())) for pid in pids)
+
+    token = (up.home / "demo" / "node-token").read_text().strip()
+    as_node = {"Authorization": f"Bearer {token}"}
+    revision = up.request("GET", "agent/wait/?revision=-1", headers=as_node)[1]["revision"]
+    with ExitStack() as links:
+        threads_before = threads()
+        stranger, *polls = (links.enter_context(connect(up)) for _ in range(201))
+        for link in polls:
+            ask(link, token, revision)
+        ask(stranger, "of-no-node", revision)
+        assert status_of(stranger) == 401
+        assert not select.select(polls, [], [], 0.2)[0]
+        assert threads() < threads_before + 10
+        job = up.submit(["true"])
+        assert {status_of(link) for link in polls} == {200}
+    assert up.wait_for_state(job)["state"] == "succeeded"

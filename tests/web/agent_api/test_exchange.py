@@ -1,5 +1,6 @@
 """Reports that are repeated, late, malformed or from the wrong agent, and the long poll."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
@@ -17,7 +18,6 @@ from gogh_web.cluster.models import Gpu, Node
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Job
 from tests.support.scripted_node import ScriptedNode, allocate
-from tests.support.waiting import wait_for
 
 
 def test_a_report_delivered_twice_counts_once(node, submit, show, api):
@@ -139,13 +139,15 @@ def test_a_gpu_that_vanishes_takes_no_job(submit):
 def test_a_long_poll_ends_when_the_node_gets_a_job(node, submit):
     revision = node.report().revision
     client = Client(headers={"Authorization": f"Bearer {node.token}"})
-    with ThreadPoolExecutor(1) as pool:
-        poll = pool.submit(client.get, WAIT_PATH, {"revision": revision})
-        wait_for(lambda: wakeups._waiters, "the poll to begin")
-        submit()
-        assert not poll.done()
-        allocate()
-        assert poll.result(10).json()["revision"] > revision
+    own, timed, strangers = (threading.Event() for _ in range(3))
+    assert wakeups.hold(f"Bearer {node.token}", f"revision={revision}", 60, own.set)
+    assert wakeups.hold(f"Bearer {node.token}", f"revision={revision}", 0.05, timed.set)
+    assert wakeups.hold("Bearer of-no-node", f"revision={revision}", 60, strangers.set)
+    submit()
+    assert timed.wait(10) and strangers.wait(10) and not own.is_set()
+    allocate()
+    assert own.wait(10)
+    assert client.get(WAIT_PATH, {"revision": revision}).json()["revision"] > revision
 
 
 @pytest.mark.parametrize(

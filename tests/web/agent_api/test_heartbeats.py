@@ -113,14 +113,14 @@ def test_a_heartbeat_brings_output_and_life_and_leaves_the_desired_state(agent, 
 
 
 def test_the_figures_come_when_the_ledger_is_due_and_count_the_whole_time(node, job):
-    Gpu.objects.update(booked_at=timezone.now() - timedelta(seconds=29))
+    Gpu.objects.update(booked_at=timezone.now() - timedelta(seconds=10))
     agent = Agent(node)
     agent.tell()
-    assert 0 < agent.desired.figures_due_in_s <= 1
+    assert 15 < agent.desired.figures_due_in_s <= 20
     index = next(gpu.index for gpu in node.gpus if gpu.uuid in node.assignments[job].gpu_uuids)
     node.draw(index, jobs_mj={job: 5000})
     node.update_gpu(index, utilization_percent=0)
-    Gpu.objects.update(booked_at=F("booked_at") - timedelta(seconds=1))
+    Gpu.objects.update(booked_at=F("booked_at") - timedelta(seconds=20))
     Node.objects.update(figures_at=timezone.now() - timedelta(seconds=25))
     assert beat(node, next_heartbeat(node)).is_taken
     node.sequence += 1
