@@ -131,7 +131,7 @@ def _apply(plan: Plan, fresh: Reading, chosen: Policy) -> None:
     """Its jobs must be locked."""
     if not live_jobs.are_unchanged(_starting(plan)):
         raise StalePlanError("a job has changed since its start was validated")
-    transitions.set_limit(plan.limits)
+    transitions.set_limits(plan.limits)
     transitions.stop(plan.stops)
     transitions.reshare(plan.shares)
     transitions.start(

@@ -10,9 +10,9 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from django.db.models import Q, QuerySet
-from django.db.models.expressions import RawSQL
 from django.utils import timezone
 
+from gogh_web.infra.id_lists import written_out
 from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.dependencies.grammar import Condition, Expression, Kind, parse
 from gogh_web.jobs.models import Dependency, Job
@@ -107,7 +107,7 @@ class Graph:
             return
         # Each query names its rows by id. Just after a large array has come, Postgres's statistics
         # are stale, and it can take many seconds over a join.
-        wanted = Dependency.objects.filter(pk__in=_listed(row.dependency_id for row in rows))
+        wanted = Dependency.objects.filter(pk__in=written_out(row.dependency_id for row in rows))
         parsed = {pk: parse(text) for pk, text in wanted.values_list("pk", "text")}
         for row in rows:
             own = row.user_id, row.project_id, row.name, row.array_index
@@ -117,7 +117,7 @@ class Graph:
         self._read_namesakes(row.user_id for row in rows if row.dependency_id in singletons)
 
     def _read_targets(self, job_ids: Iterable[int]) -> None:
-        listed = _listed(job_ids)
+        listed = written_out(job_ids)
         named = Job.objects.filter(Q(pk__in=listed) | Q(array__in=listed)).order_by("pk")
         for row in named.values_list(*Target.__slots__):
             target = self._targets[row[0]] = Target(*row)
@@ -125,7 +125,7 @@ class Graph:
                 self._members[key].append(target.id)
 
     def _read_namesakes(self, user_ids: Iterable[int]) -> None:
-        live = Job.objects.live().filter(user__in=_listed(user_ids)).order_by("pk")
+        live = Job.objects.live().filter(user__in=written_out(user_ids)).order_by("pk")
         for job_id, user_id, name, state in live.values_list("pk", "user_id", "name", "state"):
             self._namesakes[user_id, name].append(job_id)
             if state == JobState.RUNNING:
@@ -255,9 +255,3 @@ class Graph:
             return f"{cause}: job {condition.target} succeeded"
         ending = "failed" if culprit.state == JobState.FAILED else "was cancelled"
         return f"{cause}: job {culprit.id} {ending}"
-
-
-def _listed(ids: Iterable[int]) -> RawSQL | list[int]:
-    """For an `in` lookup. They are written out, since SQLite takes only so many parameters."""
-    text = ", ".join(f"{each:d}" for each in set(ids))
-    return RawSQL(text, []) if text else []

@@ -13,7 +13,7 @@ from gogh_web.jobs.transitions.starting import (
     mark_started,
     start,
 )
-from gogh_web.jobs.transitions.steering import rescale, send_signal, set_limit, stop
+from gogh_web.jobs.transitions.steering import rescale, send_signal, set_limits, stop
 from gogh_web.jobs.transitions.steps import StateChangedError, lock_jobs
 from gogh_web.jobs.transitions.stopping import ask_all_to_stop, ask_to_stop
 from gogh_web.jobs.transitions.unreachable import note_down, note_lost, note_reachable
@@ -46,7 +46,7 @@ __all__ = [
     "rescale",
     "reshare",
     "send_signal",
-    "set_limit",
+    "set_limits",
     "start",
     "stop",
     "strand",

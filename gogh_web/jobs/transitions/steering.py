@@ -12,7 +12,7 @@ from gogh_web.cluster.models import Node
 from gogh_web.infra import rows
 from gogh_web.jobs.models import Attempt, Job, JobEvent, Part
 from gogh_web.jobs.transitions.steps import StateChangedError, batches, lock, notify_nodes_of
-from gogh_web.jobs.transitions.stopping import ask_all_to_stop, ask_to_stop  # noqa: F401
+from gogh_web.jobs.transitions.stopping import ask_all_to_stop
 from gogh_web.jobs.wording import about, rescaling_sentence
 from gogh_web.tasks import dispatch, registry
 from scheduler.allocation.model.plan import LimitChange, Stop
@@ -46,7 +46,7 @@ def mark_serving(attempt: Attempt, at: datetime) -> None:
 
 
 @transaction.atomic(savepoint=False)
-def set_limit(changes: Sequence[LimitChange]) -> None:
+def set_limits(changes: Sequence[LimitChange]) -> None:
     """The jobs must be locked. An attempt that has ended meanwhile needs none."""
     for batch in batches(changes):
         wanted = {(planned.job_id, planned.replica): planned for planned in batch}

@@ -126,7 +126,7 @@ def test_changes_of_power_limits_take_a_fixed_number_of_queries(submit):
         setting = Setting(running.workload, "v100", power_limit_w=limit_w)
         changes = [LimitChange(job, setting, None, "To save energy.") for job in jobs[:count]]
         with CaptureQueriesContext(connection) as captured:
-            transitions.set_limit(changes)
+            transitions.set_limits(changes)
         return len(captured)
 
     assert queries(2, 125) == queries(12, 150)
