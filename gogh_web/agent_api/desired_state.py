@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
@@ -67,7 +66,7 @@ def desired_state_for(
             for part in wanted
         ],
         receipts=[_receipt(key, known.get(key)) for key in reported_keys],
-        report_interval_s=settings.REPORT_INTERVAL_S,
+        report_interval_s=pace.report_interval_s,
         output_interval_s=pace.output_interval_s,
         figures_due_in_s=pace.figures_due_in_s(gpus, running, timezone.now()),
         tunnels=[_tunnel_request(tunnel, node) for tunnel in tunnels.awaiting(node)],

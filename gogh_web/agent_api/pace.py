@@ -13,12 +13,15 @@ from gogh_web.jobs.models import Attempt
 
 OUTPUT_REPORTS_PER_S = 16
 NODES_AT_FULL_PACE = 80
+# Beyond this many nodes the heartbeats slow too. At half speed, three still come before a silence.
+NODES_AT_FULL_PULSE, SLOWEST_PULSE = 400, 2.0
 # Each report revises a time limit, so none is left out this soon before a limit or its warning.
 BEFORE_A_LIMIT_S = 60.0
 _COUNT_NODES = f"SELECT COUNT(*) FROM {Node._meta.db_table} WHERE retired_at IS NULL"
 
 
 class Pace(NamedTuple):
+    report_interval_s: float
     output_interval_s: float
     booking_interval_s: float
     has_heartbeats: bool
@@ -49,8 +52,11 @@ class Pace(NamedTuple):
 def current() -> Pace:
     ((nodes,),) = rows.fetch(_COUNT_NODES)
     slowdown = max(1.0, nodes / NODES_AT_FULL_PACE)
+    pulse = min(SLOWEST_PULSE, max(1.0, nodes / NODES_AT_FULL_PULSE))
+    report_interval_s = pulse * settings.REPORT_INTERVAL_S
     return Pace(
-        min(settings.REPORT_INTERVAL_S, nodes / OUTPUT_REPORTS_PER_S),
+        report_interval_s,
+        min(report_interval_s, nodes / OUTPUT_REPORTS_PER_S),
         min(ledger.LONGEST_BOOKING_INTERVAL_S, slowdown * ledger.BOOKING_INTERVAL_S),
         has_heartbeats=slowdown > 1,
     )

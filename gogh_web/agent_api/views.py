@@ -1,6 +1,7 @@
 """The routes that agents call. A node's token opens these alone, and for that node alone."""
 
 import functools
+import time
 from collections.abc import Callable
 
 from django.contrib.auth.decorators import login_not_required
@@ -11,7 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_GET, require_POST
 
 from gogh_common import wire
-from gogh_common.protocol import PROTOCOL_VERSION, Report
+from gogh_common.protocol import ANSWER_TIMEOUT_S, PROTOCOL_VERSION, Report
 from gogh_web.accounts.secrets import bearer_secret, digest_of
 from gogh_web.agent_api import heartbeats, intake, silence, versions
 from gogh_web.cluster.models import Node
@@ -72,7 +73,11 @@ def report(request: HttpRequest, node: Node) -> HttpResponse:
         check_bounds(message)
         if getattr(connection, "pool", None):
             connection.close()  # A waiting thread must not hold one of the pool's few.
+        abandoned_s = time.monotonic() + ANSWER_TIMEOUT_S
         with precedence.for_report():
+            if time.monotonic() > abandoned_s:  # Its agent has sent another, which is waiting too.
+                outages.may_have_missed_reports.set()
+                return _refusal(503, "The server is too busy.")
             desired = intake.receive(node.pk, digest_of(_secret_in(request)), message)
     except RequestDataTooBig:
         return _refusal(413, "The report is too large.")

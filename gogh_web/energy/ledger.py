@@ -26,7 +26,7 @@ from gogh_web.infra import rows
 from gogh_web.jobs.models import Payer
 
 BOOKING_INTERVAL_S = 10.0
-LONGEST_BOOKING_INTERVAL_S = 30.0  # on a large site
+LONGEST_BOOKING_INTERVAL_S = 60.0  # on a large site
 # The energy of an outage is spread evenly over intervals of this length, so that sums by time hold.
 LONGEST_INTERVAL_S = 300.0
 MOST_PIECES = 300

@@ -1,9 +1,11 @@
 """Stores an attempt's output in bounded space, and reads it back piece by piece."""
 
 import codecs
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from django.db import connection
 
 from gogh_common.protocol import LOG_HEAD_BYTES, LOG_TAIL_BYTES
 from gogh_web.infra import rows
@@ -53,31 +55,29 @@ def append(outputs: Mapping[Part, Output]) -> None:
             # If its node came back very late, it must still be able to let go.
             if not part.log_expired_at:
                 new[part.pk] = LogChunk(
-                    part=part, start=start, end=end, data=data[start - offset :]
+                    part_id=part.pk, start=start, end=end, data=data[start - offset :]
                 )
     if not new:
         return
     _drop_middles(new.values())
     # A progress bar would otherwise leave a row for every report.
-    extended = _small_chunks_before(new)
-    for last in extended:
-        added = new.pop(last.part_id)
-        last.data, last.end = bytes(last.data) + bytes(added.data), added.end
-    rows.update(LogChunk, extended, ["data", "end"])
-    rows.insert(list(new.values()))
+    small = [one for one in new.values() if one.start and one.end - one.start < SMALL_CHUNK_BYTES]
+    extended = _extend_small_chunks(small) if small else set()
+    rows.insert([chunk for part_id, chunk in new.items() if part_id not in extended])
 
 
-def _small_chunks_before(new: Mapping[int, LogChunk]) -> list[LogChunk]:
-    ends = [(part_id, chunk.start) for part_id, chunk in new.items() if chunk.start]
-    if not ends:
-        return []
+def _extend_small_chunks(added: Sequence[LogChunk]) -> set[int]:
+    """Add each to the chunk before it, if that is small. Returns the ids of those parts."""
+    table, binary = LogChunk._meta.db_table, connection.data_types["BinaryField"]
     found = rows.fetch(
-        f'SELECT id, part_id, start, "end", data FROM {LogChunk._meta.db_table}'
-        f' WHERE part_id IN ({rows.places(ends)}) AND "end" IN ({rows.places(ends)})'
-        f' AND "end" - start < {SMALL_CHUNK_BYTES}',
-        [*(part_id for part_id, _ in ends), *(end for _, end in ends)],
+        f"""WITH added (part, at, until, bytes)
+            AS (VALUES {", ".join(["(%s, %s, %s, %s)"] * len(added))})
+            UPDATE {table} SET "end" = until, data = CAST(data || bytes AS {binary})
+            FROM added WHERE part_id = part AND "end" = at AND "end" - start < {SMALL_CHUNK_BYTES}
+            RETURNING part_id""",
+        [value for one in added for value in (one.part_id, one.start, one.end, one.data)],
     )
-    return [LogChunk(*row) for row in found if (row[1], row[3]) in ends]
+    return {part_id for (part_id,) in found}
 
 
 def _drop_middles(new: Iterable[LogChunk]) -> None:

@@ -14,6 +14,7 @@ from typing import TypeVar
 from gogh_agent.system.atomic_files import AgentError
 from gogh_common import connections, tls, wire
 from gogh_common.protocol import (
+    ANSWER_TIMEOUT_S,
     HEARTBEAT_PATH,
     JOIN_PATH,
     LONG_POLL_S,
@@ -31,7 +32,6 @@ from gogh_common.protocol import (
 
 Reply = TypeVar("Reply")
 
-_TIMEOUT_S = 15.0
 # Far above a full node of jobs with the longest commands and environments that the server takes.
 _LONGEST_REPLY_BYTES = 1024 * 1024 * 1024
 _PIECE_BYTES = 64 * 1024
@@ -82,7 +82,9 @@ class ServerLink:
         return _read(HeartbeatReply, self._request(HEARTBEAT_PATH, heartbeat))
 
     def wait(self, revision: int) -> int:
-        reply = self._request(f"{WAIT_PATH}?revision={revision}", None, LONG_POLL_S + _TIMEOUT_S)
+        reply = self._request(
+            f"{WAIT_PATH}?revision={revision}", None, LONG_POLL_S + ANSWER_TIMEOUT_S
+        )
         return _read(Revision, reply).revision
 
     def greet(self, has_token: bool) -> float | None:
@@ -96,7 +98,7 @@ class ServerLink:
         date = email.utils.parsedate_tz(self._date)
         return email.utils.mktime_tz(date) if date else None
 
-    def _request(self, path: str, message: object, timeout_s: float = _TIMEOUT_S) -> object:
+    def _request(self, path: str, message: object, timeout_s: float = ANSWER_TIMEOUT_S) -> object:
         body = None if message is None else wire.encode(message)
         try:
             route = connections.route(self.url + path, self._ca_file, timeout_s, self._proxy)

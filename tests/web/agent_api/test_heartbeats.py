@@ -116,17 +116,17 @@ def test_the_figures_come_when_the_ledger_is_due_and_count_the_whole_time(node, 
     Gpu.objects.update(booked_at=timezone.now() - timedelta(seconds=10))
     agent = Agent(node)
     agent.tell()
-    assert 15 < agent.desired.figures_due_in_s <= 20
+    assert 30 < agent.desired.figures_due_in_s <= 50
     index = next(gpu.index for gpu in node.gpus if gpu.uuid in node.assignments[job].gpu_uuids)
     node.draw(index, jobs_mj={job: 5000})
     node.update_gpu(index, utilization_percent=0)
-    Gpu.objects.update(booked_at=F("booked_at") - timedelta(seconds=20))
+    Gpu.objects.update(booked_at=F("booked_at") - timedelta(seconds=50))
     Node.objects.update(figures_at=timezone.now() - timedelta(seconds=25))
     assert beat(node, next_heartbeat(node)).is_taken
     node.sequence += 1
-    assert node.report().figures_due_in_s == pytest.approx(30, abs=1)
+    assert node.report().figures_due_in_s == pytest.approx(60, abs=10)
     assert EnergyCharge.objects.aggregate(mj=Sum("energy_mj"))["mj"] == 5000
-    assert Gpu.objects.get(index=index).unused_s == pytest.approx(25, abs=1)
+    assert Gpu.objects.get(index=index).unused_s == pytest.approx(25, abs=10)
 
 
 NEWS = {

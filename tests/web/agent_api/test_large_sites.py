@@ -1,5 +1,6 @@
 """What keeps a large site quick: few statements, paced reports, and rounds that block nobody."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -9,11 +10,12 @@ from django.test.utils import CaptureQueriesContext
 
 from gogh_common import wire
 from gogh_common.protocol import DesiredState
-from gogh_web.agent_api import silence
+from gogh_web.agent_api import silence, views
 from gogh_web.allocation import notes, rounds
-from gogh_web.cluster.models import Node
+from gogh_web.cluster.models import Node, silent_after
 from gogh_web.energy import ledger
-from gogh_web.jobs.models import Job
+from gogh_web.infra import outages
+from gogh_web.jobs.models import Job, LogChunk
 from gogh_web.management.commands import web
 from gogh_web.tasks import dispatch, registry
 from gogh_web.tasks.models import TaskState
@@ -49,6 +51,18 @@ def test_output_is_sent_at_once_on_a_small_site_and_with_the_reports_on_a_large_
     assert interval_s() < 0.1
     Node.objects.bulk_create(Node(name=f"node{number}") for number in range(255))
     assert interval_s() == settings.REPORT_INTERVAL_S
+    Node.objects.bulk_create(Node(name=f"more{number}") for number in range(2000))
+    assert interval_s() == node.report().report_interval_s == silent_after().total_seconds() / 3
+
+
+def test_a_report_whose_agent_has_stopped_waiting_is_dropped_and_not_held_against_it(
+    node, monkeypatch
+):
+    monkeypatch.setattr(views, "ANSWER_TIMEOUT_S", -1)
+    monkeypatch.setattr(outages, "may_have_missed_reports", threading.Event())
+    assert node.post(node.message()).status_code == 503
+    assert Node.objects.get().sequence == node.sequence - 1
+    assert outages.may_have_missed_reports.is_set()
 
 
 def test_every_new_job_is_told_why_it_waits_and_changed_reasons_follow(node, submit, monkeypatch):
@@ -113,3 +127,12 @@ def test_a_second_web_server_must_have_the_first_ones_key(monkeypatch):
     silence.time.sleep = lambda _seconds: None  # the first has stopped
     start("second")
     assert len(started) == 2
+
+
+def test_small_pieces_of_output_share_a_row_whatever_their_bytes(node, submit):
+    job, pieces = submit(), [b"a\0b", b"\xff\0", bytes(range(256)), b"\xc3"]
+    node.start_jobs()
+    for piece in pieces:
+        node.write(job, piece)
+        node.report()
+    assert [bytes(chunk.data) for chunk in LogChunk.objects.all()] == [b"".join(pieces)]
