@@ -100,7 +100,7 @@ def _start_keeper(_pid: int) -> None:
 def _keep() -> NoReturn:
     """Renews each lease once it has been held for a while, and from then on at every look."""
     while True:
-        time.sleep(RENEWAL_S)
+        threading.Event().wait(RENEWAL_S)
         for lease in [lease for lease, due_s in _held.copy().items() if due_s <= time.monotonic()]:
             try:
                 with suppress(LeaseLostError):
