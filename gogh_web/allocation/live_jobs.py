@@ -68,10 +68,11 @@ _kinds: WeakValueDictionary[tuple[Any, ...], Kind] = WeakValueDictionary()
 
 def _row(values: Sequence[Any]) -> Any:
     # Thousands of jobs have the same state, reason and command.
-    job = _Stored._make([sys.intern(one) if type(one) is str else one for one in values])
+    job: Any = _Stored._make([sys.intern(one) if type(one) is str else one for one in values])
     is_queued = job.state == JobState.QUEUED
     may_be_placed = is_queued or job.checkpointable or job.service or job.whole_nodes
     task = None if job.workload_named else job.array_index
+    key: tuple[Any, ...]
     key = may_be_placed, task is not None, tuple(job.gpu_types), *_kind_values(job)
     kind = _kinds.get(key) or _kinds.setdefault(key, Kind(*key))
     return _Row._make((*job, is_queued, kind, (job.workload_id, job.command_digest, task)))

@@ -6,7 +6,7 @@ others have shown is kept until more are settled.
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
@@ -33,10 +33,15 @@ Shown = TypeVar("Shown")
 
 @dataclass(frozen=True, eq=False)
 class PastMemory:
-    """A command's peaks, each with its card's size, and the largest card on which it ran out."""
+    """A command's peak on each size of card, and the largest card on which it first ran out."""
 
-    peaks: tuple[Peak, ...]
+    by_card_gb: Mapping[float, float]
     outgrew_gb: float
+
+    @functools.cached_property
+    def peaks(self) -> list[Peak]:
+        """On unified memory, a job can take more than its card has."""
+        return [Peak(gb, max(card_gb, gb)) for card_gb, gb in self.by_card_gb.items()]
 
     @functools.cached_property
     def smallest_card_gb(self) -> float:
@@ -51,9 +56,8 @@ class PastMemory:
         return highest(self.peaks)
 
     def joined(self, other: "PastMemory") -> "PastMemory":
-        """With the highest peak on each size of card."""
-        by_card = {peak.card_gb: peak for peak in sorted(self.peaks + other.peaks)}
-        return PastMemory(tuple(by_card.values()), max(self.outgrew_gb, other.outgrew_gb))
+        highest_last = sorted([*self.by_card_gb.items(), *other.by_card_gb.items()])
+        return PastMemory(dict(highest_last), max(self.outgrew_gb, other.outgrew_gb))
 
 
 class History:
@@ -82,7 +86,8 @@ class History:
 
 @Fixed
 def _ended_lately() -> QuerySet[Any, Any]:
-    return Job.objects.filter(settled=False, ended_at__isnull=False).values_list("id")
+    ran = Job.objects.filter(started_at__isnull=False, ended_at__isnull=False)
+    return ran.filter(settled=False).values_list("id")
 
 
 class _Summary(Generic[Key, Shown]):
@@ -141,9 +146,7 @@ def _peaks(attempts: Any, *apart: str) -> QuerySet[Any, Any]:
 
 def _peak(*row: Any) -> tuple[Command, PastMemory]:
     workload, digest, task, card_gb, peak_gb, outgrew_gb = row
-    # On unified memory, a job can take more than its card has.
-    peak = Peak(peak_gb, max(card_gb or math.inf, peak_gb))
-    return (workload, digest, task), PastMemory((peak,), outgrew_gb or 0.0)
+    return (workload, digest, task), PastMemory({card_gb or math.inf: peak_gb}, outgrew_gb or 0.0)
 
 
 def _last_runs(attempts: Any, *apart: str) -> QuerySet[Any, Any]:
