@@ -21,7 +21,7 @@ from scheduler.allocation.costs.candidates import Candidates
 from scheduler.allocation.costs.power_curves import PowerCurve, PowerPoint, has_speed
 from scheduler.allocation.decide import decide, no_garbage_collection
 from scheduler.allocation.model.plan import HostPolicy, PolicyName, Start
-from scheduler.allocation.round.context import RoundContext
+from scheduler.allocation.round.context import RoundPrices
 from scheduler.allocation.state.power_limits import MIN_GAIN
 from scheduler.catalog import Setting, Source
 
@@ -53,7 +53,7 @@ def _rehearse(supposed: Job) -> Prospects:
     cache, profiles = warm.estimate_cache, warm.row_filter.profiles
     snapshot = snapshots.take(timezone.now(), lambda: profiles, supposed).snapshot
     job = next(each for each in snapshot.waiting if each.id == supposed.pk)
-    candidates = RoundContext(snapshot, cache, chosen).pricer.of([job])[job]
+    candidates = RoundPrices(snapshot, cache, chosen).pricer.of([job])[job]
     start = None
     if len(snapshot.waiting) <= LONGEST_QUEUE:
         starts = decide(snapshot, cache, chosen).starts

@@ -24,6 +24,8 @@ from scheduler.eligibility import Exclusion
 
 _HOST_IS_FULL = "The nodes with free GPUs have too few cores or too little memory left for it."
 _MAX_CAUSES_SHOWN = 2
+# Further back, a reason names no reservation, so that a long queue's reasons stay true.
+_FRONT_JOBS = 200
 _WHY_NOT = {
     Exclusion.ACCESS: "is on a node that may not run it",
     Exclusion.GPU_MEMORY: "has too little memory for it",
@@ -39,7 +41,7 @@ def waits(draft: Draft, started: Collection[Job]) -> Iterator[Wait]:
     context = draft.context
     if len(started) == len(context.snapshot.waiting) and not context.sizings:
         return
-    reasons = _WaitReasons(draft)
+    reasons = _WaitReasons(draft, started)
     for job in context.snapshot.waiting:
         if sizing := context.sizings.get(job):
             unstarted = [replica for replica in sizing.new if replica not in started]
@@ -75,7 +77,7 @@ def _put_off(draft: Draft) -> Iterator[tuple[Job, str]]:
 class _WaitReasons:
     """Explains waits by what is left of the cluster once the plan's starts have their GPUs."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, started: Collection[Job]) -> None:
         self._draft = draft
         self._capacity = capacity = draft.context.capacity
         self._claims = capacity.claims and Claims(draft.node_jobs)
@@ -84,6 +86,7 @@ class _WaitReasons:
         self._free = capacity.free_gpus(without=taken)
         self._unreserved = capacity.free_gpus(without=taken | reserved_gpu_ids(draft.reservations))
         self._put_off = dict(_put_off(draft))
+        self._front = set(draft.context.queue[: len(started) + _FRONT_JOBS])
         self._known: dict[object, str] = {}
 
     def of(self, job: Job) -> str:
@@ -112,12 +115,13 @@ class _WaitReasons:
                 f"{' and '.join(reservation.nodes)} are reserved for it as their jobs end."
             )
         is_plain = self._capacity.most_w == math.inf and not self._capacity.claims
-        key = candidates.signature if candidates.choices and is_plain else candidates
+        is_near = job in self._front
+        key = candidates.signature if candidates.choices and is_plain else candidates, is_near
         if key not in self._known:
-            self._known[key] = self._explain(candidates)
+            self._known[key] = self._explain(candidates, is_near)
         return self._known[key]
 
-    def _explain(self, candidates: Candidates) -> str:
+    def _explain(self, candidates: Candidates, is_near: bool) -> str:
         if not candidates.choices:
             missing = held_by_a_desktop(candidates) or what_is_missing(candidates)
             return f"No such GPU at present: {missing}."
@@ -129,7 +133,7 @@ class _WaitReasons:
         if not any(map(self._capacity.hardware.is_available, candidates.shapes)):
             sentences = [f"The GPUs that it needs ({types}) are unavailable: {causes}."]
         else:
-            sentences = [self._shortage(candidates, types)]
+            sentences = [self._shortage(candidates, types, is_near)]
             if causes:
                 sentences.append(f"Some are unavailable: {causes}.")
         for obstacle, why_not in _WHY_NOT.items():
@@ -151,7 +155,7 @@ class _WaitReasons:
             return False
         return not any(self._free.fits(each, claims.admits([candidates], each)) for each in shapes)
 
-    def _shortage(self, candidates: Candidates, types: str) -> str:
+    def _shortage(self, candidates: Candidates, types: str, is_near: bool) -> str:
         shapes, class_of = candidates.shapes, self._capacity.hardware.class_of
         if candidates.needs.whole_nodes:
             return f"It needs whole nodes ({types}), and too few are empty."
@@ -162,15 +166,17 @@ class _WaitReasons:
         usable = {
             each for shape in filter(self._free.fits, shapes) for each in shape.gpu_class.plain
         }
-        for ahead in self._reservations.values():
+        for ahead in self._reservations.values() if is_near else ():
             if any(class_of[gpu_id] in usable for gpu_id in ahead.gpu_ids):
                 return (
                     f"The free GPUs on {' and '.join(ahead.nodes)} are reserved for a larger job, "
                     f"job {ahead.job.id}, which is ahead in the queue."
                 )
+        taken = "busy" if is_near else "busy or reserved"
         if candidates.needs.gpus > 1:
-            return f"It needs {gpus_needed(candidates, 'free ')} ({types}), and too many are busy."
-        return f"Every GPU that it can use ({types}) is busy."
+            needed = gpus_needed(candidates, "free ")
+            return f"It needs {needed} ({types}), and too many are {taken}."
+        return f"Every GPU that it can use ({types}) is {taken}."
 
     def _unavailability(self, gpu_classes: Iterable[GpuClass]) -> str:
         if not (hardware := self._capacity.hardware).unavailable_ids:

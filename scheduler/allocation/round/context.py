@@ -27,13 +27,8 @@ from scheduler.allocation.state.power_cap import PowerBudget
 UNREADABLE_AFTER_S = 600.0
 
 
-class RoundContext:
-    """The snapshot, with its services sized and every job priced alone.
-
-    `wanted` are the jobs and new replicas that could start now, in queue order. `queue` is the
-    same without the moved jobs that have a destination. A job that is too large for its quota is
-    in `outgrown` instead. `oldest` has each user's oldest job that could run at all.
-    """
+class RoundPrices:
+    """The hardware, what is free of it, and the prices that the backlog sets. No job is priced."""
 
     def __init__(self, snapshot: Snapshot, estimate_cache: EstimateCache, policy: Policy) -> None:
         self.snapshot = snapshot
@@ -44,6 +39,31 @@ class RoundContext:
         self.capacity = FreeCapacity(self.hardware, snapshot.running, self.wake_costs.unready)
         self.pricing = Pricing.of(policy, self._backlog(), snapshot.power_cap_w is not None)
         self.pricer = Pricer(estimate_cache, self.hardware, self.pricing, now_s)
+
+    def _backlog(self) -> float:
+        """The GPUs that waiting jobs ask for beyond the free ones, per GPU of the cluster."""
+        types, now_s = self.hardware.available_types, self.now_s
+        asked = sum(
+            job.gpus
+            for job in self.snapshot.waiting
+            if job.not_before_s <= now_s
+            and not job.service
+            and not (job.gpu_types and types.isdisjoint(job.gpu_types))
+        )
+        return max(0, asked - self.capacity.free_count) / max(1, len(self.snapshot.gpus))
+
+
+class RoundContext(RoundPrices):
+    """The snapshot, with its services sized and every job priced alone.
+
+    `wanted` are the jobs and new replicas that could start now, in queue order. `queue` is the
+    same without the moved jobs that have a destination. A job that is too large for its quota is
+    in `outgrown` instead. `oldest` has each user's oldest job that could run at all.
+    """
+
+    def __init__(self, snapshot: Snapshot, estimate_cache: EstimateCache, policy: Policy) -> None:
+        super().__init__(snapshot, estimate_cache, policy)
+        now_s = snapshot.now_s
         waiting, running = self._size_services()
         wanted = [job for job in waiting if job.not_before_s <= now_s]
         quotas = Quotas.of(snapshot, wanted)
@@ -75,18 +95,6 @@ class RoundContext:
         if self.policy.name != PolicyName.TYPE_BLIND or not self.queue:
             return None
         return random.Random(f"{self.snapshot.seed} {self.snapshot.now_s} {self.queue[0].id}")
-
-    def _backlog(self) -> float:
-        """The GPUs that waiting jobs ask for beyond the free ones, per GPU of the cluster."""
-        types, now_s = self.hardware.available_types, self.now_s
-        asked = sum(
-            job.gpus
-            for job in self.snapshot.waiting
-            if job.not_before_s <= now_s
-            and not job.service
-            and not (job.gpu_types and types.isdisjoint(job.gpu_types))
-        )
-        return max(0, asked - self.capacity.free_count) / max(1, len(self.snapshot.gpus))
 
     def _size_services(self) -> tuple[list[Job], list[Job]]:
         """The waiting and the running jobs, with each service replaced by its replicas."""

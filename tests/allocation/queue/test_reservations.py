@@ -57,6 +57,13 @@ def test_a_backlog_for_one_type_does_not_keep_a_large_job_from_reserving_another
     assert "reserved for a larger job, job 1" in reason(plan, 2)
 
 
+def test_far_back_in_the_queue_a_reason_names_no_reservation():
+    running = job(999, on="a0")
+    plan = plan_for(scene(node("a", "fast", 4), running, LARGE, *map(job, range(2, 300))))
+    assert "reserved for a larger job, job 1" in reason(plan, 200)
+    assert reason(plan, 201) == "Every GPU that it can use (fast) is busy or reserved."
+
+
 def test_a_reservation_stays_when_its_user_falls_behind_in_fair_share():
     heavy, light = AccountKey.of("heavy", "p"), AccountKey.of("light", "p")
     large, small = replace(LARGE, accounts=heavy), job(2, accounts=light)
