@@ -53,6 +53,7 @@ class Hardware:
     `classes` are the plain ones. `gpus_by_class` also has the mixed ones that `jobs` may use, and
     `overlapping` has, for each class that is or is in a mixed one, the others with GPUs of its own.
     Plain classes that differ only in their pool, and have like nodes, have one `first_twin`.
+    `twins` has their shapes of one GPU, by the first's.
     """
 
     def __init__(
@@ -102,6 +103,9 @@ class Hardware:
             each: firsts.setdefault((each.in_pool(""), self.node_classes_of[each]), each)
             for each in self.classes
         }
+        self.twins: dict[Shape, list[Shape]] = {}
+        for each, first in self.first_twin.items():
+            self.twins.setdefault(Shape(first), []).append(Shape(each))
         self.has_twins = len(firsts) < len(self.classes)
         self._large_nodes: dict[tuple[GpuClass, Share], list[tuple[int, float]]] = {}
         self._leanest: dict[tuple[GpuClass, int], tuple[Share, Share]] = {}

@@ -96,13 +96,12 @@ class Candidates:
             return []
         if needs.gpu_memory_gb is None and not needs.workload_named:
             return []
-        alone = (
-            curve
-            for curve in self.choices
-            if curve.shape.gpus == 1 and not curve.shape.gpu_class.is_exclusive
-        )
-        shapes = [curve.shape for curve in alone if has_work_speed(curve.top.estimates[0])]
-        return [shape for shape in shapes if shape not in self.unshareable]
+        own = self.template or self
+        alone = (c for c in own.choices if c.shape.gpus == 1 and not c.shape.gpu_class.is_exclusive)
+        known = (curve for curve in alone if has_work_speed(curve.top.estimates[0]))
+        # A twin's curve has the very points of the template's.
+        allowed = {id(curve.points) for curve in known if curve.shape not in own.unshareable}
+        return [curve.shape for curve in self.choices if id(curve.points) in allowed]
 
     def alone(self, shape: Shape) -> Estimate:
         """With no partner, at the default power limit."""

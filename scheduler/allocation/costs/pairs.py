@@ -73,6 +73,16 @@ def refused_by(first: Candidates, shape: Shape, pricer: Pricer) -> set[Candidate
 
 def allowed_curves(pairs: Sequence[Pair], pricer: Pricer) -> list[PowerCurve | None]:
     """Each pair's curve, or None if it may not share or gains nothing by it."""
+    return [curve if gains else None for curve, gains in _judged(pairs, pricer)]
+
+
+def safe_curves(pairs: Sequence[Pair], pricer: Pricer) -> list[PowerCurve | None]:
+    """Each pair's curve, whatever it gains, or None if it may not share."""
+    return [curve for curve, _ in _judged(pairs, pricer)]
+
+
+def _judged(pairs: Sequence[Pair], pricer: Pricer) -> list[tuple[PowerCurve | None, bool]]:
+    """Each pair's curve if it is safe, and whether it gains."""
     firsts = {pair.first for pair in pairs}
     entries = {first: pricer.estimate_cache.entries(first.needs.workload) for first in firsts}
     with suppress(KeyError):
@@ -81,10 +91,10 @@ def allowed_curves(pairs: Sequence[Pair], pricer: Pricer) -> list[PowerCurve | N
     possible = [pair for pair in missing if _may_fit(pair)]
     curves = dict(zip(possible, _curves(possible, pricer), strict=True))
     for pair, own in missing.items():
-        curve = curves.get(pair)
-        is_allowed = curve and _is_safe(pair, curve) and _gains(pair, curve, pricer.pricing)
-        own[pair] = curve if is_allowed else None
-        if not is_allowed:
+        curve = curves[pair] if pair in curves and _is_safe(pair, curves[pair]) else None
+        gains = curve is not None and _gains(pair, curve, pricer.pricing)
+        own[pair] = curve, gains
+        if not gains:
             refused_by(pair.first, pair.shape, pricer).add(pair.second)
     return [entries[pair.first][pair] for pair in pairs]
 

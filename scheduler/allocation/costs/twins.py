@@ -3,7 +3,8 @@
 A site with many features has many pools, and would otherwise price every job anew for each.
 """
 
-from operator import attrgetter
+from itertools import compress
+from operator import attrgetter, not_
 from typing import NamedTuple
 
 from scheduler.allocation.common.hardware import GpuClass, Hardware, Shape
@@ -24,13 +25,17 @@ class Reach(NamedTuple):
 
     @classmethod
     def of(cls, needs: Needs, hardware: Hardware) -> "Reach":
-        reach = cls({}, {})
-        for gpu_class in hardware.classes:
-            if why := hardware.exclusion(needs, gpu_class):
-                reach.closed[gpu_class] = why
-            else:
-                first = Shape(hardware.first_twin[gpu_class])
-                reach.shapes.setdefault(first, []).append(Shape(gpu_class))
+        """Twins that are all open to the job, or all closed, are excluded for the same cause."""
+        reach, pools = cls({}, {}), needs.pools
+        for first, twins in hardware.twins.items():
+            is_open = [pools is None or twin.gpu_class.pool in pools for twin in twins]
+            for alike in (compress(twins, is_open), compress(twins, map(not_, is_open))):
+                if not (shapes := list(alike)):
+                    continue
+                if why := hardware.exclusion(needs, shapes[0].gpu_class):
+                    reach.closed.update({shape.gpu_class: why for shape in shapes})
+                else:
+                    reach.shapes[first] = shapes
         return reach
 
 

@@ -14,6 +14,7 @@ subject to  Σ jobs[o, c]  · x[o] = Σ s[c, u]                       for each w
 
 The relaxation is solved first, and is mostly whole already. Where it is not, a small program is
 solved exactly. Of a large one the whole parts are kept, and only the rest is solved exactly.
+While that rest is large too, some of its fractions are rounded up, and it is relaxed again.
 """
 
 import math
@@ -34,6 +35,9 @@ from scheduler.hosts.shares import total
 # Estimates are far less exact than this, so a closer optimum is not worth the solver's time.
 RELATIVE_GAP = 0.002
 _MOST_OPTIONS_SOLVED_EXACTLY = 150
+_MOST_OPTIONS_LEFT = 500
+# Of a relaxation's fractions. The next one can still make up for so many.
+_SHARE_ROUNDED_UP = 0.15
 # One more start may push a chain of jobs onto costlier places. Longer chains are not worth it.
 _LONGEST_CHAIN = 8
 _WHOLE = 1e-5
@@ -69,6 +73,13 @@ def solve(problem: Problem, solver: Solver) -> Solution:
         program.is_lifted.upBound = 0
         solver.relax(program.model)
     rest = program.rest()
+    while len(rest.uses) > _MOST_OPTIONS_LEFT:
+        solver.relax(rest.model)
+        if not (raised := rest.to_round_up()):
+            break
+        rest = rest.rest(raised)
+    if len(rest.uses) > _MOST_OPTIONS_LEFT and rest.is_whole():
+        return rest.solution(True)
     return rest.solution(solver.solve(rest.model, program.gap))
 
 
@@ -89,6 +100,10 @@ def _on_few_twins(options: Sequence[Option], problem: Problem) -> list[Option]:
         count = min(len(twins), math.ceil(len(job_class.jobs) / _JOBS_PER_TWIN))
         kept += [twins[(turn + number) % len(twins)] for number in range(count)]
     return kept
+
+
+def _started(uses: Mapping[Option, int]) -> Counter[JobClass]:
+    return Counter(each for option, count in uses.items() for each in count * option.classes)
 
 
 def _is_whole(value: float) -> bool:
@@ -131,13 +146,37 @@ class _Program:
         uses.update({option: round(x.value()) for option, x in self.uses.items()})
         return Solution(+uses, round(self.is_lifted.value()) == 1, is_optimal, not self._kept)
 
-    def rest(self) -> "_Program":
+    def to_round_up(self) -> list[Option]:
+        """Some of the largest fractions, which fit every row beside the whole parts."""
+        option_of = {x: option for option, x in self.uses.items()}
+        rooms, rows_of = [], defaultdict(list)
+        for row, constraint in enumerate(self.model.constraints()):
+            rooms.append(_WHOLE - constraint.constant)
+            for x, amount in constraint.items():
+                rooms[row] -= amount * (int(x.value() + _WHOLE) if x in option_of else x.upBound)
+                rows_of[x].append((row, amount))
+        split = [x for x in option_of if not _is_whole(x.value())]
+        raised: list[Option] = []
+        for x in sorted(split, key=lambda x: -(x.value() % 1)):
+            fits = all(amount <= rooms[row] for row, amount in rows_of[x])
+            if fits and len(raised) < _SHARE_ROUNDED_UP * len(split):
+                raised.append(option_of[x])
+                for row, amount in rows_of[x]:
+                    rooms[row] -= amount
+        return raised
+
+    def rest(self, raised: Sequence[Option] = ()) -> "_Program":
         """The program for the jobs that the relaxation has split, all else being as it says."""
         values = {option: x.value() for option, x in self.uses.items()}
-        kept = {option: int(value + _WHOLE) for option, value in values.items() if value > _WHOLE}
+        used = {option: int(value + _WHOLE) for option, value in values.items() if value > _WHOLE}
         split = {
-            each for option in kept if not _is_whole(values[option]) for each in option.classes
+            each for option in used if not _is_whole(values[option]) for each in option.classes
         }
+        kept = Counter(self._kept)
+        kept.update(used)
+        kept.update(raised)
+        started = _started(kept)
+        split = {each for each in split if started[each] < len(each.jobs)}
         options = [option for option in self.uses if split.issuperset(option.classes)]
         rest = _Program(self._problem, options, kept)
         rest.is_lifted.lowBound = rest.is_lifted.upBound = round(self.is_lifted.value())
@@ -145,7 +184,9 @@ class _Program:
 
     def _at_most(self, amounts: Mapping[Option, float], bound: float, if_lifted: float = 0) -> None:
         terms = {self.uses[o]: amount for o, amount in amounts.items() if o in self.uses}
-        used = sum(amounts.get(option, 0) * count for option, count in self._kept.items())
+        used = sum(
+            amounts[option] * self._kept[option] for option in amounts if option in self._kept
+        )
         if if_lifted:
             terms[self.is_lifted] = -if_lifted
         if terms:
@@ -164,10 +205,7 @@ class _Program:
         for option, x in self.uses.items():
             for job_class in option.classes:
                 uses_of[job_class][x] = uses_of[job_class].get(x, 0) + 1
-        started: Counter[JobClass] = Counter()
-        for option, count in self._kept.items():
-            for job_class in option.classes:
-                started[job_class] += count
+        started = _started(self._kept)
         due_urgency = 2 * max(problem.urgency.values(), default=1)
         self.is_lifted.upBound = 0
         for number, (job_class, terms) in enumerate(uses_of.items()):
@@ -201,7 +239,8 @@ class _Program:
             if not option.joins:
                 by_class[option.curve.shape.gpu_class].append(option)
         for gpu_class in by_class:
-            within = (own for other, own in by_class.items() if gpu_class.covers(other))
+            others = by_class if gpu_class.members else [gpu_class]
+            within = (by_class[other] for other in others if gpu_class.covers(other))
             shapes = {option: option.curve.shape for own in within for option in own}
             sizes = sorted({1, *(shape.gpus_per_node for shape in set(shapes.values()))})
             for g, state in product(sizes, sorted({option.deepest for option in shapes})):

@@ -10,16 +10,20 @@ from numpy.typing import NDArray
 from scheduler.allocation.common.estimate_cache import Sweep
 from scheduler.allocation.common.hardware import Shape
 from scheduler.allocation.costs.candidates import Candidates, Pricer
-from scheduler.allocation.costs.pairs import Pair, allowed_curves
+from scheduler.allocation.costs.pairs import Pair, safe_curves
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 _ITERATIONS = 10
+# Every job is tried beside the jobs at these ranks, from the least to the most easily slowed.
+_PROBES = (1 / 6, 1 / 2, 5 / 6)
 # The log slowdown that stands for a pair that does not run.
 _DOES_NOT_RUN = 1.5
 # How much a job is slowed is corrected for each job. How much it slows others, only its kind tells.
-_WEIGHT_OF_SUFFERING = 0.25
+_WEIGHT_OF_SUFFERING = 0.1
+# The ratio of two log slowdowns that are as small as this is mostly noise.
+_BARELY_SLOWED = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,26 +50,28 @@ def sort_into_kinds(
                 column = shapes.index(curve.shape)
                 alone[row, column], may_share[row, column] = curve.best.score, curve.shape in usable
     suffered = _slowdowns([(candidates, candidates) for candidates in own], shapes, pricer)
-    probe = own[int(np.argsort(suffered.sum(axis=1), kind="stable")[len(own) // 3])]
-    caused = _slowdowns([(probe, candidates) for candidates in own], shapes, pricer)
+    by_suffering = np.argsort(suffered.sum(axis=1), kind="stable")
+    probes = [own[by_suffering[int(share * len(own))]] for share in _PROBES]
+    caused = [_slowdowns([(probe, each) for each in own], shapes, pricer) for probe in probes]
     peaks_gb = np.array([[candidates.needs.gpu_memory_gb or 0.0] for candidates in own])
     features = np.hstack(
         [
             suffered * _WEIGHT_OF_SUFFERING,
-            caused,
+            *caused,
             ~may_share,
             peaks_gb / max(1.0, 2 * peaks_gb.max()),
         ]
     )
     kind_of, typical = _k_means(features, most)
 
-    # A job's part is its kind's typical member's, scaled by how the two differ alone and in pairs.
-    level = np.where(may_share, alone, np.nan) * np.exp(suffered / 2)
-    scale = level / level[typical][kind_of]
-    parts = _own_parts([own[row] for row in typical], shapes, pricer)
-    return Kinds(
-        kind_of, alone, np.nan_to_num(parts[kind_of] * scale[:, None, :], nan=np.inf, posinf=np.inf)
-    )
+    # A job's part is its kind's typical member's, scaled by their prices alone. If it is slowed
+    # twice as much as that one by its like, in the logarithm, it is so by any partner.
+    level, sensitivity = np.where(may_share, alone, np.nan), suffered + _BARELY_SLOWED
+    scale, sensitivity = (each / each[typical][kind_of] for each in (level, sensitivity))
+    parts, slowdowns = _own_parts([own[row] for row in typical], shapes, pricer)
+    further = (slowdowns[kind_of] * (sensitivity[:, None] - 1)).clip(max=_DOES_NOT_RUN)
+    shared = parts[kind_of] * scale[:, None] * np.exp(further)
+    return Kinds(kind_of, alone, np.nan_to_num(shared, nan=np.inf, posinf=np.inf))
 
 
 def _slowdowns(
@@ -88,8 +94,13 @@ def _slowdowns(
     return slowdowns.clip(0, _DOES_NOT_RUN)
 
 
-def _own_parts(typical: Sequence[Candidates], shapes: Sequence[Shape], pricer: Pricer) -> Array:
-    """By kind, partner's kind and shape."""
+def _own_parts(
+    typical: Sequence[Candidates], shapes: Sequence[Shape], pricer: Pricer
+) -> tuple[Array, Array]:
+    """The parts of the price, and the log slowdowns, each by kind, partner's kind and shape.
+
+    A pair that gains too little to share has them too, since others of those kinds may gain enough.
+    """
     usable = [candidates.sharing_shapes for candidates in typical]
     places = [
         (first, second, column)
@@ -100,7 +111,8 @@ def _own_parts(typical: Sequence[Candidates], shapes: Sequence[Shape], pricer: P
     ]
     pairs = [Pair(typical[first], typical[second], shapes[s]) for first, second, s in places]
     parts = np.full((len(typical), len(typical), len(shapes)), np.inf)
-    for (first, second, column), curve in zip(places, allowed_curves(pairs, pricer), strict=True):
+    slowdowns = np.zeros(parts.shape)
+    for (first, second, column), curve in zip(places, safe_curves(pairs, pricer), strict=True):
         if curve:
             gpu_class = curve.shape.gpu_class
             shares = [
@@ -108,7 +120,12 @@ def _own_parts(typical: Sequence[Candidates], shapes: Sequence[Shape], pricer: P
                 for job, estimate in zip(curve.jobs, curve.best.estimates, strict=True)
             ]
             parts[first, second, column], parts[second, first, column] = shares
-    return parts
+            for rows, shared in zip(
+                [(first, second), (second, first)], curve.top.estimates, strict=True
+            ):
+                alone = typical[rows[0]].alone(curve.shape)
+                slowdowns[*rows, column] = math.log(alone.throughput) - math.log(shared.throughput)
+    return parts, slowdowns.clip(0, _DOES_NOT_RUN)
 
 
 def _k_means(features: Array, most: int) -> tuple[Indices, Indices]:

@@ -26,6 +26,8 @@ from scheduler.allocation.state.power_limits import least_watts, measured, pace
 
 MAX_PAIRS = 5000
 _MIN_PAIRS_PER_CLASS = 2
+# Where jobs have to share, the price rests on their partners. That is worth up to twice the pairs.
+_PAIRS_PER_CLASS_IF_CROWDED = 5
 _MAX_KINDS = 56
 # So many more jobs of a sharing group are looked at than could start.
 _LOOK_AHEAD = 32
@@ -80,7 +82,10 @@ def sharing_options(priced: Options) -> list[Option]:
     free_shapes = set(filter(free.fits, shapes))
     sizes = [group.most_matches(len(free_shapes)) for group in groups]
     are_few, gpus_asked = sum(sizes) <= MAX_PAIRS, sum(job.gpus for job in class_of)
-    pairs_per_class = MAX_PAIRS / max(1, sum(len(group.newcomers) for group in groups))
+    newcomers, pairs = sum(len(group.newcomers) for group in groups), MAX_PAIRS
+    if gpus_asked > capacity.free_count:
+        pairs = min(max(pairs, _PAIRS_PER_CLASS_IF_CROWDED * newcomers), 2 * pairs)
+    pairs_per_class = pairs / max(1, newcomers)
     matches: list[_Match] = []
     for group, size in zip(groups, sizes, strict=True):
         wanted = math.ceil(max(pairs_per_class, _MIN_PAIRS_PER_CLASS) * len(group.newcomers))

@@ -88,9 +88,10 @@ def _contenders(
 
     # Jobs that want the same thing form a line, and only its first `most_starts` can be served.
     lines_of: dict[JobClass, set[Hashable]] = defaultdict(set)
+    may_fill = len(class_of) > most_starts
     for option in options:
         for job_class in option.classes:
-            is_alone = not (option.is_shared or option.watts or job_class.quotas)
+            is_alone = may_fill and not (option.is_shared or option.watts or job_class.quotas)
             lines_of[job_class].add(option.curve.shape if is_alone else job_class)
     lengths: Counter[Hashable] = Counter()
     contenders = []

@@ -9,7 +9,7 @@ import pytest
 from scheduler.allocation.common.estimate_cache import EstimateCache
 from scheduler.allocation.decide import decide
 from scheduler.allocation.model.plan import Placement, Policy, SolverStatus
-from scheduler.allocation.model.snapshot import AccountKey, CpuJob, Node
+from scheduler.allocation.model.snapshot import AccountKey, CpuJob, FairShareState, Node
 from scheduler.allocation.model.validate import validate
 from scheduler.allocation.placement import ilp
 from scheduler.allocation.round.context import RoundContext
@@ -57,6 +57,24 @@ def test_a_program_with_only_a_few_twins_for_each_job_still_gives_a_valid_plan(s
         plan = decide(snapshot, RandomEstimates(seed), Policy())
     assert plan.starts
     assert (plan.status is SolverStatus.GREEDY, validate(plan, snapshot)) == (False, [])
+
+
+def test_rounding_a_relaxation_up_keeps_within_the_gpus_the_cap_and_the_quotas(monkeypatch):
+    raised, to_round_up = [], ilp._Program.to_round_up
+
+    def spy(program):
+        raised.append(to_round_up(program))
+        return raised[-1]
+
+    monkeypatch.setattr(ilp._Program, "to_round_up", spy)
+    monkeypatch.setattr(ilp, "_MOST_OPTIONS_SOLVED_EXACTLY", 0)
+    monkeypatch.setattr(ilp, "_MOST_OPTIONS_LEFT", 0)
+    for seed in range(20):
+        quota = {job(0).accounts[0]: FairShareState(max_gpus=9 + seed % 8)}
+        snapshot = replace(pooled_scene(seed), power_cap_w=2000 + 100 * seed, fair_shares=quota)
+        plan = decide(snapshot, RandomEstimates(seed), Policy())
+        assert (plan.status is SolverStatus.GREEDY, validate(plan, snapshot)) == (False, [])
+    assert any(raised)
 
 
 @pytest.mark.parametrize("seed", range(25))
