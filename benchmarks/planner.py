@@ -7,17 +7,27 @@ are simulated. Exits with 1 if a target is missed.
 """
 
 import argparse
+import json
 import math
+import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import planner_cases as cases
-from benchmarks.simulations import Figures, add_run_options, resumed, rows_of_half, verdict
+from benchmarks.simulations import (
+    Figures,
+    add_run_options,
+    datasets,
+    resumed,
+    rows_of_half,
+    verdict,
+)
 from scheduler.allocation.model.plan import Policy
 from scheduler.allocation.model.snapshot import Hint
 from scheduler.catalog import Workload
@@ -45,7 +55,7 @@ SMALL_JOBS, SMALL_GPUS_OF_EACH = 80, 2
 SMALL_BUDGETS = {"gavel": 8_000, "zeus": 14_000, "synergy": 36_000}
 MOST_BEHIND_EXHAUSTIVE = 0.03
 LARGE_TYPES, LARGE_JOBS, LARGE_GPUS_OF_EACH, LARGE_BUDGET = 10, 10_000, 40, 400_000
-LONGEST_MILP_S, LONGEST_ANSWER_S = 10.0, 120.0
+LONGEST_MILP_S, LONGEST_ANSWER_S, LONGEST_EXAMPLE_S = 10.0, 30.0, 11.0
 
 Purchase = Mapping[Offer, int]
 
@@ -200,16 +210,34 @@ def exhaustive(options: argparse.Namespace) -> bool:
     return worst <= MOST_BEHIND_EXHAUSTIVE
 
 
+def example_speed() -> bool:
+    """`gogh-server plan` on Gavel's trace ed69ec, from the command's start to its end."""
+    gavel = datasets() / "gavel"
+    command: list[str | Path] = [
+        *(Path(sys.executable).with_name("gogh-server"), "plan", "--json", "--budget", "100k"),
+        *("--prices", Path(__file__).parents[1] / "examples" / "prices.csv"),
+        *("--truth", gavel / "simulation_throughputs.json"),
+        *("--trace", gavel / "traces" / "ed69ec.trace"),
+    ]
+    began = time.perf_counter()
+    found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    answer_s = time.perf_counter() - began
+    is_met = answer_s <= LONGEST_EXAMPLE_S
+    print(f"ed69ec: whole command {answer_s:.1f} s: {verdict(is_met)}\n  {found['gpus']}")
+    return is_met
+
+
 def speed(options: argparse.Namespace) -> bool:
-    """The measured types and enough estimated ones to make ten, each in five shapes."""
-    is_met = True
+    """The manual's example, then the measured types and enough estimated ones to make ten, each in
+    five shapes."""
+    is_met = "gavel" not in options.data or example_speed()
     for data in options.data:
         prices = cases.prices_of(data) | cases.UNMEASURED_PRICES
         offers = cases.offers_of(dict(list(prices.items())[:LARGE_TYPES]), cases.SHAPES)
         trace = cases.trace_of(data, "all", LARGE_GPUS_OF_EACH, LARGE_JOBS, 0)
         question = Question(LARGE_BUDGET, PriceList(offers), cases.rows_of(data), trace)
         began = time.perf_counter()
-        found = answer(question)
+        found = answer(question, uses_two_cores=True)
         answer_s = time.perf_counter() - began
         problem = Problem(question, trained)
         began = time.perf_counter()

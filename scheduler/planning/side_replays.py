@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from multiprocessing import get_context
+from multiprocessing import current_process, get_context
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -67,9 +67,11 @@ class SideReplays:
 def second_process(replayer: Replayer) -> Iterator[Submit | None]:
     """None if it would gain nothing. It ends with this block, or when this process is killed.
 
-    It is spawned, since a fork would copy the locks that other threads hold.
+    It is spawned, since a fork would copy the locks that other threads hold. A daemonic process,
+    such as a Celery worker's, may have no child.
     """
-    if len(replayer.sample.jobs) < _FEWEST_JOBS_FOR_A_PROCESS or len(os.sched_getaffinity(0)) < 2:
+    is_long = len(replayer.sample.jobs) >= _FEWEST_JOBS_FOR_A_PROCESS
+    if not is_long or len(os.sched_getaffinity(0)) < 2 or current_process().daemon:
         yield None
         return
     spawn = get_context("spawn")

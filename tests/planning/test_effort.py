@@ -91,6 +91,12 @@ def test_the_answer_is_the_same_if_the_second_process_is_killed(new_processes):
     assert len(killed) == 1
 
 
+def test_a_daemonic_process_plans_alone(new_processes, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    with side_replays.second_process(search_of(OFFERS, jobs(12)).replayer) as submit:
+        assert submit is None
+
+
 def test_cancelling_ends_the_second_process(new_processes):
     def cancel(share, step):
         if new_processes():
