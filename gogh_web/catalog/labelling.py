@@ -117,7 +117,11 @@ def place_tasks(label: Workload, tasks: QuerySet[Job]) -> None:
 
     Tasks often differ by design, so one with no forerunner goes by the others only if all agree.
     """
-    present = list(tasks.values_list("pk", "array_index", "workload"))
+    _place(label, tasks, list(tasks.values_list("pk", "array_index", "workload")))
+
+
+def _place(label: Workload, tasks: QuerySet[Job], present: list[tuple[Any, ...]]) -> None:
+    """`present` has each task's id, index and workload."""
     if not present:
         return
     forerunners = Job.objects.filter(label=label, identified=True).order_by("-pk")
@@ -139,22 +143,25 @@ def place_tasks(label: Workload, tasks: QuerySet[Job]) -> None:
         _assign(tasks, pks, workload=workload_id)
 
 
-def update_queue() -> None:
-    """Let the jobs that wait gain by what the latest measurements have shown."""
+def update_queue(after_id: int = 0) -> None:
+    """Let the jobs that wait gain by what the latest measurements after this one have shown."""
     waiting = Job.objects.filter(state=JobState.QUEUED, identified=False)
-    latest = CatalogEntry.objects.order_by("-pk")[:_LATEST_ROWS]
+    latest = CatalogEntry.objects.filter(pk__gt=after_id).order_by("-pk")[:_LATEST_ROWS]
     news = set(latest.values_list("attempt__job__label", "workload__project", "workload__model"))
     projects, models = {project for _, project, _ in news}, {model for _, _, model in news}
     taught = Family.objects.filter(project__in=projects - {None}, model__in=models)
     for family in taught.exclude(lessons={}).select_related("project"):
         _apply_lessons(family, waiting.filter(workload_named=False))
-    ids = waiting.filter(label__in={label for label, _, _ in news} - {None}).values("label")
-    for label in Workload.objects.filter(pk__in=ids).select_related("project"):
-        own = waiting.filter(label=label)
-        workload = expected(label)
-        outdated = own.filter(array=None).exclude(workload=workload)
-        _assign(own, outdated.values_list("pk", flat=True), workload=workload)
-        place_tasks(label, own.exclude(array=None))
+    # The queue is gone through once, since no index finds a label's jobs in it.
+    concerned = waiting.filter(label__in={label for label, _, _ in news} - {None})
+    by_label = defaultdict(list)
+    for row in concerned.values_list("label", "pk", "array_index", "workload"):
+        by_label[row[0]].append(row[1:])
+    for label in Workload.objects.filter(pk__in=by_label).select_related("project"):
+        own, jobs, workload = waiting.filter(label=label), by_label[label.pk], expected(label)
+        outdated = [pk for pk, index, so_far in jobs if index is None and so_far != workload.pk]
+        _assign(own, outdated, workload=workload)
+        _place(label, own, [job for job in jobs if job[1] is not None])
 
 
 def _apply_lessons(row: Family, waiting: QuerySet[Job]) -> None:
