@@ -23,6 +23,17 @@ _HOUSEKEEPING = {
     *("auth_permission", "django_content_type", "django_session", "accounts_logintry"),
     *("cluster_site", "duties_duty", "energy_horizon"),
 }
+# How to drop each and how to make it again, with the indexes first. Unique ones stay.
+_INDEXES_AND_FOREIGN_KEYS = """
+    SELECT 1, 'DROP INDEX ' || indexrelid::regclass, pg_get_indexdef(indexrelid)
+    FROM pg_index WHERE NOT indisunique AND indrelid = ANY(%(tables)s::regclass[])
+    UNION ALL
+    SELECT 2, concat(head, ' DROP ', name), concat(head, ' ADD ', name, pg_get_constraintdef(oid))
+    FROM pg_constraint, concat('ALTER TABLE ', conrelid::regclass) AS head,
+        concat('CONSTRAINT ', quote_ident(conname), ' ') AS name
+    WHERE contype = 'f' AND conrelid = ANY(%(tables)s::regclass[])
+    ORDER BY 1
+"""
 
 
 def restore(backup: Reader, skipped_job_ids: int) -> list[str]:
@@ -34,13 +45,11 @@ def restore(backup: Reader, skipped_job_ids: int) -> list[str]:
     with ExitStack() as until_committed, _one_transaction():
         _drop_unused_site()
         _create_tables(migrations)
-        for table in tables:
-            _load(backup, table, fitter)
-            if (last_id := manifest.tables[table.name].last_id) is not None:
-                table.go_on_after(last_id + (skipped_job_ids if table.name == _JOBS else 0))
-        connection.check_constraints()
-        if connection.vendor == "postgresql":
-            _execute("ANALYZE {}", tables)
+        with _checked_afterwards(tables):
+            for table in tables:
+                _load(backup, table, fitter)
+                if (last_id := manifest.tables[table.name].last_id) is not None:
+                    table.go_on_after(last_id + (skipped_job_ids if table.name == _JOBS else 0))
         until_committed.enter_context(secret_files.installed(manifest.secrets))
     home.remember_demo(home.is_demo())
     notes = fitter.notes()
@@ -126,9 +135,25 @@ def _create_tables(migrations: list[Migration]) -> None:
     # Django puts the steps of a forward plan in order itself.
     plan = [(executor.loader.graph.nodes[migration], False) for migration in migrations]
     executor.migrate(migrations, plan)
-    if connection.vendor == "postgresql":
-        # A migration that adds a foreign key has it checked at once, until the transaction ends.
-        _execute("SET CONSTRAINTS ALL DEFERRED", [])
+
+
+@contextmanager
+def _checked_afterwards(tables: list[Table]) -> Iterator[None]:
+    """Postgres makes an index or checks a foreign key far sooner at once than row by row."""
+    if connection.vendor != "postgresql":
+        yield
+        connection.check_constraints()
+        return
+    connection.check_constraints()  # a table with checks pending cannot be altered
+    with connection.cursor() as cursor:
+        cursor.execute(_INDEXES_AND_FOREIGN_KEYS, {"tables": [table.name for table in tables]})
+        statements = cursor.fetchall()
+        for _, drop, _ in reversed(statements):
+            cursor.execute(drop)
+        yield
+        for _, _, create in statements:
+            cursor.execute(create)
+    _execute("ANALYZE {}", tables)
 
 
 def _load(backup: Reader, table: Table, fitter: Fitter) -> None:

@@ -106,6 +106,13 @@ def test_a_site_moves_to_postgres_and_back_with_every_row_of_every_table(
     assert contents(postgres_url) == expected
     changed = [line.split(":")[0].split()[-1] for line in notes.splitlines() if "cannot" in line]
     assert sorted(changed) == ["jobs_job.command", "jobs_job.name", "jobs_job.reason"]
+    with opened(postgres_url) as database, opened(full.file) as source:
+        named = "SELECT name FROM sqlite_master WHERE type = 'index' AND name LIKE 'jobs_by%'"
+        indexes = set(database.execute("SELECT indexname FROM pg_indexes"))
+        assert set() < set(source.execute(named)) <= indexes
+        keys = "SELECT 1 FROM pg_constraint WHERE contype = 'f' AND conrelid = 'jobs_job'::regclass"
+        expected_keys = source.execute("PRAGMA foreign_key_list(jobs_job)").fetchall()
+        assert len(database.execute(keys).fetchall()) == len(expected_keys)
     assert "not empty" in refusal(on_postgres, "restore", full.backup)
 
     back = Stack(tmp_path / "sqlite")
