@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import time
@@ -131,6 +132,7 @@ def long_span(span_s: float) -> str:
     return f"{minutes // 1440}-{clock}" if minutes >= 1440 else clock
 
 
+@functools.cache
 def short_span(span_s: float) -> str:
     """As in 1:30 and 2-00:00:00."""
     return long_span(span_s).removeprefix("00:").removeprefix("0")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
@@ -122,8 +123,7 @@ class Job:
             return "JobHeldAdmin" if self.held_by == "admin" else "JobHeldUser"
         if self.begin and self.begin > self.now_s:
             return "BeginTime"
-        found = _WAITS_FOR.search(self.reason)
-        return str(found.lastgroup).rstrip("_") if found else "Resources"
+        return _cause_in(self.reason)
 
     @property
     def exit(self) -> tuple[int, int]:
@@ -204,6 +204,12 @@ class Job:
         index = None if self.folded else self.array_index
         name = output_names.expand(pattern, self.id, self.array_id, index, values)
         return posixpath.join(self.directory, name) if name else None
+
+
+@functools.cache
+def _cause_in(reason: str) -> str:
+    found = _WAITS_FOR.search(reason)
+    return str(found.lastgroup).rstrip("_") if found else "Resources"
 
 
 def states_named(words: Iterable[str]) -> set[str]:
