@@ -169,8 +169,10 @@ class Caller:
         return status == requests.codes.ok
 
     def _shell(self, line: str) -> str:
-        place = {"env": self._environment, "cwd": os.environ["GOGH_HOME"]}
-        done = subprocess.run(line, shell=True, capture_output=True, text=True, **place)
+        environment, folder = self._environment, os.environ["GOGH_HOME"]
+        done = subprocess.run(
+            line, shell=True, env=environment, cwd=folder, capture_output=True, text=True
+        )
         if done.returncode:
             sys.exit(f"{line} failed: {done.stderr}")
         return done.stdout
