@@ -17,7 +17,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from gogh_agent.daemon.heartbeats import URGENT_SAMPLE_S
 from gogh_agent.daemon.loop import TICK_S
 from gogh_agent.measure.speed.speed_samples import FIRST_SPEED_SAMPLE_S
 from gogh_common import protocol
@@ -148,11 +147,6 @@ def _facts(report: Json) -> object:
     return limits_w, [attempt["key"] for attempt in report["attempts"]]
 
 
-def _is_urgent(attempt: Json) -> bool:
-    durations_s = (sample["duration_s"] for sample in attempt["speed_samples"])
-    return bool(attempt["ending"]) or any(each_s < URGENT_SAMPLE_S for each_s in durations_s)
-
-
 class PretendNode:
     def __init__(self, number: int, address: str, token: str, traffic: Traffic) -> None:
         self._address, self._token, self._traffic = address, token, traffic
@@ -222,7 +216,7 @@ class PretendNode:
     async def _beat(self, report: Json) -> bool:
         """Returns whether a heartbeat was taken in the report's place."""
         began_s, attempts = time.monotonic(), report["attempts"]
-        if began_s >= self._report_at_s or any(map(_is_urgent, attempts)):
+        if began_s >= self._report_at_s or any(attempt["ending"] for attempt in attempts):
             return False
         if _facts(report) != self._told:
             return False

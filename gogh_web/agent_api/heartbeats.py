@@ -79,7 +79,7 @@ def _store(batch: Sequence[_Sent], node_ids: list[int]) -> list[HeartbeatReply]:
     stored: list[dict[str, Part] | None] = []
     for digest, body in batch:
         node = nodes.pop(digest, None)
-        stored.append(node and _take(node, body, parts, outputs, now))
+        stored.append(_take(node, body, parts, outputs, now) if node else None)
     logs.append(outputs)
     edits.save()
     return [

@@ -8,8 +8,8 @@ import functools
 import json
 from collections import defaultdict, namedtuple
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
-from datetime import datetime
 from types import SimpleNamespace
+from datetime import datetime
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -259,18 +259,15 @@ def _update_from_json(model: type[Model], rows: Sequence[Model], names: Sequence
     table = model._meta.db_table
     assignments = ", ".join(f'"{name}" = given."{name}"' for name in names)
     records = [{name: vars(row)[name] for name in ("id", *names)} for row in rows]
+    ids = "{" + ",".join(str(row.pk) for row in rows) + "}"
     with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
         # Without the list of ids, the planner would expect many rows, and scan the table.
         cursor.execute(
             f"UPDATE {table} SET {assignments}"
             f" FROM json_populate_recordset(NULL::{table}, %s) AS given"
             f" WHERE {table}.id = given.id AND {table}.id = ANY(%s)",
-            [json.dumps(records, default=_as_text), "{" + ",".join(str(r.pk) for r in rows) + "}"],
+            [json.dumps(records, default=datetime.isoformat), ids],
         )
-
-
-def _as_text(value: datetime | bytes) -> str:
-    return value.isoformat() if isinstance(value, datetime) else f"\\x{value.hex()}"
 
 
 def _update_each(model: type[Model], rows: Sequence[Model], names: Sequence[str]) -> None:

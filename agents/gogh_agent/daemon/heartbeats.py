@@ -56,8 +56,6 @@ _ATTEMPT_FIGURES = dict.fromkeys(
         "quiet_s",
     ]
 )
-# The server is waiting for the first speed in each setting, which is timed for less than this.
-URGENT_SAMPLE_S = 10.0
 # It places other jobs by a peak of memory, so it hears of each growth by about this factor.
 _PEAK_STEP = 1.05
 
@@ -104,9 +102,8 @@ class Reporter:
 
 
 def _is_urgent(attempt: AttemptReport) -> bool:
-    """A report has only the programs and samples that the server lacks."""
-    has_first_sample = any(one.duration_s < URGENT_SAMPLE_S for one in attempt.speed_samples)
-    return bool(attempt.ending or attempt.programs or has_first_sample)
+    """A new speed beside a partner may show that the two must be parted."""
+    return bool(attempt.ending) or any(sample.partner for sample in attempt.speed_samples)
 
 
 def _facts(report: Report) -> object:

@@ -131,8 +131,7 @@ def test_the_figures_come_when_the_ledger_is_due_and_count_the_whole_time(node, 
 
 NEWS = {
     "an ending": {"ending": Ending(Outcome.EXITED, 0, 0)},
-    "a first speed": {"speed_samples": [SpeedSample(0, 3.0, 5.0, "steps")]},
-    "a program": {"programs": [Program(0, ["python", "a.py"], "/")]},
+    "a speed beside a partner": {"speed_samples": [SpeedSample(0, 3.0, 5.0, "steps", "other")]},
     "a higher peak": {"peak_gpu_memory_gb": 1.0},
     "more host memory": {"peak_memory_gb": 1.0},
     "a first use of the GPU": {"used_gpu": True},
@@ -145,6 +144,14 @@ NEWS = {
 def test_news_of_a_job_never_waits(agent, node, job, fields):
     node.update(job, **fields)
     assert agent.tell() == ["report"]
+
+
+def test_a_program_and_its_speed_wait_for_the_figures(agent, node, job):
+    node.update(job, programs=[Program(0, ["python", "a.py"], "/")])
+    node.measure(job, 5.0, program=0)
+    assert agent.tell() == ["heartbeat"]
+    assert [(each.programs, each.speed_samples) for each in agent.desired.receipts] == [(0, 0)]
+    assert [(each.programs, each.speed_samples) for each in node.report().receipts] == [(1, 1)]
 
 
 def test_news_of_the_node_never_waits(agent, node):
