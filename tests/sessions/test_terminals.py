@@ -128,6 +128,14 @@ def test_all_of_a_short_runs_output_is_shown_once(stack, lines):
     assert numbers == [str(number) for number in range(1, lines + 1)]
 
 
+def test_a_slow_terminal_gets_the_end_of_the_output_after_the_job_has_ended(stack):
+    with Terminal(stack, "run", "--", "seq", 100_000, maxread=2**16, searchwindowsize=100) as run:
+        for thousands in range(2, 101, 2):
+            run.expect_exact(f"\n{thousands}000\r", searchwindowsize=2**17)
+            time.sleep(0.03)
+        assert run.exit_code() == 0
+
+
 def test_a_process_that_is_left_behind_does_not_hold_the_terminal(stack):
     code = "(trap '' TERM HUP; sleep 3; echo leftover) & echo go; read line"
     with Terminal(stack, "run", "--", "sh", "-c", code) as run:

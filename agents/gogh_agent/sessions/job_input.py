@@ -52,9 +52,12 @@ class JobInput:
             for viewer in viewers:
                 viewer.stdout.write(data)
             await asyncio.gather(*map(self._wait_for, viewers))
+        # A viewer closes its connection once it has shown everything. If this end closed it first,
+        # the viewer's asyncssh would drop what it had received and not yet handed on.
+        connections = [viewer.get_extra_info("connection") for viewer in self._viewers]
         for viewer in self._viewers:
             viewer.exit(0)
-        closing = asyncio.gather(*(viewer.wait_closed() for viewer in self._viewers))
+        closing = asyncio.gather(*(each.wait_closed() for each in connections if each))
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(closing, _PATIENCE_S)
 
