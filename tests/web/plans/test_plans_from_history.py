@@ -92,9 +92,9 @@ def test_a_plan_from_a_simulated_site_says_so_and_hints_at_its_projects(ran, mon
     policy.change({"speed_price_w": 900})
     questions, answer = [], answering.answer
 
-    def noted(question, *others):
+    def noted(question, *others, **options):
         questions.append(question)
-        return answer(question, *others)
+        return answer(question, *others, **options)
 
     monkeypatch.setattr(answering, "answer", noted)
     monkeypatch.setattr(answering, "trained", lambda rows: None)
