@@ -145,7 +145,7 @@ def test_the_queries_of_a_change_do_not_grow_with_its_jobs(submit):
             carry_out(*changes)
         return len(captured)
 
-    queries(1, cpus=2)  # which also reads the jobs that have just started
+    queries(1, cpus=1)  # which also reads the jobs that have just started
     assert queries(2, cpus=3) == queries(20, cpus=4)
     assert {assignment.cpus for assignment in node.report().assignments} == {4}
 
