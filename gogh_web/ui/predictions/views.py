@@ -28,6 +28,7 @@ from gogh_web.catalog.accuracy import (
 from gogh_web.catalog.models import Forecast, ModelVersion
 from gogh_web.cluster import gpu_groups
 from gogh_web.cluster.models import Gpu
+from gogh_web.energy.database import snapshot
 from gogh_web.infra.id_lists import written_out
 from gogh_web.jobs.models import Workload
 from gogh_web.ui.context import viewer_of
@@ -54,6 +55,13 @@ class CounterRow(NamedTuple):
 
 @require_safe
 def page(request: HttpRequest) -> HttpResponse:
+    # Outside a snapshot, Postgres starts workers for these queries, and reads every job for them.
+    with snapshot():
+        context = _figures(request)
+    return render(request, "predictions/page.html", context)
+
+
+def _figures(request: HttpRequest) -> dict[str, Any]:
     asked = request.GET.get("period", "")
     period = asked if asked in PERIODS_DAYS else DEFAULT_PERIOD
     since = timezone.now() - timedelta(days=PERIODS_DAYS[period])
@@ -78,12 +86,12 @@ def page(request: HttpRequest) -> HttpResponse:
         ],
         "chosen_type": gpu_type,
         "gpu_types": sorted({*Gpu.objects.types(), gpu_type} - {""}),
-        "counters": _counters(viewer_of(request), samples(counted)[made], chosen),
+        "counters": _counters(viewer_of(request), counted, made, chosen),
         **_versions(request, taken.rows),
     }
     if taken.rows:
         context.update(_errors(taken), workloads=_by_workload(forecasts, taken, made))
-    return render(request, "predictions/page.html", context)
+    return context
 
 
 def _of_models(forecasts: QuerySet[Forecast], search: str) -> QuerySet[Forecast]:
@@ -94,13 +102,16 @@ def _of_models(forecasts: QuerySet[Forecast], search: str) -> QuerySet[Forecast]
     return forecasts.filter(workload__in=written_out([0, *found]))
 
 
-def _counters(viewer: User, counted: Sample, chosen: list[str]) -> list[CounterRow]:
+def _counters(
+    viewer: User, counted: QuerySet[Forecast], made: str, chosen: list[str]
+) -> list[CounterRow]:
     """Each type's check for the site, and for those of the viewer's projects that have another."""
-    outcomes = grouped(counted.rows, lambda row: row.gpu_type)
     checks, own = counters.checks(), {"", *viewer.projects.values_list("name", flat=True)}
     seen = {name: each for name, each in checks.items() if viewer.is_superuser or name in own}
+    gpu_types = sorted({gpu_type for each in seen.values() for gpu_type in each})
+    outcomes = grouped(samples(counted)[made].rows if gpu_types else [], lambda row: row.gpu_type)
     rows = []
-    for gpu_type in sorted({gpu_type for each in seen.values() for gpu_type in each}):
+    for gpu_type in gpu_types:
         if gpu_type in chosen or not chosen:
             usual = checks[""].get(gpu_type, CounterCheck())
             found = {
