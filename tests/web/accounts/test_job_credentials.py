@@ -62,7 +62,8 @@ def test_an_admins_job_is_no_admin_and_every_other_route_is_closed(inside, peopl
         method, path = request.split()
         if inside.generic(method, path, "{}", "application/json").status_code < 401:
             opened.add((method, path.split("/")[3]))
-    reads = {("GET", name) for name in ("jobs", "nodes", "partitions", "shares", "me")}
+    readable = ("jobs", "nodes", "node-summaries", "partitions", "shares", "me")
+    reads = {("GET", name) for name in readable}
     submitting = {
         ("POST", "jobs"),
         ("POST", "estimate"),
