@@ -17,8 +17,8 @@ from gogh_web.jobs.directory_snapshots import storing
 from gogh_web.operations import user_admin
 from gogh_web.planning.inputs import Inputs, Options, TextFile
 from gogh_web.planning.models import Plan
-from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Observation, Setting, Workload
+from tests.support.quotes import answer_while_waiting
 from tests.support.scripted_node import ScriptedNode
 
 FOR_THE_OWNER = "hush-environment"
@@ -26,7 +26,7 @@ FOR_THE_OWNER = "hush-environment"
 
 @pytest.fixture(name="world")
 def private_site(people, node, submit, api_as, settings, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    answer_while_waiting(monkeypatch)
     monkeypatch.setattr(ledger, "BOOKING_INTERVAL_S", 0)
     settings.SHARING = "site"
     User.objects.filter(pk=people.owner.pk).update(username="hush-owner")

@@ -8,6 +8,7 @@ from gogh_web.catalog.models import CatalogEntry
 from gogh_web.jobs.models import Job
 from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Observation, Setting, Workload
+from tests.support.quotes import answer_while_waiting
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import snapshot
 
@@ -48,7 +49,7 @@ def complete(node, submit):
 
 @pytest.fixture
 def quote(api, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    answer_while_waiting(monkeypatch)
 
     def source_of(command, **fields):
         answer = api.post("/api/v1/estimate/", {"command": command, "directory": "/lab", **fields})

@@ -8,6 +8,7 @@ from gogh_web.catalog.models import CatalogEntry, Forecast
 from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Setting, Workload
 from scheduler.estimation.training import fitting
+from tests.support.quotes import answer_while_waiting
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import carry_out, snapshot, start
 from tests.web.ui.test_pages import figures_in
@@ -161,7 +162,7 @@ def test_a_starved_job_is_forecast_at_each_share_and_is_no_error(node, submit, p
 
 def test_an_estimate_is_for_the_share_that_the_job_would_get(api, profiled, monkeypatch):
     profiled(HUNGRY)
-    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    answer_while_waiting(monkeypatch)
 
     def estimate(**fields):
         answer = api.post("/api/v1/estimate/", {"model": "train.py", "total_work": 600, **fields})

@@ -10,11 +10,11 @@ from gogh_web.allocation.models import Round
 from gogh_web.catalog import store
 from gogh_web.catalog.models import EstimateRequest, Forecast
 from gogh_web.jobs.models import Attempt, GpuClaim, Job
-from gogh_web.tasks import dispatch, registry
 from scheduler.catalog import Observation, Setting, Workload
 from scheduler.estimation import whole_runs
 from scheduler.identity import lengths
 from scheduler.identity.invocations import invocation_of
+from tests.support.quotes import answer_while_waiting
 from tests.support.scripted_node import ScriptedNode, allocate
 
 TRAIN = ["python", "train.py", "--epochs", "3"]
@@ -25,7 +25,7 @@ CURVE |= {125: (12, 130), 100: (8, 106)}
 
 @pytest.fixture
 def quote(api, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    answer_while_waiting(monkeypatch)
 
     def asked(command=TRAIN, client=api, **fields):
         response = client.post("/api/v1/estimate/", {"command": command, **fields})

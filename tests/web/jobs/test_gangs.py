@@ -13,6 +13,7 @@ from gogh_web.operations import node_admin
 from gogh_web.tasks import dispatch, registry
 from scheduler.allocation.model.plan import Stop
 from scheduler.catalog import Observation, Setting, Workload
+from tests.support.quotes import answer_while_waiting
 from tests.support.scripted_node import FIRST_PORT, ScriptedNode
 from tests.web.planning import carry_out, snapshot, start
 
@@ -167,7 +168,7 @@ def test_other_machines_are_not_sent_to_the_first_nodes_loopback_address(nodes, 
 
 
 def test_an_estimate_for_more_gpus_than_a_node_has_is_of_the_spread_job(nodes, api, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    answer_while_waiting(monkeypatch)
     settings = [Setting(Workload("net"), "v100", 2, spread=spread) for spread in (False, True)]
     store.add([Observation(settings[0], 20.0), Observation(settings[1], 12.0)])
     request = {"model": "net", "gpus": 2, "max_nodes": 2}

@@ -12,9 +12,9 @@ from gogh_web.energy.calendar import quarter_ceiling
 from gogh_web.energy.figures import JobPowerStep
 from gogh_web.jobs.models import Job
 from gogh_web.operations import estimates
-from gogh_web.tasks import dispatch, registry
 from gogh_web.ui.jobs import usage_plots
 from gogh_web.ui.new_job import costs
+from tests.support.quotes import answer_while_waiting
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def logged_in(client, people):
 
 @pytest.fixture
 def preview(client, node, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    answer_while_waiting(monkeypatch)
     work = {"command": "python train.py", "total_work": "1e6"}
     return lambda **typed: client.post("/jobs/new/estimate/", {**work, **typed})
 

@@ -6,10 +6,10 @@ from django.utils import timezone
 
 from gogh_web.allocation import policy
 from gogh_web.jobs.models import Job
-from gogh_web.tasks import dispatch, registry
 from gogh_web.ui.jobs import detail as job_pages
 from gogh_web.ui.jobs import table
 from scheduler.allocation.model.plan import Stop
+from tests.support.quotes import answer_while_waiting
 from tests.support.scripted_node import ScriptedNode
 from tests.web.planning import carry_out, start
 
@@ -204,7 +204,7 @@ def test_a_double_click_makes_one_job_and_an_edited_form_another(send):
 def test_an_estimate_of_a_new_workload_is_called_a_guess_and_submits_nothing(
     node, send, monkeypatch
 ):
-    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    answer_while_waiting(monkeypatch)
     page = send(action="estimate", total_work="1000", time_limit="1h")
     assert "these figures are a rough guess" in page.text
     assert "Wh<" in page.text
