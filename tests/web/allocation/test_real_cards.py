@@ -16,6 +16,7 @@ from gogh_web.planning import site as planned_site
 from gogh_web.tasks import dispatch, registry
 from gogh_web.ui.new_job.form import JobForm
 from scheduler.catalog import Observation, Setting, Workload
+from tests.support.quotes import answer_while_waiting
 from tests.support.scripted_node import ScriptedNode
 
 JOBS = "/api/v1/jobs/"
@@ -62,7 +63,7 @@ def test_a_name_with_a_memory_size_gets_that_v100(api, submit):
 
 
 def test_estimates_and_the_form_take_a_family(api, people, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: dispatch.perform(registry.ESTIMATE))
+    answer_while_waiting(monkeypatch)
     ScriptedNode("node", [*A100S, "a10"])
     answer = api.post("/api/v1/estimate/", {"command": ["true"], "gpu_types": ["nvidia_a100"]})
     assert sorted(each["gpu_type"] for each in answer.json()["gpu_types"]) == A100S

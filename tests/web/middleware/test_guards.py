@@ -105,7 +105,7 @@ def test_a_users_tokens_and_pages_share_one_rate_and_waiting_mends_it(
     settings.REQUESTS_PER_S = 0.02
     first, second, browser = api_as(people.owner), api_as(people.owner), browser_of(people.owner)
     assert [each.get("/api/v1/me/").status_code for each in (first, browser)] == [200, 200]
-    with django_assert_num_queries(1):
+    with django_assert_num_queries(2):  # the token and its user
         refused = second.get("/api/v1/me/")
     assert (refused.status_code, refused["Retry-After"]) == (429, "50")
     assert "a user may make 0.02 a second" in refused.json()["detail"]
