@@ -26,8 +26,9 @@ JOIN_PATH = "/api/v1/agent/join/"
 # With a job's credential, this gives the snapshot of its directory, in pieces.
 SNAPSHOT_PATH = "/api/v1/snapshots/own/"
 LONG_POLL_S = 20.0
-# An agent waits this long for an answer, beside the time of a long poll.
-ANSWER_TIMEOUT_S = 15.0
+# An agent waits this long for an answer, beside the time of a long poll. When all the nodes of a
+# large site have news at once, the last report waits for all the others.
+ANSWER_TIMEOUT_S = 25.0
 ONLY_OBSERVING = "its agent only observes"
 # The unit of a speed that is read from the GPUs' counters.
 TRAFFIC_UNIT = "GB moved"
