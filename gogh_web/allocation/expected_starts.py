@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from gogh_web.infra import rows
-from gogh_web.infra.mirror import among
+from gogh_web.infra.id_lists import among
 from gogh_web.jobs.models import Job
 from scheduler.allocation.model.plan import Plan
 

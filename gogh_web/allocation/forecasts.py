@@ -11,7 +11,7 @@ from gogh_web.allocation.locations import AttemptKey, Location, by_gpu
 from gogh_web.catalog.models import Forecast
 from gogh_web.catalog.profiles import at_input_rate, input_rate_of
 from gogh_web.catalog.serving import Serving
-from gogh_web.infra.mirror import among
+from gogh_web.infra.id_lists import among
 from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import Attempt
 from scheduler.allocation.model.plan import LimitChange, Plan, ShareChange, Start

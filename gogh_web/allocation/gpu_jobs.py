@@ -19,7 +19,7 @@ from gogh_web.allocation.owners import Owners
 from gogh_web.allocation.past_runs import History
 from gogh_web.allocation.pools import Pools
 from gogh_web.allocation.reuse import Reused
-from gogh_web.infra.mirror import among
+from gogh_web.infra.id_lists import among
 from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import Attempt, Workload
 from gogh_web.jobs.time_limits import allowed_s

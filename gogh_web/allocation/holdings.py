@@ -11,7 +11,8 @@ from typing import Any
 from django.db.models import QuerySet
 
 from gogh_web.allocation.reuse import Reused
-from gogh_web.infra.mirror import Mirror, among
+from gogh_web.infra.id_lists import among
+from gogh_web.infra.mirror import Mirror
 from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.models import HELD_SEAT, Attempt, GpuClaim, Part
 from scheduler.hosts.shares import Share

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from gogh_web.accounts.models import Project, User
 from gogh_web.allocation.live_jobs import Kind
-from gogh_web.infra.mirror import among
+from gogh_web.infra.id_lists import among
 from gogh_web.infra.rows import Fixed
 from scheduler.allocation.model.snapshot import AccountKey
 

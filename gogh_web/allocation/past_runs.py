@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 from django.db.models import Case, F, Max, Min, Q, QuerySet, When
 
 from gogh_web.allocation.live_jobs import Command
-from gogh_web.infra.mirror import among
+from gogh_web.infra.id_lists import among
 from gogh_web.infra.rows import Fixed
 from gogh_web.jobs import totals
 from gogh_web.jobs.models import Attempt, Job

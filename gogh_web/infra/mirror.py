@@ -6,7 +6,7 @@ column, so there it is the row's values as one text.
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from django.db import connection
@@ -14,13 +14,9 @@ from django.db.models import QuerySet, TextField
 from django.db.models.expressions import RawSQL
 
 from gogh_web.infra import rows
+from gogh_web.infra.id_lists import among
 
 Kept = TypeVar("Kept")
-
-
-def among(column: str, ids: Iterable[int]) -> str:
-    """SQL for `rows.Fixed`. The ids are written out, since SQLite takes only so many parameters."""
-    return f"{column} IN ({', '.join(map('{:d}'.format, ids)) or 'NULL'})"
 
 
 class Mirror(Generic[Kept]):

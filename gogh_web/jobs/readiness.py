@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from gogh_web.infra.mirror import among
+from gogh_web.infra.id_lists import among
 from gogh_web.infra.rows import Fixed
 from gogh_web.jobs.dependencies.graph import Graph
 from gogh_web.jobs.models import JobArray

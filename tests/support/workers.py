@@ -9,7 +9,7 @@ import pytest
 WORKERS_PER_CORE = 3
 MOST_WORKERS = 8
 # A worker takes a whole file, since a file's tests share processes. These folders' files do too.
-UNDIVIDED = ("tests/sessions/", "tests/real_programs/")
+UNDIVIDED = ("tests/sessions/",)
 # A file goes by the first entry that it starts with. The longest come first, then the others that
 # wait. Those that only compute are short, and so keep every core busy to the end.
 ORDER = (
@@ -29,8 +29,8 @@ ORDER = (
     "tests/simulation/",
     "tests/web/",
 )
-# These check the speeds of a dozen programs at once, which needs the machine to themselves.
-LAST = "tests/real_programs/"
+# These check the speeds of real programs, which needs a quiet machine. One worker runs them in turn.
+LAST = ("tests/real_programs/", "tests/agent/measure/test_measured_speed.py::test_the_example_")
 
 
 def pytest_xdist_auto_num_workers(config):
@@ -58,9 +58,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             folder = next(filter(item.nodeid.startswith, UNDIVIDED), None)
-            item.add_marker(pytest.mark.xdist_group(folder or item.nodeid.partition("::")[0]))
+            group = "last" if item.nodeid.startswith(LAST) else folder
+            item.add_marker(pytest.mark.xdist_group(group or item.nodeid.partition("::")[0]))
 
 
 def _turn(item):
-    is_first = (item.nodeid.startswith(start) for start in ORDER)
-    return item.nodeid.startswith(LAST), [*is_first, True].index(True)
+    is_last = item.nodeid.startswith(LAST)
+    is_first = (item.nodeid.startswith(start) for start in (LAST if is_last else ORDER))
+    return is_last, [*is_first, True].index(True)

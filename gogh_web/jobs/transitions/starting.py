@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 
 from gogh_web.cluster.models import Node
 from gogh_web.infra import rows
-from gogh_web.infra.mirror import among
+from gogh_web.infra.id_lists import among
 from gogh_web.jobs.models import Attempt, GpuClaim, Job, JobEvent, Part
 from gogh_web.jobs.time_limits import allowed_s
 from gogh_web.jobs.transitions.steps import (

@@ -114,7 +114,7 @@ def test_a_rounds_queries_do_not_grow_with_its_jobs(submit, django_assert_max_nu
     with django_assert_max_num_queries(73):
         allocate()
     assert len(node.obey()) == 40
-    with django_assert_max_num_queries(21):
+    with django_assert_max_num_queries(22):  # Postgres also rereads rows that came out equal
         assert len(snapshot().running) == 40
 
 
