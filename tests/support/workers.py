@@ -29,7 +29,7 @@ ORDER = (
     "tests/simulation/",
     "tests/web/",
 )
-# These check the speeds of real programs, which needs a quiet machine. One worker runs them in turn.
+# These check the speeds of real programs, which needs a quiet machine, so one worker runs them.
 LAST = ("tests/real_programs/", "tests/agent/measure/test_measured_speed.py::test_the_example_")
 
 
