@@ -29,8 +29,12 @@ ORDER = (
     "tests/simulation/",
     "tests/web/",
 )
-# These check the speeds of real programs, which needs a quiet machine, so one worker runs them.
-LAST = ("tests/real_programs/", "tests/agent/measure/test_measured_speed.py::test_the_example_")
+# These check real speeds and times, which needs a quiet machine, so one worker runs them.
+LAST = (
+    "tests/real_programs/",
+    "tests/agent/measure/test_measured_speed.py::test_the_example_",
+    "tests/faults/test_node_faults.py::test_a_clock_that_jumps_",
+)
 
 
 def pytest_xdist_auto_num_workers(config):
