@@ -159,10 +159,13 @@ def _book_gpus(
     now: datetime,
     interval_s: float | None,
 ) -> None:
+    if interval_s is not None:
+        readings = [each for each in readings if ledger.is_due(each[0], now, interval_s)]
+    if not readings:
+        return
     entries, counters_mj = ledger.Entries(), _counters_mj([gpu for gpu, _ in readings], live)
     for gpu, reading in readings:
-        if interval_s is None or ledger.is_due(gpu, now, interval_s):
-            ledger.book(entries, gpu, reading, counters_mj[gpu.pk], state_id, now)
+        ledger.book(entries, gpu, reading, counters_mj[gpu.pk], state_id, now)
     entries.save()
 
 

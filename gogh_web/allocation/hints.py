@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from django.db.models import QuerySet
-
 from gogh_web.allocation.models import Adoption
 from gogh_web.infra import rows
 from scheduler.allocation.model.snapshot import Hint
@@ -20,13 +18,8 @@ def _site_names(name: str, site_types: frozenset[str]) -> list[str]:
     return variants(name, site_types) or [type_named(name, site_types)]
 
 
-@rows.prepared
-def _adoptions() -> QuerySet[Adoption]:
-    return Adoption.objects.filter(pk=Adoption.THE_ROW)
-
-
 def in_force() -> Adoption | None:
-    return next(iter(_adoptions()), None)
+    return rows.by_id(Adoption, [Adoption.THE_ROW]).get(Adoption.THE_ROW)
 
 
 class Hints:

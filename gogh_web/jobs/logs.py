@@ -84,7 +84,8 @@ def _drop_middles(new: Iterable[LogChunk]) -> None:
     for chunk in new:
         if chunk.end > LOG_HEAD_BYTES + LOG_TAIL_BYTES:
             ends = (LOG_HEAD_BYTES, chunk.end - LOG_TAIL_BYTES)
-            chunk.part.log_chunks.filter(end__range=ends, start__gte=LOG_HEAD_BYTES).delete()
+            own = LogChunk.objects.filter(part=chunk.part_id)
+            own.filter(end__range=ends, start__gte=LOG_HEAD_BYTES).delete()
 
 
 class _Attempts:

@@ -15,6 +15,7 @@ from gogh_web.accounts.audit import trail
 from gogh_web.accounts.models import User
 from gogh_web.jobs import transitions
 from gogh_web.jobs.models import Job
+from gogh_web.jobs.models.job import IS_LIVE
 from gogh_web.jobs.request_fields import Strict
 from gogh_web.jobs.transitions.steering import MOST_SIGNALS
 from scheduler.lifecycle import Holder, JobState
@@ -54,7 +55,7 @@ def act_on_all(user: User, action: str, jobs: QuerySet[Job]) -> list[int]:
     """Passes over the jobs that are not the user's to change. Returns those that it changed."""
     permitted = jobs if user.is_superuser else jobs.filter(user=user)
     if action != "requeue":
-        permitted = permitted.filter(state__in=[JobState.QUEUED, JobState.RUNNING])
+        permitted = permitted.filter(IS_LIVE)
     owners = dict(permitted.values_list("pk", "user__username"))
     changed = ACTIONS[action](owners, user)
     by_owner = defaultdict(list)

@@ -27,6 +27,9 @@ def precedence(attempt: Any) -> tuple[bool, bool, int]:
     return attempt.ended_at is None, attempt.end_reason != EndReason.SUPERSEDED, attempt.number
 
 
+IS_LIVE = Q(state__in=[JobState.QUEUED, JobState.RUNNING])
+
+
 class JobQuerySet(models.QuerySet["Job"]):
     def visible_to(self, user: User) -> "JobQuerySet":
         """The one rule for pages, API and logs: owner, project member or admin."""
@@ -37,7 +40,7 @@ class JobQuerySet(models.QuerySet["Job"]):
         return self.filter(Q(user=user) | Q(project__in=project_ids))
 
     def live(self) -> "JobQuerySet":
-        return self.filter(state__in=[JobState.QUEUED, JobState.RUNNING])
+        return self.filter(IS_LIVE)
 
     def open_to_starts(self) -> "JobQuerySet":
         """Queued jobs, and running services that have not been cancelled."""

@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 from django.db import transaction
 
 from gogh_web.accounts.models import User
-from gogh_web.cluster.models import Node
 from gogh_web.infra import rows
-from gogh_web.jobs.models import Attempt, Job, JobEvent, Part
+from gogh_web.jobs.models import Attempt, Job, JobEvent
 from gogh_web.jobs.transitions.steps import StateChangedError, batches, lock, notify_nodes_of
 from gogh_web.jobs.transitions.stopping import ask_all_to_stop
 from gogh_web.jobs.wording import about, rescaling_sentence
@@ -65,8 +64,7 @@ def set_limits(changes: Sequence[LimitChange]) -> None:
                 for each, reason in changed.items()
             ]
         )
-        parts = Part.objects.filter(attempt__in=list(changed))
-        Node.notify(list(parts.values_list("node_id", flat=True)))
+        notify_nodes_of(*changed)
 
 
 @transaction.atomic

@@ -9,7 +9,7 @@ from django.db.models.functions import Coalesce
 
 from gogh_web.cluster.models import Node
 from gogh_web.infra import rows
-from gogh_web.jobs.models import Attempt, Dependency, Job, JobEvent
+from gogh_web.jobs.models import Attempt, Dependency, Job, JobEvent, Part
 from gogh_web.tasks import dispatch, registry
 from scheduler.lifecycle import TRANSITIONS, EndReason, JobState
 
@@ -65,5 +65,6 @@ def follow_up(job: Job) -> None:
         dispatch.request(registry.MAIL)
 
 
-def notify_nodes_of(attempt: Attempt) -> None:
-    Node.notify(list(attempt.parts.values_list("node_id", flat=True)))
+def notify_nodes_of(*attempts: Attempt) -> None:
+    parts = Part.objects.filter(attempt__in=attempts)
+    Node.notify(list(set(parts.values_list("node_id", flat=True))))

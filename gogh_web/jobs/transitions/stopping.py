@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from django.db import transaction
 from django.utils import timezone
 
-from gogh_web.cluster.models import Node
 from gogh_web.infra import rows
-from gogh_web.jobs.models import Attempt, Job, JobEvent, Part
-from gogh_web.jobs.transitions.steps import StateChangedError, lock_jobs
+from gogh_web.jobs.models import Attempt, Job, JobEvent
+from gogh_web.jobs.transitions.steps import StateChangedError, lock_jobs, notify_nodes_of
 from gogh_web.jobs.wording import about
 from scheduler.lifecycle import EndReason, JobState
 
@@ -36,14 +35,12 @@ def ask_all_to_stop(messages: Mapping[Attempt, str], reason: EndReason) -> list[
     if stray := next((one for one in asked if states[one.pk] != JobState.RUNNING), None):
         raise StateChangedError(f"job {stray.job_id} is no longer running")
     stop = {"stop_reason": reason.value, "stop_asked_at": timezone.now()}
-    stopped = [Attempt(pk=one.pk, stop_message=messages[one], **stop) for one in asked]
-    rows.update(Attempt, stopped, ["stop_message", *stop])
+    rows.update_by_id(Attempt, {one.pk: {"stop_message": messages[one], **stop} for one in asked})
     events = [
         JobEvent(job_id=one.job_id, state=JobState.RUNNING, message=about(one, messages[one]))
         for one in asked
     ]
     rows.insert(events)
-    reasons = {event.job_id: event.message for event in events}
-    rows.update(Job, [Job(pk=pk, reason=text) for pk, text in reasons.items()], ["reason"])
-    Node.notify(list(set(Part.objects.filter(attempt__in=asked).values_list("node", flat=True))))
+    rows.update_by_id(Job, {event.job_id: {"reason": event.message} for event in events})
+    notify_nodes_of(*asked)
     return asked

@@ -21,11 +21,11 @@ from gogh_web.infra import rows
 from gogh_web.infra.id_lists import written_out
 from gogh_web.jobs.log_retention import LONGEST_DAYS
 from gogh_web.jobs.models import Job, JobArray, JobEvent, Script
+from gogh_web.jobs.models.job import IS_LIVE
 from gogh_web.jobs.transitions.steps import batches, lock_jobs
 from gogh_web.operations.environments import scrubbing
 from gogh_web.operations.job_control import WrongStateError
 from gogh_web.tasks.leases import Lease
-from scheduler.lifecycle import JobState
 
 # A run holds up the mail that shares its queue.
 JOBS_PER_RUN = 20_000
@@ -105,8 +105,7 @@ def erase(user: User, job: Job) -> None:
 
 
 def _is_needed() -> Q:
-    is_live = Q(state__in=[JobState.QUEUED, JobState.RUNNING])
-    return is_live | Q(array__in=_arrays_of(Job.objects.live()))
+    return IS_LIVE | Q(array__in=_arrays_of(Job.objects.live()))
 
 
 def _arrays_of(jobs: QuerySet[Job]) -> QuerySet[Job, Any]:

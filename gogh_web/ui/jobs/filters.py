@@ -13,6 +13,7 @@ from django.utils import timezone
 from gogh_web.accounts.models import Project, User
 from gogh_web.cluster import gpu_groups
 from gogh_web.jobs.models import Attempt, Job, JobQuerySet, Workload
+from gogh_web.jobs.models.job import IS_LIVE
 from gogh_web.operations import selection
 from gogh_web.ui.parts.listing import search_in
 from scheduler.lifecycle import JobState
@@ -21,7 +22,7 @@ MOST_WORDS = 8
 LONGEST_ID = 18
 YEARS = range(1970, 3000)
 LIVE = "live"
-STATES = {**selection.STATUSES, LIVE: Q(state__in=[JobState.QUEUED, JobState.RUNNING])}
+STATES = {**selection.STATUSES, LIVE: IS_LIVE}
 
 _TASK = re.compile(r"#?([0-9]{1,18})_([0-9]{1,9})")
 
