@@ -14,7 +14,7 @@ from gogh_web.jobs.models import Attempt
 OUTPUT_REPORTS_PER_S = 16
 NODES_AT_FULL_PACE = 80
 # Beyond this many nodes the heartbeats slow too. At half speed, three still come before a silence.
-NODES_AT_FULL_PULSE, SLOWEST_PULSE = 400, 2.0
+NODES_AT_FULL_HEARTBEAT_RATE, MOST_HEARTBEAT_SLOWDOWN = 400, 2.0
 # Each report revises a time limit, so none is left out this soon before a limit or its warning.
 BEFORE_A_LIMIT_S = 60.0
 _COUNT_NODES = f"SELECT COUNT(*) FROM {Node._meta.db_table} WHERE retired_at IS NULL"
@@ -52,8 +52,8 @@ class Pace(NamedTuple):
 def current() -> Pace:
     ((nodes,),) = rows.fetch(_COUNT_NODES)
     slowdown = max(1.0, nodes / NODES_AT_FULL_PACE)
-    pulse = min(SLOWEST_PULSE, max(1.0, nodes / NODES_AT_FULL_PULSE))
-    report_interval_s = pulse * settings.REPORT_INTERVAL_S
+    factor = min(MOST_HEARTBEAT_SLOWDOWN, max(1.0, nodes / NODES_AT_FULL_HEARTBEAT_RATE))
+    report_interval_s = factor * settings.REPORT_INTERVAL_S
     return Pace(
         report_interval_s,
         min(report_interval_s, nodes / OUTPUT_REPORTS_PER_S),

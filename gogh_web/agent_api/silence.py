@@ -22,11 +22,11 @@ from gogh_web.jobs.models import Attempt, Part
 from gogh_web.tasks.leases import Lease
 from scheduler.lifecycle import EndReason
 
-HEARTBEAT_S = 3.0
+LISTENING_INTERVAL_S = 3.0
 GANG_PATIENCE_S = 60.0
 # A gang has that much longer to fetch its snapshot.
 SLOWEST_DOWNLOAD_BYTES_PER_S = 1e6
-OUTAGE = timedelta(seconds=4 * HEARTBEAT_S)
+OUTAGE = timedelta(seconds=4 * LISTENING_INTERVAL_S)
 
 logger = logging.getLogger(__name__)
 _met_full_disk = threading.Event()
@@ -64,7 +64,7 @@ def is_listening_with_another_key() -> bool:
     is_recent = site.listening_at and timezone.now() - site.listening_at < OUTAGE
     if not is_recent or site.key_mark in ("", _key_mark()):
         return False
-    time.sleep(2 * HEARTBEAT_S)
+    time.sleep(2 * LISTENING_INTERVAL_S)
     return Site.get().listening_at != site.listening_at
 
 
@@ -81,7 +81,7 @@ def keep_noting_listening() -> NoReturn:
             logger.warning("the database is not available: %s", error)
         finally:
             connection.close()
-        time.sleep(HEARTBEAT_S)
+        time.sleep(LISTENING_INTERVAL_S)
 
 
 def note_return(now: datetime) -> None:

@@ -21,12 +21,12 @@ from scheduler.allocation.costs.pairs import Pair, is_worth_keeping
 from scheduler.allocation.model.plan import Stop
 from scheduler.allocation.model.snapshot import Job
 from scheduler.allocation.placement.draft import Draft
-from scheduler.allocation.rebalance.prospects import (
+from scheduler.allocation.rebalance.move_options import (
     CAUTION,
-    Prospect,
+    MoveOption,
     beyond_the_limit,
-    prospects_of_running,
-    prospects_of_start,
+    options_of_running,
+    options_of_start,
 )
 from scheduler.allocation.state.free_capacity import FreeGpus
 from scheduler.allocation.state.gpu_assignments import GpuAssignment
@@ -42,7 +42,7 @@ class _Move(NamedTuple):
 
     gain: float
     assignment: GpuAssignment
-    prospect: Prospect
+    option: MoveOption
 
 
 class _Chain(NamedTuple):
@@ -80,7 +80,7 @@ class Mover:
         self._settled: set[GpuAssignment] = set()
         # By the shape left and the shape taken, best last. None is a place of no use to others.
         # A move is a plain tuple here, since few are ever looked at.
-        self._edges: dict[Shape | None, dict[Shape, list[tuple[float, GpuAssignment, Prospect]]]]
+        self._edges: dict[Shape | None, dict[Shape, list[tuple[float, GpuAssignment, MoveOption]]]]
         self._edges = defaultdict(lambda: defaultdict(list))
         self._best_few: dict[Shape | None, list[_Move]] = {}
 
@@ -114,39 +114,39 @@ class Mover:
     def _list_moves(self, assignments: Sequence[GpuAssignment], closed: frozenset[str]) -> None:
         """None are listed unless one saves something, since a chain begins with such a move."""
         costs, movers = self._costs, list(self._movers(assignments))
-        if not any(each.saved > 0 for _, prospects in movers for each in prospects):
+        if not any(each.saved > 0 for _, options in movers for each in options):
             return
         has_free_gpus, has_quotas = bool(self._free), costs.has_quotas
-        for assignment, prospects in movers:
-            job, had_gpus = prospects[0].job, assignment.shape.gpus / len(assignment.jobs)
+        for assignment, options in movers:
+            job, had_gpus = options[0].job, assignment.shape.gpus / len(assignment.jobs)
             vacates = len(assignment.jobs) == 1 and closed.isdisjoint(assignment.gpu_ids)
             if not (vacates or has_free_gpus) or not (assignment.is_new or costs.may_move(job)):
                 continue
             edges = self._edges[assignment.shape if vacates else None]
             gain_s, loss_s = costs.spans_s(job, self._candidates_of[job])
-            for prospect in prospects:
-                _, there, saved, cost, _, _ = prospect
+            for option in options:
+                _, there, saved, cost, _, _ = option
                 if not has_quotas or costs.fits_quotas(job, had_gpus, there):
                     gain = saved * (gain_s if saved > 0 else loss_s) - cost
-                    edges[there.shape].append((gain, assignment, prospect))
+                    edges[there.shape].append((gain, assignment, option))
         for edges in self._edges.values():
             for moves in edges.values():
                 moves.sort(key=_gain)
 
     def _movers(
         self, assignments: Sequence[GpuAssignment]
-    ) -> Iterator[tuple[GpuAssignment, list[Prospect]]]:
+    ) -> Iterator[tuple[GpuAssignment, list[MoveOption]]]:
         """Each job that has somewhere else to go."""
         candidates_of, costs = self._candidates_of, self._costs
         for assignment in assignments:
             if not assignment.is_new:
-                for prospects in prospects_of_running(assignment, candidates_of, costs):
-                    yield assignment, prospects
+                for options in options_of_running(assignment, candidates_of, costs):
+                    yield assignment, options
                 continue
-            prospects = prospects_of_start(assignment, candidates_of, costs)
+            options = options_of_start(assignment, candidates_of, costs)
             # With other GPUs to be had, a later round would not let it wait for the vacated ones.
-            if prospects and not any(self._free.fits(each.to.shape) for each in prospects):
-                yield assignment, prospects
+            if options and not any(self._free.fits(each.to.shape) for each in options):
+                yield assignment, options
 
     def _best(self, left: Shape | None) -> Iterator[_Move]:
         """For each other shape, the move from this shape that gains most."""
@@ -161,7 +161,7 @@ class Mover:
         if left not in self._best_few:
             to_free, others = list[_Move](), list[_Move]()
             for move in sorted(self._best(left), key=_gain, reverse=True):
-                (to_free if self._free.fits(move.prospect.to.shape) else others).append(move)
+                (to_free if self._free.fits(move.option.to.shape) else others).append(move)
             self._best_few[left] = to_free[:_MOST_BRANCHES] + others[:_MOST_BRANCHES]
         return self._best_few[left]
 
@@ -178,7 +178,7 @@ class Mover:
         It grows only while it gains. A ring that pays has a first move from which it gains all the
         way round, and a path is better off without a beginning that loses.
         """
-        end, starts = chain[-1].prospect.to.shape, sum([move.assignment.is_new for move in chain])
+        end, starts = chain[-1].option.to.shape, sum([move.assignment.is_new for move in chain])
         is_complete = starts <= 1 if end == start else not starts and self._free.fits(end)
         if is_complete and self._added_w(chain) <= self._headroom_w:
             if end != start and self._wake_costs.unready:
@@ -186,7 +186,7 @@ class Mover:
             yield _Chain(gain, chain, end == start)
         elif end != start and len(chain) < 3 and all(m.assignment.shape != end for m in chain):
             onward = [move for move in self._promising(end) if move.gain > -gain]
-            onward = [move for move in onward if move.prospect.to.shape != start]
+            onward = [move for move in onward if move.option.to.shape != start]
             back = self._edges.get(end, {}).get(start, [])[-1:] if start else []
             for move in (*onward, *(_Move(*each) for each in back if each[0] > -gain)):
                 yield from self._extensions((*chain, move), gain + move.gain, start)
@@ -195,26 +195,26 @@ class Mover:
         if not self._pricing.is_capped:
             return 0.0
         alone = [move.assignment for move in chain if len(move.assignment.jobs) == 1]
-        return sum(move.prospect.to.least_watts for move in chain) - sum(map(least_watts, alone))
+        return sum(move.option.to.least_watts for move in chain) - sum(map(least_watts, alone))
 
     def _carry_out(self, chosen: _Chain) -> None:
         _, chain, is_ring = chosen
         self._best_few.clear()
         self._headroom_w -= max(0.0, self._added_w(chain))
         self._settled.update(move.assignment for move in chain)
-        free = () if is_ring else self._free.take(chain[-1].prospect.to.shape) or ()
+        free = () if is_ring else self._free.take(chain[-1].option.to.shape) or ()
         if any(gpu_id in self._wake_costs.unready for gpu_id in free):
             self._moves.awaited.update(free)
             return
         for number, move in enumerate(chain):
             follower = chain[(number + 1) % len(chain)]
             if move.assignment.is_new:
-                self._moves.put_off[move.assignment] = follower.prospect.job
+                self._moves.put_off[move.assignment] = follower.option.job
                 continue
             is_last = number == len(chain) - 1 and not is_ring
             destination = free if is_last else follower.assignment.gpu_ids
-            reason = _reason(move, chain[number - 1].prospect.job if number or is_ring else None)
-            self._moves.stops.append(Stop(move.prospect.job.id, reason, destination=destination))
+            reason = _reason(move, chain[number - 1].option.job if number or is_ring else None)
+            self._moves.stops.append(Stop(move.option.job.id, reason, destination=destination))
 
     def _part(self, assignment: GpuAssignment) -> None:
         """Of a pair that does harm and has nowhere to go, the later goes back to the queue."""
@@ -235,7 +235,7 @@ class Mover:
 
 
 def _reason(move: _Move, successor: Job | None) -> str:
-    _, to, _, _, saving, is_repair = move.prospect
+    _, to, _, _, saving, is_repair = move.option
     estimate = to.best.estimates[0]
     there = f"{place(to.shape)} ({speed(estimate.throughput, estimate.unit)} expected)"
     if len(move.assignment.jobs) > 1:

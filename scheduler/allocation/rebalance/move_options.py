@@ -17,7 +17,7 @@ _REPAIR = 10.0
 CAUTION = 2.0
 
 
-class Prospect(NamedTuple):
+class MoveOption(NamedTuple):
     """The move takes `saved` off the job's price, which is the share `saving` of it."""
 
     job: Job
@@ -28,9 +28,9 @@ class Prospect(NamedTuple):
     is_repair: bool
 
 
-def prospects_of_start(
+def options_of_start(
     assignment: GpuAssignment, candidates_of: Mapping[Job, Candidates], costs: MoveCosts
-) -> list[Prospect]:
+) -> list[MoveOption]:
     """Of a job that is about to start, and would wait for another's GPUs instead."""
     job, here = assignment.jobs[0], assignment.curve
     if len(assignment.jobs) > 1 or job.service:
@@ -38,23 +38,23 @@ def prospects_of_start(
     others = (curve for curve in candidates_of[job].choices if curve is not here.base)
     savings = ((there, here.best.score - there.best.score) for there in others)
     return [
-        Prospect(job, there, saved, costs.of_putting_off, saved / here.best.score, False)
+        MoveOption(job, there, saved, costs.of_putting_off, saved / here.best.score, False)
         for there, saved in savings
     ]
 
 
-def prospects_of_running(
+def options_of_running(
     assignment: GpuAssignment, candidates_of: Mapping[Job, Candidates], costs: MoveCosts
-) -> list[list[Prospect]]:
+) -> list[list[MoveOption]]:
     """For each of its jobs that has any. They hold for as long as the assignment does."""
-    if Prospect not in assignment.known:
+    if MoveOption not in assignment.known:
         by_job = (
-            list(_prospects(assignment, index, candidates_of, costs))
+            list(_options(assignment, index, candidates_of, costs))
             for index, estimate in enumerate(assignment.curve.top.estimates)
             if assignment.jobs[index].checkpointable and has_speed(estimate)
         )
-        assignment.known[Prospect] = [prospects for prospects in by_job if prospects]
-    return assignment.known[Prospect]
+        assignment.known[MoveOption] = [options for options in by_job if options]
+    return assignment.known[MoveOption]
 
 
 @remembered
@@ -63,9 +63,9 @@ def beyond_the_limit(assignment: GpuAssignment) -> list[int]:
     return under_floor(assignment) if assignment.limit_w is None else []
 
 
-def _prospects(
+def _options(
     assignment: GpuAssignment, index: int, candidates_of: Mapping[Job, Candidates], costs: MoveCosts
-) -> Iterator[Prospect]:
+) -> Iterator[MoveOption]:
     job, here = assignment.jobs[index], assignment.curve
     candidates, price = candidates_of[job], here.best.price
     if len(assignment.jobs) > 1:
@@ -87,4 +87,4 @@ def _prospects(
         saved = (_REPAIR * here.best.price if too_slow else price) - there.best.price
         cost = costs.of_moving(candidates, there) * (1 if too_slow else CAUTION)
         saving = 1 - there.best.price / price if price > 0 else 0.0
-        yield Prospect(job, there, saved, cost, saving, bool(too_slow))
+        yield MoveOption(job, there, saved, cost, saving, bool(too_slow))
