@@ -11,7 +11,6 @@ missed.
 import argparse
 import os
 import re
-import socket
 import subprocess
 import sys
 import tempfile
@@ -30,6 +29,7 @@ from benchmarks.simulations import percentile, verdict
 from gogh_client import Client
 from gogh_web.infra import home
 from scheduler.text_tables import table
+from tests.support.stack import free_port
 
 ADMIN, BUSIEST = "benchmark-admin", "user0"
 # Fields of `large_site.Size`. The ledger is that of the first lot of nodes.
@@ -83,8 +83,7 @@ def scratch_database(url: str, suffix: str, *, is_copy: bool) -> Iterator[str]:
 
 @contextmanager
 def web_server() -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     command = [sys.executable, "-m", "gogh_web", "web", "--bind", address, "--workers", "1"]
     with subprocess.Popen(command) as server:
         try:

@@ -1,9 +1,8 @@
 """The cluster form with two of each process, on one Postgres and one Redis."""
 
 import secrets
-from functools import partial
 
-from tests.support.stack import BIN, ClusterStack, free_port
+from tests.support.stack import ClusterStack, free_port
 
 SECOND = "-2"
 
@@ -27,7 +26,5 @@ class DoubledStack(ClusterStack):
     def start_service(self, name):
         if not name.endswith(SECOND):
             return super().start_service(name)
-        kind = name.removesuffix(SECOND)
-        arguments = {"web": ["web", "--bind", self.addresses[1]], "beat": ["beat"]}
-        spawn = partial(self.spawn, environment={"GOGH_HOME": str(self.home / "second")})
-        return spawn(name, BIN / "gogh-server", *arguments.get(kind, ["worker", "--queue", kind]))
+        command = self._command_of(name.removesuffix(SECOND), self.addresses[1])
+        return self.spawn(name, *command, environment={"GOGH_HOME": str(self.home / "second")})

@@ -273,8 +273,11 @@ class ClusterStack(Stack):
         self.wait_until_serving()
 
     def start_service(self, name):
-        arguments = {"web": ["web", "--bind", self.address], "beat": ["beat"]}
-        self.spawn(name, BIN / "gogh-server", *arguments.get(name, ["worker", "--queue", name]))
+        self.spawn(name, *self._command_of(name, self.address))
+
+    def _command_of(self, kind, address):
+        arguments = {"web": ["web", "--bind", address], "beat": ["beat"]}
+        return [BIN / "gogh-server", *arguments.get(kind, ["worker", "--queue", kind])]
 
     def wait_until_serving(self):
         def answers():

@@ -10,13 +10,13 @@ from django.utils import timezone
 from gogh_common.protocol import HostEnergy
 from gogh_web.accounts.audit.models import AuditEntry
 from gogh_web.agent_api.power import commands
-from gogh_web.allocation import snapshots
 from gogh_web.cluster.models import Gpu, Node, Site
 from gogh_web.energy.models import HostMeter, SleepSpan
 from gogh_web.jobs.models import Attempt
 from gogh_web.tasks import dispatch, registry
 from scheduler.errors import InputError
 from tests.support.scripted_node import ScriptedNode, allocate
+from tests.web.planning import snapshot
 
 _NOTE = 'echo "$1 $2" >> "$0"; [ ! -e "$0.$1" ] || { cat "$0.$1"; exit 3; }'
 _TIMES = ("last_seen_at", "idle_since", "power_since", "power_command_at", "tunnel_asked_at")
@@ -357,7 +357,7 @@ def test_a_sleeping_node_keeps_its_token_and_its_retirement_ends_its_sleep(
 def test_a_card_with_no_idle_reading_saves_what_its_like_were_seen_to_draw(power):
     ScriptedNode("node-a", ["v100"]), ScriptedNode("node-b", ["v100"])
     Gpu.objects.filter(node__name="node-a").update(idle_power_w=70)
-    assert snapshots.take(timezone.now()).snapshot.sleepers["node-b"].saves_w == 250 + 70 - 10
+    assert snapshot().sleepers["node-b"].saves_w == 250 + 70 - 10
 
 
 def test_a_gpu_pays_for_its_host_by_rapl_or_the_admins_figure_if_it_could_sleep(power, settings):
@@ -366,9 +366,7 @@ def test_a_gpu_pays_for_its_host_by_rapl_or_the_admins_figure_if_it_could_sleep(
     metered.host["host_energy"] = HostEnergy(energy_mj=100 * 110_000)
     later(100, metered)
     idle_w = Gpu.objects.first().expected_idle_power_w
-    shares_w = {
-        gpu.node: gpu.host_w - idle_w for gpu in snapshots.take(timezone.now()).snapshot.gpus
-    }
+    shares_w = {gpu.node: gpu.host_w - idle_w for gpu in snapshot().gpus}
     assert shares_w == pytest.approx({"metered": 50, "plain": 120}, rel=0.05)
     settings.SLEEP_COMMAND = []
-    assert {gpu.host_w for gpu in snapshots.take(timezone.now()).snapshot.gpus} == {0}
+    assert {gpu.host_w for gpu in snapshot().gpus} == {0}

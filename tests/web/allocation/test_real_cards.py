@@ -4,11 +4,9 @@ import io
 from dataclasses import replace
 
 import pytest
-from django.utils import timezone
 
 from gogh_common.protocol import Outcome
 from gogh_web.accounts.audit.models import AuditEntry
-from gogh_web.allocation import snapshots
 from gogh_web.catalog import store, transfer
 from gogh_web.catalog.models import CatalogEntry
 from gogh_web.cluster.models import Gpu
@@ -18,6 +16,7 @@ from gogh_web.ui.new_job.form import JobForm
 from scheduler.catalog import Observation, Setting, Workload
 from tests.support.quotes import answer_while_waiting
 from tests.support.scripted_node import ScriptedNode
+from tests.web.planning import snapshot
 
 JOBS = "/api/v1/jobs/"
 A100S = ["a100-pcie-40gb", "a100-sxm4-80gb"]
@@ -117,7 +116,7 @@ def idle_power_after(node, *readings_w, index=0, **fields):
         Gpu.objects.update(booked_at=None)
         node.update_gpu(index, power_w=power_w, **fields)
         node.report()
-    return snapshots.take(timezone.now()).snapshot.gpus[index].idle_power_w
+    return snapshot().gpus[index].idle_power_w
 
 
 def test_idle_power_is_the_first_reading_and_forgets_a_high_state_at_once(node):
